@@ -1,0 +1,127 @@
+//! Safetensors files with a named format, a version and a checksum. Models and checkpoints use them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+/// Why a model file cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    #[doc(hidden)]
+    pub fn damaged(problem: impl Display) -> Self {
+        Self(format!("the file is damaged or is not mixtrain's ({problem}); check the path, or copy or write it again"))
+    }
+
+    pub(crate) fn new(problem: impl Display) -> Self {
+        Self(problem.to_string())
+    }
+}
+
+/// A tensor as stored.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stored {
+    /// Its element type.
+    pub dtype: Dtype,
+    /// Its shape.
+    pub shape: Vec<usize>,
+    /// Its little-endian elements.
+    pub bytes: Vec<u8>,
+}
+
+/// A file's content.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Container {
+    metadata: BTreeMap<String, String>,
+    /// The tensors, by name.
+    pub tensors: BTreeMap<String, Stored>,
+}
+
+impl Container {
+    /// An empty file of a format.
+    pub fn new(format: &str, version: u32) -> Self {
+        let metadata = [("format".into(), format.into()), ("format_version".into(), version.to_string())].into();
+        Self { metadata, tensors: BTreeMap::new() }
+    }
+
+    /// Stores a value in the metadata, as JSON.
+    pub fn set(&mut self, key: &str, value: &impl Serialize) {
+        self.metadata.insert(key.into(), serde_json::to_string(value).expect("metadata is plain data"));
+    }
+
+    /// Reads a value that [`Self::set`] stored.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T, Error> {
+        let text = self.metadata.get(key).ok_or_else(|| Error::damaged(format!("its metadata lacks {key}")))?;
+        serde_json::from_str(text).map_err(|error| Error::damaged(format!("{key}: {error}")))
+    }
+
+    /// The bytes of a tensor that must have this type and shape.
+    pub fn tensor(&self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<&[u8], Error> {
+        match self.tensors.get(name) {
+            Some(tensor) if tensor.dtype == dtype && tensor.shape == shape => Ok(&tensor.bytes),
+            _ => Err(Error::damaged(format!("it lacks a tensor {name} of type {dtype} and shape {shape:?}"))),
+        }
+    }
+
+    /// The SHA-256 of each metadata key and value, then each tensor's name and bytes, in order of name.
+    pub fn checksum(&self) -> String {
+        let mut hash = Sha256::new();
+        let metadata = self.metadata.iter().map(|(key, value)| (key, value.as_bytes()));
+        for (name, bytes) in metadata.chain(self.tensors.iter().map(|(name, tensor)| (name, &tensor.bytes[..]))) {
+            hash.update(name);
+            hash.update(bytes);
+        }
+        hex::encode(hash.finalize())
+    }
+
+    /// The file. The same content always gives the same bytes.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let metadata: HashMap<_, _> =
+            self.metadata.clone().into_iter().chain([("checksum".into(), self.checksum())]).collect();
+        let views = self.tensors.iter().map(|(name, tensor)| {
+            (
+                name,
+                TensorView::new(tensor.dtype, tensor.shape.clone(), &tensor.bytes).expect("a tensor fills its shape"),
+            )
+        });
+        let mut bytes = safetensors::serialize(views, Some(metadata)).expect("the header is small");
+        // The library writes the metadata in a hash map's order.
+        let length = u64::from_le_bytes(bytes[..8].try_into().expect("eight bytes")) as usize;
+        let mut header: serde_json::Value = serde_json::from_slice(&bytes[8..8 + length]).expect("the header is JSON");
+        header.sort_all_objects();
+        let sorted = header.to_string();
+        bytes[8..8 + sorted.len()].copy_from_slice(sorted.as_bytes());
+        bytes
+    }
+
+    /// Reads a file of this format, in any version up to `newest`.
+    pub fn from_bytes(bytes: &[u8], format: &str, newest: u32) -> Result<Self, Error> {
+        let header = SafeTensors::read_metadata(bytes).map_err(Error::damaged)?.1;
+        let tensors =
+            SafeTensors::deserialize(bytes).map_err(Error::damaged)?.tensors().into_iter().map(|(name, view)| {
+                (name, Stored { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() })
+            });
+        let metadata = header.metadata().clone().unwrap_or_default().into_iter().collect();
+        let mut file = Self { metadata, tensors: tensors.collect() };
+        if file.metadata.get("format").is_none_or(|own| own != format) {
+            return Err(Error::damaged(format!("its format is not {format}")));
+        }
+        let version: u32 = file.get("format_version")?;
+        if version > newest {
+            return Err(Error(format!(
+                "its format_version {version} is newer than this program's {newest}; upgrade mixtrain"
+            )));
+        }
+        if file.metadata.remove("checksum") != Some(file.checksum()) {
+            return Err(Error::damaged("its checksum does not match"));
+        }
+        Ok(file)
+    }
+}

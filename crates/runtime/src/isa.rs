@@ -1,0 +1,43 @@
+//! The choice of instruction set.
+
+use pulp::{Arch, WithSimd};
+
+/// An instruction set that this processor has.
+#[derive(Clone, Copy, Debug)]
+pub struct Isa(Arch);
+
+impl Isa {
+    /// Every usable set, the widest first.
+    pub fn available() -> Vec<Self> {
+        let mut sets = vec![Self(Arch::new())];
+        #[cfg(target_arch = "x86_64")]
+        sets.extend(pulp::x86::V3::try_new().map(|avx2| Self(Arch::V3(avx2))));
+        sets.push(Self(Arch::Scalar));
+        sets.dedup_by_key(|set| set.name());
+        sets
+    }
+
+    /// The widest usable set.
+    pub fn best() -> Self {
+        Self(Arch::new())
+    }
+
+    /// `avx512`, `avx2`, `neon` or `scalar`.
+    pub fn name(&self) -> &'static str {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Arch::V4(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Arch::V3(_) => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Arch::Neon(_) => "neon",
+            _ => "scalar",
+        }
+    }
+
+    /// Runs `work` compiled for this set.
+    #[inline(always)]
+    pub fn dispatch<Work: WithSimd>(self, work: Work) -> Work::Output {
+        self.0.dispatch(work)
+    }
+}

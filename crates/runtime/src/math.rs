@@ -1,0 +1,132 @@
+//! The few functions that a mixer needs, with the same result on every machine.
+//!
+//! Only IEEE 754 addition, multiplication, division and integer operations appear here, in a fixed
+//! order. `header/mixer.h` repeats each function operation for operation.
+
+use std::f32::consts::{LN_2, LOG2_E};
+
+const ONE_BITS: u32 = 0x3f80_0000;
+/// Adding this leaves a small number's nearest integer, ties to even, in the low mantissa bits.
+const ROUNDER: f32 = 12_582_912.0;
+/// `exp` saturates here, which keeps products of gates far from the subnormal range.
+pub const EXP_LIMIT: f32 = 20.0;
+/// Turns the distance between two floats' bit patterns into about the log of their ratio.
+pub const SQUASH_SCALE: f32 = LN_2 / 8_388_608.0;
+
+/// `x` held within `±limit`; NaN becomes `-limit`.
+#[inline(always)]
+pub fn clamp(x: f32, limit: f32) -> f32 {
+    let x = if x > -limit { x } else { -limit };
+    if x < limit { x } else { limit }
+}
+
+/// `e^x` to a relative error of about 1e-6.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    let power = clamp(x, EXP_LIMIT) * LOG2_E;
+    let shifted = power + ROUNDER;
+    let f = power - (shifted - ROUNDER);
+    let tail = 0.055_508_93 + f * (0.009_671_698 + f * 0.001_321_867_2);
+    let fraction = 1.0 + f * (0.693_146_9 + f * (0.240_222_38 + f * tail));
+    f32::from_bits(fraction.to_bits().wrapping_add(shifted.to_bits() << 23))
+}
+
+/// The natural log of a positive, normal `x`.
+#[inline(always)]
+pub fn ln(x: f32) -> f32 {
+    const SQRT_HALF_BITS: u32 = 0x3f35_04f3;
+    let moved = x.to_bits().wrapping_add(ONE_BITS - SQRT_HALF_BITS);
+    let exponent = (moved >> 23) as i32 - 127;
+    let mantissa = f32::from_bits((moved & 0x007f_ffff) + SQRT_HALF_BITS);
+    let r = (mantissa - 1.0) / (mantissa + 1.0);
+    let r2 = r * r;
+    exponent as f32 * LN_2 + r * (2.0 + r2 * (0.666_666_7 + r2 * (0.4 + r2 * 0.292_5)))
+}
+
+/// The logistic function.
+#[inline(always)]
+pub fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
+}
+
+/// The natural log of a positive `x`, exact at powers of two and straight in between.
+#[inline(always)]
+pub fn rough_ln(x: f32) -> f32 {
+    x.to_bits().wrapping_sub(ONE_BITS) as i32 as f32 * SQUASH_SCALE
+}
+
+/// About `sign(x) ln(1 + |x|)`.
+#[inline(always)]
+pub fn squash(x: f32) -> f32 {
+    rough_ln(1.0 + x.abs()).copysign(x)
+}
+
+/// Rounds a decaying value to a multiple of about 1e-16, so that it never becomes subnormal.
+/// Fast-math programs flush subnormals to zero, and would otherwise drift from the others.
+#[inline(always)]
+pub fn settle(x: f32) -> f32 {
+    (x + 1e-9) - 1e-9
+}
+
+/// The nearest integer within ±127, ties to even.
+#[inline(always)]
+pub fn round_i8(x: f32) -> i8 {
+    (clamp(x, 127.0) + ROUNDER).to_bits() as i8
+}
+
+/// The coder's probability of a 1 for a logit: `floor(1 + 65534 p)`, in `1..=65535`.
+#[inline(always)]
+pub fn probability(logit: f32) -> u16 {
+    // The smaller tail keeps its precision; `1 + 65534 p` in f32 would round near the top.
+    let counts = 65534.0 * sigmoid(-logit.abs());
+    let whole = ((counts + ROUNDER).to_bits() & 0xffff) as i32;
+    let floor = whole - i32::from(whole as f32 > counts);
+    let ceiling = whole + i32::from((whole as f32) < counts);
+    // A logit that f32 cannot tell from certainty takes the last count, as it does in cmix.
+    let top = if logit < 17.0 { 65535 - ceiling } else { 65535 };
+    (if logit > 0.0 { top } else { 1 + floor }) as u16
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grid() -> impl Iterator<Item = f32> {
+        (-16_000..=16_000).map(|i| i as f32 / 1000.0)
+    }
+
+    #[test]
+    fn exp_and_ln_match_the_standard_library() {
+        for x in grid() {
+            let exact = f64::from(x).exp();
+            assert!((f64::from(exp(x)) / exact - 1.0).abs() < 2e-6, "exp {x}");
+            assert!((ln(exact as f32) - x).abs() < 2e-6, "ln {exact}");
+        }
+    }
+
+    #[test]
+    fn probability_is_the_coders_formula() {
+        let off = grid().map(|x| {
+            let exact = (1.0 + 65534.0 / (1.0 + f64::from(-x).exp())).floor();
+            (f64::from(probability(x)) - exact).abs()
+        });
+        let off: Vec<f64> = off.filter(|&counts| counts > 0.0).collect();
+        assert!(off.len() < 40 && off.iter().all(|&counts| counts == 1.0));
+        let extremes = [f32::NEG_INFINITY, 0.0, f32::INFINITY];
+        assert_eq!(extremes.map(probability), [1, 32768, 65535]);
+        assert_ne!(probability(f32::NAN), 0);
+    }
+
+    #[test]
+    fn rounding_is_to_even_and_clipped() {
+        let values = [0.5, 1.5, -2.5, 126.7, 500.0, -500.0];
+        assert_eq!(values.map(round_i8), [0, 2, -2, 127, 127, -127]);
+    }
+
+    #[test]
+    fn squash_follows_the_logarithm() {
+        for x in grid() {
+            assert!((squash(x) - x.abs().ln_1p().copysign(x)).abs() < 0.06);
+        }
+    }
+}
