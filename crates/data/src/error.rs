@@ -1,0 +1,39 @@
+//! Errors that name their file.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+/// What is wrong, and with which file.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    problem: String,
+}
+
+/// A result whose error names a file.
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    #[doc(hidden)]
+    pub fn new(path: &Path, problem: impl Display) -> Self {
+        Self { path: path.to_owned(), problem: problem.to_string() }
+    }
+
+    /// The file at fault.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// Attaches a file to any error.
+pub trait At<T> {
+    /// Blames `path`.
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Display> At<T> for std::result::Result<T, E> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|error| Error::new(path, error))
+    }
+}

@@ -1,0 +1,48 @@
+//! Recordings of a compressor's experts: block data sets and `res_v3` traces.
+//!
+//! ```no_run
+//! use mixtrain_data::{DataSet, Split};
+//!
+//! let data = DataSet::open("blocks".as_ref())?;
+//! for block in data.open_blocks(&data.indices(Split::Train))? {
+//!     for (row, bit) in block.labels().iter().enumerate() {
+//!         let logits: Vec<f32> = block.logits(row).collect();
+//!         println!("{bit} {logits:?}");
+//!     }
+//! }
+//! # Ok::<(), mixtrain_data::Error>(())
+//! ```
+//!
+//! The documented items are stable. The hidden modules serve the other `mixtrain` crates.
+
+mod block;
+mod dataset;
+mod error;
+
+#[doc(hidden)]
+pub mod cost;
+#[doc(hidden)]
+pub mod files;
+#[doc(hidden)]
+pub mod manifest;
+#[doc(hidden)]
+pub mod pack;
+#[doc(hidden)]
+pub mod progress;
+#[doc(hidden)]
+pub mod sidecar;
+#[doc(hidden)]
+pub mod synthetic;
+#[doc(hidden)]
+pub mod trace;
+#[doc(hidden)]
+pub mod verify;
+
+pub use block::Block;
+#[doc(hidden)]
+pub use block::{Reading, check_size};
+pub use dataset::DataSet;
+#[doc(hidden)]
+pub use error::At;
+pub use error::{Error, Result};
+pub use manifest::Split;

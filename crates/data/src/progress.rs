@@ -1,0 +1,18 @@
+//! How long jobs say where they are, without printing.
+
+/// Receives the progress of one stage at a time.
+pub trait Progress: Sync {
+    /// Begins a stage of `total` units (rows or bytes).
+    fn start(&self, _stage: &str, _total: u64, _unit: &str) {}
+    /// Adds finished units.
+    fn advance(&self, _units: u64) {}
+    /// Whether the user has asked the job to stop.
+    fn interrupted(&self) -> bool {
+        false
+    }
+}
+
+/// Progress that nobody watches.
+pub struct Silent;
+
+impl Progress for Silent {}

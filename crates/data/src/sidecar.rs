@@ -1,0 +1,122 @@
+//! The `.meta` and `.bytes` files that may lie beside a trace.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use mixtrain_runtime::spec::Columns;
+
+use crate::error::{At, Error, Result};
+use crate::files::{read_text, replace};
+use crate::trace::{RECORD_BYTES, SLOTS};
+
+const FIXED_KEYS: [(&str, &str); 5] =
+    [("format", "res_v3"), ("record_bytes", "56"), ("n_stage1", "25"), ("elem", "f16"), ("endian", "little")];
+
+/// Where a side file may be: `x.meta` or `x.res.meta` for `x.res`. The first is where we write.
+fn places(trace: &Path, extension: &str) -> [PathBuf; 2] {
+    let added = trace.with_added_extension(extension);
+    let is_res = trace.extension().is_some_and(|own| own == "res");
+    [if is_res { trace.with_extension(extension) } else { added.clone() }, added]
+}
+
+fn find(trace: &Path, extension: &str) -> Option<PathBuf> {
+    places(trace, extension).into_iter().find(|path| path.is_file())
+}
+
+/// What a `.meta` file adds to a trace. Without one, the trace is cmix's.
+#[derive(Clone, Debug, Default)]
+pub struct Meta {
+    /// The compressor's name.
+    pub source: Option<String>,
+    /// The slots that it uses.
+    pub slots: Option<Vec<u8>>,
+}
+
+impl Meta {
+    /// Reads the `.meta` of a trace of `size` bytes, and checks that it describes that trace.
+    pub fn read(trace: &Path, size: u64) -> Result<Self> {
+        let Some(path) = find(trace, "meta") else { return Ok(Self::default()) };
+        let text = read_text(&path, 1 << 20, ".meta file")?;
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        let keys: HashMap<&str, &str> = pairs.map(|(key, value)| (key.trim(), value.trim())).collect();
+        let wrong = |key: &str, want: &str| {
+            Error::new(&path, format!("{key} is {:?}, but {want}; correct or remove this file", keys[key]))
+        };
+        for (key, expected) in FIXED_KEYS {
+            if keys.get(key).is_some_and(|&value| value != expected) {
+                return Err(wrong(key, &format!("only {key}={expected} can be read")));
+            }
+        }
+        for (key, unit) in [("total_bit_records", RECORD_BYTES), ("total_byte_records", 8 * RECORD_BYTES)] {
+            let Some(value) = keys.get(key) else { continue };
+            // A torn last byte may or may not have been counted.
+            let fitting = size / (8 * RECORD_BYTES) * 8 * RECORD_BYTES..=size.next_multiple_of(8 * RECORD_BYTES);
+            if !value.parse::<u64>().is_ok_and(|count| fitting.contains(&count.saturating_mul(unit))) {
+                return Err(wrong(
+                    key,
+                    &format!("the trace holds {}, so it is cut short or from another run", size / unit),
+                ));
+            }
+        }
+        if keys.get("truncated").is_some_and(|&value| !matches!(value, "0" | "false")) {
+            tracing::warn!(
+                "{}: the recording was truncated, so the trace covers only the start of its stream",
+                path.display()
+            );
+        }
+        let slots = keys.get("slots").map(|list| {
+            let slot = |text: &str| text.trim().parse().ok().filter(|&slot| usize::from(slot) < SLOTS);
+            let slots: Option<Vec<u8>> = list.split(',').map(slot).collect();
+            let slots = slots.filter(|slots| Columns::of_slots(slots.clone()).check().is_ok());
+            slots.ok_or_else(|| wrong("slots", "it must list different slots from 0 to 25, between commas"))
+        });
+        Ok(Self { source: keys.get("source").map(|&name| name.to_owned()), slots: slots.transpose()? })
+    }
+
+    /// Writes the `.meta` of a finished trace of `bytes` coded bytes.
+    pub fn write(trace: &Path, source: &str, slots: &[u8], bytes: u64) -> Result<()> {
+        let fixed = FIXED_KEYS.map(|(key, value)| format!("{key}={value}\n")).concat();
+        let slots = slots.iter().map(u8::to_string).collect::<Vec<_>>().join(",");
+        let totals = format!("total_bit_records={}\ntotal_byte_records={bytes}\ntruncated=0\n", 8 * bytes);
+        replace(&places(trace, "meta")[0], format!("{fixed}source={source}\nslots={slots}\n{totals}"))
+    }
+}
+
+/// A `.bytes` file: each byte of the stream and its cost, in five bytes.
+#[derive(Debug)]
+pub struct ByteCosts {
+    /// Its path.
+    pub path: PathBuf,
+}
+
+impl ByteCosts {
+    /// The file for a trace of `bytes` coded bytes, if there is one that covers them all.
+    pub fn open(trace: &Path, bytes: u64) -> Result<Option<Self>> {
+        let Some(path) = find(trace, "bytes") else { return Ok(None) };
+        let held = path.metadata().at(&path)?.len() / 5;
+        if held != bytes {
+            let action = if held < bytes { "ignoring it" } else { "using only those" };
+            tracing::warn!("{}: covers {held} bytes where the trace covers {bytes}; {action}", path.display());
+        }
+        Ok((held >= bytes).then_some(Self { path }))
+    }
+
+    /// A stretch of the stream, and its cost in bits.
+    pub fn read(&self, bytes: Range<u64>) -> Result<(Vec<u8>, f64)> {
+        let mut entries = vec![[0; 5]; (bytes.end - bytes.start) as usize];
+        let mut file = File::open(&self.path).at(&self.path)?;
+        file.seek(SeekFrom::Start(5 * bytes.start)).at(&self.path)?;
+        file.read_exact(entries.as_flattened_mut()).at(&self.path)?;
+        let bits: f64 = entries.iter().map(|&[_, cost @ ..]| f64::from(f32::from_le_bytes(cost))).sum();
+        if !bits.is_finite() || bits < 0.0 {
+            return Err(Error::new(
+                &self.path,
+                format!("holds an impossible cost after byte {}; remove this file", bytes.start),
+            ));
+        }
+        Ok((entries.iter().map(|entry| entry[0]).collect(), bits))
+    }
+}
