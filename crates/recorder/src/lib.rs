@@ -1,0 +1,68 @@
+//! A small context-mixing compressor that writes `res_v3` traces, so that mixtrain can be tried on
+//! any file with nothing to download.
+//!
+//! It has cmix's shape: many models, several context-selected mixers, one final mixer, then SSE.
+//! This crate serves the `mixtrain` binary and is not a stable interface.
+
+mod compressor;
+mod mixer;
+mod models;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use mixtrain_data::files::Replacement;
+use mixtrain_data::progress::Progress;
+use mixtrain_data::sidecar::Meta;
+use mixtrain_data::trace::Record;
+use mixtrain_data::{At, Error, Result};
+
+pub use compressor::Compressor;
+
+/// The baseline's name in every trace that this crate writes.
+pub const SOURCE: &str = "built-in compressor";
+/// The longest input, whose trace takes 481 GB.
+pub const MAX_INPUT_BYTES: u64 = 1 << 30;
+
+/// What was recorded.
+#[derive(Clone, Copy, Debug)]
+pub struct Recorded {
+    /// Bytes of the input.
+    pub bytes: u64,
+    /// Their cost.
+    pub bits_per_byte: f64,
+}
+
+/// Writes the trace of at most the first `limit` bytes of `input`, and its `.meta` file.
+pub fn record(input: &Path, limit: u64, trace: &Path, progress: &dyn Progress) -> Result<Recorded> {
+    let file = File::open(input).at(input)?;
+    if file.metadata().at(input)?.len().min(limit) > MAX_INPUT_BYTES {
+        return Err(Error::new(
+            input,
+            "is over the limit of 1 GiB, and a trace is 448 times its input; record a part of it",
+        ));
+    }
+    if trace.exists() && trace.canonicalize().at(trace)? == input.canonicalize().at(input)? {
+        return Err(Error::new(trace, "is the input; choose another --out"));
+    }
+    let mut text = Vec::new();
+    file.take(limit.min(MAX_INPUT_BYTES)).read_to_end(&mut text).at(input)?;
+    if text.is_empty() {
+        return Err(Error::new(input, "is empty; give a file with something to compress"));
+    }
+    let (mut out, mut compressor, mut bits) = (Replacement::new(trace)?, Compressor::new(), 0.0);
+    progress.start("recording", text.len() as u64, "bytes");
+    for chunk in text.chunks(4096) {
+        if progress.interrupted() {
+            return Err(Error::new(input, "recording was interrupted"));
+        }
+        let records: Vec<Record> = chunk.iter().flat_map(|&byte| compressor.code_byte(byte)).collect();
+        bits += records.iter().map(Record::bits).sum::<f64>();
+        out.write(bytemuck::cast_slice(&records))?;
+        progress.advance(chunk.len() as u64);
+    }
+    out.finish()?;
+    Meta::write(trace, SOURCE, &Compressor::SLOTS, text.len() as u64)?;
+    Ok(Recorded { bytes: text.len() as u64, bits_per_byte: bits / text.len() as f64 })
+}
