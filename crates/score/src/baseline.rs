@@ -1,0 +1,92 @@
+//! What can be had from the experts without training.
+
+use mixtrain_data::Block;
+use mixtrain_data::cost::row_bits;
+use mixtrain_runtime::math::{probability, sigmoid};
+use mixtrain_runtime::spec::Mode;
+use rayon::prelude::*;
+
+/// The coder's probability for each stored count of a column, indexed by the count's byte.
+fn probabilities(scale: f32) -> [u16; 256] {
+    std::array::from_fn(|byte| probability(f32::from(byte as i8) * scale))
+}
+
+/// One column's probabilities.
+pub fn expert(block: &Block, column: usize) -> Vec<u16> {
+    let scales = &block.columns().scales;
+    let table = probabilities(scales[column]);
+    block.stored(0..block.rows()).chunks_exact(scales.len()).map(|row| table[row[column] as u8 as usize]).collect()
+}
+
+/// How one column fares alone.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub struct ColumnCost {
+    /// Its trace slot.
+    pub slot: u8,
+    /// Its cost.
+    pub bpb: f64,
+    /// The share of rows on which it sits at the int8 bound.
+    pub clip_rate: f64,
+}
+
+/// Each column's cost on the rows after the warm-up of at least one block.
+pub fn column_costs(blocks: &[Block], warmup_rows: usize) -> Vec<ColumnCost> {
+    let columns = blocks[0].columns();
+    let empty = || vec![[[0u64; 2]; 256]; columns.slots.len()];
+    let tally = |mut counts: Vec<[[u64; 2]; 256]>, block: &Block| {
+        let rows = block.stored(warmup_rows..block.rows()).chunks_exact(columns.slots.len());
+        for (row, &label) in rows.zip(&block.labels()[warmup_rows..]) {
+            for (counts, &value) in counts.iter_mut().zip(row) {
+                counts[value as u8 as usize][usize::from(label & 1)] += 1;
+            }
+        }
+        counts
+    };
+    let counts = blocks.par_iter().fold(empty, tally).reduce(empty, |mut sum, other| {
+        let pairs = sum.as_flattened_mut().as_flattened_mut().iter_mut().zip(other.as_flattened().as_flattened());
+        pairs.for_each(|(sum, count)| *sum += count);
+        sum
+    });
+    let cost = |(column, counts): (usize, &[[u64; 2]; 256])| {
+        let rows = counts.as_flattened().iter().sum::<u64>() as f64;
+        let costs = counts.iter().zip(probabilities(columns.scales[column]));
+        let bits: f64 =
+            costs.map(|(count, p)| count[0] as f64 * row_bits(p, 0) + count[1] as f64 * row_bits(p, 1)).sum();
+        let at_bound = counts[127..=129].as_flattened().iter().sum::<u64>() as f64;
+        ColumnCost { slot: columns.slots[column], bpb: 8.0 * bits / rows, clip_rate: at_bound / rows }
+    };
+    counts.iter().enumerate().map(cost).collect()
+}
+
+/// The expert that costs least on these blocks. The final mixer is not an expert.
+pub fn best_expert(blocks: &[Block], warmup_rows: usize) -> usize {
+    let costs = column_costs(blocks, warmup_rows);
+    let experts = blocks[0].columns().read_in(Mode::Replace);
+    experts.into_iter().min_by(|&a, &b| costs[a].bpb.total_cmp(&costs[b].bpb)).expect("checked columns have an expert")
+}
+
+/// The probabilities of the experts' mean logit.
+pub fn mean(block: &Block) -> Vec<u16> {
+    (0..block.rows()).map(|row| probability(block.mean_logit(row))).collect()
+}
+
+/// cmix's final mixer, without SSE or override, started from zero weights at the block's first row.
+pub fn online_mixer(block: &Block) -> Vec<u16> {
+    let (experts, scales) = (block.columns().read_in(Mode::Replace), &block.columns().scales);
+    let (mut weights, mut inputs) = (vec![0.0f32; experts.len()], vec![0.0; experts.len()]);
+    let rows = block.stored(0..block.rows()).chunks_exact(scales.len()).zip(block.labels());
+    let predict = |(seen, (row, &label)): (usize, (&[i8], &u8))| {
+        inputs.iter_mut().zip(&experts).for_each(|(input, &column)| *input = f32::from(row[column]) * scales[column]);
+        let logit: f32 = weights.iter().zip(&inputs).map(|(weight, input)| weight * input).sum();
+        let decay = match seen {
+            ..1_000_000 => 1.0,
+            1_000_000..5_000_000 => 0.7,
+            5_000_000..25_000_000 => 0.3,
+            _ => 0.2,
+        };
+        let step = 0.0003 * decay * (f32::from(label) - sigmoid(logit));
+        weights.iter_mut().zip(&inputs).for_each(|(weight, input)| *weight += step * input);
+        probability(logit)
+    };
+    rows.enumerate().map(predict).collect()
+}

@@ -1,0 +1,267 @@
+//! Captures: a model's 16-bit probabilities for every row, a safetensors file for each block.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use mixtrain_data::files::{holds_files, lock_folder, read_json, read_limited, replace, replace_json, sha256};
+use mixtrain_data::manifest::{Half, MAX_BLOCK_BYTES};
+use mixtrain_data::{At, Block, Error, Result};
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::{Deserialize, Serialize};
+
+const FORMAT_VERSION: u32 = 1;
+const KEY: &str = "probabilities";
+const MAX_FILE_BYTES: u64 = 16 * MAX_BLOCK_BYTES as u64 + (1 << 20);
+
+/// What was captured. A capture goes on only from one with the same subject.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    /// Names the model.
+    pub model_digest: String,
+    /// Names the data set.
+    pub dataset_digest: String,
+    /// The model's mode.
+    pub mode: Option<String>,
+    /// What ran the model.
+    pub engine: Option<String>,
+    /// The split that was scored.
+    pub split: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Coverage {
+    complete: bool,
+    declared_records: usize,
+    present_records: usize,
+    #[serde(default)]
+    missing_indices_sample: Vec<usize>,
+}
+
+/// One block's file. Fields have the names of the manifest's keys.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Record {
+    pub index: usize,
+    pub file: String,
+    pub key: String,
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    pub size_bytes: u64,
+    pub sha256: String,
+    pub payload_sha256: String,
+    pub scored_rows: usize,
+    pub id: String,
+    pub half: Half,
+    #[serde(default)]
+    pub trained_on: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Manifest {
+    format_version: u32,
+    #[serde(flatten)]
+    subject: Subject,
+    capture_content_digest: String,
+    coverage: Coverage,
+    records: Vec<Record>,
+}
+
+fn content_digest(records: &[Record]) -> String {
+    sha256(records.iter().map(|record| record.payload_sha256.as_str()).collect::<String>())
+}
+
+/// A capture on disk.
+#[derive(Debug)]
+pub struct Capture {
+    folder: PathBuf,
+    manifest: Manifest,
+}
+
+impl Capture {
+    /// Whether `path` is a folder whose manifest is a capture's.
+    pub fn is_one(path: &Path) -> bool {
+        let manifest = read_json::<serde_json::Value>(&path.join("manifest.json"), "manifest");
+        manifest.is_ok_and(|manifest| manifest.get("records").is_some())
+    }
+
+    fn read(folder: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format_version: u32,
+        }
+        let path = folder.join("manifest.json");
+        let version = read_json::<Version>(&path, "capture manifest")?.format_version;
+        if version > FORMAT_VERSION {
+            return Err(Error::new(
+                &path,
+                format!("format_version {version} is newer than {FORMAT_VERSION}; upgrade mixtrain"),
+            ));
+        }
+        Ok(Self { folder: folder.to_owned(), manifest: read_json(&path, "capture manifest")? })
+    }
+
+    /// Opens a complete capture.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let capture = Self::read(folder)?;
+        let Manifest { coverage, records, capture_content_digest, .. } = &capture.manifest;
+        if !coverage.complete || records.len() != coverage.declared_records || records.is_empty() {
+            let (present, declared) = (records.len(), coverage.declared_records);
+            return Err(Error::new(
+                folder,
+                format!("is incomplete, with {present} of {declared} blocks; run the same `eval --capture` again"),
+            ));
+        }
+        if *capture_content_digest != content_digest(records) {
+            return Err(Error::new(
+                &folder.join("manifest.json"),
+                "capture_content_digest does not match the records' payload_sha256 hashes; capture again",
+            ));
+        }
+        Ok(capture)
+    }
+
+    /// Its folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// What it is a capture of.
+    pub fn subject(&self) -> &Subject {
+        &self.manifest.subject
+    }
+
+    /// Its records, in block order.
+    pub fn records(&self) -> &[Record] {
+        &self.manifest.records
+    }
+
+    /// The record of a block.
+    pub fn record_of(&self, block: &Block) -> Result<&Record> {
+        let record = self.records().iter().find(|record| record.id == block.id() && record.shape == [block.rows()]);
+        let missing = || {
+            format!(
+                "has no record of block {} with {} rows; name the --split that was captured",
+                block.id(),
+                block.rows()
+            )
+        };
+        record.ok_or_else(|| Error::new(&self.folder, missing()))
+    }
+
+    /// A record's probabilities, checked against both of its hashes.
+    pub fn probabilities(&self, record: &Record) -> Result<Vec<u16>> {
+        if Path::new(&record.file).file_name().is_none_or(|name| name != record.file.as_str()) {
+            return Err(Error::new(
+                &self.folder,
+                format!("the file {:?} is not a plain name; keep records beside the manifest", record.file),
+            ));
+        }
+        let path = self.folder.join(&record.file);
+        let bytes = read_limited(&path, MAX_FILE_BYTES, "capture record")?;
+        let fault = |problem: &str| Err(Error::new(&path, format!("{problem}; capture again")));
+        if bytes.len() as u64 != record.size_bytes || sha256(&bytes) != record.sha256 {
+            return fault("its size or sha256 hash differs from the manifest's");
+        }
+        let tensor = SafeTensors::deserialize(&bytes).and_then(|file| file.tensor(&record.key)).at(&path)?;
+        if tensor.dtype() != Dtype::U16 || tensor.shape() != record.shape || tensor.data().is_empty() {
+            return fault("its tensor is not U16 in the manifest's shape");
+        }
+        if sha256(tensor.data()) != record.payload_sha256 {
+            return fault("its payload_sha256 hash differs from the manifest's");
+        }
+        let probabilities: Vec<u16> = bytemuck::pod_collect_to_vec(tensor.data());
+        if probabilities.contains(&0) {
+            fault("holds a probability of 0, outside 1 to 65535")
+        } else {
+            Ok(probabilities)
+        }
+    }
+}
+
+/// A capture being written, whose manifest is true after every block.
+pub struct CaptureWriter {
+    capture: Capture,
+    _lock: File,
+}
+
+impl CaptureWriter {
+    /// Starts a capture of `blocks` blocks, or goes on with the one in `folder`.
+    pub fn new(folder: &Path, subject: Subject, blocks: usize) -> Result<Self> {
+        let records = match Capture::read(folder) {
+            Ok(old) if *old.subject() == subject && old.manifest.coverage.declared_records == blocks => {
+                old.manifest.records
+            }
+            _ if !holds_files(folder) => Vec::new(),
+            _ => {
+                return Err(Error::new(
+                    folder,
+                    "holds other files, or a capture of another model, data set, split or device; choose another folder",
+                ));
+            }
+        };
+        let coverage = Coverage {
+            complete: false,
+            declared_records: blocks,
+            present_records: 0,
+            missing_indices_sample: Vec::new(),
+        };
+        let manifest = Manifest {
+            format_version: FORMAT_VERSION,
+            subject,
+            capture_content_digest: String::new(),
+            coverage,
+            records,
+        };
+        let mut writer = Self { _lock: lock_folder(folder)?, capture: Capture { folder: folder.to_owned(), manifest } };
+        writer.save().map(|()| writer)
+    }
+
+    /// The probabilities that an earlier attempt stored for a block, if they are sound.
+    pub fn stored(&self, block: &Block) -> Option<Vec<u16>> {
+        self.capture.probabilities(self.capture.record_of(block).ok()?).ok()
+    }
+
+    /// Stores the block at `index` among those captured.
+    pub fn store(
+        &mut self,
+        index: usize,
+        block: &Block,
+        probabilities: &[u16],
+        score: &crate::BlockScore,
+    ) -> Result<()> {
+        let (file, payload) = (format!("{}.safetensors", block.id()), bytemuck::cast_slice(probabilities));
+        let path = self.capture.folder.join(&file);
+        let tensor = TensorView::new(Dtype::U16, vec![probabilities.len()], payload).at(&path)?;
+        let bytes = safetensors::serialize([(KEY, tensor)], None).at(&path)?;
+        replace(&path, &bytes)?;
+        let records = &mut self.capture.manifest.records;
+        records.retain(|record| record.index != index);
+        records.push(Record {
+            index,
+            file,
+            key: KEY.into(),
+            dtype: "U16".into(),
+            shape: vec![probabilities.len()],
+            size_bytes: bytes.len() as u64,
+            sha256: sha256(&bytes),
+            payload_sha256: sha256(payload),
+            scored_rows: score.rows,
+            id: score.id.clone(),
+            half: score.half,
+            trained_on: score.trained_on,
+        });
+        self.save()
+    }
+
+    fn save(&mut self) -> Result<()> {
+        let Manifest { coverage, records, capture_content_digest, .. } = &mut self.capture.manifest;
+        records.sort_by_key(|record| record.index);
+        let is_missing = |index: &usize| records.binary_search_by_key(index, |record| record.index).is_err();
+        coverage.missing_indices_sample = (0..coverage.declared_records).filter(is_missing).take(16).collect();
+        coverage.complete = coverage.missing_indices_sample.is_empty();
+        coverage.present_records = records.len();
+        *capture_content_digest = content_digest(records);
+        replace_json(&self.capture.folder.join("manifest.json"), &self.capture.manifest)
+    }
+}

@@ -1,0 +1,103 @@
+//! How far two captures of the same blocks differ.
+
+use std::collections::BTreeMap;
+
+use mixtrain_data::cost::row_bits;
+use mixtrain_data::{Error, Result};
+use serde::Serialize;
+
+use crate::capture::Capture;
+
+const WORST_ROWS: usize = 5;
+
+/// The distance over some rows.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Distance {
+    /// Rows compared, warm-up included.
+    pub rows: usize,
+    /// The mean of KL(first ‖ second).
+    pub mean_kl_bits: f64,
+    /// The largest difference of the 16-bit probabilities.
+    pub max_abs_diff: u16,
+}
+
+impl Distance {
+    fn add(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.mean_kl_bits += (other.mean_kl_bits - self.mean_kl_bits) * other.rows as f64 / self.rows as f64;
+        self.max_abs_diff = self.max_abs_diff.max(other.max_abs_diff);
+    }
+}
+
+/// A row on which the captures differ.
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    /// Its block.
+    pub id: String,
+    /// Its place in the block.
+    pub row: usize,
+    /// The first capture's probability.
+    pub first: u16,
+    /// The second's.
+    pub second: u16,
+    /// Their divergence.
+    pub kl_bits: f64,
+}
+
+/// The whole comparison.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Fidelity {
+    /// Over all rows.
+    #[serde(flatten)]
+    pub all: Distance,
+    /// By half of the stream.
+    pub halves: BTreeMap<String, Distance>,
+    /// The rows of largest divergence, the worst first.
+    pub worst_rows: Vec<Row>,
+}
+
+fn kl_bits(p: u16, q: u16) -> f64 {
+    let one = f64::from(p) / 65536.0;
+    one * (row_bits(q, 1) - row_bits(p, 1)) + (1.0 - one) * (row_bits(q, 0) - row_bits(p, 0))
+}
+
+/// Compares two captures, checking every hash of both.
+pub fn fidelity(first: &Capture, second: &Capture) -> Result<Fidelity> {
+    let blocks = |capture: &Capture| -> Vec<_> {
+        capture.records().iter().map(|record| (record.id.clone(), record.shape.clone())).collect()
+    };
+    if first.subject().dataset_digest != second.subject().dataset_digest || blocks(first) != blocks(second) {
+        let problem = format!(
+            "is a capture of different data from {}; capture both on one data set and split",
+            first.folder().display()
+        );
+        return Err(Error::new(second.folder(), problem));
+    }
+    let mut result = Fidelity::default();
+    for (record, other) in first.records().iter().zip(second.records()) {
+        let (ps, qs) = (first.probabilities(record)?, second.probabilities(other)?);
+        let mut distance = Distance { rows: ps.len(), ..Distance::default() };
+        for (row, (&p, &q)) in ps.iter().zip(&qs).enumerate().filter(|(_, (p, q))| p != q) {
+            let kl_bits = kl_bits(p, q);
+            distance.mean_kl_bits += kl_bits / ps.len() as f64;
+            distance.max_abs_diff = distance.max_abs_diff.max(p.abs_diff(q));
+            let rank = result.worst_rows.partition_point(|worse| worse.kl_bits >= kl_bits);
+            if rank < WORST_ROWS {
+                result.worst_rows.insert(rank, Row { id: record.id.clone(), row, first: p, second: q, kl_bits });
+                result.worst_rows.truncate(WORST_ROWS);
+            }
+        }
+        result.all.add(distance);
+        result.halves.entry(record.half.to_string()).or_default().add(distance);
+    }
+    Ok(result)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn divergence_is_from_the_first_to_the_second() {
+        assert!((super::kl_bits(32768, 16384) - 0.207_518_75).abs() < 1e-8);
+        assert!((super::kl_bits(16384, 32768) - 0.188_721_88).abs() < 1e-8);
+    }
+}

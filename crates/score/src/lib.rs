@@ -1,0 +1,14 @@
+//! Scores against the recorded compressor: bits per byte, intervals, baselines and captures.
+//!
+//! Model and baseline are always costed on the same rows, at the coder's 16-bit precision, in f64.
+//! This crate serves the `mixtrain` binary and is not a stable interface.
+
+pub mod baseline;
+pub mod breakdown;
+pub mod capture;
+pub mod fidelity;
+pub mod projection;
+pub mod replay;
+mod summary;
+
+pub use summary::{BlockScore, Difference, Interval, Summary, saved_percent};
