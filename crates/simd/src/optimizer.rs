@@ -1,0 +1,243 @@
+//! AdamW with gradient clipping, optionally in a rotated basis (SOAP).
+//!
+//! SOAP keeps running means of `G Gᵀ` and `Gᵀ G` for each layer's gradient `G`, follows their
+//! eigenvectors by orthogonal iteration, and takes Adam's step in that basis. A basis is stored
+//! with its vectors as rows. The first moment stays in the weights' own basis and the second in the
+//! rotated one. Vectors are never sorted, so that rounding cannot swap two of them.
+
+use mixtrain_runtime::isa::Isa;
+use mixtrain_runtime::layout::{LANES, Layout, Matrix};
+use rayon::prelude::*;
+
+use crate::lanes::{dot, lanes};
+use crate::matmul::{Left, Product, transpose};
+use mixtrain_runtime::buffer::Buffer;
+
+/// The numbers of one update, the same on every device.
+#[derive(Clone, Copy, Debug)]
+pub struct Update {
+    /// Turns the summed gradient into the mean.
+    pub gradient_scale: f32,
+    /// The mean gradient is shortened to this norm.
+    pub clip: f32,
+    /// The learning rate.
+    pub rate: f32,
+    /// Decoupled weight decay, per unit of learning rate.
+    pub weight_decay: f32,
+    /// Decay of the first and second moments.
+    pub betas: [f32; 2],
+    /// `1 - beta^steps` for each moment.
+    pub corrections: [f32; 2],
+    /// Whether to move the bases towards the eigenvectors before this update.
+    pub refresh: bool,
+}
+
+impl Update {
+    /// Added to the root of the second moment.
+    pub const EPSILON: f32 = 1e-8;
+    /// Decay of the running means of `G Gᵀ` and `Gᵀ G`.
+    pub const SPREAD_DECAY: f32 = 0.99;
+    /// This share of a spread's trace is added to its diagonal. Directions that no gradient has
+    /// visited then keep their vectors, where rounding would otherwise choose them.
+    pub const DAMPING: f32 = 1e-4;
+}
+
+/// Everything that an optimiser remembers, in the form that checkpoints and the GPU share.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OptimizerState {
+    /// The first moment, laid out as the weights.
+    pub first: Vec<f32>,
+    /// The second moment.
+    pub second: Vec<f32>,
+    /// For each layer, its `rows²` and then its `cols²` matrix. Empty for plain AdamW.
+    pub spreads: Vec<f32>,
+    /// The bases, laid out as `spreads`.
+    pub bases: Vec<f32>,
+}
+
+impl OptimizerState {
+    /// The state before the first step.
+    pub fn new(layout: &Layout, rotated: bool) -> Self {
+        let sides = Self::layers(layout).into_iter().flat_map(|matrix| [matrix.rows, matrix.cols]).filter(|_| rotated);
+        let bases: Vec<f32> = sides.flat_map(|n| (0..n * n).map(move |at| f32::from(at % (n + 1) == 0))).collect();
+        let zeros = vec![0.0; layout.flat_len()];
+        Self { first: zeros.clone(), second: zeros, spreads: vec![0.0; bases.len()], bases }
+    }
+
+    /// The layers that have weights.
+    pub fn layers(layout: &Layout) -> Vec<Matrix> {
+        layout.matrices().into_iter().filter(|matrix| matrix.cols > 0).collect()
+    }
+}
+
+/// `out = a b`, shared among the threads by rows.
+fn multiply(isa: Isa, a: Left, b: &[f32], [inner, cols]: [usize; 2], out: &mut [f32], accumulate: bool) {
+    const SHARE: usize = 2 * LANES;
+    out.par_chunks_mut(SHARE * cols).enumerate().for_each(|(index, out)| {
+        let size = [out.len() / cols, inner, cols];
+        Product { a: a.skip_rows(index * SHARE), b: (b, cols), c: (out, cols), size, accumulate }.run(isa);
+    });
+}
+
+/// The rotation of a layer's rows or of its columns.
+struct Side {
+    size: usize,
+    spread: Buffer,
+    basis: Buffer,
+    transposed: Buffer,
+}
+
+impl Side {
+    fn new(size: usize, spread: &[f32], basis: &[f32]) -> Self {
+        let mut transposed = Buffer::zeros(size * size);
+        transpose(basis, size, size, &mut transposed);
+        Self { size, spread: Buffer::of(spread), basis: Buffer::of(basis), transposed }
+    }
+
+    /// Takes in `vectorsᵀ vectors`, and on a refresh does one round of orthogonal iteration.
+    fn observe(&mut self, isa: Isa, vectors: &[f32], refresh: bool) {
+        let n = self.size;
+        self.spread.iter_mut().for_each(|value| *value *= Update::SPREAD_DECAY);
+        multiply(isa, Left::transposed(vectors, n), vectors, [vectors.len() / n, n], &mut self.spread, true);
+        let trace: f32 = self.spread.iter().step_by(n + 1).sum();
+        if !refresh || trace < 1e-30 {
+            return;
+        }
+        multiply(isa, Left::plain(&self.basis, n), &self.spread, [n, n], &mut self.transposed, false);
+        let (basis, pulled) = (&mut *self.basis, &*self.transposed);
+        isa.dispatch(
+            #[inline(always)]
+            || {
+                for (value, pulled) in basis.iter_mut().zip(pulled) {
+                    *value = pulled / trace + Update::DAMPING * *value;
+                }
+                orthonormalise(basis, n);
+            },
+        );
+        transpose(&self.basis, n, n, &mut self.transposed);
+    }
+}
+
+/// Modified Gram-Schmidt over the rows.
+#[inline(always)]
+fn orthonormalise(basis: &mut [f32], n: usize) {
+    for row in 0..n {
+        let (pivot, later) = basis[row * n..].split_at_mut(n);
+        let scale = 1.0 / dot(pivot, pivot).max(1e-30).sqrt();
+        pivot.iter_mut().for_each(|value| *value *= scale);
+        for other in later.chunks_exact_mut(n) {
+            let overlap = dot(pivot, other);
+            for (other, pivot) in other.as_chunks_mut::<LANES>().0.iter_mut().zip(pivot.as_chunks::<LANES>().0) {
+                *other = lanes!(|i| other[i] - overlap * pivot[i]);
+            }
+        }
+    }
+}
+
+struct Layer {
+    matrix: Matrix,
+    first: Buffer,
+    second: Buffer,
+    sides: Option<[Side; 2]>,
+    gradient: Buffer,
+    direction: Buffer,
+    scratch: [Buffer; 2],
+}
+
+impl Layer {
+    #[inline(always)]
+    fn update(&mut self, isa: Isa, weights: &mut [f32], gradient: &[f32], scale: f32, update: &Update) {
+        let (Matrix { rows, cols, .. }, [beta1, beta2]) = (self.matrix, update.betas);
+        let moments = self.first.iter_mut().zip(self.direction.iter_mut());
+        for (((first, direction), own), summed) in moments.zip(self.gradient.iter_mut()).zip(gradient) {
+            *own = summed * scale;
+            *first = beta1 * *first + (1.0 - beta1) * *own;
+            *direction = *first / update.corrections[0];
+        }
+        let [scratch, spare] = &mut self.scratch;
+        if let Some([left, right]) = &mut self.sides {
+            let gradient = &*self.gradient;
+            let observe_left = || {
+                transpose(gradient, rows, cols, scratch);
+                left.observe(isa, scratch, update.refresh);
+            };
+            rayon::join(observe_left, || right.observe(isa, gradient, update.refresh));
+            let rotate = |values: &mut [f32], scratch: &mut [f32]| {
+                multiply(isa, Left::plain(&left.basis, rows), values, [rows, cols], scratch, false);
+                multiply(isa, Left::plain(scratch, cols), &right.transposed, [cols, cols], values, false);
+            };
+            rayon::join(|| rotate(&mut self.gradient, scratch), || rotate(&mut self.direction, spare));
+        }
+        for ((second, direction), gradient) in
+            self.second.iter_mut().zip(self.direction.iter_mut()).zip(self.gradient.iter())
+        {
+            *second = beta2 * *second + (1.0 - beta2) * gradient * gradient;
+            *direction /= (*second / update.corrections[1]).sqrt() + Update::EPSILON;
+        }
+        if let Some([left, right]) = &self.sides {
+            multiply(isa, Left::plain(&left.transposed, rows), &self.direction, [rows, cols], scratch, false);
+            multiply(isa, Left::plain(scratch, cols), &right.basis, [cols, cols], &mut self.direction, false);
+        }
+        for (weight, direction) in weights.iter_mut().zip(self.direction.iter()) {
+            *weight -= update.rate * (direction + update.weight_decay * *weight);
+        }
+    }
+}
+
+/// The optimiser on the CPU.
+pub struct Optimizer {
+    isa: Isa,
+    layers: Vec<Layer>,
+}
+
+impl Optimizer {
+    /// Goes on from `state`, which belongs to `layout`.
+    pub fn new(isa: Isa, layout: &Layout, state: &OptimizerState) -> Self {
+        let mut at = 0;
+        let mut side = |size: usize| {
+            let span = at..at + size * size;
+            at = span.end;
+            Side::new(size, &state.spreads[span.clone()], &state.bases[span])
+        };
+        let layers = OptimizerState::layers(layout).into_iter().map(|matrix| {
+            let zeros = Buffer::zeros(matrix.span().len());
+            Layer {
+                matrix,
+                first: Buffer::of(&state.first[matrix.span()]),
+                second: Buffer::of(&state.second[matrix.span()]),
+                sides: (!state.bases.is_empty()).then(|| [side(matrix.rows), side(matrix.cols)]),
+                gradient: zeros.clone(),
+                direction: zeros.clone(),
+                scratch: [zeros.clone(), zeros],
+            }
+        });
+        Self { isa, layers: layers.collect() }
+    }
+
+    /// A copy of the state.
+    pub fn state(&self) -> OptimizerState {
+        let sides = || self.layers.iter().flat_map(|layer| layer.sides.iter().flatten());
+        OptimizerState {
+            first: self.layers.iter().flat_map(|layer| layer.first.iter().copied()).collect(),
+            second: self.layers.iter().flat_map(|layer| layer.second.iter().copied()).collect(),
+            spreads: sides().flat_map(|side| side.spread.iter().copied()).collect(),
+            bases: sides().flat_map(|side| side.basis.iter().copied()).collect(),
+        }
+    }
+
+    /// Moves `weights` against a batch's summed `gradient`.
+    pub fn step(&mut self, mut weights: &mut [f32], gradient: &[f32], update: &Update) {
+        let isa = self.isa;
+        let norm = dot(gradient, gradient).sqrt() * update.gradient_scale;
+        let scale = update.gradient_scale * (update.clip / norm).min(1.0);
+        let shares: Vec<&mut [f32]> =
+            self.layers.iter().filter_map(|layer| weights.split_off_mut(..layer.matrix.span().len())).collect();
+        self.layers.par_iter_mut().zip(shares).for_each(|(layer, weights)| {
+            let gradient = &gradient[layer.matrix.span()];
+            isa.dispatch(
+                #[inline(always)]
+                || layer.update(isa, weights, gradient, scale, update),
+            );
+        });
+    }
+}
