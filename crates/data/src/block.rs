@@ -3,6 +3,7 @@
 use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use memmap2::Mmap;
 use mixtrain_runtime::math::probability;
@@ -22,17 +23,17 @@ const SAMPLE_RUN_ROWS: usize = 1024;
 const RECORDED_TOLERANCE: f64 = 1e-6;
 
 /// A block: a row for each coded bit.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Block {
     index: usize,
     entry: Entry,
     folder: PathBuf,
     columns: Columns,
     warmup_rows: usize,
-    experts: Mmap,
-    final_p: Mmap,
-    labels: Mmap,
-    text: Mmap,
+    experts: Arc<Mmap>,
+    final_p: Arc<Mmap>,
+    labels: Arc<Mmap>,
+    text: Arc<Mmap>,
 }
 
 /// The rows that a manifest's recorded cost turned out to cover.
@@ -112,7 +113,7 @@ impl Block {
         let (manifest, folder) = (data.manifest(), data.folder(index));
         let [experts, final_p, labels, text] = manifest.file_sizes().map(|(name, size)| {
             let path = folder.join(name);
-            check_size(&path, size).and_then(|()| files::map(&path))
+            check_size(&path, size).and_then(|()| files::map(&path)).map(Arc::new)
         });
         Ok(Self {
             index,

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use memmap2::Mmap;
@@ -55,6 +55,13 @@ pub fn map(path: &Path) -> Result<Mmap> {
     // SAFETY: the map is read-only. mixtrain replaces files by renaming and never changes one in
     // place, and the manual asks users to leave a data set alone while a command reads it.
     unsafe { Mmap::map(&file) }.at(path)
+}
+
+/// `path` with the links resolved in as much of it as exists.
+pub fn resolved(path: &Path) -> Result<PathBuf> {
+    let path = std::path::absolute(path).at(path)?;
+    let real = path.ancestors().find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)));
+    Ok(real.unwrap_or(path))
 }
 
 /// A file's size and modification time, which change when its content does.

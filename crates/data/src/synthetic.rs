@@ -4,7 +4,6 @@ use std::path::Path;
 
 use mixtrain_runtime::math::{probability, sigmoid};
 use mixtrain_runtime::random::Random;
-use mixtrain_runtime::spec::Columns;
 
 use crate::dataset::DataSet;
 use crate::error::Result;
@@ -31,11 +30,10 @@ pub fn records(seed: u64, bytes: usize, experts: usize) -> Vec<Record> {
 }
 
 /// Writes `records` as `folder/trace.res`, and packs them into `folder/data` with 64 bytes of context.
-pub fn data_set(folder: &Path, records: &[Record], experts: usize, splits: &str) -> Result<DataSet> {
+pub fn data_set(folder: &Path, records: &[Record], slots: &[u8], splits: &str) -> Result<DataSet> {
     let (path, bytes) = (folder.join("trace.res"), records.len() as u64 / 8);
-    let slots: Vec<u8> = (0..experts as u8).chain([Columns::FINAL_MIXER]).collect();
     replace(&path, bytemuck::cast_slice(records))?;
-    Meta::write(&path, "synthetic", &slots, bytes)?;
+    Meta::write(&path, "synthetic", slots, bytes)?;
     let options = Options {
         block_bytes: Some((bytes - 64) / splits.len() as u64),
         ctx_bytes: Some(64),

@@ -81,6 +81,11 @@ impl Predictor {
         }
     }
 
+    /// The last prediction's inputs, and the history that gave them.
+    pub fn inputs(&self) -> (&[f32], &History) {
+        (&self.inputs[..self.layout.inputs()], &self.history)
+    }
+
     /// The last prediction's gate for each expert read, then its bias.
     pub fn gates(&self) -> &[f32] {
         &self.network.gates()[..self.layout.gates()]

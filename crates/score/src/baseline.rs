@@ -26,12 +26,12 @@ pub struct ColumnCost {
     /// Its cost.
     pub bpb: f64,
     /// The share of rows on which it sits at the int8 bound.
-    pub clip_rate: f64,
+    pub at_bound_rate: f64,
 }
 
-/// Each column's cost on the rows after the warm-up of at least one block.
+/// Each column's cost on the rows after the warm-up of some blocks; no blocks give no columns.
 pub fn column_costs(blocks: &[Block], warmup_rows: usize) -> Vec<ColumnCost> {
-    let columns = blocks[0].columns();
+    let Some(columns) = blocks.first().map(Block::columns) else { return Vec::new() };
     let empty = || vec![[[0u64; 2]; 256]; columns.slots.len()];
     let tally = |mut counts: Vec<[[u64; 2]; 256]>, block: &Block| {
         let rows = block.stored(warmup_rows..block.rows()).chunks_exact(columns.slots.len());
@@ -53,7 +53,7 @@ pub fn column_costs(blocks: &[Block], warmup_rows: usize) -> Vec<ColumnCost> {
         let bits: f64 =
             costs.map(|(count, p)| count[0] as f64 * row_bits(p, 0) + count[1] as f64 * row_bits(p, 1)).sum();
         let at_bound = counts[127..=129].as_flattened().iter().sum::<u64>() as f64;
-        ColumnCost { slot: columns.slots[column], bpb: 8.0 * bits / rows, clip_rate: at_bound / rows }
+        ColumnCost { slot: columns.slots[column], bpb: 8.0 * bits / rows, at_bound_rate: at_bound / rows }
     };
     counts.iter().enumerate().map(cost).collect()
 }

@@ -218,8 +218,9 @@ impl CaptureWriter {
     }
 
     /// The probabilities that an earlier attempt stored for a block, if they are sound.
-    pub fn stored(&self, block: &Block) -> Option<Vec<u16>> {
-        self.capture.probabilities(self.capture.record_of(block).ok()?).ok()
+    pub fn stored(&self, block: &Block, scored_rows: usize) -> Option<Vec<u16>> {
+        let record = self.capture.record_of(block).ok().filter(|record| record.scored_rows == scored_rows)?;
+        self.capture.probabilities(record).ok()
     }
 
     /// Stores the block at `index` among those captured.

@@ -6,15 +6,18 @@ use serde::Serialize;
 
 use crate::summary::{Interval, Summary};
 
-/// A percent saved, applied to the baseline's whole archive.
+/// What a model costs the compressor that runs it.
+#[derive(Clone, Copy, Debug)]
+pub struct Price {
+    /// The size of the weights.
+    pub weight_bytes: usize,
+    /// The time of predict and update.
+    pub ns_per_bit: f64,
+}
+
+/// A saving less its price.
 #[derive(Clone, Debug, Serialize)]
-pub struct Projection {
-    /// The length of the stream.
-    pub corpus_bytes: u64,
-    /// Bytes off the archive.
-    pub gross_bytes: f64,
-    /// Their 95% interval.
-    pub gross_bytes_ci95: Interval,
+pub struct Net {
     /// The size of the weights.
     pub weight_bytes: usize,
     /// The size of the C header's code.
@@ -27,22 +30,35 @@ pub struct Projection {
     pub added_hours: f64,
 }
 
+/// A percent saved, applied to the baseline's whole archive.
+#[derive(Clone, Debug, Serialize)]
+pub struct Projection {
+    /// The length of the stream.
+    pub corpus_bytes: u64,
+    /// Bytes off the archive.
+    pub gross_bytes: f64,
+    /// Their 95% interval.
+    pub gross_bytes_ci95: Interval,
+    /// Missing for a capture, whose price is unknown.
+    #[serde(flatten)]
+    pub net: Option<Net>,
+}
+
 impl Projection {
     /// There is none when the manifest lacks the whole corpus's cost.
-    pub fn new(manifest: &Manifest, summary: &Summary, weight_bytes: usize, ns_per_bit: f64) -> Option<Self> {
+    pub fn new(manifest: &Manifest, summary: &Summary, price: Option<Price>) -> Option<Self> {
         let corpus_bytes = manifest.corpus_bytes;
         let archive_bytes = manifest.anchor("cmix_full_corpus_bits_per_byte")? * corpus_bytes as f64 / 8.0;
-        let gross = |percent: f64| percent / 100.0 * archive_bytes;
-        let net = |percent: f64| gross(percent) - 2.0 * (weight_bytes + CODE_BYTES) as f64;
-        Some(Self {
-            corpus_bytes,
-            gross_bytes: gross(summary.saved_percent),
-            gross_bytes_ci95: summary.saved_percent_ci95.map(|interval| interval.map(gross)),
-            weight_bytes,
-            code_bytes: CODE_BYTES,
-            net_bytes: net(summary.saved_percent),
-            net_bytes_ci95: summary.saved_percent_ci95.map(|interval| interval.map(net)),
-            added_hours: ns_per_bit * 8.0 * corpus_bytes as f64 / 3.6e12,
-        })
+        let saved = |spent: usize| {
+            let bytes = |percent: f64| percent / 100.0 * archive_bytes - spent as f64;
+            (bytes(summary.saved_percent), summary.saved_percent_ci95.map(|ends| ends.map(bytes)))
+        };
+        let net = price.map(|Price { weight_bytes, ns_per_bit }| {
+            let (net_bytes, net_bytes_ci95) = saved(2 * (weight_bytes + CODE_BYTES));
+            let added_hours = ns_per_bit * 8.0 * corpus_bytes as f64 / 3.6e12;
+            Net { weight_bytes, code_bytes: CODE_BYTES, net_bytes, net_bytes_ci95, added_hours }
+        });
+        let (gross_bytes, gross_bytes_ci95) = saved(0);
+        Some(Self { corpus_bytes, gross_bytes, gross_bytes_ci95, net })
     }
 }

@@ -15,6 +15,11 @@ use serde::Serialize;
 
 use crate::summary::saved_percent;
 
+/// How many blocks to work on at once: a thread to each, while their tables fit in 1 GiB.
+pub fn workers(spec: &Spec) -> usize {
+    ((1 << 30) / (64 * spec.features.slots())).clamp(1, rayon::current_num_threads())
+}
+
 /// Runs the first `rows` rows of a block. `code` gets each row and its probability, and gives the bit.
 /// The predictor sees the experts, `final_p` and those bits, and nothing else of the block.
 fn run(predictor: &mut Predictor, block: &Block, rows: usize, mut code: impl FnMut(usize, u16, &Predictor) -> bool) {

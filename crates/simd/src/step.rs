@@ -106,17 +106,15 @@ impl Fused {
         (gradient, loss + other_loss)
     }
 
-    /// Writes each row's logit. All sequences but the last are whole.
-    pub fn logits(&self, sequences: &[Sequence], logits: &mut [f32]) {
+    /// Writes the coder's probability for each row. All sequences but the last are whole.
+    pub fn probabilities(&self, sequences: &[Sequence], out: &mut [u16]) {
         const SHARE: usize = 16;
         let pass = &self.pass(Dropout::default());
-        sequences.par_chunks(SHARE).zip(logits.par_chunks_mut(SHARE * SEQUENCE_ROWS)).for_each(
-            |(sequences, logits)| {
-                let mut tile = self.tiles.take(|| Tile::new(&self.layout));
-                self.isa.dispatch(Scoring { pass, tile: &mut tile, sequences, logits });
-                self.tiles.give(tile);
-            },
-        );
+        sequences.par_chunks(SHARE).zip(out.par_chunks_mut(SHARE * SEQUENCE_ROWS)).for_each(|(sequences, out)| {
+            let mut tile = self.tiles.take(|| Tile::new(&self.layout));
+            self.isa.dispatch(Scoring { pass, tile: &mut tile, sequences, out });
+            self.tiles.give(tile);
+        });
     }
 }
 
@@ -146,7 +144,7 @@ struct Scoring<'a> {
     pass: &'a Pass<'a>,
     tile: &'a mut Tile,
     sequences: &'a [Sequence<'a>],
-    logits: &'a mut [f32],
+    out: &'a mut [u16],
 }
 
 impl WithSimd for Scoring<'_> {
@@ -154,9 +152,9 @@ impl WithSimd for Scoring<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) {
-        for (sequence, logits) in self.sequences.iter().zip(self.logits.chunks_mut(SEQUENCE_ROWS)) {
+        for (sequence, out) in self.sequences.iter().zip(self.out.chunks_mut(SEQUENCE_ROWS)) {
             self.tile.forward::<false>(self.pass, sequence, 0);
-            self.tile.logits(logits);
+            self.tile.probabilities(out);
         }
     }
 }

@@ -7,7 +7,7 @@
 
 use mixtrain_runtime::isa::Isa;
 use mixtrain_runtime::layout::{LANES, Layout, Matrix, SEQUENCE_ROWS, padded};
-use mixtrain_runtime::math::{exp, ln, sigmoid};
+use mixtrain_runtime::math::{exp, ln, probability, sigmoid};
 use mixtrain_runtime::spec::Body;
 
 use crate::dropout::Dropout;
@@ -176,11 +176,11 @@ impl Tile {
         }
     }
 
-    /// The logits of the last forward pass.
+    /// The probabilities of the last forward pass.
     #[inline(always)]
-    pub fn logits(&self, out: &mut [f32]) {
+    pub fn probabilities(&self, out: &mut [u16]) {
         for ((out, margin), sign) in out.iter_mut().zip(&self.margin).zip(&self.features.sign) {
-            *out = margin * sign;
+            *out = probability(margin * sign);
         }
     }
 
