@@ -1,0 +1,36 @@
+//! `mixtrain record`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use mixtrain_recorder::{SOURCE, record};
+use serde_json::json;
+
+use crate::output::{Output, bpb, count};
+use crate::terminal::{self, Terminal};
+
+/// Write a res_v3 trace of any file from the built-in compressor
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mixtrain record book.txt --out book.res")]
+pub struct Args {
+    /// The file to compress
+    file: PathBuf,
+    /// The trace to write, which is 448 times as large
+    #[arg(long, value_name = "TRACE")]
+    out: PathBuf,
+}
+
+impl Args {
+    pub fn run(&self) -> Result<Output> {
+        terminal::catch_interrupts()?;
+        let recorded = record(&self.file, u64::MAX, &self.out, &Terminal)?;
+        let (bytes, cost) = (recorded.bytes, recorded.bits_per_byte);
+        let text = format!(
+            "Wrote {}: the {SOURCE} took {} bits per byte on {} bytes.",
+            self.out.display(),
+            bpb(cost),
+            count(bytes)
+        );
+        Ok(Output::new(json!({"baseline": SOURCE, "bytes": bytes, "rows": 8 * bytes, "bpb": cost}), [text]))
+    }
+}

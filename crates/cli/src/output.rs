@@ -1,0 +1,95 @@
+//! Standard output: one result, as text for people or as JSON for scripts.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result, bail};
+use comfy_table::{CellAlignment, Table, presets};
+use mixtrain_runtime::Model;
+use mixtrain_score::Interval;
+use serde::Serialize;
+use serde_json::Value;
+
+/// What a command found.
+pub struct Output {
+    json: Value,
+    text: String,
+    /// Makes the exit status 1, once the result has been printed.
+    failure: Option<String>,
+}
+
+impl Output {
+    /// `paragraphs` that are empty are left out.
+    pub fn new(json: impl Serialize, paragraphs: impl IntoIterator<Item = String>) -> Self {
+        let paragraphs: Vec<String> = paragraphs.into_iter().filter(|text| !text.is_empty()).collect();
+        Self { json: serde_json::json!(json), text: paragraphs.join("\n\n"), failure: None }
+    }
+
+    pub fn failing(self, failure: Option<String>) -> Self {
+        Self { failure, ..self }
+    }
+
+    pub fn print(self, json: bool) -> Result<()> {
+        let text = if json { serde_json::to_string_pretty(&self.json)? } else { plain(&self.text) };
+        match writeln!(io::stdout(), "{text}") {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+            written => written.context("cannot write to standard output")?,
+        }
+        match self.failure {
+            Some(failure) => bail!(failure),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The keys of `extra`, then those of `base`.
+pub fn merged(base: impl Serialize, mut extra: Value) -> Value {
+    if let (Value::Object(base), Some(all)) = (serde_json::json!(base), extra.as_object_mut()) {
+        all.extend(base);
+    }
+    extra
+}
+
+/// `text` without the control characters by which a name from a file could steer a terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
+/// A table whose first column is names, and whose others are figures.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    table.trim_fmt()
+}
+
+/// A model's layers, with their counts and sizes.
+pub fn families(model: &Model) -> String {
+    let rows = model.families().into_iter().map(|family| [family.name, count(family.parameters), count(family.bytes)]);
+    table(["family", "weights", "bytes"], rows)
+}
+
+/// A whole number with commas.
+pub fn count(number: impl TryInto<u64>) -> String {
+    indicatif::HumanCount(number.try_into().unwrap_or(0)).to_string()
+}
+
+/// A rounded number with commas and its sign.
+pub fn signed_count(number: f64) -> String {
+    format!("{}{}", if number < 0.0 { "-" } else { "+" }, count(number.abs().round() as u64))
+}
+
+pub fn bpb(cost: f64) -> String {
+    format!("{cost:.6}")
+}
+
+pub fn percent(value: f64) -> String {
+    format!("{value:+.3}%")
+}
+
+/// Both ends, or a dash where one block gives no interval.
+pub fn interval(ends: Interval, show: impl Fn(f64) -> String) -> String {
+    ends.map_or("-".into(), |[low, high]| format!("{} to {}", show(low), show(high)))
+}

@@ -1,0 +1,152 @@
+//! The HTML report: one page that needs no network or script.
+
+mod chart;
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use mixtrain_score::breakdown::CONFIDENCE;
+use mixtrain_score::saved_percent;
+use mixtrain_train::run::LogEntry;
+
+use self::chart::Series;
+use crate::args::SplitName;
+use crate::comparison::{Comparison, Entry, Kind};
+
+const SAVED: &str = "bits saved, %";
+
+/// A contender, with the colour that it has in every chart.
+type Coloured<'a> = (usize, &'a Entry);
+
+fn figure(title: &str, caption: &str, svg: String, shown: &[Coloured]) -> Markup {
+    html! {
+        figure {
+            h2 { (title) }
+            // Charts hold numbers and fixed labels alone; every name goes through the template.
+            div role="img" aria-label=(title) { (PreEscaped(svg)) }
+            ul.legend {
+                @for (colour, entry) in shown {
+                    li { span style={ "background:" (chart::css(*colour)) } {} (entry.name) }
+                }
+            }
+            figcaption { (caption) }
+        }
+    }
+}
+
+fn intervals(all: &[Coloured], baseline: &str) -> Result<Markup> {
+    let savings: Vec<_> =
+        all.iter().map(|(_, entry)| (entry.summary.saved_percent, entry.summary.saved_percent_ci95)).collect();
+    let caption = format!("Each saving with its 95% interval over blocks. The black line is {baseline}.");
+    Ok(figure("The saving", &caption, chart::intervals(&savings, SAVED)?, all))
+}
+
+fn curves(all: &[Coloured], baseline: &str) -> Result<Option<Markup>> {
+    let runs: Vec<Coloured> = all.iter().copied().filter(|(_, entry)| !entry.log.is_empty()).collect();
+    let curve = |&(colour, entry): &Coloured, dashed: bool| {
+        let saved = |line: &LogEntry| match dashed {
+            true => line.train_bpb.map(|cost| saved_percent(cost, line.train_cmix_bpb)),
+            false => line.val_saved_percent(),
+        };
+        Series {
+            colour,
+            dashed,
+            points: entry.log.iter().filter_map(|line| Some((line.epoch, saved(line)?))).collect(),
+        }
+    };
+    let series: Vec<Series> = runs.iter().flat_map(|run| [curve(run, false), curve(run, true)]).collect();
+    let caption =
+        format!("Solid: val. Dashed: the epoch's training rows, under dropout. The black line is {baseline}.");
+    let svg = (!runs.is_empty()).then(|| chart::lines(&series, "epoch", SAVED)).transpose()?;
+    Ok(svg.map(|svg| figure("Training", &caption, svg, &runs)))
+}
+
+fn along_corpus(all: &[Coloured]) -> Result<Markup> {
+    let series = all.iter().map(|&(colour, entry)| {
+        let mut points: Vec<_> =
+            entry.blocks.iter().map(|block| (block.byte_start as f64 / 1e6, block.saved_percent)).collect();
+        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Series { colour, dashed: false, points }
+    });
+    let svg = chart::lines(&series.collect::<Vec<_>>(), "the block's start in the stream, MB", SAVED)?;
+    Ok(figure("Along the corpus", "The saving of each scored block.", svg, all))
+}
+
+fn sources(all: &[Coloured], baseline: &str) -> Result<[Markup; 2]> {
+    let bars = |labels: Vec<String>, axis: &str, bits: fn(&Entry) -> &[f64]| {
+        let points =
+            |entry: &Entry| bits(entry).iter().map(|bits| 100.0 * bits / entry.breakdown.baseline_bits).collect();
+        let values: Vec<_> = all.iter().map(|&(colour, entry)| (colour, points(entry))).collect();
+        chart::bars(&labels, &values, axis, "points of the saving")
+    };
+    let places = bars((1..=8).map(|place| place.to_string()).collect(), "bit of the byte, highest first", |entry| {
+        &entry.breakdown.by_place
+    })?;
+    let classes = CONFIDENCE.iter().map(|class| class.0.to_owned()).collect();
+    let confidence = bars(classes, "probability given to the likelier bit", |entry| &entry.breakdown.by_confidence)?;
+    let caption = "A model's bars add up to its whole saving.";
+    Ok([
+        figure("By bit position", caption, places, all),
+        figure(&format!("By the confidence of {baseline}"), caption, confidence, all),
+    ])
+}
+
+fn experts(all: &[Coloured]) -> Result<Option<Markup>> {
+    let models: Vec<Coloured> = all.iter().copied().filter(|(_, entry)| !entry.weights.is_empty()).collect();
+    let slots: BTreeSet<u8> = models.iter().flat_map(|(_, entry)| &entry.weights).map(|weight| weight.0).collect();
+    let weight = |entry: &Entry, slot: u8| entry.weights.iter().find(|own| own.0 == slot).map_or(0.0, |own| own.1);
+    let values: Vec<_> = models
+        .iter()
+        .map(|&(colour, entry)| (colour, slots.iter().map(|&slot| weight(entry, slot)).collect()))
+        .collect();
+    let labels: Vec<String> = slots.iter().map(u8::to_string).collect();
+    let caption = "The mean weight on each expert's logit, over the start of the first block. \
+                   A residual model leaves the rest of the weight on final_p.";
+    let svg = (!models.is_empty()).then(|| chart::bars(&labels, &values, "trace slot", "weight")).transpose()?;
+    Ok(svg.map(|svg| figure("The weight of each expert", caption, svg, &models)))
+}
+
+fn figures(comparison: &Comparison) -> Result<Vec<Markup>> {
+    let (all, baseline): (Vec<Coloured>, _) = (comparison.contenders().enumerate().collect(), &comparison.baseline);
+    if all.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut figures = vec![intervals(&all, baseline)?];
+    figures.extend(curves(&all, baseline)?);
+    figures.push(along_corpus(&all)?);
+    figures.extend(sources(&all, baseline)?);
+    figures.extend(experts(&all)?);
+    Ok(figures)
+}
+
+pub fn page(comparison: &Comparison, split: SplitName) -> Result<String> {
+    let title = format!("Mixers against {} on {}", comparison.baseline, comparison.dataset);
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) }
+                style { (PreEscaped(include_str!("report/style.css"))) }
+            }
+            body {
+                h1 { (title) }
+                p { (comparison.headline(split)) }
+                div.scroll {
+                    table {
+                        tr { @for name in Entry::HEADER { th { (name) } } }
+                        @for entry in &comparison.entries {
+                            tr.contender[entry.kind != Kind::Baseline] { @for cell in entry.cells() { td { (cell) } } }
+                        }
+                    }
+                }
+                @for pair in &comparison.differences { p { (pair.sentence()) } }
+                @for entry in comparison.contenders() { p { b { (entry.name) } ". " (entry.caveats().join(" ")) } }
+                main { @for figure in figures(comparison)? { (figure) } }
+            }
+        }
+    };
+    Ok(page.into_string())
+}

@@ -1,0 +1,89 @@
+//! Standard error: the log, the progress bar, and Ctrl-C.
+
+use std::io::{self, Write};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
+use mixtrain_data::progress::Progress;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::output::plain;
+
+static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Progress on a bar, which shows only on a terminal.
+pub struct Terminal;
+
+impl Progress for Terminal {
+    fn start(&self, stage: &str, total: u64, unit: &str) {
+        let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+            write!(out, "{:.2} M", state.per_sec() / 1e6).ok();
+        };
+        let template = format!("{stage} {{wide_bar}} {{percent:>3}}%  {{rate}} {unit}/s  {{eta}} left");
+        BAR.set_style(ProgressStyle::with_template(&template).expect("the template is sound").with_key("rate", rate));
+        BAR.set_length(total);
+        BAR.reset();
+        BAR.set_draw_target(ProgressDrawTarget::stderr());
+    }
+
+    fn advance(&self, units: u64) {
+        BAR.inc(units);
+    }
+
+    fn interrupted(&self) -> bool {
+        INTERRUPTED.load(Ordering::Relaxed)
+    }
+}
+
+/// Takes the bar off the screen.
+pub fn clear() {
+    BAR.finish_and_clear();
+}
+
+/// From here on the first Ctrl-C asks the job to stop, and the second ends the process.
+pub fn catch_interrupts() -> Result<()> {
+    Ok(ctrlc::set_handler(|| {
+        if INTERRUPTED.swap(true, Ordering::Relaxed) {
+            std::process::exit(1);
+        }
+    })?)
+}
+
+/// Standard error, with the bar lifted for each write.
+struct AboveBar;
+
+impl Write for AboveBar {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        BAR.suspend(|| io::stderr().write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A message alone, or after `warning:` or `error:`.
+struct Line;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Line {
+    fn format_event(&self, context: &FmtContext<S, N>, mut out: Writer, event: &Event) -> std::fmt::Result {
+        let prefix = match *event.metadata().level() {
+            Level::ERROR => "error: ",
+            Level::WARN => "warning: ",
+            _ => "",
+        };
+        let mut message = String::new();
+        context.format_fields(Writer::new(&mut message), event)?;
+        writeln!(out, "{prefix}{}", plain(&message))
+    }
+}
+
+pub fn start_logging() {
+    tracing_subscriber::fmt().log_internal_errors(false).with_writer(|| AboveBar).event_format(Line).init();
+}

@@ -1,0 +1,21 @@
+//! Drives the real program, as one test target so that burn is linked once.
+//!
+//! Ignored tests need Vulkan, C compilers, Python's `safetensors`, or the real recordings, unpacked
+//! in the folder that `MIXTRAIN_TRACES` names.
+
+mod bad_input;
+mod captures;
+mod devices;
+mod export;
+mod first_run;
+mod formats;
+mod header;
+mod honesty;
+mod long_runs;
+mod mutations;
+mod packing;
+mod recordings;
+mod runtime;
+mod scoring;
+mod site;
+mod training;

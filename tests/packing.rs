@@ -1,0 +1,122 @@
+//! `record`, `pack`, `verify` and `inspect`.
+
+use std::fs;
+
+use mixtrain_data::trace::{Record, spell};
+use serde_json::json;
+
+use crate::site::{Site, list, number, records, repository};
+
+#[test]
+fn a_recorded_file_packs_into_its_own_bytes() {
+    let (site, source) = (Site::empty(), fs::read(repository().join("crates/runtime/src/header/mixer.h")).unwrap());
+    site.write("source", &source);
+    let recorded = site.json("record source --out t.res");
+    assert!(number(&recorded["bpb"]) < 2.5 && site.read("t.res").len() == 448 * source.len());
+    assert_eq!(site.json("inspect t.res")["bytes"], source.len());
+    site.json("pack t.res --out data --splits tvs --block-bytes 1000 --ctx-bytes 300 --first-byte 500");
+    assert_eq!(site.read("data/blocks/b000/bytes_ctx.bin"), source[200..1500]);
+    assert_eq!(site.read("data/blocks/b002/bytes_ctx.bin"), source[source.len() - 1300..]);
+    let manifest = site.read_json("data/manifest.json");
+    assert!((number(&manifest["anchors"]["cmix_full_corpus_bits_per_byte"]) - number(&recorded["bpb"])).abs() < 1e-6);
+    assert_eq!(site.json("verify data")["ok"], true);
+    assert!(!site.says("compare --data data").contains("cmix"));
+}
+
+#[test]
+fn pack_keeps_the_blocks_that_verify() {
+    let (site, line) = (Site::new(), "pack trace.res --out again --blocks 6");
+    assert_eq!(site.json(line)["skipped"], 0);
+    let manifest = site.read("again/manifest.json");
+    fs::remove_file(site.path("again/manifest.json")).unwrap();
+    fs::remove_dir_all(site.path("again/blocks/b005")).unwrap();
+    site.edit("again/blocks/b001/experts_i8.bin", |bytes| bytes[3] ^= 1);
+    assert_eq!(site.json(line)["skipped"], 4);
+    assert!(site.read("again/manifest.json") == manifest && site.json("verify again")["ok"] == true);
+}
+
+#[test]
+fn pack_reads_only_its_blocks_when_the_anchor_is_skipped() {
+    let site = Site::new();
+    site.edit("trace.res", |bytes| bytes.resize(448 * 20_000, 0));
+    fs::remove_file(site.path("trace.meta")).unwrap();
+    site.refuses("pack trace.res --out one --blocks 1 --block-bytes 100", &["record 32576"]);
+    site.json("pack trace.res --out one --blocks 1 --block-bytes 100 --skip-anchor");
+    assert!(site.read_json("one/manifest.json")["anchors"]["cmix_full_corpus_bits_per_byte"].is_null());
+}
+
+#[test]
+fn pack_checks_the_trace_and_its_side_files() {
+    let (site, all) = (Site::new(), records(1));
+    site.while_edited(
+        "trace.res",
+        |bytes| bytes.extend([1; 70]),
+        || assert!(site.says("pack trace.res --out torn").contains("torn")),
+    );
+    site.while_edited(
+        "trace.res",
+        |bytes| bytes.truncate(448_000),
+        || site.refuses("pack trace.res --out x", &["trace.meta", "total_bit_records"]),
+    );
+    site.while_edited(
+        "trace.meta",
+        |bytes| bytes.extend(b"elem=f32\r\n"),
+        || site.refuses("pack trace.res --out x", &["elem"]),
+    );
+    site.refuses("pack trace.res --out x --blocks 5 --block-bytes 1000", &["overlap"]);
+    site.write("prose.res", "not a trace at all. ".repeat(500));
+    site.refuses("pack prose.res --out x", &["prose.res", "not a res_v3 trace"]);
+    assert!(!site.path("x").exists());
+
+    let entries = spell(&all)
+        .into_iter()
+        .zip(all.chunks(8))
+        .map(|(byte, bits)| (byte, 1.001 * bits.iter().map(Record::bits).sum::<f64>() as f32));
+    site.write(
+        "trace.bytes",
+        entries.flat_map(|(byte, cost)| [&[byte][..], &cost.to_le_bytes()].concat()).collect::<Vec<u8>>(),
+    );
+    site.json("pack trace.res --out costed");
+    let anchor = |data: &str| {
+        number(&site.read_json(&format!("{data}/manifest.json"))["anchors"]["cmix_full_corpus_bits_per_byte"])
+    };
+    assert!((anchor("costed") / anchor("data") - 1.001).abs() < 1e-5);
+    site.edit("trace.bytes", |bytes| bytes[5 * (all.len() / 8 - 1)] ^= 1);
+    site.refuses("pack trace.res --out y", &["trace.bytes"]);
+}
+
+#[test]
+fn verify_lists_every_fault() {
+    let site = Site::new();
+    site.edit("data/blocks/b000/experts_i8.bin", |bytes| bytes[0] ^= 1);
+    site.edit("data/blocks/b001/labels_u8.bin", |bytes| bytes[0] ^= 1);
+    fs::remove_file(site.path("data/blocks/b005/bytes_ctx.bin")).unwrap();
+    site.edit_json("data/manifest.json", |manifest| {
+        manifest["blocks"][7]["byte_start"] = json!(number(&manifest["blocks"][6]["byte_start"]) as u64 + 1);
+        manifest["blocks"][3]["cmix_bits_per_byte"] = json!(3);
+    });
+    let faults = [
+        "b000/experts_i8.bin: its SHA",
+        "b001/bytes_ctx.bin",
+        "b003/final_p",
+        "b005/bytes_ctx",
+        "anchors.val_mean",
+        "b007 overlaps train block b006",
+    ];
+    site.refuses("verify data", &faults);
+}
+
+#[test]
+fn inspect_describes_what_is_there_and_lists_what_is_not() {
+    let site = Site::trained();
+    fs::remove_dir_all(site.path("data/blocks/b001")).unwrap();
+    let data = site.json("inspect data");
+    assert!(
+        data["splits"][0]["blocks"] == 4
+            && data["splits"][0]["readable"] == 3
+            && list(&data["missing_files"]).len() == 4
+    );
+    assert!(list(&data["columns"])[..4].is_sorted_by_key(|column| -number(&column["bpb"])));
+    site.json("export run --out file --precision int8");
+    assert_eq!(["run", "file"].map(|name| site.json(&format!("inspect {name}"))["precision"].clone()), ["f32", "int8"]);
+}

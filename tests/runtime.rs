@@ -1,0 +1,112 @@
+//! The runtime as a compressor links it.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use mixtrain_data::files::sha256;
+use mixtrain_runtime::isa::Isa;
+use mixtrain_runtime::random::Random;
+use mixtrain_runtime::{Model, Predictor};
+
+use crate::site::repository;
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: every call goes on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller keeps this method's contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller keeps this method's contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// What a compressor hands over for one bit.
+#[derive(Clone)]
+pub struct Row {
+    pub logits: Vec<f32>,
+    pub final_p: u16,
+    pub bit: bool,
+}
+
+pub const EARLIER: &[u8] = b"the cat sat on the mat, and the dog sat on the cat. ";
+
+/// Rows that spell words, with logits that are not f16s, and now and then not numbers.
+pub fn rows(columns: usize, count: usize) -> Vec<Row> {
+    let (mut random, words) = (Random::new(3, 0), EARLIER.split_inclusive(|&byte| byte == b' ').collect::<Vec<_>>());
+    let bytes: Vec<u8> = (0..count).flat_map(|_| words[random.below(words.len())]).copied().collect();
+    let odd = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 1e-40, -0.0, 7e4, -12.25, 3e-6];
+    let row = |row: usize| {
+        let bit = bytes[row / 8] >> (7 - row % 8) & 1 == 1;
+        let lean = (if bit { 5.0 } else { -5.0 }) + 8.0 * random.signed();
+        let mut logits: Vec<f32> = (0..columns).map(|_| lean + random.signed()).collect();
+        if row.is_multiple_of(50) {
+            logits[random.below(columns)] = odd[random.below(odd.len())];
+        }
+        Row { logits, final_p: (32768.0 + 3000.0 * lean).max(1.0) as u16, bit }
+    };
+    (0..count).map(row).collect()
+}
+
+pub fn predict(predictor: &mut Predictor, earlier: &[u8], rows: &[Row]) -> Vec<u16> {
+    predictor.prime(earlier);
+    let step = |row: &Row| {
+        let p = predictor.predict(&row.logits, row.final_p);
+        predictor.update(row.bit);
+        p
+    };
+    rows.iter().map(step).collect()
+}
+
+fn golden(name: &str) -> Model {
+    Model::from_bytes(&std::fs::read(repository().join(format!("tests/golden/{name}.safetensors"))).unwrap()).unwrap()
+}
+
+#[test]
+fn probabilities_have_the_golden_hash_on_every_instruction_set() {
+    let hashes = [("model-v1-replace-int8", "HASH1"), ("model-v1-residual-f16", "HASH2")];
+    for (name, hash) in hashes {
+        let model = golden(name);
+        for isa in Isa::available() {
+            let found = predict(
+                &mut Predictor::with(&model, isa, model.spec().reset_bytes),
+                EARLIER,
+                &rows(model.slots().len(), 20_000),
+            );
+            assert_eq!(sha256(bytemuck::cast_slice(&found)), hash, "{name} on {}", isa.name());
+        }
+    }
+}
+
+#[test]
+fn nothing_is_allocated_per_bit_or_at_a_reset() {
+    let model = golden("model-v1-replace-int8");
+    let (mut predictor, rows) = (Predictor::new(&model), rows(model.slots().len(), 20 * model.spec().reset_bytes));
+    let before = ALLOCATIONS.get();
+    predict(&mut predictor, EARLIER, &rows);
+    assert_eq!(ALLOCATIONS.get() - before, 1, "only the list of results");
+}
+
+#[test]
+fn a_reset_is_a_fresh_start_after_the_text_so_far() {
+    let model = golden("model-v1-replace-int8");
+    let period = 8 * model.spec().reset_bytes;
+    let rows = rows(model.slots().len(), 2 * period);
+    let spelt = rows[..period].chunks(8).map(|bits| bits.iter().fold(0, |byte, row| byte << 1 | u8::from(row.bit)));
+    let text: Vec<u8> = EARLIER.iter().copied().chain(spelt).collect();
+    let run = |earlier: &[u8], rows: &[Row]| predict(&mut Predictor::new(&model), earlier, rows);
+    assert_eq!(run(EARLIER, &rows)[period..], run(&text, &rows[period..]));
+    assert_ne!(run(EARLIER, &rows[period..]), run(&text, &rows[period..]));
+}

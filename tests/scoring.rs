@@ -1,0 +1,151 @@
+//! `eval`, `compare` and the report.
+
+use std::fs;
+
+use mixtrain_runtime::header::CODE_BYTES;
+use serde_json::json;
+
+use crate::site::{BLOCK_BYTES, SPLITS, Site, list, number, records, text};
+
+/// Bits per byte from first principles, of a block's rows after `warmup_bytes`.
+fn cost(block: usize, warmup_bytes: usize, probabilities: Option<&[u16]>) -> f64 {
+    let rows = records(1).into_iter().skip(8 * (64 + block * BLOCK_BYTES)).take(8 * BLOCK_BYTES).enumerate();
+    let bits = rows.skip(8 * warmup_bytes).map(|(row, record)| {
+        let p = f64::from(probabilities.map_or(record.final_p, |own| own[row])) / 65536.0;
+        -(if record.label() == 1 { p } else { 1.0 - p }).log2()
+    });
+    bits.sum::<f64>() / (BLOCK_BYTES - warmup_bytes) as f64
+}
+
+#[test]
+fn model_and_baseline_are_costed_on_the_same_rows() {
+    let site = Site::trained();
+    for (flag, warmup) in [("", 8), ("--warmup-bytes 0", 0), ("--warmup-bytes 333", 333)] {
+        let score = site.json(&format!("eval run {flag} --capture captured"));
+        assert_eq!(score["rows"], 2 * 8 * (BLOCK_BYTES - warmup));
+        for (block, index) in list(&score["blocks"]).iter().zip([2, 7]) {
+            let own = site.captured("captured", block["id"].as_str().unwrap());
+            assert!((number(&block["bpb"]) - cost(index, warmup, Some(&own))).abs() < 1e-9);
+            assert!((number(&block["cmix_bpb"]) - cost(index, warmup, None)).abs() < 1e-9);
+            assert!((number(&block["recorded_bpb"]) - cost(index, 0, None)).abs() < 1e-6);
+        }
+        let saved = number(&score["saved_percent"]);
+        assert!(
+            saved > 5.0 && (saved - 100.0 * (1.0 - number(&score["bpb"]) / number(&score["cmix_bpb"]))).abs() < 1e-9
+        );
+        assert!(number(&score["saved_percent_ci95"][0]) < saved && saved < number(&score["saved_percent_ci95"][1]));
+        assert_eq!(score["halves"]["late"]["bpb"], score["blocks"][1]["bpb"]);
+    }
+    site.refuses("eval run --warmup-bytes 501", &["--warmup-bytes"]);
+}
+
+#[test]
+fn either_reading_of_the_warm_up_is_accepted_and_named() {
+    let site = Site::trained();
+    assert!(site.says("eval run").contains("the whole block in 2 of 2"));
+    site.edit_json("data/manifest.json", |manifest| {
+        manifest["anchors"] = json!({});
+        (0..SPLITS.len())
+            .for_each(|block| manifest["blocks"][block]["cmix_bits_per_byte"] = json!(cost(block, 8, None)));
+    });
+    assert!(site.says("eval run").contains("after the warm-up in 2 of 2"));
+    assert!(site.says("verify data").contains("after the warm-up in 8 of 8"));
+    site.edit_json("data/manifest.json", |manifest| manifest["blocks"][2]["cmix_bits_per_byte"] = json!(1));
+    assert!(site.says("eval run").contains("differs from the recomputed cost of b002"));
+}
+
+#[test]
+fn all_three_folder_layouts_score_alike_with_the_test_blocks_alone() {
+    let site = Site::trained();
+    let expected = site.json("eval run")["blocks"].clone();
+    for parent in ["flat", "split/test"] {
+        fs::create_dir_all(site.path(parent)).unwrap();
+        for id in ["b002", "b007"] {
+            site.tool("cp", &["-r", &format!("data/blocks/{id}"), parent]);
+        }
+        let manifest = format!("{}/manifest.json", parent.trim_end_matches("/test"));
+        site.write(&manifest, site.read("data/manifest.json"));
+        assert_eq!(site.json(&format!("eval run --data {manifest}"))["blocks"], expected);
+    }
+}
+
+#[test]
+fn the_projection_counts_weights_and_code_twice() {
+    let (site, near) =
+        (Site::trained(), |found: &serde_json::Value, expected: f64| (number(found) - expected).abs() < 1e-6);
+    let (manifest, score) = (site.read_json("data/manifest.json"), site.json("eval run"));
+    let anchor = number(&manifest["anchors"]["cmix_full_corpus_bits_per_byte"]);
+    let gross = number(&score["saved_percent"]) / 100.0 * anchor * number(&manifest["corpus_bytes"]) / 8.0;
+    assert!(near(&score["projection"]["gross_bytes"], gross));
+    assert!(near(&score["projection"]["net_bytes"], gross - 2.0 * (number(&score["parameters"]) + CODE_BYTES as f64)));
+    site.json("export run --out half --precision f16");
+    assert!(near(
+        &site.json("eval half --data data")["projection"]["weight_bytes"],
+        2.0 * number(&score["parameters"])
+    ));
+    for said in ["eval run", "compare run"].map(|line| site.says(line)) {
+        assert!(
+            said.contains("net is negative") && said.contains("Worst block") && !said.contains(&format!("{anchor:.6}"))
+        );
+    }
+}
+
+#[test]
+fn compare_ranks_the_baselines_and_pairs_the_models() {
+    let site = Site::trained();
+    let baselines = site.json("compare --data data");
+    let names: Vec<_> = list(&baselines["entries"]).iter().map(|entry| entry["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["synthetic", "best expert (slot 3)", "mean of 4 experts", "online mixer, replayed"]);
+    // The synthetic baseline is the experts' mean, before the rounding to int8.
+    assert!(
+        baselines["entries"][0]["saved_percent"] == 0.0
+            && number(&baselines["entries"][2]["saved_percent"]).abs() < 0.3
+    );
+
+    site.json("train tiny.toml --out short --set train.max_steps=1");
+    let both = site.json("compare short run --split all");
+    assert_eq!(both["entries"][5]["bpb"], site.json("eval run --split all")["bpb"]);
+    let gap = number(&both["entries"][5]["saved_percent"]) - number(&both["entries"][4]["saved_percent"]);
+    assert!(
+        (number(&both["differences"][0]["points"]) - gap).abs() < 1e-9
+            && number(&both["differences"][0]["ci95"][0]) > 0.0
+    );
+    assert_eq!(site.json("compare run run")["differences"][0]["ci95"], json!([0.0, 0.0]));
+}
+
+#[test]
+fn a_trace_streams_as_its_blocks_score() {
+    // Blocks that lie end to end, each as long as the reset period, see what one stream sees.
+    let site = Site::empty();
+    let mut all = records(1);
+    all.truncate(8 * 4000);
+    site.write("t.res", bytemuck::cast_slice(&all));
+    site.write("tiny.toml", crate::site::CONFIG);
+    site.write("t.meta", "slots=0,1,2,3,25");
+    site.json("pack t.res --out data --splits ttvs --block-bytes 1000 --ctx-bytes 0 --first-byte 0 --warmup-bytes 0");
+    site.json("train tiny.toml --out run");
+    let scores = ["--runtime", "--carry-state"].map(|flag| {
+        let [blocks, stream] =
+            ["--split all", "--data t.res"].map(|data| site.json(&format!("eval run {data} {flag}")));
+        assert!(stream["rows"] == 32000 && list(&stream["stretches"]).len() == 4);
+        assert!(["bpb", "cmix_bpb"].iter().all(|key| (number(&blocks[key]) - number(&stream[key])).abs() < 1e-9));
+        number(&stream["bpb"])
+    });
+    assert_ne!(scores[0], scores[1]);
+}
+
+#[test]
+fn the_report_stands_alone_and_names_stay_text() {
+    let site = Site::new();
+    site.edit_json("data/manifest.json", |manifest| {
+        (manifest["dataset"], manifest["source"]) = (json!("<script>a()</script>"), json!("\"><img src=x>\u{1b}[2J"));
+    });
+    site.json("train tiny.toml --out <b>run");
+    assert!(!site.says("compare <b>run --html out/report.html").contains('\u{1b}'));
+    let page = text(&site.read("out/report.html")).replace("xmlns=\"http://www.w3.org/2000/svg\"", "");
+    assert_eq!(page.matches("<svg").count(), 6);
+    assert!(page.contains("&lt;script&gt;") && page.contains("&lt;b&gt;run"));
+    assert!(["<script", "<img", "<b>run", "<link", "http", "NaN"].iter().all(|active| !page.contains(active)));
+    site.json("compare --data data --html baselines.html");
+    assert!(text(&site.read("baselines.html")).contains("online mixer"));
+}
