@@ -60,6 +60,11 @@ pub struct Table {
 }
 
 impl Table {
+    /// Whether it has errors, recency and counts.
+    pub fn kinds(&self) -> [bool; 3] {
+        [self.errors, self.recency, self.counts]
+    }
+
     /// Its columns.
     pub fn columns(&self) -> usize {
         3 * usize::from(self.errors) + 3 * usize::from(self.recency) + 4 * usize::from(self.counts)
@@ -73,7 +78,7 @@ pub struct Features {
     pub means: Vec<Mean>,
     /// The bit's place, the bits before it in its byte, and the last byte.
     pub byte_inputs: bool,
-    /// The contexts.
+    /// The contexts. Those that have a kind of column come before those that lack it.
     pub tables: Vec<Table>,
     /// All contexts share `2^table_bits` slots of 64 bytes.
     pub table_bits: u32,
@@ -84,15 +89,21 @@ pub struct Features {
 }
 
 impl Features {
-    /// Most contexts.
-    pub const MAX_TABLES: usize = 16;
+    /// Most contexts: they are read side by side, in one vector.
+    pub const MAX_TABLES: usize = 8;
     const MAX_MEANS: usize = 32;
 
-    /// The int8 context columns of a row: the tables', then spread, then spans.
+    /// The int8 context columns of a row: the tables' (a column of each context, then the next
+    /// column), then spread, then spans.
     pub fn context_columns(&self) -> usize {
         self.tables.iter().map(Table::columns).sum::<usize>()
             + 4 * usize::from(self.spread)
             + 5 * usize::from(self.spans)
+    }
+
+    /// How many contexts have one of [`Table::kinds`].
+    pub fn tables_with(&self, kind: usize) -> usize {
+        self.tables.iter().filter(|table| table.kinds()[kind]).count()
     }
 
     /// The slots that the contexts share.
@@ -106,7 +117,8 @@ impl Features {
             return Err(format!("table_bits is {}, outside the limits of 8 to 24", self.table_bits));
         }
         let is_sound = |mean: &Mean| (1e-6..=1.0).contains(&mean.rate) && (1e-3..=1e4).contains(&mean.gain);
-        let in_order = self.means.is_sorted_by_key(|mean| mean.source != Source::Merit);
+        let in_order = self.means.is_sorted_by_key(|mean| mean.source != Source::Merit)
+            && (0..3).all(|kind| self.tables.is_sorted_by_key(|table| !table.kinds()[kind]));
         if self.tables.len() > Self::MAX_TABLES
             || self.means.len() > Self::MAX_MEANS
             || !in_order
@@ -170,13 +182,13 @@ impl Groups {
         ];
         // Group, key, and whether it has errors and recency; all have counts.
         let tables: [(bool, &[Atom], bool, bool); _] = [
-            (self.orders, &[], true, false),
             (self.orders, &[Byte1], true, true),
             (self.orders, &[Byte1, Byte2], true, true),
-            (self.orders, &[Byte1, Byte2, Byte3], false, false),
             (self.words, &[Word], true, true),
+            (self.orders, &[], true, false),
             (self.words, &[PreviousWord], true, false),
             (self.words, &[Word, PreviousWord], true, false),
+            (self.orders, &[Byte1, Byte2, Byte3], false, false),
         ];
         let means = means.into_iter().filter(|mean| if mean.0 == Merit { self.merit } else { self.costs });
         let tables = tables.into_iter().filter(|table| table.0).map(|(_, key, errors, recency)| Table {

@@ -4,7 +4,6 @@ use std::fmt::Display;
 
 use crate::container::Stored;
 use crate::features::{Mean, Table};
-use crate::history::specialist;
 use crate::model::Model;
 use crate::precision::{Precision, scale_name};
 use crate::spec::Mode;
@@ -35,10 +34,9 @@ fn elements(tensor: &Stored) -> Vec<i64> {
     tensor.bytes.chunks(tensor.dtype.bitsize() / 8).map(element).collect()
 }
 
-/// A bit for each atom of the key, then one for each group of columns.
-fn table_flags(table: &Table) -> u8 {
-    let key: u8 = table.key.iter().map(|&atom| 1 << atom as u8).sum();
-    key | u8::from(table.errors) << 5 | u8::from(table.recency) << 6 | u8::from(table.counts) << 7
+/// A bit for each atom of the key.
+fn key_bits(table: &Table) -> u8 {
+    table.key.iter().map(|&atom| 1 << atom as u8).sum()
 }
 
 fn weights(model: &Model) -> String {
@@ -79,7 +77,7 @@ pub fn header(model: &Model) -> String {
         ("PRIME_BYTES", spec.prime_bytes),
         ("PRECISION", precision),
         ("EXPERTS", layout.experts.len()),
-        ("SPECIALIST", specialist(spec)),
+        ("SPECIALIST", spec.specialist()),
         ("INPUTS", layout.inputs()),
         ("WIDTH", spec.width),
         ("PARTS", spec.body.parts()),
@@ -87,6 +85,9 @@ pub fn header(model: &Model) -> String {
         ("MEANS", layout.mean_values()),
         ("BYTE_INPUTS", usize::from(features.byte_inputs)),
         ("TABLES", features.tables.len()),
+        ("WITH_ERRORS", features.tables_with(0)),
+        ("WITH_RECENCY", features.tables_with(1)),
+        ("WITH_COUNTS", features.tables_with(2)),
         ("TABLE_BITS", features.table_bits as usize),
         ("TABLE_SLOTS", features.slots()),
         ("SPREAD", usize::from(features.spread)),
@@ -102,8 +103,8 @@ pub fn header(model: &Model) -> String {
         "/* Sources: 0 merit, 1 cost, 2 surprise, 3 miss. */\n".into(),
         "typedef struct { int source; float rate, gain; } mixtrain_mean;\n".into(),
         array("mixtrain_mean mixtrain_means", features.means.iter().map(mean), "{0,0,0}"),
-        "/* Bits 0 to 4: the atoms of the key. Bits 5 to 7: errors, recency, counts. */\n".into(),
-        array("unsigned char mixtrain_tables", features.tables.iter().map(table_flags), "0"),
+        "/* For each context, a bit for each atom of its key. */\n".into(),
+        array("unsigned char mixtrain_tables", features.tables.iter().map(key_bits), "0"),
         weights(model),
     ];
     TEMPLATE.replace("/* MODEL */\n", &parts.concat())

@@ -3,11 +3,16 @@
 //! The feature pass of training and the [`Predictor`](crate::Predictor) both run this code, so they
 //! see the same context columns. A row is observed before its bit is known, and learnt after.
 
+use crate::buffer::Buffer;
+use crate::experts::Experts;
 use crate::features::Atom;
-use crate::layout::{CONTEXT_SCALE, Layout};
-use crate::math::{exp, ln, round_i8, sigmoid, squash};
-use crate::row::{Outcome, Reference, update_means};
-use crate::spec::{Columns, Spec};
+use crate::lanes;
+use crate::lanes::{load, store};
+use crate::layout::{CONTEXT_SCALE, LANES, LEAD_GAIN, Layout, padded};
+use crate::math::{exp, ln, round_i8, squash};
+use crate::means::Means;
+use crate::row::{Outcome, Reference, byte_inputs};
+use crate::spec::Spec;
 use crate::tables::Tables;
 use crate::text::Text;
 
@@ -23,16 +28,11 @@ struct Spans {
     last_byte_cost: f32,
 }
 
-/// The expert that differs most in kind from the others, by its place among those read: the last
-/// before the final mixer. In cmix that is the LSTM.
-pub fn specialist(spec: &Spec) -> usize {
-    let is_expert = |&column: &usize| spec.columns.slots[column] != Columns::FINAL_MIXER;
-    spec.columns.read_in(spec.mode).iter().rposition(is_expert).expect("checked columns have an expert")
-}
-
 /// Running means, tables and text.
 pub struct History {
     layout: Layout,
+    /// The first input of confidence, of the bytes and of the context.
+    places: (usize, usize, usize),
     has_spread: bool,
     has_spans: bool,
     specialist: usize,
@@ -44,12 +44,11 @@ pub struct History {
     bytes: usize,
     text: Text,
     tables: Tables,
-    means: Vec<f32>,
+    means: Means,
     spans: Spans,
-    reference: Reference,
-    leads: Vec<f32>,
-    scratch: Vec<f32>,
-    values: Vec<f32>,
+    experts: Experts,
+    /// The context columns, before and after rounding.
+    values: Buffer,
     columns: Vec<i8>,
 }
 
@@ -58,22 +57,21 @@ impl History {
     pub fn new(spec: &Spec, reset_bytes: usize) -> Self {
         let layout = spec.layout();
         let mut history = Self {
+            places: (layout.confidence_at(), layout.bytes_at(), layout.context_at()),
             has_spread: spec.features.spread,
             has_spans: spec.features.spans,
-            specialist: specialist(spec),
+            specialist: spec.specialist(),
             reset_rows: 8 * reset_bytes as u64,
             rows: 0,
             ring: vec![0; spec.prime_bytes],
             bytes: 0,
             text: Text::START,
             tables: Tables::new(&spec.features),
-            means: vec![0.0; layout.mean_values()],
+            means: Means::new(&layout),
             spans: Spans::default(),
-            reference: Reference::default(),
-            leads: vec![0.0; layout.experts.len()],
-            scratch: vec![0.0; layout.experts.len()],
-            values: vec![0.0; layout.context],
-            columns: vec![0; layout.context],
+            experts: Experts::new(spec),
+            values: Buffer::zeros(layout.context + LANES),
+            columns: vec![0; padded(layout.context)],
             layout,
         };
         history.reset();
@@ -91,7 +89,7 @@ impl History {
     #[inline(never)]
     fn reset(&mut self) {
         (self.rows, self.text, self.spans) = (0, Text::START, Spans::default());
-        self.means.fill(0.0);
+        self.means.clear();
         self.tables.clear();
         self.tables.select(&self.text);
         for at in self.bytes.saturating_sub(self.ring.len())..self.bytes {
@@ -111,9 +109,9 @@ impl History {
         if self.rows == self.reset_rows {
             self.reset();
         }
-        self.reference = Reference::read(&self.layout, stored, final_p, &mut self.leads);
-        let (spread, spans) = (self.has_spread.then(|| self.spread()), self.spans);
-        let mut rest = self.tables.read(&self.reference, &mut self.values);
+        self.experts.read(stored, final_p);
+        let (spread, spans) = (self.has_spread.then(|| self.experts.spread()), self.spans);
+        let mut rest = self.tables.read(&self.experts.reference, &mut self.values);
         if let Some(spread) = spread {
             rest[..4].copy_from_slice(&spread);
             rest = &mut rest[4..];
@@ -121,43 +119,47 @@ impl History {
         if self.has_spans {
             let values =
                 [3.0 * spans.byte_gain, 3.0 * spans.word_gain, spans.byte_cost, spans.word_cost, spans.last_byte_cost];
-            rest.copy_from_slice(&values.map(squash));
+            rest[..5].copy_from_slice(&values.map(squash));
         }
-        for (column, value) in self.columns.iter_mut().zip(&self.values) {
-            *column = round_i8(value / CONTEXT_SCALE);
+        for (columns, values) in
+            self.columns.as_chunks_mut::<LANES>().0.iter_mut().zip(self.values.as_chunks::<LANES>().0)
+        {
+            let (values, mut rounded) = (*values, [0; LANES]);
+            for lane in 0..LANES {
+                rounded[lane] = round_i8(values[lane] / CONTEXT_SCALE);
+            }
+            *columns = rounded;
         }
     }
 
-    /// The size of the leads, the highest and lowest before the specialist's, and how far the
-    /// experts' mean probability lies from the reference.
+    /// Writes the observed row's inputs, in whole vectors from left to right, so `inputs` needs a
+    /// vector to spare.
     #[inline(always)]
-    fn spread(&mut self) -> [f32; 4] {
-        let Reference { margin, doubt, .. } = self.reference;
-        for (own_doubt, lead) in self.scratch.iter_mut().zip(&self.leads) {
-            *own_doubt = sigmoid(-(margin + lead));
+    pub fn write_inputs(&self, inputs: &mut [f32]) {
+        let Self { layout, experts, text, .. } = self;
+        for at in (0..experts.leads.len()).step_by(LANES) {
+            let leads = load(&experts.leads, at);
+            store(inputs, at, lanes!(|i| squash(LEAD_GAIN * leads[i])));
         }
-        let (mut squares, mut doubts, mut highest, mut lowest) = (0.0, 0.0, 0.0, 0.0);
-        for (lead, own_doubt) in self.leads.iter().zip(&self.scratch) {
-            squares += lead * lead;
-            doubts += own_doubt;
+        self.means.write(inputs, layout.experts.len());
+        let (confidence_at, bytes_at, context_at) = self.places;
+        inputs[confidence_at..bytes_at].copy_from_slice(&experts.reference.confidence());
+        if layout.byte_inputs {
+            inputs[bytes_at..context_at].copy_from_slice(&byte_inputs(text.partial, self.last_byte()));
         }
-        for &lead in &self.leads[..self.specialist] {
-            highest = if lead > highest { lead } else { highest };
-            lowest = if lead < lowest { lead } else { lowest };
+        for (&columns, at) in self.columns.as_chunks::<LANES>().0.iter().zip((context_at..).step_by(LANES)) {
+            store(inputs, at, lanes!(|i| f32::from(columns[i]) * CONTEXT_SCALE));
         }
-        let experts = self.leads.len() as f32;
-        let shift = (doubt - doubts / experts) / (doubt * (1.0 - doubt) + 1e-5);
-        [0.6 * squash(32.0 * squares / experts), squash(highest), squash(lowest), squash(4.0 * shift)]
     }
 
     /// Takes in the bit of the row that was observed.
     #[inline(always)]
     pub fn learn(&mut self, bit: bool) {
-        let outcome = self.reference.outcome(bit);
-        self.tables.learn(&self.reference, &outcome, bit);
+        let outcome = self.experts.reference.outcome(bit);
+        self.tables.learn(&self.experts.reference, &outcome, bit);
         let finished = self.text.push(bit);
         self.tables.select(&self.text);
-        update_means(&self.layout, &mut self.means, &self.leads, &outcome);
+        self.means.learn(&self.experts.leads, &outcome);
         self.extend_spans(&outcome);
         if let Some(byte) = finished {
             self.finish_byte(byte);
@@ -167,7 +169,7 @@ impl History {
 
     #[inline(always)]
     fn extend_spans(&mut self, outcome: &Outcome) {
-        let (margin, spans) = (self.reference.margin + self.leads[self.specialist], &mut self.spans);
+        let (margin, spans) = (self.experts.reference.margin + self.experts.leads[self.specialist], &mut self.spans);
         let gain = outcome.cost - ln(1.0 + exp((2.0 * outcome.miss - 1.0) * margin));
         spans.byte_gain += gain;
         spans.word_gain += gain;
@@ -195,30 +197,25 @@ impl History {
 
     /// The observed row's reference.
     pub fn reference(&self) -> Reference {
-        self.reference
+        self.experts.reference
     }
 
-    /// Its leads.
+    /// Its leads, then zeros up to a whole vector.
     pub fn leads(&self) -> &[f32] {
-        &self.leads
+        &self.experts.leads
     }
 
     /// Its context columns.
     pub fn columns(&self) -> &[i8] {
-        &self.columns
+        &self.columns[..self.layout.context]
     }
 
     /// The running means before it.
-    pub fn means(&self) -> &[f32] {
-        &self.means
+    pub fn means(&self) -> impl Iterator<Item = f32> {
+        self.means.values()
     }
 
-    /// The finished bits of its byte, under a leading 1.
-    pub fn partial(&self) -> u8 {
-        self.text.partial
-    }
-
-    /// The byte before that.
+    /// The byte before its own.
     pub fn last_byte(&self) -> u8 {
         self.text.atom(Atom::Byte1) as u8
     }

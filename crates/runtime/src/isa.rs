@@ -41,3 +41,14 @@ impl Isa {
         self.0.dispatch(work)
     }
 }
+
+/// Starts to bring a value into the cache.
+#[inline(always)]
+pub fn prefetch<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch changes nothing that a program can see.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(std::ptr::from_ref(value).cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    let _ = value;
+}

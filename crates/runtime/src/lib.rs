@@ -15,6 +15,8 @@
 //!
 //! The documented items are stable. The hidden modules serve the other `mixtrain` crates.
 
+mod experts;
+mod means;
 mod model;
 mod network;
 mod predictor;
@@ -35,6 +37,8 @@ pub mod header;
 pub mod history;
 #[doc(hidden)]
 pub mod isa;
+#[doc(hidden)]
+pub mod lanes;
 #[doc(hidden)]
 pub mod layout;
 #[doc(hidden)]

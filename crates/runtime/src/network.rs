@@ -4,6 +4,7 @@
 //! Vectors run across a layer's outputs, so the result is the same at any vector width.
 
 use crate::buffer::Buffer;
+use crate::lanes::dot;
 use crate::layout::{LANES, LEAD_SCALE, Layout, Matrix, padded};
 use crate::math::sigmoid;
 use crate::spec::Body;
@@ -12,6 +13,7 @@ pub struct Network {
     weights: Buffer,
     matrices: [Matrix; 3],
     recurrent: bool,
+    experts: usize,
     first: Buffer,
     sums: Buffer,
     cell: Buffer,
@@ -61,6 +63,7 @@ impl Network {
             weights: Buffer::of(weights),
             matrices,
             recurrent: layout.body == Body::Recurrent,
+            experts: layout.experts.len(),
             first: hidden.clone(),
             sums: Buffer::zeros(matrices[1].cols),
             cell: hidden.clone(),
@@ -79,7 +82,7 @@ impl Network {
         &self.gates
     }
 
-    /// What the model adds to the reference's margin.
+    /// What the model adds to the reference's margin. `leads` ends in zeros, up to a whole vector.
     #[inline(always)]
     pub fn correction(&mut self, inputs: &[f32], leads: &[f32]) -> f32 {
         let ([first, second, output], hidden) = (self.matrices, self.first.len());
@@ -102,7 +105,6 @@ impl Network {
             }
         }
         layer(&self.weights, output, &self.second, &mut self.gates);
-        let sum = self.gates.iter().zip(leads).fold(0.0, |sum, (gate, lead)| sum + gate * lead);
-        LEAD_SCALE * sum + self.gates[leads.len()]
+        LEAD_SCALE * dot(&self.gates, leads) + self.gates[self.experts]
     }
 }

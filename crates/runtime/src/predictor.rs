@@ -5,20 +5,19 @@ use pulp::{Simd, WithSimd};
 use crate::buffer::Buffer;
 use crate::history::History;
 use crate::isa::Isa;
-use crate::layout::{CONTEXT_SCALE, LEAD_GAIN, Layout, SEQUENCE_ROWS};
-use crate::math::{probability, squash};
+use crate::lanes::load;
+use crate::layout::{LANES, Layout, SEQUENCE_ROWS, padded};
+use crate::math::probability;
 use crate::model::Model;
 use crate::network::Network;
 use crate::quantise::count;
-use crate::row::byte_inputs;
 
 /// A model with the state of one stream. It allocates only when it is made.
 pub struct Predictor {
     isa: Isa,
     layout: Layout,
-    scales: Vec<f32>,
-    /// The gain of each running value.
-    gains: Vec<f32>,
+    scales: Buffer,
+    logits: Buffer,
     history: History,
     network: Network,
     stored: Vec<i8>,
@@ -47,7 +46,10 @@ impl Predictor {
     /// If a logit is missing, or the last prediction has had no [`Self::update`].
     pub fn predict(&mut self, logits: &[f32], final_p: u16) -> u16 {
         let needed = self.layout.experts.last().map_or(0, |column| column + 1);
-        assert!((needed..=self.stored.len()).contains(&logits.len()), "give a logit for each of the model's slots");
+        assert!(
+            (needed..=self.layout.stored_columns).contains(&logits.len()),
+            "give a logit for each of the model's slots"
+        );
         self.isa.dispatch(Predict { predictor: self, logits, final_p })
     }
 
@@ -66,16 +68,14 @@ impl Predictor {
     /// A predictor on a chosen instruction set, with its own reset period.
     pub fn with(model: &Model, isa: Isa, reset_bytes: usize) -> Self {
         let (spec, layout) = (model.spec(), model.spec().layout());
-        let (per_expert, per_row) = layout.split_means();
-        let repeated = per_expert.iter().flat_map(|mean| std::iter::repeat_n(mean, layout.experts.len()));
         Self {
             isa,
-            scales: spec.columns.scales.clone(),
-            gains: repeated.chain(per_row).map(|mean| mean.gain).collect(),
+            scales: Buffer::of(&spec.columns.scales),
+            logits: Buffer::zeros(layout.stored_columns),
             history: History::new(spec, reset_bytes),
             network: Network::new(&layout, model.weights()),
-            stored: vec![0; layout.stored_columns],
-            inputs: Buffer::zeros(layout.inputs()),
+            stored: vec![0; padded(layout.stored_columns)],
+            inputs: Buffer::zeros(layout.inputs() + LANES),
             awaits_update: false,
             layout,
         }
@@ -103,30 +103,22 @@ impl WithSimd for Predict<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) -> u16 {
-        let Predictor { layout, scales, gains, history, network, stored, inputs, awaits_update, .. } = self.predictor;
+        let Predictor { scales, logits, history, network, stored, inputs, awaits_update, .. } = self.predictor;
         assert!(!std::mem::replace(awaits_update, true), "call update after predict, on every bit");
-        for ((stored, &logit), &scale) in stored.iter_mut().zip(self.logits).zip(&*scales) {
-            *stored = count(logit, scale);
+        logits[..self.logits.len()].copy_from_slice(self.logits);
+        for (stored, at) in stored.as_chunks_mut::<LANES>().0.iter_mut().zip((0..).step_by(LANES)) {
+            let (logits, scales, mut counts) = (load(logits, at), load(scales, at), [0; LANES]);
+            for lane in 0..LANES {
+                counts[lane] = count(logits[lane], scales[lane]);
+            }
+            *stored = counts;
         }
         history.observe(stored, self.final_p);
         if history.rows().is_multiple_of(SEQUENCE_ROWS as u64) {
             network.forget();
         }
-        let (inputs, reference) = (&mut **inputs, history.reference());
-        for (input, lead) in inputs.iter_mut().zip(history.leads()) {
-            *input = squash(LEAD_GAIN * lead);
-        }
-        for ((input, mean), gain) in inputs[layout.experts.len()..].iter_mut().zip(history.means()).zip(&*gains) {
-            *input = squash(gain * mean);
-        }
-        inputs[layout.confidence_at()..layout.bytes_at()].copy_from_slice(&reference.confidence());
-        if layout.byte_inputs {
-            inputs[layout.bytes_at()..layout.context_at()]
-                .copy_from_slice(&byte_inputs(history.partial(), history.last_byte()));
-        }
-        for (input, &column) in inputs[layout.context_at()..].iter_mut().zip(history.columns()) {
-            *input = f32::from(column) * CONTEXT_SCALE;
-        }
+        history.write_inputs(inputs);
+        let reference = history.reference();
         probability(reference.sign * (reference.margin + network.correction(inputs, history.leads())))
     }
 }

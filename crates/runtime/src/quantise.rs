@@ -13,13 +13,11 @@ pub fn as_recorded(logit: f32) -> f32 {
     const ROUNDS_TO_INFINITY: u32 = 0x477f_f000;
     const INFINITY: u32 = 0x7f80_0000;
     let bits = logit.abs().to_bits();
-    let size = match bits {
-        // Floats near a half have the spacing of the subnormal f16s.
-        ..SMALLEST_NORMAL => (logit.abs() + 0.5) - 0.5,
-        SMALLEST_NORMAL..ROUNDS_TO_INFINITY => f32::from_bits((bits + 0xfff + (bits >> 13 & 1)) & !0x1fff),
-        ROUNDS_TO_INFINITY..=INFINITY => Columns::EXPERT_BOUND,
-        _ => 0.0,
-    };
+    // Floats near a half have the spacing of the subnormal f16s. No branches, so that this vectorises.
+    let (subnormal, normal) = ((logit.abs() + 0.5) - 0.5, f32::from_bits((bits + 0xfff + (bits >> 13 & 1)) & !0x1fff));
+    let size = if bits < SMALLEST_NORMAL { subnormal } else { normal };
+    let size = if bits < ROUNDS_TO_INFINITY { size } else { Columns::EXPERT_BOUND };
+    let size = if bits <= INFINITY { size } else { 0.0 };
     size.copysign(logit)
 }
 

@@ -1,10 +1,7 @@
-//! One row as the model sees it: a reference logit, each expert's lead over it, and the inputs
-//! that follow from those and from earlier rows.
+//! One row as the model sees it: a reference logit, how it fared, and the bits around it.
 
-use crate::features::Source;
-use crate::layout::{BYTE_INPUTS, CONFIDENCE_INPUTS, Layout};
+use crate::layout::{BYTE_INPUTS, CONFIDENCE_INPUTS};
 use crate::math::{exp, ln, settle, squash};
-use crate::spec::Mode;
 
 /// The prediction that the model corrects, turned so that it favours the likelier bit.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,26 +33,6 @@ impl Reference {
         ln(p / (65536.0 - p))
     }
 
-    /// Reads a stored row, and writes each expert's lead over the reference.
-    #[inline(always)]
-    pub fn read(layout: &Layout, stored: &[i8], final_p: u16, leads: &mut [f32]) -> Self {
-        let leads = &mut leads[..layout.experts.len()];
-        let (mut counts, mut sum) = (0, 0.0);
-        for ((lead, &column), scale) in leads.iter_mut().zip(&layout.experts).zip(&layout.scales) {
-            *lead = f32::from(stored[column]) * scale;
-            counts += i32::from(stored[column]);
-            sum += *lead;
-        }
-        let reference = match layout.mode {
-            Mode::Replace => Self::new(sum / leads.len() as f32, counts >= 0),
-            Mode::Residual => Self::new(Self::logit_of(final_p), final_p >= 32768),
-        };
-        for lead in leads {
-            *lead = reference.sign * *lead - reference.margin;
-        }
-        reference
-    }
-
     /// The inputs that say how sure the reference is.
     #[inline(always)]
     pub fn confidence(&self) -> [f32; CONFIDENCE_INPUTS] {
@@ -85,38 +62,10 @@ pub struct Outcome {
     pub surprise: f32,
 }
 
-impl Outcome {
-    /// The value that a running mean of `source` takes in; merit is this times an expert's lead.
-    #[inline(always)]
-    pub fn value(&self, source: Source) -> f32 {
-        match source {
-            Source::Merit => self.error,
-            Source::Cost => self.cost,
-            Source::Surprise => self.surprise,
-            Source::Miss => self.miss,
-        }
-    }
-}
-
 /// Moves a running mean towards `value`.
 #[inline(always)]
 pub fn follow(mean: f32, value: f32, rate: f32) -> f32 {
     settle(mean + rate * (value - mean))
-}
-
-/// Takes a row into all running means.
-#[inline(always)]
-pub fn update_means(layout: &Layout, means: &mut [f32], leads: &[f32], outcome: &Outcome) {
-    let (per_expert, per_row) = layout.split_means();
-    let (expert_values, row_values) = means.split_at_mut(per_expert.len() * layout.experts.len());
-    for (mean, values) in per_expert.iter().zip(expert_values.chunks_exact_mut(layout.experts.len())) {
-        for (value, lead) in values.iter_mut().zip(leads) {
-            *value = follow(*value, outcome.error * lead, mean.rate);
-        }
-    }
-    for (mean, value) in per_row.iter().zip(row_values) {
-        *value = follow(*value, outcome.value(mean.source), mean.rate);
-    }
 }
 
 /// The inputs for a bit's place, the bits before it (`partial`, under a leading 1) and the last byte.

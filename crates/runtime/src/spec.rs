@@ -142,6 +142,13 @@ impl Spec {
         }
     }
 
+    /// The expert that differs most in kind from the others, by its place among those read: the last
+    /// before the final mixer. In cmix that is the LSTM.
+    pub fn specialist(&self) -> usize {
+        let is_expert = |&column: &usize| self.columns.slots[column] != Columns::FINAL_MIXER;
+        self.columns.read_in(self.mode).iter().rposition(is_expert).expect("checked columns have an expert")
+    }
+
     /// Says what is out of bounds, so that no definition can make an engine panic.
     pub fn check(&self) -> Result<(), String> {
         let widths = if self.body == Body::Linear { 0..=0 } else { 1..=Self::MAX_WIDTH };

@@ -25,6 +25,13 @@ impl Text {
         self.atoms[atom as usize]
     }
 
+    /// The finished bits of the current half byte, under a leading 1.
+    #[inline(always)]
+    pub fn half_byte(&self) -> usize {
+        let lead = 1 << (self.partial.ilog2() % 4);
+        lead | usize::from(self.partial) & (lead - 1)
+    }
+
     /// Takes in a bit, and returns the byte if the bit finishes one.
     #[inline(always)]
     pub fn push(&mut self, bit: bool) -> Option<u8> {

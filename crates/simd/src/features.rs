@@ -3,14 +3,15 @@
 //! `inputs` and `leads` have a row for each row of the sequence. Each group of inputs is written in
 //! whole vectors from left to right, so the next group overwrites what one writes past its end.
 
+use mixtrain_runtime::buffer::Buffer;
 use mixtrain_runtime::features::Source;
+use mixtrain_runtime::isa::prefetch;
+use mixtrain_runtime::lanes;
+use mixtrain_runtime::lanes::{Lanes, load, store, sum};
 use mixtrain_runtime::layout::{CONTEXT_SCALE, LANES, LEAD_GAIN, LEAD_SCALE, Layout, SEQUENCE_ROWS, padded};
 use mixtrain_runtime::math::squash;
 use mixtrain_runtime::row::{Reference, byte_inputs, follow};
 use mixtrain_runtime::spec::Mode;
-
-use crate::lanes::{Lanes, lanes, load, store, sum};
-use mixtrain_runtime::buffer::Buffer;
 
 /// Up to 64 consecutive rows of a block, as stored.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +24,17 @@ pub struct Sequence<'a> {
     pub labels: &'a [u8],
     /// What the feature pass stored: see [`Layout::prepared_bytes`].
     pub prepared: &'a [u32],
+}
+
+impl Sequence<'_> {
+    /// Starts to bring it into the cache: a shuffled batch lies all over memory.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self) {
+        self.experts.iter().step_by(64).for_each(prefetch);
+        self.final_p.iter().step_by(32).for_each(prefetch);
+        self.labels.iter().step_by(64).for_each(prefetch);
+        self.prepared.iter().step_by(16).for_each(prefetch);
+    }
 }
 
 type PerRow = [f32; SEQUENCE_ROWS];

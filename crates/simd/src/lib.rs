@@ -5,7 +5,6 @@
 
 mod dropout;
 mod features;
-mod lanes;
 mod matmul;
 mod optimizer;
 mod peak;

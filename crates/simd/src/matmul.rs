@@ -1,35 +1,47 @@
 //! The one matrix product behind every layer, gradient and preconditioner.
 //!
-//! `C[m, n] (+)= A[m, k] B[k, n]`. `B` and `C` are row-major with `n` a multiple of 16; `A` has any
-//! two strides, so a transpose is free. A block of `C` stays in registers for the whole of `k`:
-//! 8 rows by 3 vectors with 32 registers, 4 by 3 with 16.
+//! `C[m, n] (+)= A[m, k] B[k, n]`. `B` and `C` are row-major with `n` a multiple of 16; `A` is
+//! row-major or the transpose of such a matrix. A block of `C` stays in registers for the whole of
+//! `k`: 8 rows by 3 vectors with 32 registers, 6 by 2 with 16. (4 by 3 needs all 16, and spills.)
+
+use std::ops::Range;
 
 use mixtrain_runtime::isa::Isa;
 use mixtrain_runtime::layout::LANES;
 use pulp::{Simd, WithSimd};
 
+/// A `B` of this many floats stays in the first-level cache beside a few rows of `A`.
+const CACHED_FLOATS: usize = 4096;
+/// Steps of `k` in one turn of the inner loop.
+const UNROLL: usize = 4;
+
 /// The left operand.
 #[derive(Clone, Copy)]
 pub struct Left<'a> {
     values: &'a [f32],
-    row_stride: usize,
-    inner_stride: usize,
+    stride: usize,
+    is_transposed: bool,
 }
 
 impl<'a> Left<'a> {
     /// A row-major matrix as it is.
     pub fn plain(values: &'a [f32], stride: usize) -> Self {
-        Self { values, row_stride: stride, inner_stride: 1 }
+        Self { values, stride, is_transposed: false }
     }
 
     /// The transpose of a row-major matrix.
     pub fn transposed(values: &'a [f32], stride: usize) -> Self {
-        Self { values, row_stride: 1, inner_stride: stride }
+        Self { values, stride, is_transposed: true }
     }
 
     /// The same operand from row `first` on.
     pub fn skip_rows(self, first: usize) -> Self {
-        Self { values: &self.values[first * self.row_stride..], ..self }
+        Self { values: &self.values[self.index(first, 0)..], ..self }
+    }
+
+    #[inline(always)]
+    fn index(&self, row: usize, inner: usize) -> usize {
+        if self.is_transposed { inner * self.stride + row } else { row * self.stride + inner }
     }
 }
 
@@ -52,52 +64,86 @@ impl Product<'_> {
         }
     }
 
+    /// The columns `cols`, which are whole blocks wide. A small `B` is swept for each few rows of
+    /// `A`; a large one is taken a block's width at a time.
     #[inline(always)]
-    fn panel<S: Simd, const VECTORS: usize>(&mut self, simd: S, col: usize) {
-        let (rows, mut row) = (self.size[0], 0);
-        while row < rows {
-            row += match rows - row {
-                8.. if S::REGISTER_COUNT >= 32 => self.block::<S, 8, VECTORS>(simd, row, col),
-                6 | 8 | 12.. if VECTORS == 2 => self.block::<S, 6, VECTORS>(simd, row, col),
-                4.. => self.block::<S, 4, VECTORS>(simd, row, col),
-                2.. => self.block::<S, 2, VECTORS>(simd, row, col),
-                _ => self.block::<S, 1, VECTORS>(simd, row, col),
-            };
+    fn panels<S: Simd, const VECTORS: usize>(&mut self, simd: S, cols: Range<usize>) {
+        let [rows, inner, _] = self.size;
+        let width = if inner * cols.len() <= CACHED_FLOATS { cols.len().max(1) } else { VECTORS * S::F32_LANES };
+        for start in cols.step_by(width) {
+            let (cols, mut row) = (start..start + width, 0);
+            while row < rows {
+                let cols = cols.clone();
+                row += match rows - row {
+                    8.. if S::REGISTER_COUNT >= 32 => self.blocks::<S, 8, VECTORS>(simd, row, cols),
+                    6 | 11.. if VECTORS == 2 => self.blocks::<S, 6, VECTORS>(simd, row, cols),
+                    5 | 9 | 10 if VECTORS == 2 => self.blocks::<S, 5, VECTORS>(simd, row, cols),
+                    4.. => self.blocks::<S, 4, VECTORS>(simd, row, cols),
+                    2.. => self.blocks::<S, 2, VECTORS>(simd, row, cols),
+                    _ => self.blocks::<S, 1, VECTORS>(simd, row, cols),
+                };
+            }
         }
     }
 
     #[inline(always)]
+    fn blocks<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &mut self,
+        simd: S,
+        row: usize,
+        cols: Range<usize>,
+    ) -> usize {
+        let Left { values, stride, is_transposed } = self.a;
+        for col in cols.step_by(VECTORS * S::F32_LANES) {
+            // Each side is compiled with one of its strides known to be 1.
+            if is_transposed {
+                self.block::<S, ROWS, VECTORS>(simd, Left::transposed(values, stride), row, col);
+            } else {
+                self.block::<S, ROWS, VECTORS>(simd, Left::plain(values, stride), row, col);
+            }
+        }
+        ROWS
+    }
+
+    #[inline(always)]
     #[allow(clippy::needless_range_loop)]
-    fn block<S: Simd, const ROWS: usize, const VECTORS: usize>(&mut self, simd: S, row: usize, col: usize) -> usize {
-        let (a, b_stride, c_stride) = (self.a, self.b.1, self.c.1);
+    fn block<S: Simd, const ROWS: usize, const VECTORS: usize>(&mut self, simd: S, a: Left, row: usize, col: usize) {
+        let (b_stride, c_stride, inner) = (self.b.1, self.c.1, self.size[1]);
         let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
         // SAFETY: `with_simd` checked that the last element of each operand is in bounds, and
         // callers keep `row + ROWS <= m` and `col + VECTORS * lanes <= n`. Accesses are unaligned.
         unsafe {
-            let left = a.values.as_ptr().add(row * a.row_stride);
-            let right = self.b.0.as_ptr().add(col);
-            let out = self.c.0.as_mut_ptr().add(row * c_stride + col);
-            for inner in 0..self.size[1] {
-                let mut vectors = [simd.splat_f32s(0.0); VECTORS];
-                for v in 0..VECTORS {
-                    vectors[v] = right.add(inner * b_stride).cast::<S::f32s>().add(v).read_unaligned();
-                }
-                for r in 0..ROWS {
-                    let factor = simd.splat_f32s(*left.add(r * a.row_stride + inner * a.inner_stride));
+            let (left, right) = (a.values.as_ptr().add(a.index(row, 0)), self.b.0.as_ptr().add(col));
+            macro_rules! step {
+                ($at:expr) => {
+                    let mut vectors = [simd.splat_f32s(0.0); VECTORS];
                     for v in 0..VECTORS {
-                        sums[r][v] = simd.mul_add_e_f32s(factor, vectors[v], sums[r][v]);
+                        vectors[v] = right.add($at * b_stride).cast::<S::f32s>().add(v).read_unaligned();
                     }
+                    for r in 0..ROWS {
+                        let factor = simd.splat_f32s(*left.add(a.index(r, $at)));
+                        for v in 0..VECTORS {
+                            sums[r][v] = simd.mul_add_e_f32s(factor, vectors[v], sums[r][v]);
+                        }
+                    }
+                };
+            }
+            for turn in 0..inner / UNROLL {
+                for offset in 0..UNROLL {
+                    step!(UNROLL * turn + offset);
                 }
             }
+            for at in inner / UNROLL * UNROLL..inner {
+                step!(at);
+            }
+            let out = self.c.0.as_mut_ptr().add(row * c_stride + col);
             for r in 0..ROWS {
                 for v in 0..VECTORS {
-                    let at = out.add(r * c_stride).cast::<S::f32s>().add(v);
-                    let sum = sums[r][v];
+                    let (at, sum) = (out.add(r * c_stride).cast::<S::f32s>().add(v), sums[r][v]);
                     at.write_unaligned(if self.accumulate { simd.add_f32s(sum, at.read_unaligned()) } else { sum });
                 }
             }
         }
-        ROWS
     }
 }
 
@@ -106,33 +152,21 @@ impl WithSimd for Product<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
-        let [m, k, n] = self.size;
-        assert!(n % LANES == 0);
-        assert!((m - 1) * self.a.row_stride + (k - 1) * self.a.inner_stride < self.a.values.len());
+        let ([m, k, n], lanes) = (self.size, S::F32_LANES);
+        assert!(n % LANES == 0 && self.a.index(m - 1, k - 1) < self.a.values.len());
         assert!((k - 1) * self.b.1 + n <= self.b.0.len() && (m - 1) * self.c.1 + n <= self.c.0.len());
-        let mut col = 0;
-        while col < n {
-            let vectors = match (n - col) / S::F32_LANES {
-                // Without vector types, a wide panel lets the compiler find its own.
-                8.. if S::F32_LANES == 1 => {
-                    self.panel::<S, 8>(simd, col);
-                    8
-                }
-                1 => {
-                    self.panel::<S, 1>(simd, col);
-                    1
-                }
-                2 | 4 => {
-                    self.panel::<S, 2>(simd, col);
-                    2
-                }
-                _ => {
-                    self.panel::<S, 3>(simd, col);
-                    3
-                }
-            };
-            col += vectors * S::F32_LANES;
+        if lanes == 1 {
+            // Without vector types, a wide block lets the compiler find its own.
+            return self.panels::<S, 8>(simd, 0..n);
         }
+        let vectors = n / lanes;
+        // As many threes as leave an even number.
+        let threes =
+            if S::REGISTER_COUNT >= 32 { (vectors / 3).saturating_sub(usize::from(vectors % 3 == 1)) } else { 0 };
+        let (after_threes, after_twos) = (3 * threes * lanes, n - (vectors - 3 * threes) % 2 * lanes);
+        self.panels::<S, 3>(simd, 0..after_threes);
+        self.panels::<S, 2>(simd, after_threes..after_twos);
+        self.panels::<S, 1>(simd, after_twos..n);
     }
 }
 

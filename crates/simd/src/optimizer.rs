@@ -5,13 +5,14 @@
 //! with its vectors as rows. The first moment stays in the weights' own basis and the second in the
 //! rotated one. Vectors are never sorted, so that rounding cannot swap two of them.
 
+use mixtrain_runtime::buffer::Buffer;
 use mixtrain_runtime::isa::Isa;
+use mixtrain_runtime::lanes;
+use mixtrain_runtime::lanes::dot;
 use mixtrain_runtime::layout::{LANES, Layout, Matrix};
 use rayon::prelude::*;
 
-use crate::lanes::{dot, lanes};
 use crate::matmul::{Left, Product, transpose};
-use mixtrain_runtime::buffer::Buffer;
 
 /// The numbers of one update, the same on every device.
 #[derive(Clone, Copy, Debug)]

@@ -6,6 +6,7 @@
 
 use std::sync::Mutex;
 
+use mixtrain_runtime::buffer::Buffer;
 use mixtrain_runtime::isa::Isa;
 use mixtrain_runtime::layout::{Layout, SEQUENCE_ROWS};
 use pulp::{Simd, WithSimd};
@@ -15,7 +16,6 @@ use crate::dropout::Dropout;
 use crate::features::Sequence;
 use crate::matmul::transpose;
 use crate::tile::{Pass, Tile};
-use mixtrain_runtime::buffer::Buffer;
 
 /// Sequences that one thread adds into one gradient.
 const LEAF_SEQUENCES: usize = 4;
@@ -134,6 +134,7 @@ impl WithSimd for Leaf<'_> {
         let mut loss = 0.0;
         for (index, sequence) in self.batch.iter().enumerate() {
             self.tile.forward::<true>(self.pass, sequence, self.slot + index);
+            self.batch.get(index + 1).inspect(|next| next.prefetch());
             loss += f64::from(self.tile.backward(self.pass, self.gradient, index > 0));
         }
         loss

@@ -5,16 +5,17 @@
 //! holds the second layer's sums, in three parts when it is recurrent (keep, update, output); the
 //! forward pass leaves in it what the backward pass needs, and that turns it into the gradient.
 
+use mixtrain_runtime::buffer::Buffer;
 use mixtrain_runtime::isa::Isa;
+use mixtrain_runtime::lanes;
+use mixtrain_runtime::lanes::{Lanes, dot, load, store};
 use mixtrain_runtime::layout::{LANES, Layout, Matrix, SEQUENCE_ROWS, padded};
 use mixtrain_runtime::math::{exp, ln, probability, sigmoid};
 use mixtrain_runtime::spec::Body;
 
 use crate::dropout::Dropout;
 use crate::features::{Features, Sequence};
-use crate::lanes::{Lanes, dot, lanes, load, store};
 use crate::matmul::{Left, Product};
-use mixtrain_runtime::buffer::Buffer;
 
 /// What every tile of a step shares.
 #[derive(Clone, Copy)]

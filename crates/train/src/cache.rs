@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::thread::ScopedJoinHandle;
 use std::time::{Duration, SystemTime};
 
 use etcetera::BaseStrategy;
@@ -86,13 +87,18 @@ impl Cache {
             let next = || queue.lock().expect("no holder panics").next();
             (0..workers).into_par_iter().with_max_len(1).try_for_each(|_| -> Result<()> {
                 let mut history = History::new(spec, spec.reset_bytes);
-                while let Some(((block, path), records)) = next() {
-                    let mut file = Replacement::new(path)?;
-                    prepared::write(&mut history, &layout, block, &mut file, progress)?;
-                    file.finish()?;
-                    *records = Some(map(path)?);
-                }
-                Ok(())
+                // A file is forced to disk while the next block's features are made.
+                std::thread::scope(|scope| {
+                    let join = |finishing: ScopedJoinHandle<Result<()>>| finishing.join().expect("no writer panics");
+                    let mut finishing = None;
+                    while let Some(((block, path), records)) = next() {
+                        let mut file = Replacement::new(path)?;
+                        prepared::write(&mut history, &layout, block, &mut file, progress)?;
+                        let finish = move || file.finish().and_then(|()| map(path)).map(|map| *records = Some(map));
+                        finishing.replace(scope.spawn(finish)).map_or(Ok(()), join)?;
+                    }
+                    finishing.map_or(Ok(()), join)
+                })
             })?;
         }
         Ok(blocks

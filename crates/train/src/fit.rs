@@ -138,8 +138,9 @@ impl<'a> Fit<'a> {
 
     /// Steps to the end of the epoch, or of the run.
     fn epoch(&mut self, engine: &mut dyn Engine) -> Result<()> {
-        let (began, order) = (Instant::now(), self.schedule.order(self.checkpoint.position.step));
+        let (mut began, order) = (Instant::now(), self.schedule.order(self.checkpoint.position.step));
         let loss_steps = (LOSS_ROWS / (self.schedule.batch * SEQUENCE_ROWS)).clamp(1, LOSS_STEPS);
+        let mut timed_rows = self.train.rows(&order);
         engine.plan(&order);
         let mut batches = order.chunks(self.schedule.batch).peekable();
         while let Some(batch) = batches.next() {
@@ -151,6 +152,8 @@ impl<'a> Fit<'a> {
             if self.first_step.is_none() {
                 position.nats += engine.loss(true)?;
                 self.first_step = Some(self.job.started.elapsed().as_secs_f64());
+                // The first step compiles a GPU's kernels, so it does not count towards the pace.
+                (began, timed_rows) = (Instant::now(), timed_rows - rows);
             }
             if position.step % loss_steps == 0 {
                 self.collect_loss(engine, false)?;
@@ -165,7 +168,7 @@ impl<'a> Fit<'a> {
             }
         }
         self.collect_state(engine)?;
-        self.stepping.add(self.train.rows(&order), began);
+        self.stepping.add(timed_rows, began);
         Ok(())
     }
 

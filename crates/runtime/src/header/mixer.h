@@ -80,7 +80,7 @@ typedef struct {
     mixtrain_slot slots[MIXTRAIN_TABLE_SLOTS];
     float means[MIXTRAIN_MEANS + 1];
     float byte_gain, word_gain, byte_cost, word_cost, last_byte_cost;
-    unsigned atoms[5], hashes[MIXTRAIN_TABLES + 1], partial, place, now, bytes;
+    unsigned atoms[5], hashes[MIXTRAIN_TABLES + 1], homes[MIXTRAIN_TABLES + 1], node, partial, place, now, bytes;
 } mixtrain_history;
 
 typedef struct {
@@ -152,6 +152,22 @@ static int mixtrain_count(const float *logit, float scale) {
     return mixtrain_round(mixtrain_signed(size, *logit) / scale);
 }
 
+/* The sum of a product for each expert: in 16 lanes, then the upper half onto the lower. */
+static float mixtrain_dot(const float *a, const float *b, int b_step) {
+    float lanes[16];
+    int at, half;
+    mixtrain_zero(lanes, sizeof lanes);
+    for (at = 0; at < MIXTRAIN_EXPERTS; at++) lanes[at & 15] += a[at] * b[at * b_step];
+    for (half = 8; half; half /= 2)
+        for (at = 0; at < half; at++) lanes[at] += lanes[at + half];
+    return lanes[0];
+}
+
+static float mixtrain_mean_of(const float *values) {
+    const float one = 1.0f;
+    return mixtrain_dot(values, &one, 0) / (float)MIXTRAIN_EXPERTS;
+}
+
 static unsigned mixtrain_mix(unsigned hash, unsigned value) {
     unsigned mixed = ((hash ^ value) + 0x3c6ef372u) * 0x9e3779b1u;
     return mixed ^ mixed >> 15;
@@ -164,7 +180,7 @@ static float mixtrain_freshness(const mixtrain_history *h, unsigned then) {
 }
 
 static mixtrain_slot *mixtrain_slot_of(mixtrain_history *h, int table) {
-    return &h->slots[(h->hashes[table] >> (32 - MIXTRAIN_TABLE_BITS)) % MIXTRAIN_TABLE_SLOTS];
+    return &h->slots[(h->homes[table] ^ h->node) % MIXTRAIN_TABLE_SLOTS];
 }
 
 static mixtrain_slot *mixtrain_claim(mixtrain_history *h, int table) {
@@ -185,12 +201,15 @@ static void mixtrain_tally(const mixtrain_history *h, mixtrain_slot *slot, int b
 /* Moves on to the next row, and finds its contexts. */
 static void mixtrain_select(mixtrain_history *h) {
     int table, atom;
+    const unsigned lead = 1u << h->place % 4;
+    h->node = lead | (h->partial & (lead - 1));
     h->now++;
     for (table = 0; table < MIXTRAIN_TABLES; table++) {
         unsigned hash = mixtrain_mix(0, (unsigned)table);
         for (atom = 0; atom < 5; atom++)
             if (mixtrain_tables[table] >> atom & 1) hash = mixtrain_mix(hash, h->atoms[atom]);
         h->hashes[table] = mixtrain_mix(hash, h->partial);
+        if (lead == 1) h->homes[table] = h->hashes[table] >> (32 - MIXTRAIN_TABLE_BITS);
 #ifdef __GNUC__
         __builtin_prefetch(mixtrain_slot_of(h, table));
 #endif
@@ -302,7 +321,7 @@ static void mixtrain_layer(const float *weights, const float *in, int inputs, in
 
 static float mixtrain_correction(mixtrain_state *s, const float *inputs) {
     enum { VECTORS = MIXTRAIN_HIDDEN / MIXTRAIN_LANES };
-    float units[MIXTRAIN_HIDDEN + 16] MIXTRAIN_ALIGNED, totals[MIXTRAIN_SUMS + MIXTRAIN_GATES] MIXTRAIN_ALIGNED, sum = 0.0f;
+    float units[MIXTRAIN_HIDDEN + 16] MIXTRAIN_ALIGNED, totals[MIXTRAIN_SUMS + MIXTRAIN_GATES] MIXTRAIN_ALIGNED;
     mixtrain_floats *hidden = (mixtrain_floats *)units, *sums = (mixtrain_floats *)totals, *cell = (mixtrain_floats *)s->cell;
     int at;
     if (s->history.place == 0 && s->history.bytes % 8 == 0) mixtrain_zero(s->cell, sizeof s->cell);
@@ -318,27 +337,26 @@ static float mixtrain_correction(mixtrain_state *s, const float *inputs) {
         }
     }
     mixtrain_layer(s->weights + MIXTRAIN_OUTPUT_AT, units, MIXTRAIN_WIDTH, MIXTRAIN_GATES, totals);
-    for (at = 0; at < MIXTRAIN_EXPERTS; at++) sum += totals[at] * s->leads[at];
-    return 0.25f * sum + totals[MIXTRAIN_EXPERTS];
+    return 0.25f * mixtrain_dot(totals, s->leads, 1) + totals[MIXTRAIN_EXPERTS];
 }
 
 static void mixtrain_read_reference(mixtrain_state *s, const float *logits, unsigned final_p) {
-    float sum = 0.0f, odds;
+    float logit, odds;
     int at, votes = 0;
     for (at = 0; at < MIXTRAIN_EXPERTS; at++) {
         const int count = mixtrain_count(logits + mixtrain_columns[at], mixtrain_scales[at]);
         s->leads[at] = (float)count * mixtrain_scales[at];
-        sum += s->leads[at];
         votes += count;
     }
-    sum /= (float)MIXTRAIN_EXPERTS;
     if (MIXTRAIN_RESIDUAL) {
         const float p = (float)(int)(final_p ? final_p : 1);
-        sum = mixtrain_ln(p / (65536.0f - p));
+        logit = mixtrain_ln(p / (65536.0f - p));
         votes = (int)final_p - 32768;
+    } else {
+        logit = mixtrain_mean_of(s->leads);
     }
     s->sign = votes >= 0 ? 1.0f : -1.0f;
-    s->margin = s->sign * sum;
+    s->margin = s->sign * logit;
     odds = mixtrain_exp(-s->margin);
     s->doubt = odds / (1.0f + odds);
     s->hit_cost = mixtrain_ln(1.0f + odds);
@@ -349,46 +367,47 @@ static float *mixtrain_read_tables(mixtrain_state *s, float *out) {
     mixtrain_history *h = &s->history;
     const float sign = s->sign, likely_weight = 0.5f / (1.0f - s->doubt + 1e-6f), unlikely_weight = 0.5f / (s->doubt + 1e-6f);
     const int likely = sign > 0.0f;
+    enum { E = MIXTRAIN_WITH_ERRORS, R = MIXTRAIN_WITH_RECENCY, C = MIXTRAIN_WITH_COUNTS };
     int table;
+    for (table = 0; table < MIXTRAIN_TABLES; table++) mixtrain_claim(h, table);
     for (table = 0; table < MIXTRAIN_TABLES; table++) {
-        const mixtrain_slot *slot = mixtrain_claim(h, table);
-        if (mixtrain_tables[table] & 32) {
-            *out++ = 3.0f * sign * slot->errors[0] / (slot->variances[0] + 1.5f);
-            *out++ = 3.0f * sign * slot->errors[1] / (slot->variances[1] + 1.5f);
-            *out++ = mixtrain_squash(slot->variances[0]);
+        const mixtrain_slot *slot = mixtrain_slot_of(h, table);
+        float *errors = out + table, *recency = errors + 3 * E, *counts = recency + 3 * R;
+        if (table < E) {
+            errors[0] = 3.0f * sign * slot->errors[0] / (slot->variances[0] + 1.5f);
+            errors[E] = 3.0f * sign * slot->errors[1] / (slot->variances[1] + 1.5f);
+            errors[2 * E] = mixtrain_squash(slot->variances[0]);
         }
-        if (mixtrain_tables[table] & 64) {
-            *out++ = 2.0f * sign * slot->errors[2] / (slot->variances[2] + 1.0f);
-            *out++ = mixtrain_freshness(h, slot->visited);
-            *out++ = slot->visited ? mixtrain_squash(sign * slot->logit - s->margin) : 0.0f;
+        if (table < R) {
+            recency[0] = 2.0f * sign * slot->errors[2] / (slot->variances[2] + 1.0f);
+            recency[R] = mixtrain_freshness(h, slot->visited);
+            recency[2 * R] = slot->visited ? mixtrain_squash(sign * slot->logit - s->margin) : 0.0f;
         }
-        if (mixtrain_tables[table] & 128) {
+        if (table < C) {
             const float pro = slot->counts[likely], con = slot->counts[!likely];
-            *out++ = 0.7f * (mixtrain_rough_ln(pro + 0.4f) - mixtrain_rough_ln(con + 0.4f));
-            *out++ = mixtrain_squash(2.0f * (mixtrain_rough_ln(1.0f + pro * likely_weight) - mixtrain_rough_ln(1.0f + con * unlikely_weight)));
-            *out++ = mixtrain_freshness(h, slot->came[likely]);
-            *out++ = mixtrain_freshness(h, slot->came[!likely]);
+            counts[0] = 0.7f * (mixtrain_rough_ln(pro + 0.4f) - mixtrain_rough_ln(con + 0.4f));
+            counts[C] = mixtrain_squash(2.0f * (mixtrain_rough_ln(1.0f + pro * likely_weight) - mixtrain_rough_ln(1.0f + con * unlikely_weight)));
+            counts[2 * C] = mixtrain_freshness(h, slot->came[likely]);
+            counts[3 * C] = mixtrain_freshness(h, slot->came[!likely]);
         }
     }
-    return out;
+    return out + 3 * E + 3 * R + 4 * C;
 }
 
 static float *mixtrain_read_spread(const mixtrain_state *s, float *out) {
-    float doubts[MIXTRAIN_GATES], squares = 0.0f, doubt = 0.0f, highest = 0.0f, lowest = 0.0f;
+    float doubts[MIXTRAIN_GATES], highest = 0.0f, lowest = 0.0f;
     int at;
     for (at = 0; at < MIXTRAIN_EXPERTS; at += MIXTRAIN_LANES)
         *(mixtrain_floats *)(doubts + at) = mixtrain_sigmoids(-(s->margin + *(const mixtrain_floats *)(s->leads + at)));
     for (at = 0; at < MIXTRAIN_EXPERTS; at++) {
         const float lead = s->leads[at];
-        squares += lead * lead;
-        doubt += doubts[at];
         if (at < MIXTRAIN_SPECIALIST && lead > highest) highest = lead;
         if (at < MIXTRAIN_SPECIALIST && lead < lowest) lowest = lead;
     }
-    *out++ = 0.6f * mixtrain_squash(32.0f * squares / (float)MIXTRAIN_EXPERTS);
+    *out++ = 0.6f * mixtrain_squash(32.0f * mixtrain_dot(s->leads, s->leads, 1) / (float)MIXTRAIN_EXPERTS);
     *out++ = mixtrain_squash(highest);
     *out++ = mixtrain_squash(lowest);
-    *out++ = mixtrain_squash(4.0f * ((s->doubt - doubt / (float)MIXTRAIN_EXPERTS) / (s->doubt * (1.0f - s->doubt) + 1e-5f)));
+    *out++ = mixtrain_squash(4.0f * ((s->doubt - mixtrain_mean_of(doubts)) / (s->doubt * (1.0f - s->doubt) + 1e-5f)));
     return out;
 }
 

@@ -30,7 +30,12 @@ fn rows(fixture: &Fixture) -> Vec<Row> {
             predictor.predict(&block.logits(row).collect::<Vec<_>>(), block.final_p()[row]);
             let (inputs, history) = predictor.inputs();
             let side = history.reference().sign * (2.0 * f32::from(label) - 1.0);
-            rows.push([inputs.to_vec(), history.leads().to_vec(), vec![history.reference().margin], vec![side]]);
+            rows.push([
+                inputs.to_vec(),
+                history.leads()[..fixture.layout.experts.len()].to_vec(),
+                vec![history.reference().margin],
+                vec![side],
+            ]);
             predictor.update(label == 1);
         }
         rows.resize(rows.len().next_multiple_of(SEQUENCE_ROWS), rows[0].each_ref().map(|part| vec![0.0; part.len()]));

@@ -1,38 +1,57 @@
 //! Sixteen floats at a time. These fixed-length loops compile to whole vector instructions inside
-//! [`Isa::dispatch`](mixtrain_runtime::isa::Isa::dispatch), and let the runtime's scalar maths serve here too.
+//! [`Isa::dispatch`](crate::isa::Isa::dispatch), and give the same results at any vector width.
 
-use mixtrain_runtime::layout::LANES;
+use crate::layout::LANES;
 
+/// One vector.
 pub type Lanes = [f32; LANES];
 
 /// Builds a vector from an expression in the lane's index.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! lanes {
     (|$lane:ident| $value:expr) => {{
-        let mut out = [0.0f32; mixtrain_runtime::layout::LANES];
+        let mut out = [0.0f32; $crate::layout::LANES];
         #[allow(clippy::needless_range_loop)]
-        for $lane in 0..mixtrain_runtime::layout::LANES {
+        for $lane in 0..$crate::layout::LANES {
             out[$lane] = $value;
         }
         out
     }};
 }
-pub(crate) use lanes;
 
+/// The vector that starts at `at`.
 #[inline(always)]
 pub fn load(values: &[f32], at: usize) -> Lanes {
     values[at..at + LANES].try_into().expect("the range is one vector long")
 }
 
+/// Overwrites the vector that starts at `at`.
 #[inline(always)]
 pub fn store(values: &mut [f32], at: usize, vector: Lanes) {
     values[at..at + LANES].copy_from_slice(&vector);
 }
 
+/// Adds the upper half to the lower until one lane is left.
 #[inline(always)]
 pub fn sum(v: Lanes) -> f32 {
     let half: [f32; 8] = std::array::from_fn(|i| v[i] + v[i + 8]);
     let quarter: [f32; 4] = std::array::from_fn(|i| half[i] + half[i + 4]);
     (quarter[0] + quarter[2]) + (quarter[1] + quarter[3])
+}
+
+/// The largest lane. None may be NaN.
+#[inline(always)]
+pub fn largest(v: Lanes) -> f32 {
+    let half: [f32; 8] = std::array::from_fn(|i| larger(v[i], v[i + 8]));
+    let quarter: [f32; 4] = std::array::from_fn(|i| larger(half[i], half[i + 4]));
+    larger(larger(quarter[0], quarter[2]), larger(quarter[1], quarter[3]))
+}
+
+/// One instruction, where `f32::max` takes three to deal with NaN.
+#[inline(always)]
+pub fn larger(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
 }
 
 /// The inner product of two slices that are whole vectors long.

@@ -1,0 +1,89 @@
+//! The experts of one row: their reference, their leads over it, and how they disagree.
+//!
+//! Every buffer has a lane for each expert, then zeros up to a whole vector.
+
+use crate::buffer::Buffer;
+use crate::lanes;
+use crate::lanes::{larger, largest, load, store, sum};
+use crate::layout::LANES;
+use crate::math::{sigmoid, squash};
+use crate::row::Reference;
+use crate::spec::{Mode, Spec};
+
+pub struct Experts {
+    mode: Mode,
+    columns: Vec<usize>,
+    counts: Vec<i8>,
+    scales: Buffer,
+    /// 1 for each expert, and for each before the specialist.
+    present: Buffer,
+    ordinary: Buffer,
+    pub leads: Buffer,
+    pub reference: Reference,
+}
+
+impl Experts {
+    pub fn new(spec: &Spec) -> Self {
+        let layout = spec.layout();
+        let (ones, leads) = (vec![1.0; layout.experts.len()], Buffer::zeros(layout.experts.len()));
+        let mut ordinary = leads.clone();
+        ordinary[..spec.specialist()].fill(1.0);
+        let (counts, scales, present) = (vec![0; leads.len()], Buffer::of(&layout.scales), Buffer::of(&ones));
+        Self {
+            mode: spec.mode,
+            columns: layout.experts,
+            counts,
+            scales,
+            present,
+            ordinary,
+            leads,
+            reference: Reference::default(),
+        }
+    }
+
+    /// Reads a stored row.
+    #[inline(always)]
+    pub fn read(&mut self, stored: &[i8], final_p: u16) {
+        let experts = self.columns.len();
+        if self.columns[experts - 1] == experts - 1 {
+            self.counts[..experts].copy_from_slice(&stored[..experts]);
+        } else {
+            self.counts.iter_mut().zip(&self.columns).for_each(|(count, &column)| *count = stored[column]);
+        }
+        let ([mut total, mut votes], leads) = ([[0.0; LANES]; 2], &mut *self.leads);
+        for (&counts, at) in self.counts.as_chunks::<LANES>().0.iter().zip((0..).step_by(LANES)) {
+            let (counts, scales) = (lanes!(|i| f32::from(counts[i])), load(&self.scales, at));
+            let logits = lanes!(|i| counts[i] * scales[i]);
+            (total, votes) = (lanes!(|i| total[i] + logits[i]), lanes!(|i| votes[i] + counts[i]));
+            store(leads, at, logits);
+        }
+        self.reference = match self.mode {
+            Mode::Replace => Reference::new(sum(total) / experts as f32, sum(votes) >= 0.0),
+            Mode::Residual => Reference::new(Reference::logit_of(final_p), final_p >= 32768),
+        };
+        let Reference { sign, margin, .. } = self.reference;
+        for at in (0..leads.len()).step_by(LANES) {
+            let (logits, present) = (load(leads, at), load(&self.present, at));
+            store(leads, at, lanes!(|i| sign * logits[i] - margin * present[i]));
+        }
+    }
+
+    /// The size of the leads, the highest and lowest before the specialist's, and how far the
+    /// experts' mean probability lies from the reference.
+    #[inline(always)]
+    pub fn spread(&self) -> [f32; 4] {
+        let (Reference { margin, doubt, .. }, experts) = (self.reference, self.columns.len() as f32);
+        let [mut squares, mut doubts, mut above, mut below] = [[0.0; LANES]; 4];
+        for at in (0..self.leads.len()).step_by(LANES) {
+            let (leads, present, ordinary) = (load(&self.leads, at), load(&self.present, at), load(&self.ordinary, at));
+            squares = lanes!(|i| squares[i] + leads[i] * leads[i]);
+            doubts = lanes!(|i| doubts[i] + present[i] * sigmoid(-(margin + leads[i])));
+            above = lanes!(|i| larger(ordinary[i] * leads[i], above[i]));
+            below = lanes!(|i| larger(ordinary[i] * -leads[i], below[i]));
+        }
+        let shift = (doubt - sum(doubts) / experts) / (doubt * (1.0 - doubt) + 1e-5);
+        let [size, highest, lowest, shift] =
+            [32.0 * sum(squares) / experts, largest(above), -largest(below), 4.0 * shift].map(squash);
+        [0.6 * size, highest, lowest, shift]
+    }
+}
