@@ -26,7 +26,9 @@ fn a_damaged_or_misread_block_is_named_with_its_cause() {
     ];
     for (file, change, cause) in cases {
         site.while_edited(&format!("data/blocks/b003/{file}"), change, || {
-            [TRAIN, "verify data", "inspect data"].map(|line| site.refuses(line, &["b003", file, cause]));
+            for line in [TRAIN, "verify data", "inspect data"] {
+                site.refuses(line, &["b003", file, cause]);
+            }
         });
     }
     std::fs::remove_file(site.path("data/blocks/b001/labels_u8.bin")).unwrap();
@@ -121,8 +123,9 @@ fn a_wrong_model_is_named() {
     site.write("other.res", site.read("trace.res"));
     site.write("other.meta", "slots=0,1,25");
     site.json("pack other.res --out other");
-    ["eval run --data other", "eval run --data other.res", "compare run --data other"]
-        .map(|line| site.refuses(line, &["columns"]));
+    for line in ["eval run --data other", "eval run --data other.res", "compare run --data other"] {
+        site.refuses(line, &["columns"]);
+    }
 }
 
 #[test]

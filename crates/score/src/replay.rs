@@ -72,7 +72,7 @@ impl Chain {
 /// What the start of a block shows of a model's speed and habits.
 #[derive(Clone, Debug)]
 pub struct Sample {
-    /// The time of predict and update.
+    /// The time of predict and update, with a bit's share of a reset.
     pub ns_per_bit: f64,
     /// For each column that the model reads, its slot and its mean share of the model's logit.
     pub weights: Vec<(u8, f64)>,
@@ -88,7 +88,9 @@ pub fn sample(model: &Model, block: &Block, rows: usize) -> Sample {
         sums.iter_mut().zip(predictor.gates()).for_each(|(sum, &gate)| *sum += f64::from(LEAD_SCALE * gate));
         block.labels()[row] == 1
     });
-    let ns_per_bit = start.elapsed().as_secs_f64() * 1e9 / rows as f64;
+    let (per_row, start) = (start.elapsed().as_secs_f64() / rows as f64, Instant::now());
+    predictor.prime(block.context());
+    let ns_per_bit = 1e9 * (per_row + start.elapsed().as_secs_f64() / (8 * spec.reset_bytes) as f64);
     // What the gates leave goes to the reference, which in replace mode is the experts' mean.
     let left = 1.0 - sums.iter().sum::<f64>() / rows as f64;
     let share = if spec.mode == Mode::Replace { left / columns.len() as f64 } else { 0.0 };
@@ -110,7 +112,7 @@ pub struct RoundTrip {
     pub cmix_coded_bytes: usize,
     /// The first row that came back wrong.
     pub first_mismatch: Option<usize>,
-    /// The time of predict and update, and of the coder.
+    /// The time of predict and update.
     pub ns_per_bit: f64,
 }
 
