@@ -5,7 +5,7 @@ use std::fs;
 use mixtrain_data::files::sha256;
 use serde_json::json;
 
-use crate::site::{BLOCK_BYTES, Site, list, number, records, repository, text};
+use crate::site::{BLOCK_BYTES, Site, example, list, number, records, text};
 
 #[test]
 fn a_capture_describes_its_files() {
@@ -79,11 +79,9 @@ fn fidelity_is_the_divergence_of_sound_captures_of_one_data_set() {
 #[ignore = "needs Python with numpy and safetensors"]
 fn python_reads_our_files_and_the_manuals_script_writes_a_capture() {
     let site = Site::trained();
-    let manual = text(&fs::read(repository().join("docs/scoring.md")).unwrap());
-    let script = manual.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
     site.json("eval run --capture ours");
     site.tool("mv", &["data", "blocks"]);
-    site.tool("python3", &["-c", script]);
+    site.tool("python3", &["-c", &example("scoring", "python")]);
     // The script's stand-in for another head is the recorded compressor itself.
     let compared = site.json("compare theirs run --data blocks");
     assert!(compared["entries"][4]["saved_percent"] == 0.0 && number(&compared["differences"][0]["points"]) > 5.0);

@@ -21,10 +21,12 @@ fn a_version_1_data_set_run_and_capture_open_and_agree() {
 #[test]
 fn a_version_1_checkpoint_goes_on() {
     let site = golden();
+    let log = site.read("run-v1/log.jsonl");
     let resumed = site.json("train run-v1/config.json --data data-v1 --out run-v1 --resume");
     let whole = site.json("train run-v1/config.json --data data-v1 --out whole");
     assert!(!resumed["seconds_to_first_step"].is_null() && resumed["rows_trained"] == whole["rows_trained"]);
-    assert!((number(&resumed["val_bpb"]) - number(&whole["val_bpb"])).abs() < 0.02);
+    assert!((number(&resumed["val_bpb"]) - number(&whole["val_bpb"])).abs() < 2e-4);
+    assert!(site.read("run-v1/log.jsonl").starts_with(&log), "the run started again");
 }
 
 #[test]

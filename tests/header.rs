@@ -1,11 +1,12 @@
 //! The C header against the Rust runtime.
 
 use mixtrain_data::DataSet;
+use mixtrain_data::trace::Record;
 use mixtrain_runtime::Predictor;
 use mixtrain_runtime::header::CODE_BYTES;
 
 use crate::runtime::{EARLIER, Row, predict, rows};
-use crate::site::{Site, repository, text};
+use crate::site::{Site, example, repository, text};
 
 /// Compilers with their flags. The fourth is how cmix-lex is built.
 const BUILDS: [&str; 9] = [
@@ -102,4 +103,17 @@ fn a_compiler_that_cannot_be_held_strict_stops_and_names_the_flag() {
         let output = site.program("gcc").args([flag, "-fsyntax-only", "-x", "c", "mixer.h"]).output().unwrap();
         assert!(!output.status.success() && text(&output.stderr).contains(cure));
     }
+}
+
+#[test]
+#[ignore = "needs gcc and clang"]
+fn the_manuals_writer_makes_a_trace() {
+    let site = Site::empty();
+    let main =
+        "int main(void) { const float slots[26] = {0.1f, -3, [25] = 7.3f}; trace_bit(stdout, 40000, 1, slots); }";
+    site.write("writer.c", example("compressor", "c") + main);
+    let mut slots = [0.0; 26];
+    (slots[0], slots[1], slots[25]) = (0.1, -3.0, 7.3);
+    site.tool("gcc", &["-Wall", "-Werror", "writer.c", "-o", "writer"]);
+    assert_eq!(site.tool(site.path("writer"), &[]), bytemuck::bytes_of(&Record::new(40000, true, slots)));
 }

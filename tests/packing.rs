@@ -38,9 +38,9 @@ fn pack_keeps_the_blocks_that_verify() {
 #[test]
 fn pack_reads_only_its_blocks_when_the_anchor_is_skipped() {
     let site = Site::new();
-    site.edit("trace.res", |bytes| bytes.resize(448 * 20_000, 0));
+    site.edit("trace.res", |bytes| *bytes = [bytes.repeat(2), vec![0; 448 * 10_000]].concat());
     fs::remove_file(site.path("trace.meta")).unwrap();
-    site.refuses("pack trace.res --out one --blocks 1 --block-bytes 100", &["record 32576"]);
+    site.refuses("pack trace.res --out one --blocks 1 --block-bytes 100", &["record 65152"]);
     site.json("pack trace.res --out one --blocks 1 --block-bytes 100 --skip-anchor");
     assert!(site.read_json("one/manifest.json")["anchors"]["cmix_full_corpus_bits_per_byte"].is_null());
 }

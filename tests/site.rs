@@ -21,6 +21,12 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// The first block of code in `language` on a page of the manual.
+pub fn example(page: &str, language: &str) -> String {
+    let page = fs::read_to_string(repository().join(format!("docs/{page}.md"))).unwrap();
+    page.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap().to_owned()
+}
+
 pub fn records(seed: u64) -> Vec<Record> {
     synthetic::records(seed, 64 + SPLITS.len() * BLOCK_BYTES, EXPERTS)
 }

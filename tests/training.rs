@@ -38,10 +38,7 @@ fn the_seed_decides_the_weights_and_the_thread_count_does_not() {
 #[test]
 fn a_flag_wins_over_set_and_set_over_the_file() {
     let site = Site::new();
-    assert_eq!(
-        site.json("train tiny.toml --out a --set train.max_steps=9 --set train.max_steps=3")["rows_trained"],
-        3 * 512
-    );
+    assert_eq!(site.json("train tiny.toml --out a --set train.max_steps=9 --set train.max_steps=3")["steps"], 3);
     site.json("train tiny.toml --out b --set data.path=nowhere --data data");
     site.refuses("train tiny.toml --out c --set data.path=nowhere", &["nowhere"]);
     site.write("deep/tiny.toml", CONFIG.replace("\"data\"", "\"../data\""));

@@ -9,7 +9,8 @@ mod mixer;
 mod models;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
 
 use mixtrain_data::files::Replacement;
@@ -34,9 +35,9 @@ pub struct Recorded {
     pub bits_per_byte: f64,
 }
 
-/// Writes the trace of at most the first `limit` bytes of `input`, and its `.meta` file.
-pub fn record(input: &Path, limit: u64, trace: &Path, progress: &dyn Progress) -> Result<Recorded> {
-    let file = File::open(input).at(input)?;
+/// Writes the trace of the bytes that `input` has within `span`, and its `.meta` file.
+pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progress) -> Result<Recorded> {
+    let (file, limit) = (File::open(input).at(input)?, span.end - span.start);
     if file.metadata().at(input)?.len().min(limit) > MAX_INPUT_BYTES {
         return Err(Error::new(
             input,
@@ -46,6 +47,7 @@ pub fn record(input: &Path, limit: u64, trace: &Path, progress: &dyn Progress) -
     if trace.exists() && trace.canonicalize().at(trace)? == input.canonicalize().at(input)? {
         return Err(Error::new(trace, "is the input; choose another --out"));
     }
+    io::copy(&mut (&file).take(span.start), &mut io::sink()).at(input)?;
     let mut text = Vec::new();
     file.take(limit.min(MAX_INPUT_BYTES)).read_to_end(&mut text).at(input)?;
     if text.is_empty() {

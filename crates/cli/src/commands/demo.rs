@@ -33,7 +33,7 @@ const MARK: &str = ".mixtrain-demo";
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mixtrain demo book.txt --out demo")]
 pub struct Args {
-    /// The file to record, of which at most 512 KiB are taken [default: this program]
+    /// The file to record, of which at most 512 KiB are taken [default: the middle of this program]
     file: Option<PathBuf>,
     /// The folder for the blocks, the run and the report; an earlier demo there is replaced
     #[arg(long, value_name = "DIR", default_value = "mixtrain-demo")]
@@ -61,7 +61,9 @@ impl Args {
             file.display()
         );
         let trace = scratch.join("demo.res");
-        let bytes = record(file, MAX_BYTES, &trace, &Terminal)?.bytes;
+        // A program opens with tables of addresses, on which the gain would be far from typical.
+        let start = if self.file.is_some() { 0 } else { file.metadata().at(file)?.len() / 2 };
+        let bytes = record(file, start..start + MAX_BYTES, &trace, &Terminal)?.bytes;
         ensure!(
             bytes >= MIN_BYTES,
             "{}: has {bytes} bytes, too few to learn from; give at least {MIN_BYTES}",

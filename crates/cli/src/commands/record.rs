@@ -23,7 +23,7 @@ pub struct Args {
 impl Args {
     pub fn run(&self) -> Result<Output> {
         terminal::catch_interrupts()?;
-        let recorded = record(&self.file, u64::MAX, &self.out, &Terminal)?;
+        let recorded = record(&self.file, 0..u64::MAX, &self.out, &Terminal)?;
         let (bytes, cost) = (recorded.bytes, recorded.bits_per_byte);
         let text = format!(
             "Wrote {}: the {SOURCE} took {} bits per byte on {} bytes.",
