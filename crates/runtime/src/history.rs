@@ -7,7 +7,7 @@ use crate::buffer::Buffer;
 use crate::experts::Experts;
 use crate::features::Atom;
 use crate::lanes;
-use crate::lanes::{load, store};
+use crate::lanes::{load, one_vector_a_turn, store};
 use crate::layout::{CONTEXT_SCALE, LANES, LEAD_GAIN, Layout, padded};
 use crate::math::{exp, ln, round_i8, squash};
 use crate::means::Means;
@@ -129,6 +129,7 @@ impl History {
                 rounded[lane] = round_i8(values[lane] / CONTEXT_SCALE);
             }
             *columns = rounded;
+            one_vector_a_turn();
         }
     }
 

@@ -20,6 +20,13 @@ macro_rules! lanes {
     }};
 }
 
+/// Keeps the compiler from vectorising the enclosing loop across its turns, which it would do with
+/// gathers. Those are several times slower than the plain vectors of each turn.
+#[inline(always)]
+pub fn one_vector_a_turn() {
+    std::hint::black_box(());
+}
+
 /// The vector that starts at `at`.
 #[inline(always)]
 pub fn load(values: &[f32], at: usize) -> Lanes {
@@ -35,6 +42,8 @@ pub fn store(values: &mut [f32], at: usize, vector: Lanes) {
 /// Adds the upper half to the lower until one lane is left.
 #[inline(always)]
 pub fn sum(v: Lanes) -> f32 {
+    // Otherwise the compiler works back from the last additions, and makes `v` two lanes at a time.
+    let v = std::hint::black_box(v);
     let half: [f32; 8] = std::array::from_fn(|i| v[i] + v[i + 8]);
     let quarter: [f32; 4] = std::array::from_fn(|i| half[i] + half[i + 4]);
     (quarter[0] + quarter[2]) + (quarter[1] + quarter[3])
@@ -43,6 +52,7 @@ pub fn sum(v: Lanes) -> f32 {
 /// The largest lane. None may be NaN.
 #[inline(always)]
 pub fn largest(v: Lanes) -> f32 {
+    let v = std::hint::black_box(v);
     let half: [f32; 8] = std::array::from_fn(|i| larger(v[i], v[i + 8]));
     let quarter: [f32; 4] = std::array::from_fn(|i| larger(half[i], half[i + 4]));
     larger(larger(quarter[0], quarter[2]), larger(quarter[1], quarter[3]))

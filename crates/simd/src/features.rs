@@ -7,7 +7,7 @@ use mixtrain_runtime::buffer::Buffer;
 use mixtrain_runtime::features::Source;
 use mixtrain_runtime::isa::prefetch;
 use mixtrain_runtime::lanes;
-use mixtrain_runtime::lanes::{Lanes, load, store, sum};
+use mixtrain_runtime::lanes::{Lanes, load, one_vector_a_turn, store, sum};
 use mixtrain_runtime::layout::{CONTEXT_SCALE, LANES, LEAD_GAIN, LEAD_SCALE, Layout, SEQUENCE_ROWS, padded};
 use mixtrain_runtime::math::squash;
 use mixtrain_runtime::row::{Reference, byte_inputs, follow};
@@ -170,7 +170,7 @@ impl Features {
                 let (sign, margin) = (self.sign[row], self.margin[row]);
                 let lead = lanes!(|i| sign * (counts[i] * scales[i]) - margin * present[i]);
                 store(leads, row * self.lead_stride + at, lanes!(|i| LEAD_SCALE * lead[i]));
-                store(inputs, row * self.input_stride + at, lanes!(|i| squash(LEAD_GAIN * lead[i])));
+                store(inputs, row * self.input_stride + at, lanes!(|i| LEAD_GAIN * lead[i]));
             }
         }
     }
@@ -183,7 +183,7 @@ impl Features {
                 let mut value = load(&self.means, index * experts + at);
                 for (row, error) in error.iter().enumerate() {
                     let input = row * self.input_stride + (index + 1) * experts + at;
-                    store(inputs, input, lanes!(|i| squash(mean.gain * value[i])));
+                    store(inputs, input, lanes!(|i| mean.gain * value[i]));
                     let (lead, error) = (load(leads, row * self.lead_stride + at), error / LEAD_SCALE);
                     value = lanes!(|i| follow(value[i], error * lead[i], mean.rate));
                 }
@@ -203,14 +203,15 @@ impl Features {
             let mut value = load(&self.means, at);
             for (row, ((cost, surprise), miss)) in cost.iter().zip(surprise).zip(&self.miss).enumerate() {
                 let input = row * self.input_stride + layout.experts.len() + at;
-                store(inputs, input, lanes!(|i| squash(gain[i] * value[i])));
+                store(inputs, input, lanes!(|i| gain[i] * value[i]));
                 let next = lanes!(|i| is_cost[i] * cost + is_surprise[i] * surprise + is_miss[i] * miss);
                 value = lanes!(|i| follow(value[i], next[i], rate[i]));
             }
         }
     }
 
-    /// The confidence, byte and context inputs, and the constant 1 of the inputs and of the leads.
+    /// Squashes the leads and the means, here because the compiler will not vectorise it in one chain
+    /// with a running mean. Then writes the other inputs, and the constant 1 of the inputs and of the leads.
     #[inline(always)]
     fn write_rest(&mut self, layout: &Layout, labels: &[u8], mut last: u8, confidence: &[PerRow; 3]) {
         let (confidence_at, bytes_at, context_at) = (layout.confidence_at(), layout.bytes_at(), layout.context_at());
@@ -218,6 +219,11 @@ impl Features {
         let rows = self.inputs.chunks_exact_mut(self.input_stride).zip(self.leads.chunks_exact_mut(self.lead_stride));
         let mut partial = 1;
         for (row, ((inputs, leads), &label)) in rows.zip(labels).enumerate() {
+            for at in (0..confidence_at).step_by(LANES) {
+                let values = load(inputs, at);
+                store(inputs, at, lanes!(|i| squash(values[i])));
+                one_vector_a_turn();
+            }
             let sure = [confidence[0][row], confidence[1][row], confidence[2][row], self.sign[row]];
             inputs[confidence_at..bytes_at].copy_from_slice(&sure);
             if layout.byte_inputs {
