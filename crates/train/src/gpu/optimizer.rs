@@ -52,29 +52,8 @@ impl Optimizer {
         let Self { gpu, shape, state, sides, table } = self;
         let (flat, is_rotated) = (shape.flat, shape.square > 0);
         let Update { gradient_scale, clip, rate, weight_decay, betas, corrections, refresh } = *update;
-        let rotate = |first: usize, copies: usize, back: u32| {
-            launch!(
-                gpu,
-                kernel::rotate,
-                threads(copies * flat),
-                [state, sides, table],
-                first,
-                SCRATCH,
-                1,
-                back,
-                *shape
-            );
-            launch!(
-                gpu,
-                kernel::rotate,
-                threads(copies * flat),
-                [state, sides, table],
-                SCRATCH,
-                first,
-                0,
-                back,
-                *shape
-            );
+        let rotate = |from: usize, to: usize, copies: usize, left: u32, back: u32| {
+            launch!(gpu, kernel::rotate, threads(copies * flat), [state, sides, table], from, to, left, back, *shape);
         };
         launch!(
             gpu,
@@ -93,12 +72,23 @@ impl Optimizer {
                 launch!(gpu, kernel::iterate, threads(shape.square), [sides, table], *shape);
                 launch!(gpu, kernel::orthonormalise, groups(2 * shape.layers, THREADS), [sides, table], *shape);
             }
-            rotate(GRADIENT, 2, 0);
+            rotate(GRADIENT, SCRATCH, 2, 1, 0);
+            rotate(SCRATCH, GRADIENT, 2, 0, 0);
         }
         launch!(gpu, kernel::normalise, threads(flat), [state], betas[1], corrections[1], flat);
         if is_rotated {
-            rotate(DIRECTION, 1, 1);
+            rotate(DIRECTION, SCRATCH, 1, 1, 1);
+            launch!(
+                gpu,
+                kernel::turn_and_descend,
+                threads(flat),
+                [state, sides, table, network.weights],
+                rate,
+                weight_decay,
+                *shape
+            );
+        } else {
+            launch!(gpu, kernel::descend, threads(flat), [state, network.weights], rate, weight_decay, flat);
         }
-        launch!(gpu, kernel::descend, threads(flat), [state, network.weights], rate, weight_decay, flat);
     }
 }

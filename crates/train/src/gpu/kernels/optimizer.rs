@@ -88,12 +88,30 @@ pub fn normalise(state: &mut [f32], beta: f32, correction: f32, #[comptime] flat
     state[comptime!(DIRECTION * flat) + ABSOLUTE_POS] /= f32::sqrt(second / correction) + EPSILON;
 }
 
-#[cube(launch)]
-pub fn descend(state: &[f32], weights: &mut [f32], rate: f32, decay: f32, #[comptime] flat: usize) {
-    weights[ABSOLUTE_POS] -= rate * (state[comptime!(DIRECTION * flat) + ABSOLUTE_POS] + decay * weights[ABSOLUTE_POS]);
+/// This thread's value with the rows (`left`) or columns of the copies at `from` turned into their basis, or `back`.
+#[cube]
+fn turned(
+    state: &[f32],
+    sides: &[f32],
+    table: &[u32],
+    from: usize,
+    left: u32,
+    back: u32,
+    #[comptime] shape: OptimizerShape,
+) -> f32 {
+    let at = ABSOLUTE_POS % shape.flat;
+    let entry = entry_of(table, 0, at, shape);
+    let (offset, rows, cols) = (table[entry] as usize, table[entry + 1] as usize, table[entry + 2] as usize);
+    let (row, col) = ((at - offset) / cols, (at - offset) % cols);
+    let size = select(left == 1, rows, cols);
+    let basis = shape.square
+        + table[entry + 4 - left as usize] as usize
+        + select(left == 1, row, col) * select(back == 1, 1, size);
+    let values = from * shape.flat + ABSOLUTE_POS - select(left == 1, row * cols, col);
+    strided_dot(sides, basis, select(back == 1, size, 1), state, values, select(left == 1, cols, 1), size)
 }
 
-/// Turns the rows (`left`) or the columns of some copies of the weights' shape into their basis, or `back`.
+/// Turns one side of some copies of the weights' shape, from one place in `state` to another.
 #[cube(launch)]
 pub fn rotate(
     state: &mut [f32],
@@ -105,17 +123,29 @@ pub fn rotate(
     back: u32,
     #[comptime] shape: OptimizerShape,
 ) {
-    let at = ABSOLUTE_POS % shape.flat;
-    let entry = entry_of(table, 0, at, shape);
-    let (offset, rows, cols) = (table[entry] as usize, table[entry + 1] as usize, table[entry + 2] as usize);
-    let (row, col) = ((at - offset) / cols, (at - offset) % cols);
-    let size = select(left == 1, rows, cols);
-    let basis = shape.square
-        + table[entry + 4 - left as usize] as usize
-        + select(left == 1, row, col) * select(back == 1, 1, size);
-    let values = from * shape.flat + ABSOLUTE_POS - select(left == 1, row * cols, col);
-    let sum = strided_dot(sides, basis, select(back == 1, size, 1), &*state, values, select(left == 1, cols, 1), size);
-    state[to * shape.flat + ABSOLUTE_POS] = sum;
+    let value = turned(&*state, sides, table, from, left, back, shape);
+    state[to * shape.flat + ABSOLUTE_POS] = value;
+}
+
+/// Moves the weights along the direction.
+#[cube(launch)]
+pub fn descend(state: &[f32], weights: &mut [f32], rate: f32, decay: f32, #[comptime] flat: usize) {
+    weights[ABSOLUTE_POS] -= rate * (state[comptime!(DIRECTION * flat) + ABSOLUTE_POS] + decay * weights[ABSOLUTE_POS]);
+}
+
+/// Moves the weights along a direction in the scratch whose columns are still to be turned back.
+#[cube(launch)]
+pub fn turn_and_descend(
+    state: &[f32],
+    sides: &[f32],
+    table: &[u32],
+    weights: &mut [f32],
+    rate: f32,
+    decay: f32,
+    #[comptime] shape: OptimizerShape,
+) {
+    let direction = turned(state, sides, table, SCRATCH, 0u32, 1u32, shape);
+    weights[ABSOLUTE_POS] -= rate * (direction + decay * weights[ABSOLUTE_POS]);
 }
 
 /// Takes `G Gᵀ` and `Gᵀ G` into the spreads.
