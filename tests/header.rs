@@ -83,7 +83,7 @@ fn real_blocks_give_the_runtimes_probabilities_in_little_code() {
             let sections = text(&site.tool("size", &["-A", "entries.o"]));
             let sizes = sections
                 .lines()
-                .filter(|line| line.starts_with(".text"))
+                .filter(|line| line.starts_with(".text") || line.starts_with(".rodata.cst"))
                 .map(|line| line.split_whitespace().nth(1).unwrap());
             let code: usize = sizes.map(|size| size.parse::<usize>().unwrap()).sum();
             assert!((2000..=CODE_BYTES).contains(&code), "{compiler}: {code}");

@@ -8,8 +8,8 @@ use crate::model::Model;
 use crate::precision::{Precision, scale_name};
 use crate::spec::Mode;
 
-/// The most machine code that the header takes at `-Os`, beside the weights. A test holds it to this.
-pub const CODE_BYTES: usize = 6000;
+/// The most that the header's code and constants take at `-Os`, beside the weights. A test holds it to this.
+pub const CODE_BYTES: usize = 7500;
 
 const TEMPLATE: &str = include_str!("header/mixer.h");
 

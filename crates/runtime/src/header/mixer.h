@@ -55,6 +55,13 @@
 #define MIXTRAIN_API static
 #endif
 
+/* clang repeats these functions at every call even under -Os, which costs 1.6 KB. */
+#if defined(__GNUC__) && defined(__OPTIMIZE_SIZE__)
+#define MIXTRAIN_ONCE static __attribute__((noinline))
+#else
+#define MIXTRAIN_ONCE static
+#endif
+
 /* MODEL */
 
 #define MIXTRAIN_PAD(count) (((count) + 15) / 16 * 16)
@@ -97,7 +104,7 @@ static float mixtrain_float(unsigned bits) { mixtrain_word w; w.u = bits; return
 static float mixtrain_abs(float x) { return mixtrain_float(mixtrain_bits(x) & 0x7fffffffu); }
 static float mixtrain_signed(float size, float x) { return mixtrain_float(mixtrain_bits(size) | (mixtrain_bits(x) & 0x80000000u)); }
 static float mixtrain_rough_ln(float x) { return (float)(int)(mixtrain_bits(x) - 0x3f800000u) * (0.69314718f / 8388608.0f); }
-static float mixtrain_squash(float x) { return mixtrain_signed(mixtrain_rough_ln(1.0f + mixtrain_abs(x)), x); }
+MIXTRAIN_ONCE float mixtrain_squash(float x) { return mixtrain_signed(mixtrain_rough_ln(1.0f + mixtrain_abs(x)), x); }
 static float mixtrain_settle(float x) { return (x + 1e-9f) - 1e-9f; }
 
 static void mixtrain_zero(void *memory, unsigned long long size) {
@@ -110,7 +117,7 @@ static int mixtrain_round(float x) {
     return (int)mixtrain_bits(x + 12582912.0f) - 0x4b400000;
 }
 
-static mixtrain_floats mixtrain_exps(mixtrain_floats x) {
+MIXTRAIN_ONCE mixtrain_floats mixtrain_exps(mixtrain_floats x) {
     mixtrain_vector v, shifted;
     mixtrain_ints excess;
     mixtrain_floats power, f, tail;
@@ -135,7 +142,7 @@ static float mixtrain_exp(float x) {
     return v.lane[0];
 }
 
-static float mixtrain_ln(float x) {
+MIXTRAIN_ONCE float mixtrain_ln(float x) {
     unsigned moved = mixtrain_bits(x) + (0x3f800000u - 0x3f3504f3u);
     float mantissa = mixtrain_float((moved & 0x007fffffu) + 0x3f3504f3u);
     float r = (mantissa - 1.0f) / (mantissa + 1.0f), r2 = r * r;
