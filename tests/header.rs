@@ -47,9 +47,9 @@ fn every_kind_of_model_gives_the_runtimes_probabilities() {
         |groups: &str| groups.split(' ').map(|group| format!("--set features.{group}=false ")).collect::<String>();
     let kinds = [
         ("int8", "--set model.width=21".to_owned()),
-        ("f16", "--set model.mode=residual --set model.body=dense ".to_owned() + &off("merit counts spread")),
+        ("f16", "--set model.mode=residual --set model.body=dense ".to_owned() + &off("costs counts spread")),
         ("f32", off("bytes errors spans")),
-        ("int8", "--set model.body=linear ".to_owned() + &off("merit costs bytes orders words spread spans")),
+        ("int8", "--set model.body=linear ".to_owned() + &off("costs bytes orders words spread spans")),
     ];
     for (run, (precision, settings)) in kinds.into_iter().enumerate() {
         site.json(&format!("train tiny.toml --out {run} {settings}"));

@@ -77,8 +77,8 @@ fn golden(name: &str) -> Model {
 #[test]
 fn probabilities_have_the_golden_hash_on_every_instruction_set() {
     let hashes = [
-        ("model-v1-replace-int8", "94a85b53b397ba91bb09e9221ca32b107cc9ef6fd0548d984370fc02a3a19dc0"),
-        ("model-v1-residual-f16", "53d3f5c12e91f7b19ff73b3bdec664f50f2ff50ffbadd8cb9f71a29e1e00e300"),
+        ("model-v1-replace-int8", "f773f6173fb585005f3122f30d048be56f018f382637d0c76f72e2f59d8f511e"),
+        ("model-v1-residual-f16", "38f864792acafd931cfe652e20438682aaeea755ea22d01cfc3775214a460f81"),
     ];
     for (name, hash) in hashes {
         let model = golden(name);

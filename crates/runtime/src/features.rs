@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::layout::LANES;
+
 /// What a running mean follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
-    /// For each expert, the reference's error times that expert's lead: who has been right.
-    Merit,
     /// The reference's cost.
     Cost,
     /// Its cost less what it expected.
@@ -74,7 +74,7 @@ impl Table {
 /// A model's inputs beyond the leads and the reference's confidence.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Features {
-    /// Running means, those of [`Source::Merit`] first.
+    /// The running means.
     pub means: Vec<Mean>,
     /// The bit's place, the bits before it in its byte, and the last byte.
     pub byte_inputs: bool,
@@ -91,7 +91,8 @@ pub struct Features {
 impl Features {
     /// Most contexts: they are read side by side, in one vector.
     pub const MAX_TABLES: usize = 8;
-    const MAX_MEANS: usize = 32;
+    /// Most running means, for the same reason.
+    const MAX_MEANS: usize = LANES;
 
     /// The int8 context columns of a row: the tables' (a column of each context, then the next
     /// column), then spread, then spans.
@@ -117,8 +118,7 @@ impl Features {
             return Err(format!("table_bits is {}, outside the limits of 8 to 24", self.table_bits));
         }
         let is_sound = |mean: &Mean| (1e-6..=1.0).contains(&mean.rate) && (1e-3..=1e4).contains(&mean.gain);
-        let in_order = self.means.is_sorted_by_key(|mean| mean.source != Source::Merit)
-            && (0..3).all(|kind| self.tables.is_sorted_by_key(|table| !table.kinds()[kind]));
+        let in_order = (0..3).all(|kind| self.tables.is_sorted_by_key(|table| !table.kinds()[kind]));
         if self.tables.len() > Self::MAX_TABLES
             || self.means.len() > Self::MAX_MEANS
             || !in_order
@@ -135,7 +135,6 @@ impl Features {
 #[serde(default, deny_unknown_fields)]
 #[allow(missing_docs)]
 pub struct Groups {
-    pub merit: bool,
     pub costs: bool,
     pub bytes: bool,
     pub orders: bool,
@@ -157,18 +156,16 @@ impl Default for Groups {
 impl Groups {
     /// Every group on, or every group off.
     pub fn all(on: bool) -> Self {
-        let [merit, costs, bytes, orders, words, errors, recency, counts, spread, spans] = [on; 10];
-        Self { merit, costs, bytes, orders, words, errors, recency, counts, spread, spans, table_bits: 20 }
+        let [costs, bytes, orders, words, errors, recency, counts, spread, spans] = [on; 9];
+        Self { costs, bytes, orders, words, errors, recency, counts, spread, spans, table_bits: 20 }
     }
 
     /// The inputs of the groups that are on.
     pub fn features(&self) -> Features {
         use Atom::{Byte1, Byte2, Byte3, PreviousWord, Word};
-        use Source::{Cost, Merit, Miss, Surprise};
+        use Source::{Cost, Miss, Surprise};
         // Source, rows remembered, gain.
         let means = [
-            (Merit, 24.0, 30.0),
-            (Merit, 1024.0, 300.0),
             (Miss, 1.0, 2.0),
             (Cost, 1.0, 4.0),
             (Cost, 4.0, 8.0),
@@ -190,7 +187,7 @@ impl Groups {
             (self.words, &[Word, PreviousWord], true, false),
             (self.orders, &[Byte1, Byte2, Byte3], false, false),
         ];
-        let means = means.into_iter().filter(|mean| if mean.0 == Merit { self.merit } else { self.costs });
+        let means = means.into_iter().filter(|_| self.costs);
         let tables = tables.into_iter().filter(|table| table.0).map(|(_, key, errors, recency)| Table {
             key: key.iter().copied().collect(),
             errors: errors && self.errors,

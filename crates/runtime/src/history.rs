@@ -7,7 +7,7 @@ use crate::buffer::Buffer;
 use crate::experts::Experts;
 use crate::features::Atom;
 use crate::lanes;
-use crate::lanes::{load, one_vector_a_turn, store};
+use crate::lanes::{Lanes, load, one_vector_a_turn, store};
 use crate::layout::{CONTEXT_SCALE, LANES, LEAD_GAIN, Layout, padded};
 use crate::math::{exp, ln, round_i8, squash};
 use crate::means::Means;
@@ -45,6 +45,7 @@ pub struct History {
     text: Text,
     tables: Tables,
     means: Means,
+    running: Lanes,
     spans: Spans,
     experts: Experts,
     /// The context columns, before and after rounding.
@@ -67,7 +68,8 @@ impl History {
             bytes: 0,
             text: Text::START,
             tables: Tables::new(&spec.features),
-            means: Means::new(&layout),
+            means: Means::new(&layout.means),
+            running: [0.0; LANES],
             spans: Spans::default(),
             experts: Experts::new(spec),
             values: Buffer::zeros(layout.context + LANES),
@@ -89,7 +91,7 @@ impl History {
     #[inline(never)]
     fn reset(&mut self) {
         (self.rows, self.text, self.spans) = (0, Text::START, Spans::default());
-        self.means.clear();
+        self.running = [0.0; LANES];
         self.tables.clear();
         self.tables.select(&self.text);
         for at in self.bytes.saturating_sub(self.ring.len())..self.bytes {
@@ -142,7 +144,8 @@ impl History {
             let leads = load(&experts.leads, at);
             store(inputs, at, lanes!(|i| squash(LEAD_GAIN * leads[i])));
         }
-        self.means.write(inputs, layout.experts.len());
+        let means = self.means.scaled(self.running);
+        store(inputs, layout.experts.len(), lanes!(|i| squash(means[i])));
         let (confidence_at, bytes_at, context_at) = self.places;
         inputs[confidence_at..bytes_at].copy_from_slice(&experts.reference.confidence());
         if layout.byte_inputs {
@@ -160,7 +163,7 @@ impl History {
         self.tables.learn(&self.experts.reference, &outcome, bit);
         let finished = self.text.push(bit);
         self.tables.select(&self.text);
-        self.means.learn(&self.experts.leads, &outcome);
+        self.running = self.means.after(self.running, outcome.cost, outcome.surprise, outcome.miss);
         self.extend_spans(&outcome);
         if let Some(byte) = finished {
             self.finish_byte(byte);
@@ -212,8 +215,8 @@ impl History {
     }
 
     /// The running means before it.
-    pub fn means(&self) -> impl Iterator<Item = f32> {
-        self.means.values()
+    pub fn means(&self) -> &[f32] {
+        &self.running[..self.layout.means.len()]
     }
 
     /// The byte before its own.

@@ -1,7 +1,7 @@
 //! Where every input, gate and weight lies. All engines share this layout.
 //!
 //! ```text
-//! inputs   leads | expert means | row means | confidence | byte bits | context columns | 1
+//! inputs   leads | running means | confidence | byte bits | context columns | 1
 //! gates    experts | bias
 //! weights  first | second | output     (row-major; a matrix's last row in use is its bias)
 //! ```
@@ -9,7 +9,7 @@
 //! Matrices are padded with zeros to multiples of [`LANES`] both ways. Padding gets no gradient,
 //! so it stays zero, and it is never stored.
 
-use crate::features::{Mean, Source};
+use crate::features::Mean;
 use crate::spec::{Body, Mode};
 
 /// Rows in a sequence: the recurrent layer starts afresh this often.
@@ -78,7 +78,7 @@ pub struct Layout {
     pub experts: Vec<usize>,
     /// Logit per count, for each of those experts.
     pub scales: Vec<f32>,
-    /// The running means: those kept per expert, then those kept per row.
+    /// The running means.
     pub means: Vec<Mean>,
     /// Whether the byte's place and bits are inputs.
     pub byte_inputs: bool,
@@ -87,21 +87,9 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The means kept for each expert, and those kept once.
-    pub fn split_means(&self) -> (&[Mean], &[Mean]) {
-        let per_expert = self.means.iter().take_while(|mean| mean.source == Source::Merit);
-        self.means.split_at(per_expert.count())
-    }
-
-    /// Running values in all.
-    pub fn mean_values(&self) -> usize {
-        let (per_expert, per_row) = self.split_means();
-        per_expert.len() * self.experts.len() + per_row.len()
-    }
-
     /// Index of the first confidence input.
     pub fn confidence_at(&self) -> usize {
-        self.experts.len() + self.mean_values()
+        self.experts.len() + self.means.len()
     }
 
     /// Index of the first byte input.
@@ -126,7 +114,7 @@ impl Layout {
 
     /// 32-bit words saved before each sequence: the running means, then the last byte.
     pub fn state_words(&self) -> usize {
-        self.mean_values() + 1
+        self.means.len() + 1
     }
 
     /// Bytes that the feature pass stores for a sequence: its state, then its context columns.

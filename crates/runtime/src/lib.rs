@@ -16,7 +16,6 @@
 //! The documented items are stable. The hidden modules serve the other `mixtrain` crates.
 
 mod experts;
-mod means;
 mod model;
 mod network;
 mod predictor;
@@ -43,6 +42,8 @@ pub mod lanes;
 pub mod layout;
 #[doc(hidden)]
 pub mod math;
+#[doc(hidden)]
+pub mod means;
 #[doc(hidden)]
 pub mod precision;
 #[doc(hidden)]

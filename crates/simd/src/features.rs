@@ -4,13 +4,13 @@
 //! whole vectors from left to right, so the next group overwrites what one writes past its end.
 
 use mixtrain_runtime::buffer::Buffer;
-use mixtrain_runtime::features::Source;
 use mixtrain_runtime::isa::prefetch;
 use mixtrain_runtime::lanes;
 use mixtrain_runtime::lanes::{Lanes, load, one_vector_a_turn, store, sum};
 use mixtrain_runtime::layout::{CONTEXT_SCALE, LANES, LEAD_GAIN, LEAD_SCALE, Layout, SEQUENCE_ROWS, padded};
 use mixtrain_runtime::math::squash;
-use mixtrain_runtime::row::{Reference, byte_inputs, follow};
+use mixtrain_runtime::means::Means;
+use mixtrain_runtime::row::{Reference, byte_inputs};
 use mixtrain_runtime::spec::Mode;
 
 /// Up to 64 consecutive rows of a block, as stored.
@@ -56,7 +56,7 @@ pub struct Features {
     /// Each expert's scale, and a 1 for each expert; zeros follow both.
     scales: Buffer,
     present: Buffer,
-    means: Buffer,
+    means: Means,
     /// The byte inputs for each partial byte, and for each last byte.
     byte_tables: Vec<[Lanes; 2]>,
 }
@@ -84,7 +84,7 @@ impl Features {
             context: Buffer::zeros(SEQUENCE_ROWS * layout.context + LANES),
             scales,
             present,
-            means: Buffer::zeros(layout.mean_values() + LANES),
+            means: Means::new(&layout.means),
             byte_tables: byte_tables.collect(),
         }
     }
@@ -92,8 +92,7 @@ impl Features {
     #[inline(always)]
     pub fn fill(&mut self, layout: &Layout, sequence: &Sequence) {
         let (state, context) = sequence.prepared.split_at(layout.state_words());
-        let (means, last_byte) = state.split_at(layout.mean_values());
-        self.means[..means.len()].copy_from_slice(bytemuck::cast_slice(means));
+        let (running, last_byte) = state.split_at(layout.means.len());
         for (value, &count) in self.context.iter_mut().zip(bytemuck::cast_slice::<u32, i8>(context)) {
             *value = f32::from(count) * CONTEXT_SCALE;
         }
@@ -102,20 +101,19 @@ impl Features {
         let (logit, votes) = self.reference_logits(layout, sequence);
         let mut labels = [0; SEQUENCE_ROWS];
         labels[..sequence.labels.len()].copy_from_slice(sequence.labels);
-        let [mut error, mut cost, mut surprise] = [[0.0; SEQUENCE_ROWS]; 3];
+        let [mut cost, mut surprise] = [[0.0; SEQUENCE_ROWS]; 2];
         let mut confidence = [[0.0; SEQUENCE_ROWS]; 3];
         for row in 0..SEQUENCE_ROWS {
             let reference = Reference::new(logit[row], votes[row] >= 0.0);
             let outcome = reference.outcome(labels[row] != 0);
             (self.sign[row], self.margin[row], self.miss[row]) = (reference.sign, reference.margin, outcome.miss);
-            (error[row], cost[row], surprise[row]) = (outcome.error, outcome.cost, outcome.surprise);
+            (cost[row], surprise[row]) = (outcome.cost, outcome.surprise);
             [confidence[0][row], confidence[1][row], confidence[2][row], _] = reference.confidence();
         }
 
         let rows = sequence.labels.len();
         self.write_leads(layout, rows);
-        self.write_expert_means(layout, &error[..rows]);
-        self.write_row_means(layout, &cost[..rows], &surprise);
+        self.write_means(layout, bytemuck::cast_slice(running), &cost[..rows], &surprise);
         self.write_rest(layout, sequence.labels, last_byte[0] as u8, &confidence);
     }
 
@@ -176,37 +174,12 @@ impl Features {
     }
 
     #[inline(always)]
-    fn write_expert_means(&mut self, layout: &Layout, error: &[f32]) {
-        let (inputs, leads, experts) = (&mut *self.inputs, &*self.leads, layout.experts.len());
-        for (index, mean) in layout.split_means().0.iter().enumerate() {
-            for at in (0..experts).step_by(LANES) {
-                let mut value = load(&self.means, index * experts + at);
-                for (row, error) in error.iter().enumerate() {
-                    let input = row * self.input_stride + (index + 1) * experts + at;
-                    store(inputs, input, lanes!(|i| mean.gain * value[i]));
-                    let (lead, error) = (load(leads, row * self.lead_stride + at), error / LEAD_SCALE);
-                    value = lanes!(|i| follow(value[i], error * lead[i], mean.rate));
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn write_row_means(&mut self, layout: &Layout, cost: &[f32], surprise: &PerRow) {
-        let (inputs, means) = (&mut *self.inputs, layout.split_means().1);
-        let first = layout.mean_values() - means.len();
-        for (means, at) in means.chunks(LANES).zip((first..).step_by(LANES)) {
-            let mean = |lane: usize| means[lane.min(means.len() - 1)];
-            let (rate, gain) = (lanes!(|i| mean(i).rate), lanes!(|i| mean(i).gain));
-            let [is_cost, is_surprise, is_miss] = [Source::Cost, Source::Surprise, Source::Miss]
-                .map(|source| lanes!(|i| f32::from(mean(i).source == source)));
-            let mut value = load(&self.means, at);
-            for (row, ((cost, surprise), miss)) in cost.iter().zip(surprise).zip(&self.miss).enumerate() {
-                let input = row * self.input_stride + layout.experts.len() + at;
-                store(inputs, input, lanes!(|i| gain[i] * value[i]));
-                let next = lanes!(|i| is_cost[i] * cost + is_surprise[i] * surprise + is_miss[i] * miss);
-                value = lanes!(|i| follow(value[i], next[i], rate[i]));
-            }
+    fn write_means(&mut self, layout: &Layout, first: &[f32], cost: &[f32], surprise: &PerRow) {
+        let (inputs, means, mut running) = (&mut *self.inputs, self.means, [0.0; LANES]);
+        running[..first.len()].copy_from_slice(first);
+        for (row, ((&cost, &surprise), &miss)) in cost.iter().zip(surprise).zip(&self.miss).enumerate() {
+            store(inputs, row * self.input_stride + layout.experts.len(), means.scaled(running));
+            running = means.after(running, cost, surprise, miss);
         }
     }
 

@@ -88,7 +88,7 @@ pub fn write(
                 for (row, ((stored, &final_p), &label)) in stored.zip(final_p).zip(labels).enumerate() {
                     history.observe(stored, final_p);
                     if row % SEQUENCE_ROWS == 0 {
-                        history.means().for_each(|mean| records.extend_from_slice(&mean.to_le_bytes()));
+                        records.extend_from_slice(bytemuck::cast_slice(history.means()));
                         records.extend_from_slice(&u32::from(history.last_byte()).to_le_bytes());
                     }
                     records.extend_from_slice(bytemuck::cast_slice(history.columns()));

@@ -422,14 +422,11 @@ static float *mixtrain_read_spread(const mixtrain_state *s, float *out) {
 MIXTRAIN_API unsigned mixtrain_predict(mixtrain_state *s, const float *logits, unsigned final_p) {
     mixtrain_history *h = &s->history;
     float inputs[MIXTRAIN_INPUTS], *out = inputs, *column, logit, counts;
-    int at, mean, whole;
+    int at, whole;
     if (h->bytes == MIXTRAIN_RESET_BYTES) mixtrain_reset(s);
     mixtrain_read_reference(s, logits, final_p);
     for (at = 0; at < MIXTRAIN_EXPERTS; at++) *out++ = mixtrain_squash(2.0f * s->leads[at]);
-    for (mean = at = 0; mean < MIXTRAIN_MEAN_KINDS; mean++) {
-        const int end = at + (mixtrain_means[mean].source ? 1 : MIXTRAIN_EXPERTS);
-        for (; at < end; at++) *out++ = mixtrain_squash(mixtrain_means[mean].gain * h->means[at]);
-    }
+    for (at = 0; at < MIXTRAIN_MEANS; at++) *out++ = mixtrain_squash(mixtrain_means[at].gain * h->means[at]);
     *out++ = 0.25f * s->margin;
     *out++ = mixtrain_squash(s->margin);
     *out++ = 2.0f * (s->hit_cost + s->margin * s->doubt);
@@ -467,10 +464,9 @@ MIXTRAIN_API void mixtrain_update(mixtrain_state *s, int bit) {
     mixtrain_history *h = &s->history;
     const float miss = (float)((bit != 0) != (s->sign > 0.0f)), error = s->doubt - miss;
     const float cost = s->hit_cost + miss * s->margin, variance = s->doubt * (1.0f - s->doubt);
-    const float sources[4] = {error, cost, -error * s->margin, miss};
+    const float sources[3] = {cost, -error * s->margin, miss};
     const float gain = cost - mixtrain_ln(1.0f + mixtrain_exp((2.0f * miss - 1.0f) * (s->margin + s->leads[MIXTRAIN_SPECIALIST])));
-    float *value = h->means;
-    int table, mean, at;
+    int table, at;
     for (table = 0; table < MIXTRAIN_TABLES; table++) {
         mixtrain_slot *slot = mixtrain_slot_of(h, table);
         const float decays[3] = {0.98f, 0.6f, 4096.0f / (4096.0f + mixtrain_age(h, slot->visited))};
@@ -483,11 +479,8 @@ MIXTRAIN_API void mixtrain_update(mixtrain_state *s, int bit) {
         mixtrain_tally(h, slot, bit != 0);
     }
     mixtrain_push(h, bit != 0);
-    for (mean = 0; mean < MIXTRAIN_MEAN_KINDS; mean++) {
-        const int source = mixtrain_means[mean].source;
-        for (at = 0; at < (source ? 1 : MIXTRAIN_EXPERTS); at++, value++)
-            *value = mixtrain_settle(*value + mixtrain_means[mean].rate * ((source ? sources[source] : error * s->leads[at]) - *value));
-    }
+    for (at = 0; at < MIXTRAIN_MEANS; at++)
+        h->means[at] = mixtrain_settle(h->means[at] + mixtrain_means[at].rate * (sources[mixtrain_means[at].source] - h->means[at]));
     h->byte_gain += gain;
     h->word_gain += gain;
     h->byte_cost += cost;

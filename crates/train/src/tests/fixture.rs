@@ -69,7 +69,7 @@ impl Fixture {
         let (all, none) = (Groups::all(true), Groups::all(false));
         let cases = [
             (Mode::Replace, Body::Recurrent, 48, slots(24), all),
-            (Mode::Residual, Body::Recurrent, 5, slots(15), Groups { merit: false, words: false, ..all }),
+            (Mode::Residual, Body::Recurrent, 5, slots(15), Groups { costs: false, words: false, ..all }),
             (Mode::Replace, Body::Dense, 17, vec![0, 25, 2, 1], Groups { bytes: false, spread: false, ..all }),
             (Mode::Residual, Body::Dense, 80, slots(1), none),
             (Mode::Replace, Body::Linear, 0, slots(16), none),
@@ -78,7 +78,7 @@ impl Fixture {
     }
 
     pub fn small() -> Self {
-        Self::new(Mode::Replace, Body::Recurrent, 8, &slots(3), Groups { merit: true, ..Groups::all(false) })
+        Self::new(Mode::Replace, Body::Recurrent, 8, &slots(3), Groups { costs: true, ..Groups::all(false) })
     }
 
     /// Every 100th row has all experts at their bound, and the bit against them.

@@ -4,7 +4,7 @@
 //! inputs      [rows, input_stride]   as in Layout, with the constant 1 and zeros after them
 //! leads       [rows, gate_stride]    what each gate multiplies
 //! reference   [rows, 4]              sign, margin, miss, and 1 for a row that exists
-//! table       [experts + means, 4]   an expert's column and scale; a mean's source, expert, rate and gain
+//! table       [experts + means, 4]   an expert's column and scale; a mean's source, rate and gain
 //! ```
 
 use burn::cubecl;
@@ -42,7 +42,7 @@ impl FeatureShape {
             residual: layout.mode == Mode::Residual,
             columns: layout.stored_columns,
             experts: layout.experts.len(),
-            means: layout.mean_values(),
+            means: layout.means.len(),
             confidence_at: layout.confidence_at(),
             bytes_at: layout.bytes_at(),
             context_at: layout.context_at(),
@@ -55,14 +55,9 @@ impl FeatureShape {
 
 /// The kernel's `table`.
 pub fn table(layout: &Layout) -> Vec<f32> {
-    let (per_expert, per_row) = layout.split_means();
     let experts = layout.experts.iter().zip(&layout.scales).map(|(&column, &scale)| [column as f32, scale, 0.0, 0.0]);
-    let means = per_expert.iter().flat_map(|mean| (0..layout.experts.len()).map(move |expert| (mean, expert)));
-    let means = means.chain(per_row.iter().map(|mean| (mean, 0)));
-    experts
-        .chain(means.map(|(mean, expert)| [f32::from(mean.source as u8), expert as f32, mean.rate, mean.gain]))
-        .flatten()
-        .collect()
+    let means = layout.means.iter().map(|mean| [f32::from(mean.source as u8), mean.rate, mean.gain, 0.0]);
+    experts.chain(means).flatten().collect()
 }
 
 /// A workgroup copies one record. `moves` holds pairs: where from, and where to.
@@ -117,7 +112,8 @@ pub fn features(
     let start = (first + CUBE_POS) * shape.record.words;
     let thread = UNIT_POS as usize;
     let first_row = CUBE_POS * SEQUENCE_ROWS;
-    // For each row: what the four sources take in, then the four confidence inputs, then the margin.
+    // For each row: what the three sources take in, a gap, the four confidence inputs, then the margin.
+    // The odd stride keeps neighbouring rows in different banks.
     let mut facts = Shared::<[f32]>::new_slice(comptime!(9 * SEQUENCE_ROWS));
     let mut texts = Shared::<[u32]>::new_slice(SEQUENCE_ROWS);
 
@@ -144,10 +140,9 @@ pub fn features(
         let hit_cost = f32::ln(1.0 + odds);
         let miss = select((byte(window, start + shape.record.labels, thread) == 1) == (votes >= 0.0), 0.0f32, 1.0f32);
         let own = 9 * thread;
-        facts[own] = doubt - miss;
-        facts[own + 1] = hit_cost + miss * margin;
-        facts[own + 2] = (miss - doubt) * margin;
-        facts[own + 3] = miss;
+        facts[own] = hit_cost + miss * margin;
+        facts[own + 1] = (miss - doubt) * margin;
+        facts[own + 2] = miss;
         facts[own + 4] = 0.25 * margin;
         facts[own + 5] = squash(margin);
         facts[own + 6] = 2.0 * (hit_cost + margin * doubt);
@@ -166,20 +161,15 @@ pub fn features(
     }
     sync_cube();
 
-    for index in range_stepped(thread, shape.means, SEQUENCE_THREADS) {
-        let entry = 4 * (shape.experts + index);
+    if thread < shape.means {
+        let entry = 4 * (shape.experts + thread);
         let source = table[entry] as usize;
-        let expert = table[entry + 1] as usize;
-        let column = table[4 * expert] as usize;
-        let scale = table[4 * expert + 1];
-        let rate = table[entry + 2];
-        let gain = table[entry + 3];
-        let mut mean = f32::reinterpret(window[start + shape.record.means + index]);
+        let rate = table[entry + 1];
+        let gain = table[entry + 2];
+        let mut mean = f32::reinterpret(window[start + shape.record.means + thread]);
         for row in 0..SEQUENCE_ROWS {
-            inputs[(first_row + row) * shape.input_stride + shape.experts + index] = squash(gain * mean);
-            let lead =
-                facts[9 * row + 7] * count(window, start, row * shape.columns + column) * scale - facts[9 * row + 8];
-            mean += rate * (facts[9 * row + source] * select(source == 0, lead, 1.0f32) - mean);
+            inputs[(first_row + row) * shape.input_stride + shape.experts + thread] = squash(gain * mean);
+            mean += rate * (facts[9 * row + source] - mean);
         }
     }
 
