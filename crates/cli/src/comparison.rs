@@ -20,13 +20,13 @@ use crate::scoring::{Engine, Selection, Trained};
 /// Something that a user can name to `compare`.
 pub enum Contender {
     Model(Box<Trained>),
-    Capture(Capture),
+    Capture(Box<Capture>),
 }
 
 impl Contender {
     pub fn open(path: &Path) -> Result<Self> {
         Ok(if Capture::is_one(path) {
-            Self::Capture(Capture::open(path)?)
+            Self::Capture(Box::new(Capture::open(path)?))
         } else {
             Self::Model(Box::new(Trained::open(path)?))
         })

@@ -1,7 +1,12 @@
 //! The CubeCL kernels. Each mirrors a part of `mixtrain-simd`, and uses its buffer layout.
 
 // `#[cube]` makes launch functions with an argument for each of a kernel's, and cannot read every idiom.
-#![allow(clippy::too_many_arguments, clippy::manual_is_multiple_of, clippy::manual_div_ceil)]
+#![allow(
+    clippy::too_many_arguments,
+    clippy::manual_is_multiple_of,
+    clippy::manual_div_ceil,
+    clippy::needless_range_loop
+)]
 
 pub mod features;
 pub mod layers;
