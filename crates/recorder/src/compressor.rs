@@ -1,7 +1,8 @@
 //! The stages put together, a record for each bit.
 
-use mixtrain_data::trace::{Record, SLOTS};
-use mixtrain_runtime::math::probability;
+use mixtrain_data::layout::SLOTS;
+use mixtrain_data::trace::Record;
+use mixtrain_runtime::vector::math::probability;
 
 use crate::mixer::{Mixer, Sse};
 use crate::models::{INPUTS, Models};
@@ -54,8 +55,6 @@ impl Compressor {
 
 #[cfg(test)]
 mod tests {
-    use mixtrain_runtime::random::Random;
-
     use super::*;
 
     fn bits_per_byte(text: &[u8]) -> f64 {
@@ -66,13 +65,16 @@ mod tests {
 
     #[test]
     fn compresses_text() {
-        assert!(bits_per_byte(include_bytes!("models.rs")) < 3.5);
+        // Five words at random hold 2.32 bits in 4.2 bytes.
+        let (words, mut random) = (["the ", "cat ", "sat ", "on ", "mats, "], fastrand::Rng::with_seed(1));
+        let text: String = (0..2000).map(|_| words[random.usize(..5)]).collect();
+        assert!((0.55..0.8).contains(&bits_per_byte(text.as_bytes())));
     }
 
     #[test]
     fn cannot_compress_noise() {
-        let mut random = Random::new(1, 0);
-        let noise: Vec<u8> = (0..20_000).map(|_| random.word() as u8).collect();
+        let mut random = fastrand::Rng::with_seed(1);
+        let noise: Vec<u8> = (0..20_000).map(|_| random.u8(..)).collect();
         assert!((8.0..8.4).contains(&bits_per_byte(&noise)));
     }
 }

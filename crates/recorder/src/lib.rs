@@ -13,11 +13,12 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use mixtrain_data::files::Replacement;
-use mixtrain_data::progress::Progress;
-use mixtrain_data::sidecar::Meta;
 use mixtrain_data::trace::Record;
-use mixtrain_data::{At, Error, Result};
+use mixtrain_data::trace::sidecar::Meta;
+use mixtrain_support::guard::{Guard, Kind, mentions};
+use mixtrain_support::progress::Progress;
+use mixtrain_support::replace::Replacement;
+use mixtrain_support::{At, Error, Result};
 
 pub use compressor::Compressor;
 
@@ -44,8 +45,14 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
             "is over the limit of 1 GiB, and a trace is 448 times its input; record a part of it",
         ));
     }
-    if trace.exists() && trace.canonicalize().at(trace)? == input.canonicalize().at(input)? {
-        return Err(Error::new(trace, "is the input; choose another --out"));
+    // A pipe or a device has no place beside it for a `.meta` file.
+    let (meta, has_meta) = (Meta::path(trace), !trace.exists() || trace.is_file());
+    let is_ours = |meta: &[u8]| mentions(meta, &format!("source={SOURCE}"));
+    let is_our_trace = |start: &[u8]| Record::starts(start) && std::fs::read(&meta).is_ok_and(|meta| is_ours(&meta));
+    let mut guard = Guard::new([input]);
+    guard.admit(trace, &Kind { name: "a trace that `record` wrote", matches: &is_our_trace })?;
+    if has_meta {
+        guard.admit(&meta, &Kind { name: "the .meta file of a trace that `record` wrote", matches: &is_ours })?;
     }
     io::copy(&mut (&file).take(span.start), &mut io::sink()).at(input)?;
     let mut text = Vec::new();
@@ -64,7 +71,9 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
         out.write(bytemuck::cast_slice(&records))?;
         progress.advance(chunk.len() as u64);
     }
+    if has_meta {
+        Meta::write(trace, SOURCE, &Compressor::SLOTS, text.len() as u64)?;
+    }
     out.finish()?;
-    Meta::write(trace, SOURCE, &Compressor::SLOTS, text.len() as u64)?;
     Ok(Recorded { bytes: text.len() as u64, bits_per_byte: bits / text.len() as f64 })
 }

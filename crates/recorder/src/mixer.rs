@@ -1,6 +1,6 @@
 //! Online logistic mixing, and the SSE stage after it.
 
-use mixtrain_runtime::math::{clamp, sigmoid};
+use mixtrain_runtime::vector::math::{clamp, sigmoid};
 
 /// Logits stay within the trace's bound.
 const LIMIT: f32 = 12.0;

@@ -1,6 +1,6 @@
 //! The first stage: hashed context models and a match model.
 
-use mixtrain_runtime::math::ln;
+use mixtrain_runtime::vector::math::ln;
 
 /// Orders 0 to 4 and 6, the word, and the word with the one before.
 const CONTEXTS: usize = 8;

@@ -1,0 +1,129 @@
+//! Reading, mapping, hashing and locking files.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use memmap2::Mmap;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+use crate::error::{At, Error, Result};
+
+/// Held by the process that writes a folder.
+pub const LOCK: &str = ".lock";
+
+/// The SHA-256 of `bytes`, in hexadecimal.
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// Reads a file of at most `limit` bytes; `kind` says what it should be.
+pub fn read_limited(path: &Path, limit: u64, kind: &str) -> Result<Vec<u8>> {
+    let file = File::open(path).map_err(|error| Error::new(path, format!("cannot open the {kind}: {error}")))?;
+    let (mut bytes, size) = (Vec::new(), file.metadata().at(path)?.len());
+    // A pipe has no size until it has been read.
+    if size > limit || file.take(limit + 1).read_to_end(&mut bytes).at(path)? as u64 > limit {
+        return Err(Error::new(path, format!("is over the {} MiB limit for a {kind}; check the path", limit >> 20)));
+    }
+    Ok(bytes)
+}
+
+/// Reads UTF-8 text, without its byte-order mark if it has one.
+pub fn read_text(path: &Path, limit: u64, kind: &str) -> Result<String> {
+    let text = String::from_utf8(read_limited(path, limit, kind)?)
+        .map_err(|_| Error::new(path, format!("is not UTF-8 text; check that it is a {kind}, saved as UTF-8")))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Reads JSON; an error names the key at fault. Keys that `T` lacks take no memory.
+pub fn read_json<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T> {
+    let text = read_text(path, 64 << 20, kind)?;
+    let mut reader = serde_json::Deserializer::from_str(&text);
+    let damaged = |error: &serde_json::Error| format!("is not a whole JSON {kind} ({error}); fetch or write it again");
+    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+        if error.inner().is_data() { format!("{error}; correct the {kind}") } else { damaged(error.inner()) }
+    });
+    value.and_then(|value| reader.end().map(|()| value).map_err(|error| damaged(&error))).at(path)
+}
+
+/// Refuses a JSON file whose `format_version` is above `newest`.
+pub fn check_version(path: &Path, kind: &str, newest: u32) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Version {
+        format_version: Option<u64>,
+    }
+    match read_json::<Version>(path, kind)?.format_version {
+        Some(version) if version > newest.into() => {
+            Err(Error::new(path, format!("format_version {version} is newer than {newest}; upgrade mixtrain")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn map_open(file: &File) -> io::Result<Mmap> {
+    // SAFETY: the map is read-only. mixtrain replaces files by renaming and never changes one in
+    // place, and the manual asks users to leave a data set alone while a command reads it.
+    unsafe { Mmap::map(file) }
+}
+
+/// Maps a file for reading.
+pub fn map(path: &Path) -> Result<Mmap> {
+    File::open(path).and_then(|file| map_open(&file)).at(path)
+}
+
+/// The file that `path` would name once its folders exist: absolute, with no link, `.` or `..` in it.
+pub fn resolved(path: &Path) -> PathBuf {
+    fn follow(mut real: PathBuf, path: &Path, links_left: &mut u32) -> PathBuf {
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => drop(real.pop()),
+                _ => real.push(part),
+            }
+            if *links_left > 0
+                && let Ok(link) = real.read_link()
+            {
+                *links_left -= 1;
+                real.pop();
+                real = follow(real, &link, links_left);
+            }
+        }
+        real
+    }
+    follow(std::env::current_dir().unwrap_or_default(), path, &mut 40)
+}
+
+/// A file's size and modification time, which change when its content does.
+pub fn stamp(path: &Path) -> Result<String> {
+    let metadata = fs::metadata(path).at(path)?;
+    let modified = metadata.modified().at(path)?.duration_since(UNIX_EPOCH).unwrap_or_default();
+    Ok(format!("{}@{}", metadata.len(), modified.as_nanos()))
+}
+
+/// Makes `folder` and holds it against other processes until the returned file is dropped.
+pub fn lock_folder(folder: &Path) -> Result<File> {
+    fs::create_dir_all(folder).at(folder)?;
+    let path = folder.join(LOCK);
+    let file = File::create(&path).at(&path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(fs::TryLockError::WouldBlock) => {
+            Err(Error::new(folder, "another process is writing here; wait for it, or choose another folder"))
+        }
+        Err(fs::TryLockError::Error(error)) => Err(Error::new(&path, error)),
+    }
+}
+
+/// Whether a path is named as JSON.
+pub fn is_json(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+}
+
+/// Whether `folder` holds anything but hidden files.
+pub fn holds_files(folder: &Path) -> bool {
+    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|entry| !entry.file_name().to_string_lossy().starts_with('.'))
+}
