@@ -1,110 +1,118 @@
-//! The layers for one row.
-//!
-//! Each sum starts from its bias and adds its products in input order, each rounded on its own.
-//! Vectors run across a layer's outputs, so the result is the same at any vector width.
+//! The layers for one row, and the weights that they run on. `header/network.h` is the C twin.
 
-use crate::buffer::Buffer;
-use crate::lanes::dot;
-use crate::layout::{LANES, LEAD_SCALE, Layout, Matrix, padded};
-use crate::math::sigmoid;
-use crate::spec::Body;
+mod dense;
+mod learner;
+mod product;
+mod recurrent;
+mod stage;
+
+use self::learner::Learner;
+use self::stage::Stage;
+use crate::file::Model;
+use crate::spec::shape::LEAD_SCALE;
+use crate::vector::buffer::Buffer;
+use crate::vector::lanes::dot;
+use crate::vector::math::{sigmoid, tame};
 
 pub struct Network {
+    /// The common weights, and each region's differences.
+    sets: Vec<Vec<f32>>,
     weights: Buffer,
-    matrices: [Matrix; 3],
-    recurrent: bool,
+    stages: Vec<Stage>,
     experts: usize,
-    first: Buffer,
-    sums: Buffer,
-    cell: Buffer,
-    second: Buffer,
-    gates: Buffer,
-}
-
-/// `WIDTH` outputs from `col` on, kept in registers.
-#[inline(always)]
-fn panel<const WIDTH: usize>(weights: &[f32], matrix: Matrix, inputs: &[f32], col: usize, out: &mut [f32]) -> usize {
-    let weights = &weights[matrix.span()];
-    let mut sums = [0.0; WIDTH];
-    sums.copy_from_slice(&weights[matrix.bias_row * matrix.cols + col..][..WIDTH]);
-    for (row, input) in weights.chunks_exact(matrix.cols).zip(&inputs[..matrix.bias_row]) {
-        for (sum, weight) in sums.iter_mut().zip(&row[col..col + WIDTH]) {
-            *sum += input * weight;
-        }
-    }
-    out[col..col + WIDTH].copy_from_slice(&sums);
-    WIDTH
-}
-
-#[inline(always)]
-fn layer(weights: &[f32], matrix: Matrix, inputs: &[f32], out: &mut [f32]) {
-    let mut col = 0;
-    while col < matrix.cols {
-        col += match (matrix.cols - col) / LANES {
-            1 => panel::<16>(weights, matrix, inputs, col, out),
-            2 => panel::<32>(weights, matrix, inputs, col, out),
-            3 | 6 | 9 => panel::<48>(weights, matrix, inputs, col, out),
-            _ => panel::<64>(weights, matrix, inputs, col, out),
-        };
-    }
-}
-
-#[inline(always)]
-fn silu(values: &mut [f32]) {
-    for vector in values.as_chunks_mut::<LANES>().0 {
-        vector.iter_mut().for_each(|value| *value *= sigmoid(*value));
-    }
+    /// Whether each layer's output is bounded.
+    tames: bool,
+    learner: Option<Learner>,
+    /// The current row's place in the learner's window.
+    row: usize,
+    /// The last prediction's logit, times the reference's sign.
+    margin: f32,
 }
 
 impl Network {
-    pub fn new(layout: &Layout, weights: &[f32]) -> Self {
-        let (matrices, hidden) = (layout.matrices(), Buffer::zeros(padded(layout.width)));
+    pub fn new(model: &Model) -> Self {
+        let (spec, shape) = (model.spec(), model.spec().shape());
+        let window = spec.adapt.as_ref().map_or(1, |adapt| adapt.every_rows);
+        let stages = shape.matrices.iter().map(|&matrix| {
+            let inputs = if matrix.layer == 0 { shape.inputs() } else { matrix.inputs };
+            Stage::new(shape.layers.get(matrix.layer).map(|layer| layer.kind.clone()), matrix, inputs, window)
+        });
         Self {
-            weights: Buffer::of(weights),
-            matrices,
-            recurrent: layout.body == Body::Recurrent,
-            experts: layout.experts.len(),
-            first: hidden.clone(),
-            sums: Buffer::zeros(matrices[1].cols),
-            cell: hidden.clone(),
-            second: hidden,
-            gates: Buffer::zeros(matrices[2].cols),
+            sets: model.sets().to_vec(),
+            weights: Buffer::zeros(shape.flat_len()),
+            stages: stages.collect(),
+            experts: shape.experts(),
+            tames: shape.is_deep() || spec.adapt.is_some(),
+            learner: spec.adapt.as_ref().map(|adapt| Learner::new(adapt, &shape)),
+            row: 0,
+            margin: 0.0,
         }
     }
 
-    /// Starts a sequence.
-    pub fn forget(&mut self) {
-        self.cell.fill(0.0);
+    /// Takes up the weights of a region, or the common ones for 0, and forgets what was learnt.
+    pub fn load(&mut self, set: usize) {
+        self.weights.copy_from_slice(&self.sets[0]);
+        if set > 0 {
+            self.weights.iter_mut().zip(&self.sets[set]).for_each(|(weight, difference)| *weight += difference);
+        }
+        self.row = 0;
+        if let Some(learner) = &mut self.learner {
+            learner.restart(&mut self.weights);
+        }
     }
 
-    /// The last row's gates, the bias last.
-    pub fn gates(&self) -> &[f32] {
-        &self.gates
+    pub fn weights(&self) -> &[f32] {
+        &self.weights
     }
 
-    /// What the model adds to the reference's margin. `leads` ends in zeros, up to a whole vector.
+    /// Where the next row's inputs go.
     #[inline(always)]
-    pub fn correction(&mut self, inputs: &[f32], leads: &[f32]) -> f32 {
-        let ([first, second, output], hidden) = (self.matrices, self.first.len());
-        layer(&self.weights, first, inputs, &mut self.first);
-        silu(&mut self.first);
-        layer(&self.weights, second, &self.first, &mut self.sums);
-        let (memory, shown) = self.sums.split_at_mut(second.cols - hidden);
-        silu(shown);
-        self.second.copy_from_slice(shown);
-        if self.recurrent {
-            let (keep, update) = memory.as_chunks::<LANES>().0.split_at(hidden / LANES);
-            let cells = self.cell.as_chunks_mut::<LANES>().0.iter_mut().zip(self.second.as_chunks_mut::<LANES>().0);
-            for ((cell, out), (keep, update)) in cells.zip(keep.iter().zip(update)) {
-                let (mut next, mut shown) = (*cell, *out);
-                for lane in 0..LANES {
-                    next[lane] = update[lane] + sigmoid(keep[lane]) * (next[lane] - update[lane]);
-                    shown[lane] *= next[lane];
-                }
-                (*cell, *out) = (next, shown);
+    pub fn inputs(&mut self) -> &mut [f32] {
+        self.stages[0].inputs_of(self.row)
+    }
+
+    /// The last prediction's gates, the bias last.
+    pub fn gates(&self) -> &[f32] {
+        let output = &self.stages[self.stages.len() - 1];
+        &output.sums[self.row * output.matrix.cols..][..=self.experts]
+    }
+
+    /// The model's margin, from the reference's. `leads` ends in zeros, up to a whole vector.
+    #[inline(always)]
+    pub fn forward(&mut self, reference: f32, leads: &[f32], starts_sequence: bool) -> f32 {
+        let (row, hidden) = (self.row, self.stages.len() - 1);
+        for layer in 0..hidden {
+            let (below, above) = self.stages.split_at_mut(layer + 1);
+            let stage = &mut below[layer];
+            let out = &mut above[0].inputs_of(row)[..stage.matrix.hidden()];
+            stage.add_up(&self.weights, row);
+            stage.forward(row, starts_sequence, out, self.learner.is_some());
+            if self.tames {
+                out.iter_mut().for_each(|value| *value = tame(*value));
             }
         }
-        layer(&self.weights, output, &self.second, &mut self.gates);
-        LEAD_SCALE * dot(&self.gates, leads) + self.gates[self.experts]
+        self.stages[hidden].add_up(&self.weights, row);
+        if let Some(learner) = &mut self.learner {
+            learner.starts[row] = starts_sequence;
+        }
+        let gates = self.stages[hidden].sums_of(row);
+        self.margin = reference + (LEAD_SCALE * dot(gates, leads) + gates[self.experts]);
+        self.margin
+    }
+
+    /// Takes in how the predicted row came out, and makes a step if the window is full.
+    #[inline(always)]
+    pub fn learn(&mut self, miss: f32, leads: &[f32]) {
+        let Some(learner) = &mut self.learner else { return };
+        let (slope, output) = (miss - sigmoid(-self.margin), self.stages.len() - 1);
+        let gates = self.stages[output].sums_of(self.row);
+        gates.fill(0.0);
+        gates.iter_mut().zip(leads).for_each(|(gate, lead)| *gate = tame(slope * (LEAD_SCALE * lead)));
+        gates[self.experts] = slope;
+        self.row += 1;
+        if self.row == learner.starts.len() {
+            learner.step(&mut self.stages, &mut self.weights);
+            self.row = 0;
+        }
     }
 }

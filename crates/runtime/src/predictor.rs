@@ -1,138 +1,231 @@
 //! The mixer as a compressor calls it.
 
-use pulp::{Simd, WithSimd};
-
-use crate::buffer::Buffer;
-use crate::history::History;
-use crate::isa::Isa;
-use crate::lanes::load;
-use crate::layout::{LANES, Layout, SEQUENCE_ROWS, padded};
-use crate::math::probability;
-use crate::model::Model;
+use crate::error::Error;
+use crate::file::Model;
+use crate::inputs::History;
 use crate::network::Network;
-use crate::quantise::count;
+use crate::spec::{Column, Columns, Mode, Role, as_f16};
+use crate::vector::buffer::Buffer;
+use crate::vector::isa::Isa;
+use crate::vector::lanes::{LANES, load, padded};
+use crate::vector::math::{probability, round_i8};
+
+/// Turns a compressor's values into the counts that training saw.
+struct Counter {
+    columns: Columns,
+    /// The fewest values that hold every column which the model reads.
+    needed: usize,
+    /// The columns' scales, if all are plain.
+    scales: Option<Buffer>,
+    values: Buffer,
+}
+
+impl Counter {
+    #[inline(always)]
+    fn count(&mut self, values: &[f32], stored: &mut [i8]) {
+        let Some(scales) = &self.scales else {
+            let columns = self.columns.iter().zip(values);
+            return stored.iter_mut().zip(columns).for_each(|(count, (column, &value))| *count = column.count(value));
+        };
+        self.values[..values.len()].copy_from_slice(values);
+        for (stored, at) in stored.as_chunks_mut::<LANES>().0.iter_mut().zip((0..).step_by(LANES)) {
+            let (values, scales, mut counts) = (load(&self.values, at), load(scales, at), [0; LANES]);
+            for lane in 0..LANES {
+                counts[lane] = round_i8(as_f16(values[lane]) / scales[lane]);
+            }
+            *stored = counts;
+        }
+    }
+}
 
 /// A model with the state of one stream. It allocates only when it is made.
 pub struct Predictor {
     isa: Isa,
-    layout: Layout,
-    scales: Buffer,
-    logits: Buffer,
+    counter: Counter,
+    stored: Vec<i8>,
     history: History,
     network: Network,
-    stored: Vec<i8>,
-    inputs: Buffer,
+    /// The row at which each region starts, how many of those have been passed, and the next row.
+    regions: Vec<u64>,
+    region: usize,
+    row: u64,
     awaits_update: bool,
 }
 
 impl Predictor {
     /// A predictor at the start of a stream.
+    ///
+    /// # Panics
+    /// Where [`Self::try_new`] fails.
     pub fn new(model: &Model) -> Self {
-        Self::with(model, Isa::best(), model.spec().reset_bytes)
+        Self::try_new(model).unwrap_or_else(|error| panic!("{error}"))
     }
 
-    /// Starts afresh, after `bytes`: the text that comes before the next bit.
+    /// A predictor at the start of a stream. It fails if there is no memory for the model's tables.
+    pub fn try_new(model: &Model) -> Result<Self, Error> {
+        Self::on(model, Isa::best())
+    }
+
+    /// Starts a stream afresh, with the stored weights, after `bytes`: the text that comes before the next bit.
     pub fn prime(&mut self, bytes: &[u8]) {
-        self.history.prime(bytes);
-        self.awaits_update = false;
+        self.prime_at(bytes, 0);
     }
 
     /// The probability, out of 65536 and never 0, that the next bit is a 1.
     ///
-    /// `logits` has a natural-log logit for each of [`Model::slots`]. A replace model ignores
-    /// `final_p` and the final mixer's logit, which may be left out when it comes last.
+    /// `logits` has a value for each of [`Model::columns`]: a natural-log logit, unless the trace's
+    /// layout gave the column another unit or the role `side`. A replace model ignores `final_p` and
+    /// the final mixer's logit, which may be left out when it comes last.
     ///
     /// # Panics
-    /// If a logit is missing, or the last prediction has had no [`Self::update`].
+    /// Where [`Self::try_predict`] fails.
     pub fn predict(&mut self, logits: &[f32], final_p: u16) -> u16 {
-        let needed = self.layout.experts.last().map_or(0, |column| column + 1);
-        assert!(
-            (needed..=self.layout.stored_columns).contains(&logits.len()),
-            "give a logit for each of the model's slots"
-        );
-        self.isa.dispatch(Predict { predictor: self, logits, final_p })
+        self.try_predict(logits, final_p).unwrap_or_else(|error| panic!("{error}"))
     }
 
-    /// Takes in the bit that was coded.
+    /// As [`Self::predict`]. It fails, and changes nothing, if a value is missing or the last
+    /// prediction has had no update.
+    pub fn try_predict(&mut self, logits: &[f32], final_p: u16) -> Result<u16, Error> {
+        let columns = self.counter.columns.len();
+        if !(self.counter.needed..=columns).contains(&logits.len()) {
+            return Err(Error::new(format!("give a value for each of the model's {columns} columns")));
+        }
+        self.expect_update(false)?;
+        self.isa.dispatch(
+            #[inline(always)]
+            || self.counter.count(logits, &mut self.stored),
+        );
+        Ok(self.predict_stored(final_p))
+    }
+
+    /// Takes in the bit that was coded. A model that learns does so here.
     ///
     /// # Panics
-    /// If the bit was not predicted first.
+    /// Where [`Self::try_update`] fails.
     pub fn update(&mut self, bit: bool) {
-        assert!(std::mem::take(&mut self.awaits_update), "call predict before update, on every bit");
-        self.isa.dispatch(Update { history: &mut self.history, bit });
+        self.try_update(bit).unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    /// As [`Self::update`]. It fails, and changes nothing, if the bit was not predicted first.
+    pub fn try_update(&mut self, bit: bool) -> Result<(), Error> {
+        self.expect_update(true)?;
+        let Self { history, network, .. } = self;
+        self.isa.dispatch(
+            #[inline(always)]
+            || {
+                network.learn(history.reference().outcome(bit).miss, history.leads());
+                history.record(bit);
+            },
+        );
+        self.awaits_update = false;
+        self.advance();
+        Ok(())
+    }
+
+    /// Takes in a bit that the model does not code, in place of both `predict` and `update`. It fails,
+    /// and changes nothing, if the last prediction has had no update.
+    pub fn skip(&mut self, bit: bool) -> Result<(), Error> {
+        self.expect_update(false)?;
+        self.history.skip(bit);
+        self.advance();
+        Ok(())
+    }
+
+    fn expect_update(&self, is_update: bool) -> Result<(), Error> {
+        match (self.awaits_update, is_update) {
+            (true, false) => Err(Error::new("call update after predict, on every bit")),
+            (false, true) => Err(Error::new("call predict before update, on every bit")),
+            _ => Ok(()),
+        }
+    }
+
+    fn advance(&mut self) {
+        self.row += 1;
+        if self.regions.get(self.region) == Some(&self.row) {
+            self.region += 1;
+            self.network.load(self.region);
+        }
+    }
+
+    fn predict_stored(&mut self, final_p: u16) -> u16 {
+        self.awaits_update = true;
+        let Self { history, network, stored, .. } = self;
+        self.isa.dispatch(
+            #[inline(always)]
+            || {
+                history.observe(stored, final_p);
+                history.write_inputs(network.inputs());
+                let reference = history.reference();
+                let margin = network.forward(reference.margin, history.leads(), history.sequence_row() == 0);
+                probability(reference.sign * margin)
+            },
+        )
     }
 }
 
 #[doc(hidden)]
 impl Predictor {
-    /// A predictor on a chosen instruction set, with its own reset period.
-    pub fn with(model: &Model, isa: Isa, reset_bytes: usize) -> Self {
-        let (spec, layout) = (model.spec(), model.spec().layout());
-        Self {
+    /// A predictor on a chosen instruction set.
+    pub fn on(model: &Model, isa: Isa) -> Result<Self, Error> {
+        let (spec, columns) = (model.spec(), &model.spec().columns);
+        spec.check_native().map_err(Error::new)?;
+        let read = columns.positions(|role| role != Role::Final || spec.mode == Mode::Residual);
+        let scales: Vec<f32> = columns.iter().map(|column| column.scale).collect();
+        let counter = Counter {
+            columns: columns.clone(),
+            needed: read.last().map_or(0, |column| column + 1),
+            scales: columns.iter().all(Column::is_plain).then(|| Buffer::of(&scales)),
+            values: Buffer::zeros(columns.len()),
+        };
+        let mut predictor = Self {
             isa,
-            scales: Buffer::of(&spec.columns.scales),
-            logits: Buffer::zeros(layout.stored_columns),
-            history: History::new(spec, reset_bytes),
-            network: Network::new(&layout, model.weights()),
-            stored: vec![0; padded(layout.stored_columns)],
-            inputs: Buffer::zeros(layout.inputs() + LANES),
+            counter,
+            stored: vec![0; padded(columns.len())],
+            history: History::new(spec)?,
+            network: Network::new(model),
+            regions: spec.regions.iter().map(|byte| 8 * byte).collect(),
+            region: 0,
+            row: 0,
             awaits_update: false,
-            layout,
+        };
+        predictor.prime(&[]);
+        Ok(predictor)
+    }
+
+    /// As [`Self::prime`], for a next bit that starts byte `offset` of its stream.
+    pub fn prime_at(&mut self, bytes: &[u8], offset: u64) {
+        self.history.prime(bytes);
+        (self.region, self.awaits_update) = (usize::MAX, false);
+        self.jump(offset);
+    }
+
+    /// Goes on at byte `offset` of the stream, with all state kept unless that lies in another region.
+    pub fn jump(&mut self, offset: u64) {
+        self.row = 8 * offset;
+        let region = self.regions.partition_point(|&start| start <= self.row);
+        if std::mem::replace(&mut self.region, region) != region {
+            self.network.load(region);
         }
     }
 
-    /// The last prediction's inputs, and the history that gave them.
-    pub fn inputs(&self) -> (&[f32], &History) {
-        (&self.inputs[..self.layout.inputs()], &self.history)
+    /// As [`Self::predict`], from a block's counts in the order of the model's columns.
+    pub fn predict_counts(&mut self, counts: &[i8], final_p: u16) -> u16 {
+        self.stored[..counts.len()].copy_from_slice(counts);
+        self.predict_stored(final_p)
     }
 
-    /// The last prediction's gate for each expert read, then its bias.
+    /// The history behind the last prediction.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// Before its update, the last prediction's gate for each expert read, then its bias.
     pub fn gates(&self) -> &[f32] {
-        &self.network.gates()[..self.layout.gates()]
+        self.network.gates()
     }
-}
 
-struct Predict<'a> {
-    predictor: &'a mut Predictor,
-    logits: &'a [f32],
-    final_p: u16,
-}
-
-impl WithSimd for Predict<'_> {
-    type Output = u16;
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, _: S) -> u16 {
-        let Predictor { scales, logits, history, network, stored, inputs, awaits_update, .. } = self.predictor;
-        assert!(!std::mem::replace(awaits_update, true), "call update after predict, on every bit");
-        logits[..self.logits.len()].copy_from_slice(self.logits);
-        for (stored, at) in stored.as_chunks_mut::<LANES>().0.iter_mut().zip((0..).step_by(LANES)) {
-            let (logits, scales, mut counts) = (load(logits, at), load(scales, at), [0; LANES]);
-            for lane in 0..LANES {
-                counts[lane] = count(logits[lane], scales[lane]);
-            }
-            *stored = counts;
-        }
-        history.observe(stored, self.final_p);
-        if history.rows().is_multiple_of(SEQUENCE_ROWS as u64) {
-            network.forget();
-        }
-        history.write_inputs(inputs);
-        let reference = history.reference();
-        probability(reference.sign * (reference.margin + network.correction(inputs, history.leads())))
-    }
-}
-
-struct Update<'a> {
-    history: &'a mut History,
-    bit: bool,
-}
-
-impl WithSimd for Update<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, _: S) {
-        self.history.learn(self.bit);
+    /// The flat weights in use.
+    pub fn weights(&self) -> &[f32] {
+        self.network.weights()
     }
 }

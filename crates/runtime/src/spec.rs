@@ -1,11 +1,24 @@
-//! A model's definition: everything but its weights.
+//! A model's description: everything but its weights. Every engine follows it.
+
+mod adapt;
+mod binding;
+mod columns;
+mod features;
+mod field;
+mod layers;
+pub mod shape;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::features::Features;
-use crate::layout::{Layout, SEQUENCE_ROWS};
+pub use self::adapt::Adapt;
+pub use self::binding::Binding;
+pub use self::columns::{Column, Columns, Role};
+pub use self::features::{Atom, Features, Mean, Source, Table};
+pub use self::field::{Field, Type, Unit, as_f16};
+pub use self::layers::{Kind, Layer, OUTPUT};
+pub use self::shape::Shape;
 
 /// Whether the model takes the place of the compressor's final mixer or corrects it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,165 +37,109 @@ impl fmt::Display for Mode {
     }
 }
 
-/// The layers between inputs and gates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Body {
-    /// None: the gates are constants.
-    Linear,
-    /// Two dense layers.
-    Dense,
-    /// A dense layer, then a recurrent one.
-    #[default]
-    Recurrent,
-}
-
-impl Body {
-    /// Sums that the second layer takes for each unit.
-    pub fn parts(self) -> usize {
-        if self == Self::Recurrent { 3 } else { 1 }
-    }
-}
-
-impl fmt::Display for Body {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// The int8 columns of a stored row.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Columns {
-    /// Each column's slot in a trace record.
-    pub slots: Vec<u8>,
-    /// Each column's logit per count.
-    pub scales: Vec<f32>,
-}
-
-impl Columns {
-    /// Most columns.
-    pub const MAX: usize = 255;
-    /// The slot of the compressor's final mixer.
-    pub const FINAL_MIXER: u8 = 25;
-    /// The largest logit of an expert in cmix.
-    pub const EXPERT_BOUND: f32 = 12.203;
-
-    /// The largest logit that `pack` stores for a slot.
-    pub fn bound(slot: u8) -> f32 {
-        if slot == Self::FINAL_MIXER { 16.0 } else { Self::EXPERT_BOUND }
-    }
-
-    /// These slots, with the scales that `pack` gives them.
-    pub fn of_slots(slots: Vec<u8>) -> Self {
-        Self { scales: slots.iter().map(|&slot| Self::bound(slot) / 127.0).collect(), slots }
-    }
-
-    /// The columns that a model of this mode reads.
-    pub fn read_in(&self, mode: Mode) -> Vec<usize> {
-        let is_read = |&column: &usize| mode == Mode::Residual || self.slots[column] != Self::FINAL_MIXER;
-        (0..self.slots.len()).filter(is_read).collect()
-    }
-
-    /// Says what is wrong, under the manifest's names for the two lists.
-    pub fn check(&self) -> Result<(), String> {
-        if self.slots.len() > Self::MAX || self.slots.len() != self.scales.len() {
-            return Err(format!("int8_scales must have an entry for each of at most {} columns", Self::MAX));
-        }
-        if let Some(at) = (1..self.slots.len()).find(|&at| self.slots[..at].contains(&self.slots[at])) {
-            return Err(format!("expert_col_to_trace_slot lists slot {} twice; correct it", self.slots[at]));
-        }
-        if self.read_in(Mode::Replace).is_empty() {
-            return Err("expert_col_to_trace_slot must list an expert besides the final mixer".into());
-        }
-        match self.scales.iter().find(|scale| !(1e-6..=8.0).contains(*scale)) {
-            Some(scale) => Err(format!("int8_scales holds {scale}, outside the limits of 1e-6 to 8; correct it")),
-            None => Ok(()),
-        }
-    }
-}
-
 /// All that a runtime needs besides the weights.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     /// Where the reference logit comes from.
     pub mode: Mode,
-    /// The layers.
-    pub body: Body,
-    /// Units in each hidden layer; 0 in a linear model.
-    pub width: usize,
     /// The columns that it is given.
     pub columns: Columns,
     /// Its inputs.
     pub features: Features,
+    /// The hidden layers. With none, the gates are constants.
+    pub layers: Vec<Layer>,
+    /// Recurrent layers start afresh after this many coded rows, and at each reset.
+    pub sequence_rows: usize,
     /// Running means and tables start afresh after this many bytes.
     pub reset_bytes: usize,
     /// They then read this many earlier bytes, as they read a block's context in training.
     pub prime_bytes: usize,
+    /// How it goes on learning in the compressor; a frozen model has none.
+    pub adapt: Option<Adapt>,
+    /// The stream offsets, in bytes and ascending, at which another set of weights takes over.
+    pub regions: Vec<u64>,
 }
 
 impl Spec {
-    /// The widest hidden layer.
-    pub const MAX_WIDTH: usize = 512;
-    /// The longest reset period, and the most bytes of priming.
+    /// The longest reset period.
     pub const MAX_PERIOD: usize = 1 << 30;
+    /// The limits of `sequence_rows`.
+    pub const SEQUENCE_ROWS: std::ops::RangeInclusive<usize> = 8..=4096;
+    /// Most regions.
+    pub const MAX_REGIONS: usize = 16;
+
+    /// The columns that get a gate.
+    pub fn gated(&self) -> Vec<usize> {
+        self.columns.positions(|role| role == Role::Expert || (role == Role::Final && self.mode == Mode::Residual))
+    }
+
+    /// The specialist's place among the gated columns.
+    pub fn specialist(&self) -> Option<usize> {
+        self.gated().iter().position(|&column| Some(&self.columns[column].name) == self.features.specialist.as_ref())
+    }
+
+    /// For each gated column, whether it counts towards the highest and lowest lead.
+    pub fn ordinary(&self) -> Vec<bool> {
+        let specialist = self.specialist();
+        let is_ordinary = |(at, column): (usize, usize)| match self.columns[column] {
+            Column { role: Role::Expert, .. } => Some(at) != specialist,
+            // Version 1 files took every slot before the specialist's, and must give the same bits for ever.
+            Column { slot, .. } => slot.is_some() && Some(at) < specialist,
+        };
+        self.gated().into_iter().enumerate().map(is_ordinary).collect()
+    }
 
     /// Positions and sizes.
-    pub fn layout(&self) -> Layout {
-        let experts = self.columns.read_in(self.mode);
-        Layout {
-            mode: self.mode,
-            body: self.body,
-            width: self.width,
-            stored_columns: self.columns.slots.len(),
-            scales: experts.iter().map(|&column| self.columns.scales[column]).collect(),
-            experts,
-            means: self.features.means.clone(),
-            byte_inputs: self.features.byte_inputs,
-            context: self.features.context_columns(),
-        }
+    pub fn shape(&self) -> Shape {
+        let scales = self.gated().iter().map(|&column| self.columns[column].scale).collect();
+        let context = self.features.context_columns() + self.columns.positions(|role| role == Role::Side).len();
+        Shape::new(self.mode, scales, &self.features, context, &self.layers, self.sequence_rows)
     }
 
-    /// The expert that differs most in kind from the others, by its place among those read: the last
-    /// before the final mixer. In cmix that is the LSTM.
-    pub fn specialist(&self) -> usize {
-        let is_expert = |&column: &usize| self.columns.slots[column] != Columns::FINAL_MIXER;
-        self.columns.read_in(self.mode).iter().rposition(is_expert).expect("checked columns have an expert")
+    /// The same spec without the parts that have no bearing on a row's inputs.
+    pub fn inputs_alone(&self) -> Self {
+        Self { layers: Vec::new(), ..self.plain() }
     }
 
-    /// Says what is out of bounds, so that no definition can make an engine panic.
+    /// The same spec with one frozen set of weights, which is what an engine trains.
+    pub fn plain(&self) -> Self {
+        Self { adapt: None, regions: Vec::new(), ..self.clone() }
+    }
+
+    /// Says what is out of bounds, so that no spec can make an engine panic.
     pub fn check(&self) -> Result<(), String> {
-        let widths = if self.body == Body::Linear { 0..=0 } else { 1..=Self::MAX_WIDTH };
-        if !widths.contains(&self.width) {
-            return Err(format!(
-                "width is {}, outside the limits of {} to {}",
-                self.width,
-                widths.start(),
-                widths.end()
-            ));
+        Layer::check_all(&self.layers)?;
+        if !Self::SEQUENCE_ROWS.contains(&self.sequence_rows) {
+            return Err(format!("sequence_rows is {}, outside {:?}", self.sequence_rows, Self::SEQUENCE_ROWS));
         }
-        if !(1..=Self::MAX_PERIOD).contains(&self.reset_bytes) || !self.reset_bytes.is_multiple_of(SEQUENCE_ROWS / 8) {
-            return Err(format!("reset_bytes must be a multiple of 8, from 8 to {}", Self::MAX_PERIOD));
+        if !(1..=Self::MAX_PERIOD).contains(&self.reset_bytes) {
+            return Err(format!("reset_bytes must be from 1 to {}", Self::MAX_PERIOD));
         }
         if self.prime_bytes > Self::MAX_PERIOD >> 4 {
             return Err(format!("prime_bytes is over the limit of {}", Self::MAX_PERIOD >> 4));
         }
+        let ascend = self.regions.is_sorted_by(|a, b| a < b) && self.regions.last() < Some(&(1 << 50));
+        if self.regions.len() > Self::MAX_REGIONS || !ascend {
+            return Err(format!("regions must start at up to {} ascending offsets", Self::MAX_REGIONS));
+        }
         self.columns.check()?;
+        if let Some(name) = &self.features.specialist
+            && self.columns.find(name).is_none_or(|column| self.columns[column].role != Role::Expert)
+        {
+            return Err(format!("features.specialist is {name:?}, which is none of the model's experts"));
+        }
+        self.adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(self.layers.len()))?;
         self.features.check()
     }
 
-    /// Says how `columns` differ from those that the model was trained on.
-    pub fn accepts(&self, columns: &Columns) -> Result<(), String> {
-        let own = &self.columns;
-        let cure = "train a model on this data, or give this model the data it was made for";
-        if own.slots != columns.slots {
-            return Err(format!(
-                "the model is for the columns {:?}, but the data has {:?}; {cure}",
-                own.slots, columns.slots
-            ));
-        }
-        // A manifest may spell a scale with fewer digits than another.
-        match own.scales.iter().zip(&columns.scales).position(|(a, b)| (a / b - 1.0).abs() > 1e-5) {
-            Some(at) => Err(format!("the model is for columns with other int8_scales, from column {at} on; {cure}")),
+    /// Says which layer has no code outside burn.
+    pub fn check_native(&self) -> Result<(), String> {
+        match self.layers.iter().find(|layer| matches!(layer.kind, Kind::Foreign { .. })) {
+            Some(layer) => Err(format!(
+                "the runtime has no layer of the kind {:?}: only the burn engine of the program that defines it can \
+                 run this model; write its twins for the runtime and the C header, or use dense and recurrent layers",
+                layer.kind.name()
+            )),
             None => Ok(()),
         }
     }

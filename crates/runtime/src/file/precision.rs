@@ -8,9 +8,10 @@ use half::f16;
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
-use crate::container::{Container, Error, Stored};
-use crate::layout::Tensor;
-use crate::math::round_i8;
+use super::container::{Container, Stored};
+use crate::error::Error;
+use crate::spec::shape::Tensor;
+use crate::vector::math::round_i8;
 
 /// The type of the stored weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

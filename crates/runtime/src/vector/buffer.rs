@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::layout::LANES;
+use super::lanes::LANES;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]

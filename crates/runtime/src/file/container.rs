@@ -1,7 +1,6 @@
 //! Safetensors files with a named format, a version and a checksum. Models and checkpoints use them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::Display;
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
@@ -9,21 +8,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-/// Why a model file cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
+use crate::error::Error;
 
-impl Error {
-    #[doc(hidden)]
-    pub fn damaged(problem: impl Display) -> Self {
-        Self(format!("the file is damaged or is not mixtrain's ({problem}); check the path, or copy or write it again"))
-    }
-
-    pub(crate) fn new(problem: impl Display) -> Self {
-        Self(problem.to_string())
-    }
-}
+/// The longest JSON header. Parsing takes many times its length in memory.
+const MAX_HEADER_BYTES: u64 = 4 << 20;
 
 /// A tensor as stored.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +48,11 @@ impl Container {
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T, Error> {
         let text = self.metadata.get(key).ok_or_else(|| Error::damaged(format!("its metadata lacks {key}")))?;
         serde_json::from_str(text).map_err(|error| Error::damaged(format!("{key}: {error}")))
+    }
+
+    /// The version of its format.
+    pub fn version(&self) -> Result<u32, Error> {
+        self.get("format_version")
     }
 
     /// The bytes of a tensor that must have this type and shape.
@@ -103,6 +96,9 @@ impl Container {
 
     /// Reads a file of this format, in any version up to `newest`.
     pub fn from_bytes(bytes: &[u8], format: &str, newest: u32) -> Result<Self, Error> {
+        if bytes.first_chunk().is_some_and(|&length| u64::from_le_bytes(length) > MAX_HEADER_BYTES) {
+            return Err(Error::damaged("its header is over the limit of 4 MiB"));
+        }
         let header = SafeTensors::read_metadata(bytes).map_err(Error::damaged)?.1;
         let tensors =
             SafeTensors::deserialize(bytes).map_err(Error::damaged)?.tensors().into_iter().map(|(name, view)| {
@@ -113,9 +109,9 @@ impl Container {
         if file.metadata.get("format").is_none_or(|own| own != format) {
             return Err(Error::damaged(format!("its format is not {format}")));
         }
-        let version: u32 = file.get("format_version")?;
+        let version = file.version()?;
         if version > newest {
-            return Err(Error(format!(
+            return Err(Error::new(format!(
                 "its format_version {version} is newer than this program's {newest}; upgrade mixtrain"
             )));
         }

@@ -1,9 +1,9 @@
 //! The running means, side by side in one vector.
 
-use crate::features::{Mean, Source};
+use super::row::follow;
 use crate::lanes;
-use crate::lanes::Lanes;
-use crate::row::follow;
+use crate::spec::{Mean, Source};
+use crate::vector::lanes::Lanes;
 
 /// How each lane moves. Lanes without a mean stay at 0.
 #[derive(Clone, Copy)]

@@ -1,11 +1,10 @@
-//! The table of a model's inputs. It is stored in the model file, and drives the CPU, GPU and C
-//! versions alike, so a new running mean or context is one new line in [`Groups::features`].
+//! A model's groups of inputs.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::layout::LANES;
+use crate::vector::lanes::LANES;
 
 /// What a running mean follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,6 +43,24 @@ pub enum Atom {
     Word,
     /// The word before it.
     PreviousWord,
+    /// The word before that.
+    ThirdWord,
+    /// The fourth byte from last.
+    Byte4,
+    /// The fifth.
+    Byte5,
+    /// The sixth.
+    Byte6,
+}
+
+impl Atom {
+    /// How many there are. Their order is part of every context's hash, so a new one goes last.
+    pub const COUNT: usize = Self::Byte6 as usize + 1;
+
+    /// Whether it depends on which bytes are letters.
+    pub fn is_word(self) -> bool {
+        matches!(self, Self::Word | Self::PreviousWord | Self::ThirdWord)
+    }
 }
 
 /// What happened before in one kind of context, and which of its columns the model reads.
@@ -78,7 +95,7 @@ pub struct Features {
     pub means: Vec<Mean>,
     /// The bit's place, the bits before it in its byte, and the last byte.
     pub byte_inputs: bool,
-    /// The contexts. Those that have a kind of column come before those that lack it.
+    /// The contexts.
     pub tables: Vec<Table>,
     /// All contexts share `2^table_bits` slots of 64 bytes.
     pub table_bits: u32,
@@ -86,16 +103,22 @@ pub struct Features {
     pub spread: bool,
     /// Five columns on how the current byte and word have gone.
     pub spans: bool,
+    /// The first and last byte of each range that words are made of.
+    pub letters: Vec<[u8; 2]>,
+    /// The expert that differs most in kind from the others, such as cmix's LSTM.
+    pub specialist: Option<String>,
 }
 
 impl Features {
+    /// cmix's dictionary lowers the case of words, and spells common ones in bytes over 127.
+    pub const CMIX_LETTERS: [[u8; 2]; 2] = [[b'a', b'z'], [128, 255]];
     /// Most contexts: they are read side by side, in one vector.
-    pub const MAX_TABLES: usize = 8;
+    pub const MAX_TABLES: usize = LANES;
     /// Most running means, for the same reason.
     const MAX_MEANS: usize = LANES;
 
     /// The int8 context columns of a row: the tables' (a column of each context, then the next
-    /// column), then spread, then spans.
+    /// column), then spread, then spans. The side columns follow them.
     pub fn context_columns(&self) -> usize {
         self.tables.iter().map(Table::columns).sum::<usize>()
             + 4 * usize::from(self.spread)
@@ -105,6 +128,15 @@ impl Features {
     /// How many contexts have one of [`Table::kinds`].
     pub fn tables_with(&self, kind: usize) -> usize {
         self.tables.iter().filter(|table| table.kinds()[kind]).count()
+    }
+
+    /// A bit for each byte, set for the letters.
+    pub fn letter_bits(&self) -> [u32; 8] {
+        let mut bits = [0; 8];
+        for byte in self.letters.iter().flat_map(|&[first, last]| first..=last) {
+            bits[usize::from(byte / 32)] |= 1 << (byte % 32);
+        }
+        bits
     }
 
     /// The slots that the contexts share.
@@ -118,89 +150,12 @@ impl Features {
             return Err(format!("table_bits is {}, outside the limits of 8 to 24", self.table_bits));
         }
         let is_sound = |mean: &Mean| (1e-6..=1.0).contains(&mean.rate) && (1e-3..=1e4).contains(&mean.gain);
-        let in_order = (0..3).all(|kind| self.tables.is_sorted_by_key(|table| !table.kinds()[kind]));
-        if self.tables.len() > Self::MAX_TABLES
-            || self.means.len() > Self::MAX_MEANS
-            || !in_order
-            || !self.means.iter().all(is_sound)
-        {
-            return Err("its running means or contexts are out of bounds".into());
+        if self.tables.len() > Self::MAX_TABLES {
+            return Err(format!("contexts has {} entries, over the limit of {}", self.tables.len(), Self::MAX_TABLES));
+        }
+        if self.means.len() > Self::MAX_MEANS || !self.means.iter().all(is_sound) {
+            return Err("its running means are out of bounds".into());
         }
         Ok(())
-    }
-}
-
-/// The `[features]` table of a config: groups of inputs that can be switched off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
-pub struct Groups {
-    pub costs: bool,
-    pub bytes: bool,
-    pub orders: bool,
-    pub words: bool,
-    pub errors: bool,
-    pub recency: bool,
-    pub counts: bool,
-    pub spread: bool,
-    pub spans: bool,
-    pub table_bits: u32,
-}
-
-impl Default for Groups {
-    fn default() -> Self {
-        Self::all(true)
-    }
-}
-
-impl Groups {
-    /// Every group on, or every group off.
-    pub fn all(on: bool) -> Self {
-        let [costs, bytes, orders, words, errors, recency, counts, spread, spans] = [on; 9];
-        Self { costs, bytes, orders, words, errors, recency, counts, spread, spans, table_bits: 20 }
-    }
-
-    /// The inputs of the groups that are on.
-    pub fn features(&self) -> Features {
-        use Atom::{Byte1, Byte2, Byte3, PreviousWord, Word};
-        use Source::{Cost, Miss, Surprise};
-        // Source, rows remembered, gain.
-        let means = [
-            (Miss, 1.0, 2.0),
-            (Cost, 1.0, 4.0),
-            (Cost, 4.0, 8.0),
-            (Cost, 16.0, 8.0),
-            (Cost, 128.0, 8.0),
-            (Cost, 2048.0, 8.0),
-            (Surprise, 4.0, 4.0),
-            (Surprise, 16.0, 8.0),
-            (Surprise, 128.0, 24.0),
-            (Surprise, 2048.0, 100.0),
-        ];
-        // Group, key, and whether it has errors and recency; all have counts.
-        let tables: [(bool, &[Atom], bool, bool); _] = [
-            (self.orders, &[Byte1], true, true),
-            (self.orders, &[Byte1, Byte2], true, true),
-            (self.words, &[Word], true, true),
-            (self.orders, &[], true, false),
-            (self.words, &[PreviousWord], true, false),
-            (self.words, &[Word, PreviousWord], true, false),
-            (self.orders, &[Byte1, Byte2, Byte3], false, false),
-        ];
-        let means = means.into_iter().filter(|_| self.costs);
-        let tables = tables.into_iter().filter(|table| table.0).map(|(_, key, errors, recency)| Table {
-            key: key.iter().copied().collect(),
-            errors: errors && self.errors,
-            recency: recency && self.recency,
-            counts: self.counts,
-        });
-        Features {
-            means: means.map(|(source, rows, gain)| Mean { source, rate: 1.0 / rows, gain }).collect(),
-            byte_inputs: self.bytes,
-            tables: tables.filter(|table| table.columns() > 0).collect(),
-            table_bits: self.table_bits,
-            spread: self.spread,
-            spans: self.spans,
-        }
     }
 }

@@ -7,13 +7,17 @@
 use bytemuck::{Pod, Zeroable};
 use memmap2::MmapMut;
 
-use crate::features::{Atom, Features};
-use crate::isa::prefetch;
-use crate::math::{rough_ln, settle, squash};
-use crate::row::{Outcome, Reference};
-use crate::text::{Text, mix};
+use super::row::{Outcome, Reference};
+use super::text::{Text, mix};
+use crate::error::Error;
+use crate::spec::{Atom, Features};
+use crate::vector::isa::prefetch;
+use crate::vector::math::{rough_ln, settle, squash};
 
-const GROUP: usize = Features::MAX_TABLES;
+/// Contexts that are read side by side.
+const GROUP: usize = 8;
+/// The kind of each of a context's ten columns, as in [`Table::kinds`](crate::spec::Table::kinds).
+const KINDS: [usize; 10] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 2];
 
 /// Errors are kept as `bit - p`, each beside the variance `p (1 - p)` that it is measured against.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -46,8 +50,12 @@ pub struct Tables {
     contexts: Vec<Context>,
     memory: MmapMut,
     shift: u32,
-    /// How many contexts have each of the ten columns.
-    widths: [usize; 10],
+    /// For each kind of column, the contexts that have it.
+    holders: [Vec<usize>; 3],
+    /// Whether one group has all contexts, and each kind's holders come first in it.
+    is_compact: bool,
+    /// Whether no slot has been written since the last clearing.
+    is_clear: bool,
     /// The current row, counted from 1 and with the primed rows.
     now: u32,
 }
@@ -115,12 +123,22 @@ fn describe(slots: [&Slot; GROUP], reference: &Reference, now: u32) -> [[f32; GR
 }
 
 impl Tables {
-    pub fn new(features: &Features) -> Self {
-        let memory = MmapMut::map_anon(features.slots() * size_of::<Slot>()).expect("there is memory for the tables");
+    pub fn new(features: &Features) -> Result<Self, Error> {
+        let bytes = features.slots() * size_of::<Slot>();
+        let memory = MmapMut::map_anon(bytes).map_err(|error| {
+            Error::new(format!(
+                "there is no memory for {} MiB of context tables ({error}); free some, or train with a lower \
+                 features.table_bits",
+                bytes >> 20
+            ))
+        })?;
+        let holders = [0, 1, 2].map(|kind| {
+            (0..features.tables.len()).filter(|&table| features.tables[table].kinds()[kind]).collect::<Vec<_>>()
+        });
         // Slots are read at random, so small pages would spend most of the time on address translation.
         #[cfg(target_os = "linux")]
         memory.advise(memmap2::Advice::HugePage).ok();
-        Self {
+        Ok(Self {
             contexts: features
                 .tables
                 .iter()
@@ -134,13 +152,16 @@ impl Tables {
                 .collect(),
             memory,
             shift: 32 - features.table_bits,
-            widths: [0, 0, 0, 1, 1, 1, 2, 2, 2, 2].map(|kind| features.tables_with(kind)),
+            is_compact: features.tables.len() <= GROUP
+                && holders.iter().all(|own| own.iter().copied().eq(0..own.len())),
+            holders,
+            is_clear: true,
             now: 1,
-        }
+        })
     }
 
     pub fn clear(&mut self) {
-        if self.now != 1 {
+        if !std::mem::replace(&mut self.is_clear, true) {
             self.memory.fill(0);
         }
         self.now = 1;
@@ -172,21 +193,33 @@ impl Tables {
     /// Writes the row's columns, and returns the rest of `columns`, which needs a vector to spare.
     #[inline(always)]
     pub fn read<'a>(&mut self, reference: &Reference, mut columns: &'a mut [f32]) -> &'a mut [f32] {
+        self.is_clear = false;
         let slots = slots(&mut self.memory);
         for Context { hash, place, .. } in &self.contexts {
             slots[*place].claim(*hash);
         }
-        let chosen = std::array::from_fn(|lane| &slots[self.contexts.get(lane).map_or(0, |context| context.place)]);
-        for (column, width) in describe(chosen, reference, self.now).iter().zip(self.widths) {
-            columns[..GROUP].copy_from_slice(column);
-            columns = &mut columns[width..];
+        let mut groups = [[[0.0; GROUP]; 10]; Features::MAX_TABLES / GROUP];
+        for (group, contexts) in groups.iter_mut().zip(self.contexts.chunks(GROUP)) {
+            let chosen = std::array::from_fn(|lane| &slots[contexts.get(lane).map_or(0, |context| context.place)]);
+            *group = describe(chosen, reference, self.now);
+        }
+        for (column, kind) in KINDS.into_iter().enumerate() {
+            let holders = &self.holders[kind];
+            if self.is_compact {
+                columns[..GROUP].copy_from_slice(&groups[0][column]);
+            } else {
+                for (value, context) in columns.iter_mut().zip(holders) {
+                    *value = groups[context / GROUP][column][context % GROUP];
+                }
+            }
+            columns = &mut columns[holders.len()..];
         }
         columns
     }
 
     /// Takes in the row that was read.
     #[inline(always)]
-    pub fn learn(&mut self, reference: &Reference, outcome: &Outcome, bit: bool) {
+    pub fn record(&mut self, reference: &Reference, outcome: &Outcome, bit: bool) {
         let (error, variance) = (reference.sign * outcome.error, reference.doubt * (1.0 - reference.doubt));
         let slots = slots(&mut self.memory);
         for Context { place, .. } in &self.contexts {
@@ -203,9 +236,10 @@ impl Tables {
         self.now = self.now.wrapping_add(1);
     }
 
-    /// Takes in a bit of earlier text, for which there are no experts.
+    /// Takes in a bit for which there are no experts: earlier text, or a skipped row.
     #[inline(always)]
     pub fn prime(&mut self, bit: bool) {
+        self.is_clear = false;
         let slots = slots(&mut self.memory);
         for Context { hash, place, .. } in &self.contexts {
             let slot = &mut slots[*place];
@@ -213,5 +247,33 @@ impl Tables {
             slot.count(bit, self.now);
         }
         self.now = self.now.wrapping_add(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::Table;
+
+    #[test]
+    fn tables_are_cleared_when_the_clock_has_wrapped_to_its_start() {
+        let table = Table { key: [Atom::Byte1].into(), errors: true, recency: true, counts: true };
+        let features = Features {
+            means: Vec::new(),
+            byte_inputs: false,
+            tables: vec![table],
+            table_bits: 8,
+            spread: false,
+            spans: false,
+            letters: Vec::new(),
+            specialist: None,
+        };
+        let mut tables = Tables::new(&features).unwrap();
+        tables.select(&Text::new([0; 8]));
+        tables.now = u32::MAX;
+        [true, false].into_iter().for_each(|bit| tables.prime(bit));
+        assert!(tables.now == 1 && tables.memory.iter().any(|&byte| byte != 0));
+        tables.clear();
+        assert!(tables.memory.iter().all(|&byte| byte == 0));
     }
 }

@@ -2,20 +2,19 @@
 //!
 //! Every buffer has a lane for each expert, then zeros up to a whole vector.
 
-use crate::buffer::Buffer;
+use super::row::Reference;
 use crate::lanes;
-use crate::lanes::{larger, largest, load, store, sum};
-use crate::layout::LANES;
-use crate::math::{sigmoid, squash};
-use crate::row::Reference;
 use crate::spec::{Mode, Spec};
+use crate::vector::buffer::Buffer;
+use crate::vector::lanes::{LANES, larger, largest, load, store, sum};
+use crate::vector::math::{sigmoid, squash};
 
 pub struct Experts {
     mode: Mode,
     columns: Vec<usize>,
     counts: Vec<i8>,
     scales: Buffer,
-    /// 1 for each expert, and for each before the specialist.
+    /// 1 for each expert, and for each ordinary one.
     present: Buffer,
     ordinary: Buffer,
     pub leads: Buffer,
@@ -24,14 +23,13 @@ pub struct Experts {
 
 impl Experts {
     pub fn new(spec: &Spec) -> Self {
-        let layout = spec.layout();
-        let (ones, leads) = (vec![1.0; layout.experts.len()], Buffer::zeros(layout.experts.len()));
-        let mut ordinary = leads.clone();
-        ordinary[..spec.specialist()].fill(1.0);
-        let (counts, scales, present) = (vec![0; leads.len()], Buffer::of(&layout.scales), Buffer::of(&ones));
+        let columns = spec.gated();
+        let (ones, leads) = (vec![1.0; columns.len()], Buffer::zeros(columns.len()));
+        let ordinary = Buffer::of(&spec.ordinary().into_iter().map(f32::from).collect::<Vec<_>>());
+        let (counts, scales, present) = (vec![0; leads.len()], Buffer::of(&spec.shape().scales), Buffer::of(&ones));
         Self {
             mode: spec.mode,
-            columns: layout.experts,
+            columns,
             counts,
             scales,
             present,
@@ -39,6 +37,11 @@ impl Experts {
             leads,
             reference: Reference::default(),
         }
+    }
+
+    /// The last row's counts.
+    pub fn counts(&self) -> &[i8] {
+        &self.counts[..self.columns.len()]
     }
 
     /// Reads a stored row.
@@ -68,7 +71,7 @@ impl Experts {
         }
     }
 
-    /// The size of the leads, the highest and lowest before the specialist's, and how far the
+    /// The size of the leads, the highest and lowest of the ordinary experts, and how far the
     /// experts' mean probability lies from the reference.
     #[inline(always)]
     pub fn spread(&self) -> [f32; 4] {

@@ -1,7 +1,7 @@
 //! One row as the model sees it: a reference logit, how it fared, and the bits around it.
 
-use crate::layout::{BYTE_INPUTS, CONFIDENCE_INPUTS};
-use crate::math::{exp, ln, settle, squash};
+use crate::spec::shape::{BYTE_INPUTS, CONFIDENCE_INPUTS};
+use crate::vector::math::{exp, ln, settle, squash};
 
 /// The prediction that the model corrects, turned so that it favours the likelier bit.
 #[derive(Clone, Copy, Debug, Default)]

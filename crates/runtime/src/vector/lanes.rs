@@ -1,7 +1,13 @@
 //! Sixteen floats at a time. These fixed-length loops compile to whole vector instructions inside
-//! [`Isa::dispatch`](crate::isa::Isa::dispatch), and give the same results at any vector width.
+//! [`Isa::dispatch`](super::isa::Isa::dispatch), and give the same results at any vector width.
 
-use crate::layout::LANES;
+/// Floats in the widest vector register.
+pub const LANES: usize = 16;
+
+/// `count` rounded up to whole vectors.
+pub const fn padded(count: usize) -> usize {
+    count.next_multiple_of(LANES)
+}
 
 /// One vector.
 pub type Lanes = [f32; LANES];
@@ -11,9 +17,9 @@ pub type Lanes = [f32; LANES];
 #[macro_export]
 macro_rules! lanes {
     (|$lane:ident| $value:expr) => {{
-        let mut out = [0.0f32; $crate::layout::LANES];
+        let mut out = [0.0f32; $crate::vector::lanes::LANES];
         #[allow(clippy::needless_range_loop)]
-        for $lane in 0..$crate::layout::LANES {
+        for $lane in 0..$crate::vector::lanes::LANES {
             out[$lane] = $value;
         }
         out

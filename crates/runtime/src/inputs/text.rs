@@ -1,6 +1,6 @@
 //! What a decoder knows of the text: its finished bytes and the finished bits of the current one.
 
-use crate::features::Atom;
+use crate::spec::Atom;
 
 /// Folds `value` into a context's hash.
 #[inline(always)]
@@ -12,13 +12,20 @@ pub fn mix(hash: u32, value: u32) -> u32 {
 #[derive(Clone, Copy, Debug)]
 pub struct Text {
     /// The value of each [`Atom`].
-    atoms: [u32; 5],
+    atoms: [u32; Atom::COUNT],
+    letters: [u32; 8],
     /// The current byte's finished bits, under a leading 1.
     pub partial: u8,
 }
 
 impl Text {
-    pub const START: Self = Self { atoms: [0; 5], partial: 1 };
+    pub fn new(letters: [u32; 8]) -> Self {
+        Self { atoms: [0; Atom::COUNT], letters, partial: 1 }
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::new(self.letters);
+    }
 
     #[inline(always)]
     pub fn atom(&self, atom: Atom) -> u32 {
@@ -38,15 +45,14 @@ impl Text {
         let (finished, byte) = (self.partial >= 128, self.partial << 1 | u8::from(bit));
         self.partial = if finished { 1 } else { byte };
         if finished {
-            let [byte1, byte2, _, word, previous] = self.atoms;
-            // cmix's dictionary lowers the case of words, and spells common ones in bytes over 127.
-            let is_letter = byte.is_ascii_lowercase() || byte >= 128;
-            let [word, previous] = match word {
-                _ if is_letter => [mix(word, byte.into()), previous],
-                0 => [0, previous],
-                _ => [0, word],
+            let [byte1, byte2, byte3, word, previous, third, byte4, byte5, _] = self.atoms;
+            let is_letter = self.letters[usize::from(byte / 32)] >> (byte % 32) & 1 == 1;
+            let [word, previous, third] = match word {
+                _ if is_letter => [mix(word, byte.into()), previous, third],
+                0 => [0, previous, third],
+                _ => [0, word, previous],
             };
-            self.atoms = [byte.into(), byte1, byte2, word, previous];
+            self.atoms = [byte.into(), byte1, byte2, word, previous, third, byte3, byte4, byte5];
         }
         finished.then_some(byte)
     }

@@ -1,44 +1,34 @@
 //! All that a model remembers of earlier rows, none of which depends on its weights.
 //!
 //! The feature pass of training and the [`Predictor`](crate::Predictor) both run this code, so they
-//! see the same context columns. A row is observed before its bit is known, and learnt after.
+//! see the same context columns. A row is observed before its bit is known, and recorded after.
 
-use crate::buffer::Buffer;
-use crate::experts::Experts;
-use crate::features::Atom;
+use super::experts::Experts;
+use super::means::Means;
+use super::row::{Reference, byte_inputs};
+use super::spans::Spans;
+use super::tables::Tables;
+use super::text::Text;
+use crate::error::Error;
 use crate::lanes;
-use crate::lanes::{Lanes, load, one_vector_a_turn, store};
-use crate::layout::{CONTEXT_SCALE, LANES, LEAD_GAIN, Layout, padded};
-use crate::math::{exp, ln, round_i8, squash};
-use crate::means::Means;
-use crate::row::{Outcome, Reference, byte_inputs};
-use crate::spec::Spec;
-use crate::tables::Tables;
-use crate::text::Text;
-
-/// Sums over the finished bits of the current byte and word, in nats.
-#[derive(Clone, Copy, Debug, Default)]
-struct Spans {
-    /// What the specialist would have saved against the reference.
-    byte_gain: f32,
-    word_gain: f32,
-    /// What the reference cost.
-    byte_cost: f32,
-    word_cost: f32,
-    last_byte_cost: f32,
-}
+use crate::spec::shape::{CONTEXT_SCALE, LEAD_GAIN};
+use crate::spec::{Atom, Role, Shape, Spec};
+use crate::vector::buffer::Buffer;
+use crate::vector::lanes::{LANES, Lanes, load, one_vector_a_turn, padded, store};
+use crate::vector::math::{round_i8, squash};
 
 /// Running means, tables and text.
 pub struct History {
-    layout: Layout,
-    /// The first input of confidence, of the bytes and of the context.
-    places: (usize, usize, usize),
+    shape: Shape,
     has_spread: bool,
     has_spans: bool,
-    specialist: usize,
+    specialist: Option<usize>,
+    /// The places of the side columns in a stored row.
+    sides: Vec<usize>,
     reset_rows: u64,
-    /// Rows learnt since the last reset.
+    /// Rows since the last reset, and coded rows since the sequence began.
     rows: u64,
+    sequence_row: usize,
     /// The last `prime_bytes` bytes, and how many bytes have been through that ring.
     ring: Vec<u8>,
     bytes: usize,
@@ -54,30 +44,31 @@ pub struct History {
 }
 
 impl History {
-    /// The state at the start of a stream, which starts afresh every `reset_bytes`.
-    pub fn new(spec: &Spec, reset_bytes: usize) -> Self {
-        let layout = spec.layout();
+    /// The state at the start of a stream. It fails if there is no memory for the tables.
+    pub fn new(spec: &Spec) -> Result<Self, Error> {
+        let shape = spec.shape();
         let mut history = Self {
-            places: (layout.confidence_at(), layout.bytes_at(), layout.context_at()),
             has_spread: spec.features.spread,
             has_spans: spec.features.spans,
             specialist: spec.specialist(),
-            reset_rows: 8 * reset_bytes as u64,
+            sides: spec.columns.positions(|role| role == Role::Side),
+            reset_rows: 8 * spec.reset_bytes as u64,
             rows: 0,
+            sequence_row: 0,
             ring: vec![0; spec.prime_bytes],
             bytes: 0,
-            text: Text::START,
-            tables: Tables::new(&spec.features),
-            means: Means::new(&layout.means),
+            text: Text::new(spec.features.letter_bits()),
+            tables: Tables::new(&spec.features)?,
+            means: Means::new(&shape.means),
             running: [0.0; LANES],
             spans: Spans::default(),
             experts: Experts::new(spec),
-            values: Buffer::zeros(layout.context + LANES),
-            columns: vec![0; padded(layout.context)],
-            layout,
+            values: Buffer::zeros(shape.context + LANES),
+            columns: vec![0; padded(shape.context)],
+            shape,
         };
         history.reset();
-        history
+        Ok(history)
     }
 
     /// Starts afresh after `bytes`.
@@ -90,8 +81,8 @@ impl History {
     /// Forgets everything, then reads the ring's text as a block reads its context.
     #[inline(never)]
     fn reset(&mut self) {
-        (self.rows, self.text, self.spans) = (0, Text::START, Spans::default());
-        self.running = [0.0; LANES];
+        (self.rows, self.sequence_row, self.spans, self.running) = (0, 0, Spans::default(), [0.0; LANES]);
+        self.text.clear();
         self.tables.clear();
         self.tables.select(&self.text);
         for at in self.bytes.saturating_sub(self.ring.len())..self.bytes {
@@ -105,23 +96,25 @@ impl History {
         }
     }
 
-    /// Reads a row whose bit is not yet known.
+    /// Reads a row whose bit is not yet known. `stored` has a count for each of the spec's columns.
     #[inline(always)]
     pub fn observe(&mut self, stored: &[i8], final_p: u16) {
         if self.rows == self.reset_rows {
             self.reset();
         }
         self.experts.read(stored, final_p);
-        let (spread, spans) = (self.has_spread.then(|| self.experts.spread()), self.spans);
+        let spread = self.has_spread.then(|| self.experts.spread());
         let mut rest = self.tables.read(&self.experts.reference, &mut self.values);
         if let Some(spread) = spread {
             rest[..4].copy_from_slice(&spread);
             rest = &mut rest[4..];
         }
         if self.has_spans {
-            let values =
-                [3.0 * spans.byte_gain, 3.0 * spans.word_gain, spans.byte_cost, spans.word_cost, spans.last_byte_cost];
-            rest[..5].copy_from_slice(&values.map(squash));
+            rest[..5].copy_from_slice(&self.spans.columns());
+            rest = &mut rest[5..];
+        }
+        for (value, &side) in rest.iter_mut().zip(&self.sides) {
+            *value = f32::from(stored[side]) * CONTEXT_SCALE;
         }
         for (columns, values) in
             self.columns.as_chunks_mut::<LANES>().0.iter_mut().zip(self.values.as_chunks::<LANES>().0)
@@ -139,16 +132,16 @@ impl History {
     /// vector to spare.
     #[inline(always)]
     pub fn write_inputs(&self, inputs: &mut [f32]) {
-        let Self { layout, experts, text, .. } = self;
+        let Self { shape, experts, text, .. } = self;
         for at in (0..experts.leads.len()).step_by(LANES) {
             let leads = load(&experts.leads, at);
             store(inputs, at, lanes!(|i| squash(LEAD_GAIN * leads[i])));
         }
         let means = self.means.scaled(self.running);
-        store(inputs, layout.experts.len(), lanes!(|i| squash(means[i])));
-        let (confidence_at, bytes_at, context_at) = self.places;
+        store(inputs, shape.experts(), lanes!(|i| squash(means[i])));
+        let (confidence_at, bytes_at, context_at) = (shape.confidence_at(), shape.bytes_at(), shape.context_at());
         inputs[confidence_at..bytes_at].copy_from_slice(&experts.reference.confidence());
-        if layout.byte_inputs {
+        if shape.byte_inputs {
             inputs[bytes_at..context_at].copy_from_slice(&byte_inputs(text.partial, self.last_byte()));
         }
         for (&columns, at) in self.columns.as_chunks::<LANES>().0.iter().zip((context_at..).step_by(LANES)) {
@@ -158,50 +151,52 @@ impl History {
 
     /// Takes in the bit of the row that was observed.
     #[inline(always)]
-    pub fn learn(&mut self, bit: bool) {
-        let outcome = self.experts.reference.outcome(bit);
-        self.tables.learn(&self.experts.reference, &outcome, bit);
+    pub fn record(&mut self, bit: bool) {
+        let Experts { reference, leads, .. } = &self.experts;
+        let outcome = reference.outcome(bit);
+        self.tables.record(reference, &outcome, bit);
+        self.spans.extend(&outcome, reference.margin + self.specialist.map_or(0.0, |expert| leads[expert]));
+        self.advance(bit);
+        self.running = self.means.after(self.running, outcome.cost, outcome.surprise, outcome.miss);
+        self.sequence_row = if self.sequence_row + 1 == self.shape.sequence_rows { 0 } else { self.sequence_row + 1 };
+    }
+
+    /// Takes in a bit that the model does not code. It moves the contexts and their counts alone.
+    pub fn skip(&mut self, bit: bool) {
+        if self.rows == self.reset_rows {
+            self.reset();
+        }
+        self.tables.prime(bit);
+        self.advance(bit);
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, bit: bool) {
         let finished = self.text.push(bit);
         self.tables.select(&self.text);
-        self.running = self.means.after(self.running, outcome.cost, outcome.surprise, outcome.miss);
-        self.extend_spans(&outcome);
-        if let Some(byte) = finished {
-            self.finish_byte(byte);
-        }
         self.rows += 1;
-    }
-
-    #[inline(always)]
-    fn extend_spans(&mut self, outcome: &Outcome) {
-        let (margin, spans) = (self.experts.reference.margin + self.experts.leads[self.specialist], &mut self.spans);
-        let gain = outcome.cost - ln(1.0 + exp((2.0 * outcome.miss - 1.0) * margin));
-        spans.byte_gain += gain;
-        spans.word_gain += gain;
-        spans.byte_cost += outcome.cost;
-        spans.word_cost += outcome.cost;
-    }
-
-    #[inline(always)]
-    fn finish_byte(&mut self, byte: u8) {
-        let Spans { word_gain, word_cost, byte_cost, .. } = self.spans;
-        self.spans = Spans { last_byte_cost: byte_cost, ..Spans::default() };
-        if self.text.atom(Atom::Word) != 0 {
-            (self.spans.word_gain, self.spans.word_cost) = (word_gain, word_cost);
-        }
-        if let Some(at) = self.bytes.checked_rem(self.ring.len()) {
-            self.ring[at] = byte;
-            self.bytes += 1;
+        if let Some(byte) = finished {
+            self.spans.finish_byte(self.text.atom(Atom::Word) != 0);
+            if let Some(at) = self.bytes.checked_rem(self.ring.len()) {
+                self.ring[at] = byte;
+                self.bytes += 1;
+            }
         }
     }
 
-    /// Rows learnt since the last reset.
-    pub fn rows(&self) -> u64 {
-        self.rows
+    /// The observed row's place in its sequence.
+    pub fn sequence_row(&self) -> usize {
+        self.sequence_row
     }
 
-    /// The observed row's reference.
+    /// Its reference.
     pub fn reference(&self) -> Reference {
         self.experts.reference
+    }
+
+    /// The counts of its gated columns.
+    pub fn counts(&self) -> &[i8] {
+        self.experts.counts()
     }
 
     /// Its leads, then zeros up to a whole vector.
@@ -211,12 +206,17 @@ impl History {
 
     /// Its context columns.
     pub fn columns(&self) -> &[i8] {
-        &self.columns[..self.layout.context]
+        &self.columns[..self.shape.context]
     }
 
     /// The running means before it.
     pub fn means(&self) -> &[f32] {
-        &self.running[..self.layout.means.len()]
+        &self.running[..self.shape.means.len()]
+    }
+
+    /// The finished bits of its byte, under a leading 1.
+    pub fn partial(&self) -> u8 {
+        self.text.partial
     }
 
     /// The byte before its own.

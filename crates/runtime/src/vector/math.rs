@@ -1,13 +1,13 @@
 //! The few functions that a mixer needs, with the same result on every machine.
 //!
 //! Only IEEE 754 addition, multiplication, division and integer operations appear here, in a fixed
-//! order. `header/mixer.h` repeats each function operation for operation.
+//! order. `header/math.h` repeats each function operation for operation.
 
 use std::f32::consts::{LN_2, LOG2_E};
 
 const ONE_BITS: u32 = 0x3f80_0000;
 /// Adding this leaves a small number's nearest integer, ties to even, in the low mantissa bits.
-const ROUNDER: f32 = 12_582_912.0;
+pub const ROUNDER: f32 = 12_582_912.0;
 /// `exp` saturates here, which keeps products of gates far from the subnormal range.
 pub const EXP_LIMIT: f32 = 20.0;
 /// Turns the distance between two floats' bit patterns into about the log of their ratio.
@@ -59,6 +59,23 @@ pub fn rough_ln(x: f32) -> f32 {
 #[inline(always)]
 pub fn squash(x: f32) -> f32 {
     rough_ln(1.0 + x.abs()).copysign(x)
+}
+
+/// The inverse of [`squash`].
+pub fn unsquash(x: f32) -> f32 {
+    (f32::from_bits((x.abs() / SQUASH_SCALE).round() as u32 + ONE_BITS) - 1.0).copysign(x)
+}
+
+/// `1 / sqrt(x)` for a positive, normal `x`, to within 4%.
+#[inline(always)]
+pub fn rough_inverse_root(x: f32) -> f32 {
+    f32::from_bits(0x5f37_59df - (x.to_bits() >> 1))
+}
+
+/// `x` settled and held within ±4096, so that a product of two such values is neither subnormal nor huge.
+#[inline(always)]
+pub fn tame(x: f32) -> f32 {
+    settle(clamp(x, 4096.0))
 }
 
 /// Rounds a decaying value to a multiple of about 1e-16, so that it never becomes subnormal.

@@ -1,0 +1,19 @@
+//! The crate's one error.
+
+use std::fmt::Display;
+
+/// Why a model file cannot be used, or a call cannot be served.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    #[doc(hidden)]
+    pub fn damaged(problem: impl Display) -> Self {
+        Self(format!("the file is damaged or is not mixtrain's ({problem}); check the path, or copy or write it again"))
+    }
+
+    pub(crate) fn new(problem: impl Display) -> Self {
+        Self(problem.to_string())
+    }
+}

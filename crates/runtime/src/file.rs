@@ -1,0 +1,207 @@
+//! The model file: a spec, weights in one precision, and where they came from.
+
+pub mod container;
+mod precision;
+mod provenance;
+mod v1;
+
+use serde::Serialize;
+
+use self::container::Container;
+pub use self::precision::Precision;
+pub(crate) use self::precision::scale_name;
+pub use self::provenance::{Provenance, Stream};
+use crate::error::Error;
+use crate::spec::shape::Tensor;
+use crate::spec::{Adapt, Layer, Spec};
+
+/// The `format` in a model file's metadata.
+pub const FORMAT: &str = "mixtrain-model";
+/// The version that is written.
+pub const FORMAT_VERSION: u32 = 2;
+/// No sum in the network can overflow while the weights stay below this.
+const MAX_WEIGHT: f32 = 1024.0;
+
+/// The tensors of one layer, or of one region.
+#[derive(Clone, Debug, Serialize)]
+pub struct Family {
+    /// The layer or the region.
+    pub name: String,
+    /// Its weights and biases.
+    pub parameters: usize,
+    /// What they take in the file, scales included.
+    pub bytes: usize,
+}
+
+/// A trained mixer.
+#[derive(Clone, Debug)]
+pub struct Model {
+    spec: Spec,
+    slots: Vec<u8>,
+    precision: Precision,
+    provenance: Provenance,
+    /// The common weights, flat, and then each region's differences from them.
+    sets: Vec<Vec<f32>>,
+    file: Container,
+}
+
+/// The tensors of the common weights, or of the `set`th region's differences.
+pub(crate) fn tensors_of(spec: &Spec, set: usize) -> Vec<Tensor> {
+    let prefix = if set == 0 { String::new() } else { format!("region{set}.") };
+    let rename = |tensor: Tensor| Tensor { name: format!("{prefix}{}", tensor.name), ..tensor };
+    spec.shape().tensors().into_iter().map(rename).collect()
+}
+
+impl Model {
+    /// Reads the content of a file that `mixtrain export` wrote.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let model = Self::with_any_layers(bytes)?;
+        model.spec.check_native().map_err(Error::new).map(|()| model)
+    }
+
+    /// The name of each value that [`Predictor::predict`](crate::Predictor::predict) takes, in order.
+    pub fn columns(&self) -> Vec<&str> {
+        self.spec.columns.names()
+    }
+
+    /// The trace slot of each of those. It is empty unless the model was trained on `res_v3`.
+    pub fn slots(&self) -> &[u8] {
+        &self.slots
+    }
+
+    fn load(file: Container) -> Result<Self, Error> {
+        let spec: Spec =
+            if file.version()? == 1 { file.get::<v1::Definition>("definition")?.into() } else { file.get("definition")? };
+        spec.check().map_err(Error::damaged)?;
+        let precision: Precision = file.get("precision")?;
+        let load_set = |set: usize| {
+            let mut weights = vec![0.0; spec.shape().flat_len()];
+            for tensor in tensors_of(&spec, set) {
+                for (&index, value) in tensor.indices.iter().zip(precision.load(&tensor, &file)?) {
+                    if value.is_nan() || value.abs() > MAX_WEIGHT {
+                        let name = &tensor.name;
+                        return Err(Error::new(format!("{name} holds the weight {value}, beyond ±{MAX_WEIGHT}")));
+                    }
+                    weights[index] = value;
+                }
+            }
+            Ok(weights)
+        };
+        let sets = (0..=spec.regions.len()).map(load_set).collect::<Result<_, _>>()?;
+        Ok(Self { slots: spec.columns.slots(), spec, precision, provenance: file.get("provenance")?, sets, file })
+    }
+
+    fn empty_file(spec: &Spec, precision: Precision, provenance: &Provenance) -> Container {
+        let mut file = Container::new(FORMAT, FORMAT_VERSION);
+        file.set("definition", spec);
+        file.set("precision", &precision);
+        file.set("provenance", provenance);
+        file
+    }
+}
+
+#[doc(hidden)]
+impl Model {
+    /// Reads a file that may have layers which only burn can run.
+    pub fn with_any_layers(bytes: &[u8]) -> Result<Self, Error> {
+        Self::load(Container::from_bytes(bytes, FORMAT, FORMAT_VERSION)?)
+    }
+
+    /// Rounds flat weights to a precision. `sets` has the common weights, then each region's differences.
+    pub fn new(spec: &Spec, sets: &[Vec<f32>], precision: Precision, provenance: &Provenance) -> Result<Self, Error> {
+        let mut file = Self::empty_file(spec, precision, provenance);
+        for (set, weights) in sets.iter().enumerate() {
+            for tensor in tensors_of(spec, set) {
+                let values: Vec<f32> = tensor.indices.iter().map(|&index| weights[index]).collect();
+                precision.store(&tensor, &values, &mut file);
+            }
+        }
+        Self::load(file)
+    }
+
+    /// The same weights, run with another reset period or way of learning.
+    pub fn retuned(&self, reset_bytes: usize, adapt: Option<Adapt>) -> Result<Self, Error> {
+        let spec = Spec { reset_bytes, adapt, ..self.spec.clone() };
+        if spec == self.spec {
+            return Ok(self.clone());
+        }
+        spec.check().map_err(Error::new)?;
+        let mut file = Self::empty_file(&spec, self.precision, &self.provenance);
+        file.tensors.clone_from(&self.file.tensors);
+        Self::load(file)
+    }
+
+    /// The model in another precision.
+    pub fn rounded(&self, precision: Precision) -> Result<Self, Error> {
+        if precision == self.precision {
+            return Ok(self.clone());
+        }
+        Self::new(&self.spec, &self.sets, precision, &self.provenance)
+    }
+
+    /// A model that learns, as one that does not.
+    pub fn frozen(&self) -> Option<Self> {
+        self.spec.adapt.as_ref().and_then(|_| self.retuned(self.spec.reset_bytes, None).ok())
+    }
+
+    /// A model with regions, as its common weights alone.
+    pub fn common(&self) -> Option<Self> {
+        let spec = Some(Spec { regions: Vec::new(), ..self.spec.clone() }).filter(|spec| *spec != self.spec)?;
+        Self::new(&spec, &self.sets[..1], Precision::F32, &self.provenance).ok()
+    }
+
+    /// The file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.file.to_bytes()
+    }
+
+    /// Names its whole content.
+    pub fn digest(&self) -> String {
+        self.file.checksum()
+    }
+
+    /// Its description.
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// How its weights are stored.
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// What it was fitted on.
+    pub fn provenance(&self) -> &Provenance {
+        &self.provenance
+    }
+
+    /// The common weights, flat, as rounded.
+    pub fn weights(&self) -> &[f32] {
+        &self.sets[0]
+    }
+
+    /// Those, and then each region's differences.
+    pub(crate) fn sets(&self) -> &[Vec<f32>] {
+        &self.sets
+    }
+
+    /// The stored tensors.
+    pub(crate) fn file(&self) -> &Container {
+        &self.file
+    }
+
+    /// The count and size of each layer, and then of each region's differences.
+    pub fn families(&self) -> Vec<Family> {
+        let tensors: Vec<Tensor> = (0..self.sets.len()).flat_map(|set| tensors_of(&self.spec, set)).collect();
+        let family = |name: String| {
+            let is_own = |tensor: &str| tensor.split('.').next() == Some(&name);
+            Family {
+                parameters: tensors.iter().filter(|own| is_own(&own.name)).map(|own| own.indices.len()).sum(),
+                bytes: self.file.tensors.iter().filter(|own| is_own(own.0)).map(|own| own.1.bytes.len()).sum(),
+                name,
+            }
+        };
+        let layers = Layer::names(self.spec.layers.len()).into_iter().map(String::from);
+        layers.chain((1..self.sets.len()).map(|set| format!("region{set}"))).map(family).collect()
+    }
+}

@@ -1,0 +1,64 @@
+//! The spec of a version 1 file, which had two layers of one width, and slots for columns.
+
+use serde::Deserialize;
+
+use crate::spec::{Columns, Features, Kind, Layer, Mean, Mode, Spec, Table};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Body {
+    Linear,
+    Dense,
+    Recurrent,
+}
+
+#[derive(Deserialize)]
+struct Slots {
+    slots: Vec<u8>,
+    scales: Vec<f32>,
+}
+
+#[derive(Deserialize)]
+struct Inputs {
+    means: Vec<Mean>,
+    byte_inputs: bool,
+    tables: Vec<Table>,
+    table_bits: u32,
+    spread: bool,
+    spans: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Definition {
+    mode: Mode,
+    body: Body,
+    width: usize,
+    columns: Slots,
+    features: Inputs,
+    reset_bytes: usize,
+    prime_bytes: usize,
+}
+
+impl From<Definition> for Spec {
+    fn from(Definition { mode, body, width, columns, features, reset_bytes, prime_bytes }: Definition) -> Self {
+        let kinds = match body {
+            Body::Linear => vec![],
+            Body::Dense => vec![Kind::Dense, Kind::Dense],
+            Body::Recurrent => vec![Kind::Dense, Kind::Recurrent],
+        };
+        let (Inputs { means, byte_inputs, tables, table_bits, spread, spans }, columns) =
+            (features, Columns::of_slots(&columns.slots, &columns.scales));
+        let (letters, specialist) = (Features::CMIX_LETTERS.into(), columns.last_expert());
+        Self {
+            mode,
+            columns,
+            features: Features { means, byte_inputs, tables, table_bits, spread, spans, letters, specialist },
+            layers: kinds.into_iter().map(|kind| Layer { kind, width }).collect(),
+            sequence_rows: 64,
+            reset_bytes,
+            prime_bytes,
+            adapt: None,
+            regions: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! A row's inputs, from its columns and from earlier bits. `header/inputs.h` is the C twin.
+
+mod experts;
+mod history;
+pub mod means;
+pub mod row;
+mod spans;
+mod tables;
+mod text;
+
+pub use history::History;

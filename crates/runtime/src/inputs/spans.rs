@@ -1,0 +1,42 @@
+//! How the current byte and word have gone.
+
+use super::row::Outcome;
+use crate::vector::math::{exp, ln, squash};
+
+/// Sums over their finished bits, in nats.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spans {
+    /// What the specialist would have saved against the reference.
+    byte_gain: f32,
+    word_gain: f32,
+    /// What the reference cost.
+    byte_cost: f32,
+    word_cost: f32,
+    last_byte_cost: f32,
+}
+
+impl Spans {
+    #[inline(always)]
+    pub fn columns(&self) -> [f32; 5] {
+        [3.0 * self.byte_gain, 3.0 * self.word_gain, self.byte_cost, self.word_cost, self.last_byte_cost].map(squash)
+    }
+
+    /// Takes in a row on which the specialist had this `margin`.
+    #[inline(always)]
+    pub fn extend(&mut self, outcome: &Outcome, margin: f32) {
+        let gain = outcome.cost - ln(1.0 + exp((2.0 * outcome.miss - 1.0) * margin));
+        self.byte_gain += gain;
+        self.word_gain += gain;
+        self.byte_cost += outcome.cost;
+        self.word_cost += outcome.cost;
+    }
+
+    #[inline(always)]
+    pub fn finish_byte(&mut self, word_goes_on: bool) {
+        let Self { word_gain, word_cost, byte_cost, .. } = *self;
+        *self = Self { last_byte_cost: byte_cost, ..Self::default() };
+        if word_goes_on {
+            (self.word_gain, self.word_cost) = (word_gain, word_cost);
+        }
+    }
+}

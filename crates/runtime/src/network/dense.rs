@@ -1,0 +1,34 @@
+//! A dense layer on one row. `header/dense.h` is the C twin.
+
+use crate::lanes;
+use crate::vector::lanes::{LANES, Lanes, load, one_vector_a_turn, store};
+use crate::vector::math::{sigmoid, tame};
+
+/// SiLU and its slope.
+#[inline(always)]
+pub fn silu(x: Lanes) -> (Lanes, Lanes) {
+    let gate = lanes!(|i| sigmoid(x[i]));
+    let value = lanes!(|i| x[i] * gate[i]);
+    (value, lanes!(|i| gate[i] + value[i] * (1.0 - gate[i])))
+}
+
+/// Writes the output. A model that learns keeps its slope in `sums`.
+#[inline(always)]
+pub fn forward(sums: &mut [f32], out: &mut [f32], learns: bool) {
+    for at in (0..sums.len()).step_by(LANES) {
+        let (value, slope) = silu(load(sums, at));
+        store(out, at, value);
+        if learns {
+            store(sums, at, lanes!(|i| tame(slope[i])));
+        }
+        one_vector_a_turn();
+    }
+}
+
+/// Turns `sums` into their gradient, given the output's.
+#[inline(always)]
+pub fn backward(sums: &mut [f32], back: &[f32]) {
+    for (sum, back) in sums.iter_mut().zip(back) {
+        *sum = tame(*sum * back);
+    }
+}

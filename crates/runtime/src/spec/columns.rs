@@ -1,0 +1,229 @@
+//! The named columns of a row, and how a compressor's value becomes the int8 count that a model sees.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+
+use super::field::{EXPERT_BOUND, Field};
+use super::shape::CONTEXT_SCALE;
+use crate::vector::math::{round_i8, squash, unsquash};
+
+/// What a column is to a model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// A prediction, which gets a gate.
+    #[default]
+    Expert,
+    /// The compressor's own answer, which a replace model never reads.
+    Final,
+    /// Any other number. It is an input, and gets no gate.
+    Side,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// One column. A prediction's count is its logit over `scale`. A side column's is
+/// `32 squash((value - offset) / scale)`, which keeps detail near the middle and still reaches a long tail.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Column {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub role: Role,
+    pub scale: f32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub offset: f32,
+    /// How its trace records it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub field: Field,
+    /// Its slot, if that trace is `res_v3`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<u8>,
+}
+
+impl Column {
+    /// The largest logit that is stored for a role.
+    pub fn bound(role: Role) -> f32 {
+        if role == Role::Final { 16.0 } else { EXPERT_BOUND }
+    }
+
+    /// A column with the scale that `pack` gives a prediction.
+    pub fn new(name: String, role: Role, field: Field) -> Self {
+        Self { name, role, scale: Self::bound(role) / 127.0, offset: 0.0, field, slot: None }
+    }
+
+    /// The column in a slot of `res_v3`.
+    pub fn of_slot(slot: u8) -> Self {
+        let (name, role) = match slot {
+            24 => ("lstm".into(), Role::Expert),
+            25 => ("final".into(), Role::Final),
+            _ => (format!("mixer.{slot}"), Role::Expert),
+        };
+        Self { slot: Some(slot), ..Self::new(name, role, Field::default()) }
+    }
+
+    /// Whether it is a logit in f16, which can be counted a vector at a time.
+    pub fn is_plain(&self) -> bool {
+        self.role != Role::Side && is_default(&self.field)
+    }
+
+    /// The count of a value, before it is rounded and clipped.
+    #[inline(always)]
+    pub fn level(&self, value: f32) -> f32 {
+        match self.role {
+            Role::Side => self.side_level(self.field.recorded(value)),
+            Role::Expert | Role::Final => self.field.logit(self.field.recorded(value)) / self.scale,
+        }
+    }
+
+    fn side_level(&self, value: f32) -> f32 {
+        squash((value - self.offset) / self.scale) / CONTEXT_SCALE
+    }
+
+    /// The stored count of a value.
+    #[inline(always)]
+    pub fn count(&self, value: f32) -> i8 {
+        round_i8(self.level(value))
+    }
+
+    /// The logit, or the side value, that a count stands for.
+    pub fn value(&self, count: i8) -> f32 {
+        match self.role {
+            Role::Side => self.offset + self.scale * unsquash(f32::from(count) * CONTEXT_SCALE),
+            Role::Expert | Role::Final => f32::from(count) * self.scale,
+        }
+    }
+
+    /// For each count of `other`, by its byte, this column's count. Only side columns with other ranges need one.
+    pub fn recoding(&self, other: &Self) -> Option<[i8; 256]> {
+        let differs = self.role == Role::Side && (self.offset, self.scale) != (other.offset, other.scale);
+        differs.then(|| std::array::from_fn(|byte| round_i8(self.side_level(other.value(byte as i8)))))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let Self { name, role, scale, offset, field, .. } = self;
+        // Names go into C comments and strings, and onto command lines.
+        if !(1..=64).contains(&name.len()) || !name.chars().all(|c| c.is_alphanumeric() || "._- ".contains(c)) {
+            return Err(format!("the column name {name:?} must be 1 to 64 letters, digits, spaces and ._-"));
+        }
+        if *role == Role::Side && !((1e-20..=1e30).contains(scale) && offset.abs() <= 1e30) {
+            return Err(format!("the side column {name:?} has an offset or a range beyond 1e30"));
+        }
+        if *role != Role::Side && !(1e-6..=8.0).contains(scale) {
+            return Err(format!("int8_scales holds {scale}, outside the limits of 1e-6 to 8; correct it"));
+        }
+        if !(1e-12..=1e12).contains(&field.scale.abs()) {
+            return Err(format!("the scale of {name:?} is {}, outside the limits of 1e-12 to 1e12", field.scale));
+        }
+        Ok(())
+    }
+}
+
+/// The columns of a row, in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Columns(pub Vec<Column>);
+
+impl Deref for Columns {
+    type Target = [Column];
+
+    fn deref(&self) -> &[Column] {
+        &self.0
+    }
+}
+
+impl Columns {
+    /// Most columns.
+    pub const MAX: usize = 1024;
+
+    /// The columns in some slots of `res_v3`, with these scales.
+    pub fn of_slots(slots: &[u8], scales: &[f32]) -> Self {
+        Self(slots.iter().zip(scales).map(|(&slot, &scale)| Column { scale, ..Column::of_slot(slot) }).collect())
+    }
+
+    /// Their slots; there are none unless they are from `res_v3`.
+    pub fn slots(&self) -> Vec<u8> {
+        self.iter().filter_map(|column| column.slot).collect()
+    }
+
+    /// Their names.
+    pub fn names(&self) -> Vec<&str> {
+        self.iter().map(|column| column.name.as_str()).collect()
+    }
+
+    /// The place of the column with this name.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.iter().position(|column| column.name == name)
+    }
+
+    /// The places of the columns whose role is wanted.
+    pub fn positions(&self, is_wanted: impl Fn(Role) -> bool) -> Vec<usize> {
+        (0..self.len()).filter(|&at| is_wanted(self[at].role)).collect()
+    }
+
+    /// The places of the experts.
+    pub fn experts(&self) -> Vec<usize> {
+        self.positions(|role| role == Role::Expert)
+    }
+
+    /// The specialist of `res_v3`, whose slots put the one expert that is no mixer last.
+    pub fn last_expert(&self) -> Option<String> {
+        self.experts().last().map(|&column| self[column].name.clone())
+    }
+
+    /// Says what is wrong.
+    pub fn check(&self) -> Result<(), String> {
+        if self.len() > Self::MAX {
+            return Err(format!("there are {} columns, over the limit of {}", self.len(), Self::MAX));
+        }
+        self.iter().try_for_each(Column::check)?;
+        let mut names = HashSet::new();
+        if let Some(column) = self.iter().find(|column| !names.insert(&column.name)) {
+            return Err(format!("the column {:?} is listed twice; give each its own name or slot", column.name));
+        }
+        if self.experts().is_empty() {
+            return Err("the columns must have an expert besides the final mixer".into());
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::field::{Type, Unit};
+    use super::*;
+
+    #[test]
+    fn an_infinite_final_mixer_is_stored_at_the_experts_bound() {
+        assert_eq!([f32::INFINITY, -100.0, f32::NAN].map(|logit| Column::of_slot(25).count(logit)), [97, -127, 0]);
+    }
+
+    #[test]
+    fn a_probability_is_counted_as_its_logit() {
+        let field = Field { kind: Type::U16, unit: Unit::Probability, scale: 1.0 / 4096.0 };
+        let column = Column::new("p".into(), Role::Expert, field);
+        assert_eq!([0.0, 0.5, 0.731, 1.0].map(|p| column.count(p)), [-127, 0, 10, 127]);
+    }
+
+    #[test]
+    fn a_side_value_keeps_its_meaning_under_another_range() {
+        let field = Field { kind: Type::F32, ..Field::default() };
+        let side = |offset, scale| Column { offset, scale, ..Column::new("s".into(), Role::Side, field) };
+        let (own, other) = (side(40_001.0, 1.0), side(40_002.0, 1.5));
+        let recoding = own.recoding(&other).unwrap();
+        for value in [40_000.0, 40_001.0, 40_002.0, 40_003.0] {
+            assert!(recoding[other.count(value) as u8 as usize].abs_diff(own.count(value)) <= 1);
+        }
+        assert!(own.count(40_001.0) + 8 < own.count(40_002.0) && own.recoding(&own).is_none());
+    }
+}

@@ -1,0 +1,90 @@
+//! The kinds of layer. Each is an affine map to `parts` sums a unit, and then the kind's own activation.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The name of the layer that gives the gates.
+pub const OUTPUT: &str = "output";
+const ORDINALS: [&str; 8] = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth"];
+
+/// What a layer computes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// `silu(sum)`.
+    Dense,
+    /// `cell = update + sigmoid(keep) * (cell - update)`, then `cell * silu(shown)`.
+    Recurrent,
+    /// One that a program defines against burn.
+    Foreign {
+        /// Its name in a config.
+        name: String,
+        /// The inputs and outputs of each of its affine maps.
+        maps: Vec<[usize; 2]>,
+    },
+}
+
+impl Kind {
+    /// The kinds that every engine has.
+    pub const NATIVE: [Self; 2] = [Self::Dense, Self::Recurrent];
+
+    /// Its name in a config.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Dense => "dense",
+            Self::Recurrent => "recurrent",
+            Self::Foreign { name, .. } => name,
+        }
+    }
+
+    /// Sums for each unit.
+    pub fn parts(&self) -> usize {
+        if *self == Self::Recurrent { 3 } else { 1 }
+    }
+}
+
+/// A hidden layer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Layer {
+    /// What it computes.
+    pub kind: Kind,
+    /// Its units.
+    pub width: usize,
+}
+
+impl Layer {
+    /// Most hidden layers.
+    pub const MAX: usize = ORDINALS.len();
+    /// Most units in one.
+    pub const MAX_WIDTH: usize = 512;
+
+    /// The names of `hidden` layers and of the output layer.
+    pub fn names(hidden: usize) -> Vec<&'static str> {
+        ORDINALS.into_iter().take(hidden).chain([OUTPUT]).collect()
+    }
+
+    /// Says what is out of bounds.
+    pub fn check_all(layers: &[Self]) -> Result<(), String> {
+        if layers.len() > Self::MAX {
+            return Err(format!("layers has {} entries, over the limit of {}", layers.len(), Self::MAX));
+        }
+        for layer in layers {
+            if !(1..=Self::MAX_WIDTH).contains(&layer.width) {
+                return Err(format!("layers has {layer}, whose width is outside the limits of 1 to {}", Self::MAX_WIDTH));
+            }
+            if let Kind::Foreign { maps, .. } = &layer.kind
+                && (maps.len() > 8 || maps.as_flattened().iter().any(|side| !(1..=2048).contains(side)))
+            {
+                return Err(format!("layers has {layer}, which is over the limits of 8 maps of 1 to 2048 a side"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.kind.name(), self.width)
+    }
+}
