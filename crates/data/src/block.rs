@@ -1,4 +1,4 @@
-//! One mapped block, and the checks that catch a misreading of its files.
+//! One mapped block.
 
 use std::fs;
 use std::ops::Range;
@@ -6,34 +6,28 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use memmap2::Mmap;
-use mixtrain_runtime::math::probability;
-use mixtrain_runtime::spec::Columns;
+use mixtrain_runtime::spec::{Columns, Role};
+use mixtrain_support::files::{map, sha256, stamp};
+use mixtrain_support::{Error, Result};
 
-use crate::cost::{bits_per_byte, row_bits};
-use crate::dataset::DataSet;
-use crate::error::{Error, Result};
-use crate::files;
-use crate::manifest::{EXPERTS, Entry, FINAL_P, LABELS, TEXT};
+use crate::cost::{Cost, bits_per_byte, row_bits, total_bits};
+use crate::manifest::{Entry, Manifest};
 
-/// The experts are checked on this many runs of rows, spread over the block, so that opening does
-/// not read hundreds of megabytes. A misreading shows on any of them.
-const SAMPLE_RUNS: usize = 32;
-const SAMPLE_RUN_ROWS: usize = 1024;
 /// Recorded costs have six decimals.
 const RECORDED_TOLERANCE: f64 = 1e-6;
 
-/// A block: a row for each coded bit.
+/// A block: a row for each bit of its text.
 #[derive(Clone, Debug)]
 pub struct Block {
+    manifest: Arc<Manifest>,
     index: usize,
-    entry: Entry,
+    root: PathBuf,
     folder: PathBuf,
-    columns: Columns,
-    warmup_rows: usize,
     experts: Arc<Mmap>,
     final_p: Arc<Mmap>,
     labels: Arc<Mmap>,
     text: Arc<Mmap>,
+    skipped: Option<Arc<Mmap>>,
 }
 
 /// The rows that a manifest's recorded cost turned out to cover.
@@ -65,19 +59,29 @@ pub fn check_size(path: &Path, expected: u64) -> Result<()> {
     Ok(())
 }
 
-/// The first byte that `labels` does not spell, most significant bit first.
-pub fn first_misspelt(labels: &[u8], bytes: impl IntoIterator<Item = u8>) -> Option<usize> {
-    labels.as_chunks::<8>().0.iter().zip(bytes).position(|(bits, byte)| {
-        let bits = u64::from_le_bytes(*bits);
-        // The product gathers the low bit of each of the eight bytes into its top byte.
-        bits & !0x0101_0101_0101_0101 != 0 || (bits.wrapping_mul(0x8040_2010_0804_0201) >> 56) as u8 != byte
-    })
+/// The sizes and times of a block's files.
+pub fn stamps(manifest: &Manifest, index: usize, folder: &Path) -> Result<Vec<String>> {
+    manifest.file_sizes(index).iter().map(|(name, _)| stamp(&folder.join(name))).collect()
+}
+
+/// Checks one file of a block against its recorded size and hash.
+pub fn check_file(entry: &Entry, folder: &Path, (name, size): (&str, u64)) -> Result<()> {
+    let (path, recorded) = (folder.join(name), &entry.files[name]);
+    check_size(&path, size)?;
+    if recorded.bytes != size {
+        let problem = format!("has {size} bytes, but the manifest lists {}; correct the manifest", recorded.bytes);
+        return Err(Error::new(&path, problem));
+    }
+    if !sha256(map(&path)?).eq_ignore_ascii_case(&recorded.sha256) {
+        return Err(Error::new(&path, "its SHA-256 differs from the manifest's; download or pack the block again"));
+    }
+    Ok(())
 }
 
 impl Block {
     /// The block's name in the manifest.
     pub fn id(&self) -> &str {
-        &self.entry.id
+        &self.entry().id
     }
 
     /// Each row's coded bit, 0 or 1.
@@ -90,9 +94,22 @@ impl Block {
         bytemuck::cast_slice(&self.final_p)
     }
 
-    /// A row's natural-log logits, one for each column. Panics if there is no such row.
+    /// For each row, 1 if the model never codes it. There is none unless the trace's layout has `skip`.
+    pub fn skipped(&self) -> Option<&[u8]> {
+        self.skipped.as_ref().map(|skipped| &skipped[..])
+    }
+
+    /// A row's value in each column: a natural-log logit, or a side column's number.
+    ///
+    /// # Panics
+    /// If there is no such row.
     pub fn logits(&self, row: usize) -> impl Iterator<Item = f32> {
-        self.stored(row..row + 1).iter().zip(&self.columns.scales).map(|(&count, scale)| f32::from(count) * scale)
+        self.stored(row..row + 1).iter().zip(self.columns().iter()).map(|(&count, column)| column.value(count))
+    }
+
+    /// As [`Self::logits`], unless there is no such row.
+    pub fn try_logits(&self, row: usize) -> Option<impl Iterator<Item = f32>> {
+        (row < self.rows()).then(|| self.logits(row))
     }
 
     /// The bytes before the block.
@@ -109,23 +126,82 @@ impl Block {
 #[doc(hidden)]
 impl Block {
     /// Maps a block whose files have the right sizes, without looking at their content.
-    pub(crate) fn map(data: &DataSet, index: usize) -> Result<Self> {
-        let (manifest, folder) = (data.manifest(), data.folder(index));
-        let [experts, final_p, labels, text] = manifest.file_sizes().map(|(name, size)| {
+    pub(crate) fn map(manifest: &Arc<Manifest>, index: usize, root: &Path, folder: PathBuf) -> Result<Self> {
+        let mut files = manifest.file_sizes(index).into_iter().map(|(name, size)| {
             let path = folder.join(name);
-            check_size(&path, size).and_then(|()| files::map(&path)).map(Arc::new)
+            check_size(&path, size).and_then(|()| map(&path)).map(Arc::new)
         });
-        Ok(Self {
-            index,
-            entry: manifest.blocks[index].clone(),
-            columns: manifest.columns(),
-            warmup_rows: 8 * manifest.warmup_bytes,
-            folder,
-            experts: experts?,
-            final_p: final_p?,
-            labels: labels?,
-            text: text?,
-        })
+        let mut next = || files.next().expect("a block has at least four files");
+        let (experts, final_p, labels, text) = (next()?, next()?, next()?, next()?);
+        let skipped = files.next().transpose()?;
+        Ok(Self { manifest: Arc::clone(manifest), index, root: root.into(), folder, experts, final_p, labels, text, skipped })
+    }
+
+    /// Its data set's folder.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Its own folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Names its content, as the manifest describes it.
+    pub fn digest(&self) -> String {
+        self.manifest.block_digest(self.index)
+    }
+
+    /// The sizes and times of its files.
+    pub fn stamps(&self) -> Result<Vec<String>> {
+        stamps(&self.manifest, self.index, &self.folder)
+    }
+
+    /// Checks that its files are those that the manifest describes.
+    pub fn check_hashes(&self) -> Result<()> {
+        self.manifest.file_sizes(self.index).into_iter().try_for_each(|file| check_file(self.entry(), &self.folder, file))
+    }
+
+    /// Its context, then its own bytes.
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    /// The rows at its start that the manifest leaves unscored.
+    pub fn warmup_rows(&self) -> usize {
+        self.rows().min(8 * self.manifest.warmup_bytes)
+    }
+
+    /// Whether the model never codes a row.
+    #[inline(always)]
+    pub fn is_skipped(&self, row: usize) -> bool {
+        self.skipped.as_ref().is_some_and(|skipped| skipped[row] != 0)
+    }
+
+    /// How many of some rows the model codes.
+    pub fn coded_rows(&self, rows: Range<usize>) -> usize {
+        self.skipped().map_or(rows.len(), |skipped| skipped[rows].iter().filter(|&&flag| flag == 0).count())
+    }
+
+    /// A probability for each row, from one for each coded row. The compressor codes the others itself.
+    pub fn with_skipped_rows(&self, coded: Vec<u16>) -> Vec<u16> {
+        let Some(skipped) = self.skipped() else { return coded };
+        let mut coded = coded.into_iter();
+        let rows = skipped.iter().zip(self.final_p());
+        rows.map(|(&flag, &own)| if flag == 0 { coded.next().expect("each coded row has one") } else { own }).collect()
+    }
+
+    /// The cost of the coded rows from `first` on, given a probability for each row.
+    pub fn cost(&self, probabilities: &[u16], first: usize) -> Cost {
+        let rows = first.min(self.rows())..self.rows();
+        let bits = match self.skipped {
+            None => total_bits(&probabilities[rows.clone()], &self.labels[rows.clone()]),
+            Some(_) => {
+                let coded = rows.clone().filter(|&row| !self.is_skipped(row));
+                coded.map(|row| row_bits(probabilities[row], self.labels[row])).sum()
+            }
+        };
+        Cost { bits, rows: self.coded_rows(rows) }
     }
 
     /// Its place in the manifest.
@@ -135,23 +211,23 @@ impl Block {
 
     /// Its entry in the manifest.
     pub fn entry(&self) -> &Entry {
-        &self.entry
+        &self.manifest.blocks[self.index]
     }
 
     /// The stored columns.
     pub fn columns(&self) -> &Columns {
-        &self.columns
+        self.manifest.columns()
     }
 
     /// The int8 values of some rows.
     pub fn stored(&self, rows: Range<usize>) -> &[i8] {
-        let columns = self.columns.slots.len();
+        let columns = self.manifest.n_expert_cols;
         bytemuck::cast_slice(&self.experts[rows.start * columns..rows.end * columns])
     }
 
-    /// The mean logit of a row's experts, the final mixer left out.
+    /// The mean logit of a row's experts.
     pub fn mean_logit(&self, row: usize) -> f32 {
-        let experts = self.logits(row).zip(&self.columns.slots).filter(|(_, slot)| **slot != Columns::FINAL_MIXER);
+        let experts = self.logits(row).zip(self.columns().iter()).filter(|(_, column)| column.role == Role::Expert);
         let (sum, count) = experts.fold((0.0, 0.0), |(sum, count), (logit, _)| (sum + logit, count + 1.0));
         sum / count
     }
@@ -159,83 +235,13 @@ impl Block {
     /// Which rows the recorded cost covers, and the recomputed cost of those (or of all).
     pub fn reading(&self) -> (Reading, f64) {
         let cost = |first: usize| bits_per_byte(&self.final_p()[first..], &self.labels[first..]);
-        let matches = |cost: f64| (cost - self.entry.cmix_bits_per_byte).abs() <= RECORDED_TOLERANCE;
+        let matches = |cost: f64| (cost - self.entry().cmix_bits_per_byte).abs() <= RECORDED_TOLERANCE;
         let whole = cost(0);
         if matches(whole) {
             return (Reading::WholeBlock, whole);
         }
-        let after = cost(self.warmup_rows);
+        let after = cost(self.warmup_rows());
         if matches(after) { (Reading::AfterWarmup, after) } else { (Reading::Neither, whole) }
     }
 
-    /// Everything that shows the files to be damaged or misread.
-    pub(crate) fn faults(&self) -> Vec<Error> {
-        let fault = |name: &str, problem: String| Error::new(&self.folder.join(name), problem);
-        let mut faults = Vec::new();
-        let own_bytes = &self.text[self.context().len()..];
-        if let Some(byte) = first_misspelt(&self.labels, own_bytes.iter().copied()) {
-            faults.push(match self.labels.iter().position(|&label| label > 1) {
-                Some(row) => {
-                    let label = self.labels[row];
-                    fault(
-                        LABELS,
-                        format!("row {row} has the label {label}, not 0 or 1; download or pack the block again"),
-                    )
-                }
-                None => fault(TEXT, self.explain_misspelling(byte)),
-            });
-        }
-        if self.final_p().iter().fold(false, |zero, &p| zero | (p == 0)) {
-            let row = self.final_p().iter().take_while(|&&p| p != 0).count();
-            faults.push(fault(
-                FINAL_P,
-                format!("row {row} has the probability 0, outside 1 to 65535; download or pack the block again"),
-            ));
-        }
-        if faults.is_empty() {
-            faults.extend(self.explain_experts().map(|problem| fault(EXPERTS, problem)));
-        }
-        faults
-    }
-
-    fn explain_misspelling(&self, byte: usize) -> String {
-        let own_bytes = &self.text[self.context().len()..];
-        let cause = if first_misspelt(&self.labels, self.text.iter().copied()).is_none() {
-            "its two parts are swapped: put the context first and the block's own bytes second"
-        } else if first_misspelt(&self.labels, own_bytes.iter().map(|byte| byte.reverse_bits())).is_none() {
-            "the labels have each byte's lowest bit first: store the highest first"
-        } else {
-            "one of the two files is damaged or from another block: run `mixtrain verify`"
-        };
-        format!("{LABELS} does not hold the bits of this file's second part, from byte {byte} of the block; {cause}")
-    }
-
-    /// Bits per byte on the sampled rows, under the probability that `predict` gives a row.
-    fn sampled_cost(&self, predict: impl Fn(usize) -> u16) -> f64 {
-        let stride = self.rows().div_ceil(SAMPLE_RUNS);
-        let runs = (0..self.rows()).step_by(stride);
-        let rows = runs.flat_map(|start| start..self.rows().min(start + stride.min(SAMPLE_RUN_ROWS)));
-        let (bits, count) =
-            rows.fold((0.0, 0.0), |(bits, count), row| (bits + row_bits(predict(row), self.labels[row]), count + 1.0));
-        8.0 * bits / count
-    }
-
-    fn explain_experts(&self) -> Option<String> {
-        let recorded = self.sampled_cost(|row| self.final_p()[row]);
-        let (cost, limit) = (self.sampled_cost(|row| probability(self.mean_logit(row))), 2.0 * recorded + 0.5);
-        if cost <= limit {
-            return None;
-        }
-        let transposed = self.sampled_cost(|row| {
-            let counts = self.stored(0..self.rows())[row..].iter().step_by(self.rows());
-            let sum: f32 = counts.zip(&self.columns.scales).map(|(&count, scale)| f32::from(count) * scale).sum();
-            probability(sum / self.columns.scales.len() as f32)
-        });
-        let cause = if transposed <= limit {
-            "the experts are transposed: store them a row at a time, not a column at a time"
-        } else {
-            "the experts may be transposed, shifted against the labels, unsigned or from another block: run `mixtrain verify`"
-        };
-        Some(format!("the experts' mean costs {cost:.3} bits per byte where final_p costs {recorded:.3}; {cause}"))
-    }
 }

@@ -36,6 +36,27 @@ pub fn bits_per_byte(probabilities: &[u16], labels: &[u8]) -> f64 {
     8.0 * total_bits(probabilities, labels) / labels.len() as f64
 }
 
+/// The cost of some rows.
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(missing_docs)]
+pub struct Cost {
+    pub bits: f64,
+    pub rows: usize,
+}
+
+impl Cost {
+    /// Bits for every eight rows.
+    pub fn bpb(self) -> f64 {
+        8.0 * self.bits / self.rows.max(1) as f64
+    }
+}
+
+impl std::iter::Sum for Cost {
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        costs.fold(Self::default(), |sum, cost| Self { bits: sum.bits + cost.bits, rows: sum.rows + cost.rows })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

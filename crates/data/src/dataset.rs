@@ -1,19 +1,25 @@
 //! A block data set: its manifest, and where its blocks are.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use mixtrain_support::files::{is_json, sha256};
+use mixtrain_support::stores::MANIFEST;
+use mixtrain_support::{At, Error, Result};
 use rayon::prelude::*;
 
-use crate::block::Block;
-use crate::error::{At, Error, Result};
-use crate::files::{sha256, stamp};
-use crate::manifest::{Manifest, Split};
+use crate::block::{Block, stamps};
+use crate::health::{Report, Sample};
+use crate::manifest::{EXPERTS, Manifest, Split};
+use crate::misreading;
 
 /// A data set. Opening it reads the manifest alone, so blocks that are never opened may be missing.
 #[derive(Clone, Debug)]
 pub struct DataSet {
     path: PathBuf,
-    manifest: Manifest,
+    manifest: Arc<Manifest>,
     /// The manifest's splits, unless a config has moved blocks.
     splits: Vec<Split>,
 }
@@ -21,8 +27,12 @@ pub struct DataSet {
 impl DataSet {
     /// Opens a data set by its folder or its manifest.
     pub fn open(path: &Path) -> Result<Self> {
-        let path = if path.is_dir() { path.join("manifest.json") } else { path.to_owned() };
-        let manifest = Manifest::read(&path)?;
+        let path = if path.is_dir() { path.join(MANIFEST) } else { path.to_owned() };
+        if Self::is_trace(&path) {
+            let problem = "is no data set's folder or manifest; if it is a trace, cut it into blocks with `mixtrain pack`";
+            return Err(Error::new(&path, problem));
+        }
+        let manifest = Arc::new(Manifest::read(&path)?);
         let splits = manifest.blocks.iter().map(|entry| entry.split).collect();
         Ok(Self { path: std::path::absolute(&path).at(&path)?, manifest, splits })
     }
@@ -34,8 +44,8 @@ impl DataSet {
 
     /// Maps a block, and checks that its files are being read the right way.
     pub fn open_block(&self, index: usize) -> Result<Block> {
-        let block = Block::map(self, index)?;
-        block.faults().into_iter().next().map_or(Ok(block), Err)
+        let block = self.map_block(index)?;
+        misreading::faults(&block).into_iter().next().map_or(Ok(block), Err)
     }
 
     /// Opens several blocks on all threads.
@@ -47,6 +57,40 @@ impl DataSet {
 
 #[doc(hidden)]
 impl DataSet {
+    /// Whether `path` is a file, and neither named as JSON nor opening as a JSON object does.
+    pub fn is_trace(path: &Path) -> bool {
+        let mut start = Vec::new();
+        let is_file = path.is_file() && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok();
+        let text = String::from_utf8_lossy(&start);
+        let inner = text.trim_start_matches('\u{feff}').trim_start().strip_prefix('{');
+        is_file && !is_json(path) && !inner.is_some_and(|inner| inner.trim_start().starts_with('"') && !text.contains('\0'))
+    }
+
+    /// Maps a block whose files have the right sizes, without looking at their content.
+    pub(crate) fn map_block(&self, index: usize) -> Result<Block> {
+        if index >= self.splits.len() {
+            return Err(Error::new(&self.path, format!("has {} blocks, and none at index {index}", self.splits.len())));
+        }
+        Block::map(&self.manifest, index, self.root(), self.folder(index))
+    }
+
+    /// Refuses some blocks of this set if they are surely miswritten, and warns of other doubts.
+    pub fn examine(&self, blocks: &[Block]) -> Result<Vec<String>> {
+        if blocks.is_empty() { Ok(Vec::new()) } else { Report::new(&Sample::of_blocks(blocks)).announce(self.root()) }
+    }
+
+    /// Opens and examines several blocks.
+    pub fn open_sound_blocks(&self, indices: &[usize]) -> Result<(Vec<Block>, Vec<String>)> {
+        let blocks: Vec<Block> = indices.iter().map(|&index| self.map_block(index)).collect::<Result<_>>()?;
+        let fault = blocks.par_iter().find_map_first(|block| misreading::faults(block).into_iter().next());
+        // A miswritten trace also makes a block look misread, and is the likelier cause.
+        let warnings = match &fault {
+            Some(fault) if !fault.path().ends_with(EXPERTS) => Vec::new(),
+            _ => self.examine(&blocks)?,
+        };
+        fault.map_or(Ok((blocks, warnings)), Err)
+    }
+
     /// The manifest's path, absolute.
     pub fn path(&self) -> &Path {
         &self.path
@@ -89,20 +133,11 @@ impl DataSet {
 
     /// The sizes and times of a block's files.
     pub fn stamps(&self, index: usize) -> Result<Vec<String>> {
-        let folder = self.folder(index);
-        self.manifest.file_sizes().iter().map(|(name, _)| stamp(&folder.join(name))).collect()
-    }
-
-    /// Names a block's content, as the manifest describes it.
-    pub fn block_digest(&self, index: usize) -> String {
-        let Manifest { blocks, int8_scales, expert_col_to_trace_slot, ctx_bytes, .. } = &self.manifest;
-        let hashes = self.manifest.file_sizes().map(|(name, _)| blocks[index].files[name].sha256.to_lowercase());
-        let scales: Vec<u32> = int8_scales.iter().map(|scale| scale.to_bits()).collect();
-        sha256(serde_json::json!([hashes, scales, expert_col_to_trace_slot, ctx_bytes]).to_string())
+        stamps(&self.manifest, index, &self.folder(index))
     }
 
     /// Names the whole data set's content: its file hashes and scales.
     pub fn digest(&self) -> String {
-        sha256((0..self.splits.len()).map(|index| self.block_digest(index)).collect::<String>())
+        sha256((0..self.splits.len()).map(|index| self.manifest.block_digest(index)).collect::<String>())
     }
 }

@@ -1,4 +1,4 @@
-//! Recordings of a compressor's experts: block data sets and `res_v3` traces.
+//! Recordings of a compressor's experts: block data sets, and the traces that they are cut from.
 //!
 //! ```no_run
 //! use mixtrain_data::{DataSet, Split};
@@ -17,32 +17,28 @@
 
 mod block;
 mod dataset;
-mod error;
+mod misreading;
 
 #[doc(hidden)]
 pub mod cost;
 #[doc(hidden)]
-pub mod files;
+pub mod health;
+#[doc(hidden)]
+pub mod layout;
 #[doc(hidden)]
 pub mod manifest;
 #[doc(hidden)]
 pub mod pack;
 #[doc(hidden)]
-pub mod progress;
-#[doc(hidden)]
-pub mod sidecar;
-#[doc(hidden)]
-pub mod synthetic;
-#[doc(hidden)]
 pub mod trace;
 #[doc(hidden)]
 pub mod verify;
+#[doc(hidden)]
+pub mod writer;
 
 pub use block::Block;
 #[doc(hidden)]
 pub use block::{Reading, check_size};
 pub use dataset::DataSet;
-#[doc(hidden)]
-pub use error::At;
-pub use error::{Error, Result};
 pub use manifest::Split;
+pub use mixtrain_support::{Error, Result};

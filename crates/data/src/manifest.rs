@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 
+use mixtrain_runtime::file::Stream;
 use mixtrain_runtime::spec::Columns;
+use mixtrain_support::files::{check_version, read_json, sha256};
+use mixtrain_support::{At, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{At, Result};
-use crate::files::read_json;
-
+/// The newest version. A manifest without one is version 1, which has slots, and blocks of one size.
+pub const FORMAT_VERSION: u32 = 2;
 /// The experts' int8 logits.
 pub const EXPERTS: &str = "experts_i8.bin";
 /// The baseline's probabilities.
@@ -18,6 +21,8 @@ pub const FINAL_P: &str = "final_p_u16.bin";
 pub const LABELS: &str = "labels_u8.bin";
 /// The bytes before the block, then its own.
 pub const TEXT: &str = "bytes_ctx.bin";
+/// 1 for each row that the model never codes.
+pub const SKIPS: &str = "skips_u8.bin";
 /// The only bit order that cmix uses.
 pub const BIT_ORDER: &str = "MSB-first";
 /// Most blocks in a data set.
@@ -62,6 +67,11 @@ pub enum Half {
 impl Half {
     /// Both halves.
     pub const ALL: [Self; 2] = [Self::Early, Self::Late];
+
+    /// The half in which byte `offset` of a stream of `bytes` lies.
+    pub fn of(offset: u64, bytes: u64) -> Self {
+        if 2 * offset < bytes { Self::Early } else { Self::Late }
+    }
 }
 
 impl fmt::Display for Half {
@@ -92,7 +102,11 @@ pub struct Entry {
     pub half: Half,
     /// The baseline's recorded cost.
     pub cmix_bits_per_byte: f64,
-    /// Its four files, by name.
+    /// Its length and its context's, where they are less than the manifest's.
+    pub own_bytes: Option<usize>,
+    #[allow(missing_docs)]
+    pub own_ctx_bytes: Option<usize>,
+    /// Its files, by name.
     pub files: BTreeMap<String, FileEntry>,
 }
 
@@ -100,6 +114,47 @@ impl Entry {
     /// Names the block's text, whichever data set holds it.
     pub fn fingerprint(&self) -> String {
         self.files[LABELS].sha256.to_lowercase()
+    }
+}
+
+/// Recorded means, in bits per byte but for one. Fields have the names of the file's keys.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Anchors {
+    pub cmix_full_corpus_bits_per_byte: Option<f64>,
+    cmix_full_corpus_bits_per_bit: Option<f64>,
+    blocks_mean_bits_per_byte: Option<f64>,
+    train_mean_bits_per_byte: Option<f64>,
+    val_mean_bits_per_byte: Option<f64>,
+    test_mean_bits_per_byte: Option<f64>,
+    early_mean_bits_per_byte: Option<f64>,
+    late_mean_bits_per_byte: Option<f64>,
+}
+
+impl Anchors {
+    /// From the whole stream's cost and each block's. An empty group of blocks has no mean.
+    pub fn new(corpus: Option<f64>, blocks: &[(Split, Half, f64)]) -> Self {
+        let mean = |split: Option<Split>, half: Option<Half>| {
+            let group = blocks.iter().filter(|own| split.unwrap_or(own.0) == own.0 && half.unwrap_or(own.1) == own.1);
+            let (sum, count) = group.fold((0.0, 0.0), |(sum, count), block| (sum + block.2, count + 1.0));
+            (count > 0.0).then(|| sum / count)
+        };
+        Self {
+            cmix_full_corpus_bits_per_byte: corpus,
+            cmix_full_corpus_bits_per_bit: corpus.map(|bpb| bpb / 8.0),
+            blocks_mean_bits_per_byte: mean(None, None),
+            train_mean_bits_per_byte: mean(Some(Split::Train), None),
+            val_mean_bits_per_byte: mean(Some(Split::Val), None),
+            test_mean_bits_per_byte: mean(Some(Split::Test), None),
+            early_mean_bits_per_byte: mean(None, Some(Half::Early)),
+            late_mean_bits_per_byte: mean(None, Some(Half::Late)),
+        }
+    }
+
+    /// Each key with its value.
+    pub fn entries(&self) -> Vec<(String, Option<f64>)> {
+        let keys = serde_json::json!(self);
+        keys.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value.as_f64())).collect()
     }
 }
 
@@ -119,18 +174,27 @@ pub struct Manifest {
     pub block_bits: usize,
     pub ctx_bytes: usize,
     pub n_expert_cols: usize,
-    pub expert_col_to_trace_slot: Vec<u8>,
-    pub int8_scales: Vec<f32>,
+    #[serde(default)]
+    expert_col_to_trace_slot: Vec<u8>,
+    /// Filled in from the slots when the file has none.
+    named_columns: Option<Columns>,
+    specialist_column: Option<String>,
+    #[serde(default)]
+    pub has_skips: bool,
+    #[serde(default)]
+    stream_start_hashes: Vec<String>,
+    int8_scales: Vec<f32>,
     pub int8_clip_counts_per_col: Option<Vec<u64>>,
     #[serde(default)]
-    pub anchors: serde_json::Map<String, serde_json::Value>,
+    pub anchors: Anchors,
     pub blocks: Vec<Entry>,
 }
 
 impl Manifest {
     /// Reads and checks a manifest.
     pub fn read(path: &Path) -> Result<Self> {
-        let manifest: Self = read_json(path, "manifest")?;
+        check_version(path, "manifest", FORMAT_VERSION)?;
+        let mut manifest: Self = read_json(path, "manifest")?;
         manifest.check().at(path)?;
         Ok(manifest)
     }
@@ -141,23 +205,46 @@ impl Manifest {
     }
 
     /// The stored columns.
-    pub fn columns(&self) -> Columns {
-        Columns { slots: self.expert_col_to_trace_slot.clone(), scales: self.int8_scales.clone() }
+    pub fn columns(&self) -> &Columns {
+        self.named_columns.as_ref().expect("a manifest that was read has columns")
     }
 
-    /// A recorded mean, by its key in `anchors`.
-    pub fn anchor(&self, key: &str) -> Option<f64> {
-        self.anchors.get(key)?.as_f64()
+    /// The expert that differs most from the others.
+    pub fn specialist(&self) -> Option<String> {
+        self.specialist_column.clone()
+    }
+
+    /// Names the text that the blocks are cut from.
+    pub fn stream(&self) -> Stream {
+        let hashes = self.stream_start_hashes.iter().take(Stream::PREFIXES.len());
+        Stream { bytes: self.corpus_bytes, hashes: hashes.map(|hash| hash.chars().take(64).collect()).collect() }
+    }
+
+    /// Where a block lies in the stream.
+    pub fn bytes(&self, index: usize) -> Range<u64> {
+        let entry = &self.blocks[index];
+        entry.byte_start..entry.byte_start + entry.own_bytes.unwrap_or(self.block_bytes) as u64
     }
 
     /// Each file of a block, and the size that it must have.
-    pub fn file_sizes(&self) -> [(&'static str, u64); 4] {
-        let rows = self.block_bits as u64;
-        let text = (self.ctx_bytes + self.block_bytes) as u64;
-        [(EXPERTS, rows * self.n_expert_cols as u64), (FINAL_P, 2 * rows), (LABELS, rows), (TEXT, text)]
+    pub fn file_sizes(&self, index: usize) -> Vec<(&'static str, u64)> {
+        let (Range { start, end }, context) = (self.bytes(index), self.blocks[index].own_ctx_bytes);
+        let (rows, text) = (8 * (end - start), context.unwrap_or(self.ctx_bytes) as u64 + end - start);
+        let files = [(EXPERTS, rows * self.n_expert_cols as u64), (FINAL_P, 2 * rows), (LABELS, rows), (TEXT, text)];
+        files.into_iter().chain(self.has_skips.then_some((SKIPS, rows))).collect()
     }
 
-    fn check(&self) -> std::result::Result<(), String> {
+    /// Names a block's content. Runs and captures store digests, so those of version 1 never change.
+    pub fn block_digest(&self, index: usize) -> String {
+        let Self { blocks, int8_scales, expert_col_to_trace_slot: slots, ctx_bytes, .. } = self;
+        let hash = |(name, _): (&str, u64)| blocks[index].files[name].sha256.to_lowercase();
+        let hashes: Vec<String> = self.file_sizes(index).into_iter().map(hash).collect();
+        let scales: Vec<u32> = int8_scales.iter().map(|scale| scale.to_bits()).collect();
+        let columns = if slots.is_empty() { serde_json::json!(self.columns()) } else { serde_json::json!(slots) };
+        sha256(serde_json::json!([hashes, scales, columns, ctx_bytes]).to_string())
+    }
+
+    fn check(&mut self) -> std::result::Result<(), String> {
         if self.bit_order != BIT_ORDER {
             return Err(format!("bit_order is {:?}; only {BIT_ORDER:?} recordings can be read", self.bit_order));
         }
@@ -176,19 +263,25 @@ impl Manifest {
         if self.block_bits != 8 * self.block_bytes {
             return Err(format!("block_bits is {}, but must be 8 times block_bytes", self.block_bits));
         }
+        let named = self.named_columns.as_ref().map(|columns| ("named_columns", columns.len()));
+        let (columns_key, columns) = named.unwrap_or(("expert_col_to_trace_slot", self.expert_col_to_trace_slot.len()));
         for (key, listed, count_key, count) in [
             ("int8_scales", self.int8_scales.len(), "n_expert_cols", self.n_expert_cols),
-            ("expert_col_to_trace_slot", self.expert_col_to_trace_slot.len(), "n_expert_cols", self.n_expert_cols),
+            (columns_key, columns, "n_expert_cols", self.n_expert_cols),
             ("blocks", self.blocks.len(), "n_blocks", self.n_blocks.unwrap_or(self.blocks.len())),
         ] {
             if listed != count {
                 return Err(format!("{key} has {listed} entries, but {count_key} is {count}; make them agree"));
             }
         }
-        self.columns().check()?;
+        if self.named_columns.is_none() {
+            let columns = Columns::of_slots(&self.expert_col_to_trace_slot, &self.int8_scales);
+            (self.specialist_column, self.named_columns) = (columns.last_expert(), Some(columns));
+        }
+        self.columns().check().map_err(|problem| format!("{columns_key}: {problem}"))?;
         let mut ids = HashSet::new();
-        for entry in &self.blocks {
-            self.check_entry(entry).map_err(|problem| format!("block {:?}: {problem}", entry.id))?;
+        for (index, entry) in self.blocks.iter().enumerate() {
+            self.check_entry(index).map_err(|problem| format!("block {:?}: {problem}", entry.id))?;
             if !ids.insert(&entry.id) {
                 return Err(format!("the id {:?} names two blocks; give each its own", entry.id));
             }
@@ -196,7 +289,8 @@ impl Manifest {
         Ok(())
     }
 
-    fn check_entry(&self, entry: &Entry) -> std::result::Result<(), String> {
+    fn check_entry(&self, index: usize) -> std::result::Result<(), String> {
+        let entry = &self.blocks[index];
         let id = entry.id.as_str();
         if matches!(id, "" | "." | "..") || id.contains(|c: char| c.is_control() || "/\\:".contains(c)) {
             return Err("its id must be a plain folder name, which cannot leave the data set".into());
@@ -204,7 +298,10 @@ impl Manifest {
         if entry.byte_start > MAX_CORPUS_BYTES {
             return Err(format!("byte_start is over the limit of {MAX_CORPUS_BYTES}; correct it"));
         }
-        match self.file_sizes().iter().find(|(name, _)| !entry.files.contains_key(*name)) {
+        if entry.own_bytes == Some(0) || entry.own_bytes > Some(self.block_bytes) || entry.own_ctx_bytes > Some(self.ctx_bytes) {
+            return Err("own_bytes must be 1 to block_bytes, and own_ctx_bytes at most ctx_bytes; correct them".into());
+        }
+        match self.file_sizes(index).iter().find(|(name, _)| !entry.files.contains_key(*name)) {
             Some((name, _)) => Err(format!("files lacks {name}; add its size and hash")),
             None => Ok(()),
         }

@@ -2,8 +2,8 @@
 
 use mixtrain_data::Block;
 use mixtrain_data::cost::row_bits;
-use mixtrain_runtime::math::{probability, sigmoid};
-use mixtrain_runtime::spec::Mode;
+use mixtrain_runtime::vector::math::{probability, sigmoid};
+use mixtrain_runtime::spec::Role;
 use rayon::prelude::*;
 
 /// The coder's probability for each stored count of a column, indexed by the count's byte.
@@ -13,18 +13,15 @@ fn probabilities(scale: f32) -> [u16; 256] {
 
 /// One column's probabilities.
 pub fn expert(block: &Block, column: usize) -> Vec<u16> {
-    let scales = &block.columns().scales;
-    let table = probabilities(scales[column]);
-    block.stored(0..block.rows()).chunks_exact(scales.len()).map(|row| table[row[column] as u8 as usize]).collect()
+    let table = probabilities(block.columns()[column].scale);
+    block.stored(0..block.rows()).chunks_exact(block.columns().len()).map(|row| table[row[column] as u8 as usize]).collect()
 }
 
 /// How one column fares alone.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct ColumnCost {
-    /// Its trace slot.
-    pub slot: u8,
-    /// Its cost.
-    pub bpb: f64,
+    /// Its cost. A side column has none.
+    pub bpb: Option<f64>,
     /// The share of rows on which it sits at the int8 bound.
     pub at_bound_rate: f64,
 }
@@ -32,12 +29,12 @@ pub struct ColumnCost {
 /// Each column's cost on the rows after the warm-up of some blocks; no blocks give no columns.
 pub fn column_costs(blocks: &[Block], warmup_rows: usize) -> Vec<ColumnCost> {
     let Some(columns) = blocks.first().map(Block::columns) else { return Vec::new() };
-    let empty = || vec![[[0u64; 2]; 256]; columns.slots.len()];
+    let empty = || vec![[[0u64; 2]; 256]; columns.len()];
     let tally = |mut counts: Vec<[[u64; 2]; 256]>, block: &Block| {
-        let rows = block.stored(warmup_rows..block.rows()).chunks_exact(columns.slots.len());
-        for (row, &label) in rows.zip(&block.labels()[warmup_rows..]) {
-            for (counts, &value) in counts.iter_mut().zip(row) {
-                counts[value as u8 as usize][usize::from(label & 1)] += 1;
+        for row in (warmup_rows..block.rows()).filter(|&row| !block.is_skipped(row)) {
+            let label = usize::from(block.labels()[row] & 1);
+            for (counts, &value) in counts.iter_mut().zip(block.stored(row..row + 1)) {
+                counts[value as u8 as usize][label] += 1;
             }
         }
         counts
@@ -48,12 +45,12 @@ pub fn column_costs(blocks: &[Block], warmup_rows: usize) -> Vec<ColumnCost> {
         sum
     });
     let cost = |(column, counts): (usize, &[[u64; 2]; 256])| {
-        let rows = counts.as_flattened().iter().sum::<u64>() as f64;
-        let costs = counts.iter().zip(probabilities(columns.scales[column]));
+        let rows = counts.as_flattened().iter().sum::<u64>().max(1) as f64;
+        let costs = counts.iter().zip(probabilities(columns[column].scale));
         let bits: f64 =
             costs.map(|(count, p)| count[0] as f64 * row_bits(p, 0) + count[1] as f64 * row_bits(p, 1)).sum();
         let at_bound = counts[127..=129].as_flattened().iter().sum::<u64>() as f64;
-        ColumnCost { slot: columns.slots[column], bpb: 8.0 * bits / rows, at_bound_rate: at_bound / rows }
+        ColumnCost { bpb: (columns[column].role != Role::Side).then_some(8.0 * bits / rows), at_bound_rate: at_bound / rows }
     };
     counts.iter().enumerate().map(cost).collect()
 }
@@ -61,8 +58,9 @@ pub fn column_costs(blocks: &[Block], warmup_rows: usize) -> Vec<ColumnCost> {
 /// The expert that costs least on these blocks. The final mixer is not an expert.
 pub fn best_expert(blocks: &[Block], warmup_rows: usize) -> usize {
     let costs = column_costs(blocks, warmup_rows);
-    let experts = blocks[0].columns().read_in(Mode::Replace);
-    experts.into_iter().min_by(|&a, &b| costs[a].bpb.total_cmp(&costs[b].bpb)).expect("checked columns have an expert")
+    let cost = |column: usize| costs[column].bpb.unwrap_or(f64::MAX);
+    let experts = blocks[0].columns().experts();
+    experts.into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b))).expect("checked columns have an expert")
 }
 
 /// The probabilities of the experts' mean logit.
@@ -72,11 +70,11 @@ pub fn mean(block: &Block) -> Vec<u16> {
 
 /// cmix's final mixer, without SSE or override, started from zero weights at the block's first row.
 pub fn online_mixer(block: &Block) -> Vec<u16> {
-    let (experts, scales) = (block.columns().read_in(Mode::Replace), &block.columns().scales);
+    let (experts, columns) = (block.columns().experts(), block.columns());
     let (mut weights, mut inputs) = (vec![0.0f32; experts.len()], vec![0.0; experts.len()]);
-    let rows = block.stored(0..block.rows()).chunks_exact(scales.len()).zip(block.labels());
+    let rows = block.stored(0..block.rows()).chunks_exact(block.columns().len()).zip(block.labels());
     let predict = |(seen, (row, &label)): (usize, (&[i8], &u8))| {
-        inputs.iter_mut().zip(&experts).for_each(|(input, &column)| *input = f32::from(row[column]) * scales[column]);
+        inputs.iter_mut().zip(&experts).for_each(|(input, &column)| *input = columns[column].value(row[column]));
         let logit: f32 = weights.iter().zip(&inputs).map(|(weight, input)| weight * input).sum();
         let decay = match seen {
             ..1_000_000 => 1.0,
@@ -88,5 +86,6 @@ pub fn online_mixer(block: &Block) -> Vec<u16> {
         weights.iter_mut().zip(&inputs).for_each(|(weight, input)| *weight += step * input);
         probability(logit)
     };
-    rows.enumerate().map(predict).collect()
+    let coded = rows.enumerate().filter(|(row, _)| !block.is_skipped(*row)).map(|(_, row)| row);
+    block.with_skipped_rows(coded.enumerate().map(predict).collect())
 }

@@ -19,15 +19,20 @@ pub struct Breakdown {
 }
 
 impl Breakdown {
-    /// Adds a block's rows after the warm-up.
-    pub fn add(&mut self, block: &Block, probabilities: &[u16], warmup_rows: usize) {
-        let rows = probabilities.iter().zip(block.final_p()).zip(block.labels()).enumerate().skip(warmup_rows);
-        for (row, ((&p, &final_p), &label)) in rows {
+    /// Adds coded rows: each one's number, the model's probability, the baseline's, and the bit.
+    pub fn add(&mut self, rows: impl Iterator<Item = (usize, u16, u16, u8)>) {
+        for (row, p, final_p, label) in rows {
             let (baseline, doubt) = (row_bits(final_p, label), final_p.min(final_p.wrapping_neg()));
             let saved = baseline - row_bits(p, label);
             self.by_place[row % 8] += saved;
             self.by_confidence[CONFIDENCE.iter().filter(|class| doubt < class.1).count()] += saved;
             self.baseline_bits += baseline;
         }
+    }
+
+    /// Adds a block's coded rows after the warm-up.
+    pub fn add_block(&mut self, block: &Block, probabilities: &[u16], warmup_rows: usize) {
+        let rows = (warmup_rows..block.rows()).filter(|&row| !block.is_skipped(row));
+        self.add(rows.map(|row| (row, probabilities[row], block.final_p()[row], block.labels()[row])));
     }
 }

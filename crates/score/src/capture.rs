@@ -3,19 +3,24 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use mixtrain_data::files::{holds_files, lock_folder, read_json, read_limited, replace, replace_json, sha256};
+use mixtrain_data::Block;
 use mixtrain_data::manifest::{Half, MAX_BLOCK_BYTES};
-use mixtrain_data::{At, Block, Error, Result};
+use mixtrain_support::files::{check_version, holds_files, lock_folder, read_json, read_limited, sha256};
+use mixtrain_support::replace::{replace, replace_json};
+use mixtrain_support::stores::{MANIFEST, check_unclaimed};
+use mixtrain_support::{At, Error, Result};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
+
+use crate::summary::BlockScore;
 
 const FORMAT_VERSION: u32 = 1;
 const KEY: &str = "probabilities";
 const MAX_FILE_BYTES: u64 = 16 * MAX_BLOCK_BYTES as u64 + (1 << 20);
 
 /// What was captured. A capture goes on only from one with the same subject.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     /// Names the model.
     pub model_digest: String,
@@ -60,7 +65,8 @@ pub struct Record {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Manifest {
     format_version: u32,
-    #[serde(flatten)]
+    /// Read on its own, since serde would hold every unknown key in memory for it.
+    #[serde(flatten, skip_deserializing)]
     subject: Subject,
     capture_content_digest: String,
     coverage: Coverage,
@@ -79,26 +85,11 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// Whether `path` is a folder whose manifest is a capture's.
-    pub fn is_one(path: &Path) -> bool {
-        let manifest = read_json::<serde_json::Value>(&path.join("manifest.json"), "manifest");
-        manifest.is_ok_and(|manifest| manifest.get("records").is_some())
-    }
-
     fn read(folder: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Version {
-            format_version: u32,
-        }
-        let path = folder.join("manifest.json");
-        let version = read_json::<Version>(&path, "capture manifest")?.format_version;
-        if version > FORMAT_VERSION {
-            return Err(Error::new(
-                &path,
-                format!("format_version {version} is newer than {FORMAT_VERSION}; upgrade mixtrain"),
-            ));
-        }
-        Ok(Self { folder: folder.to_owned(), manifest: read_json(&path, "capture manifest")? })
+        let (path, kind) = (folder.join(MANIFEST), "capture manifest");
+        check_version(&path, kind, FORMAT_VERSION)?;
+        let manifest = Manifest { subject: read_json(&path, kind)?, ..read_json(&path, kind)? };
+        Ok(Self { folder: folder.to_owned(), manifest })
     }
 
     /// Opens a complete capture.
@@ -114,7 +105,7 @@ impl Capture {
         }
         if *capture_content_digest != content_digest(records) {
             return Err(Error::new(
-                &folder.join("manifest.json"),
+                &folder.join(MANIFEST),
                 "capture_content_digest does not match the records' payload_sha256 hashes; capture again",
             ));
         }
@@ -188,6 +179,7 @@ pub struct CaptureWriter {
 impl CaptureWriter {
     /// Starts a capture of `blocks` blocks, or goes on with the one in `folder`.
     pub fn new(folder: &Path, subject: Subject, blocks: usize) -> Result<Self> {
+        check_unclaimed(folder)?;
         let records = match Capture::read(folder) {
             Ok(old) if *old.subject() == subject && old.manifest.coverage.declared_records == blocks => {
                 old.manifest.records
@@ -229,7 +221,7 @@ impl CaptureWriter {
         index: usize,
         block: &Block,
         probabilities: &[u16],
-        score: &crate::BlockScore,
+        score: &BlockScore,
     ) -> Result<()> {
         let (file, payload) = (format!("{}.safetensors", block.id()), bytemuck::cast_slice(probabilities));
         let path = self.capture.folder.join(&file);
@@ -263,6 +255,6 @@ impl CaptureWriter {
         coverage.complete = coverage.missing_indices_sample.is_empty();
         coverage.present_records = records.len();
         *capture_content_digest = content_digest(records);
-        replace_json(&self.capture.folder.join("manifest.json"), &self.capture.manifest)
+        replace_json(&self.capture.folder.join(MANIFEST), &self.capture.manifest)
     }
 }

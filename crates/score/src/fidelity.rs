@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mixtrain_data::cost::row_bits;
-use mixtrain_data::{Error, Result};
+use mixtrain_support::{Error, Result};
 use serde::Serialize;
 
 use crate::capture::Capture;

@@ -1,7 +1,6 @@
 //! What a saving would be worth on the whole corpus.
 
 use mixtrain_data::manifest::Manifest;
-use mixtrain_runtime::header::CODE_BYTES;
 use serde::Serialize;
 
 use crate::summary::{Interval, Summary};
@@ -11,12 +10,15 @@ use crate::summary::{Interval, Summary};
 pub struct Price {
     /// The size of the weights.
     pub weight_bytes: usize,
+    /// The size of the C header's code.
+    pub code_bytes: usize,
     /// The time of predict and update.
     pub ns_per_bit: f64,
 }
 
 /// A saving less its price.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Net {
     /// The size of the weights.
     pub weight_bytes: usize,
@@ -32,6 +34,7 @@ pub struct Net {
 
 /// A percent saved, applied to the baseline's whole archive.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Projection {
     /// The length of the stream.
     pub corpus_bytes: u64,
@@ -48,15 +51,15 @@ impl Projection {
     /// There is none when the manifest lacks the whole corpus's cost.
     pub fn new(manifest: &Manifest, summary: &Summary, price: Option<Price>) -> Option<Self> {
         let corpus_bytes = manifest.corpus_bytes;
-        let archive_bytes = manifest.anchor("cmix_full_corpus_bits_per_byte")? * corpus_bytes as f64 / 8.0;
+        let archive_bytes = manifest.anchors.cmix_full_corpus_bits_per_byte? * corpus_bytes as f64 / 8.0;
         let saved = |spent: usize| {
             let bytes = |percent: f64| percent / 100.0 * archive_bytes - spent as f64;
-            (bytes(summary.saved_percent), summary.saved_percent_ci95.map(|ends| ends.map(bytes)))
+            (bytes(summary.stream_saved_percent), summary.stream_saved_percent_ci95.map(|ends| ends.map(bytes)))
         };
-        let net = price.map(|Price { weight_bytes, ns_per_bit }| {
-            let (net_bytes, net_bytes_ci95) = saved(2 * (weight_bytes + CODE_BYTES));
+        let net = price.map(|Price { weight_bytes, code_bytes, ns_per_bit }| {
+            let (net_bytes, net_bytes_ci95) = saved(2 * (weight_bytes + code_bytes));
             let added_hours = ns_per_bit * 8.0 * corpus_bytes as f64 / 3.6e12;
-            Net { weight_bytes, code_bytes: CODE_BYTES, net_bytes, net_bytes_ci95, added_hours }
+            Net { weight_bytes, code_bytes, net_bytes, net_bytes_ci95, added_hours }
         });
         let (gross_bytes, gross_bytes_ci95) = saved(0);
         Some(Self { corpus_bytes, gross_bytes, gross_bytes_ci95, net })

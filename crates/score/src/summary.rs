@@ -1,6 +1,6 @@
 //! Costs by block, and what they add up to.
 
-use mixtrain_data::cost::bits_per_byte;
+use mixtrain_data::cost::{Cost, total_bits};
 use mixtrain_data::manifest::Half;
 use mixtrain_data::{Block, Reading};
 use serde::Serialize;
@@ -11,11 +11,12 @@ pub type Interval = Option<[f64; 2]>;
 
 /// The percent of the baseline's cost that a model saves.
 pub fn saved_percent(cost: f64, baseline_cost: f64) -> f64 {
-    100.0 * (1.0 - cost / baseline_cost)
+    if baseline_cost == 0.0 { 0.0 } else { 100.0 * (1.0 - cost / baseline_cost) }
 }
 
 /// One block's score.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct BlockScore {
     /// The block's name.
     pub id: String,
@@ -23,10 +24,18 @@ pub struct BlockScore {
     pub half: Half,
     /// Its offset in the stream.
     pub byte_start: u64,
-    /// Rows scored: those after the warm-up.
+    /// Rows scored: the coded ones after the warm-up.
     pub rows: usize,
+    /// Rows after the warm-up that the model never codes.
+    pub skipped_rows: usize,
+    /// What the baseline spent on those.
+    pub skipped_bits: f64,
     /// The model's cost on them.
     pub bpb: f64,
+    /// For a model that learns, its cost when it does not.
+    pub frozen_bpb: Option<f64>,
+    /// For a model with regions, the cost of its common weights.
+    pub common_bpb: Option<f64>,
     /// The baseline's cost on them.
     pub cmix_bpb: f64,
     /// The manifest's figure.
@@ -39,25 +48,35 @@ pub struct BlockScore {
     pub trained_on: bool,
 }
 
+#[doc(hidden)]
 impl BlockScore {
-    /// Scores a probability for each row of `block`, leaving out the first `warmup_rows`.
-    pub fn new(block: &Block, probabilities: &[u16], warmup_rows: usize) -> Self {
-        let (entry, labels) = (block.entry(), &block.labels()[warmup_rows..]);
-        let cost = |probabilities: &[u16]| bits_per_byte(&probabilities[warmup_rows..], labels);
-        let ((bpb, cmix_bpb), reading) =
-            rayon::join(|| (cost(probabilities), cost(block.final_p())), || block.reading().0);
+    /// From the cost of the scored rows under the model and the baseline, and of all rows under the baseline.
+    pub fn of_costs(id: String, half: Half, byte_start: u64, [own, baseline, all]: [Cost; 3]) -> Self {
         Self {
-            id: entry.id.clone(),
-            half: entry.half,
-            byte_start: entry.byte_start,
-            rows: labels.len(),
-            bpb,
-            cmix_bpb,
-            recorded_bpb: entry.cmix_bits_per_byte,
-            recorded_covers: reading,
-            saved_percent: saved_percent(bpb, cmix_bpb),
+            id,
+            half,
+            byte_start,
+            rows: own.rows,
+            skipped_rows: all.rows - own.rows,
+            skipped_bits: if all.rows == own.rows { 0.0 } else { all.bits - baseline.bits },
+            bpb: own.bpb(),
+            frozen_bpb: None,
+            common_bpb: None,
+            cmix_bpb: baseline.bpb(),
+            recorded_bpb: all.bpb(),
+            recorded_covers: Reading::AfterWarmup,
+            saved_percent: saved_percent(own.bits, baseline.bits),
             trained_on: false,
         }
+    }
+
+    /// Scores a probability for each row of `block`, leaving out the first `warmup_rows`.
+    pub fn new(block: &Block, probabilities: &[u16], warmup_rows: usize) -> Self {
+        let (entry, first) = (block.entry(), warmup_rows.min(block.rows()));
+        let all = Cost { bits: total_bits(&block.final_p()[first..], &block.labels()[first..]), rows: block.rows() - first };
+        let costs = [block.cost(probabilities, first), block.cost(block.final_p(), first), all];
+        let score = Self::of_costs(entry.id.clone(), entry.half, entry.byte_start, costs);
+        Self { recorded_bpb: entry.cmix_bits_per_byte, recorded_covers: block.reading().0, ..score }
     }
 }
 
@@ -71,9 +90,11 @@ struct Ratio {
 
 impl Ratio {
     /// The interval is the jackknife's, with Student's t: blocks are the independent units, and few.
-    fn new(gains_and_bases: &[(f64, f64)]) -> Self {
+    fn new(gains_and_bases: impl Iterator<Item = (f64, f64)>) -> Self {
+        // A block with no scored row is no unit.
+        let gains_and_bases: Vec<(f64, f64)> = gains_and_bases.filter(|block| block.1 > 0.0).collect();
         let (gain, base) = gains_and_bases.iter().fold((0.0, 0.0), |sum, block| (sum.0 + block.0, sum.1 + block.1));
-        let (percent, n) = (100.0 * gain / base, gains_and_bases.len() as f64);
+        let (percent, n) = (100.0 * gain / base.max(f64::MIN_POSITIVE), gains_and_bases.len() as f64);
         let Ok(student) = StudentsT::new(0.0, 1.0, n - 1.0) else {
             return Self { percent, interval: None, without: Vec::new() };
         };
@@ -89,17 +110,24 @@ impl Ratio {
         let pair = |(block, reference): (&BlockScore, f64)| {
             ((reference - block.bpb) * block.rows as f64, block.cmix_bpb * block.rows as f64)
         };
-        Self::new(&blocks.iter().zip(reference_bpb).map(pair).collect::<Vec<_>>())
+        Self::new(blocks.iter().zip(reference_bpb).map(pair))
     }
 }
 
 /// The score of several blocks together.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Summary {
     /// Rows scored.
     pub rows: usize,
+    /// Rows that the model never codes.
+    pub skipped_rows: usize,
     /// The model's cost.
     pub bpb: f64,
+    /// For a model that learns, its cost when it does not.
+    pub frozen_bpb: Option<f64>,
+    /// For a model with regions, the cost of its common weights.
+    pub common_bpb: Option<f64>,
     /// The baseline's cost on the same rows.
     pub cmix_bpb: f64,
     /// The mean of the manifest's figures.
@@ -108,7 +136,11 @@ pub struct Summary {
     pub saved_percent: f64,
     /// Its 95% interval over blocks.
     pub saved_percent_ci95: Interval,
-    /// Its range when each block in turn is left out.
+    /// The saving as a percent of the whole stream's cost, skipped rows included.
+    pub stream_saved_percent: f64,
+    /// Its 95% interval.
+    pub stream_saved_percent_ci95: Interval,
+    /// The range of `saved_percent` when each block in turn is left out.
     pub leave_one_out_range: Interval,
     /// The block with the smallest saving.
     pub worst_block: String,
@@ -120,17 +152,30 @@ pub struct Summary {
 
 impl Summary {
     /// Adds up at least one block.
+    #[doc(hidden)]
     pub fn new(blocks: &[BlockScore]) -> Self {
         let rows: usize = blocks.iter().map(|block| block.rows).sum();
-        let mean = |cost: fn(&BlockScore) -> f64| {
-            blocks.iter().map(|block| cost(block) * block.rows as f64).sum::<f64>() / rows as f64
+        let mean_if_any = |cost: &dyn Fn(&BlockScore) -> Option<f64>| {
+            let sum: Option<f64> = blocks.iter().map(|block| Some(cost(block)? * block.rows as f64)).sum();
+            sum.map(|sum| sum / rows.max(1) as f64)
         };
+        let mean = |cost: fn(&BlockScore) -> f64| mean_if_any(&|block| Some(cost(block))).unwrap_or_default();
+        let of_stream = |block: &BlockScore| {
+            let bytes = block.rows as f64 / 8.0;
+            ((block.cmix_bpb - block.bpb) * bytes, block.cmix_bpb * bytes + block.skipped_bits)
+        };
+        let stream = Ratio::new(blocks.iter().map(of_stream));
         let (bpb, cmix_bpb) = (mean(|block| block.bpb), mean(|block| block.cmix_bpb));
         let ratio = Ratio::of_saving(blocks, blocks.iter().map(|block| block.cmix_bpb));
         let worst = blocks.iter().min_by(|a, b| a.saved_percent.total_cmp(&b.saved_percent)).expect("there is a block");
         Self {
             rows,
+            skipped_rows: blocks.iter().map(|block| block.skipped_rows).sum(),
             bpb,
+            frozen_bpb: mean_if_any(&|block| block.frozen_bpb),
+            common_bpb: mean_if_any(&|block| block.common_bpb),
+            stream_saved_percent: stream.percent,
+            stream_saved_percent_ci95: stream.interval,
             cmix_bpb,
             recorded_bpb: mean(|block| block.recorded_bpb),
             saved_percent: saved_percent(bpb, cmix_bpb),
@@ -147,6 +192,7 @@ impl Summary {
     }
 
     /// The blocks of one half, if it has any.
+    #[doc(hidden)]
     pub fn of_half(blocks: &[BlockScore], half: Half) -> Option<Self> {
         let blocks: Vec<BlockScore> = blocks.iter().filter(|block| block.half == half).cloned().collect();
         (!blocks.is_empty()).then(|| Self::new(&blocks))
@@ -162,6 +208,7 @@ pub struct Difference {
     pub ci95: Interval,
 }
 
+#[doc(hidden)]
 impl Difference {
     /// `model`'s saving less `reference`'s.
     pub fn new(model: &[BlockScore], reference: &[BlockScore]) -> Self {
@@ -180,6 +227,10 @@ mod tests {
             half: Half::Early,
             byte_start: 0,
             rows: 800,
+            skipped_rows: 0,
+            skipped_bits: 0.0,
+            frozen_bpb: None,
+            common_bpb: None,
             bpb: 2.0 * (1.0 - saved_percent / 100.0),
             cmix_bpb: 2.0,
             recorded_bpb: 2.0,

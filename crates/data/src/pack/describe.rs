@@ -1,20 +1,20 @@
 //! The manifest of a packed trace.
 
-use mixtrain_runtime::spec::Columns;
+use mixtrain_runtime::spec::Column;
 use serde_json::{Map, Value, json};
 
-use super::Plan;
 use super::cut::Receipt;
-use crate::manifest::{BIT_ORDER, Half, Split};
-use crate::trace::{DEAD_SLOT, RECORD_BYTES, Trace};
-use crate::verify::mean_anchors;
+use super::plan::Plan;
+use crate::layout::{DEAD_SLOT, RES_V3};
+use crate::manifest::{Anchors, BIT_ORDER, FORMAT_VERSION, Half, Split};
+use crate::trace::Trace;
 
 fn round(value: f64, decimals: i32) -> f64 {
     (value * 10f64.powi(decimals)).round() / 10f64.powi(decimals)
 }
 
 fn half(plan: &Plan, index: usize) -> Half {
-    if 2 * plan.start(index) < plan.corpus_bytes { Half::Early } else { Half::Late }
+    Half::of(plan.bytes(index).start, plan.corpus_bytes)
 }
 
 fn costs_agree(receipt: &Receipt) -> bool {
@@ -22,8 +22,8 @@ fn costs_agree(receipt: &Receipt) -> bool {
 }
 
 fn entry(plan: &Plan, index: usize, receipt: &Receipt) -> Value {
-    let (start, end) = (plan.start(index), plan.start(index) + plan.block_bytes);
-    json!({
+    let (std::ops::Range { start, end }, context) = (plan.bytes(index), plan.context(index));
+    let mut entry = json!({
         "id": Plan::id(index),
         "index": index,
         "split": plan.splits[index],
@@ -31,7 +31,7 @@ fn entry(plan: &Plan, index: usize, receipt: &Receipt) -> Value {
         "byte_end": end,
         "bit_start": 8 * start,
         "bit_end": 8 * end,
-        "ctx_byte_start": start - plan.ctx_bytes,
+        "ctx_byte_start": context.start,
         "frac": round(start as f64 / plan.corpus_bytes as f64, 6),
         "half": half(plan, index),
         "cmix_bits_per_byte": round(receipt.stored_bpb, 6),
@@ -39,28 +39,29 @@ fn entry(plan: &Plan, index: usize, receipt: &Receipt) -> Value {
         "shard_vs_trace_ok": costs_agree(receipt),
         "bytes_shard_ok": receipt.text_ok,
         "labels_msb_first_ok": receipt.labels_ok,
-        "lstm_override_rate": round(receipt.overrides as f64 / (8 * plan.block_bytes) as f64, 5),
+        "lstm_override_rate": round(receipt.overrides as f64 / (8 * (end - start)) as f64, 5),
         "files": receipt.files,
-    })
+    });
+    for (key, own, usual) in [("own_bytes", end - start, plan.block_bytes), ("own_ctx_bytes", start - context.start, plan.ctx_bytes)] {
+        if own != usual {
+            entry[key] = json!(own);
+        }
+    }
+    entry
 }
 
 fn anchors(plan: &Plan, receipts: &[Receipt], corpus_bpb: Option<f64>) -> Map<String, Value> {
     let costs: Vec<_> =
         (0..receipts.len()).map(|at| (plan.splits[at], half(plan, at), round(receipts[at].stored_bpb, 6))).collect();
-    let corpus = [("byte", 1.0), ("bit", 8.0)]
-        .map(|(unit, share)| (format!("cmix_full_corpus_bits_per_{unit}"), corpus_bpb.map(|bpb| bpb / share)));
-    corpus
-        .into_iter()
-        .chain(mean_anchors(&costs))
-        .map(|(key, value)| (key, json!(value.map(|value| round(value, 6)))))
-        .collect()
+    let entries = Anchors::new(corpus_bpb, &costs).entries().into_iter();
+    entries.map(|(key, value)| (key, json!(value.map(|value| round(value, 6))))).collect()
 }
 
 pub fn manifest(trace: &Trace, plan: &Plan, receipts: &[Receipt], corpus_bpb: Option<f64>) -> Value {
     let (columns, blocks) = (trace.columns(), receipts.len());
-    let widen = |values: &[f32]| -> Vec<f64> { values.iter().map(|&value| f64::from(value)).collect() };
-    let bounds: Vec<f32> = columns.slots.iter().map(|&slot| Columns::bound(slot)).collect();
-    let gap = (1..blocks).map(|at| (plan.start(at) - plan.start(at - 1) - plan.block_bytes) as i64).min();
+    let each = |value: fn(&Column) -> f32| -> Vec<f64> { columns.iter().map(|column| value(column).into()).collect() };
+    let (is_res_v3, slots) = (trace.layout.is_res_v3(), columns.slots());
+    let gap = (1..blocks).map(|at| (plan.bytes(at).start - plan.bytes(at - 1).end) as i64).min();
     let clips = |column: usize| receipts.iter().map(|receipt| receipt.clip_counts[column]).sum::<u64>();
     let count = |split: Split, halves: &[Half]| {
         (0..blocks).filter(|&at| plan.splits[at] == split && halves.contains(&half(plan, at))).count()
@@ -71,24 +72,25 @@ pub fn manifest(trace: &Trace, plan: &Plan, receipts: &[Receipt], corpus_bpb: Op
     let mut manifest = json!({
         "dataset": trace.path().file_stem().unwrap_or_default().to_string_lossy(),
         "corpus_bytes": plan.corpus_bytes,
-        "trace_format": "res_v3",
-        "trace_record_bytes": RECORD_BYTES,
+        "stream_start_hashes": trace.identity().hashes,
+        "trace_format": if is_res_v3 { RES_V3 } else { "layout" },
+        "trace_record_bytes": trace.layout.record_bytes,
         "bit_order": BIT_ORDER,
         "warmup_bytes": plan.warmup_bytes,
         "n_blocks": blocks,
         "block_bytes": plan.block_bytes,
         "block_bits": 8 * plan.block_bytes,
         "ctx_bytes": plan.ctx_bytes,
-        "n_expert_cols": columns.slots.len(),
-        "expert_col_to_trace_slot": columns.slots,
-        "int8_bounds": widen(&bounds),
-        "int8_scales": widen(&columns.scales),
-        "dropped_slot": (!columns.slots.contains(&(DEAD_SLOT as u8))).then_some(DEAD_SLOT),
+        "n_expert_cols": columns.len(),
+        "expert_col_to_trace_slot": slots,
+        "int8_bounds": each(|column| Column::bound(column.role)),
+        "int8_scales": each(|column| column.scale),
+        "dropped_slot": (is_res_v3 && !slots.contains(&DEAD_SLOT)).then_some(DEAD_SLOT),
         "blocks": receipts.iter().enumerate().map(|(index, receipt)| entry(plan, index, receipt)).collect::<Value>(),
         "min_gap_bytes": gap,
         "min_gap_excluding_shipped_ctx_bytes": gap.map(|gap| gap - plan.ctx_bytes as i64),
-        "int8_clip_counts_per_col": (0..columns.slots.len()).map(clips).collect::<Value>(),
-        "total_rows": blocks as u64 * 8 * plan.block_bytes,
+        "int8_clip_counts_per_col": (0..columns.len()).map(clips).collect::<Value>(),
+        "total_rows": (0..blocks).map(|at| 8 * (plan.bytes(at).end - plan.bytes(at).start)).sum::<u64>(),
         "split_block_counts": by_split(&|split| json!(count(split, &Half::ALL))),
         "split_early_late": by_split(&|split| json!({"early": count(split, &[Half::Early]), "late": count(split, &[Half::Late])})),
         "anchors": anchors(plan, receipts, corpus_bpb),
@@ -98,7 +100,16 @@ pub fn manifest(trace: &Trace, plan: &Plan, receipts: &[Receipt], corpus_bpb: Op
             "all_labels_msb_first_ok": receipts.iter().all(|receipt| receipt.labels_ok),
         },
     });
-    if let Some(source) = &trace.meta.source {
+    // A set that version 1 can describe stays at version 1, which other programs read too.
+    if !is_res_v3 || !plan.ranges.is_empty() || plan.first_byte < plan.ctx_bytes {
+        manifest["format_version"] = json!(FORMAT_VERSION);
+    }
+    if !is_res_v3 {
+        manifest["named_columns"] = json!(columns);
+        manifest["specialist_column"] = json!(trace.specialist);
+        manifest["has_skips"] = json!(trace.layout.skip.is_some());
+    }
+    if let Some(source) = &trace.layout.source {
         manifest["source"] = json!(source);
     }
     if let Some(slots) = &trace.meta.slots {

@@ -1,5 +1,7 @@
 //! Where the blocks of a trace lie.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{MAX_BLOCK_BYTES, MAX_BLOCKS, Split};
@@ -17,9 +19,13 @@ pub struct Options {
     pub splits: Option<String>,
     /// Do not read the whole trace for the corpus's cost.
     pub skip_anchor: bool,
+    /// Cover the stream, not samples of it.
+    pub all: bool,
+    /// Stretches of the stream that no block may touch.
+    pub keep_out: Vec<Range<u64>>,
 }
 
-/// A layout whose blocks fit the stream and do not overlap.
+/// Blocks that fit the stream and do not overlap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Plan {
@@ -29,6 +35,26 @@ pub struct Plan {
     pub first_byte: u64,
     pub warmup_bytes: u64,
     pub splits: Vec<Split>,
+    /// Each block's start and end, unless the blocks are of one size and evenly spread.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ranges: Vec<[u64; 2]>,
+}
+
+/// Blocks end to end over all of `bytes` that is not kept out. The last before each gap may be short.
+fn cover(bytes: Range<u64>, block_bytes: u64, keep_out: &[Range<u64>]) -> impl Iterator<Item = [u64; 2]> + Clone {
+    let mut gaps: Vec<Range<u64>> = keep_out.iter().cloned().chain([bytes.end..bytes.end]).collect();
+    gaps.sort_by_key(|gap| gap.start);
+    let free = gaps.into_iter().scan(bytes.start, move |start, gap| {
+        Some(std::mem::replace(start, gap.end.max(*start))..gap.start.min(bytes.end))
+    });
+    let blocks = move |free: Range<u64>| {
+        free.clone().step_by(block_bytes as usize).map(move |start| [start, free.end.min(start + block_bytes)])
+    };
+    free.flat_map(blocks)
+}
+
+fn splits(letters: &str) -> Option<Vec<Split>> {
+    letters.chars().map(|letter| "tvs".find(letter).map(|at| Split::ALL[at])).collect()
 }
 
 /// Two thirds train, with val and test spread along the stream.
@@ -43,8 +69,40 @@ fn default_letters(blocks: usize) -> String {
 impl Plan {
     /// Fills in the defaults for a stream of `bytes`, and checks the result.
     pub fn new(bytes: u64, options: &Options) -> Result<Self, String> {
+        if options.all { Self::whole(bytes, options) } else { Self::sampled(bytes, options) }
+    }
+
+    fn whole(bytes: u64, options: &Options) -> Result<Self, String> {
+        let fitting = options.blocks.map(|blocks| bytes.div_ceil(blocks.max(1) as u64));
+        let block_bytes = options.block_bytes.or(fitting).unwrap_or(1 << (bytes / 48).clamp(1, 1 << 20).ilog2());
+        let mut plan = Self {
+            corpus_bytes: bytes,
+            block_bytes,
+            ctx_bytes: options.ctx_bytes.unwrap_or(block_bytes),
+            first_byte: options.first_byte.unwrap_or(0),
+            warmup_bytes: options.warmup_bytes.unwrap_or((block_bytes / 8).min(2048)),
+            splits: Vec::new(),
+            ranges: Vec::new(),
+        };
+        plan.check()?;
+        plan.ranges = cover(plan.first_byte..bytes, block_bytes, &options.keep_out).take(MAX_BLOCKS + 1).collect();
+        if !(1..=MAX_BLOCKS).contains(&plan.ranges.len()) {
+            return Err(format!("--all must give 1 to {MAX_BLOCKS} blocks; raise --block-bytes, or keep less out"));
+        }
+        let pattern = splits(&options.splits.clone().unwrap_or_else(|| default_letters(plan.ranges.len())));
+        let pattern = pattern.filter(|pattern| !pattern.is_empty()).ok_or("--splits takes the letters t, v and s")?;
+        // A block that is all warm-up has nothing to score.
+        let split = |(&[start, end], &split): (&[u64; 2], &Split)| {
+            if end - start > plan.warmup_bytes { split } else { Split::Train }
+        };
+        plan.splits = plan.ranges.iter().zip(pattern.iter().cycle()).map(split).collect();
+        Ok(plan)
+    }
+
+    fn sampled(bytes: u64, options: &Options) -> Result<Self, String> {
+        let kept_out: u64 = options.keep_out.iter().map(|gap| gap.end.min(bytes).saturating_sub(gap.start)).sum();
         let lead_in = options.first_byte.or(options.ctx_bytes).unwrap_or(0).max(bytes / 128);
-        let room = bytes.saturating_sub(lead_in);
+        let room = bytes.saturating_sub(lead_in).saturating_sub(kept_out);
         let fitting = (room / options.block_bytes.unwrap_or(2048).max(1)).saturating_sub(1) as usize;
         let default_blocks = if fitting >= 6 { fitting.min(48) / 6 * 6 } else { 3 };
         let blocks =
@@ -53,18 +111,28 @@ impl Plan {
             return Err(format!("--blocks is {blocks}, outside the limits of 1 to {MAX_BLOCKS}"));
         }
         let letters = options.splits.clone().unwrap_or_else(|| default_letters(blocks));
-        let split = |letter: char| "tvs".find(letter).map(|at| Split::ALL[at]);
-        let splits: Option<Vec<Split>> = letters.chars().map(split).collect();
-        let Some(splits) = splits.filter(|splits| splits.len() == blocks) else {
+        let Some(splits) = splits(&letters).filter(|splits| splits.len() == blocks) else {
             return Err(format!("--splits must have one of the letters t, v and s for each of the {blocks} blocks"));
         };
         let block_bytes = options.block_bytes.unwrap_or(1 << (room / (blocks as u64 + 1)).clamp(1, 1 << 20).ilog2());
         let spare = bytes.saturating_sub(block_bytes.saturating_mul(blocks as u64));
-        let ctx_bytes = options.ctx_bytes.unwrap_or(block_bytes.min(options.first_byte.unwrap_or(spare)));
+        let ctx_bytes = options.ctx_bytes.unwrap_or(if options.first_byte.is_some() { block_bytes } else { block_bytes.min(spare) });
         let first_byte = options.first_byte.unwrap_or(ctx_bytes.max((bytes / 128).min(4 << 20).min(spare)));
         let warmup_bytes = options.warmup_bytes.unwrap_or((block_bytes / 8).min(2048));
-        let plan = Self { corpus_bytes: bytes, block_bytes, ctx_bytes, first_byte, warmup_bytes, splits };
-        plan.check().map(|()| plan)
+        let mut plan =
+            Self { corpus_bytes: bytes, block_bytes, ctx_bytes, first_byte, warmup_bytes, splits, ranges: Vec::new() };
+        plan.check()?;
+        if !options.keep_out.is_empty() {
+            let free = cover(first_byte..bytes, block_bytes, &options.keep_out);
+            let free = free.filter(|[start, end]| end - start == block_bytes);
+            let room = free.clone().count();
+            if room < blocks {
+                return Err(format!("only {room} blocks fit beside what is kept out; lower --blocks or --block-bytes"));
+            }
+            let chosen: Vec<usize> = (0..blocks).map(|at| at * (room - 1) / (blocks - 1).max(1)).collect();
+            plan.ranges = free.enumerate().filter(|own| chosen.binary_search(&own.0).is_ok()).map(|own| own.1).collect();
+        }
+        Ok(plan)
     }
 
     fn check(&self) -> Result<(), String> {
@@ -76,11 +144,6 @@ impl Plan {
         if warmup_bytes >= block_bytes {
             return Err(format!(
                 "--warmup-bytes {warmup_bytes} leaves nothing of a block of {block_bytes} to score; lower it"
-            ));
-        }
-        if ctx_bytes > first_byte {
-            return Err(format!(
-                "--first-byte {first_byte} leaves no room for --ctx-bytes {ctx_bytes} before it; raise it"
             ));
         }
         if first_byte.saturating_add(blocks * block_bytes) > corpus_bytes {
@@ -97,10 +160,19 @@ impl Plan {
         format!("b{index:03}")
     }
 
-    /// A block's offset in the stream.
-    pub fn start(&self, index: usize) -> u64 {
+    /// Where a block lies in the stream.
+    pub fn bytes(&self, index: usize) -> Range<u64> {
+        if let Some(&[start, end]) = self.ranges.get(index) {
+            return start..end;
+        }
         let span = u128::from(self.corpus_bytes - self.block_bytes - self.first_byte);
-        self.first_byte + (index as u128 * span / (self.splits.len() as u128 - 1).max(1)) as u64
+        let start = self.first_byte + (index as u128 * span / (self.splits.len() as u128 - 1).max(1)) as u64;
+        start..start + self.block_bytes
+    }
+
+    /// Where its context lies. Only the stream's start cuts one short.
+    pub fn context(&self, index: usize) -> Range<u64> {
+        self.bytes(index).start.saturating_sub(self.ctx_bytes)..self.bytes(index).start
     }
 }
 
@@ -116,7 +188,7 @@ mod tests {
             [1 << 20, 1 << 20, 4 << 20, 2048]
         );
         assert_eq!(Split::ALL.map(|split| plan.splits.iter().filter(|&&own| own == split).count()), [32, 8, 8]);
-        assert_eq!(plan.start(47) + plan.block_bytes, 587_138_826);
+        assert_eq!(plan.bytes(47).end, 587_138_826);
     }
 
     #[test]
@@ -125,6 +197,14 @@ mod tests {
             let plan = Plan::new(bytes, &Options::default()).unwrap();
             assert!(Split::ALL.iter().all(|split| plan.splits.contains(split)), "{bytes}");
         }
+    }
+
+    #[test]
+    fn all_covers_exactly_what_is_not_kept_out() {
+        let keep_out = vec![700..900, 250..300, 280..410];
+        let plan = Plan::new(1000, &Options { all: true, block_bytes: Some(200), keep_out, ..Options::default() }).unwrap();
+        assert_eq!(plan.ranges, [[0, 200], [200, 250], [410, 610], [610, 700], [900, 1000]]);
+        assert_eq!([plan.context(0), plan.context(1), plan.context(2)], [0..0, 0..200, 210..410]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The `.meta` and `.bytes` files that may lie beside a trace.
+//! The `.meta` and `.bytes` files that may lie beside a `res_v3` trace.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -6,11 +6,12 @@ use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use mixtrain_runtime::spec::Columns;
+use mixtrain_support::files::read_text;
+use mixtrain_support::replace::replace;
+use mixtrain_support::{At, Error, Result};
 
-use crate::error::{At, Error, Result};
-use crate::files::{read_text, replace};
-use crate::trace::{RECORD_BYTES, SLOTS};
+use super::record::RECORD_BYTES;
+use crate::layout::{Layout, SLOTS};
 
 const FIXED_KEYS: [(&str, &str); 5] =
     [("format", "res_v3"), ("record_bytes", "56"), ("n_stage1", "25"), ("elem", "f16"), ("endian", "little")];
@@ -70,10 +71,15 @@ impl Meta {
         let slots = keys.get("slots").map(|list| {
             let slot = |text: &str| text.trim().parse().ok().filter(|&slot| usize::from(slot) < SLOTS);
             let slots: Option<Vec<u8>> = list.split(',').map(slot).collect();
-            let slots = slots.filter(|slots| Columns::of_slots(slots.clone()).check().is_ok());
+            let slots = slots.filter(|slots| Layout::res_v3(None, Some(slots)).columns.check().is_ok());
             slots.ok_or_else(|| wrong("slots", "it must list different slots from 0 to 25, between commas"))
         });
         Ok(Self { source: keys.get("source").map(|&name| name.to_owned()), slots: slots.transpose()? })
+    }
+
+    /// Where the `.meta` of a trace is written.
+    pub fn path(trace: &Path) -> PathBuf {
+        places(trace, "meta")[0].clone()
     }
 
     /// Writes the `.meta` of a finished trace of `bytes` coded bytes.
@@ -81,7 +87,7 @@ impl Meta {
         let fixed = FIXED_KEYS.map(|(key, value)| format!("{key}={value}\n")).concat();
         let slots = slots.iter().map(u8::to_string).collect::<Vec<_>>().join(",");
         let totals = format!("total_bit_records={}\ntotal_byte_records={bytes}\ntruncated=0\n", 8 * bytes);
-        replace(&places(trace, "meta")[0], format!("{fixed}source={source}\nslots={slots}\n{totals}"))
+        replace(&Self::path(trace), format!("{fixed}source={source}\nslots={slots}\n{totals}"))
     }
 }
 
