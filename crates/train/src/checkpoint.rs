@@ -2,18 +2,22 @@
 
 use std::path::Path;
 
-use mixtrain_data::files::{read_limited, replace};
-use mixtrain_data::{At, Result};
-use mixtrain_runtime::Provenance;
-use mixtrain_runtime::container::{Container, Stored};
+use mixtrain_runtime::file::Provenance;
+use mixtrain_runtime::file::container::{Container, Stored};
+use mixtrain_runtime::spec::Spec;
+use mixtrain_support::files::read_limited;
+use mixtrain_support::replace::replace;
+use mixtrain_support::{At, Error, Result};
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Config;
 use crate::engine::State;
-use crate::run::LogEntry;
+use crate::log::LogEntry;
+use crate::run::Record;
 
 const FORMAT: &str = "mixtrain-checkpoint";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 /// How far a run has come.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,6 +33,9 @@ pub struct Position {
 
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
+    pub spec: Spec,
+    /// The run that it belongs to.
+    pub record: Record,
     pub position: Position,
     pub provenance: Provenance,
     pub state: State,
@@ -51,6 +58,8 @@ impl Checkpoint {
 
     pub fn save(&mut self, path: &Path) -> Result<()> {
         let mut file = Container::new(FORMAT, FORMAT_VERSION);
+        file.set("definition", &self.spec);
+        file.set("run", &self.record.without_stamps());
         file.set("position", &self.position);
         file.set("provenance", &self.provenance);
         for (name, values) in self.tensors() {
@@ -61,11 +70,42 @@ impl Checkpoint {
         replace(path, file.to_bytes())
     }
 
-    /// Takes on the content of a file whose tensors must have the sizes of this checkpoint's.
+    /// How the run that wrote `file` differs from this one.
+    fn differences(&self, file: &Container) -> std::result::Result<Vec<String>, mixtrain_runtime::Error> {
+        if file.version()? > 1 {
+            let mut changes = self.record.changes_from(&file.get("run")?);
+            // A run that starts from a model has that model's ranges for its side columns.
+            let spec: Spec = file.get("definition")?;
+            if changes.is_empty() && (spec.check().is_err() || self.spec.shape() != spec.shape()) {
+                changes.push("its model has another spec".into());
+            }
+            return Ok(changes);
+        }
+        // A version 1 file tells of its run through its provenance alone.
+        let old: Provenance = file.get("provenance")?;
+        let config: Config = serde_json::from_value(old.config).map_err(mixtrain_runtime::Error::damaged)?;
+        let mut changes = self.record.config.changes_from(&Config { data: self.record.config.data.clone(), ..config });
+        if (&old.dataset_digest, &old.moved) != (&self.provenance.dataset_digest, &self.provenance.moved) {
+            changes.push("it was trained on other blocks".into());
+        }
+        Ok(changes)
+    }
+
+    /// Takes on the content of a file that this very run wrote.
     pub fn load(&mut self, path: &Path) -> Result<()> {
         let file =
             Container::from_bytes(&read_limited(path, 1 << 30, "checkpoint")?, FORMAT, FORMAT_VERSION).at(path)?;
-        (self.position, self.provenance) = (file.get("position").at(path)?, file.get("provenance").at(path)?);
+        let differences = self.differences(&file).at(path)?;
+        if !differences.is_empty() {
+            let problem = format!("is another run's checkpoint: {}", differences.join(", and "));
+            return Err(Error::new(path, format!("{problem}; put this run's own back, or choose another --out")));
+        }
+        if file.version().at(path)? > 1 {
+            self.spec = file.get("definition").at(path)?;
+        }
+        self.position = file.get("position").at(path)?;
+        let own = std::mem::replace(&mut self.provenance, file.get("provenance").at(path)?);
+        self.provenance.inherit(&own);
         for (name, values) in self.tensors() {
             *values = bytemuck::pod_collect_to_vec(file.tensor(name, Dtype::F32, &[values.len()]).at(path)?);
         }

@@ -1,14 +1,18 @@
 //! A run's settings, their defaults and their limits.
 
+mod features;
+mod model;
+
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use mixtrain_data::manifest::Manifest;
-use mixtrain_runtime::features::Groups;
-use mixtrain_runtime::layout::SEQUENCE_ROWS;
-use mixtrain_runtime::spec::{Body, Mode, Spec};
+use mixtrain_runtime::spec::{Adapt, Kind, Layer, Spec};
 use serde::{Deserialize, Serialize};
+
+pub use self::features::{Context, Groups, Letters};
+pub use self::model::{Body, Model, Regions};
 
 /// A whole config. `docs/training.md` describes each key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +23,9 @@ pub struct Config {
     pub model: Model,
     pub features: Groups,
     pub train: Train,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapt: Option<Adapt>,
+    pub regions: Regions,
 }
 
 /// Which blocks to use, and for what.
@@ -28,33 +35,22 @@ pub struct Config {
 pub struct Data {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<PathBuf>,
+    pub more: Vec<PathBuf>,
+    pub val_only: Vec<PathBuf>,
     pub train: Vec<String>,
     pub val: Vec<String>,
     pub test: Vec<String>,
     pub train_fraction: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub within: Option<[u64; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credit: Option<String>,
 }
 
 impl Default for Data {
     fn default() -> Self {
-        Self { path: None, train: Vec::new(), val: Vec::new(), test: Vec::new(), train_fraction: 1.0 }
-    }
-}
-
-/// The model's kind and size.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
-pub struct Model {
-    pub mode: Mode,
-    pub body: Body,
-    pub width: usize,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reset_bytes: Option<usize>,
-}
-
-impl Default for Model {
-    fn default() -> Self {
-        Self { mode: Mode::Replace, body: Body::Recurrent, width: 48, reset_bytes: None }
+        let ([more, val_only], [train, val, test]) = Default::default();
+        Self { path: None, more, val_only, train, val, test, train_fraction: 1.0, within: None, credit: None }
     }
 }
 
@@ -105,11 +101,21 @@ fn within<T: PartialOrd + Display>(key: &str, value: T, limits: RangeInclusive<T
 impl Config {
     /// Names the first key that is out of bounds.
     pub fn check(&self) -> Result<(), String> {
-        let Self { data, model, features, train } = self;
+        let Self { data, model, features, train, adapt, regions } = self;
         within("data.train_fraction", data.train_fraction, 1e-4..=1.0)?;
-        within("model.width", model.width, usize::from(model.body != Body::Linear)..=Spec::MAX_WIDTH)?;
+        within("model.width", model.width, usize::from(model.body != Body::Linear)..=Layer::MAX_WIDTH)?;
         within("model.reset_bytes", model.reset_bytes.unwrap_or(1), 1..=Spec::MAX_PERIOD)?;
-        features.features().check().map_err(|problem| format!("features.{problem}; correct it"))?;
+        within("model.sequence_rows", model.sequence_rows, Spec::SEQUENCE_ROWS)?;
+        let layers = model.layers().map_err(|problem| format!("model.{problem}; correct it"))?;
+        features.features(None).map_err(|problem| format!("features.{problem}; correct it"))?;
+        adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(layers.len()))?;
+        within("the number of regions.starts", regions.starts.len(), 0..=Spec::MAX_REGIONS)?;
+        within("the last of regions.starts", regions.starts.last().copied().unwrap_or(0), 0..=1 << 49)?;
+        if !regions.starts.is_sorted_by(|a, b| a < b) {
+            return Err("regions.starts must ascend; correct it".into());
+        }
+        within("regions.epochs", regions.epochs, 1..=1_000_000)?;
+        within("regions.learning_rate", regions.learning_rate, 0.0..=1.0)?;
         within("train.epochs", train.epochs, 1..=1_000_000)?;
         within("train.batch_rows", train.batch_rows, 1..=1 << 24)?;
         within("train.max_steps", train.max_steps.unwrap_or(0), 0..=1 << 50)?;
@@ -121,21 +127,47 @@ impl Config {
         within("train.checkpoint_seconds", train.checkpoint_seconds, 0.0..=1e6)
     }
 
-    /// The model that this config describes for a data set.
-    pub fn spec(&self, manifest: &Manifest) -> Spec {
-        let Model { mode, body, width, reset_bytes } = self.model;
-        Spec {
-            mode,
-            body,
-            width: if body == Body::Linear { 0 } else { width },
-            columns: manifest.columns(),
-            features: self.features.features(),
-            reset_bytes: reset_bytes.unwrap_or(manifest.block_bytes).next_multiple_of(SEQUENCE_ROWS / 8),
-            prime_bytes: manifest.ctx_bytes,
+    /// The model that this config describes for a data set, before it has regions. `foreign` gives the
+    /// maps of a layer that is not native, from its kind, its inputs and its width.
+    pub fn spec(
+        &self,
+        manifest: &Manifest,
+        foreign: impl Fn(&str, usize, usize) -> Option<Vec<[usize; 2]>>,
+    ) -> Result<Spec, String> {
+        let (model, mut columns) = (&self.model, manifest.columns().clone());
+        if let Some(name) = model.drop.iter().find(|name| columns.find(name).is_none()) {
+            return Err(format!("model.drop has {name:?}, which is none of the columns that `mixtrain inspect` lists"));
         }
+        columns.0.retain(|column| !model.drop.contains(&column.name));
+        let specialist = manifest.specialist().filter(|name| !model.drop.contains(name));
+        let mut spec = Spec {
+            mode: model.mode,
+            columns,
+            features: self.features.features(specialist)?,
+            layers: Vec::new(),
+            sequence_rows: model.sequence_rows,
+            reset_bytes: model.reset_bytes.unwrap_or(manifest.block_bytes).next_multiple_of(8),
+            prime_bytes: manifest.ctx_bytes,
+            adapt: self.adapt.clone().and_then(Adapt::if_active),
+            regions: Vec::new(),
+        };
+        for mut layer in model.layers()? {
+            if let Kind::Foreign { name, maps } = &mut layer.kind {
+                let inputs = spec.layers.last().map_or(spec.shape().inputs(), |below| below.width);
+                *maps = foreign(name, inputs, layer.width).ok_or(format!(
+                    "model.layers has the unknown kind {name:?}; the kinds are dense and recurrent, and under the \
+                     burn engine those that a program adds"
+                ))?;
+            }
+            spec.layers.push(layer);
+        }
+        if spec.adapt.is_some() || !self.regions.starts.is_empty() {
+            spec.check_native()?;
+        }
+        spec.check().map(|()| spec)
     }
 
-    /// Each key whose value would give other weights than `old` does, with both values.
+    /// Each key whose value would give another model than `old` does, with both values.
     pub fn changes_from(&self, old: &Self) -> Vec<String> {
         let [new, old] = [self, old].map(|config| serde_json::json!(config));
         let keys = [&new, &old]
@@ -144,7 +176,7 @@ impl Config {
             .flat_map(|(table, keys)| keys.as_object().into_iter().flatten().map(move |(key, _)| (table, key)));
         let changed = |(table, key): (&String, &String)| {
             let (was, is) = (&old[table][key], &new[table][key]);
-            let matters = was != is && !["path", "checkpoint_seconds"].contains(&key.as_str());
+            let matters = was != is && !["path", "more", "val_only", "checkpoint_seconds"].contains(&key.as_str());
             matters.then(|| format!("{table}.{key} was {was} and is now {is}"))
         };
         keys.collect::<std::collections::BTreeSet<_>>().into_iter().filter_map(changed).collect()

@@ -1,23 +1,74 @@
-//! What the loop asks of a device.
+//! What the loop and the scores ask of an engine.
 
-use mixtrain_simd::{Dropout, OptimizerState, Update};
+use mixtrain_runtime::spec::Shape;
 
-use crate::Result;
+use crate::dropout::Dropout;
+use crate::error::Result;
+use crate::optimizer::{OptimizerState, Update};
+use crate::prepared::{Corpus, Prepared};
 
-/// The weights and their optimiser.
+/// The flat weights and their optimiser.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
 pub struct State {
     pub weights: Vec<f32>,
     pub optimizer: OptimizerState,
 }
 
-/// The fused step over one corpus.
-pub trait Engine {
-    /// Announces the sequences of the coming steps, so that they can be fetched ahead.
-    fn plan(&mut self, order: &[u32]);
+/// What computes, and where. Fields have the names of JSON keys.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Description {
+    /// `fused` or `burn`.
+    pub engine: &'static str,
+    /// `cpu` or `wgpu`.
+    pub device: &'static str,
+    /// The adapter's name, or the CPU's instruction set and thread count.
+    pub adapter: String,
+}
 
-    /// Trains on the next sequences of the plan.
-    fn step(&mut self, batch: &[u32], dropout: Dropout, update: &Update) -> Result<()>;
+/// How a step runs on an adapter.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel {
+    /// `fused` or `general`.
+    pub name: &'static str,
+    /// Dispatches in a step that does not refresh the optimiser's bases.
+    pub dispatches_per_step: usize,
+}
+
+/// Gives the coder's probability for every row of every tile of a block, padding included.
+pub type Scorer<'a> = Box<dyn FnMut(&Prepared) -> Result<Vec<u16>> + 'a>;
+
+/// One way to compute a model, on one open device.
+pub trait Engine: Send + Sync {
+    /// Its names.
+    fn describe(&self) -> Description;
+
+    /// The inputs and outputs of each affine map in a layer of a kind that is not native, if this engine has that kind.
+    fn foreign_maps(&self, _kind: &str, _inputs: usize, _width: usize) -> Option<Vec<[usize; 2]>> {
+        None
+    }
+
+    /// Starts to train from `state`, on batches of at most `batch` sequences.
+    fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State)
+    -> Result<Box<dyn Trainer + 'a>>;
+
+    /// A model, ready to score blocks.
+    fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>>;
+}
+
+/// An engine's steps over one corpus.
+pub trait Trainer {
+    /// Announces the sequences of the coming steps, so that they can be fetched ahead.
+    fn plan(&mut self, _order: &[u32]) {}
+
+    /// Finds the gradient of the summed loss of `batch`, which is the next sequences of the plan.
+    fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()>;
+
+    /// A copy of that gradient, laid out as the weights.
+    fn gradient(&mut self) -> Result<Vec<f32>>;
+
+    /// Moves the weights against that gradient.
+    fn descend(&mut self, update: &Update) -> Result<()>;
 
     /// Training loss in nats that has not been reported yet. Unless `all` is set, that of the
     /// latest steps may be held back, so that the device never idles.
@@ -25,4 +76,9 @@ pub trait Engine {
 
     /// A copy of the state after the last step.
     fn state(&mut self) -> Result<State>;
+
+    /// The kernels that it runs, if it has a choice of them.
+    fn kernel(&self) -> Option<Kernel> {
+        None
+    }
 }

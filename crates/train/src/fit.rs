@@ -3,23 +3,24 @@
 use std::f64::consts::LN_2;
 use std::time::Instant;
 
-use mixtrain_data::At;
-use mixtrain_data::cost::total_bits;
-use mixtrain_data::files::replace;
+use mixtrain_data::cost::Cost;
 use mixtrain_runtime::Model;
-use mixtrain_runtime::layout::{Layout, SEQUENCE_ROWS};
-use mixtrain_runtime::precision::Precision;
-use mixtrain_runtime::spec::{Mode, Spec};
+use mixtrain_runtime::file::Precision;
+use mixtrain_runtime::spec::{Mode, Shape};
+use mixtrain_support::At;
+use mixtrain_support::replace::replace;
+use mixtrain_support::stores::run::{CHECKPOINT, MODEL};
 use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::checkpoint::{Checkpoint, Position};
-use crate::engine::Engine;
+use crate::engine::{Description, Kernel, Trainer};
+use crate::error::{Error, Result};
 use crate::job::Job;
+use crate::log::{LogEntry, SetScore};
 use crate::prepared::{Corpus, Prepared};
-use crate::run::{self, LogEntry};
+use crate::run;
 use crate::schedule::Schedule;
-use crate::{Error, Result};
 
 /// The loss is collected about this often, which also bounds how far the host runs ahead of a GPU.
 const LOSS_ROWS: usize = 1 << 22;
@@ -28,10 +29,15 @@ const LOSS_STEPS: usize = 64;
 /// A finished run. Fields have the names of `train`'s JSON keys.
 #[derive(Clone, Debug, Serialize)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub struct Outcome {
     pub mode: Mode,
+    pub engine: &'static str,
     pub device: &'static str,
     pub adapter: String,
+    /// On an adapter, the kernels that this process ran and their dispatches.
+    pub kernel: Option<&'static str>,
+    pub dispatches_per_step: Option<usize>,
     pub parameters: usize,
     pub steps: usize,
     pub rows_trained: u64,
@@ -45,6 +51,10 @@ pub struct Outcome {
     pub val_bpb: Option<f64>,
     pub val_cmix_bpb: Option<f64>,
     pub val_saved_percent: Option<f64>,
+    /// For a model that learns, its cost when it does not.
+    pub val_frozen_bpb: Option<f64>,
+    /// The score on each data set that has `val` blocks.
+    pub sets: Vec<SetScore>,
 }
 
 /// Rows, and the time that they took.
@@ -67,13 +77,15 @@ impl Pace {
 
 pub struct Fit<'a> {
     job: Job<'a>,
-    spec: Spec,
-    layout: Layout,
+    shape: Shape,
     schedule: Schedule,
-    train: Corpus<'a>,
-    val: &'a [Prepared],
-    /// The baseline's bits per byte on the training and on the validation rows.
-    baselines: [f64; 2],
+    train: &'a Corpus,
+    /// Each data set's blocks.
+    val: &'a [Vec<Prepared>],
+    /// The baseline's cost on the training rows, and on each set's validation rows.
+    train_baseline: Cost,
+    val_baselines: Vec<Cost>,
+    kernel: Option<Kernel>,
     checkpoint: Checkpoint,
     earlier_seconds: f64,
     saved: Instant,
@@ -85,22 +97,28 @@ pub struct Fit<'a> {
 impl<'a> Fit<'a> {
     pub fn new(
         job: Job<'a>,
-        spec: Spec,
         schedule: Schedule,
-        train: Corpus<'a>,
-        val: &'a [Prepared],
+        train: &'a Corpus,
+        val: &'a [Vec<Prepared>],
         checkpoint: Checkpoint,
     ) -> Self {
+        let baseline = |blocks: &[Prepared], has_warmup: bool| -> Cost {
+            let cost = |Prepared { block, .. }: &Prepared| {
+                block.cost(block.final_p(), if has_warmup { block.warmup_rows() } else { 0 })
+            };
+            blocks.par_iter().map(cost).collect::<Vec<_>>().into_iter().sum()
+        };
         Self {
             earlier_seconds: checkpoint.position.seconds,
-            layout: spec.layout(),
-            baselines: [0.0; 2],
+            shape: checkpoint.spec.shape(),
+            train_baseline: baseline(train.blocks(), false),
+            val_baselines: val.iter().map(|blocks| baseline(blocks, true)).collect(),
+            kernel: None,
             saved: Instant::now(),
             first_step: None,
             stepping: Pace::default(),
             scoring: Pace::default(),
             job,
-            spec,
             schedule,
             train,
             val,
@@ -108,18 +126,32 @@ impl<'a> Fit<'a> {
         }
     }
 
-    /// Trains to the last step. Weights that come from another run are validated first.
-    pub fn run(&mut self, is_inherited: bool) -> Result<()> {
-        let cost = |blocks: &[Prepared], first: usize| {
-            let bits =
-                |Prepared { block, .. }: &Prepared| total_bits(&block.final_p()[first..], &block.labels()[first..]);
-            self.per_byte(blocks.par_iter().map(bits).collect(), first)
+    /// Trains to the last step. An error says what has become of the run.
+    pub fn run(&mut self) -> Result<()> {
+        let verdict = self.steps();
+        let fate = match self.job.out.join(CHECKPOINT).exists() {
+            true => "the last good checkpoint is kept",
+            false => "no checkpoint had been written",
         };
-        self.baselines = [cost(self.train.0, 0), cost(self.val, self.warmup_rows())];
-        let mut engine =
-            self.job.device.engine(&self.layout, self.train, self.schedule.batch, &self.checkpoint.state)?;
+        verdict.map_err(|error| match error {
+            Error::Diverged(cause) => Error::Diverged(format!(
+                "{cause} by step {}; {fate}; start a run with a lower train.learning_rate",
+                self.checkpoint.position.step
+            )),
+            Error::Device(cause) => Error::Device(format!(
+                "{cause}; {fate}; go on with --resume, if need be with a lower --gpu-memory or on another --device"
+            )),
+            other => other,
+        })
+    }
+
+    /// Weights that come from another run are validated first.
+    fn steps(&mut self) -> Result<()> {
+        let is_inherited = self.checkpoint.record.init.is_some();
+        let mut trainer = self.job.engine.trainer(&self.shape, self.train, self.schedule.batch, &self.checkpoint.state)?;
+        self.kernel = trainer.kernel();
         let Schedule { last_step, batch, .. } = self.schedule;
-        let rows_left = (last_step - self.checkpoint.position.step).saturating_mul(batch * SEQUENCE_ROWS);
+        let rows_left = (last_step - self.checkpoint.position.step).saturating_mul(batch * self.shape.sequence_rows);
         self.job.progress.start("training", rows_left as u64, "rows");
         if self.checkpoint.position.log.is_empty()
             && self.checkpoint.position.step == 0
@@ -129,7 +161,7 @@ impl<'a> Fit<'a> {
             self.save()?;
         }
         while self.checkpoint.position.step < last_step {
-            self.epoch(&mut *engine)?;
+            self.epoch(&mut *trainer)?;
             self.validate()?;
             self.save()?;
         }
@@ -137,80 +169,74 @@ impl<'a> Fit<'a> {
     }
 
     /// Steps to the end of the epoch, or of the run.
-    fn epoch(&mut self, engine: &mut dyn Engine) -> Result<()> {
+    fn epoch(&mut self, trainer: &mut dyn Trainer) -> Result<()> {
         let (mut began, order) = (Instant::now(), self.schedule.order(self.checkpoint.position.step));
-        let loss_steps = (LOSS_ROWS / (self.schedule.batch * SEQUENCE_ROWS)).clamp(1, LOSS_STEPS);
+        let loss_steps = (LOSS_ROWS / (self.schedule.batch * self.shape.sequence_rows)).clamp(1, LOSS_STEPS);
         let mut timed_rows = self.train.rows(&order);
-        engine.plan(&order);
+        trainer.plan(&order);
         let mut batches = order.chunks(self.schedule.batch).peekable();
         while let Some(batch) = batches.next() {
             let (rows, position) = (self.train.rows(batch), &mut self.checkpoint.position);
-            engine.step(batch, self.schedule.dropout(position.step), &self.schedule.update(position.step, rows))?;
+            trainer.backward(batch, self.schedule.dropout(position.step))?;
+            trainer.descend(&self.schedule.update(position.step, rows))?;
             position.step += 1;
             position.rows += rows as u64;
             position.rows_trained += rows as u64;
             if self.first_step.is_none() {
-                position.nats += engine.loss(true)?;
+                position.nats += trainer.loss(true)?;
                 self.first_step = Some(self.job.started.elapsed().as_secs_f64());
                 // The first step compiles a GPU's kernels, so it does not count towards the pace.
                 (began, timed_rows) = (Instant::now(), timed_rows - rows);
             }
             if position.step % loss_steps == 0 {
-                self.collect_loss(engine, false)?;
+                self.collect_loss(trainer, false)?;
             }
             self.job.progress.advance(rows as u64);
             let interrupted = self.job.progress.interrupted();
             let is_due = self.saved.elapsed().as_secs_f64() >= self.job.config.train.checkpoint_seconds;
             // A checkpoint at the end of an epoch must hold that epoch's validation.
             if (interrupted || is_due) && batches.peek().is_some() {
-                self.collect_state(engine)?;
+                self.collect_state(trainer)?;
                 self.save()?;
             }
         }
-        self.collect_state(engine)?;
+        self.collect_state(trainer)?;
         self.stepping.add(timed_rows, began);
         Ok(())
     }
 
-    fn diverged(&self, cause: &str) -> Error {
-        let step = self.checkpoint.position.step;
-        Error::Diverged(format!(
-            "{cause} by step {step}; the last good checkpoint is kept; start a run with a lower train.learning_rate"
-        ))
+    fn collect_loss(&mut self, trainer: &mut dyn Trainer, all: bool) -> Result<()> {
+        self.checkpoint.position.nats += trainer.loss(all)?;
+        if self.checkpoint.position.nats.is_finite() { Ok(()) } else { Err(Error::Diverged("the loss is not finite".into())) }
     }
 
-    fn collect_loss(&mut self, engine: &mut dyn Engine, all: bool) -> Result<()> {
-        self.checkpoint.position.nats += engine.loss(all)?;
-        if self.checkpoint.position.nats.is_finite() { Ok(()) } else { Err(self.diverged("the loss is not finite")) }
-    }
-
-    fn collect_state(&mut self, engine: &mut dyn Engine) -> Result<()> {
-        self.collect_loss(engine, true)?;
-        self.checkpoint.state = engine.state()?;
+    fn collect_state(&mut self, trainer: &mut dyn Trainer) -> Result<()> {
+        self.collect_loss(trainer, true)?;
+        self.checkpoint.state = trainer.state()?;
         let verdict = self.model(&self.checkpoint.state.weights);
-        verdict.map(drop).map_err(|error| self.diverged(&format!("training has diverged: {error}")))
+        verdict.map(drop).map_err(|error| Error::Diverged(format!("training has diverged: {error}")))
     }
 
     fn model(&self, weights: &[f32]) -> std::result::Result<Model, mixtrain_runtime::Error> {
-        Model::new(&self.spec, weights, Precision::F32, &self.checkpoint.provenance)
+        Model::new(&self.checkpoint.spec, &[weights.to_vec()], Precision::F32, &self.checkpoint.provenance)
     }
 
-    fn warmup_rows(&self) -> usize {
-        8 * self.job.data.manifest().warmup_bytes
-    }
-
-    /// From each block's bits on the rows from `first` on.
-    fn per_byte(&self, bits: Vec<f64>, first: usize) -> f64 {
-        8.0 * bits.iter().sum::<f64>() / (bits.len() * (self.job.data.manifest().block_bits - first)) as f64
+    /// The cost on each set's validation rows.
+    fn score(&mut self) -> Result<Vec<Cost>> {
+        let (began, mut scorer) = (Instant::now(), self.job.engine.scorer(&self.shape, &self.checkpoint.state.weights)?);
+        let mut cost = |prepared: &Prepared| -> Result<Cost> {
+            Ok(prepared.block.cost(&prepared.unpad(&scorer(prepared)?), prepared.block.warmup_rows()))
+        };
+        let costs = self.val.iter().map(|blocks| blocks.iter().map(&mut cost).sum()).collect();
+        self.scoring.add(self.val.iter().flatten().map(|prepared| prepared.block.rows()).sum(), began);
+        costs
     }
 
     fn validate(&mut self) -> Result<()> {
-        let (began, first) = (Instant::now(), self.warmup_rows());
-        let mut scorer = self.job.device.scorer(&self.layout, &self.checkpoint.state.weights)?;
-        let bits = |block: &Prepared| Ok(total_bits(&scorer(block)?[first..], &block.block.labels()[first..]));
-        let bits: Vec<f64> = self.val.iter().map(bits).collect::<Result<_>>()?;
-        let val_bpb = (!bits.is_empty()).then(|| self.per_byte(bits, first));
-        self.scoring.add(self.val.len() * self.job.data.manifest().block_bits, began);
+        let costs = self.score()?;
+        let val_bpb = Some(costs.iter().copied().sum::<Cost>()).filter(|all| all.rows > 0).map(Cost::bpb);
+        let sets = self.job.sets.iter().zip(costs.iter().zip(&self.val_baselines)).filter(|(_, (own, _))| own.rows > 0);
+        let sets = sets.map(|(set, (own, baseline))| SetScore::new(&set.data, own.bpb(), baseline.bpb())).collect();
 
         let (seconds, Checkpoint { position, state, best, .. }) = (self.seconds(), &mut self.checkpoint);
         let entry = LogEntry {
@@ -218,11 +244,12 @@ impl<'a> Fit<'a> {
             step: position.step,
             seconds,
             train_bpb: (position.rows > 0).then(|| 8.0 * position.nats / LN_2 / position.rows as f64),
-            train_cmix_bpb: self.baselines[0],
+            train_cmix_bpb: self.train_baseline.bpb(),
             val_bpb,
-            val_cmix_bpb: val_bpb.and(Some(self.baselines[1])),
+            val_cmix_bpb: val_bpb.and(Some(self.val_baselines.iter().copied().sum::<Cost>().bpb())),
             best: val_bpb.is_none()
                 || position.log.iter().rfind(|old| old.best).is_none_or(|old| val_bpb < old.val_bpb),
+            sets,
         };
         if entry.best {
             best.clone_from(&state.weights);
@@ -245,7 +272,7 @@ impl<'a> Fit<'a> {
     /// Saves the run, and then stops it if the user has asked for that.
     fn save(&mut self) -> Result<()> {
         self.checkpoint.position.seconds = self.seconds();
-        self.checkpoint.save(&self.job.out.join(run::CHECKPOINT))?;
+        self.checkpoint.save(&self.job.out.join(CHECKPOINT))?;
         self.publish()?;
         self.saved = Instant::now();
         let step = self.checkpoint.position.step;
@@ -257,7 +284,7 @@ impl<'a> Fit<'a> {
 
     /// Writes the files that follow from the checkpoint.
     pub fn publish(&self) -> Result<()> {
-        let (log, path) = (&self.checkpoint.position.log, self.job.out.join(run::MODEL));
+        let (log, path) = (&self.checkpoint.position.log, self.job.out.join(MODEL));
         if !log.is_empty() {
             replace(&path, self.model(&self.checkpoint.best).at(&path)?.to_bytes())?;
         }
@@ -267,11 +294,15 @@ impl<'a> Fit<'a> {
     pub fn outcome(&self) -> Outcome {
         let Position { step, rows_trained, seconds, ref log, .. } = self.checkpoint.position;
         let best = log.iter().rfind(|entry| entry.best).expect("the first validation is the best so far");
+        let Description { engine, device, adapter } = self.job.engine.describe();
         Outcome {
-            mode: self.spec.mode,
-            device: self.job.device.name(),
-            adapter: self.job.device.adapter(),
-            parameters: self.layout.parameters(),
+            mode: self.shape.mode,
+            engine,
+            device,
+            adapter,
+            kernel: self.kernel.map(|kernel| kernel.name),
+            dispatches_per_step: self.kernel.map(|kernel| kernel.dispatches_per_step),
+            parameters: self.shape.parameters(),
             steps: step,
             rows_trained,
             seconds,
@@ -283,6 +314,8 @@ impl<'a> Fit<'a> {
             val_bpb: best.val_bpb,
             val_cmix_bpb: best.val_cmix_bpb,
             val_saved_percent: best.val_saved_percent(),
+            val_frozen_bpb: None,
+            sets: best.sets.clone(),
         }
     }
 }

@@ -1,45 +1,30 @@
-//! Training: the feature cache, the loop, and the fused step on the CPU or through wgpu.
+//! Training: configs, the feature cache, batches, the loop, runs, and what an engine must do.
 //!
-//! Rows flow one way: blocks, then a batch of int8, the device, features, the model, the loss.
-//! This crate serves the `mixtrain` binary and is not a stable interface.
+//! Rows flow one way: blocks, prepared tiles, an engine, weights. No engine's arithmetic is here.
+//! This crate serves the `mixtrain` library and is not a stable interface.
 
 pub mod cache;
 mod checkpoint;
 pub mod config;
-mod cpu;
-pub mod device;
-mod engine;
+mod dropout;
+pub mod engine;
+mod error;
 mod fit;
-mod gpu;
 mod job;
-mod prepared;
-pub mod reference;
+mod log;
+pub mod optimizer;
+mod pass;
+pub mod prepared;
+pub mod random;
 pub mod run;
-mod schedule;
-mod splits;
+pub mod schedule;
+pub mod sets;
+mod start;
+pub mod tile;
 
-#[cfg(test)]
-mod tests;
-
+pub use dropout::Dropout;
+pub use error::{Error, Result};
 pub use fit::Outcome;
-pub use job::{Job, train};
-pub use mixtrain_simd::peak_flops;
-pub use prepared::Prepared;
-pub use splits::{Splits, apply_moves};
-
-/// Why training or scoring stopped.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// A fault of a file.
-    #[error(transparent)]
-    File(#[from] mixtrain_data::Error),
-    /// The loss or the weights left the range of use.
-    #[error("{0}")]
-    Diverged(String),
-    /// Any other cause, with its cure.
-    #[error("{0}")]
-    Other(String),
-}
-
-/// A result of this crate.
-pub type Result<T> = std::result::Result<T, Error>;
+pub use job::Job;
+pub use log::{LogEntry, SetScore};
+pub use start::train;

@@ -6,72 +6,43 @@
 //! checkpoint.safetensors   all that --resume needs
 //! model.safetensors        the best weights so far
 //! log.jsonl                a line for each validation
+//! regions/N                a run that fine-tunes the common weights for a region
 //! ```
 //!
-//! The last two are rewritten from the checkpoint, so a kill between two writes loses nothing.
+//! The model and the log are rewritten from the checkpoint, so a kill between two writes loses nothing.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mixtrain_data::files::{holds_files, read_json, read_limited, read_text, replace, replace_json};
-use mixtrain_data::verify::check_file;
-use mixtrain_data::{At, DataSet, Error, Result};
 use mixtrain_runtime::Model;
+use mixtrain_support::files::{check_version, holds_files, read_json, read_limited, read_text};
+use mixtrain_support::replace::{replace, replace_json};
+use mixtrain_support::stores::run::{CONFIG, LOG, MODEL, RECORD};
+use mixtrain_support::{At, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
+use crate::log::LogEntry;
+use crate::sets::Set;
 
-const FORMAT_VERSION: u32 = 1;
-const RECORD: &str = "run.json";
-const LOG: &str = "log.jsonl";
-pub(crate) const MODEL: &str = "model.safetensors";
-pub(crate) const CHECKPOINT: &str = "checkpoint.safetensors";
-const CONFIG: &str = "config.json";
-/// Every file of a run.
-pub const FILES: [&str; 5] = [RECORD, CONFIG, CHECKPOINT, MODEL, LOG];
+const FORMAT_VERSION: u32 = 2;
 
 /// Whether a run was started in `folder`.
 pub fn is_run(folder: &Path) -> bool {
     folder.join(RECORD).exists()
 }
 
-/// A line of the log. A final fit has no validation figures.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LogEntry {
-    /// Epochs done, in part too.
-    pub epoch: f64,
-    /// Steps done.
-    pub step: usize,
-    /// The run's time so far.
-    pub seconds: f64,
-    /// The mean training loss since the last entry, under dropout and with warm-up rows.
-    pub train_bpb: Option<f64>,
-    /// The baseline's cost on all training rows.
-    pub train_cmix_bpb: f64,
-    /// The model's cost on `val`.
-    pub val_bpb: Option<f64>,
-    /// The baseline's cost on the same rows.
-    pub val_cmix_bpb: Option<f64>,
-    /// Whether these weights became the run's model.
-    pub best: bool,
-}
-
-impl LogEntry {
-    /// The percent saved on `val`.
-    pub fn val_saved_percent(&self) -> Option<f64> {
-        Some(mixtrain_score::saved_percent(self.val_bpb?, self.val_cmix_bpb?))
-    }
-}
-
 /// What a run was started with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     format_version: u32,
-    /// The config, with the data set's absolute path.
+    /// The config, with the data sets' absolute paths.
     pub config: Config,
-    /// The data set's digest.
+    /// The first data set's digest, and the others'.
     pub dataset_digest: String,
-    /// The ids of the training blocks, and of the validation blocks.
+    #[serde(default)]
+    more_digests: Vec<String>,
+    /// The ids of the training blocks, and of the validation blocks. Those of a later set start with its number.
     blocks: [Vec<String>; 2],
     warmup_bytes: usize,
     /// The sizes and times of those blocks' files.
@@ -80,71 +51,96 @@ pub struct Record {
     pub(crate) init: Option<PathBuf>,
 }
 
+fn block_name(number: usize, set: &Set, index: usize) -> String {
+    let id = &set.data.manifest().blocks[index].id;
+    if number == 0 { id.clone() } else { format!("{number}/{id}") }
+}
+
 impl Record {
-    pub(crate) fn new(config: &Config, data: &DataSet, blocks: [&[usize]; 2], init: Option<&Path>) -> Result<Self> {
-        let id = |&index: &usize| data.manifest().blocks[index].id.clone();
-        let mut config = config.clone();
-        config.data.path = Some(data.path().to_owned());
+    pub(crate) fn new(config: &Config, sets: &[Set], init: Option<PathBuf>) -> Result<Self> {
+        let (mut config, mut paths) = (config.clone(), sets.iter().map(|set| set.data.path().to_owned()));
+        config.data.path = paths.next();
+        config.data.more = paths.by_ref().take(config.data.more.len()).collect();
+        config.data.val_only = paths.collect();
+        let (mut blocks, mut stamps) = ([Vec::new(), Vec::new()], BTreeMap::new());
+        for (number, set) in sets.iter().enumerate() {
+            for (ids, indices) in blocks.iter_mut().zip([&set.train, &set.val]) {
+                for &index in indices {
+                    ids.push(block_name(number, set, index));
+                    stamps.insert(block_name(number, set, index), set.data.stamps(index)?);
+                }
+            }
+        }
         Ok(Self {
             format_version: FORMAT_VERSION,
             config,
-            dataset_digest: data.digest(),
-            blocks: blocks.map(|indices| indices.iter().map(id).collect()),
-            warmup_bytes: data.manifest().warmup_bytes,
-            stamps: blocks.concat().iter().map(|index| Ok((id(index), data.stamps(*index)?))).collect::<Result<_>>()?,
-            init: init.map(|path| std::path::absolute(path).at(path)).transpose()?,
+            dataset_digest: sets[0].data.digest(),
+            more_digests: sets[1..].iter().map(|set| set.data.digest()).collect(),
+            blocks,
+            warmup_bytes: sets[0].data.manifest().warmup_bytes,
+            stamps,
+            init,
         })
     }
 
     /// Reads the record of the run in `folder`.
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(RECORD);
-        let version = read_json::<serde_json::Value>(&path, "run record")?["format_version"].as_u64().unwrap_or(0);
-        if version > FORMAT_VERSION.into() {
-            return Err(Error::new(
-                &path,
-                format!("format_version {version} is newer than {FORMAT_VERSION}; upgrade mixtrain"),
-            ));
-        }
+        check_version(&path, "run record", FORMAT_VERSION)?;
         read_json(&path, "run record")
     }
 
-    /// Checks that this run may be written to `folder`. When it goes on with the run there, returns
-    /// that run's record.
-    pub(crate) fn admit(&self, folder: &Path, data: &DataSet, resume: bool) -> Result<Option<Self>> {
+    /// What would make this run end with another model than `old`.
+    pub(crate) fn changes_from(&self, old: &Self) -> Vec<String> {
+        let mut changes = self.config.changes_from(&old.config);
+        if self.dataset_digest != old.dataset_digest {
+            changes
+                .push(format!("the data set's digest was {} and is now {}", old.dataset_digest, self.dataset_digest));
+        } else if self.more_digests != old.more_digests {
+            changes.push("the digests of the data sets after the first have changed".into());
+        } else if (&self.blocks, self.warmup_bytes) != (&old.blocks, old.warmup_bytes) && changes.is_empty() {
+            changes.push("the data set's splits or warmup_bytes have changed".into());
+        }
+        if self.init != old.init {
+            changes.push("--init names another model than the run started from".into());
+        }
+        changes
+    }
+
+    /// The record without the times of files, which may change while a run does not.
+    pub(crate) fn without_stamps(&self) -> Self {
+        Self { stamps: BTreeMap::new(), ..self.clone() }
+    }
+
+    /// Checks that this run may be written to `folder`. Going on with the run there, it takes that run's `init`.
+    pub(crate) fn admit(mut self, folder: &Path, sets: &[Set], resume: bool) -> Result<Self> {
         let refuse = |problem: String| Err(Error::new(folder, problem));
         if !is_run(folder) {
             return if holds_files(folder) {
                 refuse("holds other files; choose an empty folder for --out".into())
             } else {
-                Ok(None)
+                Ok(self)
             };
         }
         if !resume {
             return refuse("holds another run; go on with it with --resume, or choose another --out".into());
         }
         let old = Self::read(folder)?;
-        let mut changes = self.config.changes_from(&old.config);
-        if self.dataset_digest != old.dataset_digest {
-            changes
-                .push(format!("the data set's digest was {} and is now {}", old.dataset_digest, self.dataset_digest));
-        } else if (&self.blocks, self.warmup_bytes) != (&old.blocks, old.warmup_bytes) && changes.is_empty() {
-            changes.push("the data set's splits or warmup_bytes have changed".into());
-        }
-        if self.init.is_some() && self.init != old.init {
-            changes.push("--init names another model than the run started from".into());
-        }
+        self.init = self.init.or(old.init.clone());
+        let changes = self.changes_from(&old);
         if !changes.is_empty() {
             return refuse(format!("cannot resume: {}; restore that, or choose another --out", changes.join(", and ")));
         }
-        for (index, entry) in data.manifest().blocks.iter().enumerate() {
-            if self.stamps.get(&entry.id) != old.stamps.get(&entry.id) {
-                let verdict =
-                    data.manifest().file_sizes().into_iter().try_for_each(|file| check_file(data, index, file));
-                verdict.map_err(|fault| format!("cannot resume, because the data has changed: {fault}")).at(folder)?;
+        for (number, set) in sets.iter().enumerate() {
+            for &index in set.train.iter().chain(&set.val) {
+                let name = block_name(number, set, index);
+                if self.stamps.get(&name) != old.stamps.get(&name) {
+                    let verdict = set.data.open_block(index).and_then(|block| block.check_hashes());
+                    verdict.map_err(|fault| format!("cannot resume, because the data has changed: {fault}")).at(folder)?;
+                }
             }
         }
-        Ok(Some(old))
+        Ok(self)
     }
 
     pub(crate) fn write(&self, folder: &Path) -> Result<()> {
@@ -172,5 +168,5 @@ pub fn open_model(path: &Path) -> Result<Model> {
             "is missing; name a run that has validated once, or finish this one with --resume",
         ));
     }
-    Model::from_bytes(&read_limited(&file, 64 << 20, "model file")?).at(&file)
+    Model::with_any_layers(&read_limited(&file, 64 << 20, "model file")?).at(&file)
 }

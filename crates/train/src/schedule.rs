@@ -1,11 +1,12 @@
 //! What the seed and the step number decide: the start, the batches, the dropout and the rates.
 //! Nothing here has state, so every device, and a resumed run, gets the same.
 
-use mixtrain_runtime::layout::{Layout, SEQUENCE_ROWS};
-use mixtrain_runtime::random::Random;
-use mixtrain_simd::{Dropout, Update};
+use mixtrain_runtime::spec::{OUTPUT, Shape};
 
 use crate::config::Train;
+use crate::dropout::Dropout;
+use crate::optimizer::Update;
+use crate::random::Random;
 
 const BETAS: [f32; 2] = [0.9, 0.99];
 /// The preconditioner is refreshed on each of the first steps, while its statistics move fastest.
@@ -14,29 +15,32 @@ const EAGER_STEPS: usize = 8;
 const SHUFFLE_STREAMS: u64 = 1 << 60;
 const DROPOUT_STREAMS: u64 = 2 << 60;
 
+/// The steps of one run.
 pub struct Schedule {
     config: Train,
     sequences: usize,
     /// Sequences in a whole batch.
     pub batch: usize,
+    /// Steps in an epoch.
     pub epoch_steps: usize,
     /// The step at which the run ends. `max_steps` cuts the schedule short, and does not squeeze it.
     pub last_step: usize,
 }
 
 impl Schedule {
-    pub fn new(config: &Train, sequences: usize) -> Self {
-        let batch = config.batch_rows.div_ceil(SEQUENCE_ROWS).min(sequences);
+    /// For a corpus of `sequences` that have up to `sequence_rows` rows.
+    pub fn new(config: &Train, sequences: usize, sequence_rows: usize) -> Self {
+        let batch = config.batch_rows.div_ceil(sequence_rows).min(sequences);
         let epoch_steps = sequences.div_ceil(batch);
         let last_step = (config.epochs * epoch_steps).min(config.max_steps.unwrap_or(usize::MAX));
         Self { config: config.clone(), sequences, batch, epoch_steps, last_step }
     }
 
     /// Hidden layers start with about unit variance; the gates start at zero, on the reference.
-    pub fn initial_weights(&self, layout: &Layout) -> Vec<f32> {
-        let (mut weights, mut random) = (vec![0.0; layout.flat_len()], Random::new(self.config.seed, 0));
+    pub fn initial_weights(&self, shape: &Shape) -> Vec<f32> {
+        let (mut weights, mut random) = (vec![0.0; shape.flat_len()], Random::new(self.config.seed, 0));
         for tensor in
-            layout.tensors().iter().filter(|tensor| ["first.weight", "second.weight"].contains(&tensor.name.as_str()))
+            shape.tensors().iter().filter(|tensor| tensor.family != OUTPUT && tensor.shape.len() == 2)
         {
             let reach = 1.7 / (tensor.shape[0] as f32).sqrt();
             tensor.indices.iter().for_each(|&index| weights[index] = reach * random.signed());
@@ -53,6 +57,7 @@ impl Schedule {
         order
     }
 
+    /// The dropout of a step.
     pub fn dropout(&self, step: usize) -> Dropout {
         Dropout {
             key: Random::new(self.config.seed, DROPOUT_STREAMS + step as u64).word() as u32,

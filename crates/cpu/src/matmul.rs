@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use mixtrain_runtime::isa::Isa;
-use mixtrain_runtime::layout::LANES;
+use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_runtime::vector::lanes::LANES;
 use pulp::{Simd, WithSimd};
 
 /// A `B` of this many floats stays in the first-level cache beside a few rows of `A`.

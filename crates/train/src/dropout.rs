@@ -24,7 +24,7 @@ impl Dropout {
         1.0 / (1.0 - self.rate)
     }
 
-    /// Whether a unit is kept. Units count along the batch's rows, `padded(width)` to a row.
+    /// Whether a unit is kept. The first layer's units count along the rows of the batch's tiles, padding included.
     #[inline(always)]
     pub fn keeps(key: u32, threshold: u32, unit: u32) -> bool {
         let hash = unit.wrapping_add(key).wrapping_mul(Self::MIX[0]);

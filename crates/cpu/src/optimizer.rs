@@ -1,75 +1,15 @@
-//! AdamW with gradient clipping, optionally in a rotated basis (SOAP).
-//!
-//! SOAP keeps running means of `G Gᵀ` and `Gᵀ G` for each layer's gradient `G`, follows their
-//! eigenvectors by orthogonal iteration, and takes Adam's step in that basis. A basis is stored
-//! with its vectors as rows. The first moment stays in the weights' own basis and the second in the
-//! rotated one. Vectors are never sorted, so that rounding cannot swap two of them.
+//! The optimiser of [`mixtrain_train::optimizer`], on the CPU.
 
-use mixtrain_runtime::buffer::Buffer;
-use mixtrain_runtime::isa::Isa;
 use mixtrain_runtime::lanes;
-use mixtrain_runtime::lanes::dot;
-use mixtrain_runtime::layout::{LANES, Layout, Matrix};
+use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::spec::shape::Matrix;
+use mixtrain_runtime::vector::buffer::Buffer;
+use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_runtime::vector::lanes::{LANES, dot};
+use mixtrain_train::optimizer::{OptimizerState, Update};
 use rayon::prelude::*;
 
 use crate::matmul::{Left, Product, transpose};
-
-/// The numbers of one update, the same on every device.
-#[derive(Clone, Copy, Debug)]
-pub struct Update {
-    /// Turns the summed gradient into the mean.
-    pub gradient_scale: f32,
-    /// The mean gradient is shortened to this norm.
-    pub clip: f32,
-    /// The learning rate.
-    pub rate: f32,
-    /// Decoupled weight decay, per unit of learning rate.
-    pub weight_decay: f32,
-    /// Decay of the first and second moments.
-    pub betas: [f32; 2],
-    /// `1 - beta^steps` for each moment.
-    pub corrections: [f32; 2],
-    /// Whether to move the bases towards the eigenvectors before this update.
-    pub refresh: bool,
-}
-
-impl Update {
-    /// Added to the root of the second moment.
-    pub const EPSILON: f32 = 1e-8;
-    /// Decay of the running means of `G Gᵀ` and `Gᵀ G`.
-    pub const SPREAD_DECAY: f32 = 0.99;
-    /// This share of a spread's trace is added to its diagonal. Directions that no gradient has
-    /// visited then keep their vectors, where rounding would otherwise choose them.
-    pub const DAMPING: f32 = 1e-4;
-}
-
-/// Everything that an optimiser remembers, in the form that checkpoints and the GPU share.
-#[derive(Clone, Debug, PartialEq)]
-pub struct OptimizerState {
-    /// The first moment, laid out as the weights.
-    pub first: Vec<f32>,
-    /// The second moment.
-    pub second: Vec<f32>,
-    /// For each layer, its `rows²` and then its `cols²` matrix. Empty for plain AdamW.
-    pub spreads: Vec<f32>,
-    /// The bases, laid out as `spreads`.
-    pub bases: Vec<f32>,
-}
-
-impl OptimizerState {
-    /// The state before the first step.
-    pub fn new(layout: &Layout, rotated: bool) -> Self {
-        let sides = Self::layers(layout).into_iter().flat_map(|matrix| [matrix.rows, matrix.cols]).filter(|_| rotated);
-        let bases: Vec<f32> = sides.flat_map(|n| (0..n * n).map(move |at| f32::from(at % (n + 1) == 0))).collect();
-        let zeros = vec![0.0; layout.flat_len()];
-        Self { first: zeros.clone(), second: zeros, spreads: vec![0.0; bases.len()], bases }
-    }
-
-    /// The layers that have weights.
-    pub fn layers(layout: &Layout) -> Vec<Matrix> {
-        layout.matrices().into_iter().filter(|matrix| matrix.cols > 0).collect()
-    }
-}
 
 /// `out = a b`, shared among the threads by rows.
 fn multiply(isa: Isa, a: Left, b: &[f32], [inner, cols]: [usize; 2], out: &mut [f32], accumulate: bool) {
@@ -192,15 +132,15 @@ pub struct Optimizer {
 }
 
 impl Optimizer {
-    /// Goes on from `state`, which belongs to `layout`.
-    pub fn new(isa: Isa, layout: &Layout, state: &OptimizerState) -> Self {
+    /// Goes on from `state`, which belongs to `shape`.
+    pub fn new(isa: Isa, shape: &Shape, state: &OptimizerState) -> Self {
         let mut at = 0;
         let mut side = |size: usize| {
             let span = at..at + size * size;
             at = span.end;
             Side::new(size, &state.spreads[span.clone()], &state.bases[span])
         };
-        let layers = OptimizerState::layers(layout).into_iter().map(|matrix| {
+        let layers = shape.matrices.iter().map(|&matrix| {
             let zeros = Buffer::zeros(matrix.span().len());
             Layer {
                 matrix,

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use mixtrain_runtime::isa::Isa;
+use mixtrain_runtime::vector::isa::Isa;
 use pulp::{Simd, WithSimd};
 
 const ROUNDS: usize = 20_000_000;

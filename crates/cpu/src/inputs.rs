@@ -1,0 +1,178 @@
+//! A tile's integers to its inputs and leads.
+//!
+//! `inputs` and `leads` have a row for each row of the tile. Each group of inputs is written in
+//! whole vectors from left to right, so the next group overwrites what one writes past its end.
+
+use mixtrain_runtime::inputs::means::Means;
+use mixtrain_runtime::inputs::row::{Reference, byte_inputs};
+use mixtrain_runtime::lanes;
+use mixtrain_runtime::spec::shape::{CONTEXT_SCALE, LEAD_GAIN, LEAD_SCALE};
+use mixtrain_runtime::spec::{Mode, Shape};
+use mixtrain_runtime::vector::buffer::Buffer;
+use mixtrain_runtime::vector::lanes::{LANES, Lanes, load, one_vector_a_turn, padded, store, sum};
+use mixtrain_runtime::vector::math::squash;
+use mixtrain_train::tile::{TILE_ROWS, Tile};
+
+type PerRow = [f32; TILE_ROWS];
+
+/// The inputs of one tile, and the scratch space that makes them.
+pub struct Inputs {
+    /// Each row's inputs, then the constant 1.
+    pub inputs: Buffer,
+    /// The floats from one row of them to the next.
+    pub input_stride: usize,
+    /// What each gate multiplies.
+    pub leads: Buffer,
+    /// The floats from one row of those to the next.
+    pub lead_stride: usize,
+    /// The side that the reference favours, as +1 or -1.
+    pub sign: PerRow,
+    /// Its logit times that.
+    pub margin: PerRow,
+    /// 1 where the less likely bit came.
+    pub miss: PerRow,
+    /// The gated columns, then the context columns, as floats.
+    counts: Buffer,
+    context: Buffer,
+    /// Each expert's scale, and a 1 for each expert; zeros follow both.
+    scales: Buffer,
+    present: Buffer,
+    means: Means,
+    /// The byte inputs for each partial byte, and for each last byte.
+    byte_tables: Vec<[Lanes; 2]>,
+}
+
+impl Inputs {
+    /// Room for the tiles of a model.
+    pub fn new(shape: &Shape) -> Self {
+        let experts = shape.experts();
+        let (input_stride, lead_stride) = (padded(shape.inputs() + 1) + LANES, padded(shape.gates()) + LANES);
+        let (mut scales, mut present) = (Buffer::zeros(experts), Buffer::zeros(experts));
+        scales[..experts].copy_from_slice(&shape.scales);
+        present[..experts].fill(1.0);
+        let byte_tables = (0..=255u8).map(|byte| {
+            let inputs = byte_inputs(byte.max(1), byte);
+            [lanes!(|i| inputs[i]), lanes!(|i| inputs[15 + i % 8])]
+        });
+        Self {
+            inputs: Buffer::zeros(TILE_ROWS * input_stride),
+            input_stride,
+            leads: Buffer::zeros(TILE_ROWS * lead_stride),
+            lead_stride,
+            sign: [0.0; TILE_ROWS],
+            margin: [0.0; TILE_ROWS],
+            miss: [0.0; TILE_ROWS],
+            counts: Buffer::zeros(TILE_ROWS * shape.experts() + LANES),
+            context: Buffer::zeros(TILE_ROWS * shape.context + LANES),
+            scales,
+            present,
+            means: Means::new(&shape.means),
+            byte_tables: byte_tables.collect(),
+        }
+    }
+
+    /// Makes the inputs of the rows that `tile` has.
+    #[inline(always)]
+    pub fn fill(&mut self, shape: &Shape, tile: &Tile) {
+        for (value, &count) in self.context.iter_mut().zip(tile.context) {
+            *value = f32::from(count) * CONTEXT_SCALE;
+        }
+        for (value, &count) in self.counts.iter_mut().zip(tile.counts) {
+            *value = f32::from(count);
+        }
+        let (logit, votes) = self.reference_logits(shape, tile);
+        let labels = &tile.labels[..TILE_ROWS];
+        let [mut cost, mut surprise] = [[0.0; TILE_ROWS]; 2];
+        let mut confidence = [[0.0; TILE_ROWS]; 3];
+        for row in 0..TILE_ROWS {
+            let reference = Reference::new(logit[row], votes[row] >= 0.0);
+            let outcome = reference.outcome(labels[row] != 0);
+            (self.sign[row], self.margin[row], self.miss[row]) = (reference.sign, reference.margin, outcome.miss);
+            (cost[row], surprise[row]) = (outcome.cost, outcome.surprise);
+            [confidence[0][row], confidence[1][row], confidence[2][row], _] = reference.confidence();
+        }
+
+        let rows = tile.rows;
+        self.write_leads(shape, rows);
+        self.write_means(shape, tile.means, &cost[..rows], &surprise);
+        self.write_rest(shape, tile, &confidence);
+    }
+
+    /// Each row's logit, and a whole number whose sign is the reference's.
+    #[inline(always)]
+    fn reference_logits(&self, shape: &Shape, tile: &Tile) -> (PerRow, PerRow) {
+        let [mut logit, mut votes] = [[0.0; TILE_ROWS]; 2];
+        match shape.mode {
+            Mode::Residual => {
+                for ((logit, votes), &p) in logit.iter_mut().zip(&mut votes).zip(tile.final_p) {
+                    (*logit, *votes) = (Reference::logit_of(p), f32::from(p) - 32768.0);
+                }
+            }
+            Mode::Replace => {
+                for row in 0..tile.rows {
+                    let [mut total, mut count] = [[0.0; LANES]; 2];
+                    for at in (0..self.scales.len()).step_by(LANES) {
+                        let counts = load(&self.counts, row * shape.experts() + at);
+                        let (scales, present) = (load(&self.scales, at), load(&self.present, at));
+                        total = lanes!(|i| total[i] + counts[i] * scales[i]);
+                        count = lanes!(|i| count[i] + counts[i] * present[i]);
+                    }
+                    (logit[row], votes[row]) = (sum(total) / shape.experts() as f32, sum(count));
+                }
+            }
+        }
+        (logit, votes)
+    }
+
+    #[inline(always)]
+    fn write_leads(&mut self, shape: &Shape, rows: usize) {
+        let (inputs, leads, counts) = (&mut *self.inputs, &mut *self.leads, &*self.counts);
+        for at in (0..self.scales.len()).step_by(LANES) {
+            let (scales, present) = (load(&self.scales, at), load(&self.present, at));
+            for row in 0..rows {
+                let counts = load(counts, row * shape.experts() + at);
+                let (sign, margin) = (self.sign[row], self.margin[row]);
+                let lead = lanes!(|i| sign * (counts[i] * scales[i]) - margin * present[i]);
+                store(leads, row * self.lead_stride + at, lanes!(|i| LEAD_SCALE * lead[i]));
+                store(inputs, row * self.input_stride + at, lanes!(|i| LEAD_GAIN * lead[i]));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write_means(&mut self, shape: &Shape, first: &[f32], cost: &[f32], surprise: &PerRow) {
+        let (inputs, means, mut running) = (&mut *self.inputs, self.means, [0.0; LANES]);
+        running[..first.len()].copy_from_slice(first);
+        for (row, ((&cost, &surprise), &miss)) in cost.iter().zip(surprise).zip(&self.miss).enumerate() {
+            store(inputs, row * self.input_stride + shape.experts(), means.scaled(running));
+            running = means.after(running, cost, surprise, miss);
+        }
+    }
+
+    /// Squashes the leads and the means, here because the compiler will not vectorise it in one chain
+    /// with a running mean. Then writes the other inputs, and the constant 1 of the inputs and of the leads.
+    #[inline(always)]
+    fn write_rest(&mut self, shape: &Shape, tile: &Tile, confidence: &[PerRow; 3]) {
+        let (confidence_at, bytes_at, context_at) = (shape.confidence_at(), shape.bytes_at(), shape.context_at());
+        let experts = shape.experts();
+        let rows = self.inputs.chunks_exact_mut(self.input_stride).zip(self.leads.chunks_exact_mut(self.lead_stride));
+        for (row, (inputs, leads)) in rows.take(tile.rows).enumerate() {
+            for at in (0..confidence_at).step_by(LANES) {
+                let values = load(inputs, at);
+                store(inputs, at, lanes!(|i| squash(values[i])));
+                one_vector_a_turn();
+            }
+            let sure = [confidence[0][row], confidence[1][row], confidence[2][row], self.sign[row]];
+            inputs[confidence_at..bytes_at].copy_from_slice(&sure);
+            if shape.byte_inputs {
+                store(inputs, bytes_at, self.byte_tables[usize::from(tile.partial[row])][0]);
+                store(inputs, bytes_at + 15, self.byte_tables[usize::from(tile.last[row])][1]);
+            }
+            for at in (0..shape.context).step_by(LANES) {
+                store(inputs, context_at + at, load(&self.context, row * shape.context + at));
+            }
+            inputs[context_at + shape.context] = 1.0;
+            leads[experts] = 1.0;
+        }
+    }
+}

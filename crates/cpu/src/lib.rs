@@ -1,0 +1,20 @@
+//! The fused engine on the CPU: inputs, layers, loss and gradient of a sequence while it is in cache,
+//! and the optimiser. The instruction set is picked at run time.
+//!
+//! This crate serves the `mixtrain` library and is not a stable interface.
+
+mod engine;
+mod inputs;
+mod layers;
+mod matmul;
+mod optimizer;
+mod peak;
+mod sequence;
+mod step;
+#[cfg(test)]
+mod tests;
+
+pub use engine::Cpu;
+pub use inputs::Inputs;
+pub use optimizer::Optimizer;
+pub use peak::peak_flops;

@@ -1,0 +1,188 @@
+//! One sequence forward and backward while it is in cache, a tile at a time.
+
+use mixtrain_runtime::lanes;
+use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::spec::shape::Matrix;
+use mixtrain_runtime::vector::buffer::Buffer;
+use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_runtime::vector::lanes::{LANES, dot, load, store};
+use mixtrain_runtime::vector::math::{exp, ln, probability, sigmoid};
+use mixtrain_train::Dropout;
+use mixtrain_train::tile::{TILE_ROWS, Tile, TileShape};
+
+use crate::inputs::Inputs;
+use crate::layers::{Activations, Mask};
+use crate::matmul::{Left, Product};
+
+/// What every sequence of a step shares.
+#[derive(Clone, Copy)]
+pub struct Pass<'a> {
+    pub isa: Isa,
+    pub shape: &'a Shape,
+    pub tiles: TileShape,
+    pub weights: &'a [f32],
+    /// Each matrix after the first transposed, at its own offset.
+    pub transposed: &'a [f32],
+    pub dropout: Dropout,
+}
+
+/// What the forward pass leaves of one tile.
+struct Slab {
+    rows: usize,
+    inputs: Inputs,
+    layers: Vec<Activations>,
+    gates: Buffer,
+    /// Each row's logit times its sign.
+    margin: [f32; TILE_ROWS],
+}
+
+/// The inputs of a layer, each row ending in the constant 1, and their stride.
+#[inline(always)]
+fn feed<'a>(inputs: &'a Inputs, below: &'a [Activations]) -> (&'a [f32], usize) {
+    match below.last() {
+        Some(layer) => (&layer.out, layer.hidden + LANES),
+        None => (&inputs.inputs, inputs.input_stride),
+    }
+}
+
+/// The same for the output layer, which reads the constant 1 alone if no layer is below it.
+#[inline(always)]
+fn feed_gates<'a>(shape: &Shape, inputs: &'a Inputs, below: &'a [Activations]) -> (&'a [f32], usize) {
+    let (values, stride) = feed(inputs, below);
+    (&values[if below.is_empty() { shape.inputs() } else { 0 }..], stride)
+}
+
+impl Slab {
+    fn new(shape: &Shape) -> Self {
+        Self {
+            rows: 0,
+            inputs: Inputs::new(shape),
+            layers: shape.matrices[..shape.layers.len()].iter().map(Activations::new).collect(),
+            gates: Buffer::zeros(TILE_ROWS * shape.output().cols),
+            margin: [0.0; TILE_ROWS],
+        }
+    }
+
+    /// `slot` is the tile's place in the batch, for dropout.
+    #[inline(always)]
+    fn forward<const TRAIN: bool>(&mut self, pass: &Pass, tile: &Tile, slot: usize, carries: &mut [Buffer]) {
+        let (rows, shape, output) = (tile.rows, pass.shape, pass.shape.output());
+        self.rows = rows;
+        self.inputs.fill(shape, tile);
+        let add_up = |(from, stride): (&[f32], usize), matrix: Matrix, to: &mut [f32]| {
+            let (b, size) = ((&pass.weights[matrix.span()], matrix.cols), [rows, matrix.bias_row + 1, matrix.cols]);
+            Product { a: Left::plain(from, stride), b, c: (to, matrix.cols), size, accumulate: false }.run(pass.isa);
+        };
+        for (at, (layer, carry)) in shape.layers.iter().zip(carries).enumerate() {
+            let (below, [own, ..]) = self.layers.split_at_mut(at) else { unreachable!("each layer has activations") };
+            add_up(feed(&self.inputs, below), shape.matrices[at], &mut own.sums);
+            let mask = Mask::new(pass.dropout, slot * TILE_ROWS * own.hidden).filter(|_| TRAIN && at == 0);
+            own.forward::<TRAIN>(&layer.kind, rows, mask, carry);
+        }
+        add_up(feed_gates(shape, &self.inputs, &self.layers), output, &mut self.gates);
+        for (row, gates) in self.gates.chunks_exact(output.cols).take(rows).enumerate() {
+            let leads = &self.inputs.leads[row * self.inputs.lead_stride..];
+            self.margin[row] = self.inputs.margin[row] + dot(gates, leads);
+        }
+    }
+
+    /// Turns the gates into their gradient, and returns the tile's loss in nats.
+    #[inline(always)]
+    fn lose(&mut self, cols: usize) -> f32 {
+        let [mut loss, mut slope] = [[0.0; TILE_ROWS]; 2];
+        for row in 0..TILE_ROWS {
+            let (margin, miss) = (self.margin[row], self.inputs.miss[row]);
+            // The last term carries a NaN through, which the clamp inside `exp` would hide.
+            loss[row] = ln(1.0 + exp(-margin.abs())) + (-margin).max(0.0) + miss * margin;
+            slope[row] = miss - sigmoid(-margin);
+        }
+        for (row, gates) in self.gates.chunks_exact_mut(cols).take(self.rows).enumerate() {
+            for at in (0..cols).step_by(LANES) {
+                let leads = load(&self.inputs.leads, row * self.inputs.lead_stride + at);
+                store(gates, at, lanes!(|i| slope[row] * leads[i]));
+            }
+        }
+        loss[..self.rows].iter().sum()
+    }
+
+    #[inline(always)]
+    fn backward(&mut self, pass: &Pass, gradient: &mut [f32], accumulate: bool, carries: &mut [Buffer], back: &mut [f32]) {
+        let (rows, shape) = (self.rows, pass.shape);
+        let mut through = |(inputs, stride): (&[f32], usize), matrix: Matrix, sums: &[f32], back: &mut [f32]| {
+            let Matrix { bias_row: hidden, cols, .. } = matrix;
+            let (c, size) = ((&mut gradient[matrix.span()], cols), [hidden + 1, rows, cols]);
+            Product { a: Left::transposed(inputs, stride), b: (sums, cols), c, size, accumulate }.run(pass.isa);
+            if matrix.layer > 0 {
+                let (b, size) = ((&pass.transposed[matrix.span()], hidden), [rows, cols, hidden]);
+                Product { a: Left::plain(sums, cols), b, c: (back, hidden), size, accumulate: false }.run(pass.isa);
+            }
+        };
+        through(feed_gates(shape, &self.inputs, &self.layers), shape.output(), &self.gates, back);
+        for (at, (layer, carry)) in shape.layers.iter().zip(carries).enumerate().rev() {
+            self.layers[at].backward(&layer.kind, rows, back, carry);
+            through(feed(&self.inputs, &self.layers[..at]), shape.matrices[at], &self.layers[at].sums, back);
+        }
+    }
+}
+
+/// One thread's room for a sequence.
+pub struct Sequence {
+    /// One for each tile, made when it is first needed. Scoring needs only the first.
+    slabs: Vec<Slab>,
+    /// Each layer's memory, or on the way back its gradient.
+    carries: Vec<Buffer>,
+    /// The gradient of a hidden layer's output.
+    back: Buffer,
+}
+
+impl Sequence {
+    pub fn new(shape: &Shape) -> Self {
+        let carries: Vec<Buffer> = shape.layers.iter().map(|layer| Buffer::zeros(layer.width)).collect();
+        let back = Buffer::zeros(TILE_ROWS * carries.iter().map(|carry| carry.len()).max().unwrap_or(0));
+        Self { slabs: vec![Slab::new(shape)], carries, back }
+    }
+
+    fn forget(&mut self) {
+        self.carries.iter_mut().for_each(|carry| carry.fill(0.0));
+    }
+
+    /// Writes the coder's probability for each row of the tiles.
+    #[inline(always)]
+    pub fn probabilities(&mut self, pass: &Pass, words: &[u32], out: &mut [u16]) {
+        self.forget();
+        let slab = &mut self.slabs[0];
+        for (tile, out) in pass.tiles.read(words).zip(out.chunks_mut(TILE_ROWS)) {
+            slab.forward::<false>(pass, &tile, 0, &mut self.carries);
+            for ((out, margin), sign) in out.iter_mut().zip(&slab.margin).zip(&slab.inputs.sign) {
+                *out = probability(margin * sign);
+            }
+        }
+    }
+
+    /// Runs the `slot`th sequence of a batch, and returns how many of its tiles have rows.
+    #[inline(always)]
+    pub fn forward(&mut self, pass: &Pass, words: &[u32], slot: usize) -> usize {
+        self.forget();
+        let mut tiles = 0;
+        for tile in pass.tiles.read(words) {
+            if self.slabs.len() == tiles {
+                self.slabs.push(Slab::new(pass.shape));
+            }
+            self.slabs[tiles].forward::<true>(pass, &tile, slot * pass.tiles.tiles + tiles, &mut self.carries);
+            tiles += 1;
+        }
+        tiles
+    }
+
+    /// Writes or adds the gradient of those tiles' summed loss, and returns that loss in nats.
+    #[inline(always)]
+    pub fn backward(&mut self, pass: &Pass, tiles: usize, gradient: &mut [f32], accumulate: bool) -> f64 {
+        self.forget();
+        let mut loss = 0.0;
+        for (done, slab) in self.slabs[..tiles].iter_mut().rev().enumerate() {
+            loss += f64::from(slab.lose(pass.shape.output().cols));
+            slab.backward(pass, gradient, accumulate || done > 0, &mut self.carries, &mut self.back);
+        }
+        loss
+    }
+}

@@ -1,0 +1,53 @@
+//! The fused step against the runtime and against itself. `mixtrain-burn` holds it to stock autodiff.
+
+use mixtrain_runtime::spec::Mode;
+use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_testkit::fixture::{DROPOUT, Fixture};
+use mixtrain_train::optimizer::OptimizerState;
+
+use crate::Cpu;
+
+#[test]
+fn probabilities_are_the_runtimes() {
+    for fixture in Fixture::variety() {
+        Isa::available().into_iter().for_each(|isa| fixture.assert_probabilities(&Cpu(isa)));
+    }
+}
+
+#[test]
+fn the_preconditioner_finds_orthonormal_eigenvectors() {
+    let fixture = Fixture::small();
+    let OptimizerState { spreads, bases, .. } = fixture.trained(&Cpu(Isa::best()), true, 4, 400).optimizer;
+    let n = fixture.shape.matrices[0].rows;
+    let (rows, columns) =
+        (|all: &[f32]| -> Vec<Vec<f32>> { all[..n * n].chunks(n).map(<[f32]>::to_vec).collect() }, 0..n);
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
+    let (spread, basis) = (rows(&spreads), rows(&bases));
+    let off_diagonal = |basis: &[Vec<f32>]| -> f32 {
+        let pulled: Vec<Vec<f32>> =
+            basis.iter().map(|vector| spread.iter().map(|row| dot(row, vector)).collect()).collect();
+        columns.clone().flat_map(|i| (0..i).map(move |j| (i, j))).map(|(i, j)| dot(&basis[i], &pulled[j]).powi(2)).sum()
+    };
+    for (i, j) in (0..n * n).map(|at| (at / n, at % n)) {
+        assert!((dot(&basis[i], &basis[j]) - f32::from(i == j)).abs() < 1e-3);
+    }
+    assert!(off_diagonal(&basis) < 0.05 * off_diagonal(&rows(&fixture.state(true).optimizer.bases)));
+}
+
+#[test]
+fn weights_do_not_depend_on_the_thread_count() {
+    let fixture = Fixture::usual();
+    let [one, two, seven] = [1, 2, 7].map(|threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| fixture.trained(&Cpu(Isa::best()), true, 22, 25))
+    });
+    assert!(one == two && one == seven && one.weights != fixture.weights);
+}
+
+#[test]
+fn rows_that_defy_every_expert_give_finite_numbers() {
+    for fixture in [Mode::Replace, Mode::Residual].map(Fixture::with_outrages) {
+        let (loss, gradient) = fixture.gradient(&Cpu(Isa::best()), &(0..26).collect::<Vec<_>>(), DROPOUT);
+        assert!(loss.is_finite() && loss > 100.0 && gradient.iter().all(|value| value.is_finite()));
+    }
+}

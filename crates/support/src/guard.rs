@@ -1,0 +1,59 @@
+//! The one check on every file that a user names as an output. It never replaces an input, a part of a
+//! run, data set or capture, or a file of another kind than it writes.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::error::{At, Error, Result};
+use crate::files::resolved;
+use crate::stores::check_unclaimed;
+
+/// How much of a file is enough to know its kind.
+const START_BYTES: u64 = 4 << 20;
+
+/// A kind of file.
+pub struct Kind<'a> {
+    /// Its name in a sentence, such as "a model file".
+    pub name: &'a str,
+    /// Whether a file that starts with these bytes is one.
+    pub matches: &'a dyn Fn(&[u8]) -> bool,
+}
+
+/// Whether `text` is among `bytes`.
+pub fn mentions(bytes: &[u8], text: &str) -> bool {
+    bytes.windows(text.len()).any(|window| window == text.as_bytes())
+}
+
+/// The files that one command reads and writes.
+pub struct Guard(Vec<PathBuf>);
+
+impl Guard {
+    /// For a command that reads these files.
+    pub fn new<P: AsRef<Path>>(inputs: impl IntoIterator<Item = P>) -> Self {
+        Self(inputs.into_iter().map(|path| resolved(path.as_ref())).collect())
+    }
+
+    /// Lets the command write a file of this kind, or says why not.
+    pub fn admit(&mut self, path: &Path, kind: &Kind) -> Result<()> {
+        let (target, refuse) =
+            (resolved(path), |problem: &str| Err(Error::new(path, format!("{problem}; choose another name"))));
+        if self.0.contains(&target) {
+            return refuse("is the input, or another output, of this command");
+        }
+        check_unclaimed(path)?;
+        match target.metadata() {
+            Ok(old) if old.is_dir() => return refuse("is a folder"),
+            Ok(old) if old.is_file() && old.len() > 0 => {
+                let mut start = Vec::new();
+                File::open(&target).and_then(|file| file.take(START_BYTES).read_to_end(&mut start)).at(path)?;
+                if !(kind.matches)(&start) {
+                    return refuse(&format!("exists and is not {}, so it is kept", kind.name));
+                }
+            }
+            _ => {}
+        }
+        self.0.push(target);
+        Ok(())
+    }
+}

@@ -1,0 +1,12 @@
+//! What every crate needs and none is about: reading and replacing files safely, and reporting progress.
+//!
+//! This crate serves the others and is not a stable interface.
+
+mod error;
+pub mod files;
+pub mod guard;
+pub mod progress;
+pub mod replace;
+pub mod stores;
+
+pub use error::{At, Error, Result};

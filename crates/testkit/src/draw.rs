@@ -1,0 +1,50 @@
+//! Compressors and models drawn from a seed.
+
+use mixtrain_runtime::spec::{Atom, Kind, Mode};
+use mixtrain_train::config::{Config, Context, Groups, Letters};
+use mixtrain_train::random::Random;
+
+use crate::foreign::Foreign;
+
+/// The seeds that the property tests take.
+pub const SEEDS: std::ops::Range<u64> = 0..12;
+
+const ATOMS: [Atom; Atom::COUNT] = {
+    use Atom::*;
+    [Byte1, Byte2, Byte3, Byte4, Byte5, Byte6, Word, PreviousWord, ThirdWord]
+};
+
+fn groups(random: &mut Random) -> Groups {
+    let mut on = || random.below(4) > 0;
+    let context = |_| {
+        let key = ATOMS.into_iter().filter(|_| !on()).collect();
+        Context { key, errors: on(), recency: on(), counts: on() }
+    };
+    let mut contexts: Vec<Context> = (0..16).map(context).collect();
+    let [costs, bytes, orders, words, errors, recency, counts, spread, spans] = [(); 9].map(|()| on());
+    contexts.truncate(random.below(17));
+    let letters = vec![Letters::Text(format!("{}-255", random.below(200))), Letters::Byte(random.word() as u8)];
+    let (table_bits, specialist) = (8 + random.below(5) as u32, None);
+    Groups { costs, bytes, orders, words, errors, recency, counts, spread, spans, table_bits, contexts, letters, specialist }
+}
+
+/// A compressor, and the config of a model for it. The first seeds hold the extremes: 200 columns, width 256,
+/// eight layers, sequences of 1,024 rows, and no layer at all.
+pub fn case(seed: u64) -> (Foreign, Config) {
+    let mut random = Random::new(seed, 7);
+    let mut config = Config { features: groups(&mut random), ..Config::default() };
+    let (experts, sides) = if seed == 0 { (180, 19) } else { (1 + random.below(40), random.below(2) * random.below(20)) };
+    let (has_final, skipped) = (seed == 0 || random.below(2) == 1, [0.0, 0.0, 0.4][random.below(3)]);
+    let depth = [1, 2, 8, 2, 0].get(seed as usize).copied().unwrap_or_else(|| 1 + random.below(4));
+    let layer = |at: usize| {
+        let width = if (seed, at) == (1, 1) { 256 } else { 2 + random.below(50) };
+        let kind = if seed == 3 { &Kind::Recurrent } else { &Kind::NATIVE[random.below(Kind::NATIVE.len())] };
+        format!("{}:{width}", kind.name())
+    };
+    config.model.layers = Some((0..depth).map(layer).collect());
+    config.model.mode = [Mode::Replace, Mode::Residual][random.below(2)];
+    config.model.sequence_rows = if seed == 3 { 1024 } else { [64, 64, 24, 100, 128, 256][random.below(6)] };
+    config.model.reset_bytes = (seed != 3 && random.below(2) == 1).then(|| 8 * (2 + random.below(12)));
+    config.model.drop = (experts > 2 && random.below(3) == 0).then(|| "expert.1".to_owned()).into_iter().collect();
+    (Foreign { seed, experts, sides, has_final, skipped }, config)
+}

@@ -1,0 +1,165 @@
+//! The `[features]` table: groups of inputs, the contexts, and the letters of a word.
+
+use std::collections::BTreeSet;
+
+use mixtrain_runtime::spec::{Atom, Features, Mean, Source, Table};
+use serde::{Deserialize, Serialize};
+
+/// The running means: source, rows remembered, gain.
+const MEANS: [(Source, f32, f32); 10] = [
+    (Source::Miss, 1.0, 2.0),
+    (Source::Cost, 1.0, 4.0),
+    (Source::Cost, 4.0, 8.0),
+    (Source::Cost, 16.0, 8.0),
+    (Source::Cost, 128.0, 8.0),
+    (Source::Cost, 2048.0, 8.0),
+    (Source::Surprise, 4.0, 4.0),
+    (Source::Surprise, 16.0, 8.0),
+    (Source::Surprise, 128.0, 24.0),
+    (Source::Surprise, 2048.0, 100.0),
+];
+
+fn yes() -> bool {
+    true
+}
+
+/// One context, and the kinds of column that it gives.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Context {
+    pub key: BTreeSet<Atom>,
+    #[serde(default = "yes")]
+    pub errors: bool,
+    #[serde(default = "yes")]
+    pub recency: bool,
+    #[serde(default = "yes")]
+    pub counts: bool,
+}
+
+/// A byte, or a range of them: a number, or text such as `"_"`, `"a-z"` or `"0x80-0xff"`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a byte from 0 to 255, or a range such as \"a-z\" or \"0x80-0xff\"")]
+#[allow(missing_docs)]
+pub enum Letters {
+    Byte(u8),
+    Text(String),
+}
+
+impl Letters {
+    fn range(&self) -> Result<[u8; 2], String> {
+        let text = match self {
+            Self::Byte(byte) => return Ok([*byte; 2]),
+            Self::Text(text) => text.as_str(),
+        };
+        let byte = |text: &str| match (text.as_bytes(), text.strip_prefix("0x")) {
+            (&[byte], _) => Some(byte),
+            (_, Some(digits)) => u8::from_str_radix(digits, 16).ok(),
+            _ => text.parse().ok(),
+        };
+        let (first, last) = text.split_once('-').filter(|_| text != "-").unwrap_or((text, text));
+        let range = byte(first).zip(byte(last)).filter(|(first, last)| first <= last);
+        range.map(Into::into).ok_or(format!("letters has {text:?}, which is not like \"_\", \"a-z\" or \"0x80-0xff\""))
+    }
+}
+
+/// The table. `docs/training.md` describes each key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Groups {
+    pub costs: bool,
+    pub bytes: bool,
+    pub orders: bool,
+    pub words: bool,
+    pub errors: bool,
+    pub recency: bool,
+    pub counts: bool,
+    pub spread: bool,
+    pub spans: bool,
+    pub table_bits: u32,
+    pub contexts: Vec<Context>,
+    pub letters: Vec<Letters>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub specialist: Option<String>,
+}
+
+impl Default for Groups {
+    fn default() -> Self {
+        Self::all(true)
+    }
+}
+
+impl Groups {
+    /// Every group on, or every group off.
+    pub fn all(on: bool) -> Self {
+        use Atom::{Byte1, Byte2, Byte3, PreviousWord, Word};
+        // Key, errors and recency.
+        let contexts: [(&[Atom], bool, bool); _] = [
+            (&[Byte1], true, true),
+            (&[Byte1, Byte2], true, true),
+            (&[Word], true, true),
+            (&[], true, false),
+            (&[PreviousWord], true, false),
+            (&[Word, PreviousWord], true, false),
+            (&[Byte1, Byte2, Byte3], false, false),
+        ];
+        let contexts = contexts
+            .map(|(key, errors, recency)| Context { key: key.iter().copied().collect(), errors, recency, counts: true });
+        let [costs, bytes, orders, words, errors, recency, counts, spread, spans] = [on; 9];
+        Self {
+            costs,
+            bytes,
+            orders,
+            words,
+            errors,
+            recency,
+            counts,
+            spread,
+            spans,
+            table_bits: 20,
+            contexts: contexts.into(),
+            letters: ["a-z", "0x80-0xff"].map(|text| Letters::Text(text.into())).into(),
+            specialist: None,
+        }
+    }
+
+    /// The inputs of the groups that are on. The data's `specialist` serves unless the table names one.
+    pub fn features(&self, specialist: Option<String>) -> Result<Features, String> {
+        let is_on = |context: &&Context| {
+            if context.key.iter().any(|atom| atom.is_word()) { self.words } else { self.orders }
+        };
+        let tables = self.contexts.iter().filter(is_on).map(|context| Table {
+            key: context.key.clone(),
+            errors: context.errors && self.errors,
+            recency: context.recency && self.recency,
+            counts: context.counts && self.counts,
+        });
+        let means = MEANS.into_iter().filter(|_| self.costs);
+        let features = Features {
+            means: means.map(|(source, rows, gain)| Mean { source, rate: 1.0 / rows, gain }).collect(),
+            byte_inputs: self.bytes,
+            tables: tables.filter(|table| table.columns() > 0).collect(),
+            table_bits: self.table_bits,
+            spread: self.spread,
+            spans: self.spans,
+            letters: self.letters.iter().map(Letters::range).collect::<Result<_, _>>()?,
+            specialist: self.specialist.clone().or(specialist),
+        };
+        features.check().map(|()| features)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn letters_are_read_as_people_write_them() {
+        let range = |text: &str| Letters::Text(text.into()).range().ok();
+        let sound = ["a-z", "0-9", "0x80-0xFF", "128-255", "-", "_"].map(range);
+        assert_eq!(sound, [[97, 122], [48, 57], [128, 255], [128, 255], [45, 45], [95, 95]].map(Some));
+        assert_eq!(["z-a", "", "abc", "é", "0x100"].map(range), [None; 5]);
+        assert_eq!(Groups::default().features(None).unwrap().letters, Features::CMIX_LETTERS);
+    }
+}

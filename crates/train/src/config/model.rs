@@ -1,0 +1,90 @@
+//! The `[model]` and `[regions]` tables.
+
+use mixtrain_runtime::spec::{Kind, Layer, Mode};
+use serde::{Deserialize, Serialize};
+
+/// A short form of a list of layers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Body {
+    /// None: the gates are constants.
+    Linear,
+    /// Two dense layers.
+    Dense,
+    /// A dense layer, then a recurrent one.
+    Recurrent,
+}
+
+impl Body {
+    fn layers(self, width: usize) -> Vec<Layer> {
+        let kinds = match self {
+            Self::Linear => vec![],
+            Self::Dense => vec![Kind::Dense, Kind::Dense],
+            Self::Recurrent => vec![Kind::Dense, Kind::Recurrent],
+        };
+        kinds.into_iter().map(|kind| Layer { kind, width }).collect()
+    }
+
+    /// The short form of `layers`, if they have one.
+    pub fn of(layers: &[Layer]) -> Option<(Self, usize)> {
+        let width = layers.first().map_or(0, |layer| layer.width);
+        let body = [Self::Linear, Self::Dense, Self::Recurrent].into_iter().find(|body| body.layers(width) == layers);
+        body.zip(Some(width))
+    }
+}
+
+/// The model's kind and size.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Model {
+    pub mode: Mode,
+    pub body: Body,
+    pub width: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layers: Option<Vec<String>>,
+    pub sequence_rows: usize,
+    pub drop: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset_bytes: Option<usize>,
+}
+
+impl Default for Model {
+    fn default() -> Self {
+        let (mode, body, drop) = (Mode::Replace, Body::Recurrent, Vec::new());
+        Self { mode, body, width: 48, layers: None, sequence_rows: 64, drop, reset_bytes: None }
+    }
+}
+
+impl Model {
+    /// The hidden layers. A foreign one does not yet know its maps.
+    pub fn layers(&self) -> Result<Vec<Layer>, String> {
+        let Some(texts) = &self.layers else { return Ok(self.body.layers(self.width)) };
+        let layer = |text: &String| {
+            let (name, width) = text.split_once(':')?;
+            let name = name.trim().to_lowercase();
+            let native = Kind::NATIVE.into_iter().find(|kind| kind.name() == name);
+            let kind = native.unwrap_or(Kind::Foreign { name, maps: Vec::new() });
+            Some(Layer { kind, width: width.trim().parse().ok()? })
+        };
+        let wrong = |text: &String| format!("layers has {text:?}, which is not a kind and a width such as \"dense:64\"");
+        let layers: Vec<Layer> = texts.iter().map(|text| layer(text).ok_or(wrong(text))).collect::<Result<_, _>>()?;
+        Layer::check_all(&layers).map(|()| layers)
+    }
+}
+
+/// Sets of weights for parts of the stream, each fine-tuned from the common one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Regions {
+    pub starts: Vec<u64>,
+    pub epochs: usize,
+    pub learning_rate: f64,
+}
+
+impl Default for Regions {
+    fn default() -> Self {
+        Self { starts: Vec::new(), epochs: 1, learning_rate: 5e-4 }
+    }
+}

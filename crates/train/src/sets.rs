@@ -1,0 +1,109 @@
+//! The data sets of a config, and the blocks that it trains and validates on.
+
+use std::collections::BTreeMap;
+
+use mixtrain_data::{DataSet, Split};
+use mixtrain_runtime::file::Provenance;
+use mixtrain_support::{Error, Result};
+
+use crate::config::Data;
+
+/// Stands for every block that no list names.
+const EVERY_BLOCK: &str = "all";
+
+/// One data set, with blocks by their index in its manifest.
+#[derive(Clone)]
+pub struct Set {
+    /// The data set.
+    pub data: DataSet,
+    /// The blocks to fit on.
+    pub train: Vec<usize>,
+    /// Empty in a final fit.
+    pub val: Vec<usize>,
+    /// The split of each block that the config moved, by id.
+    pub moved: BTreeMap<String, String>,
+}
+
+/// The split that the config gives each block of the first data set that it names.
+fn targets<'a>(data: &DataSet, config: &'a Data) -> Result<BTreeMap<&'a str, Split>> {
+    let lists = Split::ALL.into_iter().zip([&config.train, &config.val, &config.test]);
+    let (mut targets, refuse) = (BTreeMap::new(), |problem: String| Err(Error::new(data.path(), problem)));
+    for (split, id) in lists.flat_map(|(split, ids)| ids.iter().map(move |id| (split, id.as_str()))) {
+        if id != EVERY_BLOCK && !data.manifest().blocks.iter().any(|entry| entry.id == id) {
+            return refuse(format!("has no block {id:?}, which data.{split} names; correct the config"));
+        }
+        if let Some(other) = targets.insert(id, split).filter(|&other| other != split) {
+            return refuse(format!("data.{other} and data.{split} both name {id:?}; keep it in one"));
+        }
+    }
+    Ok(targets)
+}
+
+impl Set {
+    fn new(data: DataSet, config: &Data, targets: &BTreeMap<&str, Split>) -> Self {
+        let (mut own, mut moved, blocks) = (data.clone(), BTreeMap::new(), &data.manifest().blocks);
+        for (index, entry) in blocks.iter().enumerate() {
+            if let Some(&split) =
+                targets.get(entry.id.as_str()).or(targets.get(EVERY_BLOCK)).filter(|&&split| split != entry.split)
+            {
+                own.move_block(index, split);
+                moved.insert(entry.id.clone(), split.to_string());
+            }
+        }
+        let [start, end] = config.within.unwrap_or([0, u64::MAX]);
+        let within = |split: Split| -> Vec<usize> {
+            own.indices(split).into_iter().filter(|&index| (start..end).contains(&blocks[index].byte_start)).collect()
+        };
+        let (all, val) = (within(Split::Train), within(Split::Val));
+        let kept = ((all.len() as f64 * config.train_fraction).round() as usize).max(1).min(all.len());
+        Self { train: (0..kept).map(|at| all[at * all.len() / kept]).collect(), val, moved, data }
+    }
+
+    /// Opens the sets of a `[data]` table, in its order. Block ids there are those of the first.
+    pub fn open_all(config: &Data) -> Result<Vec<Self>> {
+        let unnamed = || Error::new("the config".as_ref(), "names no data set; give --data, or set data.path");
+        let first = DataSet::open(config.path.as_ref().ok_or_else(unnamed)?)?;
+        let mut targets = targets(&first, config)?;
+        let mut sets = vec![Self::new(first, config, &targets)];
+        targets.retain(|&id, _| id == EVERY_BLOCK);
+        for path in &config.more {
+            sets.push(Self::new(DataSet::open(path)?, config, &targets));
+        }
+        for path in &config.val_only {
+            sets.push(Self { train: Vec::new(), ..Self::new(DataSet::open(path)?, config, &BTreeMap::new()) });
+        }
+        for (at, Self { data, .. }) in sets.iter().enumerate() {
+            if sets[..at].iter().any(|earlier| earlier.data.digest() == data.digest()) {
+                return Err(Error::new(data.path(), "is the same data set as an earlier one; name each once"));
+            }
+        }
+        let may_lack_val = !config.train.is_empty() || config.within.is_some();
+        let lacks = |blocks: fn(&Self) -> &[usize]| sets.iter().all(|set| blocks(set).is_empty());
+        let place = config.within.map_or(String::new(), |[start, _]| format!(" in the region from byte {start}"));
+        for (split, is_empty) in [("train", lacks(|set| &set.train)), ("val", lacks(|set| &set.val) && !may_lack_val)] {
+            if is_empty {
+                let problem = format!("the {split} split is empty{place}; give it a block, or use another split");
+                return Err(Error::new(sets[0].data.path(), problem));
+            }
+        }
+        Ok(sets)
+    }
+}
+
+/// `data` with the splits that a model's config gave it, if it is that model's data set.
+pub fn apply_moves(data: &DataSet, provenance: &Provenance) -> DataSet {
+    let mut own = data.clone();
+    if provenance.dataset_digest == data.digest() {
+        for (index, entry) in data.manifest().blocks.iter().enumerate() {
+            let is_target = |split: &Split| provenance.moved.get(&entry.id) == Some(&split.to_string());
+            own.move_block(index, Split::ALL.into_iter().find(is_target).unwrap_or(entry.split));
+        }
+    }
+    own
+}
+
+/// Whether a model was fitted on any of a block.
+pub fn has_seen(provenance: &Provenance, data: &DataSet, index: usize) -> bool {
+    let (manifest, entry) = (data.manifest(), &data.manifest().blocks[index]);
+    provenance.has_seen(&entry.fingerprint(), &manifest.stream(), manifest.bytes(index))
+}

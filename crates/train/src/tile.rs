@@ -1,0 +1,87 @@
+//! A tile: up to 64 consecutive coded rows, with all that an engine needs of them.
+//!
+//! ```text
+//! rows        u32                  how many are in use; the others are zeros
+//! means       f32 [means]          the running means before the first row
+//! counts      i8  [64, experts]    the gated columns
+//! context     i8  [64, context]    the context columns, and the side columns
+//! partial     u8  [64]             the finished bits of the row's byte, under a leading 1
+//! last        u8  [64]             the byte before that one
+//! labels      u8  [64]
+//! final_p     u16 [64]             in residual mode alone
+//! ```
+//!
+//! Every sequence takes the same number of tiles, and fills them from the first. Recurrent layers
+//! start at zero in a sequence's first tile, and carry their cells through its others.
+
+use mixtrain_runtime::spec::{Mode, Shape};
+
+/// Rows in a tile.
+pub const TILE_ROWS: usize = 64;
+
+/// The 32-bit word at which each part of a tile starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct TileShape {
+    pub means: usize,
+    pub counts: usize,
+    pub context: usize,
+    pub partial: usize,
+    pub last: usize,
+    pub labels: usize,
+    pub final_p: usize,
+    /// The length of a tile.
+    pub words: usize,
+    /// Tiles in a sequence.
+    pub tiles: usize,
+}
+
+/// The parts of one tile.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Tile<'a> {
+    pub rows: usize,
+    pub means: &'a [f32],
+    pub counts: &'a [i8],
+    pub context: &'a [i8],
+    pub partial: &'a [u8],
+    pub last: &'a [u8],
+    pub labels: &'a [u8],
+    pub final_p: &'a [u16],
+}
+
+impl TileShape {
+    /// The tiles of a model.
+    pub fn new(shape: &Shape) -> Self {
+        let final_p = if shape.mode == Mode::Residual { 2 } else { 0 };
+        let mut end = 1 + shape.means.len();
+        let [counts, context, partial, last, labels, final_p] =
+            [shape.experts(), shape.context, 1, 1, 1, final_p].map(|row_bytes| {
+                end += row_bytes * TILE_ROWS / 4;
+                end - row_bytes * TILE_ROWS / 4
+            });
+        let tiles = shape.sequence_rows.div_ceil(TILE_ROWS);
+        Self { means: 1, counts, context, partial, last, labels, final_p, words: end, tiles }
+    }
+
+    /// The length of a sequence.
+    pub fn sequence_words(&self) -> usize {
+        self.tiles * self.words
+    }
+
+    /// The tiles of a sequence that have rows.
+    #[inline(always)]
+    pub fn read<'a>(self, sequence: &'a [u32]) -> impl Iterator<Item = Tile<'a>> {
+        let tile = move |words: &'a [u32]| Tile {
+            rows: (words[0] as usize).min(TILE_ROWS),
+            means: bytemuck::cast_slice(&words[self.means..self.counts]),
+            counts: bytemuck::cast_slice(&words[self.counts..self.context]),
+            context: bytemuck::cast_slice(&words[self.context..self.partial]),
+            partial: bytemuck::cast_slice(&words[self.partial..self.last]),
+            last: bytemuck::cast_slice(&words[self.last..self.labels]),
+            labels: bytemuck::cast_slice(&words[self.labels..self.final_p]),
+            final_p: bytemuck::cast_slice(&words[self.final_p..]),
+        };
+        sequence.chunks_exact(self.words).map(tile).take_while(|tile| tile.rows > 0)
+    }
+}
