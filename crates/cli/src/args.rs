@@ -1,25 +1,14 @@
 //! The flags that several commands share.
 
-use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::{Args, Parser, ValueEnum};
-use mixtrain_data::Split;
-use mixtrain_runtime::isa::Isa;
-use mixtrain_train::device::Choice;
-use serde::Serialize;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use mixtrain::{Config, Context, Device, Engine, Kernel, Scope, Split};
+use mixtrain_runtime::vector::isa::Isa;
+use serde::de::DeserializeOwned;
 
-use crate::commands::Command;
-
-/// Learns a better final mixer for a cmix-family compressor, and says what it is worth
-#[derive(Parser)]
-#[command(name = "mixtrain", version, after_help = "Example:\n  mixtrain demo")]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-    #[command(flatten)]
-    pub common: Common,
-}
+use crate::terminal;
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -41,73 +30,137 @@ pub struct Common {
     pub isa: Option<Isa>,
 }
 
+impl Common {
+    pub fn context(&self) -> Context {
+        let mut context = Context::default().on_progress(terminal::show);
+        (context.cache_dir, context.cache_limit) = (self.cache_dir.clone(), self.cache_limit);
+        context.isa = self.isa.unwrap_or(context.isa);
+        context
+    }
+}
+
+/// One of `names`, in any case, as the value that serde spells so.
+pub fn named<T: DeserializeOwned + Clone + Send + Sync + 'static>(names: &[&'static str]) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value::<T>(name.to_lowercase().into()))
+}
+
 #[derive(Args)]
-pub struct DeviceArgs {
-    /// Where the model runs
-    #[arg(long, value_enum, default_value = "auto")]
-    pub device: DeviceName,
+pub struct EngineArgs {
+    /// mixtrain's own step, or a burn Module under stock autodiff
+    #[arg(long, default_value = "fused", ignore_case = true, value_parser = named::<Engine>(&["fused", "burn"]))]
+    pub engine: Engine,
+    /// The fused engine's kernels on a GPU: one for the whole pass, one for each operation, or the faster that fits
+    #[arg(long, default_value = "auto", ignore_case = true, value_parser = named::<Kernel>(&["auto", "fused", "general"]))]
+    pub kernel: Kernel,
     /// Keep at most this much training data on the GPU, and stream the rest
     #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = size)]
     pub gpu_memory: u64,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum DeviceName {
-    /// A hardware adapter if there is one, else the CPU
-    Auto,
-    /// A hardware adapter, or an error
-    Gpu,
-    /// Any adapter, a software one too
-    Wgpu,
-    /// The CPU
-    Cpu,
-}
-
-impl From<DeviceName> for Choice {
-    fn from(name: DeviceName) -> Self {
-        match name {
-            DeviceName::Auto => Self::Auto,
-            DeviceName::Gpu => Self::Gpu,
-            DeviceName::Wgpu => Self::Wgpu,
-            DeviceName::Cpu => Self::Cpu,
-        }
+impl EngineArgs {
+    pub fn context(&self, common: &Common) -> Context {
+        let mut context = common.context();
+        (context.engine, context.kernel, context.gpu_memory) = (self.engine, self.kernel, self.gpu_memory);
+        context
     }
 }
 
-/// The blocks that a command scores.
 #[derive(Args)]
-pub struct BlockArgs {
-    /// The data set's folder or manifest [default: the run's own]
-    #[arg(long)]
-    pub data: Option<PathBuf>,
-    /// The blocks to score
-    #[arg(long, value_enum, default_value = "test")]
-    pub split: SplitName,
+pub struct DeviceArgs {
+    /// Where the model runs: auto (a GPU if there is one), gpu, gpu:N as `devices` lists it, wgpu (any adapter) or cpu
+    #[arg(long, default_value = "auto")]
+    device: Device,
+    #[command(flatten)]
+    engine: EngineArgs,
 }
 
-#[derive(Clone, Copy, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum SplitName {
+impl DeviceArgs {
+    pub fn context(&self, common: &Common) -> Context {
+        let mut context = self.engine.context(common);
+        context.device = self.device;
+        context
+    }
+}
+
+#[derive(Args)]
+pub struct LayoutArg {
+    /// The layout file of the trace [default: res_v3, which is built in]
+    #[arg(long, value_name = "FILE")]
+    pub layout: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct TuningArg {
+    /// Change model.reset_bytes or a key of adapt, such as adapt.rate=0; no weight changes
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    pub set: Vec<Assignment>,
+}
+
+/// The rows that a command scores.
+#[derive(Args)]
+pub struct ScopeArgs {
+    /// The data set's folder or manifest; eval and compare also take a trace [default: the run's own]
+    #[arg(long)]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    layout: LayoutArg,
+    /// The blocks to score
+    #[arg(long, value_enum, ignore_case = true, default_value = "test")]
+    split: SplitName,
+    #[command(flatten)]
+    tuning: TuningArg,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SplitName {
     Test,
     Val,
     Train,
     All,
 }
 
-impl SplitName {
-    pub fn split(self) -> Option<Split> {
-        match self {
-            Self::Test => Some(Split::Test),
-            Self::Val => Some(Split::Val),
-            Self::Train => Some(Split::Train),
-            Self::All => None,
-        }
+impl ScopeArgs {
+    pub fn scope(&self) -> Scope {
+        let mut scope = Scope::default();
+        (scope.data, scope.layout, scope.set) = (self.data.clone(), self.layout.layout.clone(), self.tuning.set.clone());
+        scope.split = match self.split {
+            SplitName::Test => Some(Split::Test),
+            SplitName::Val => Some(Split::Val),
+            SplitName::Train => Some(Split::Train),
+            SplitName::All => None,
+        };
+        scope
     }
 }
 
-impl fmt::Display for SplitName {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
+/// The flags that say what to train, and on what.
+#[derive(Args)]
+pub struct ConfigArgs {
+    /// A TOML or JSON config; `mixtrain init` writes one
+    pub config: PathBuf,
+    /// A data set's folder or manifest; give it again for more with the same columns [default: data.path in the config]
+    #[arg(long)]
+    pub data: Vec<PathBuf>,
+    /// A data set whose val blocks count too, and which is not trained on
+    #[arg(long, value_name = "DATA")]
+    pub val_data: Vec<PathBuf>,
+    /// Override a config key, such as train.epochs=4
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    pub set: Vec<Assignment>,
+}
+
+impl ConfigArgs {
+    /// The file, then `--set`, then `--data`.
+    pub fn load(&self) -> mixtrain::Result<Config> {
+        let config = Config::read(&self.config)?.data(&self.data).val_data(&self.val_data);
+        self.set.iter().try_fold(config, |config, (key, value)| config.set(key, value))
+    }
+
+    /// A folder under `runs`, named after the config.
+    pub fn default_out(&self, suffix: &str) -> PathBuf {
+        let mut name = self.config.file_stem().unwrap_or_default().to_owned();
+        name.push(suffix);
+        Path::new("runs").join(name)
     }
 }
 
@@ -121,13 +174,8 @@ pub fn assignment(text: &str) -> Result<Assignment, &'static str> {
 
 /// A size needs a unit: a bare 8 could be meant as bytes or as gigabytes.
 fn size(text: &str) -> Result<u64, &'static str> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let units = [["b"; 3], ["k", "kb", "kib"], ["m", "mb", "mib"], ["g", "gb", "gib"], ["t", "tb", "tib"]];
-    let power = units.iter().position(|names| names.contains(&unit.to_lowercase().as_str()));
-    match (number.trim().parse::<f64>(), power) {
-        (Ok(number), Some(power)) if number >= 0.0 => Ok((number * 1024f64.powi(power as i32)) as u64),
-        _ => Err("write a number and a unit, such as 512MiB or 8GiB"),
-    }
+    let size = text.trim().parse::<bytesize::ByteSize>().ok().filter(|_| text.trim().ends_with(char::is_alphabetic));
+    size.map(|size| size.as_u64()).ok_or("write a number and a unit, such as 512MiB or 8GiB")
 }
 
 fn isa(name: &str) -> Result<Isa, String> {
@@ -142,7 +190,7 @@ mod tests {
 
     #[test]
     fn sizes_need_a_unit() {
-        assert_eq!(["8GiB", "1.5 gb", "512M", "0B"].map(size), [8 << 30, 3 << 29, 512 << 20, 0].map(Ok));
+        assert_eq!(["8GiB", "4GB", "1.5 gib", "512M", "0B"].map(size), [8 << 30, 4_000_000_000, 3 << 29, 512_000_000, 0].map(Ok));
         assert!(["8", "GiB", "-1G", "8 furlongs"].map(size).iter().all(Result::is_err));
     }
 }

@@ -5,21 +5,22 @@ mod completions;
 mod demo;
 mod devices;
 mod eval;
-mod eval_trace;
 mod export;
 mod fidelity;
 mod init;
 mod inspect;
 mod pack;
+mod prune;
 mod record;
 mod roundtrip;
 mod sweep;
 mod train;
 mod verify;
+mod writer;
 
 use anyhow::Result;
 
-use crate::context::Context;
+use crate::args::Common;
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -36,29 +37,34 @@ pub enum Command {
     Verify(verify::Args),
     Inspect(inspect::Args),
     Sweep(sweep::Args),
+    Prune(prune::Args),
+    Writer(writer::Args),
     Init(init::Args),
     Devices(devices::Args),
     Completions(completions::Args),
 }
 
 impl Command {
-    pub fn run(&self, context: &Context) -> Result<Output> {
+    /// `program` describes all the commands.
+    pub fn run(&self, common: &Common, program: fn() -> clap::Command) -> Result<Output> {
         match self {
-            Self::Demo(args) => args.run(context),
-            Self::Train(args) => args.run(context),
-            Self::Eval(args) => args.run(context),
-            Self::Compare(args) => args.run(context),
-            Self::Export(args) => args.run(context),
-            Self::Roundtrip(args) => args.run(),
+            Self::Demo(args) => args.run(common),
+            Self::Train(args) => args.run(common),
+            Self::Eval(args) => args.run(common),
+            Self::Compare(args) => args.run(common),
+            Self::Export(args) => args.run(common),
+            Self::Roundtrip(args) => args.run(common),
             Self::Fidelity(args) => args.run(),
-            Self::Record(args) => args.run(),
-            Self::Pack(args) => args.run(),
-            Self::Verify(args) => args.run(),
-            Self::Inspect(args) => args.run(),
-            Self::Sweep(args) => args.run(context),
+            Self::Record(args) => args.run(common),
+            Self::Pack(args) => args.run(common),
+            Self::Verify(args) => args.run(common),
+            Self::Inspect(args) => args.run(common),
+            Self::Sweep(args) => args.run(common),
+            Self::Prune(args) => args.run(common),
+            Self::Writer(args) => args.run(),
             Self::Init(args) => args.run(),
-            Self::Devices(args) => args.run(context),
-            Self::Completions(args) => args.run(),
+            Self::Devices(args) => args.run(common),
+            Self::Completions(args) => args.run(program()),
         }
     }
 }

@@ -1,14 +1,11 @@
-//! The `mixtrain` program: flags, configs, tables and reports.
+//! The `mixtrain` program: flags, tables and reports over the library.
 
 mod args;
 mod commands;
-mod comparison;
-mod context;
 mod notes;
 mod output;
 mod report;
-mod scoring;
-mod settings;
+mod slurm;
 mod terminal;
 
 use std::process::ExitCode;
@@ -16,14 +13,24 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::args::Cli;
-use crate::context::Context;
+use crate::args::Common;
+use crate::commands::Command;
 
-fn run(cli: Cli) -> Result<()> {
-    let context = Context::new(&cli.common)?;
-    let output = cli.command.run(&context);
+/// Learns a better final mixer for a cmix-family compressor, and says what it is worth
+#[derive(Parser)]
+#[command(name = "mixtrain", version, after_help = "Example:\n  mixtrain demo")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+fn run(Cli { command, common }: Cli) -> Result<()> {
+    rayon::ThreadPoolBuilder::new().num_threads(common.threads.unwrap_or(0).into()).build_global()?;
+    let output = command.run(&common, <Cli as clap::CommandFactory>::command);
     terminal::clear();
-    output?.print(cli.common.json)
+    output?.print(common.json)
 }
 
 fn main() -> ExitCode {

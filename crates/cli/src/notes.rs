@@ -2,11 +2,11 @@
 
 use std::borrow::Borrow;
 
+use mixtrain::{Comparison, Entry, Pair, Projection, Summary};
 use mixtrain_data::Reading;
-use mixtrain_score::Summary;
-use mixtrain_score::projection::Projection;
+use mixtrain_score::saved_percent;
 
-use crate::output::{count, interval, percent, signed_count};
+use crate::output::{bpb, count, interval, percent, signed_count};
 
 pub fn trained_on_note(ids: &[impl Borrow<str>]) -> Option<String> {
     (!ids.is_empty()).then(|| format!("Not a held-out score: the model was trained on {}.", ids.join(", ")))
@@ -28,8 +28,23 @@ pub fn readings_note(readings: impl Iterator<Item = Reading> + Clone) -> String 
 }
 
 /// The sentences that keep a headline honest: its weakest block, and what it is worth in bytes.
-pub fn caveats(summary: &Summary, projection: Option<&Projection>) -> Vec<String> {
-    let mut lines = Vec::from_iter(trained_on_note(&summary.trained_on_blocks));
+pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: bool) -> Vec<String> {
+    let stretches = summary.trained_on_blocks.len();
+    let mut lines = match is_trace && stretches > 0 {
+        true => vec![format!("Not a held-out score: the model was trained on text in {stretches} of the stretches.")],
+        false => Vec::from_iter(trained_on_note(&summary.trained_on_blocks)),
+    };
+    if let Some(frozen) = summary.frozen_bpb {
+        let saved = percent(saved_percent(frozen, summary.cmix_bpb));
+        lines.push(format!("The model learns as it goes. Frozen, it costs {} and saves {saved}.", bpb(frozen)));
+    }
+    if summary.skipped_rows > 0 {
+        let (rows, saved) = (count(summary.skipped_rows), percent(summary.stream_saved_percent));
+        lines.push(format!("The model skips {rows} more rows. Of the whole stream's cost it saves {saved}."));
+    }
+    if is_trace {
+        return lines;
+    }
     lines.push(match summary.leave_one_out_range {
         None => "One block gives no interval.".into(),
         range => format!(
@@ -56,4 +71,30 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>) -> Vec<String
         lines.push(format!("The model adds about {:.2} hours to a pass over the corpus.", net.added_hours));
     }
     lines
+}
+
+/// The columns of a comparison's table.
+pub const COMPARISON_HEADER: [&str; 6] = ["", "mode", "weights", "bits/byte", "saved", "95% interval"];
+
+/// The cells under [`COMPARISON_HEADER`].
+pub fn comparison_cells(entry: &Entry) -> [String; 6] {
+    let Summary { bpb: cost, saved_percent, saved_percent_ci95, .. } = entry.summary;
+    let (mode, parameters) = (entry.mode.clone().unwrap_or_default(), entry.parameters.map(count).unwrap_or_default());
+    [entry.name.clone(), mode, parameters, bpb(cost), percent(saved_percent), interval(saved_percent_ci95, percent)]
+}
+
+pub fn pair_note(Pair { name, against, points, ci95, .. }: &Pair) -> String {
+    let verdict = match ci95 {
+        Some([low, high]) if *low > 0.0 || *high < 0.0 => "more than the blocks' noise",
+        Some(_) => "within the blocks' noise",
+        None => "one block cannot tell that from noise",
+    };
+    let ends = interval(*ci95, |points| format!("{points:+.3}"));
+    format!("{name} saves {points:+.3} points against {against} (paired 95%: {ends}): {verdict}.")
+}
+
+/// What a comparison was scored on.
+pub fn headline(Comparison { baseline, data, split, entries, rows, is_trace, .. }: &Comparison) -> String {
+    let (units, number, rows) = (if *is_trace { "Stretches" } else { "Blocks" }, entries[0].blocks.len(), count(*rows));
+    format!("Data: {data}. Baseline: {baseline}. Split: {split}. {units}: {number}. Rows scored: {rows}.")
 }

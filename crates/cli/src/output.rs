@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail};
 use comfy_table::{CellAlignment, Table, presets};
-use mixtrain_runtime::Model;
+use mixtrain_runtime::file::Family;
 use mixtrain_score::Interval;
 use serde::Serialize;
 use serde_json::Value;
@@ -55,9 +55,9 @@ pub fn plain(text: &str) -> String {
 }
 
 /// A table whose first column is names, and whose others are figures.
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table<'a, Row: Into<comfy_table::Row>>(header: impl IntoIterator<Item = &'a str>, rows: impl IntoIterator<Item = Row>) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    table.load_preset(presets::NOTHING).set_header(Vec::from_iter(header)).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));
         column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
@@ -66,8 +66,8 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 }
 
 /// A model's layers, with their counts and sizes.
-pub fn families(model: &Model) -> String {
-    let rows = model.families().into_iter().map(|family| [family.name, count(family.parameters), count(family.bytes)]);
+pub fn families(families: &[Family]) -> String {
+    let rows = families.iter().map(|family| [family.name.clone(), count(family.parameters), count(family.bytes)]);
     table(["family", "weights", "bytes"], rows)
 }
 

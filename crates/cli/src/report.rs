@@ -2,18 +2,28 @@
 
 mod chart;
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use mixtrain::{BlockScore, Comparison, Entry, EntryKind, Pruned};
 use mixtrain_score::breakdown::CONFIDENCE;
 use mixtrain_score::saved_percent;
-use mixtrain_train::run::LogEntry;
+use mixtrain_support::guard::{Kind, mentions};
+use mixtrain_train::LogEntry;
 
 use self::chart::Series;
-use crate::args::SplitName;
-use crate::comparison::{Comparison, Entry, Kind};
+use crate::notes::{COMPARISON_HEADER, caveats, comparison_cells, headline, pair_note};
 
+/// What an earlier report looks like.
+pub const PAGE: Kind = Kind {
+    name: "a report",
+    matches: &|start| start.starts_with(b"<!DOCTYPE html>") && mentions(start, &format!("<title>{TITLE} ")),
+};
+/// What an earlier plot of `prune` looks like.
+pub const PLOT: Kind =
+    Kind { name: "a plot of `prune`", matches: &|start| start.starts_with(b"<svg") && mentions(start, KEPT) };
+
+const TITLE: &str = "Mixers against";
+const KEPT: &str = "experts kept";
 const SAVED: &str = "bits saved, %";
 
 /// A contender, with the colour that it has in every chart.
@@ -63,14 +73,20 @@ fn curves(all: &[Coloured], baseline: &str) -> Result<Option<Markup>> {
 }
 
 fn along_corpus(all: &[Coloured]) -> Result<Markup> {
-    let series = all.iter().map(|&(colour, entry)| {
-        let mut points: Vec<_> =
-            entry.blocks.iter().map(|block| (block.byte_start as f64 / 1e6, block.saved_percent)).collect();
+    let curve = |&(colour, entry): &Coloured, dashed: bool| {
+        let point = |block: &BlockScore| {
+            let cost = if dashed { block.frozen_bpb? } else { block.bpb };
+            Some((block.byte_start as f64 / 1e6, saved_percent(cost, block.cmix_bpb)))
+        };
+        let mut points: Vec<_> = entry.blocks.iter().filter_map(point).collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Series { colour, dashed: false, points }
-    });
-    let svg = chart::lines(&series.collect::<Vec<_>>(), "the block's start in the stream, MB", SAVED)?;
-    Ok(figure("Along the corpus", "The saving of each scored block.", svg, all))
+        Series { colour, dashed, points }
+    };
+    let series: Vec<Series> = all.iter().flat_map(|own| [curve(own, false), curve(own, true)]).collect();
+    let learns = all.iter().any(|(_, entry)| entry.summary.frozen_bpb.is_some());
+    let caption = if learns { "Solid: as the compressor would run it. Dashed: the same weights, frozen." } else { "" };
+    let svg = chart::lines(&series, "offset in the stream, MB", SAVED)?;
+    Ok(figure("Along the stream", &format!("The saving of each scored block or stretch. {caption}"), svg, all))
 }
 
 fn sources(all: &[Coloured], baseline: &str) -> Result<[Markup; 2]> {
@@ -94,17 +110,22 @@ fn sources(all: &[Coloured], baseline: &str) -> Result<[Markup; 2]> {
 
 fn experts(all: &[Coloured]) -> Result<Option<Markup>> {
     let models: Vec<Coloured> = all.iter().copied().filter(|(_, entry)| !entry.weights.is_empty()).collect();
-    let slots: BTreeSet<u8> = models.iter().flat_map(|(_, entry)| &entry.weights).map(|weight| weight.0).collect();
-    let weight = |entry: &Entry, slot: u8| entry.weights.iter().find(|own| own.0 == slot).map_or(0.0, |own| own.1);
-    let values: Vec<_> = models
-        .iter()
-        .map(|&(colour, entry)| (colour, slots.iter().map(|&slot| weight(entry, slot)).collect()))
-        .collect();
-    let labels: Vec<String> = slots.iter().map(u8::to_string).collect();
-    let caption = "The mean weight on each expert's logit, over the start of the first block. \
-                   A residual model leaves the rest of the weight on final_p.";
-    let svg = (!models.is_empty()).then(|| chart::bars(&labels, &values, "trace slot", "weight")).transpose()?;
-    Ok(svg.map(|svg| figure("The weight of each expert", caption, svg, &models)))
+    let mut names: Vec<&String> = Vec::new();
+    for (name, _) in models.iter().flat_map(|(_, entry)| &entry.weights) {
+        names.extend((!names.contains(&name)).then_some(name));
+    }
+    let weight = |entry: &Entry, name: &String| entry.weights.iter().find(|own| own.0 == *name).map_or(0.0, |own| own.1);
+    let values: Vec<_> =
+        models.iter().map(|&(colour, entry)| (colour, names.iter().map(|name| weight(entry, name)).collect())).collect();
+    let labels: Vec<String> = (0..names.len()).map(|at| at.to_string()).collect();
+    let key: Vec<String> = names.iter().enumerate().map(|(at, name)| format!("{at} {name}")).collect();
+    let caption = format!(
+        "The mean weight on each expert's logit, over the start of the first block. A residual model leaves the rest \
+         of the weight on final_p. Columns: {}.",
+        key.join(", ")
+    );
+    let svg = (!models.is_empty()).then(|| chart::bars(&labels, &values, "column", "weight")).transpose()?;
+    Ok(svg.map(|svg| figure("The weight of each expert", &caption, svg, &models)))
 }
 
 fn figures(comparison: &Comparison) -> Result<Vec<Markup>> {
@@ -120,8 +141,14 @@ fn figures(comparison: &Comparison) -> Result<Vec<Markup>> {
     Ok(figures)
 }
 
-pub fn page(comparison: &Comparison, split: SplitName) -> Result<String> {
-    let title = format!("Mixers against {} on {}", comparison.baseline, comparison.dataset);
+/// The saving on `val` against the experts kept, as SVG.
+pub fn pruning(pruned: &Pruned) -> Result<String> {
+    let points = pruned.steps.iter().map(|step| (step.experts as f64, step.val_saved_percent)).collect();
+    chart::lines(&[Series { colour: 0, dashed: false, points }], KEPT, "bits saved on val, %")
+}
+
+pub fn page(comparison: &Comparison) -> Result<String> {
+    let title = format!("{TITLE} {} on {}", comparison.baseline, comparison.dataset);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -133,17 +160,18 @@ pub fn page(comparison: &Comparison, split: SplitName) -> Result<String> {
             }
             body {
                 h1 { (title) }
-                p { (comparison.headline(split)) }
+                p { (headline(comparison)) }
                 div.scroll {
                     table {
-                        tr { @for name in Entry::HEADER { th { (name) } } }
+                        tr { @for name in COMPARISON_HEADER { th { (name) } } }
                         @for entry in &comparison.entries {
-                            tr.contender[entry.kind != Kind::Baseline] { @for cell in entry.cells() { td { (cell) } } }
+                            tr.contender[entry.kind != EntryKind::Baseline] { @for cell in comparison_cells(entry) { td { (cell) } } }
                         }
                     }
                 }
-                @for pair in &comparison.differences { p { (pair.sentence()) } }
-                @for entry in comparison.contenders() { p { b { (entry.name) } ". " (entry.caveats().join(" ")) } }
+                @for warning in &comparison.warnings { p { b { "Warning. " } (warning) } }
+                @for pair in &comparison.differences { p { (pair_note(pair)) } }
+                @for entry in comparison.contenders() { p { b { (entry.name) } ". " (caveats(&entry.summary, entry.projection.as_ref(), comparison.is_trace).join(" ")) } }
                 main { @for figure in figures(comparison)? { (figure) } }
             }
         }

@@ -1,12 +1,13 @@
 //! Standard error: the log, the progress bar, and Ctrl-C.
 
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
-use mixtrain_data::progress::Progress;
+use mixtrain::Progress;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
@@ -17,28 +18,20 @@ use crate::output::plain;
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// Progress on a bar, which shows only on a terminal.
-pub struct Terminal;
-
-impl Progress for Terminal {
-    fn start(&self, stage: &str, total: u64, unit: &str) {
+/// Puts progress on a bar, which shows only on a terminal, and breaks once Ctrl-C has been pressed.
+pub fn show(Progress { stage, unit, done, total, .. }: &Progress) -> ControlFlow<()> {
+    if *done == 0 {
         let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
             write!(out, "{:.2} M", state.per_sec() / 1e6).ok();
         };
         let template = format!("{stage} {{wide_bar}} {{percent:>3}}%  {{rate}} {unit}/s  {{eta}} left");
         BAR.set_style(ProgressStyle::with_template(&template).expect("the template is sound").with_key("rate", rate));
-        BAR.set_length(total);
+        BAR.set_length(*total);
         BAR.reset();
         BAR.set_draw_target(ProgressDrawTarget::stderr());
     }
-
-    fn advance(&self, units: u64) {
-        BAR.inc(units);
-    }
-
-    fn interrupted(&self) -> bool {
-        INTERRUPTED.load(Ordering::Relaxed)
-    }
+    BAR.set_position(*done);
+    if INTERRUPTED.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
 
 /// Takes the bar off the screen.

@@ -1,1 +1,62 @@
-//! The library.
+//! Learns a better final mixer for a cmix-family compressor, and says what it is worth.
+//!
+//! Each function does what the command of its name does, and returns what that prints under `--json`.
+//! Warnings go to [`tracing`](https://docs.rs/tracing).
+//!
+//! ```no_run
+//! use std::ops::ControlFlow;
+//!
+//! use mixtrain::{Config, Context, EvalOptions, TrainOptions};
+//!
+//! let context = Context::default().on_progress(|progress| {
+//!     println!("{}: {} of {}", progress.stage, progress.done, progress.total);
+//!     ControlFlow::Continue(())
+//! });
+//! let config = Config::shipped("replace")?.data(["blocks"]).set("train.epochs", "4")?;
+//! let trained = mixtrain::train(&config, &TrainOptions::new("runs/first"), &context)?;
+//! let score = mixtrain::evaluate(&trained.run, &EvalOptions::default(), &context)?;
+//! println!("{:+.3}% saved", score.summary.saved_percent);
+//! # Ok::<(), mixtrain::Error>(())
+//! ```
+//!
+//! The documented items are stable. Options and results may gain fields, so start from `new` or `default`.
+
+mod compare;
+mod config;
+mod context;
+mod engines;
+mod error;
+mod evaluate;
+mod export;
+mod keys;
+mod prune;
+mod roundtrip;
+mod scoring;
+mod selection;
+mod sweep;
+mod train;
+mod trained;
+
+pub use compare::{Comparison, Entry, EntryKind, Pair, compare};
+pub use config::Config;
+pub use context::{Context, Device, Engine, Kernel, Progress};
+#[doc(hidden)]
+pub use engines::{Devices, devices};
+pub use error::{Error, Result};
+pub use evaluate::{EvalOptions, Evaluation, RegionGain, TraceScore, evaluate};
+pub use export::{ExportOptions, Exported, Rounding, export};
+#[cfg(feature = "gpu")]
+pub use mixtrain_burn::{LayerKind, burn};
+pub use mixtrain_data::Split;
+pub use mixtrain_runtime::file::Precision;
+pub use mixtrain_runtime::spec::Mode;
+pub use mixtrain_score::projection::Projection;
+pub use mixtrain_score::{BlockScore, Summary};
+pub use mixtrain_train::{Outcome, SetScore};
+pub use prune::{PruneOptions, PruneStep, Pruned, prune};
+pub use roundtrip::{RoundTrips, roundtrip};
+pub use selection::Scope;
+pub use sweep::{Combination, Ranking, SweepOptions, SweepRun, sweep, sweep_model};
+pub use train::{TrainOptions, Training, train};
+#[doc(hidden)]
+pub use trained::Trained;

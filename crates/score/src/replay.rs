@@ -124,6 +124,7 @@ pub fn sample(model: &Model, block: &Block, rows: usize) -> Result<Sample> {
 
 /// One block, coded and decoded.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct RoundTrip {
     /// The block.
     pub id: String,

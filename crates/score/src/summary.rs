@@ -70,6 +70,12 @@ impl BlockScore {
         }
     }
 
+    /// The baseline's own score on the same rows.
+    pub fn of_baseline(&self) -> Self {
+        let (frozen_bpb, common_bpb) = (None, None);
+        Self { bpb: self.cmix_bpb, frozen_bpb, common_bpb, saved_percent: 0.0, trained_on: false, ..self.clone() }
+    }
+
     /// Scores a probability for each row of `block`, leaving out the first `warmup_rows`.
     pub fn new(block: &Block, probabilities: &[u16], warmup_rows: usize) -> Self {
         let (entry, first) = (block.entry(), warmup_rows.min(block.rows()));

@@ -167,7 +167,7 @@ pub fn train(job: Job) -> Result<Outcome> {
     checkpoint.record.write(out)?;
     let corpus = Corpus::new(prepared.collect());
     let mut fit = Fit::new(job, schedule, &corpus, &val, checkpoint);
-    // On a worker, so that no step has to wake the pool from outside.
-    rayon::scope(|_| fit.run())?;
+    // CPU steps start on a worker, so that none has to wake the pool. A card's would only keep one waiting.
+    if engine.describe().device == "cpu" { rayon::scope(|_| fit.run()) } else { fit.run() }?;
     Ok(fit.outcome())
 }

@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain_data::files::replace;
-use serde_json::json;
+use mixtrain::{Comparison, Entry};
+use mixtrain_support::guard::Guard;
+use mixtrain_support::replace::replace;
 
-use crate::args::{BlockArgs, DeviceArgs};
-use crate::comparison::{Comparison, Contender};
-use crate::context::Context;
-use crate::output::{Output, merged};
+use crate::args::{Common, DeviceArgs, ScopeArgs};
+use crate::notes::{COMPARISON_HEADER, caveats, comparison_cells, headline, pair_note, readings_note};
+use crate::output::{Output, table};
 use crate::report;
-use crate::scoring::{Engine, Selection, Trained};
 
 /// Put models beside the recorded compressor and the baselines
 #[derive(clap::Args)]
@@ -21,7 +20,7 @@ pub struct Args {
     #[arg(value_name = "MODEL")]
     models: Vec<PathBuf>,
     #[command(flatten)]
-    blocks: BlockArgs,
+    scope: ScopeArgs,
     /// Also write a report that needs no network or script
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -29,19 +28,30 @@ pub struct Args {
     device: DeviceArgs,
 }
 
+/// A comparison as text.
+pub fn paragraphs(comparison: &Comparison) -> Vec<String> {
+    let notes = |entry: &Entry| {
+        let lines = caveats(&entry.summary, entry.projection.as_ref(), comparison.is_trace);
+        if lines.is_empty() { String::new() } else { format!("{}\n  {}", entry.name, lines.join("\n  ")) }
+    };
+    let differences = comparison.differences.iter().map(pair_note).collect::<Vec<_>>().join("\n");
+    let start = [headline(comparison), table(COMPARISON_HEADER, comparison.entries.iter().map(comparison_cells)), differences];
+    start.into_iter().chain(comparison.contenders().map(notes)).collect()
+}
+
 impl Args {
-    pub fn run(&self, context: &Context) -> Result<Output> {
-        let contenders: Vec<Contender> = self.models.iter().map(|path| Contender::open(path)).collect::<Result<_>>()?;
-        let models: Vec<&Trained> = contenders.iter().filter_map(Contender::model).collect();
-        let selection = Selection::open(&self.blocks, &models, None)?;
-        let engine = Engine::Fused(context.device(&self.device)?, context.cache()?);
-        let (comparison, split) = (Comparison::new(&contenders, &selection, &engine)?, self.blocks.split);
-        let mut paragraphs = [vec![comparison.headline(split)], comparison.paragraphs()].concat();
-        paragraphs.push(selection.recorded_note(&comparison.entries[0].blocks));
+    pub fn run(&self, common: &Common) -> Result<Output> {
+        let scope = self.scope.scope();
         if let Some(path) = &self.html {
-            replace(path, report::page(&comparison, split)?)?;
+            Guard::new(self.models.iter().chain(&scope.data).chain(&scope.layout)).admit(path, &report::PAGE)?;
+        }
+        let comparison = mixtrain::compare(&self.models, &scope, &self.device.context(common))?;
+        let (mut paragraphs, blocks) = (paragraphs(&comparison), comparison.entries[0].blocks.iter());
+        paragraphs.push(readings_note(blocks.filter(|_| !comparison.is_trace).map(|block| block.recorded_covers)));
+        if let Some(path) = &self.html {
+            replace(path, report::page(&comparison)?)?;
             paragraphs.push(format!("Report: {}", path.display()));
         }
-        Ok(Output::new(merged(&comparison, json!({"split": split})), paragraphs))
+        Ok(Output::new(&comparison, paragraphs))
     }
 }

@@ -1,11 +1,9 @@
 //! `mixtrain completions`.
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;
 
-use crate::args::Cli;
 use crate::output::Output;
 
 /// Print a shell's completion script
@@ -17,9 +15,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self) -> Result<Output> {
+    pub fn run(&self, mut program: clap::Command) -> Result<Output> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "mixtrain", &mut script);
+        clap_complete::generate(self.shell, &mut program, "mixtrain", &mut script);
         let script = String::from_utf8(script)?;
         Ok(Output::new(json!({"script": script}), [script]))
     }

@@ -4,30 +4,30 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use mixtrain_data::files::{lock_folder, replace};
+use mixtrain::{Config, Scope, TrainOptions};
 use mixtrain_data::pack::{Options, pack};
 use mixtrain_data::trace::Trace;
-use mixtrain_data::{At, DataSet};
 use mixtrain_recorder::{SOURCE, record};
-use mixtrain_train::cache::Cache;
-use mixtrain_train::config::Config;
-use mixtrain_train::{Job, train};
+use mixtrain_support::At;
+use mixtrain_support::files::{lock_folder, resolved};
+use mixtrain_support::guard::Guard;
+use mixtrain_support::progress::Progress;
+use mixtrain_support::replace::replace;
+use mixtrain_support::stores::check_unclaimed;
 use serde_json::json;
 
-use crate::args::{BlockArgs, DeviceArgs, SplitName};
-use crate::comparison::{Comparison, Contender};
-use crate::context::Context;
+use super::compare::paragraphs;
+use crate::args::{Common, DeviceArgs};
 use crate::output::{Output, count, merged};
-use crate::report;
-use crate::scoring::{Engine, Selection};
-use crate::settings::shipped;
-use crate::terminal::{self, Terminal};
+use crate::{report, terminal};
 
 const MAX_BYTES: u64 = 512 << 10;
 const MIN_BYTES: u64 = 1024;
-const EPOCHS: usize = 4;
+const EPOCHS: &str = "4";
 /// Marks a folder whose products the next demo may replace.
 const MARK: &str = ".mixtrain-demo";
+/// Holds the trace and the features. Its name is fixed, so that the next demo clears what a killed one left.
+const SCRATCH: &str = ".mixtrain-scratch";
 
 /// Record, pack, train, evaluate and compare, with nothing to download
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 /// Blocks that cover the stream after its first sixteenth, on which the compressor is still cold.
-fn layout(bytes: u64) -> Options {
+fn options(bytes: u64) -> Options {
     let (blocks, first_byte) = (30, bytes / 16);
     Options {
         blocks: Some(blocks),
@@ -55,7 +55,7 @@ fn layout(bytes: u64) -> Options {
 
 impl Args {
     /// Records and packs `file`. An earlier demo goes only once the recording has worked.
-    fn make_blocks(&self, file: &Path, scratch: &Path, [blocks, run]: [&Path; 2]) -> Result<u64> {
+    fn make_blocks(&self, file: &Path, scratch: &Path, [blocks, run]: [&Path; 2], progress: &dyn Progress) -> Result<u64> {
         tracing::info!(
             "recording {} with the {SOURCE}; a trace is 448 times its input, so the demo takes at most 512 KiB",
             file.display()
@@ -63,7 +63,7 @@ impl Args {
         let trace = scratch.join("demo.res");
         // A program opens with tables of addresses, on which the gain would be far from typical.
         let start = if self.file.is_some() { 0 } else { file.metadata().at(file)?.len() / 2 };
-        let bytes = record(file, start..start + MAX_BYTES, &trace, &Terminal)?.bytes;
+        let bytes = record(file, start..start + MAX_BYTES, &trace, progress)?.bytes;
         ensure!(
             bytes >= MIN_BYTES,
             "{}: has {bytes} bytes, too few to learn from; give at least {MIN_BYTES}",
@@ -73,50 +73,39 @@ impl Args {
             fs::remove_dir_all(folder).at(folder)?;
         }
         replace(&self.out.join(MARK), "")?;
-        pack(&Trace::open(&trace)?, blocks, &layout(bytes), &Terminal)?;
+        pack(&Trace::open(&trace, None)?, blocks, &options(bytes), progress)?;
         fs::remove_file(&trace).at(&trace)?;
         Ok(bytes)
     }
 
-    pub fn run(&self, context: &Context) -> Result<Output> {
+    pub fn run(&self, common: &Common) -> Result<Output> {
         let file = self.file.clone().map_or_else(std::env::current_exe, Ok)?;
         file.metadata().at(&file)?;
         let products @ [blocks, run, page] = &["data", "run", "report.html"].map(|name| self.out.join(name));
         if let Some(path) = products.iter().find(|path| path.exists()).filter(|_| !self.out.join(MARK).exists()) {
             anyhow::bail!("{}: exists, and is not an earlier demo's; choose another --out", path.display());
         }
-        let (device, _lock) = (context.device(&self.device)?, lock_folder(&self.out)?);
+        if [blocks, run].iter().any(|folder| resolved(&file).starts_with(resolved(folder))) {
+            anyhow::bail!("{}: is part of the earlier demo, which this one replaces; choose another --out", file.display());
+        }
+        check_unclaimed(&self.out)?;
+        Guard::new([&file]).admit(page, &report::PAGE)?;
+        let (mut context, _lock) = (self.device.context(common), lock_folder(&self.out)?);
         terminal::catch_interrupts()?;
-        let scratch = tempfile::tempdir_in(&self.out).at(&self.out)?;
-        let bytes = self.make_blocks(&file, scratch.path(), [blocks, run])?;
+        fs::remove_dir_all(self.out.join(SCRATCH)).ok();
+        let scratch = tempfile::Builder::new().prefix(SCRATCH).rand_bytes(0).tempdir_in(&self.out).at(&self.out)?;
+        let bytes = self.make_blocks(&file, scratch.path(), [blocks, run], &context.reporter())?;
 
-        let mut config: Config = toml::from_str(shipped("replace"))?;
-        config.train.epochs = EPOCHS;
         // A small file gets small batches, so that an epoch still has a few hundred steps.
-        config.train.batch_rows = config.train.batch_rows.min(bytes as usize / 32);
-        let cache =
-            Cache { folder: context.cache_dir.clone().unwrap_or(scratch.path().into()), limit: context.cache_limit };
-        let (data, started) = (&DataSet::open(blocks)?, context.started);
-        train(Job {
-            config: &config,
-            data,
-            out: run,
-            resume: false,
-            init: None,
-            device: &device,
-            cache: &cache,
-            progress: &Terminal,
-            started,
-        })?;
-
-        let (contenders, split) = ([Contender::open(run)?], SplitName::Test);
-        let selection = Selection::open(&BlockArgs { data: Some(blocks.clone()), split }, &[], None)?;
-        let comparison = Comparison::new(&contenders, &selection, &Engine::Fused(device, cache))?;
-        replace(page, report::page(&comparison, split)?)?;
+        let config = Config::shipped("replace")?.data([blocks]).set("train.epochs", EPOCHS)?;
+        let config = config.set("train.batch_rows", &(bytes / 32).min(8192).to_string())?;
+        context.cache_dir.get_or_insert(scratch.path().into());
+        mixtrain::train(&config, &TrainOptions::new(run), &context)?;
+        let comparison = mixtrain::compare(&[run], &Scope::default(), &context)?;
+        replace(page, report::page(&comparison)?)?;
         let entry = comparison.contenders().next().expect("the run was compared");
-        let mut paragraphs =
-            vec![format!("Recorded {} bytes of {}.\n{}", count(bytes), file.display(), comparison.headline(split))];
-        paragraphs.extend(comparison.paragraphs());
+        let mut paragraphs = paragraphs(&comparison);
+        paragraphs[0] = format!("Recorded {} bytes of {}.\n{}", count(bytes), file.display(), paragraphs[0]);
         paragraphs.push(format!("Report: {}", page.display()));
         let keys = json!({
             "baseline": SOURCE,

@@ -1,11 +1,8 @@
 //! `mixtrain devices`.
 
 use anyhow::Result;
-use mixtrain_train::device::{Adapter, Choice, Device, adapters};
-use mixtrain_train::peak_flops;
-use serde_json::json;
 
-use crate::context::Context;
+use crate::args::Common;
 use crate::output::{Output, table};
 
 /// List the adapters found, and say which device `auto` takes
@@ -18,20 +15,19 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self, context: &Context) -> Result<Output> {
-        let (adapters, auto) = (adapters(), Device::open(Choice::Auto, context.isa, 0)?);
-        let cpu = Device::open(Choice::Cpu, context.isa, 0)?.adapter();
-        let row = |Adapter { name, backend, software, .. }: &Adapter| {
-            [name.clone(), backend.clone(), if *software { "software" } else { "hardware" }.into()]
-        };
-        let rows = adapters.iter().map(row).chain([[cpu.clone(), "cpu".into(), "hardware".into()]]);
-        let peak = self.peak.then(|| peak_flops(context.isa));
+    pub fn run(&self, common: &Common) -> Result<Output> {
+        let found = mixtrain::devices(&common.context(), self.peak)?;
+        let adapters = found.adapters.iter().map(|adapter| {
+            let kind = if adapter.software { "software" } else { "hardware" };
+            [format!("gpu:{}", adapter.index), adapter.name.clone(), adapter.backend.clone(), kind.into()]
+        });
+        let rows = adapters.chain([["cpu".into(), found.cpu.clone(), "cpu".into(), "hardware".into()]]);
+        let peak = found.cpu_peak_flops.map(|peak| format!("The CPU's multiply-add peak is {:.0} GFLOP/s.", peak / 1e9));
         let paragraphs = [
-            table(["device", "through", "kind"], rows),
-            format!("auto takes {} ({}).", auto.name(), auto.adapter()),
-            peak.map_or(String::new(), |peak| format!("The CPU's multiply-add peak is {:.0} GFLOP/s.", peak / 1e9)),
+            table(["--device", "name", "through", "kind"], rows),
+            format!("auto takes {} ({}).", found.auto, found.adapter),
+            peak.unwrap_or_default(),
         ];
-        let keys = json!({"adapters": adapters, "cpu": cpu, "auto": auto.name(), "adapter": auto.adapter(), "cpu_peak_flops": peak});
-        Ok(Output::new(keys, paragraphs))
+        Ok(Output::new(&found, paragraphs))
     }
 }

@@ -1,32 +1,22 @@
-//! `mixtrain eval` on a block data set.
+//! `mixtrain eval`.
 
-use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use mixtrain_data::Block;
-use mixtrain_data::manifest::Half;
-use mixtrain_score::capture::{CaptureWriter, Subject};
-use mixtrain_score::projection::Projection;
-use mixtrain_score::{BlockScore, Summary};
-use serde_json::json;
+use anyhow::Result;
+use mixtrain::{BlockScore, EvalOptions, Evaluation, RegionGain, Summary, TraceScore};
 
-use super::eval_trace;
-use crate::args::{BlockArgs, DeviceArgs};
-use crate::context::Context;
-use crate::notes::caveats;
-use crate::output::{Output, bpb, count, interval, merged, percent, table};
-use crate::scoring::{Engine, Selection, Trained};
-use crate::settings::is_json;
+use crate::args::{Common, DeviceArgs, ScopeArgs};
+use crate::notes::{caveats, readings_note};
+use crate::output::{Output, bpb, count, interval, percent, signed_count, table};
 
 /// Score a model against the recorded compressor, on blocks or on a whole trace
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  mixtrain eval runs/first\n  mixtrain eval mixer.safetensors --data enc.res")]
 pub struct Args {
-    /// A run folder or a model file
+    /// A run folder, a model file, or cmix-lex for the built-in model
     model: PathBuf,
     #[command(flatten)]
-    blocks: BlockArgs,
+    scope: ScopeArgs,
     /// Leave the start of each block unscored [default: the manifest's; 0 for a trace]
     #[arg(long, value_name = "N")]
     warmup_bytes: Option<usize>,
@@ -43,110 +33,71 @@ pub struct Args {
     device: DeviceArgs,
 }
 
+/// The header's cells for a score's costs. A model that learns has its frozen cost beside its own.
+fn cost_names(found: &Evaluation) -> Vec<&str> {
+    ["model"].into_iter().chain(found.summary.frozen_bpb.map(|_| "frozen")).chain([found.baseline.as_str()]).collect()
+}
+
+fn costs(own: &Summary) -> Vec<String> {
+    [own.bpb].into_iter().chain(own.frozen_bpb).chain([own.cmix_bpb]).map(bpb).collect()
+}
+
+fn alone(score: &BlockScore) -> Summary {
+    Summary::new(std::slice::from_ref(score))
+}
+
+fn on_blocks(found: &Evaluation) -> [String; 3] {
+    let row = |name: &str, half: &str, own: &Summary| {
+        let ends = own.saved_percent_ci95.map_or(String::new(), |ends| interval(Some(ends), percent));
+        [vec![name.into(), half.into()], costs(own), vec![bpb(own.recorded_bpb), percent(own.saved_percent), ends]].concat()
+    };
+    let blocks = found.blocks.iter().map(|score| row(&score.id, &score.half.to_string(), &alone(score)));
+    let totals = found.halves.iter().map(|(half, own)| row("all", half, own)).chain([row("all", "both", &found.summary)]);
+    let header = [vec!["block", "half"], cost_names(found), vec!["recorded", "saved", "95% interval"]].concat();
+    [
+        format!("Bits per byte on {} rows of the {} split of {}:", count(found.summary.rows), found.split, found.data),
+        table(header, blocks.chain(totals)),
+        readings_note(found.blocks.iter().map(|score| score.recorded_covers)),
+    ]
+}
+
+fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
+    let row = |name: String, own: &Summary| [vec![name, count(own.rows)], costs(own), vec![percent(own.saved_percent)]].concat();
+    let rows = trace.stretches.iter().map(|own| row(count(own.byte_start), &alone(own)));
+    let frozen = trace.frozen_coded_bytes.map_or(String::new(), |bytes| format!(", {} frozen", count(bytes)));
+    let seen = match trace.trained_on_bytes {
+        None => "\nThis model does not say where its blocks lie. If they are from this trace, the score is not held out.".into(),
+        Some(0) => String::new(),
+        Some(bytes) => format!("\nThe model was trained on {} of these bytes.", count(bytes)),
+    };
+    [
+        format!("It is reset every {} bytes. Bits per byte along {}:", count(found.reset_bytes), found.data),
+        table([vec!["from byte", "rows"], cost_names(found), vec!["saved"]].concat(), rows.chain([row("all".into(), &found.summary)])),
+        format!(
+            "Without its header, the archive takes {} bytes with the model{frozen}, and {} with {}.{seen}",
+            count(trace.coded_bytes),
+            count(trace.cmix_coded_bytes),
+            found.baseline
+        ),
+    ]
+}
+
+fn regions_note(RegionGain { starts, points, added_bytes, net_bytes, .. }: &RegionGain) -> String {
+    let net = net_bytes.map(|net| format!(" Net of those, counted twice: {} bytes.", signed_count(net)));
+    let (regions, added, net) = (starts.len(), count(*added_bytes), net.unwrap_or_default());
+    format!("Its {regions} regions gain {points:+.3} points over the common weights, and add {added} bytes.{net}")
+}
+
 impl Args {
-    pub fn run(&self, context: &Context) -> Result<Output> {
-        let trained = Trained::open(&self.model)?;
-        if let Some(trace) = self.blocks.data.as_ref().filter(|path| path.is_file() && !is_json(path)) {
-            ensure!(self.capture.is_none(), "--capture stores blocks; `mixtrain pack` the trace first");
-            return eval_trace::run(&trained, trace, self.warmup_bytes.unwrap_or(0), self.carry_state);
-        }
-        let selection = Selection::open(&self.blocks, &[&trained], self.warmup_bytes)?;
-        let engine = match (self.carry_state, self.runtime) {
-            (true, _) => Engine::Chained,
-            (_, true) => Engine::Runtime,
-            _ => Engine::Fused(context.device(&self.device)?, context.cache()?),
-        };
-        let scores = self.score(&trained, &selection, &engine)?;
-        Ok(self.describe(&trained, &selection, &engine, &scores))
-    }
-
-    /// Scores each block, from the capture where an earlier attempt stored it.
-    fn score(&self, trained: &Trained, selection: &Selection, engine: &Engine) -> Result<Vec<BlockScore>> {
-        let Selection { data, blocks, warmup_rows } = selection;
-        let subject = Subject {
-            model_digest: trained.model.digest(),
-            dataset_digest: data.digest(),
-            mode: Some(trained.model.spec().mode.to_string()),
-            engine: Some(engine.name().into()),
-            split: Some(self.blocks.split.to_string()),
-        };
-        let mut capture =
-            self.capture.as_ref().map(|folder| CaptureWriter::new(folder, subject, blocks.len())).transpose()?;
-        let mut scores = HashMap::new();
-        if let Some(capture) = capture.as_ref().filter(|_| !self.carry_state) {
-            for block in blocks {
-                let stored = capture.stored(block, block.rows() - warmup_rows);
-                scores.extend(stored.map(|stored| (block.index(), trained.score(block, &stored, *warmup_rows))));
-            }
-            tracing::info!("the capture already holds {} of {} blocks", scores.len(), blocks.len());
-        }
-        let missing: Vec<Block> = blocks.iter().filter(|block| !scores.contains_key(&block.index())).cloned().collect();
-        engine.predict(&trained.model, data, &missing, |block, probabilities| {
-            let score = trained.score(block, probabilities, *warmup_rows);
-            if let Some(capture) = &mut capture {
-                capture.store(
-                    blocks.partition_point(|other| other.index() < block.index()),
-                    block,
-                    probabilities,
-                    &score,
-                )?;
-            }
-            scores.insert(block.index(), score);
-            Ok(())
-        })?;
-        Ok(blocks.iter().filter_map(|block| scores.remove(&block.index())).collect())
-    }
-
-    fn describe(&self, trained: &Trained, selection: &Selection, engine: &Engine, scores: &[BlockScore]) -> Output {
-        let (summary, baseline, mode, split) =
-            (Summary::new(scores), selection.baseline(), trained.model.spec().mode, self.blocks.split);
-        let of_half = |half: Half| Some((half.to_string(), Summary::of_half(scores, half)?));
-        let halves: BTreeMap<String, Summary> = Half::ALL.into_iter().filter_map(of_half).collect();
-        let price = trained.price(&selection.sample(&trained.model));
-        let projection = Projection::new(selection.data.manifest(), &summary, Some(price));
-
-        let row = |name: &str, half: String, own: &Summary| {
-            let ends = own.saved_percent_ci95.map_or(String::new(), |ends| interval(Some(ends), percent));
-            [
-                name.into(),
-                half,
-                bpb(own.bpb),
-                bpb(own.cmix_bpb),
-                bpb(own.recorded_bpb),
-                percent(own.saved_percent),
-                ends,
-            ]
-        };
-        let blocks = scores
-            .iter()
-            .map(|score| row(&score.id, score.half.to_string(), &Summary::new(std::slice::from_ref(score))));
-        let totals =
-            halves.iter().map(|(half, own)| row("all", half.clone(), own)).chain([row("all", "both".into(), &summary)]);
-        let paragraphs = [
-            format!(
-                "{}: {mode} mode, {} weights. Bits per byte on {} rows of the {split} split:",
-                self.model.display(),
-                count(trained.parameters()),
-                count(summary.rows)
-            ),
-            table(["block", "half", "model", baseline, "recorded", "saved", "95% interval"], blocks.chain(totals)),
-            [vec![selection.recorded_note(scores)], caveats(&summary, projection.as_ref())].concat().join("\n"),
-        ];
-        let (device, adapter) = match engine {
-            Engine::Fused(device, _) => (device.name(), Some(device.adapter())),
-            Engine::Runtime | Engine::Chained => ("cpu", None),
-        };
-        let keys = json!({
-            "mode": mode,
-            "split": split,
-            "device": device,
-            "adapter": adapter,
-            "engine": engine.name(),
-            "baseline": baseline,
-            "parameters": trained.parameters(),
-            "warmup_bytes": selection.warmup_rows / 8,
-        });
-        let details = json!({"halves": halves, "projection": projection, "blocks": scores});
-        Output::new(merged(details, merged(&summary, keys)), paragraphs)
+    pub fn run(&self, common: &Common) -> Result<Output> {
+        let mut options = EvalOptions::default();
+        (options.scope, options.capture) = (self.scope.scope(), self.capture.clone());
+        (options.scope.warmup_bytes, options.runtime, options.carry_state) = (self.warmup_bytes, self.runtime, self.carry_state);
+        let found = mixtrain::evaluate(&self.model, &options, &self.device.context(common))?;
+        let [rows, table, note] = found.trace.as_ref().map_or_else(|| on_blocks(&found), |trace| on_trace(&found, trace));
+        let caveats = caveats(&found.summary, found.projection.as_ref(), found.trace.is_some());
+        let notes: Vec<String> = [note].into_iter().chain(caveats).chain(found.regions.as_ref().map(regions_note)).collect();
+        let title = format!("{}: {} mode, {} weights. {rows}", self.model.display(), found.mode, count(found.parameters));
+        Ok(Output::new(&found, [title, table, notes.join("\n")]))
     }
 }

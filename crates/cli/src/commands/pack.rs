@@ -3,22 +3,33 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain_data::Split;
-use mixtrain_data::pack::{Options, pack};
+use mixtrain_data::{DataSet, Split};
+use mixtrain_data::pack::{Options, held_out_ranges, pack};
 use mixtrain_data::trace::Trace;
 
+use crate::args::{Common, LayoutArg};
 use crate::output::{Output, count};
-use crate::terminal::Terminal;
 
 /// Cut a trace into a block data set; every size defaults to one that fits the trace
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  mixtrain pack enc.res --out blocks")]
+#[command(after_help = "Examples:\n  mixtrain pack enc.res --out blocks\n  mixtrain pack trace.bin --layout mine.toml --all --out blocks")]
 pub struct Args {
-    /// A res_v3 trace
+    /// A trace
     trace: PathBuf,
+    #[command(flatten)]
+    layout: LayoutArg,
     /// The data set's folder; blocks there that verify are kept
     #[arg(long, value_name = "DATA")]
     out: PathBuf,
+    /// Cover the whole stream with blocks, end to end; the letters of --splits then repeat
+    #[arg(long)]
+    all: bool,
+    /// Take no block from the val and test blocks of this data set of the same text, or near them
+    #[arg(long, value_name = "DATA")]
+    keep_out: Vec<PathBuf>,
+    /// Bytes to keep out on each side of those [default: that set's context]
+    #[arg(long, value_name = "N", requires = "keep_out")]
+    margin_bytes: Option<u64>,
     /// How many blocks, spread evenly along the stream
     #[arg(long, value_name = "N")]
     blocks: Option<usize>,
@@ -43,8 +54,12 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self) -> Result<Output> {
-        let Self { blocks, block_bytes, ctx_bytes, first_byte, warmup_bytes, skip_anchor, .. } = *self;
+    pub fn run(&self, common: &Common) -> Result<Output> {
+        let Self { blocks, block_bytes, ctx_bytes, first_byte, warmup_bytes, skip_anchor, all, .. } = *self;
+        let (trace, mut keep_out) = (Trace::open(&self.trace, self.layout.layout.as_deref())?, Vec::new());
+        for data in &self.keep_out {
+            keep_out.extend(held_out_ranges(&trace, &DataSet::open(data)?, self.margin_bytes));
+        }
         let options = Options {
             blocks,
             block_bytes,
@@ -52,13 +67,15 @@ impl Args {
             first_byte,
             warmup_bytes,
             skip_anchor,
+            all,
+            keep_out,
             splits: self.splits.clone(),
         };
-        let packed = pack(&Trace::open(&self.trace)?, &self.out, &options, &Terminal)?;
+        let packed = pack(&trace, &self.out, &options, &common.context().reporter())?;
         let splits = Split::ALL
             .map(|split| format!("{} {split}", packed.plan.splits.iter().filter(|&&own| own == split).count()));
         let text = format!(
-            "Packed {} blocks of {} bytes ({}) into {}; skipped {} that were there already.",
+            "Packed {} blocks of up to {} bytes ({}) into {}; skipped {} that were there already.",
             packed.blocks,
             count(packed.plan.block_bytes),
             splits.join(", "),

@@ -6,8 +6,9 @@ use anyhow::Result;
 use mixtrain_recorder::{SOURCE, record};
 use serde_json::json;
 
+use crate::args::Common;
 use crate::output::{Output, bpb, count};
-use crate::terminal::{self, Terminal};
+use crate::terminal;
 
 /// Write a res_v3 trace of any file from the built-in compressor
 #[derive(clap::Args)]
@@ -21,9 +22,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self) -> Result<Output> {
+    pub fn run(&self, common: &Common) -> Result<Output> {
         terminal::catch_interrupts()?;
-        let recorded = record(&self.file, 0..u64::MAX, &self.out, &Terminal)?;
+        let recorded = record(&self.file, 0..u64::MAX, &self.out, &common.context().reporter())?;
         let (bytes, cost) = (recorded.bytes, recorded.bits_per_byte);
         let text = format!(
             "Wrote {}: the {SOURCE} took {} bits per byte on {} bytes.",

@@ -3,14 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain_train::{Job, Outcome, train};
-use serde_json::json;
+use mixtrain::{Outcome, SetScore, TrainOptions, Training};
 
-use crate::args::DeviceArgs;
-use crate::context::Context;
-use crate::output::{Output, bpb, count, merged, percent};
-use crate::settings::ConfigArgs;
-use crate::terminal::{self, Terminal};
+use crate::args::{Common, ConfigArgs, DeviceArgs};
+use crate::output::{Output, bpb, count, percent, table};
+use crate::terminal;
 
 /// Fit a mixer on the train blocks, and keep the weights that do best on val
 #[derive(clap::Args)]
@@ -24,7 +21,7 @@ pub struct Args {
     /// Go on with the run in that folder
     #[arg(long)]
     resume: bool,
-    /// Start from the weights of a run or a model file
+    /// Start from the weights of a run, a model file, or cmix-lex
     #[arg(long, value_name = "MODEL")]
     init: Option<PathBuf>,
     #[command(flatten)]
@@ -32,22 +29,12 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self, context: &Context) -> Result<Output> {
-        let config = self.config.load(&[])?;
-        let (data, out) = (self.config.open_data(&config)?, self.out.clone().unwrap_or(self.config.default_out("")));
+    pub fn run(&self, common: &Common) -> Result<Output> {
+        let mut options = TrainOptions::new(self.out.clone().unwrap_or(self.config.default_out("")));
+        (options.resume, options.init) = (self.resume, self.init.clone());
         terminal::catch_interrupts()?;
-        let outcome = train(Job {
-            config: &config,
-            data: &data,
-            out: &out,
-            resume: self.resume,
-            init: self.init.as_deref(),
-            device: &context.device(&self.device)?,
-            cache: &context.cache()?,
-            progress: &Terminal,
-            started: context.started,
-        })?;
-        let (Outcome { mode, seconds, best_epoch, .. }, baseline) = (&outcome, data.manifest().baseline());
+        let found = mixtrain::train(&self.config.load()?, &options, &self.device.context(common))?;
+        let Training { run, baseline, outcome: outcome @ Outcome { mode, seconds, best_epoch, .. }, .. } = &found;
         let (weights, rows, rate) =
             (count(outcome.parameters), count(outcome.rows_trained), outcome.rows_per_second / 1e6);
         let verdict = match (outcome.val_bpb, outcome.val_cmix_bpb, outcome.val_saved_percent) {
@@ -59,11 +46,14 @@ impl Args {
             ),
             _ => "There are no val blocks, so the last weights are kept.".into(),
         };
+        let frozen = outcome.val_frozen_bpb.map(|cost| format!(" It learns as it goes; frozen, it costs {}.", bpb(cost)));
         let text = format!(
             "Trained {weights} weights in {mode} mode on {rows} rows in {seconds:.1} s ({rate:.2} M rows/s).\n\
-             {verdict}\nThe run is in {}.",
-            out.display()
+             {verdict}{}\nThe run is in {run}.",
+            frozen.unwrap_or_default()
         );
-        Ok(Output::new(merged(&outcome, json!({"run": out.to_string_lossy(), "baseline": baseline})), [text]))
+        let row = |set: &SetScore| [set.data.clone(), bpb(set.val_bpb), bpb(set.val_cmix_bpb), percent(set.val_saved_percent)];
+        let sets = (outcome.sets.len() > 1).then(|| table(["val of", "model", baseline, "saved"], outcome.sets.iter().map(row)));
+        Ok(Output::new(&found, [text, sets.unwrap_or_default()]))
     }
 }

@@ -7,11 +7,11 @@ use mixtrain_data::DataSet;
 use mixtrain_data::verify::verify;
 use serde_json::json;
 
+use crate::args::Common;
 use crate::notes::readings_note;
 use crate::output::Output;
-use crate::terminal::Terminal;
 
-/// Check a data set's sizes, hashes, labels and recorded costs, and list every fault
+/// Check a data set's sizes, hashes, labels, recorded costs and calibration, and list every fault
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mixtrain verify blocks")]
 pub struct Args {
@@ -20,10 +20,12 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self) -> Result<Output> {
+    pub fn run(&self, common: &Common) -> Result<Output> {
         let data = DataSet::open(&self.data)?;
-        let (verdict, blocks) = (verify(&data, &Terminal), data.manifest().blocks.len());
+        let (verdict, blocks) = (verify(&data, &common.context().reporter()), data.manifest().blocks.len());
         let faults: Vec<String> = verdict.faults.iter().map(ToString::to_string).collect();
+        let warnings: Vec<String> = verdict.warnings.iter().map(ToString::to_string).collect();
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let text = format!(
             "Blocks checked: {blocks}. Faults: {}. {}",
             faults.len(),
@@ -32,7 +34,7 @@ impl Args {
         let failure = (!faults.is_empty())
             .then(|| format!("{} does not verify:\n  {}", self.data.display(), faults.join("\n  ")));
         let keys =
-            json!({"ok": faults.is_empty(), "blocks": blocks, "faults": faults, "recorded_covers": verdict.readings});
+            json!({"ok": faults.is_empty(), "blocks": blocks, "faults": faults, "warnings": warnings, "recorded_covers": verdict.readings});
         Ok(Output::new(keys, [text]).failing(failure))
     }
 }

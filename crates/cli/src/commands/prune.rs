@@ -1,0 +1,46 @@
+//! `mixtrain prune`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use mixtrain::{PruneOptions, PruneStep};
+use mixtrain_support::guard::Guard;
+use mixtrain_support::replace::replace;
+use serde_json::json;
+
+use crate::args::{Common, ConfigArgs, DeviceArgs};
+use crate::output::{Output, bpb, count, merged, percent, table};
+use crate::{report, terminal};
+
+/// Remove experts step by step, training again after each, and write the config of those that stay
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mixtrain prune replace.toml --data blocks --keep 12 --out pruned")]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// How many experts stay
+    #[arg(long, value_name = "N")]
+    keep: usize,
+    /// The folder of the runs, the plot and the config; finished runs are kept [default: runs/<the config's name>-prune]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+impl Args {
+    pub fn run(&self, common: &Common) -> Result<Output> {
+        let options = PruneOptions::new(self.out.clone().unwrap_or(self.config.default_out("-prune")), self.keep);
+        let plot = options.out.join("pruning.svg");
+        Guard::new([&self.config.config]).admit(&plot, &report::PLOT)?;
+        terminal::catch_interrupts()?;
+        let pruned = mixtrain::prune(&self.config.load()?, &options, &self.device.context(common))?;
+        replace(&plot, report::pruning(&pruned)?)?;
+        let row = |step: &PruneStep| [step.dropped.join(", "), count(step.experts), bpb(step.val_bpb), percent(step.val_saved_percent)];
+        let paragraphs = [
+            table(["dropped", "experts kept", "val bits/byte", "saved"], pruned.steps.iter().map(row)),
+            format!("Kept: {}.\nConfig: {}\nPlot: {}", pruned.kept.join(", "), pruned.config, plot.display()),
+        ];
+        Ok(Output::new(merged(&pruned, json!({"plot": plot.to_string_lossy()})), paragraphs))
+    }
+}

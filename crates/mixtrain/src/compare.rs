@@ -1,0 +1,219 @@
+//! Models, captures and baselines scored on the same rows.
+
+use std::path::Path;
+
+use mixtrain_data::Block;
+use mixtrain_score::breakdown::Breakdown;
+use mixtrain_score::capture::Capture;
+use mixtrain_score::projection::Projection;
+use mixtrain_score::{BlockScore, Difference, Summary, baseline};
+use mixtrain_support::stores::Store;
+use mixtrain_train::{LogEntry, run};
+use rayon::prelude::*;
+use serde::Serialize;
+
+use crate::context::Context;
+use crate::error::{Error, Result, ensure};
+use crate::scoring::{Runner, appraise, check_recorded, score};
+use crate::selection::{Blocks, Scope, Selection};
+use crate::trained::Trained;
+
+/// What an entry is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum EntryKind {
+    /// The recorded compressor, or something that needs no training.
+    Baseline,
+    /// A run or a model file.
+    Model,
+    /// Stored probabilities.
+    Capture,
+}
+
+/// One row of a comparison.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its path, or the baseline's name.
+    pub name: String,
+    /// What it is.
+    pub kind: EntryKind,
+    /// `replace` or `residual`.
+    pub mode: Option<String>,
+    /// A model's weights.
+    pub parameters: Option<usize>,
+    /// Its score.
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// What the saving is worth on the whole corpus.
+    pub projection: Option<Projection>,
+    /// Its score on each block, or on each stretch of a trace.
+    #[serde(skip)]
+    pub blocks: Vec<BlockScore>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub breakdown: Breakdown,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub log: Vec<LogEntry>,
+    /// Each gated column's name, and its mean weight over the start of the first block.
+    #[serde(skip)]
+    pub weights: Vec<(String, f64)>,
+}
+
+impl Entry {
+    fn new(name: String, kind: EntryKind, blocks: Vec<BlockScore>) -> Self {
+        let (summary, breakdown, log, weights) = (Summary::new(&blocks), Breakdown::default(), Vec::new(), Vec::new());
+        Self { name, kind, mode: None, parameters: None, summary, projection: None, blocks, breakdown, log, weights }
+    }
+
+    fn of_model(trained: &Trained, selection: &Selection, runner: &Runner, context: &Context) -> Result<Self> {
+        let scores = score(&trained.model, selection, runner, None, &context.reporter())?;
+        let entry = Self::new(trained.path.display().to_string(), EntryKind::Model, scores.blocks);
+        let (sample, projection) = appraise(trained, selection, &entry.summary)?;
+        Ok(Self {
+            mode: Some(trained.model.spec().mode.to_string()),
+            parameters: Some(trained.parameters()),
+            projection,
+            log: if trained.is_run() { run::read_log(&trained.path)? } else { Vec::new() },
+            weights: sample.map(|sample| sample.weights).unwrap_or_default(),
+            breakdown: scores.breakdown,
+            ..entry
+        })
+    }
+
+    fn of_capture(capture: &Capture, selection: &Selection) -> Result<Self> {
+        let (name, mut scores, mut breakdown) = (capture.folder().display().to_string(), Vec::new(), Breakdown::default());
+        let same_data = selection.blocks().filter(|own| own.data.digest() == capture.subject().dataset_digest);
+        let Blocks { data, blocks, warmup_rows, .. } = same_data.ok_or_else(|| {
+            let path = selection.path().display();
+            Error::new(format!("{name}: is a capture of different data from {path}; give the --data that was captured"))
+        })?;
+        for block in blocks {
+            let record = capture.record_of(block)?;
+            let probabilities = capture.probabilities(record)?;
+            let mut score = BlockScore::new(block, &probabilities, *warmup_rows);
+            score.trained_on = record.trained_on;
+            scores.push(score);
+            breakdown.add_block(block, &probabilities, *warmup_rows);
+        }
+        let entry = Self::new(name, EntryKind::Capture, scores);
+        let projection = Projection::new(data.manifest(), &entry.summary, None);
+        Ok(Self { mode: capture.subject().mode.clone(), projection, breakdown, ..entry })
+    }
+}
+
+/// The recorded compressor, and what can be had from its experts without training.
+fn baselines(Blocks { data, blocks, warmup_rows, .. }: &Blocks) -> Vec<Entry> {
+    let entry = |name: String, predict: &(dyn Fn(&Block) -> Vec<u16> + Sync)| {
+        let score = |block: &Block| BlockScore::new(block, &predict(block), *warmup_rows);
+        Entry::new(name, EntryKind::Baseline, blocks.par_iter().map(score).collect())
+    };
+    let (columns, best) = (data.manifest().columns(), baseline::best_expert(blocks, *warmup_rows));
+    // Programs find this entry by its name, which for `res_v3` has always had the slot.
+    let name = columns[best].slot.map_or(columns[best].name.clone(), |slot| format!("slot {slot}"));
+    vec![
+        entry(data.manifest().baseline().into(), &|block| block.final_p().to_vec()),
+        entry(format!("best expert ({name})"), &|block| baseline::expert(block, best)),
+        entry(format!("mean of {} experts", columns.experts().len()), &baseline::mean),
+        entry("online mixer, replayed".into(), &baseline::online_mixer),
+    ]
+}
+
+/// How much more one entry saves than another.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Pair {
+    /// The one.
+    pub name: String,
+    /// The other.
+    pub against: String,
+    /// In percentage points of the baseline's cost.
+    pub points: f64,
+    /// The paired 95% interval. A single block has none.
+    pub ci95: Option<[f64; 2]>,
+}
+
+/// What [`compare`] found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// `test`, `val`, `train` or `all`.
+    pub split: String,
+    /// The recorded compressor.
+    pub baseline: String,
+    /// The name of the data set or the trace.
+    pub dataset: String,
+    /// Its path.
+    pub data: String,
+    /// Rows scored.
+    pub rows: usize,
+    /// The recorded compressor, on blocks the other baselines, and then the models and captures.
+    pub entries: Vec<Entry>,
+    /// Each later model or capture against the first.
+    pub differences: Vec<Pair>,
+    /// What looks miswritten in the recording.
+    pub warnings: Vec<String>,
+    /// Whether the rows are a trace's.
+    #[serde(skip)]
+    pub is_trace: bool,
+}
+
+impl Comparison {
+    /// The models and captures.
+    pub fn contenders(&self) -> impl Iterator<Item = &Entry> + Clone {
+        self.entries.iter().filter(|entry| entry.kind != EntryKind::Baseline)
+    }
+}
+
+enum Contender {
+    Model(Box<Trained>),
+    Capture(Box<Capture>),
+}
+
+/// Puts runs, model files and captures beside the recorded compressor and the baselines.
+pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) -> Result<Comparison> {
+    let open = |path: &Path| -> Result<Contender> {
+        Ok(match Store::of(path) {
+            Some(Store::Capture) => Contender::Capture(Capture::open(path)?.into()),
+            _ => Contender::Model(Trained::open(path, &scope.set)?.into()),
+        })
+    };
+    let contenders: Vec<Contender> = models.iter().map(|path| open(path.as_ref())).collect::<Result<_>>()?;
+    let trained = contenders.iter().filter_map(|own| if let Contender::Model(trained) = own { Some(&**trained) } else { None });
+    let trained: Vec<&Trained> = trained.collect();
+    let selection = Selection::open(scope, &trained)?;
+    ensure(selection.blocks().is_some() || !models.is_empty(), "name a model to compare along a trace, or pack it")?;
+    let runner = Runner::open(context, &selection, &trained)?;
+    let entry = |contender: &Contender| match contender {
+        Contender::Model(trained) => Entry::of_model(trained, &selection, &runner, context),
+        Contender::Capture(capture) => Entry::of_capture(capture, &selection),
+    };
+    let contenders: Vec<Entry> = contenders.iter().map(entry).collect::<Result<_>>()?;
+    let pair = |entry: &Entry| {
+        let Difference { points, ci95 } = Difference::new(&entry.blocks, &contenders[0].blocks);
+        Pair { name: entry.name.clone(), against: contenders[0].name.clone(), points, ci95 }
+    };
+    let (differences, baseline) = (contenders.iter().skip(1).map(pair).collect(), selection.baseline().to_owned());
+    let (dataset, mut entries) = match &selection {
+        Selection::Blocks(blocks) => (blocks.data.manifest().dataset.clone(), baselines(blocks)),
+        Selection::Trace(trace, _) => {
+            let own = Entry::new(baseline.clone(), EntryKind::Baseline, contenders[0].blocks.iter().map(BlockScore::of_baseline).collect());
+            (trace.path().file_stem().unwrap_or_default().to_string_lossy().into(), vec![own])
+        }
+    };
+    check_recorded(&selection, &entries[0].blocks);
+    entries.extend(contenders);
+    Ok(Comparison {
+        split: selection.split_name(),
+        baseline,
+        dataset,
+        data: selection.path().display().to_string(),
+        rows: entries[0].summary.rows,
+        entries,
+        differences,
+        warnings: selection.warnings(),
+        is_trace: selection.blocks().is_none(),
+    })
+}

@@ -1,0 +1,109 @@
+//! Configs: the shipped ones, and reading a file with `--set` over it.
+
+use std::path::{Path, PathBuf};
+
+use mixtrain_support::At;
+use mixtrain_support::files::{is_json, read_text};
+use mixtrain_train::config::Config as Settings;
+use serde_json::Value;
+
+use crate::error::{Error, Result, ensure};
+use crate::keys;
+
+/// What to train, on what, and how. `docs/training.md` describes each key.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The file, for messages, and the folder that its relative paths start from.
+    file: PathBuf,
+    keys: Value,
+    /// The keys that were set over the file, in order.
+    assigned: Vec<String>,
+    data: Vec<PathBuf>,
+    val_data: Vec<PathBuf>,
+}
+
+impl Config {
+    /// The name and the text of each config in `configs/`.
+    pub const SHIPPED: &[(&str, &str)] = &[
+        ("linear", include_str!("../../../configs/linear.toml")),
+        ("dense", include_str!("../../../configs/dense.toml")),
+        ("replace", include_str!("../../../configs/replace.toml")),
+        ("residual", include_str!("../../../configs/residual.toml")),
+        ("adaptive", include_str!("../../../configs/adaptive.toml")),
+        ("cmix-lex", include_str!("../../../configs/cmix-lex.toml")),
+        ("enwik9", include_str!("../../../configs/enwik9.toml")),
+    ];
+
+    fn new(text: &str, file: &Path) -> Result<Self> {
+        let keys = match is_json(file) {
+            true => serde_json::from_str(text).at(file)?,
+            false => keys::from_toml(text.parse::<toml::Table>().at(file)?.into(), "").at(file)?,
+        };
+        keys::typed::<Settings>(&keys).at(file)?;
+        Ok(Self { file: file.into(), keys, assigned: Vec::new(), data: Vec::new(), val_data: Vec::new() })
+    }
+
+    /// Reads a TOML file, or a JSON one if its name ends in `.json`.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        Self::new(&read_text(path.as_ref(), 1 << 20, "config")?, path.as_ref())
+    }
+
+    /// Reads the text of a TOML config.
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::new(text, Path::new("the config"))
+    }
+
+    /// One of [`Self::SHIPPED`].
+    pub fn shipped(name: &str) -> Result<Self> {
+        let found = Self::SHIPPED.iter().find(|own| own.0 == name);
+        Self::parse(found.ok_or_else(|| Error::new(format!("no shipped config is named {name:?}")))?.1)
+    }
+
+    /// Sets a key such as `train.epochs` to a TOML value, or to a bare word.
+    pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
+        let outcome = keys::assign(&mut self.keys, key, value).and_then(|()| keys::typed::<Settings>(&self.keys));
+        outcome.map_err(|problem| Error::new(keys::failure(key, value, &problem)))?;
+        self.assigned.push(key.into());
+        Ok(self)
+    }
+
+    /// Trains and validates on these data sets, in place of `data.path` and `data.more`.
+    pub fn data<P: Into<PathBuf>>(self, paths: impl IntoIterator<Item = P>) -> Self {
+        Self { data: paths.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Also validates on these data sets, in place of `data.val_only`.
+    pub fn val_data<P: Into<PathBuf>>(self, paths: impl IntoIterator<Item = P>) -> Self {
+        Self { val_data: paths.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    pub(crate) fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// Every key's value, checked.
+    pub(crate) fn resolve(&self) -> Result<Settings> {
+        let (file, mut settings) = (&self.file, keys::typed::<Settings>(&self.keys).at(&self.file)?);
+        let last_set = |key: &str| self.assigned.iter().rposition(|own| own == key);
+        let short_form = last_set("model.width").max(last_set("model.body"));
+        ensure(
+            settings.model.layers.is_none() || short_form <= last_set("model.layers"),
+            "model.body and model.width do nothing beside model.layers; set that instead",
+        )?;
+        let data = &mut settings.data;
+        let lists = [data.path.as_mut_slice(), &mut data.more[..], &mut data.val_only[..]];
+        for (key, paths) in ["data.path", "data.more", "data.val_only"].into_iter().zip(lists) {
+            let own = paths.iter_mut().filter(|_| last_set(key).is_none());
+            own.for_each(|path| *path = file.with_file_name("").join(&path));
+        }
+        if let [first, more @ ..] = &self.data[..] {
+            (data.path, data.more) = (Some(first.clone()), more.to_vec());
+        }
+        if !self.val_data.is_empty() {
+            data.val_only.clone_from(&self.val_data);
+        }
+        settings.check().at(file)?;
+        settings.data.path.as_ref().ok_or("names no data set; give --data, or set data.path").at(file)?;
+        Ok(settings)
+    }
+}

@@ -1,0 +1,180 @@
+//! Where and how the work is done, and who hears of its progress.
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_train::cache::Cache;
+
+use crate::error::{Error, Result};
+
+/// Where a model runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// A hardware adapter if there is one, else the CPU.
+    #[default]
+    Auto,
+    /// The first hardware adapter.
+    Gpu,
+    /// The adapter with this number in the list of `mixtrain devices`.
+    Adapter(usize),
+    /// Any adapter, a software one too.
+    Wgpu,
+    /// The CPU.
+    Cpu,
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    /// From `auto`, `gpu`, `gpu:N`, `wgpu` or `cpu`.
+    fn from_str(text: &str) -> Result<Self> {
+        let names = [("auto", Self::Auto), ("gpu", Self::Gpu), ("wgpu", Self::Wgpu), ("cpu", Self::Cpu)];
+        let text = text.trim().to_lowercase();
+        let named = names.into_iter().find(|own| own.0 == text).map(|own| own.1);
+        let numbered = || text.strip_prefix("gpu:")?.parse().ok().map(Self::Adapter);
+        named.or_else(numbered).ok_or_else(|| Error::new("a device is auto, gpu, gpu:N, wgpu or cpu"))
+    }
+}
+
+/// What computes a step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Engine {
+    /// mixtrain's own step, on the CPU or on an adapter.
+    #[default]
+    Fused,
+    /// A burn `Module` under stock autodiff. It is slower, and takes new kinds of layer.
+    Burn,
+}
+
+/// Which kernels the fused engine runs on an adapter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Kernel {
+    /// The faster of those that fit the model.
+    #[default]
+    Auto,
+    /// One kernel for the forward and the backward pass.
+    Fused,
+    /// A kernel for each operation.
+    General,
+}
+
+/// How far a stage of a call has come.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Such as `preparing features`, `training` or `scoring`.
+    pub stage: String,
+    /// `rows` or `bytes`.
+    pub unit: String,
+    /// Units finished; 0 when the stage begins.
+    pub done: u64,
+    /// Units in the stage.
+    pub total: u64,
+}
+
+type Callback = dyn Fn(&Progress) -> ControlFlow<()> + Send + Sync;
+
+/// What every call needs besides its own options. Work runs on rayon's current pool.
+#[derive(Clone)]
+pub struct Context {
+    /// Where models run.
+    pub device: Device,
+    /// What runs them.
+    pub engine: Engine,
+    /// The fused engine's kernels on an adapter.
+    pub kernel: Kernel,
+    /// The most bytes of training data that stay on an adapter. The rest is streamed.
+    pub gpu_memory: u64,
+    /// The folder of the feature cache, if not `mixtrain` in the user's cache folder.
+    pub cache_dir: Option<PathBuf>,
+    /// The cache's greatest size in bytes.
+    pub cache_limit: u64,
+    #[doc(hidden)]
+    pub isa: Isa,
+    callback: Option<Arc<Callback>>,
+    #[cfg(feature = "gpu")]
+    pub(crate) kinds: Vec<Arc<dyn mixtrain_burn::LayerKind>>,
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self {
+            device: Device::default(),
+            engine: Engine::default(),
+            kernel: Kernel::default(),
+            gpu_memory: 4 << 30,
+            cache_dir: None,
+            cache_limit: 64 << 30,
+            isa: Isa::best(),
+            callback: None,
+            #[cfg(feature = "gpu")]
+            kinds: Vec::new(),
+        }
+    }
+}
+
+impl Context {
+    /// Calls `callback` often, from any thread. If it breaks, training saves a checkpoint and returns an error.
+    pub fn on_progress(self, callback: impl Fn(&Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
+        Self { callback: Some(Arc::new(callback)), ..self }
+    }
+
+    /// Adds a kind of layer that `model.layers` may name, and takes the burn engine, which alone can run it.
+    #[cfg(feature = "gpu")]
+    pub fn with_layer(mut self, kind: impl mixtrain_burn::LayerKind + 'static) -> Self {
+        self.kinds.push(Arc::new(kind));
+        Self { engine: Engine::Burn, ..self }
+    }
+
+    pub(crate) fn cache(&self) -> Result<Cache> {
+        let folder = self.cache_dir.clone().or_else(Cache::default_folder);
+        let folder = folder.ok_or_else(|| Error::new("you have no home folder; give --cache-dir"))?;
+        Ok(Cache { folder, limit: self.cache_limit })
+    }
+
+    /// The callback, as the other crates report to it.
+    #[doc(hidden)]
+    pub fn reporter(&self) -> impl mixtrain_support::progress::Progress + use<> {
+        Reporter { callback: self.callback.clone(), progress: Mutex::default(), is_stopped: AtomicBool::new(false) }
+    }
+}
+
+struct Reporter {
+    callback: Option<Arc<Callback>>,
+    progress: Mutex<Progress>,
+    is_stopped: AtomicBool,
+}
+
+impl Reporter {
+    fn report(&self, change: impl FnOnce(&mut Progress)) {
+        if let Some(callback) = &self.callback
+            && let Ok(mut progress) = self.progress.lock()
+        {
+            change(&mut progress);
+            self.is_stopped.fetch_or(callback(&progress).is_break(), Ordering::Relaxed);
+        }
+    }
+}
+
+impl mixtrain_support::progress::Progress for Reporter {
+    fn start(&self, stage: &str, total: u64, unit: &str) {
+        self.report(|progress| *progress = Progress { stage: stage.into(), unit: unit.into(), done: 0, total });
+    }
+
+    fn advance(&self, units: u64) {
+        self.report(|progress| progress.done += units);
+    }
+
+    fn interrupted(&self) -> bool {
+        self.is_stopped.load(Ordering::Relaxed)
+    }
+}

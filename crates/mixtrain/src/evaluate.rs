@@ -1,0 +1,187 @@
+//! One model against the recorded compressor.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use mixtrain_data::manifest::Half;
+use mixtrain_runtime::spec::{Mode, Spec};
+use mixtrain_score::capture::{CaptureWriter, Subject};
+use mixtrain_score::projection::Projection;
+use mixtrain_score::{BlockScore, Summary};
+use serde::Serialize;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::scoring::{Runner, appraise, check_recorded, score};
+use crate::selection::{Scope, Selection};
+use crate::trained::Trained;
+
+/// The options of [`evaluate`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct EvalOptions {
+    /// What to score.
+    pub scope: Scope,
+    /// A folder in which to store every row's probability.
+    pub capture: Option<PathBuf>,
+    /// Use the bit-exact runtime. A trace, and a model that learns or has regions, always do.
+    pub runtime: bool,
+    /// Run the runtime through all the blocks, or the trace, without a reset.
+    pub carry_state: bool,
+}
+
+/// What only a whole trace can tell.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TraceScore {
+    /// The first byte that is scored.
+    pub byte_start: u64,
+    /// The scores along the stream.
+    pub stretches: Vec<BlockScore>,
+    /// The size of the model's archive of the whole trace, less the compressor's own header.
+    pub coded_bytes: u64,
+    /// For a model that learns, that size when it does not.
+    pub frozen_coded_bytes: Option<u64>,
+    /// The size of the compressor's own.
+    pub cmix_coded_bytes: u64,
+    /// Scored bytes that the model was trained on; unknown for a version 1 model.
+    pub trained_on_bytes: Option<u64>,
+}
+
+/// What a model's regions gain over its common weights.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RegionGain {
+    /// The offset in the stream at which each starts.
+    pub starts: Vec<u64>,
+    /// In percentage points of the baseline's cost.
+    pub points: f64,
+    /// The size of the stored differences.
+    pub added_bytes: usize,
+    /// Bytes off the whole archive, less twice the added ones. It needs the whole corpus's cost.
+    pub net_bytes: Option<f64>,
+}
+
+/// What [`evaluate`] found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// Whether the model replaces the final mixer or corrects it.
+    pub mode: Mode,
+    /// The data set or the trace.
+    pub data: String,
+    /// `test`, `val`, `train` or `all`.
+    pub split: String,
+    /// `cpu` or `wgpu`.
+    pub device: &'static str,
+    /// The adapter's name, or the CPU's instruction set and thread count.
+    pub adapter: Option<String>,
+    /// What ran the model.
+    pub engine: &'static str,
+    /// The recorded compressor.
+    pub baseline: String,
+    /// The model's weights.
+    pub parameters: usize,
+    /// Bytes left unscored at the start of each block, or of the trace.
+    pub warmup_bytes: u64,
+    /// The period at which the model's running state started afresh.
+    pub reset_bytes: usize,
+    /// The score of all rows.
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// Those of the stream's `early` and `late` halves.
+    pub halves: BTreeMap<String, Summary>,
+    /// What the saving is worth on the whole corpus.
+    pub projection: Option<Projection>,
+    /// What its regions gain, if it has any.
+    pub regions: Option<RegionGain>,
+    /// Each block's score. A trace has none.
+    pub blocks: Vec<BlockScore>,
+    /// A trace's.
+    #[serde(flatten)]
+    pub trace: Option<TraceScore>,
+    /// What looks miswritten in the recording.
+    pub warnings: Vec<String>,
+}
+
+fn region_gain(trained: &Trained, selection: &Selection, scores: &[BlockScore], summary: &Summary) -> Option<RegionGain> {
+    let starts = trained.model.spec().regions.clone();
+    let bits = (summary.common_bpb? - summary.bpb) * summary.rows as f64 / 8.0;
+    let baseline_bits = summary.cmix_bpb * summary.rows as f64 / 8.0;
+    let added_bytes = trained.weight_bytes() / (1 + starts.len()) * starts.len();
+    let gross = selection.blocks().map_or(Some(bits / 8.0), |blocks| {
+        let (manifest, skipped) = (blocks.data.manifest(), scores.iter().map(|score| score.skipped_bits).sum::<f64>());
+        let archive_bytes = manifest.anchors.cmix_full_corpus_bits_per_byte? * manifest.corpus_bytes as f64 / 8.0;
+        Some(bits / (baseline_bits + skipped) * archive_bytes)
+    });
+    let net_bytes = gross.map(|gross| gross - 2.0 * added_bytes as f64);
+    Some(RegionGain { starts, points: 100.0 * bits / baseline_bits, added_bytes, net_bytes })
+}
+
+fn open_capture(folder: &Path, trained: &Trained, selection: &Selection, runner: &Runner) -> Result<CaptureWriter> {
+    let blocks = selection.blocks().ok_or_else(|| Error::new("--capture stores blocks; `mixtrain pack` the trace first"))?;
+    let subject = Subject {
+        model_digest: trained.model.digest(),
+        dataset_digest: blocks.data.digest(),
+        mode: Some(trained.model.spec().mode.to_string()),
+        engine: Some(runner.name().into()),
+        split: Some(blocks.split_name()),
+    };
+    Ok(CaptureWriter::new(folder, subject, blocks.blocks.len())?)
+}
+
+/// Scores a model against the recorded compressor, on blocks or along a whole trace.
+///
+/// `model` is a run folder, a model file, or `cmix-lex` for the built-in one.
+pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Context) -> Result<Evaluation> {
+    let trained = Trained::open(model.as_ref(), &options.scope.set)?;
+    let selection = Selection::open(&options.scope, &[&trained])?;
+    let runner = match (options.carry_state, options.runtime) {
+        (true, _) => Runner::Chained,
+        (_, true) => Runner::Runtime,
+        _ => Runner::open(context, &selection, &[&trained])?,
+    };
+    let capture = options.capture.as_ref().map(|folder| open_capture(folder, &trained, &selection, &runner));
+    let mut scores = score(&trained.model, &selection, &runner, capture.transpose()?.as_mut(), &context.reporter())?;
+    check_recorded(&selection, &scores.blocks);
+
+    let (summary, spec) = (Summary::new(&scores.blocks), trained.model.spec());
+    let of_half = |half: Half| Some((half.to_string(), Summary::of_half(&scores.blocks, half)?));
+    let halves = Half::ALL.into_iter().filter_map(of_half).collect();
+    let regions = region_gain(&trained, &selection, &scores.blocks, &summary);
+    let (warmup_bytes, trace) = match &selection {
+        Selection::Blocks(blocks) => (blocks.warmup_rows as u64 / 8, None),
+        Selection::Trace(trace, start) => {
+            let [coded_bytes, cmix_coded_bytes] = scores.coded_bytes.unwrap_or_default();
+            let score = TraceScore {
+                byte_start: *start,
+                stretches: std::mem::take(&mut scores.blocks),
+                coded_bytes,
+                frozen_coded_bytes: scores.frozen_coded_bytes,
+                cmix_coded_bytes,
+                trained_on_bytes: trained.model.provenance().overlap(&trace.identity(), *start..trace.bytes),
+            };
+            (*start, Some(score))
+        }
+    };
+    let described = if let Runner::Engine(engine, _) = &runner { Some(engine.describe()) } else { None };
+    Ok(Evaluation {
+        mode: spec.mode,
+        data: selection.path().display().to_string(),
+        split: selection.split_name(),
+        device: described.as_ref().map_or("cpu", |described| described.device),
+        adapter: described.map(|described| described.adapter),
+        engine: if trace.is_some() { Runner::Runtime.name() } else { runner.name() },
+        baseline: selection.baseline().into(),
+        parameters: trained.parameters(),
+        warmup_bytes,
+        reset_bytes: if options.carry_state { Spec::MAX_PERIOD } else { spec.reset_bytes },
+        projection: appraise(&trained, &selection, &summary)?.1,
+        summary,
+        halves,
+        regions,
+        blocks: scores.blocks,
+        trace,
+        warnings: selection.warnings(),
+    })
+}

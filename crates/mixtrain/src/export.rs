@@ -1,0 +1,140 @@
+//! A model as files for a compressor.
+
+use std::path::{Path, PathBuf};
+
+use mixtrain_cpu::Cpu;
+use mixtrain_data::Split;
+use mixtrain_runtime::Model;
+use mixtrain_runtime::file::{FORMAT, Family, Precision};
+use mixtrain_runtime::header::{self, Form};
+use mixtrain_runtime::spec::Mode;
+use mixtrain_score::Summary;
+use mixtrain_support::At;
+use mixtrain_support::files::sha256;
+use mixtrain_support::guard::{Guard, Kind, mentions};
+use mixtrain_support::replace::replace;
+use serde::Serialize;
+
+use crate::context::Context;
+use crate::error::{Error, Result, ensure};
+use crate::scoring::{Runner, score_alone};
+use crate::selection::{Blocks, Scope, Selection};
+use crate::trained::Trained;
+
+/// The options of [`export`]. At least one file must be named.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// The model file to write.
+    pub out: Option<PathBuf>,
+    /// The type of the stored weights. The default is f32, and int8 for the built-in model.
+    pub precision: Option<Precision>,
+    /// The C header to write.
+    pub c_header: Option<PathBuf>,
+    /// A C file for the code, the weights and one state. The header then only declares them.
+    pub c_source: Option<PathBuf>,
+    /// What the C names start with, in place of `mixtrain`.
+    pub c_prefix: Option<String>,
+    /// The data set on whose `val` blocks the rounding is measured; by default the run's own.
+    pub data: Option<PathBuf>,
+    /// Keys and values for `model.reset_bytes` and the keys of `adapt`.
+    pub set: Vec<(String, String)>,
+}
+
+/// The score on `val`, before and after the rounding.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Rounding {
+    pub val_bpb_before: f64,
+    pub val_bpb: f64,
+    pub val_saved_percent_before: f64,
+    pub val_saved_percent: f64,
+    /// Whether the model was fitted on any of those blocks.
+    pub trained_on: bool,
+}
+
+/// What [`export`] wrote.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Exported {
+    /// The size of the model file.
+    pub bytes: usize,
+    /// The type of its weights.
+    pub precision: Precision,
+    /// Its SHA-256.
+    pub sha256: String,
+    /// Whether the model replaces the final mixer or corrects it.
+    pub mode: Mode,
+    /// The names of the values that it takes, in order.
+    pub columns: Vec<String>,
+    /// The count and size of each layer, and of each region's differences.
+    pub families: Vec<Family>,
+    /// What the rounding cost, if there was data to measure it on.
+    pub rounding: Option<Rounding>,
+}
+
+fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &Context) -> Result<Rounding> {
+    let scope = Scope { data, split: Some(Split::Val), ..Scope::default() };
+    let selection = Selection::Blocks(Blocks::open(&scope, &[trained])?);
+    let runner = Runner::Engine(Box::new(Cpu(context.isa)), context.cache()?);
+    let score = |model: &Model| {
+        score_alone(model, &selection, &runner, None, &context.reporter()).map(|scores| Summary::new(&scores.blocks))
+    };
+    let (before, after) = (score(&trained.model)?, score(rounded)?);
+    Ok(Rounding {
+        val_bpb_before: before.bpb,
+        val_bpb: after.bpb,
+        val_saved_percent_before: before.saved_percent,
+        val_saved_percent: after.saved_percent,
+        trained_on: !after.trained_on_blocks.is_empty(),
+    })
+}
+
+/// Writes a model as one file, as C, or both. Nothing is written unless all of it may be.
+///
+/// `model` is a run folder, a model file, or `cmix-lex` for the built-in one.
+pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Context) -> Result<Exported> {
+    let (path, ExportOptions { out, c_header, c_source, c_prefix, data, .. }) = (model.as_ref(), options);
+    ensure(out.is_some() || c_header.is_some(), "name a file to write, with --out or --c-header")?;
+    ensure(c_header.is_some() || (c_source.is_none() && c_prefix.is_none()), "--c-source and --c-prefix need --c-header")?;
+    let trained = Trained::open(path, &options.set)?;
+    trained.model.spec().check_native().at(path)?;
+    let usual = if Trained::is_built_in(path) { trained.model.precision() } else { Precision::F32 };
+    let model = trained.model.rounded(options.precision.unwrap_or(usual)).at(path)?;
+
+    let (bytes, prefix) = (model.to_bytes(), c_prefix.as_deref().unwrap_or(header::PREFIX));
+    let is_model = |start: &[u8]| start.get(8) == Some(&b'{') && mentions(start, &format!("\"format\":\"{FORMAT}\""));
+    let mut guard = Guard::new([path]);
+    let mut files = Vec::new();
+    if let Some(path) = out {
+        guard.admit(path, &Kind { name: "a model file", matches: &is_model })?;
+        files.push((path, bytes.clone()));
+    }
+    let form = if c_source.is_some() { Form::Declarations } else { Form::Whole };
+    for (path, form) in [(c_header, form), (c_source, Form::Source)] {
+        if let Some(path) = path {
+            guard.admit(path, &Kind { name: form.name(), matches: &|start| form.starts(start) })?;
+            files.push((path, header::write(&model, form, prefix).map_err(Error::new)?.into_bytes()));
+        }
+    }
+    let rounding = match measure(&trained, &model, data.clone(), context) {
+        Err(error) if data.is_none() => {
+            if model.precision() != trained.model.precision() || trained.is_run() {
+                tracing::warn!("the cost of the rounding is not measured: {error}");
+            }
+            None
+        }
+        measured => Some(measured?),
+    };
+    files.into_iter().try_for_each(|(path, content)| replace(path, content))?;
+    Ok(Exported {
+        bytes: bytes.len(),
+        precision: model.precision(),
+        sha256: sha256(&bytes),
+        mode: model.spec().mode,
+        columns: model.columns().into_iter().map(String::from).collect(),
+        families: model.families(),
+        rounding,
+    })
+}

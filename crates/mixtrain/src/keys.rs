@@ -1,0 +1,74 @@
+//! A config as a tree of keys, and `KEY=VALUE` over it.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+/// Keys whose values are names, which may be written in any case.
+const NAMES: [&str; 2] = ["mode", "body"];
+/// Keys whose value is text, even if it looks like a number.
+const TEXTS: [&str; 3] = ["data.path", "data.credit", "features.specialist"];
+
+/// TOML as JSON, which has no NaN or infinity. `key` is where the value stands.
+pub fn from_toml(value: toml::Value, key: &str) -> Result<Value, String> {
+    Ok(match value {
+        toml::Value::Float(number) if !number.is_finite() => {
+            return Err(format!("{key} is {number}, which is not a finite number"));
+        }
+        toml::Value::Datetime(date) => json!(date.to_string()),
+        toml::Value::Array(items) => items.into_iter().map(|item| from_toml(item, key)).collect::<Result<_, _>>()?,
+        toml::Value::Table(table) => {
+            let entry = |(name, value): (String, toml::Value)| {
+                from_toml(value, format!("{key}.{name}").trim_start_matches('.')).map(|value| (name, value))
+            };
+            Value::Object(table.into_iter().map(entry).collect::<Result<_, _>>()?)
+        }
+        plain => json!(plain),
+    })
+}
+
+fn merge(old: &mut Value, new: Value) {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => {
+            new.into_iter().for_each(|(name, value)| merge(old.entry(name).or_insert(Value::Null), value));
+        }
+        (old, new) => *old = new,
+    }
+}
+
+/// Gives `key` the value that `text` spells in TOML. Anything else, such as a bare word, is a string.
+pub fn assign(keys: &mut Value, key: &str, text: &str) -> Result<(), String> {
+    let is_name = |part: &str| (1..=64).contains(&part.len()) && part.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
+    if !key.splitn(2, '.').all(is_name) {
+        return Err("a key is a table and a name, such as train.epochs; give a list whole".into());
+    }
+    let typed = text.parse::<toml::Value>().ok().filter(|value| !TEXTS.contains(&key) || value.is_str());
+    let value = typed.map_or(Ok(json!(text)), |value| from_toml(value, key))?;
+    merge(keys, key.rsplit('.').fold(value, |inner, name| Value::Object(Map::from_iter([(name.into(), inner)]))));
+    Ok(())
+}
+
+/// Lets `1e3` stand for a count, and `Replace` for `replace`. Keys that take a fraction take whole numbers too.
+fn tidy(value: &mut Value, key: &str) {
+    match value {
+        Value::Object(keys) => keys.iter_mut().for_each(|(key, value)| tidy(value, key)),
+        Value::Array(items) => items.iter_mut().for_each(|item| tidy(item, key)),
+        Value::String(name) if NAMES.contains(&key) || key == "key" => *name = name.trim().to_lowercase(),
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().filter(|number| number.fract() == 0.0 && (0.0..1e15).contains(number));
+            *number = whole.map_or(number.clone(), |whole| (whole as u64).into());
+        }
+        _ => {}
+    }
+}
+
+/// The keys as settings; an error names the key at fault.
+pub fn typed<T: DeserializeOwned>(keys: &Value) -> Result<T, String> {
+    let mut keys = keys.clone();
+    tidy(&mut keys, "");
+    serde_path_to_error::deserialize(keys).map_err(|error| format!("{error}; correct it"))
+}
+
+/// Says which assignment failed, without repeating one of any length.
+pub fn failure(key: &str, text: &str, problem: &str) -> String {
+    format!("cannot set {key:.100}={text:.100}: {problem:.1000}")
+}

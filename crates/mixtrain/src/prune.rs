@@ -1,0 +1,109 @@
+//! Which experts earn their time.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use mixtrain_score::saliency::least_missed;
+use mixtrain_support::At;
+use mixtrain_support::guard::{Guard, Kind};
+use mixtrain_support::replace::replace;
+use mixtrain_train::run::{self, Record};
+use mixtrain_train::sets::Set;
+use serde::Serialize;
+
+use crate::config::Config;
+use crate::context::Context;
+use crate::engines;
+use crate::error::{Error, Result, ensure};
+use crate::train::{TrainOptions, Workshop};
+
+const CONFIG: &str = "pruned.toml";
+const CONFIG_START: &str = "# Written by `mixtrain prune`.";
+/// Up to this many experts, each step removes one. Above it, a step also removes a quarter of the excess.
+const ONE_AT_A_TIME: usize = 32;
+
+/// The options of [`prune`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PruneOptions {
+    /// The folder for the runs and the config. Finished runs there are kept.
+    pub out: PathBuf,
+    /// The experts to keep.
+    pub keep: usize,
+}
+
+impl PruneOptions {
+    /// Down to `keep` experts, in `out`.
+    pub fn new(out: impl Into<PathBuf>, keep: usize) -> Self {
+        Self { out: out.into(), keep }
+    }
+}
+
+/// One fit.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PruneStep {
+    /// The experts that it keeps.
+    pub experts: usize,
+    /// Those that the step before still had.
+    pub dropped: Vec<String>,
+    /// Its cost on `val`.
+    pub val_bpb: f64,
+    /// The percent that it saves there, against the compressor with all its experts.
+    pub val_saved_percent: f64,
+    /// Its run folder.
+    pub run: String,
+}
+
+/// What [`prune`] found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Pruned {
+    /// The experts that were removed, in order.
+    pub dropped: Vec<String>,
+    /// Those that stay.
+    pub kept: Vec<String>,
+    /// The fits, from the one with all experts.
+    pub steps: Vec<PruneStep>,
+    /// The file of the last fit's config.
+    pub config: String,
+}
+
+/// Removes experts step by step, training afresh after each, and writes the config of the last fit.
+pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Result<Pruned> {
+    let (mut settings, PruneOptions { out, keep }) = (config.resolve()?, options);
+    let sets = Set::open_all(&settings.data)?;
+    let columns = sets[0].data.manifest().columns();
+    let mut kept: Vec<String> = columns.experts().into_iter().map(|column| columns[column].name.clone()).collect();
+    kept.retain(|name| !settings.model.drop.contains(name));
+    ensure((1..=kept.len()).contains(keep), format!("--keep is {keep}, but must be from 1 to the {} experts", kept.len()))?;
+    ensure(sets.iter().any(|set| !set.val.is_empty()), "prune reports on val, but data.train leaves no val block; keep one")?;
+    let (written, is_ours) = (out.join(CONFIG), |start: &[u8]| start.starts_with(CONFIG_START.as_bytes()));
+    Guard::new([config.file()]).admit(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
+
+    let engine = engines::open(context, context.device)?;
+    let workshop = Workshop { context, engine: &*engine, progress: &context.reporter() };
+    let sampled = sets.iter().find(|set| !set.train.is_empty()).unwrap_or(&sets[0]);
+    let (blocks, mut steps, mut dropped) = (sampled.data.open_blocks(&sampled.train)?, Vec::<PruneStep>::new(), Vec::new());
+    let last = loop {
+        let options = TrainOptions { resume: true, ..TrainOptions::new(out.join(format!("experts{}", kept.len()))) };
+        tracing::info!("{}", options.out.display());
+        let outcome = workshop.run(&settings, &sets, &options, Instant::now())?;
+        let score = outcome.val_bpb.zip(outcome.val_saved_percent);
+        let (val_bpb, val_saved_percent) = score.ok_or_else(|| Error::new("the val blocks have no coded row"))?;
+        let run = options.out.to_string_lossy().into();
+        steps.push(PruneStep { experts: kept.len(), dropped, val_bpb, val_saved_percent, run });
+        if kept.len() == *keep {
+            break options.out;
+        }
+        let count = (1 + kept.len().saturating_sub(ONE_AT_A_TIME) / 4).min(kept.len() - keep);
+        dropped = least_missed(&run::open_model(&options.out)?, &blocks, count)?;
+        kept.retain(|name| !dropped.contains(name));
+        settings.features.specialist.take_if(|name| dropped.contains(name));
+        settings.model.drop.extend(dropped.iter().cloned());
+    };
+    let text = toml::to_string(&Record::read(&last)?.config).at(&written)?;
+    replace(&written, format!("{CONFIG_START} It keeps {keep} experts.\n\n{text}"))?;
+    let dropped = steps.iter().flat_map(|step| step.dropped.clone()).collect();
+    Ok(Pruned { dropped, kept, steps, config: written.to_string_lossy().into() })
+}

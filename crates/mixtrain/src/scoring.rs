@@ -1,0 +1,209 @@
+//! A model's scores on a selection, from whatever must run it.
+
+use mixtrain_data::{Block, Reading};
+use mixtrain_runtime::Model;
+use mixtrain_runtime::spec::Spec;
+use mixtrain_score::breakdown::Breakdown;
+use mixtrain_score::capture::CaptureWriter;
+use mixtrain_score::projection::Projection;
+use mixtrain_score::replay::{self, Replay, Sample};
+use mixtrain_score::stream::stream;
+use mixtrain_score::{BlockScore, Summary};
+use mixtrain_support::At;
+use mixtrain_support::progress::{Progress, Silent};
+use mixtrain_train::cache::Cache;
+use mixtrain_train::engine::Engine;
+use mixtrain_train::sets::has_seen;
+use rayon::prelude::*;
+
+use crate::context::Context;
+use crate::engines;
+use crate::error::{Error, Result};
+use crate::selection::{Blocks, Selection};
+use crate::trained::Trained;
+
+/// Rows on which a model's speed and gates are sampled.
+const SAMPLE_ROWS: usize = 1 << 15;
+
+/// What runs a model over blocks.
+pub(crate) enum Runner {
+    /// An engine of training.
+    Engine(Box<dyn Engine>, Cache),
+    /// The bit-exact runtime, afresh for each block.
+    Runtime,
+    /// One runtime through all the blocks.
+    Chained,
+}
+
+/// Whether an engine gives what the compressor would get. Only the runtime learns, or switches weights.
+fn is_plain(model: &Model) -> bool {
+    model.spec().plain() == *model.spec()
+}
+
+impl Runner {
+    /// The context's engine, unless it has nothing to do for these models on this selection.
+    pub fn open(context: &Context, selection: &Selection, models: &[&Trained]) -> Result<Self> {
+        if selection.blocks().is_none() || !models.iter().any(|trained| is_plain(&trained.model)) {
+            return Ok(Self::Runtime);
+        }
+        Ok(Self::Engine(engines::open(context, context.device)?, context.cache()?))
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Engine(engine, _) if engine.describe().engine == "burn" => "burn",
+            Self::Engine(engine, _) => engine.describe().device,
+            Self::Runtime => "runtime",
+            Self::Chained => "runtime, state carried",
+        }
+    }
+
+    /// Hands each block's probabilities to `visit`, in order.
+    fn predict(
+        &self,
+        model: &Model,
+        blocks: &[Block],
+        progress: &dyn Progress,
+        mut visit: impl FnMut(&Block, &[u16]) -> Result<()>,
+    ) -> Result<()> {
+        let start = || progress.start("scoring", blocks.iter().map(|block| block.rows() as u64).sum(), "rows");
+        let mut visit = |block: &Block, probabilities: Vec<u16>| {
+            progress.advance(block.rows() as u64);
+            visit(block, &probabilities)
+        };
+        match self {
+            Self::Engine(engine, cache) if is_plain(model) => {
+                if engine.describe().engine != "burn" {
+                    model.spec().check_native().map_err(Error::new)?;
+                }
+                let mut scorer = engine.scorer(&model.spec().shape(), model.weights())?;
+                let prepared = cache.prepare(blocks.to_vec(), model.spec(), progress)?;
+                start();
+                prepared.iter().try_for_each(|prepared| visit(&prepared.block, prepared.unpad(&scorer(prepared)?)))
+            }
+            Self::Engine(..) | Self::Runtime => {
+                start();
+                blocks.chunks(replay::workers(model.spec())).try_for_each(|blocks| {
+                    let found: Vec<_> = blocks.par_iter().map(|block| replay::probabilities(model, block)).collect();
+                    blocks.iter().zip(found).try_for_each(|(block, probabilities)| visit(block, probabilities?))
+                })
+            }
+            Self::Chained => {
+                start();
+                let mut chain = Replay::new(model, &blocks[0])?;
+                blocks.iter().try_for_each(|block| visit(block, chain.probabilities(block)))
+            }
+        }
+    }
+}
+
+/// A model's scores.
+#[derive(Default)]
+pub(crate) struct Scores {
+    /// Those of blocks, or of a trace's stretches.
+    pub blocks: Vec<BlockScore>,
+    pub breakdown: Breakdown,
+    /// The size of a trace's archive under the model, and under the baseline.
+    pub coded_bytes: Option<[u64; 2]>,
+    /// The first of those if the model did not learn.
+    pub frozen_coded_bytes: Option<u64>,
+}
+
+/// Scores each block, from the capture where an earlier attempt stored it.
+fn on_blocks(
+    model: &Model,
+    Blocks { data, blocks, warmup_rows, .. }: &Blocks,
+    runner: &Runner,
+    mut capture: Option<&mut CaptureWriter>,
+    progress: &dyn Progress,
+) -> Result<Scores> {
+    let (mut scores, mut breakdown) = (vec![None; blocks.len()], Breakdown::default());
+    let mut take = |block: &Block, probabilities: &[u16]| {
+        let mut score = BlockScore::new(block, probabilities, *warmup_rows);
+        score.trained_on = has_seen(model.provenance(), data, block.index());
+        breakdown.add_block(block, probabilities, *warmup_rows);
+        let at = blocks.partition_point(|other| other.index() < block.index());
+        scores[at] = Some(score.clone());
+        (at, score)
+    };
+    let mut missing = blocks.clone();
+    if let Some(capture) = capture.as_ref().filter(|_| !matches!(runner, Runner::Chained)) {
+        missing.retain(|block| {
+            let stored = capture.stored(block, block.coded_rows((*warmup_rows).min(block.rows())..block.rows()));
+            stored.map(|stored| take(block, &stored)).is_none()
+        });
+        tracing::info!("the capture already holds {} of {} blocks", blocks.len() - missing.len(), blocks.len());
+    }
+    runner.predict(model, &missing, progress, |block, probabilities| {
+        let (at, score) = take(block, probabilities);
+        Ok(capture.as_mut().map_or(Ok(()), |capture| capture.store(at, block, probabilities, &score))?)
+    })?;
+    Ok(Scores { blocks: scores.into_iter().flatten().collect(), breakdown, ..Scores::default() })
+}
+
+/// The model's own scores, and nothing beside them.
+pub(crate) fn score_alone(
+    model: &Model,
+    selection: &Selection,
+    runner: &Runner,
+    capture: Option<&mut CaptureWriter>,
+    progress: &dyn Progress,
+) -> Result<Scores> {
+    let endless = matches!(runner, Runner::Chained).then(|| model.retuned(Spec::MAX_PERIOD, model.spec().adapt.clone()));
+    let endless = endless.transpose().at(selection.path())?;
+    let model = endless.as_ref().unwrap_or(model);
+    match selection {
+        Selection::Blocks(blocks) => on_blocks(model, blocks, runner, capture, progress),
+        Selection::Trace(trace, warmup_bytes) => {
+            progress.start("streaming", 8 * trace.bytes, "rows");
+            let found = stream(model, trace, *warmup_bytes, progress)?;
+            let coded_bytes = Some(found.coded_bytes);
+            Ok(Scores { blocks: found.stretches, breakdown: found.breakdown, coded_bytes, frozen_coded_bytes: None })
+        }
+    }
+}
+
+/// The model's scores, beside those that it has without learning and without regions.
+pub(crate) fn score(
+    model: &Model,
+    selection: &Selection,
+    runner: &Runner,
+    capture: Option<&mut CaptureWriter>,
+    progress: &dyn Progress,
+) -> Result<Scores> {
+    let beside = if let Runner::Chained = runner { runner } else { &Runner::Runtime };
+    let other = |other: Option<Model>, progress: &dyn Progress| {
+        other.map(|other| score_alone(&other, selection, beside, None, progress)).transpose()
+    };
+    let others = |progress: &dyn Progress| Ok::<_, Error>((other(model.frozen(), progress)?, other(model.common(), progress)?));
+    let own = || score_alone(model, selection, runner, capture, progress);
+    // A trace is one thread's work, and blocks are every thread's.
+    let (own, others) = match selection {
+        Selection::Trace(..) => rayon::join(own, || others(&Silent)),
+        Selection::Blocks(_) => (Ok(own()?), others(progress)),
+    };
+    let (mut own, (frozen, common)) = (own?, others?);
+    for (at, block) in own.blocks.iter_mut().enumerate() {
+        [block.frozen_bpb, block.common_bpb] = [&frozen, &common].map(|other| Some(other.as_ref()?.blocks[at].bpb));
+    }
+    own.frozen_coded_bytes = frozen.and_then(|frozen| Some(frozen.coded_bytes?[0]));
+    Ok(own)
+}
+
+/// Warns of blocks whose recorded cost is not theirs.
+pub(crate) fn check_recorded(selection: &Selection, scores: &[BlockScore]) {
+    let unmatched = scores.iter().filter(|score| score.recorded_covers == Reading::Neither);
+    let (path, ids) = (selection.path().display(), unmatched.map(|score| score.id.as_str()).collect::<Vec<_>>().join(", "));
+    if !ids.is_empty() {
+        tracing::warn!("{path}: cmix_bits_per_byte differs from the recomputed cost of {ids}; run `mixtrain verify`");
+    }
+}
+
+/// What the start of the first block shows of a model, and what its saving is worth on the whole corpus.
+pub(crate) fn appraise(trained: &Trained, selection: &Selection, summary: &Summary) -> Result<(Option<Sample>, Option<Projection>)> {
+    let Some(Blocks { data, blocks, .. }) = selection.blocks() else { return Ok((None, None)) };
+    let runs = trained.model.spec().check_native().is_ok();
+    let sample = runs.then(|| replay::sample(&trained.model, &blocks[0], SAMPLE_ROWS)).transpose()?;
+    let price = sample.as_ref().map(|sample| trained.price(sample.ns_per_bit));
+    Ok((sample, Projection::new(data.manifest(), summary, price)))
+}

@@ -1,0 +1,142 @@
+//! The rows that a call scores.
+
+use std::path::{Path, PathBuf};
+
+use mixtrain_data::trace::Trace;
+use mixtrain_data::{Block, DataSet, Split};
+use mixtrain_runtime::spec::Binding;
+use mixtrain_support::At;
+use mixtrain_train::run::Record;
+use mixtrain_train::sets::apply_moves;
+use rayon::prelude::*;
+
+use crate::error::{Error, Result, ensure};
+use crate::trained::Trained;
+
+/// What to score models on, and how to run them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Scope {
+    /// A data set's folder or manifest, or a trace. Without one, the first run's own data set.
+    pub data: Option<PathBuf>,
+    /// The trace's layout file, unless it is `res_v3`.
+    pub layout: Option<PathBuf>,
+    /// The blocks to score, `test` by default; none is all of them. A trace is scored whole.
+    pub split: Option<Split>,
+    /// Bytes left unscored at the start of each block. The default is the manifest's, and 0 for a trace.
+    pub warmup_bytes: Option<usize>,
+    /// Keys and values for `model.reset_bytes` and the keys of `adapt`, which change no weight.
+    pub set: Vec<(String, String)>,
+}
+
+impl Default for Scope {
+    fn default() -> Self {
+        Self { data: None, layout: None, split: Some(Split::Test), warmup_bytes: None, set: Vec::new() }
+    }
+}
+
+/// Open blocks of one data set, whose files are those that its manifest describes.
+pub(crate) struct Blocks {
+    pub data: DataSet,
+    pub blocks: Vec<Block>,
+    pub warmup_rows: usize,
+    pub split: Option<Split>,
+    pub warnings: Vec<String>,
+}
+
+impl Blocks {
+    pub fn of(data: DataSet, indices: &[usize], split: Option<Split>, warmup_bytes: Option<usize>) -> Result<Self> {
+        let (block_bytes, warmup_bytes) = (data.manifest().block_bytes, warmup_bytes.unwrap_or(data.manifest().warmup_bytes));
+        ensure(
+            warmup_bytes < block_bytes,
+            format!("--warmup-bytes {warmup_bytes} leaves nothing of a block of {block_bytes} bytes to score; lower it"),
+        )?;
+        let (blocks, warnings) = data.open_sound_blocks(indices)?;
+        blocks.par_iter().find_map_first(|block| block.check_hashes().err()).map_or(Ok(()), Err)?;
+        let has_rows = |block: &Block| block.coded_rows((8 * warmup_bytes).min(block.rows())..block.rows()) > 0;
+        blocks.iter().any(has_rows).then_some(()).ok_or("these blocks have no coded row to score").at(data.path())?;
+        Ok(Self { data, blocks, warmup_rows: 8 * warmup_bytes, split, warnings })
+    }
+
+    /// The split is as the models' configs left it if they agree and it is not empty, else the manifest's.
+    pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
+        let runs: Vec<&Trained> = models.iter().copied().filter(|model| model.is_run()).collect();
+        let data = match (&scope.data, runs.first()) {
+            (Some(path), _) => DataSet::open(path)?,
+            (None, Some(run)) => run.own_data()?,
+            (None, None) => return Err(Error::new("only a run folder knows its data set; give --data")),
+        };
+        ensure(scope.layout.is_none(), "--layout describes a trace, and --data is none; leave it out")?;
+        for other in runs.iter().skip(1).filter(|_| scope.data.is_none()) {
+            if Record::read(&other.path)?.dataset_digest != data.digest() {
+                tracing::warn!(
+                    "{} was trained on another data set than {}. All are scored on {}, the first run's, which favours \
+                     that run; choose with --data",
+                    other.path.display(),
+                    runs[0].path.display(),
+                    data.root().display()
+                );
+            }
+        }
+        for trained in models {
+            Binding::new(trained.model.spec(), data.manifest().columns()).at(&trained.path)?;
+        }
+        let moved = |trained: &&Trained| apply_moves(&data, trained.model.provenance()).require(scope.split).ok();
+        let agreed = models.iter().map(moved).reduce(|first, other| first.filter(|own| Some(own) == other.as_ref()));
+        let indices = agreed.flatten().map_or_else(|| data.require(scope.split), Ok)?;
+        Self::of(data, &indices, scope.split, scope.warmup_bytes)
+    }
+
+    pub fn split_name(&self) -> String {
+        self.split.map_or("all".into(), |split| split.to_string())
+    }
+}
+
+/// Blocks, or a whole trace and the bytes of its warm-up.
+pub(crate) enum Selection {
+    Blocks(Blocks),
+    Trace(Box<Trace>, u64),
+}
+
+impl Selection {
+    pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
+        Ok(match scope.data.as_ref().filter(|path| DataSet::is_trace(path)) {
+            Some(path) => {
+                Self::Trace(Trace::open(path, scope.layout.as_deref())?.into(), scope.warmup_bytes.unwrap_or(0) as u64)
+            }
+            None => Self::Blocks(Blocks::open(scope, models)?),
+        })
+    }
+
+    pub fn blocks(&self) -> Option<&Blocks> {
+        match self {
+            Self::Blocks(blocks) => Some(blocks),
+            Self::Trace(..) => None,
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Blocks(blocks) => blocks.data.root(),
+            Self::Trace(trace, _) => trace.path(),
+        }
+    }
+
+    pub fn baseline(&self) -> &str {
+        match self {
+            Self::Blocks(blocks) => blocks.data.manifest().baseline(),
+            Self::Trace(trace, _) => trace.baseline(),
+        }
+    }
+
+    pub fn split_name(&self) -> String {
+        self.blocks().map_or("all".into(), Blocks::split_name)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        match self {
+            Self::Blocks(blocks) => blocks.warnings.clone(),
+            Self::Trace(trace, _) => trace.warnings.clone(),
+        }
+    }
+}

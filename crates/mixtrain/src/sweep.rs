@@ -1,0 +1,180 @@
+//! Every combination of some config values, ranked on `val`.
+
+mod grid;
+mod ranking;
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Instant;
+
+use mixtrain_data::Split;
+use mixtrain_score::Summary;
+use mixtrain_support::At;
+use mixtrain_support::stores::check_unclaimed;
+use mixtrain_train::config::Config as Settings;
+use mixtrain_train::engine::Engine;
+use mixtrain_train::run::Record;
+use mixtrain_train::sets::Set;
+
+use self::grid::Assignment;
+pub use self::ranking::{Combination, Ranking, SweepRun};
+use crate::config::Config;
+use crate::context::{Context, Device};
+use crate::engines;
+use crate::error::{Result, ensure};
+use crate::scoring::{Runner, score_alone};
+use crate::selection::{Scope, Selection};
+use crate::train::{TrainOptions, Workshop, validate};
+use crate::trained::Trained;
+
+/// The options of [`sweep`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SweepOptions {
+    /// The folder of the runs. Finished ones there are skipped, and unfinished ones resumed.
+    pub out: PathBuf,
+    /// Each key, and the values to try.
+    pub grid: Vec<(String, Vec<String>)>,
+    /// Runs of each combination, with seeds from `train.seed` up.
+    pub seeds: usize,
+    /// `(I, N)`, with `I` from 1: make only the `I`th of every `N` runs.
+    pub shard: Option<(usize, usize)>,
+    /// Devices to keep busy, a run on each at a time. With none, the context's.
+    pub devices: Vec<Device>,
+}
+
+impl SweepOptions {
+    /// One seed of the config as it is, in `out`.
+    pub fn new(out: impl Into<PathBuf>) -> Self {
+        Self { out: out.into(), grid: Vec::new(), seeds: 1, shard: None, devices: Vec::new() }
+    }
+
+    /// How many runs these options make of a config. It fails on whatever would be refused before the first.
+    pub fn count_runs(&self, config: &Config) -> Result<usize> {
+        Ok(plan(config, self)?.1.len())
+    }
+}
+
+/// One run to train. Combinations that differ in `adapt` alone share it.
+struct Task {
+    settings: Settings,
+    out: PathBuf,
+    /// Each of those combinations, with its keys of `adapt`.
+    uses: Vec<(usize, Vec<Assignment>)>,
+}
+
+fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>, Vec<Task>)> {
+    let (combinations, mut tasks) = (grid::combinations(&options.grid, options.seeds)?, Vec::<Task>::new());
+    check_unclaimed(&options.out)?;
+    let with = |set: &[Assignment]| set.iter().try_fold(config.clone(), |config, (key, value)| config.set(key, value));
+    for (at, combination) in combinations.iter().enumerate() {
+        with(combination)?.resolve()?;
+        let (tuning, fitting): (Vec<_>, Vec<_>) = combination.iter().cloned().partition(|(key, _)| key.starts_with("adapt."));
+        let mut settings = with(&fitting)?.resolve()?;
+        let sets = Set::open_all(&settings.data)?;
+        let has_val = sets.iter().any(|set| !set.val.is_empty());
+        ensure(has_val, "a sweep ranks on val, but data.train leaves no val block; keep one")?;
+        for _ in 0..options.seeds {
+            let holds_run = |folder: &Path| {
+                let is_same = |old: Record| old.dataset_digest == sets[0].data.digest() && settings.changes_from(&old.config).is_empty();
+                Record::read(folder).is_ok_and(is_same)
+            };
+            let out = grid::folder(&options.out, &fitting, settings.train.seed, holds_run);
+            match tasks.iter_mut().find(|task| task.out == out) {
+                Some(task) => task.uses.push((at, tuning.clone())),
+                None => tasks.push(Task { settings: settings.clone(), out, uses: vec![(at, tuning.clone())] }),
+            }
+            settings.train.seed = settings.train.seed.wrapping_add(1);
+        }
+    }
+    let (share, shards) = options.shard.unwrap_or((1, 1));
+    ensure((1..=shards).contains(&share), "--shard is I/N, with I from 1 to N")?;
+    Ok((combinations, tasks.into_iter().skip(share - 1).step_by(shards).collect()))
+}
+
+/// A task's weights, and its run for each of its uses.
+fn perform(task: &Task, workshop: &Workshop) -> Result<(usize, Vec<SweepRun>)> {
+    let (Task { settings, out, uses }, engine) = (task, workshop.engine);
+    ensure(!workshop.progress.interrupted(), "interrupted; the same command goes on from here")?;
+    tracing::info!("{}", out.display());
+    let (sets, options) = (Set::open_all(&settings.data)?, TrainOptions { resume: true, ..TrainOptions::new(out) });
+    let outcome = match workshop.run(settings, &sets, &options, Instant::now()) {
+        Err(error) if error.is_divergence() => {
+            tracing::warn!("{error}");
+            None
+        }
+        outcome => Some(outcome?),
+    };
+    let run = |(_, tuning): &(usize, Vec<Assignment>)| -> Result<SweepRun> {
+        let score = match &outcome {
+            Some(_) if !tuning.is_empty() => {
+                let all = validate(&Trained::open(out, tuning)?.model, &sets, workshop.progress)?.1;
+                all.map(|all| (all.bpb, all.saved_percent))
+            }
+            outcome => outcome.as_ref().and_then(|outcome| outcome.val_bpb.zip(outcome.val_saved_percent)),
+        };
+        let ((val_bpb, val_saved_percent), seed) = (score.unzip(), settings.train.seed);
+        let skipped = outcome.as_ref().is_some_and(|outcome| outcome.seconds_to_first_step.is_none());
+        Ok(SweepRun { run: out.to_string_lossy().into(), seed, skipped, val_bpb, val_saved_percent })
+    };
+    let spec = settings.spec(sets[0].data.manifest(), |kind, inputs, width| engine.foreign_maps(kind, inputs, width));
+    let parameters = spec.at(out)?.shape().parameters() * (1 + settings.regions.starts.len());
+    Ok((parameters, uses.iter().map(run).collect::<Result<_>>()?))
+}
+
+/// Trains every combination of some config values, and ranks them on `val`. Keys of `adapt` need no run of their own.
+pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Result<Ranking> {
+    let (combinations, tasks) = plan(config, options)?;
+    let devices = if options.devices.is_empty() { &[context.device][..] } else { &options.devices };
+    let engines: Vec<Box<dyn Engine>> = devices.iter().map(|&device| engines::open(context, device)).collect::<Result<_>>()?;
+    let (queue, found, progress) = (Mutex::new(tasks.iter().enumerate()), Mutex::new(Vec::new()), &context.reporter());
+    let work = |engine: &dyn Engine| {
+        let next = || queue.lock().expect("no holder panics").next();
+        while let Some((at, task)) = next() {
+            let outcome = perform(task, &Workshop { context, engine, progress });
+            if outcome.is_err() {
+                // The other devices finish the runs that they have begun.
+                while next().is_some() {}
+            }
+            found.lock().expect("no holder panics").push((at, outcome));
+        }
+    };
+    std::thread::scope(|scope| {
+        engines[1..].iter().for_each(|engine| drop(scope.spawn(|| work(&**engine))));
+        work(&*engines[0]);
+    });
+    let mut found = found.into_inner().expect("no holder panics");
+    found.sort_by_key(|(at, _)| *at);
+    let mut groups = vec![None; combinations.len()];
+    for (at, outcome) in found {
+        let (parameters, runs) = outcome?;
+        for ((combination, _), run) in tasks[at].uses.iter().zip(runs) {
+            groups[*combination].get_or_insert((tasks[at].settings.model.mode, parameters, Vec::new())).2.push(run);
+        }
+    }
+    let entries = combinations.iter().zip(groups).filter_map(|(settings, group)| {
+        group.map(|(mode, parameters, runs)| Combination::new(settings, mode, parameters, runs))
+    });
+    Ok(Ranking::new(entries.collect(), options.seeds))
+}
+
+/// Ranks values of `model.reset_bytes` and of the keys of `adapt` for a trained model, with no training.
+/// The scope's `val` blocks are scored, or its trace.
+pub fn sweep_model(model: impl AsRef<Path>, grid: &[(String, Vec<String>)], scope: &Scope, context: &Context) -> Result<Ranking> {
+    let (trained, combinations) = (Trained::open(model.as_ref(), &[])?, grid::combinations(grid, 1)?);
+    let tune = |combination: &Vec<Assignment>| trained.clone().tuned(&[&scope.set[..], combination].concat());
+    combinations.iter().try_for_each(|combination| tune(combination).map(drop))?;
+    let selection = Selection::open(&Scope { split: Some(Split::Val), ..scope.clone() }, &[&trained])?;
+    let seed = trained.model.provenance().config["train"]["seed"].as_u64().unwrap_or(0);
+    let entry = |combination: &Vec<Assignment>| -> Result<Combination> {
+        let scores = score_alone(&tune(combination)?.model, &selection, &Runner::Runtime, None, &context.reporter())?;
+        let summary = Summary::new(&scores.blocks);
+        if !summary.trained_on_blocks.is_empty() {
+            tracing::warn!("not a held-out score: the model was trained on {}", summary.trained_on_blocks.join(", "));
+        }
+        let (run, val_bpb, val_saved_percent) = (trained.path.display().to_string(), Some(summary.bpb), Some(summary.saved_percent));
+        let runs = vec![SweepRun { run, seed, skipped: false, val_bpb, val_saved_percent }];
+        Ok(Combination::new(combination, trained.model.spec().mode, trained.parameters(), runs))
+    };
+    Ok(Ranking::new(combinations.iter().map(entry).collect::<Result<_>>()?, 1))
+}

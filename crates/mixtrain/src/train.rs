@@ -1,0 +1,149 @@
+//! A whole run: the common weights, those of each region, and the score that the compressor would get.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use mixtrain_data::Split;
+use mixtrain_runtime::Model;
+use mixtrain_runtime::file::Precision;
+use mixtrain_runtime::spec::Spec;
+use mixtrain_score::Summary;
+use mixtrain_support::At;
+use mixtrain_support::progress::Progress;
+use mixtrain_support::replace::replace;
+use mixtrain_support::stores::check_unclaimed;
+use mixtrain_support::stores::run::{MODEL, REGIONS};
+use mixtrain_train::config::{Config as Settings, Regions};
+use mixtrain_train::engine::Engine;
+use mixtrain_train::sets::Set;
+use mixtrain_train::{Job, Outcome, SetScore, run};
+use serde::Serialize;
+
+use crate::config::Config;
+use crate::context::Context;
+use crate::engines;
+use crate::error::Result;
+use crate::scoring::{Runner, score};
+use crate::selection::{Blocks, Selection};
+use crate::trained::Trained;
+
+/// The options of [`train`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TrainOptions {
+    /// The run folder.
+    pub out: PathBuf,
+    /// Go on with the run in that folder.
+    pub resume: bool,
+    /// A run, a model file or `cmix-lex`, whose weights to start from.
+    pub init: Option<PathBuf>,
+}
+
+impl TrainOptions {
+    /// A new run in `out`.
+    pub fn new(out: impl Into<PathBuf>) -> Self {
+        Self { out: out.into(), resume: false, init: None }
+    }
+}
+
+/// What [`train`] did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Training {
+    /// The run folder.
+    pub run: String,
+    /// The recorded compressor.
+    pub baseline: String,
+    /// The run's figures.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+/// An open engine, and what else the runs of one call share.
+pub(crate) struct Workshop<'a> {
+    pub context: &'a Context,
+    pub engine: &'a dyn Engine,
+    pub progress: &'a dyn Progress,
+}
+
+/// The settings of the run that fine-tunes each region.
+fn region_settings(settings: &Settings) -> Vec<Settings> {
+    let Regions { starts, epochs, learning_rate } = &settings.regions;
+    let of_region = |(at, &start): (usize, &u64)| {
+        let mut own = Settings { regions: Regions::default(), adapt: None, ..settings.clone() };
+        own.data.within = Some([start, starts.get(at + 1).copied().unwrap_or(1 << 50)]);
+        (own.train.epochs, own.train.learning_rate) = (*epochs, *learning_rate);
+        own
+    };
+    starts.iter().enumerate().map(of_region).collect()
+}
+
+/// A model's score on the `val` blocks of each set that has any, and on all of them, through the runtime.
+pub(crate) fn validate(model: &Model, sets: &[Set], progress: &dyn Progress) -> Result<(Vec<SetScore>, Option<Summary>)> {
+    let (mut each, mut all) = (Vec::new(), Vec::new());
+    for Set { data, val, .. } in sets.iter().filter(|set| !set.val.is_empty()) {
+        let selection = Selection::Blocks(Blocks::of(data.clone(), val, Some(Split::Val), None)?);
+        let scores = score(model, &selection, &Runner::Runtime, None, progress)?.blocks;
+        let summary = Summary::new(&scores);
+        each.push(SetScore::new(data, summary.bpb, summary.cmix_bpb));
+        all.extend(scores);
+    }
+    Ok((each, (!all.is_empty()).then(|| Summary::new(&all))))
+}
+
+impl Workshop<'_> {
+    fn fit(&self, config: &Settings, sets: &[Set], options: &TrainOptions, started: Instant) -> Result<Outcome> {
+        let (TrainOptions { out, resume, init }, cache) = (options, &self.context.cache()?);
+        let (init, open, engine, progress) = (init.as_deref(), Trained::open_model, self.engine, self.progress);
+        Ok(mixtrain_train::train(Job { config, sets, out, resume: *resume, init, open, engine, cache, progress, started })?)
+    }
+
+    /// Fine-tunes the run's model for each region, and stores the differences with it.
+    fn add_regions(&self, starts: &[u64], regions: &[(Settings, Vec<Set>)], out: &Path, all: &mut Outcome) -> Result<()> {
+        let common = run::open_model(out)?;
+        let mut weights = vec![common.weights().to_vec()];
+        for (at, (settings, sets)) in regions.iter().enumerate() {
+            tracing::info!("region {} of {}, from byte {}", at + 1, starts.len(), starts[at]);
+            let mut options = TrainOptions { resume: true, ..TrainOptions::new(out.join(REGIONS).join((at + 1).to_string())) };
+            // The run may have been moved since this region began.
+            options.init = (!run::is_run(&options.out)).then(|| out.into());
+            let own = self.fit(settings, sets, &options, Instant::now())?;
+            (all.rows_trained, all.seconds) = (all.rows_trained + own.rows_trained, all.seconds + own.seconds);
+            all.parameters += own.parameters;
+            let tuned = run::open_model(&options.out)?;
+            weights.push(tuned.weights().iter().zip(common.weights()).map(|(own, common)| own - common).collect());
+        }
+        all.rows_per_second = all.rows_trained as f64 / all.seconds;
+        let spec = Spec { regions: starts.to_vec(), ..common.spec().clone() };
+        let model = Model::new(&spec, &weights, Precision::F32, common.provenance()).at(out)?;
+        Ok(replace(&out.join(MODEL), model.to_bytes())?)
+    }
+
+    /// Makes or finishes a run.
+    pub fn run(&self, settings: &Settings, sets: &[Set], options: &TrainOptions, started: Instant) -> Result<Outcome> {
+        check_unclaimed(&options.out)?;
+        let open = |own: Settings| Set::open_all(&own.data).map(|sets| (own, sets));
+        let regions: Vec<_> = region_settings(settings).into_iter().map(open).collect::<mixtrain_data::Result<_>>()?;
+        let mut outcome = self.fit(settings, sets, options, started)?;
+        if !regions.is_empty() {
+            self.add_regions(&settings.regions.starts, &regions, &options.out, &mut outcome)?;
+        }
+        let model = run::open_model(&options.out)?;
+        if model.spec().plain() != *model.spec()
+            && let (each, Some(all)) = validate(&model, sets, self.progress)?
+        {
+            (outcome.val_bpb, outcome.val_saved_percent) = (Some(all.bpb), Some(all.saved_percent));
+            (outcome.val_frozen_bpb, outcome.sets) = (all.frozen_bpb, each);
+        }
+        Ok(outcome)
+    }
+}
+
+/// Fits a mixer on the `train` blocks, and keeps the weights that do best on `val`.
+pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Result<Training> {
+    let (started, settings) = (Instant::now(), config.resolve()?);
+    let (sets, engine) = (Set::open_all(&settings.data)?, engines::open(context, context.device)?);
+    let workshop = Workshop { context, engine: &*engine, progress: &context.reporter() };
+    let outcome = workshop.run(&settings, &sets, options, started)?;
+    Ok(Training { run: options.out.to_string_lossy().into(), baseline: sets[0].data.manifest().baseline().into(), outcome })
+}

@@ -1,0 +1,103 @@
+//! A model that a user names: a run, a file, or the one that is built in.
+
+use std::path::{Path, PathBuf};
+
+use mixtrain_data::DataSet;
+use mixtrain_runtime::Model;
+use mixtrain_runtime::header::code_bytes;
+use mixtrain_runtime::spec::{Adapt, Spec};
+use mixtrain_score::projection::Price;
+use mixtrain_support::At;
+use mixtrain_train::run;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::keys;
+
+/// The name and the file of the built-in model.
+const BUILT_IN: (&str, &[u8]) = ("cmix-lex", include_bytes!("../../../models/cmix-lex.safetensors"));
+
+/// The keys that change how a model runs, and none of its weights.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tuning {
+    model: Period,
+    adapt: Option<Adapt>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Period {
+    reset_bytes: usize,
+}
+
+/// A run's best model, or a model file.
+#[derive(Clone)]
+#[allow(missing_docs)]
+pub struct Trained {
+    pub path: PathBuf,
+    pub model: Model,
+}
+
+impl Trained {
+    /// Whether `path` is the built-in model's name, and no run or file has that name. The folder of the
+    /// compressor's source, which may well lie here, is neither.
+    pub fn is_built_in(path: &Path) -> bool {
+        path.as_os_str() == BUILT_IN.0 && !path.is_file() && !run::is_run(path)
+    }
+
+    pub(crate) fn open_model(path: &Path) -> mixtrain_support::Result<Model> {
+        if Self::is_built_in(path) { Model::from_bytes(BUILT_IN.1).at(path) } else { run::open_model(path) }
+    }
+
+    /// Opens a model, and sets some of `model.reset_bytes` and the keys of `adapt`.
+    pub fn open(path: &Path, set: &[(String, String)]) -> Result<Self> {
+        Self { path: path.into(), model: Self::open_model(path)? }.tuned(set)
+    }
+
+    pub(crate) fn tuned(self, set: &[(String, String)]) -> Result<Self> {
+        let Spec { reset_bytes, adapt, .. } = self.model.spec().clone();
+        let mut tuning = Tuning { model: Period { reset_bytes }, adapt };
+        for (key, value) in set {
+            let (mut all, refuse) = (serde_json::json!(tuning), |problem: &str| Error::new(keys::failure(key, value, problem)));
+            if key != "model.reset_bytes" && key.split('.').next() != Some("adapt") {
+                return Err(refuse("only model.reset_bytes and the keys of adapt can change without training again"));
+            }
+            tuning = keys::assign(&mut all, key, value).and_then(|()| keys::typed(&all)).map_err(|problem| refuse(&problem))?;
+        }
+        let Tuning { model: Period { reset_bytes: period }, adapt } = tuning;
+        let period = if period == reset_bytes { period } else { period.checked_next_multiple_of(8).unwrap_or(0) };
+        let model = self.model.retuned(period, adapt.and_then(Adapt::if_active)).at(&self.path)?;
+        Ok(Self { model, ..self })
+    }
+
+    pub(crate) fn is_run(&self) -> bool {
+        self.path.is_dir() && !Self::is_built_in(&self.path)
+    }
+
+    /// Its weights, each region's differences included.
+    pub fn parameters(&self) -> usize {
+        self.model.spec().shape().parameters() * (1 + self.model.spec().regions.len())
+    }
+
+    /// The first data set that a run was trained on.
+    pub(crate) fn own_data(&self) -> Result<DataSet> {
+        let record = run::Record::read(&self.path)?;
+        let data = DataSet::open(&record.config.data.path.unwrap_or_default());
+        let data = data.map_err(|error| Error::new(format!("cannot open the run's own data set, so give --data: {error}")))?;
+        if data.digest() != record.dataset_digest {
+            tracing::warn!("{} has changed since {} was trained on it", data.path().display(), self.path.display());
+        }
+        Ok(data)
+    }
+
+    /// The size of its weights. A run's count a byte each until they are exported.
+    pub(crate) fn weight_bytes(&self) -> usize {
+        if self.is_run() { self.parameters() } else { self.model.families().iter().map(|family| family.bytes).sum() }
+    }
+
+    /// What it costs a compressor.
+    pub(crate) fn price(&self, ns_per_bit: f64) -> Price {
+        Price { weight_bytes: self.weight_bytes(), code_bytes: code_bytes(self.model.spec()), ns_per_bit }
+    }
+}
