@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::site::{BLOCK_BYTES, CONFIG, SLOTS, Site};
+use crate::site::{BLOCK_BYTES, CONFIG, SLOTS, Site, text};
 
 const TRAIN: &str = "train tiny.toml --out new";
 
@@ -83,6 +83,7 @@ fn a_wrong_config_key_is_named() {
         ("epochs = 2.5", "train.epochs"),
         ("epochs = 0", "train.epochs"),
         ("epochs = ", "line 8"),
+        ("max_steps = nan", "train.max_steps"),
     ] {
         site.write("wrong.toml", CONFIG.replace("epochs = 2", wrong));
         site.refuses("train wrong.toml", &["wrong.toml", word]);
@@ -95,9 +96,18 @@ fn a_wrong_config_key_is_named() {
         "train.dropout=nan",
         "train.seed=-1",
         "train=1",
+        "train.max_steps=nan",
+        "train.max_steps=inf",
+        "train[-1]=1",
+        "train[99999999999]=1",
+        "model.layers=[\"dense\"]",
+        "model.sequence_rows=4097",
+        "adapt.rate=-1",
     ] {
         site.refuses(&format!("{TRAIN} --set {key}"), &[key.split('=').next().unwrap()]);
     }
+    site.refuses(&format!("{TRAIN} --set {}=1", ".".repeat(100_000)), &["a key is a table and a name"]);
+    site.refuses(&format!("{TRAIN} --set train.epochs={}", "[".repeat(100_000)), &["train.epochs"]);
     site.write("bare.toml", "");
     site.refuses("train bare.toml", &["--data"]);
     site.refuses("train absent.toml", &["absent.toml"]);
@@ -159,5 +169,35 @@ fn a_wrong_call_exits_with_2() {
         "export r --out f --precision f8",
     ] {
         assert_eq!(site.run(line).status.code(), Some(2), "{line}");
+    }
+}
+
+#[test]
+fn a_large_unknown_key_takes_little_memory() {
+    let site = Site::trained();
+    site.json("eval run --capture captured");
+    for (file, line) in [("data/manifest.json", "verify data"), ("captured/manifest.json", "fidelity captured captured")] {
+        site.edit(file, |bytes| drop(bytes.splice(1..1, format!("\"note\":[{}0],", "0,".repeat(30 << 20)).into_bytes())));
+        let output = site.run_after("ulimit -d 400000", line);
+        assert!(output.status.success(), "{line}: {}", text(&output.stderr));
+    }
+}
+
+#[test]
+fn no_memory_for_the_tables_is_an_error() {
+    let site = Site::new();
+    let train = "train tiny.toml --device cpu --threads 1 --set features.table_bits=24 --set data.train_fraction=0.1";
+    site.json(&format!("{train} --set train.max_steps=0 --out run"));
+    for line in [&format!("{train} --out new --cache-dir empty"), "eval run --runtime", "roundtrip run", "eval run --data trace.res"] {
+        let output = site.run_after("ulimit -v 1000000", line);
+        assert!(output.status.code() == Some(1) && text(&output.stderr).contains("features.table_bits"), "{line}");
+    }
+}
+
+#[test]
+fn a_trace_where_blocks_are_needed_is_sent_to_pack() {
+    let site = Site::trained();
+    for line in ["train tiny.toml --data trace.res", "roundtrip run --data trace.res", "verify trace.res", "export run --out x --data trace.res"] {
+        site.refuses(line, &["trace.res", "mixtrain pack"]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use mixtrain_data::files::sha256;
+use mixtrain_support::files::sha256;
 use serde_json::json;
 
 use crate::site::{BLOCK_BYTES, Site, example, list, number, records, text};

@@ -1,10 +1,10 @@
 //! `export` and `roundtrip`.
 
 use mixtrain_data::DataSet;
-use mixtrain_data::files::sha256;
+use mixtrain_support::files::sha256;
 use mixtrain_score::replay;
 
-use crate::site::{BLOCK_BYTES, Site, list, number};
+use crate::site::{BLOCK_BYTES, Site, list, number, repository};
 
 #[test]
 fn an_export_scores_as_it_says() {
@@ -43,9 +43,29 @@ fn a_round_trip_costs_what_eval_promised() {
 fn a_decoder_that_differs_is_caught_at_its_row() {
     let site = Site::trained();
     let (model, block) = (site.model("run"), DataSet::open(&site.path("data")).unwrap().open_block(2).unwrap());
-    let mut probabilities = replay::probabilities(&model, &block);
-    assert_eq!(replay::first_mismatch(&model, &block, &replay::encode(&block, &probabilities)), None);
+    let mut probabilities = replay::probabilities(&model, &block).unwrap();
+    assert_eq!(replay::first_mismatch(&model, &block, &replay::encode(&block, &probabilities)).unwrap(), None);
     probabilities[1000] ^= 1;
     let row = replay::first_mismatch(&model, &block, &replay::encode(&block, &probabilities));
-    assert!((1000..1200).contains(&row.unwrap()));
+    assert!((1000..1200).contains(&row.unwrap().unwrap()));
+}
+
+#[test]
+fn the_reset_period_is_set_without_a_change_of_weights() {
+    let site = Site::trained();
+    site.json("export run --out short --set model.reset_bytes=80");
+    assert!(site.json("inspect short")["reset_bytes"] == 80 && site.model("short").weights() == site.model("run").weights());
+    let [set, exported, own] = ["run --set model.reset_bytes=80", "short --data data", "run"].map(|model| site.json(&format!("eval {model}")));
+    assert!(set["bpb"] == exported["bpb"] && set["bpb"] != own["bpb"]);
+    site.refuses("eval run --set model.width=9", &["model.width", "without training again"]);
+    site.warns("train tiny.toml --out heir --init short", &["model.reset_bytes", "was 80 bytes", "is 504 bytes"]);
+}
+
+#[test]
+fn the_built_in_model_is_the_shipped_file() {
+    let (site, file) = (Site::empty(), std::fs::read(repository().join("models/cmix-lex.safetensors")).unwrap());
+    site.json("export cmix-lex --out copy --c-header mixer.h");
+    let found = site.json("inspect cmix-lex");
+    assert!(site.read("copy") == file && file.len() <= 48_000 && found["mode"] == "replace" && found["precision"] == "int8");
+    assert!(found["credit"].as_str().unwrap().contains("Wikipedia"));
 }

@@ -2,14 +2,15 @@
 
 use std::fs;
 
-use crate::site::{Site, number, repository, text};
+use crate::site::{Site, number, prose, repository, text};
 
 #[test]
 fn the_demo_gains_on_unseen_blocks_and_leaves_no_trace() {
     let site = Site::empty();
-    site.write("text", &fs::read(repository().join("Cargo.lock")).unwrap()[..40_000]);
+    site.write("text", prose(40_000));
     let said = site.says("demo text");
     assert!(said.contains("512 KiB") && said.contains("mixtrain-demo/report.html") && !said.contains("cmix"), "{said}");
+    site.write("mixtrain-demo/.mixtrain-scratch/left-by-a-kill", "");
     let demo = site.json("demo text");
     assert!(demo["baseline"] == "built-in compressor" && number(&demo["saved_percent"]) > 0.0, "{demo}");
     assert_eq!(site.json("eval mixtrain-demo/run --cache-dir elsewhere")["bpb"], demo["bpb"]);
@@ -42,7 +43,7 @@ fn every_command_has_an_example_and_completes() {
     let (help, script) = (site.says("--help"), site.says("completions bash"));
     let listed = help.split("Commands:\n").nth(1).unwrap().lines().map_while(|line| line.split_whitespace().next());
     let commands: Vec<&str> = listed.filter(|&command| command != "help").collect();
-    assert_eq!(commands.len(), 15);
+    assert_eq!(commands.len(), 17);
     for command in commands {
         let help = site.says(&format!("{command} --help"));
         assert!(

@@ -1,6 +1,8 @@
 //! What a release stored must open in every later one. The files in `golden` never change.
 
-use crate::site::{Site, number, repository};
+use serde_json::Value;
+
+use crate::site::{Site, number, repository, text};
 
 fn golden() -> Site {
     let site = Site::empty();
@@ -9,32 +11,40 @@ fn golden() -> Site {
 }
 
 #[test]
-fn a_version_1_data_set_run_and_capture_open_and_agree() {
+fn each_versions_data_set_run_and_capture_open_and_agree() {
     let site = golden();
-    assert_eq!(site.json("verify data-v1")["ok"], true);
-    site.json("eval run-v1 --runtime --capture fresh");
-    assert_eq!(site.json("fidelity capture-v1 fresh")["max_abs_diff"], 0);
-    let entries = &site.json("compare run-v1 capture-v1 --html page")["entries"];
-    assert!((number(&entries[4]["bpb"]) - number(&entries[5]["bpb"])).abs() < 1e-4);
+    for (run, data, capture) in [("run-v1", "data-v1", "capture-v1"), ("run-v2", "data-v2", "capture-v1-of-run-v2")] {
+        assert_eq!(site.json(&format!("verify {data}"))["ok"], true);
+        site.json(&format!("eval {run} --runtime --capture fresh-{run}"));
+        assert_eq!(site.json(&format!("fidelity {capture} fresh-{run}"))["max_abs_diff"], 0);
+        let entries = &site.json(&format!("compare {run} {capture} --html page"))["entries"];
+        assert!((number(&entries[4]["bpb"]) - number(&entries[5]["bpb"])).abs() < 1e-4);
+    }
 }
 
 #[test]
-fn a_version_1_checkpoint_goes_on() {
+fn each_versions_checkpoint_goes_on() {
     let site = golden();
-    let log = site.read("run-v1/log.jsonl");
-    let resumed = site.json("train run-v1/config.json --data data-v1 --out run-v1 --resume");
-    let whole = site.json("train run-v1/config.json --data data-v1 --out whole");
-    assert!(!resumed["seconds_to_first_step"].is_null() && resumed["rows_trained"] == whole["rows_trained"]);
-    assert!((number(&resumed["val_bpb"]) - number(&whole["val_bpb"])).abs() < 2e-4);
-    assert!(site.read("run-v1/log.jsonl").starts_with(&log), "the run started again");
+    for version in ["v1", "v2"] {
+        let (log, train) = (format!("run-{version}/log.jsonl"), format!("train run-{version}/config.json --data data-{version}"));
+        let before = site.read(&log);
+        let resumed = site.json(&format!("{train} --out run-{version} --resume"));
+        let whole = site.json(&format!("{train} --out whole-{version}"));
+        assert!(!resumed["seconds_to_first_step"].is_null() && resumed["rows_trained"] == whole["rows_trained"]);
+        assert!((number(&resumed["val_bpb"]) - number(&whole["val_bpb"])).abs() < 2e-4);
+        // Version 2 adds a key to each line.
+        let seconds = |log: &[u8]| -> Vec<f64> { text(log).lines().map(|line| number(&line.parse::<Value>().unwrap()["seconds"])).collect() };
+        assert!(seconds(&site.read(&log)).starts_with(&seconds(&before)), "the run started again");
+    }
 }
 
 #[test]
-fn newer_runs_and_captures_ask_for_an_upgrade() {
+fn newer_runs_captures_and_data_sets_ask_for_an_upgrade() {
     let site = golden();
-    for file in ["run-v1/run.json", "capture-v1/manifest.json"] {
-        site.edit_json(file, |record| record["format_version"] = 2.into());
+    for file in ["run-v1/run.json", "capture-v1/manifest.json", "data-v1/manifest.json"] {
+        site.edit_json(file, |record| record["format_version"] = 99.into());
     }
     site.refuses("eval run-v1", &["run.json", "upgrade"]);
+    site.refuses("verify data-v1", &["manifest.json", "upgrade"]);
     site.refuses("fidelity capture-v1 capture-v1", &["manifest.json", "upgrade"]);
 }

@@ -1,15 +1,18 @@
 //! The C header against the Rust runtime.
 
 use mixtrain_data::DataSet;
-use mixtrain_data::trace::Record;
 use mixtrain_runtime::Predictor;
-use mixtrain_runtime::header::CODE_BYTES;
+use mixtrain_runtime::file::Precision;
+use mixtrain_runtime::header::code_bytes;
+use mixtrain_runtime::spec::{Adapt, Spec};
+use mixtrain_testkit::draw::SEEDS;
+use mixtrain_testkit::fixture::Fixture;
 
-use crate::runtime::{EARLIER, Row, predict, rows};
-use crate::site::{Site, example, repository, text};
+use crate::runtime::{EARLIER, Row, SKIPPED, predict, rows};
+use crate::site::{Site, repository, text};
 
 /// Compilers with their flags. The fourth is how cmix-lex is built.
-const BUILDS: [&str; 9] = [
+pub const BUILDS: [&str; 9] = [
     "gcc -std=c99 -O2 -pedantic",
     "clang -std=c99 -Os -pedantic",
     "g++ -x c++ -O3 -march=native -ffast-math -flto",
@@ -22,7 +25,7 @@ const BUILDS: [&str; 9] = [
 ];
 
 /// The rows on which a build of `mixer.h` differs from the runtime on the file `model`.
-fn differences(site: &Site, build: &str, earlier: &[u8], rows: &[Row]) -> usize {
+pub fn differences(site: &Site, build: &str, earlier: &[u8], rows: &[Row]) -> usize {
     let floats = rows.iter().flat_map(|row| row.logits.iter().copied().chain([row.final_p.into(), row.bit.into()]));
     site.write("rows", bytemuck::cast_slice(&floats.collect::<Vec<f32>>()));
     site.write("earlier", earlier);
@@ -49,6 +52,7 @@ fn every_kind_of_model_gives_the_runtimes_probabilities() {
         ("int8", "--set model.width=21".to_owned()),
         ("f16", "--set model.mode=residual --set model.body=dense ".to_owned() + &off("costs counts spread")),
         ("f32", off("bytes errors spans")),
+        ("int8", "--set adapt.rate=1e-3 --set regions.starts=[0,600]".to_owned()),
         ("int8", "--set model.body=linear ".to_owned() + &off("costs bytes orders words spread spans")),
     ];
     for (run, (precision, settings)) in kinds.into_iter().enumerate() {
@@ -71,13 +75,13 @@ fn real_blocks_give_the_runtimes_probabilities_in_little_code() {
         bit: block.labels()[row] == 1,
     };
     let rows: Vec<Row> = (0..block.rows()).map(row).collect();
-    for mode in ["replace", "residual"] {
+    for mode in ["replace", "residual", "adaptive"] {
         site.json(&format!("train configs/{mode}.toml --data wikipedia --out {mode} --set train.max_steps=200 --set data.train_fraction=0.2"));
         site.json(&format!("export {mode} --out model --precision int8 --c-header mixer.h"));
         for build in &BUILDS[..5] {
             assert_eq!(differences(&site, build, block.context(), &rows), 0, "{mode}: {build}");
         }
-        site.write("entries.c", "#include \"mixer.h\"\nvoid *entries[] = {mixtrain_init, mixtrain_prime, mixtrain_predict, mixtrain_update};");
+        site.write("entries.c", "#include \"mixer.h\"\nvoid *entries[] = {mixtrain_init, mixtrain_prime, mixtrain_predict, mixtrain_update, mixtrain_skip};");
         for compiler in ["gcc", "clang"] {
             site.tool(compiler, &["-Os", "-c", "entries.c"]);
             let sections = text(&site.tool("size", &["-A", "entries.o"]));
@@ -86,7 +90,8 @@ fn real_blocks_give_the_runtimes_probabilities_in_little_code() {
                 .filter(|line| line.starts_with(".text") || line.starts_with(".rodata.cst"))
                 .map(|line| line.split_whitespace().nth(1).unwrap());
             let code: usize = sizes.map(|size| size.parse::<usize>().unwrap()).sum();
-            assert!((2000..=CODE_BYTES).contains(&code), "{compiler}: {code}");
+            let bound = code_bytes(site.model("model").spec());
+            assert!((2000..=bound).contains(&code) && (mode == "adaptive" || bound < 8000), "{mode}, {compiler}: {code}");
         }
     }
     // Without the header's own pragmas these flags do change probabilities, so the checks above can fail.
@@ -107,13 +112,22 @@ fn a_compiler_that_cannot_be_held_strict_stops_and_names_the_flag() {
 
 #[test]
 #[ignore = "needs gcc and clang"]
-fn the_manuals_writer_makes_a_trace() {
+fn drawn_specs_give_the_runtimes_probabilities() {
     let site = Site::empty();
-    let main =
-        "int main(void) { const float slots[26] = {0.1f, -3, [25] = 7.3f}; trace_bit(stdout, 40000, 1, slots); }";
-    site.write("writer.c", example("compressor", "c") + main);
-    let mut slots = [0.0; 26];
-    (slots[0], slots[1], slots[25]) = (0.1, -3.0, 7.3);
-    site.tool("gcc", &["-Wall", "-Werror", "writer.c", "-o", "writer"]);
-    assert_eq!(site.tool(site.path("writer"), &[]), bytemuck::bytes_of(&Record::new(40000, true, slots)));
+    for seed in SEEDS {
+        let (fixture, at) = (Fixture::drawn(seed), seed as usize);
+        let layers = (seed % 4 == 3).then(|| vec!["second", "output"].into_iter().skip(usize::from(fixture.spec.layers.len() < 2)).map(String::from).collect());
+        let adapt = (seed % 3 != 1).then_some(Adapt { rate: 1e-3, every_rows: [64, 1, 37, 200][at % 4], layers });
+        let spec = Spec { adapt, regions: [vec![], vec![40, 300], vec![0]][at % 5 % 3].clone(), ..fixture.spec.clone() };
+        let set = |set: usize| fixture.weights.iter().map(|weight| weight / (1 + 9 * set) as f32).collect();
+        let sets: Vec<Vec<f32>> = (0..=spec.regions.len()).map(set).collect();
+        let precision = [Precision::Int8, Precision::F16, Precision::F32][at / 2 % 3];
+        site.write("drawn", mixtrain_runtime::Model::new(&spec, &sets, precision, &Default::default()).unwrap().to_bytes());
+        site.json(&format!("export drawn --out model --precision {precision} --c-header mixer.h"));
+        let mut rows = rows(spec.columns.len(), 4000);
+        rows.iter_mut().step_by(7).for_each(|row| row.final_p = SKIPPED);
+        for build in [BUILDS[3], BUILDS[at % BUILDS.len()]] {
+            assert_eq!(differences(&site, build, EARLIER, &rows), 0, "{build} with {}", fixture.name);
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! The ways to report a gain that is not there.
 
 use mixtrain_data::trace::Record;
-use mixtrain_runtime::random::Random;
+use mixtrain_train::random::Random;
 use serde_json::json;
 
 use crate::site::{BLOCK_BYTES, SPLITS, Site, number, records, text};
@@ -13,7 +13,7 @@ fn with_bit(record: &Record, bit: bool) -> Record {
 #[test]
 fn later_bits_change_no_earlier_prediction() {
     let (site, block_start) = (Site::new(), 8 * (64 + 2 * BLOCK_BYTES));
-    for (mode, engine, row) in [("replace", "", 1003), ("residual", "", 2048), ("replace", "--runtime", 1007)] {
+    for (mode, engine, row) in [("replace", "", 1003), ("residual", "", 2048), ("replace", "--runtime", 1007), ("replace", "--set adapt.rate=3e-3 --set adapt.every_rows=1", 1001)] {
         let mut changed = records(1);
         // The row's own bit changes too; after it, so does all that was recorded.
         changed[block_start + row] = with_bit(&changed[block_start + row], changed[block_start + row].label() == 0);
@@ -107,4 +107,26 @@ fn a_config_moves_blocks_between_splits() {
     assert_eq!([&score["blocks"][0]["id"], &score["blocks"][1]["id"]], ["b000", "b007"]);
     assert_eq!(score["trained_on_blocks"], json!([]));
     site.refuses("train tiny.toml --set data.val=[\"b999\"]", &["b999", "data.val"]);
+}
+
+#[test]
+fn text_that_was_trained_on_is_known_at_other_offsets_and_on_its_trace() {
+    let site = Site::trained();
+    site.json("export run --out file");
+    // Its test block, bytes 300 to 700, lies in the first two training blocks of `data`.
+    site.json("pack trace.res --out moved --first-byte 300 --block-bytes 400 --splits stv");
+    assert_eq!(site.json("eval file --data moved")["trained_on_blocks"], json!(["b000"]));
+    assert!(site.says("compare file --data moved").contains("trained on b000"));
+    site.warns("train tiny.toml --data moved --init file --out heir", &["trained on text of b000"]);
+    site.warns("train tiny.toml --data data --data moved --out both", &["trained on text of b000"]);
+
+    site.write("start.res", &site.read("trace.res")[..448 * 1000]);
+    site.write("start.meta", "slots=0,1,2,3,25");
+    assert_eq!(site.json("eval file --data trace.res")["trained_on_bytes"], 4 * BLOCK_BYTES);
+    assert_eq!(site.json("eval file --data start.res")["trained_on_bytes"], 1000 - 64);
+    assert!(site.says("compare file --data trace.res").contains("Not a held-out score"));
+    let other = Site::of(&records(2));
+    other.write("file", site.read("file"));
+    assert_eq!(other.json("eval file --data trace.res")["trained_on_bytes"], 0);
+    assert_eq!(other.json("eval file --data data --split all")["trained_on_blocks"], json!([]));
 }

@@ -80,8 +80,9 @@ fn divergence_stops_the_run_and_the_good_checkpoint_stays() {
     let site = Site::trained();
     site.refuses(
         "train tiny.toml --out wild --init run --set train.learning_rate=1e30",
-        &["not finite", "train.learning_rate"],
+        &["not finite", "train.learning_rate", "checkpoint is kept"],
     );
+    site.refuses("train tiny.toml --out first --set train.learning_rate=1e30", &["no checkpoint had been written"]);
     assert_eq!(site.model("wild").weights(), site.model("run").weights());
 }
 
@@ -93,8 +94,19 @@ fn a_failed_write_stops_the_run_and_the_good_checkpoint_stays() {
     child.kill().and_then(|()| child.wait()).unwrap();
     let good = site.read("run/checkpoint.safetensors");
     // A limit on file sizes fails a write as a full disk does.
-    let script = format!("trap '' XFSZ; ulimit -f 16; exec \"$0\" {LONG} --out run --resume");
-    let output = site.program("sh").args(["-c", &script, env!("CARGO_BIN_EXE_mixtrain")]).output().unwrap();
+    let output = site.run_after("trap '' XFSZ; ulimit -f 16", &format!("{LONG} --out run --resume"));
     assert!(output.status.code() == Some(1) && text(&output.stderr).contains("checkpoint.safetensors: cannot write"));
     assert_eq!(site.read("run/checkpoint.safetensors"), good);
+}
+
+#[test]
+fn another_runs_checkpoint_is_refused() {
+    let site = Site::trained();
+    site.json("train tiny.toml --out seeded --set train.seed=1");
+    site.json("train tiny.toml --out heir --init seeded");
+    site.json("train tiny.toml --out half --set data.train_fraction=0.5");
+    for other in ["seeded", "heir", "half"] {
+        site.write("run/checkpoint.safetensors", site.read(&format!("{other}/checkpoint.safetensors")));
+        site.refuses("train tiny.toml --out run --resume", &["another run's checkpoint"]);
+    }
 }

@@ -2,14 +2,14 @@
 
 use std::fs;
 
-use mixtrain_data::trace::{Record, spell};
+use mixtrain_data::trace::Record;
 use serde_json::json;
 
-use crate::site::{Site, list, number, records, repository};
+use crate::site::{Site, list, number, prose, records};
 
 #[test]
 fn a_recorded_file_packs_into_its_own_bytes() {
-    let (site, source) = (Site::empty(), fs::read(repository().join("crates/runtime/src/header/mixer.h")).unwrap());
+    let (site, source) = (Site::empty(), prose(20_000));
     site.write("source", &source);
     let recorded = site.json("record source --out t.res");
     assert!(number(&recorded["bpb"]) < 2.5 && site.read("t.res").len() == 448 * source.len());
@@ -68,10 +68,10 @@ fn pack_checks_the_trace_and_its_side_files() {
     site.refuses("pack prose.res --out x", &["prose.res", "not a res_v3 trace"]);
     assert!(!site.path("x").exists());
 
-    let entries = spell(&all)
-        .into_iter()
-        .zip(all.chunks(8))
-        .map(|(byte, bits)| (byte, 1.001 * bits.iter().map(Record::bits).sum::<f64>() as f32));
+    let entries = all.chunks(8).map(|bits| {
+        let byte = bits.iter().fold(0, |byte, record| byte << 1 | record.label());
+        (byte, 1.001 * bits.iter().map(Record::bits).sum::<f64>() as f32)
+    });
     site.write(
         "trace.bytes",
         entries.flat_map(|(byte, cost)| [&[byte][..], &cost.to_le_bytes()].concat()).collect::<Vec<u8>>(),
@@ -119,4 +119,34 @@ fn inspect_describes_what_is_there_and_lists_what_is_not() {
     assert!(list(&data["columns"])[..4].is_sorted_by_key(|column| -number(&column["bpb"])));
     site.json("export run --out file --precision int8");
     assert_eq!(["run", "file"].map(|name| site.json(&format!("inspect {name}"))["precision"].clone()), ["f32", "int8"]);
+}
+
+#[test]
+fn only_the_streams_start_cuts_a_context_short() {
+    let site = Site::new();
+    site.json("pack trace.res --out cut --first-byte 0 --block-bytes 500 --splits ttvs");
+    assert_eq!(["b000", "b001"].map(|id| site.read(&format!("cut/blocks/{id}/bytes_ctx.bin")).len()), [500, 1000]);
+    site.json("verify cut");
+    site.json("train tiny.toml --data cut --out run");
+}
+
+#[test]
+fn all_takes_every_byte_but_what_is_kept_out() {
+    let site = Site::new();
+    let covered = |data: &str| -> Vec<u64> {
+        let blocks = site.read_json(&format!("{data}/manifest.json"))["blocks"].clone();
+        list(&blocks).iter().flat_map(|block| number(&block["byte_start"]) as u64..number(&block["byte_end"]) as u64).collect()
+    };
+    site.json("pack trace.res --out whole --all --block-bytes 700");
+    assert_eq!(covered("whole"), Vec::from_iter(0..4072));
+    // The val and test blocks of `data` are bytes 1066 to 2068, 2569 to 3070, and from 3571 on.
+    site.json("pack trace.res --out rest --all --block-bytes 300 --keep-out data --margin-bytes 50 --splits t");
+    assert_eq!(covered("rest"), Vec::from_iter((0..1016).chain(2118..2519).chain(3120..3521)));
+    site.json("pack trace.res --out some --blocks 4 --block-bytes 200 --keep-out data --margin-bytes 50");
+    assert!(covered("some").len() == 800 && covered("some").iter().all(|byte| covered("rest").contains(byte)));
+
+    let outcome = site.json("train tiny.toml --data rest --val-data data --out run");
+    assert!(outcome["rows_trained"] == 2 * 8 * covered("rest").len() && site.json("verify rest")["ok"] == true);
+    let score = site.json("eval run --data data --split val");
+    assert!(score["trained_on_blocks"] == json!([]) && (number(&score["bpb"]) - number(&outcome["val_bpb"])).abs() < 1e-12);
 }

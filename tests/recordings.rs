@@ -1,8 +1,13 @@
 //! The real cmix recordings.
 
-use serde_json::Value;
+use mixtrain_data::DataSet;
+use mixtrain_runtime::Predictor;
+use serde_json::{Value, json};
 
 use crate::site::{Site, list, number};
+
+/// Just under the figure in `docs/model.md`.
+const SHIPPED_FLOOR: f64 = 1.0;
 
 fn assert_has_keys(found: &Value, expected: &Value) {
     for (key, inner) in expected.as_object().into_iter().flatten() {
@@ -32,17 +37,46 @@ fn the_enwik9_manifest_is_described_without_its_blocks() {
     assert!((number(&found["splits"][2]["recorded_bpb"]) - 1.467019).abs() < 1e-6);
 }
 
+/// Holds `eval`'s probabilities on a test block to those of a runtime that is handed each row's logits, and
+/// only then its bit. A replace model is given nothing of the compressor's answer.
+fn assert_no_leak(site: &Site, name: &str) {
+    site.json(&format!("eval {name} --data wikipedia --capture {name}-captured"));
+    let (block, model) = (DataSet::open(&site.path("wikipedia")).unwrap().open_block(5).unwrap(), site.model(name));
+    let (mut predictor, is_blind) = (Predictor::new(&model), model.spec().mode == mixtrain::Mode::Replace);
+    predictor.prime(block.context());
+    for (row, captured) in site.captured(&format!("{name}-captured"), block.id()).into_iter().enumerate() {
+        let logits: Vec<f32> = block.logits(row).take(if is_blind { 24 } else { 25 }).collect();
+        let p = predictor.predict(&logits, if is_blind { 1 } else { block.final_p()[row] });
+        assert!(p.abs_diff(captured) <= 1, "{name}, row {row}");
+        predictor.update(block.labels()[row] == 1);
+    }
+}
+
+#[test]
+#[ignore = "needs the real recordings"]
+fn the_shipped_model_saves_what_the_manual_says_and_fine_tunes() {
+    let site = Site::real();
+    site.json("export cmix-lex --out shipped");
+    let score = site.json("eval shipped --data wikipedia");
+    assert!(number(&score["saved_percent"]) >= SHIPPED_FLOOR && score["trained_on_blocks"] == json!([]), "{score}");
+    assert!(number(&score["bpb"]) <= number(&score["frozen_bpb"]));
+    assert_no_leak(&site, "shipped");
+    assert_eq!(list(&site.json("eval shipped --data wikipedia --split train --set adapt.rate=0")["trained_on_blocks"]).len(), 20);
+    let heir = site.json("train configs/cmix-lex.toml --data wikipedia --init cmix-lex --set train.max_steps=0 --set data.train_fraction=0.1");
+    assert_eq!(heir["val_bpb"], site.json("eval shipped --data wikipedia --split val")["bpb"]);
+}
+
 #[test]
 #[ignore = "needs the real recordings"]
 fn the_recommended_models_save_what_the_manual_says() {
     let site = Site::real();
-    assert_eq!(site.json("verify wikipedia")["ok"], true);
-    for (mode, floor) in [("replace", 0.58), ("residual", 0.60)] {
+    assert_eq!(site.json("verify wikipedia")["warnings"], json!([]));
+    for (mode, floor) in [("replace", 0.61), ("residual", 0.63)] {
         let outcome = site.json(&format!("train configs/{mode}.toml --data wikipedia --out {mode}"));
         assert!(number(&outcome["parameters"]) <= 32_000.0);
         let saved = number(&site.json(&format!("eval {mode}"))["saved_percent"]);
-        // A figure far above the floor would be a leak, not a discovery.
-        assert!((floor..1.0).contains(&saved), "{mode}: {saved}");
+        assert!(saved >= floor, "{mode}: {saved}");
+        assert_no_leak(&site, mode);
         site.json(&format!("export {mode} --out small --precision int8"));
         assert!(number(&site.json("eval small --data wikipedia")["saved_percent"]) >= 0.98 * saved);
 

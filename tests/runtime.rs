@@ -3,9 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use mixtrain_data::files::sha256;
-use mixtrain_runtime::isa::Isa;
-use mixtrain_runtime::random::Random;
+use mixtrain_support::files::sha256;
+use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_train::random::Random;
 use mixtrain_runtime::{Model, Predictor};
 
 use crate::site::repository;
@@ -41,6 +41,8 @@ pub struct Row {
     pub bit: bool,
 }
 
+/// The `final_p` of a row that the model skips.
+pub const SKIPPED: u16 = 0;
 pub const EARLIER: &[u8] = b"the cat sat on the mat, and the dog sat on the cat. ";
 
 /// Rows that spell words, with logits that are not f16s, and now and then not numbers.
@@ -63,6 +65,9 @@ pub fn rows(columns: usize, count: usize) -> Vec<Row> {
 pub fn predict(predictor: &mut Predictor, earlier: &[u8], rows: &[Row]) -> Vec<u16> {
     predictor.prime(earlier);
     let step = |row: &Row| {
+        if row.final_p == SKIPPED {
+            return predictor.skip(row.bit).map(|()| 0).unwrap();
+        }
         let p = predictor.predict(&row.logits, row.final_p);
         predictor.update(row.bit);
         p
@@ -70,7 +75,7 @@ pub fn predict(predictor: &mut Predictor, earlier: &[u8], rows: &[Row]) -> Vec<u
     rows.iter().map(step).collect()
 }
 
-fn golden(name: &str) -> Model {
+pub fn golden(name: &str) -> Model {
     Model::from_bytes(&std::fs::read(repository().join(format!("tests/golden/{name}.safetensors"))).unwrap()).unwrap()
 }
 
@@ -79,14 +84,15 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
     let hashes = [
         ("model-v1-replace-int8", "f773f6173fb585005f3122f30d048be56f018f382637d0c76f72e2f59d8f511e"),
         ("model-v1-residual-f16", "38f864792acafd931cfe652e20438682aaeea755ea22d01cfc3775214a460f81"),
+        ("model-v2-learning-int8", "GOLDEN2"),
     ];
     for (name, hash) in hashes {
         let model = golden(name);
         for isa in Isa::available() {
             let found = predict(
-                &mut Predictor::with(&model, isa, model.spec().reset_bytes),
+                &mut Predictor::on(&model, isa).unwrap(),
                 EARLIER,
-                &rows(model.slots().len(), 20_000),
+                &rows(model.columns().len(), 20_000),
             );
             assert_eq!(sha256(bytemuck::cast_slice(&found)), hash, "{name} on {}", isa.name());
         }
@@ -95,8 +101,8 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
 
 #[test]
 fn nothing_is_allocated_per_bit_or_at_a_reset() {
-    let model = golden("model-v1-replace-int8");
-    let (mut predictor, rows) = (Predictor::new(&model), rows(model.slots().len(), 20 * model.spec().reset_bytes));
+    let model = golden("model-v2-learning-int8");
+    let (mut predictor, rows) = (Predictor::new(&model), rows(model.columns().len(), 20 * model.spec().reset_bytes));
     let before = ALLOCATIONS.get();
     predict(&mut predictor, EARLIER, &rows);
     assert_eq!(ALLOCATIONS.get() - before, 1, "only the list of results");
@@ -106,10 +112,25 @@ fn nothing_is_allocated_per_bit_or_at_a_reset() {
 fn a_reset_is_a_fresh_start_after_the_text_so_far() {
     let model = golden("model-v1-replace-int8");
     let period = 8 * model.spec().reset_bytes;
-    let rows = rows(model.slots().len(), 2 * period);
+    let rows = rows(model.columns().len(), 2 * period);
     let spelt = rows[..period].chunks(8).map(|bits| bits.iter().fold(0, |byte, row| byte << 1 | u8::from(row.bit)));
     let text: Vec<u8> = EARLIER.iter().copied().chain(spelt).collect();
     let run = |earlier: &[u8], rows: &[Row]| predict(&mut Predictor::new(&model), earlier, rows);
     assert_eq!(run(EARLIER, &rows)[period..], run(&text, &rows[period..]));
     assert_ne!(run(EARLIER, &rows[period..]), run(&text, &rows[period..]));
+}
+
+#[test]
+fn the_checked_calls_refuse_a_mistake_and_change_nothing() {
+    let (model, rows) = (golden("model-v1-replace-int8"), rows(5, 100));
+    let mut predictor = Predictor::try_new(&model).unwrap();
+    predictor.prime(EARLIER);
+    let step = |row: &Row| {
+        assert!(predictor.try_update(true).is_err());
+        assert!([0, 3, 6].iter().all(|&length| predictor.try_predict(&vec![0.0; length], 1).is_err()));
+        let p = predictor.try_predict(&row.logits, row.final_p).unwrap();
+        assert!(predictor.try_predict(&row.logits, 1).is_err() && predictor.skip(true).is_err());
+        predictor.try_update(row.bit).map(|()| p).unwrap()
+    };
+    assert_eq!(rows.iter().map(step).collect::<Vec<_>>(), predict(&mut Predictor::new(&model), EARLIER, &rows));
 }

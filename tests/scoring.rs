@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use mixtrain_runtime::header::CODE_BYTES;
+use mixtrain_runtime::header::code_bytes;
 use serde_json::json;
 
 use crate::site::{BLOCK_BYTES, SPLITS, Site, list, number, records, text};
@@ -77,7 +77,7 @@ fn the_projection_counts_weights_and_code_twice() {
     let anchor = number(&manifest["anchors"]["cmix_full_corpus_bits_per_byte"]);
     let gross = number(&score["saved_percent"]) / 100.0 * anchor * number(&manifest["corpus_bytes"]) / 8.0;
     assert!(near(&score["projection"]["gross_bytes"], gross));
-    assert!(near(&score["projection"]["net_bytes"], gross - 2.0 * (number(&score["parameters"]) + CODE_BYTES as f64)));
+    assert!(near(&score["projection"]["net_bytes"], gross - 2.0 * (number(&score["parameters"]) + code_bytes(site.model("run").spec()) as f64)));
     site.json("export run --out half --precision f16");
     assert!(near(
         &site.json("eval half --data data")["projection"]["weight_bytes"],
@@ -148,4 +148,36 @@ fn the_report_stands_alone_and_names_stay_text() {
     assert!(["<script", "<img", "<b>run", "<link", "http", "NaN"].iter().all(|active| !page.contains(active)));
     site.json("compare --data data --html baselines.html");
     assert!(text(&site.read("baselines.html")).contains("online mixer"));
+}
+
+#[test]
+fn carried_state_reads_the_text_between_two_blocks() {
+    // Both traces have the same two test blocks. They differ in the context of the second alone.
+    let (mut changed, before) = (records(1), 8 * (64 + 7 * BLOCK_BYTES));
+    changed[before - 8 * 64..before].copy_from_slice(&records(2)[..8 * 64]);
+    let (site, other) = (Site::trained(), Site::of(&changed));
+    other.write("model", site.read("run/model.safetensors"));
+    let [own, other] = [site.json("eval run --carry-state"), other.json("eval model --data data --carry-state")];
+    assert!(own["blocks"][0]["bpb"] == other["blocks"][0]["bpb"] && own["blocks"][1]["bpb"] != other["blocks"][1]["bpb"]);
+}
+
+#[test]
+fn compare_names_its_data_and_takes_a_trace() {
+    let site = Site::trained();
+    site.json("pack trace.res --out other --splits ttvs");
+    site.json("train tiny.toml --data other --out second");
+    site.warns("compare run second", &["second was trained on another data set", "--data"]);
+    assert!(site.json("compare second run")["data"].as_str().unwrap().ends_with("other"));
+    assert!(!site.says("compare run second --data data").contains("another data set"));
+    let (both, own) = (site.json("compare run second --data trace.res --html page"), site.json("eval second --data trace.res"));
+    assert!(both["entries"][0]["bpb"] == own["cmix_bpb"] && both["entries"][2]["bpb"] == own["bpb"]);
+}
+
+#[test]
+fn a_traces_score_gives_the_size_of_its_archive() {
+    let (site, mut coder) = (Site::trained(), mixtrain_score::coder::Encoder::default());
+    records(1).iter().for_each(|record| coder.encode(record.final_p, record.label() == 1));
+    let score = site.json("eval run --data trace.res");
+    assert_eq!(score["cmix_coded_bytes"], coder.finish().len());
+    assert!((number(&score["coded_bytes"]) - number(&score["bpb"]) * number(&score["rows"]) / 64.0).abs() < 3.0);
 }

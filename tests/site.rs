@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use mixtrain_data::synthetic;
+use mixtrain_testkit::foreign::Foreign;
+use mixtrain_testkit::synthetic;
 use mixtrain_data::trace::Record;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -29,6 +30,18 @@ pub fn example(page: &str, language: &str) -> String {
 
 pub fn records(seed: u64) -> Vec<Record> {
     synthetic::records(seed, 64 + SPLITS.len() * BLOCK_BYTES, EXPERTS)
+}
+
+/// Seeded prose of `bytes` bytes, from a small vocabulary.
+pub fn prose(bytes: usize) -> Vec<u8> {
+    let mut random = mixtrain_train::random::Random::new(5, 0);
+    let word = |_| (0..2 + random.below(7)).map(|_| b"etaoinshrdlucm"[random.below(14)]).chain([b' ']).collect();
+    let words: Vec<Vec<u8>> = (0..200).map(word).collect();
+    let pick = || {
+        let reach = 1 + random.below(words.len());
+        &words[random.below(reach)]
+    };
+    std::iter::repeat_with(pick).flatten().copied().take(bytes).collect()
 }
 
 pub fn number(value: &Value) -> f64 {
@@ -64,6 +77,15 @@ impl Site {
 
     pub fn new() -> Self {
         Self::of(&records(1))
+    }
+
+    /// Has a made-up compressor's `trace.bin` and `layout.toml`, their `data`, and `tiny.toml`.
+    pub fn foreign(compressor: &Foreign) -> Self {
+        let site = Self::empty();
+        compressor.write(site.folder.path(), 8000);
+        site.json("pack trace.bin --layout layout.toml --out data --all --block-bytes 1000 --splits ttvs");
+        site.write("tiny.toml", CONFIG);
+        site
     }
 
     /// Also has `run`.
@@ -178,6 +200,20 @@ impl Site {
         let said = text(&output.stderr);
         assert_eq!(output.status.code(), Some(1), "{line}: {said}");
         assert!(words.iter().all(|word| said.contains(word)), "{line}: {words:?} are not all in: {said}");
+    }
+
+    /// The command must succeed, and say each of `words` on standard error.
+    #[track_caller]
+    pub fn warns(&self, line: &str, words: &[&str]) {
+        let output = self.run(line);
+        let said = text(&output.stderr);
+        assert!(output.status.success() && words.iter().all(|word| said.contains(word)), "{line}: {words:?}: {said}");
+    }
+
+    /// Runs the program after a line of shell, such as a `ulimit`.
+    pub fn run_after(&self, shell: &str, line: &str) -> Output {
+        let script = format!("{shell}; exec \"$0\" {line}");
+        self.program("sh").args(["-c", &script, env!("CARGO_BIN_EXE_mixtrain")]).output().unwrap()
     }
 
     pub fn model(&self, name: &str) -> mixtrain_runtime::Model {

@@ -1,4 +1,4 @@
-//! `train`, `sweep`, configs and the feature cache.
+//! `train`, configs and the feature cache.
 
 use std::fs;
 
@@ -49,7 +49,7 @@ fn a_flag_wins_over_set_and_set_over_the_file() {
 #[test]
 fn files_as_people_save_them_give_the_clean_result() {
     let site = Site::trained();
-    let config = CONFIG.replace("0.01", "1e-2\nclip = 1 # whole").replace("512", "5.12e2").replace('\n', "\r\n");
+    let config = CONFIG.replace("[model]", "[model]\nmode = \"Replace\"").replace("0.01", "1e-2\nclip = 1 # whole").replace("512", "5.12e2").replace('\n', "\r\n");
     site.write("saved.toml", format!("\u{feff}{config}"));
     site.edit_json("data/manifest.json", |manifest| {
         (manifest["note"], manifest["blocks"][0]["note"]) = (json!("é"), json!([1]))
@@ -70,23 +70,6 @@ fn init_starts_from_trained_weights() {
 }
 
 #[test]
-fn a_sweep_ranks_on_val_and_skips_finished_runs() {
-    let site = Site::new();
-    let grid = "--grid train.learning_rate=1e-6,1e9,0.01 features.words=true,false";
-    let first = site.json(&format!("sweep tiny.toml {grid} --seeds 1"));
-    let second = site.json(&format!("sweep tiny.toml {grid} --seeds 2"));
-    assert_eq!([&first["skipped"], &second["skipped"]], [0, 4]);
-    let entries = list(&second["entries"]);
-    let rates: Vec<_> = entries.iter().map(|entry| &entry["settings"]["train.learning_rate"]).collect();
-    assert_eq!(rates, ["0.01", "0.01", "1e-6", "1e-6", "1e9", "1e9"]);
-    assert!(entries[5]["val_bpb"].is_null() && entries[0]["parameters"] != entries[1]["parameters"]);
-    let [a, b] = [0, 1].map(|seed| number(&entries[0]["runs"][seed]["val_saved_percent"]));
-    assert!(a != b && (number(&entries[0]["spread"]) - (a - b).abs() / 2f64.sqrt()).abs() < 1e-9);
-    site.refuses("sweep tiny.toml --out other --grid model.width=8,9999", &["model.width"]);
-    assert!(!site.path("other").exists());
-}
-
-#[test]
 fn the_cache_is_reused_renewed_and_capped() {
     let site = Site::new();
     let files = || -> Vec<(std::path::PathBuf, u64, u64)> {
@@ -101,7 +84,8 @@ fn the_cache_is_reused_renewed_and_capped() {
     let first = files();
     train("b", "--set model.width=4");
     assert!(first.len() == 6 && files() == first);
-    site.edit("data/blocks/b000/experts_i8.bin", |bytes| bytes[0] ^= 1);
+    let refused = || site.refuses("train tiny.toml --out c --cache-dir kept", &["b000/experts_i8.bin", "SHA-256"]);
+    site.while_edited("data/blocks/b000/experts_i8.bin", |bytes| bytes[0] ^= 1, refused);
     train("c", "");
     assert_eq!(files().len(), 7);
     let limit = 8 * first[0].2;
@@ -109,4 +93,34 @@ fn the_cache_is_reused_renewed_and_capped() {
     assert_eq!(files().len(), 8);
     site.refuses("train tiny.toml --out e --cache-limit 1KiB", &["--cache-limit"]);
     site.refuses("train tiny.toml --out e --cache-dir data/cache", &["--cache-dir"]);
+}
+
+#[test]
+fn damage_to_a_cache_file_or_a_block_changes_no_score() {
+    let site = Site::trained();
+    let sound = site.json("eval run")["bpb"].clone();
+    for entry in fs::read_dir(site.path("cache/mixtrain")).unwrap() {
+        site.edit(entry.unwrap().path().to_str().unwrap(), |bytes| bytes[5000..9000].fill(0));
+    }
+    assert_eq!(site.json("eval run")["bpb"], sound);
+    let refused = || ["eval run", "eval run --runtime", "roundtrip run", "compare --data data"].iter().for_each(|line| site.refuses(line, &["b002", "SHA-256"]));
+    site.while_edited("data/blocks/b002/experts_i8.bin", |bytes| bytes[4096..8192].fill(0), refused);
+    assert_eq!(site.json("eval run")["bpb"], sound);
+}
+
+#[test]
+fn several_data_sets_train_one_model_and_each_is_reported() {
+    let (site, other) = (Site::new(), Site::of(&crate::site::records(2)));
+    site.tool("cp", &["-r", other.path("data").to_str().unwrap(), "second"]);
+    let outcome = site.json("train tiny.toml --data data --data second --out run");
+    assert!(outcome["rows_trained"] == 2 * 2 * 4 * 8 * BLOCK_BYTES && list(&outcome["sets"]).len() == 2);
+    for (set, data) in list(&outcome["sets"]).iter().zip(["data", "second"]) {
+        assert!((number(&set["val_bpb"]) - number(&site.json(&format!("eval run --data {data} --split val"))["bpb"])).abs() < 1e-12);
+    }
+    site.refuses("train tiny.toml --data data --out run --resume", &["cannot resume"]);
+    site.refuses("train tiny.toml --data data --data ./data", &["same data set"]);
+    site.write("few.res", site.read("trace.res"));
+    site.write("few.meta", "slots=0,1,25");
+    site.json("pack few.res --out few");
+    site.refuses("train tiny.toml --data data --data few", &["few", "no column \"mixer.2\""]);
 }

@@ -1,10 +1,113 @@
-//! x
-use crate::{Model, spec::Spec};
-/// x
+//! A model as C: the templates in `header/`, with the model's constants and the user's prefix put in.
+
+mod constants;
+
+use sha2::{Digest, Sha256};
+
+use crate::file::Model;
+use crate::spec::{Kind, Spec};
+
+/// What the C names start with, unless the user chooses otherwise.
 pub const PREFIX: &str = "mixtrain";
-/// x
-#[derive(Clone,Copy)]
-pub enum Form { Whole, Declarations, Source }
-impl Form { pub fn name(self) -> &'static str {""} pub fn starts(self, _:&[u8]) -> bool {true} }
-pub fn write(_:&Model,_:Form,_:&str)->Result<String,String>{todo!()}
-pub fn code_bytes(_:&Spec)->usize{7500}
+
+/// The macros in which gcc tells of its floating-point options.
+const OPTION_MACROS: [&str; 10] = [
+    "__FAST_MATH__",
+    "__FINITE_MATH_ONLY__",
+    "__ASSOCIATIVE_MATH__",
+    "__RECIPROCAL_MATH__",
+    "__NO_SIGNED_ZEROS__",
+    "__NO_TRAPPING_MATH__",
+    "__NO_MATH_ERRNO__",
+    "__ROUNDING_MATH__",
+    "__OPTIMIZE_SIZE__",
+    "__NO_INLINE__",
+];
+
+/// A kind of C file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// One header with everything. Each file that includes it has its own copy.
+    Whole,
+    /// A header that only declares.
+    Declarations,
+    /// The definitions for such a header, and one state.
+    Source,
+}
+
+impl Form {
+    /// Its name in a sentence.
+    pub fn name(self) -> &'static str {
+        if self == Self::Source { "a C file that `export` wrote" } else { "a header that `export` wrote" }
+    }
+
+    fn first_line(self) -> &'static str {
+        match self {
+            Self::Source => "/* The code and weights of a trained mixer, written by `mixtrain export --c-source`.",
+            _ => "/* A trained mixer for a context-mixing compressor, written by `mixtrain export --c-header`.",
+        }
+    }
+
+    /// Whether a file that starts with `bytes` is of this kind.
+    pub fn starts(self, bytes: &[u8]) -> bool {
+        bytes.starts_with(self.first_line().as_bytes())
+    }
+}
+
+/// The most that a model's code and constants take at `-Os`, beside the weights. Tests hold it to this.
+pub fn code_bytes(spec: &Spec) -> usize {
+    let is_plain = spec.columns.iter().all(|column| column.is_plain());
+    let columns = 8 * spec.columns.len().saturating_sub(25) + if is_plain { 0 } else { 600 + 20 * spec.columns.len() };
+    7500 + columns + if spec.adapt.is_some() { 3500 } else { 0 } + if spec.regions.is_empty() { 0 } else { 300 }
+}
+
+fn layer_code(kind: &Kind) -> &'static str {
+    match kind {
+        Kind::Dense => include_str!("header/dense.h"),
+        Kind::Recurrent => include_str!("header/recurrent.h"),
+        Kind::Foreign { .. } => "",
+    }
+}
+
+fn code(model: &Model, form: Form) -> String {
+    let each_macro = |pragma: &str| OPTION_MACROS.map(|name| format!("#pragma {pragma}(\"{name}\")\n")).concat();
+    let parts = [
+        include_str!("header/strict.h"),
+        &constants::tables(model),
+        include_str!("header/math.h"),
+        include_str!("header/columns.h"),
+        include_str!("header/tables.h"),
+        include_str!("header/inputs.h"),
+        &Kind::NATIVE.each_ref().map(layer_code).concat(),
+        include_str!("header/network.h"),
+        if model.spec().adapt.is_some() { include_str!("header/learner.h") } else { "" },
+        include_str!("header/entries.h"),
+    ];
+    let (linkage, instance) = if form == Form::Whole { ("static ", "") } else { ("", "mixtrain_state mixtrain_mixer;\n\n") };
+    let text = parts.concat().replace("@LINKAGE@", linkage).replace("@INSTANCE@", instance);
+    format!("\n{}", text.replace("@PUSH_MACROS@", &each_macro("push_macro")).replace("@POP_MACROS@", &each_macro("pop_macro")))
+}
+
+/// The text of a C file whose names start with `prefix`, and whose macros with that in capitals.
+pub fn write(model: &Model, form: Form, prefix: &str) -> Result<String, String> {
+    let is_name = prefix.starts_with(|c: char| c.is_ascii_alphabetic()) && prefix.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_name || prefix.len() > 32 {
+        return Err("--c-prefix must be a letter, and then up to 31 letters, digits and underscores".into());
+    }
+    model.spec().check_native()?;
+    let identity = Sha256::digest(format!("{} {prefix} {}", model.digest(), form == Form::Whole));
+    let interface = include_str!("header/interface.h")
+        .replacen(Form::Whole.first_line(), form.first_line(), 1)
+        .replace("@IDENTITY@", &format!("0x{}", hex::encode(&identity[..7])))
+        .replace("@SIZES@", &constants::sizes(model))
+        .replace("@DECLARATIONS@", if form == Form::Whole { "" } else { include_str!("header/declarations.h") });
+    let text = if form == Form::Declarations { interface } else { interface + &code(model, form) };
+    // The flag that vouches for a compiler is the same for every model.
+    let rename = |part: &str| {
+        let parts: Vec<String> = part.split("MIXTRAIN_").map(|part| part.replace("mixtrain_", &format!("{prefix}_"))).collect();
+        parts.join(&format!("{}_", prefix.to_uppercase()))
+    };
+    let text = text.split("MIXTRAIN_STRICT_FLAGS").map(rename).collect::<Vec<_>>().join("MIXTRAIN_STRICT_FLAGS");
+    let names: Vec<String> = model.columns().iter().map(|name| format!("\"{name}\"")).collect();
+    Ok(text.replace("@NAMES@", &names.join(", ")))
+}

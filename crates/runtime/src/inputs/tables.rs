@@ -10,14 +10,12 @@ use memmap2::MmapMut;
 use super::row::{Outcome, Reference};
 use super::text::{Text, mix};
 use crate::error::Error;
-use crate::spec::{Atom, Features};
+use crate::spec::{Atom, Features, Table};
 use crate::vector::isa::prefetch;
 use crate::vector::math::{rough_ln, settle, squash};
 
 /// Contexts that are read side by side.
 const GROUP: usize = 8;
-/// The kind of each of a context's ten columns, as in [`Table::kinds`](crate::spec::Table::kinds).
-const KINDS: [usize; 10] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 2];
 
 /// Errors are kept as `bit - p`, each beside the variance `p (1 - p)` that it is measured against.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -203,7 +201,7 @@ impl Tables {
             let chosen = std::array::from_fn(|lane| &slots[contexts.get(lane).map_or(0, |context| context.place)]);
             *group = describe(chosen, reference, self.now);
         }
-        for (column, kind) in KINDS.into_iter().enumerate() {
+        for (column, kind) in Table::KINDS.into_iter().enumerate() {
             let holders = &self.holders[kind];
             if self.is_compact {
                 columns[..GROUP].copy_from_slice(&groups[0][column]);
@@ -253,7 +251,6 @@ impl Tables {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::Table;
 
     #[test]
     fn tables_are_cleared_when_the_clock_has_wrapped_to_its_start() {

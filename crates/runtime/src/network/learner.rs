@@ -1,4 +1,13 @@
-//! Learning in the compressor. `header/learner.h` is the C twin.
+//! Learning in the compressor. `header/learner.h` is the C twin, and both fix a stored model's bits for ever.
+//!
+//! After each window of rows, the gradient of their loss goes back through the layers and the window's
+//! part of the recurrence, and RMSprop makes one step. Every step also pulls the weights a little towards
+//! the stored ones, which bounds how far they stray and undoes what odd data did.
+//!
+//! The rate follows its own gradient. `trace` sums the recent steps. While new gradients agree with it,
+//! longer steps would have paid, and the rate rises. Once the steps are noise they disagree, and it falls.
+//!
+//! Whatever is multiplied is [`tame`], so that no value is subnormal and flushing those changes nothing.
 
 use super::product::add_product;
 use super::stage::Stage;
@@ -9,37 +18,39 @@ use crate::vector::buffer::Buffer;
 use crate::vector::lanes::{LANES, load, one_vector_a_turn, store, sum};
 use crate::vector::math::{clamp, exp, rough_inverse_root, settle, tame};
 
-fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
-
-#[derive(Clone, Copy, Default)]
-struct Pace {
-    level: f32,
-    size: f32,
-    drift_size: f32,
-    drift: f32,
-}
+/// Steps that the second moment remembers, that the size of the agreement does, and over which the rate starts up.
+const SECOND_STEPS: f32 = 1024.0;
+const SIZE_STEPS: f32 = 256.0;
+const WARMUP_STEPS: f32 = 32.0;
+/// Added to a squared gradient. It keeps rows that cost nothing from moving the weights.
+const FLOOR: f32 = 1e-6;
+const TRACE_DECAY: f32 = 0.998;
+/// The share of the way back to the stored weights that a step goes.
+const PULL: f32 = 2e-4;
+/// How far an agreement of the usual size moves the rate's log, and how far that may go either way.
+const LEVEL_STEP: f32 = 0.01;
+const LEVEL_LIMIT: f32 = 3.0;
 
 pub struct Learner {
     rate: f32,
     learns: Vec<bool>,
     /// For each row of the window, whether it starts a sequence.
     pub starts: Vec<bool>,
+    /// These three are laid out as the weights.
     anchor: Buffer,
     second: Buffer,
     trace: Buffer,
     transposed: Buffer,
     scratch: Buffer,
     steps: f32,
-    paces: Vec<Pace>,
-    k: [f32; 12],
+    /// The log of the factor on the rate, and the usual size of the agreement.
+    level: f32,
+    size: f32,
 }
 
 impl Learner {
     pub fn new(adapt: &Adapt, shape: &Shape) -> Self {
         let zeros = Buffer::zeros(shape.flat_len());
-        let widest = shape.matrices.iter().map(|matrix| matrix.rows.max(matrix.cols)).max().unwrap_or(0);
         Self {
             rate: adapt.rate as f32,
             learns: adapt.learners(shape.layers.len()),
@@ -48,26 +59,23 @@ impl Learner {
             second: zeros.clone(),
             trace: zeros.clone(),
             transposed: zeros,
-            scratch: Buffer::zeros(widest),
+            scratch: Buffer::zeros(shape.matrices.iter().map(|matrix| matrix.cols).max().unwrap_or(0)),
             steps: 0.0,
-            paces: vec![Pace::default(); shape.matrices.len()],
-            k: [
-                knob("K_MEM", 1024.0), knob("K_WARM", 100.0), knob("K_EPS", 1e-6), knob("K_TRACE", 0.99), knob("K_META", 0.02),
-                knob("K_LOW", 3.0), knob("K_HIGH", 2.0), knob("K_PULL", 0.0), knob("K_BYLAYER", 0.0), knob("K_BIAS", 0.0),
-                knob("K_SNAP", 0.0), knob("K_LEAK", 0.0),
-            ],
+            level: 0.0,
+            size: 0.0,
         }
     }
 
+    /// Starts afresh from stored weights.
     pub fn restart(&mut self, weights: &mut [f32]) {
         weights.iter_mut().for_each(|weight| *weight = tame(*weight));
         self.anchor.copy_from_slice(weights);
         self.second.fill(0.0);
         self.trace.fill(0.0);
-        self.steps = 0.0;
-        self.paces.fill(Pace::default());
+        [self.steps, self.level, self.size] = [0.0; 3];
     }
 
+    /// Turns the sums of `below` into their gradient, from that of the sums of `above`.
     #[inline(always)]
     fn backward(&mut self, below: &mut Stage, above: &Stage, weights: &[f32]) {
         let (Matrix { bias_row: hidden, cols, .. }, window) = (above.matrix, self.starts.len());
@@ -83,68 +91,52 @@ impl Learner {
         }
     }
 
+    /// Moves one layer's weights, and returns how far its gradient agrees with its trace.
     #[inline(always)]
-    fn descend(&mut self, stage: &Stage, weights: &mut [f32], pace: Pace) -> [f32; 2] {
-        let (Matrix { offset, inputs, bias_row, cols, .. }, k) = (stage.matrix, self.k);
-        let rate = self.rate * exp(pace.level) * (self.steps / k[1]).min(1.0);
-        let (share, pull) = (1.0 / self.steps.min(k[0]), k[7] + k[10] * (pace.drift - 0.2).max(0.0));
-        let [mut agreement, mut drift] = [[0.0; LANES]; 2];
-        let gradient = &mut self.scratch[..cols];
+    fn descend(&mut self, stage: &Stage, weights: &mut [f32], rate: f32) -> f32 {
+        let Matrix { offset, inputs, bias_row, cols, .. } = stage.matrix;
+        let (share, mut agreement, gradient) = (1.0 / self.steps, [0.0; LANES], &mut self.scratch[..cols]);
         for row in (0..inputs).chain([bias_row]) {
             gradient.fill(0.0);
             if row == bias_row {
                 add_product(std::iter::repeat(1.0), &stage.sums, gradient);
             } else {
-                add_product(stage.inputs.chunks_exact(stage.input_stride).map(|inputs| inputs[row]), &stage.sums, gradient);
+                let factors = stage.inputs.chunks_exact(stage.input_stride).map(|inputs| inputs[row]);
+                add_product(factors, &stage.sums, gradient);
             }
             for col in (0..cols).step_by(LANES) {
                 let at = offset + row * cols + col;
-                let (g, second, trace, weight, anchor) =
-                    (load(gradient, col), load(&self.second, at), load(&self.trace, at), load(weights, at), load(&self.anchor, at));
-                let g = lanes!(|i| tame(g[i]));
-                let second = lanes!(|i| second[i] + share * (g[i] * g[i] + k[2] - second[i]));
-                let step = lanes!(|i| g[i] * rough_inverse_root(second[i]));
-                let moved = lanes!(|i| weight[i] - anchor[i]);
-                agreement = lanes!(|i| agreement[i] + g[i] * trace[i]);
-                drift = lanes!(|i| drift[i] + g[i] * moved[i]);
+                let (own, second, trace) = (load(gradient, col), load(&self.second, at), load(&self.trace, at));
+                let (own, weight, anchor) = (lanes!(|i| tame(own[i])), load(weights, at), load(&self.anchor, at));
+                let second = lanes!(|i| second[i] + share * (own[i] * own[i] + FLOOR - second[i]));
+                let step = lanes!(|i| own[i] * rough_inverse_root(second[i]));
+                agreement = lanes!(|i| agreement[i] + own[i] * trace[i]);
                 store(&mut self.second, at, second);
-                store(&mut self.trace, at, lanes!(|i| settle(k[3] * trace[i] + step[i])));
-                store(weights, at, lanes!(|i| tame(weight[i] - (rate * step[i] + pull * moved[i]))));
+                store(&mut self.trace, at, lanes!(|i| settle(TRACE_DECAY * trace[i] + step[i])));
+                store(weights, at, lanes!(|i| tame(weight[i] - (rate * step[i] + PULL * (weight[i] - anchor[i])))));
                 one_vector_a_turn();
             }
         }
-        [sum(agreement), sum(drift)]
+        sum(agreement)
     }
 
+    /// Learns from a full window, whose output sums hold their gradient.
     #[inline(always)]
     pub fn step(&mut self, stages: &mut [Stage], weights: &mut [f32]) {
         let lowest = self.learns.iter().position(|&learns| learns).unwrap_or(stages.len());
-        self.steps = (self.steps + 1.0).min(65536.0);
-        let (k, steps) = (self.k, self.steps);
-        let steer = |pace: &mut Pace, [agreement, drift]: [f32; 2]| {
-            let share = 1.0 / steps.min(256.0);
-            pace.size += share * (agreement.abs() + 1e-9 - pace.size);
-            pace.drift_size += share * (drift.abs() + 1e-9 - pace.drift_size);
-            pace.level = (pace.level + k[4] * (clamp(agreement / pace.size, 8.0) - k[9] - k[11] * pace.level)).clamp(-k[5], k[6]);
-            pace.drift += (clamp(drift / pace.drift_size, 2.0) - pace.drift) / 256.0;
-        };
-        let mut total = [0.0; 2];
+        self.steps = SECOND_STEPS.min(self.steps + 1.0);
+        let (rate, mut agreement) = (self.rate * exp(self.level) * (self.steps / WARMUP_STEPS).min(1.0), 0.0);
         for layer in (lowest..stages.len()).rev() {
             let (below, above) = stages.split_at_mut(layer);
             if layer > lowest {
                 self.backward(&mut below[layer - 1], &above[0], weights);
             }
             if self.learns[layer] {
-                let own = if k[8] > 0.0 { layer } else { 0 };
-                let found = self.descend(&above[0], weights, self.paces[own]);
-                total = [total[0] + found[0], total[1] + found[1]];
-                if k[8] > 0.0 {
-                    steer(&mut self.paces[own], found);
-                }
+                agreement += self.descend(&above[0], weights, rate);
             }
         }
-        if k[8] == 0.0 {
-            steer(&mut self.paces[0], total);
-        }
+        let agreement = settle(agreement);
+        self.size += (agreement.abs() + 1e-9 - self.size) / SIZE_STEPS.min(self.steps);
+        self.level = clamp(self.level + LEVEL_STEP * clamp(agreement / self.size, 8.0), LEVEL_LIMIT);
     }
 }

@@ -19,7 +19,7 @@ pub struct Adapt {
 
 impl Default for Adapt {
     fn default() -> Self {
-        Self { rate: 1e-4, every_rows: 64, layers: None }
+        Self { rate: 3e-5, every_rows: 64, layers: None }
     }
 }
 

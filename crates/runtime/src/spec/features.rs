@@ -77,6 +77,9 @@ pub struct Table {
 }
 
 impl Table {
+    /// For each of a context's ten columns, its place in [`Self::kinds`].
+    pub const KINDS: [usize; 10] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 2];
+
     /// Whether it has errors, recency and counts.
     pub fn kinds(&self) -> [bool; 3] {
         [self.errors, self.recency, self.counts]
@@ -84,7 +87,7 @@ impl Table {
 
     /// Its columns.
     pub fn columns(&self) -> usize {
-        3 * usize::from(self.errors) + 3 * usize::from(self.recency) + 4 * usize::from(self.counts)
+        Self::KINDS.into_iter().filter(|&kind| self.kinds()[kind]).count()
     }
 }
 
@@ -123,11 +126,6 @@ impl Features {
         self.tables.iter().map(Table::columns).sum::<usize>()
             + 4 * usize::from(self.spread)
             + 5 * usize::from(self.spans)
-    }
-
-    /// How many contexts have one of [`Table::kinds`].
-    pub fn tables_with(&self, kind: usize) -> usize {
-        self.tables.iter().filter(|table| table.kinds()[kind]).count()
     }
 
     /// A bit for each byte, set for the letters.

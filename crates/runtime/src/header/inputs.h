@@ -1,0 +1,108 @@
+MIXTRAIN_ONCE void mixtrain_remember(mixtrain_core *s, unsigned byte) {
+    s->ring[s->ring_at] = (unsigned char)byte;
+    s->ring_at = (s->ring_at + 1) % sizeof s->ring;
+    s->ring_bytes += s->ring_bytes != MIXTRAIN_PRIME_BYTES;
+}
+
+/* Forgets everything, then reads the last bytes as a training block reads its context. */
+MIXTRAIN_ONCE void mixtrain_reset(mixtrain_core *s) {
+    mixtrain_history *h = &s->history;
+    unsigned back;
+    int place;
+    mixtrain_zero(h, sizeof *h);
+    h->partial = 1;
+    mixtrain_select(h);
+    for (back = s->ring_bytes; back; back--)
+        for (place = 7; place >= 0; place--)
+            mixtrain_count_bit(h, s->ring[(s->ring_at + sizeof s->ring - back) % sizeof s->ring] >> place & 1);
+}
+
+/* How the experts disagree, before it is squashed. */
+MIXTRAIN_HELPER void mixtrain_read_spread(mixtrain_core *s, float *out) {
+    float doubts[MIXTRAIN_GATES] = {0}, highest = 0.0f, lowest = 0.0f;
+    int at;
+    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(doubts + at) = mixtrain_sigmoids(-(s->margin + MIXTRAIN_AT(s->leads + at)));
+    /* Floats of one sign are in the order of their bits, and choosing between integers takes no branch. */
+    for (at = 0; at < MIXTRAIN_EXPERTS; at++) {
+        const unsigned bits = mixtrain_bits(s->leads[at]) & (0u - mixtrain_ordinary[at]);
+        highest = mixtrain_float((int)bits > (int)mixtrain_bits(highest) ? bits : mixtrain_bits(highest));
+        lowest = mixtrain_float(bits > (mixtrain_bits(lowest) | 0x80000000u) ? bits : mixtrain_bits(lowest));
+    }
+    out[0] = 32.0f * mixtrain_dot(s->leads, s->leads) / (float)MIXTRAIN_EXPERTS;
+    out[1] = highest;
+    out[2] = lowest;
+    out[3] = 4.0f * ((s->doubt - mixtrain_dot(doubts, s->present) / (float)MIXTRAIN_EXPERTS) / (s->doubt * (1.0f - s->doubt) + 1e-5f));
+}
+
+/* Writes a row's inputs from left to right, and may write a vector past their end. */
+static void mixtrain_observe(mixtrain_core *s, const float *logits, unsigned final_p, float *out) {
+    mixtrain_history *h = &s->history;
+    float *context, single[16] = {0};
+    int at;
+    mixtrain_read_experts(s, logits, final_p);
+    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(out + at) = mixtrain_squashes(2.0f * MIXTRAIN_AT(s->leads + at));
+    out += MIXTRAIN_EXPERTS;
+    MIXTRAIN_EACH(at, MIXTRAIN_MEANS) MIXTRAIN_AT(out + at) = mixtrain_squashes(MIXTRAIN_OF(mixtrain_gains + at) * MIXTRAIN_AT(h->means + at));
+    out += MIXTRAIN_MEANS;
+
+    /* The other values that are squashed: four of spread, five of spans, and the margin. */
+    if (MIXTRAIN_SPREAD) mixtrain_read_spread(s, single);
+    single[4] = 3.0f * h->byte_gain;
+    single[5] = 3.0f * h->word_gain;
+    single[6] = h->byte_cost;
+    single[7] = h->word_cost;
+    single[8] = h->last_byte_cost;
+    single[9] = s->margin;
+    MIXTRAIN_EACH(at, 10) MIXTRAIN_AT(single + at) = mixtrain_squashes(MIXTRAIN_AT(single + at));
+    single[0] *= 0.6f;
+
+    *out++ = 0.25f * s->margin;
+    *out++ = single[9];
+    *out++ = 2.0f * (s->hit_cost + s->margin * s->doubt);
+    *out++ = s->sign;
+#if MIXTRAIN_BYTE_INPUTS
+    for (at = 0; at < 8; at++) {
+        static const float values[4] = {-0.5f, 0.5f, 0.0f, 1.0f};
+        const unsigned so_far = h->partial << (8 - h->place);
+        out[at] = values[2 + ((unsigned)at == h->place)];
+        out[8 + at % 7] = values[(unsigned)(at % 7) < h->place ? so_far >> (7 - at % 7) & 1 : 2];
+        out[15 + at] = values[h->atoms[0] >> (7 - at) & 1];
+    }
+    out += 23;
+#endif
+    context = out;
+    out = mixtrain_read_tables(s, out);
+    for (at = MIXTRAIN_SPREAD ? 0 : 4; at < (MIXTRAIN_SPANS ? 9 : 4); at++) *out++ = single[at];
+#if MIXTRAIN_SIDES
+    for (at = MIXTRAIN_EXPERTS; at < MIXTRAIN_EXPERTS + MIXTRAIN_SIDES; at++)
+        *out++ = mixtrain_level(logits[mixtrain_columns[at]], mixtrain_fields + at, mixtrain_scales[at]) * 0.03125f;
+#endif
+    for (; context < out; context += MIXTRAIN_LANES) MIXTRAIN_AT(context) = mixtrain_rounds(MIXTRAIN_AT(context) * 32.0f) * 0.03125f;
+}
+
+/* Takes in the bit of the row that was observed. */
+static void mixtrain_record(mixtrain_core *s, float miss, int bit) {
+    mixtrain_history *h = &s->history;
+    const float error = s->doubt - miss, cost = s->hit_cost + miss * s->margin, sources[3] = {cost, -error * s->margin, miss};
+    const float gain = cost - mixtrain_ln(1.0f + mixtrain_exp((2.0f * miss - 1.0f) * (s->margin + s->leads[MIXTRAIN_SPECIALIST])));
+    int at;
+    mixtrain_record_tables(s, s->sign * error, bit);
+    mixtrain_push(h, bit);
+    for (at = 0; at < MIXTRAIN_MEANS; at++)
+        h->means[at] = mixtrain_settle(h->means[at] + mixtrain_rates[at] * (sources[mixtrain_sources[at]] - h->means[at]));
+    h->byte_gain += gain;
+    h->word_gain += gain;
+    h->byte_cost += cost;
+    h->word_cost += cost;
+    h->sequence_row = (h->sequence_row + 1) % MIXTRAIN_SEQUENCE_ROWS;
+}
+
+MIXTRAIN_HELPER void mixtrain_finish_byte(mixtrain_core *s) {
+    mixtrain_history *h = &s->history;
+    h->last_byte_cost = h->byte_cost;
+    h->byte_gain = h->byte_cost = 0.0f;
+    if (!h->atoms[3]) h->word_gain = h->word_cost = 0.0f;
+    h->bytes++;
+    mixtrain_remember(s, h->atoms[0]);
+}
+

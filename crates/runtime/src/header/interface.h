@@ -1,0 +1,71 @@
+/* A trained mixer for a context-mixing compressor, written by `mixtrain export --c-header`.
+ * C99 or C++. It needs no library, and gives the probabilities of mixtrain-runtime exactly.
+ *
+ *     static mixtrain_state mixer;                  (or from malloc or new; too large for the stack)
+ *     mixtrain_init(&mixer);
+ *     mixtrain_prime(&mixer, earlier_text, length); (optional)
+ *
+ * Then for every bit, in the encoder and the decoder alike:
+ *
+ *     unsigned p = mixtrain_predict(&mixer, logits, final_p);
+ *     ...code the bit, which is 1 with probability p / 65536...
+ *     mixtrain_update(&mixer, bit);
+ *
+ * or, for a bit that the trace marked as skipped, mixtrain_skip(&mixer, bit) alone.
+ *
+ * `logits` holds a value for each of MIXTRAIN_COLUMN_NAMES: a natural-log logit, unless the trace's
+ * layout gave it another unit or the role `side`. With MIXTRAIN_RESIDUAL 0, neither `final_p` nor
+ * the column of the compressor's own final mixer is read.
+ */
+#if defined(MIXTRAIN_MIXER_H) && (!defined(MIXTRAIN_MODEL) || MIXTRAIN_MODEL != @IDENTITY@)
+#error "mixtrain: another model's header has these names; export one of the two with --c-prefix"
+#elif !defined(MIXTRAIN_MIXER_H)
+#define MIXTRAIN_MIXER_H
+#define MIXTRAIN_MODEL @IDENTITY@
+
+@SIZES@
+#ifdef __GNUC__
+#define MIXTRAIN_ANYWHERE __attribute__((may_alias))
+#else
+#define MIXTRAIN_ANYWHERE
+#endif
+#define MIXTRAIN_PAD(count) (((count) + 15) / 16 * 16)
+#define MIXTRAIN_GATES MIXTRAIN_PAD(MIXTRAIN_EXPERTS + 1)
+
+typedef struct {
+    float errors[3], variances[3], logit, counts[2];
+    unsigned visited, came[2], hash, unused[3];
+} mixtrain_slot;
+
+/* What a reset clears. Arrays have spare elements, so that none is empty. */
+typedef struct {
+    mixtrain_slot slots[MIXTRAIN_TABLE_SLOTS];
+    float means[16], byte_gain, word_gain, byte_cost, word_cost, last_byte_cost;
+    unsigned keys[MIXTRAIN_TABLES + 1], hashes[MIXTRAIN_TABLES + 1], homes[MIXTRAIN_TABLES + 1];
+    unsigned atoms[9], node, partial, place, now, bytes, sequence_row;
+} mixtrain_history;
+
+/* What a model that learns keeps beside its weights. */
+typedef struct {
+    float anchor[MIXTRAIN_LEARNT], second[MIXTRAIN_LEARNT], trace[MIXTRAIN_LEARNT], transposed[MIXTRAIN_LEARNT];
+    float zeros[MIXTRAIN_WIDEST], steps, level, size, spare[13];
+} mixtrain_learner;
+
+/* Every array of floats is a whole number of cache lines. */
+typedef struct MIXTRAIN_ANYWHERE {
+    float weights[MIXTRAIN_WEIGHTS], window[MIXTRAIN_WINDOW * MIXTRAIN_ROW], cells[MIXTRAIN_CELLS];
+    float leads[MIXTRAIN_GATES], present[MIXTRAIN_GATES];
+    mixtrain_learner learner;
+    mixtrain_history history;
+    float sign, margin, doubt, hit_cost, own_margin;
+    unsigned row, region, offset[2], ring_at, ring_bytes;
+    unsigned char starts[MIXTRAIN_WINDOW], ring[MIXTRAIN_PRIME_BYTES + 1];
+} mixtrain_core;
+
+/* It may lie at any address. `mixtrain_init` puts the core on a cache line within it, which is faster. */
+typedef struct {
+    unsigned shift;
+    unsigned char room[sizeof(mixtrain_core) + 64];
+} mixtrain_state;
+
+@DECLARATIONS@#endif

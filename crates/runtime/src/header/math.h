@@ -1,0 +1,107 @@
+typedef float mixtrain_floats MIXTRAIN_VECTOR;
+typedef int mixtrain_ints MIXTRAIN_VECTOR;
+typedef unsigned mixtrain_words MIXTRAIN_VECTOR;
+typedef union { float f; unsigned u; } mixtrain_word;
+typedef union { mixtrain_floats f; mixtrain_ints i; mixtrain_words u; float lane[MIXTRAIN_LANES]; } mixtrain_vector;
+
+/* The vector that starts at a float, and a loop over those of `count` floats. */
+#define MIXTRAIN_AT(floats) (*(mixtrain_floats *)(floats))
+#define MIXTRAIN_OF(floats) (*(const mixtrain_floats *)(floats))
+#define MIXTRAIN_EACH(at, count) for (at = 0; at < (count); at += MIXTRAIN_LANES)
+
+MIXTRAIN_TINY unsigned mixtrain_bits(float x) { mixtrain_word w; w.f = x; return w.u; }
+MIXTRAIN_TINY float mixtrain_float(unsigned bits) { mixtrain_word w; w.u = bits; return w.f; }
+MIXTRAIN_TINY float mixtrain_abs(float x) { return mixtrain_float(mixtrain_bits(x) & 0x7fffffffu); }
+MIXTRAIN_TINY float mixtrain_settle(float x) { return (x + 1e-9f) - 1e-9f; }
+MIXTRAIN_TINY float mixtrain_within(float x, float least, float most) { return x < least ? least : x > most ? most : x; }
+
+MIXTRAIN_TINY mixtrain_floats mixtrain_all(float x) {
+    const mixtrain_floats zero = {0};
+    return x - zero;
+}
+
+MIXTRAIN_TINY float mixtrain_first(mixtrain_floats x) {
+    mixtrain_vector v;
+    v.f = x;
+    return v.lane[0];
+}
+
+MIXTRAIN_ONCE void mixtrain_zero(void *memory, unsigned long long size) {
+    const mixtrain_floats zero = {0};
+    unsigned char *bytes = (unsigned char *)memory;
+    for (; size >= sizeof zero; size -= sizeof zero, bytes += sizeof zero) *(mixtrain_floats *)(void *)bytes = zero;
+    while (size--) *bytes++ = 0;
+}
+
+/* `limit` is a float's bits. */
+MIXTRAIN_TINY mixtrain_floats mixtrain_clamps(mixtrain_floats x, int limit) {
+    mixtrain_vector v;
+    mixtrain_ints excess;
+    v.f = x;
+    excess = (v.i & 0x7fffffff) - limit;
+    v.i -= excess & ~(excess >> 31);
+    return v.f;
+}
+
+/* Within 4096, and a multiple of about 1e-16. */
+MIXTRAIN_TINY mixtrain_floats mixtrain_tames(mixtrain_floats x) { return (mixtrain_clamps(x, 0x45800000) + 1e-9f) - 1e-9f; }
+
+/* The nearest whole numbers within 127. */
+MIXTRAIN_ONCE mixtrain_floats mixtrain_rounds(mixtrain_floats x) {
+    return (mixtrain_clamps(x, 0x42fe0000) + 12582912.0f) - 12582912.0f;
+}
+
+MIXTRAIN_ONCE mixtrain_floats mixtrain_rough_lns(mixtrain_floats x) {
+    mixtrain_vector v;
+    v.f = x;
+    v.u -= 0x3f800000u;
+    return MIXTRAIN_TO_FLOATS(v.i) * (0.69314718f / 8388608.0f);
+}
+
+MIXTRAIN_ONCE mixtrain_floats mixtrain_squashes(mixtrain_floats x) {
+    mixtrain_vector v, size;
+    v.f = x;
+    size.u = v.u & 0x7fffffffu;
+    size.f = mixtrain_rough_lns(1.0f + size.f);
+    size.u |= v.u & 0x80000000u;
+    return size.f;
+}
+
+MIXTRAIN_ONCE mixtrain_floats mixtrain_exps(mixtrain_floats x) {
+    mixtrain_vector v, shifted;
+    const mixtrain_floats power = mixtrain_clamps(x, 0x41a00000) * 1.44269504f;
+    mixtrain_floats f, tail;
+    shifted.f = power + 12582912.0f;
+    f = power - (shifted.f - 12582912.0f);
+    tail = 0.05550893f + f * (0.009671698f + f * 0.0013218672f);
+    v.f = 1.0f + f * (0.6931469f + f * (0.24022238f + f * tail));
+    v.u += shifted.u << 23;
+    return v.f;
+}
+
+MIXTRAIN_ONCE mixtrain_floats mixtrain_sigmoids(mixtrain_floats x) { return 1.0f / (1.0f + mixtrain_exps(-x)); }
+MIXTRAIN_ONCE float mixtrain_exp(float x) { return mixtrain_first(mixtrain_exps(mixtrain_all(x))); }
+
+MIXTRAIN_ONCE float mixtrain_ln(float x) {
+    unsigned moved = mixtrain_bits(x) + (0x3f800000u - 0x3f3504f3u);
+    float mantissa = mixtrain_float((moved & 0x007fffffu) + 0x3f3504f3u);
+    float r = (mantissa - 1.0f) / (mantissa + 1.0f), r2 = r * r;
+    return (float)((int)(moved >> 23) - 127) * 0.69314718f + r * (2.0f + r2 * (0.6666667f + r2 * (0.4f + r2 * 0.2925f)));
+}
+
+/* The sum of 16 floats: the upper half onto the lower, until one is left. */
+MIXTRAIN_ONCE float mixtrain_sum(const float *v) {
+    float quarter[4];
+    int at;
+    for (at = 0; at < 4; at++) quarter[at] = (v[at] + v[at + 8]) + (v[at + 4] + v[at + 12]);
+    return (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
+}
+
+/* The sum of a product for each expert, in 16 lanes. One side has zeros after the experts. */
+MIXTRAIN_ONCE float mixtrain_dot(const float *a, const float *b) {
+    float lanes[16] = {0};
+    int at;
+    MIXTRAIN_EACH(at, MIXTRAIN_PAD(MIXTRAIN_EXPERTS)) MIXTRAIN_AT(lanes + at % 16) += MIXTRAIN_OF(a + at) * MIXTRAIN_OF(b + at);
+    return mixtrain_sum(lanes);
+}
+
