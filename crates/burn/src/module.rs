@@ -1,102 +1,114 @@
-//! The model as a burn `Module`. Its stock autodiff is the reference for both fused paths.
+//! The model as a burn `Module`, built from its shape.
+
+use std::sync::Arc;
 
 use burn::module::{Module, Param};
 use burn::nn::Linear;
-use burn::tensor::activation::{log_sigmoid, sigmoid, silu};
+use burn::tensor::activation::log_sigmoid;
 use burn::tensor::{Device, Gradients, Tensor, TensorData};
-use mixtrain_runtime::layout::{LEAD_SCALE, Layout};
+use mixtrain_runtime::spec::shape::Tensor as Stored;
+use mixtrain_runtime::spec::{Layer, Shape};
+use mixtrain_train::{Error, Result};
 
-/// Some sequences of one length. Every tensor is `[sequences, rows, values]`.
-pub struct Batch {
-    /// The features.
-    pub inputs: Tensor<3>,
-    /// Each expert's lead over the reference.
-    pub leads: Tensor<3>,
-    /// The reference's logit times its sign.
-    pub margin: Tensor<3>,
-    /// +1 where the likelier bit came, -1 where the other did, and 0 past the end of a short sequence.
-    pub side: Tensor<3>,
-    /// What dropout multiplies the first layer's units by.
-    pub mask: Tensor<3>,
+use crate::batch::Batch;
+use crate::kind::LayerKind;
+
+/// What a model computes, and where its weights lie among the flat ones.
+pub struct Design {
+    pub shape: Shape,
+    /// Each hidden layer's.
+    kinds: Vec<Arc<dyn LayerKind>>,
+    tensors: Vec<Stored>,
 }
 
-/// The mixer. A linear one has only the gates' bias.
+impl Design {
+    /// Finds each layer's kind among `known`.
+    pub fn new(shape: &Shape, known: &[Arc<dyn LayerKind>]) -> Result<Self> {
+        let mut inputs = shape.inputs();
+        let kind = |(at, layer): (usize, &Layer)| {
+            let own = shape.matrices.iter().filter(|matrix| matrix.layer == at);
+            let maps: Vec<[usize; 2]> = own.map(|matrix| [matrix.inputs, matrix.parts * matrix.units]).collect();
+            let inputs = std::mem::replace(&mut inputs, layer.width);
+            match known.iter().find(|kind| kind.name() == layer.kind.name()) {
+                Some(kind) if kind.maps(inputs, layer.width) == maps => Ok(Arc::clone(kind)),
+                Some(_) => {
+                    Err(Error::Other(format!("the layer {layer} was stored with other maps than its kind has now")))
+                }
+                None => Err(Error::Other(format!("this program has no kind of layer for {layer}"))),
+            }
+        };
+        let kinds = shape.layers.iter().enumerate().map(kind).collect::<Result<_>>()?;
+        Ok(Self { shape: shape.clone(), kinds, tensors: shape.tensors() })
+    }
+
+    /// Values in the order of the stored tensors, laid out as the weights.
+    pub fn places(&self) -> impl Iterator<Item = usize> {
+        self.tensors.iter().flat_map(|tensor| &tensor.indices).copied()
+    }
+}
+
+/// The weights of a mixer.
 #[derive(Module, Debug)]
 pub struct Mixer {
-    /// The first and second layers.
-    hidden: Vec<Linear>,
+    /// The affine maps of all hidden layers.
+    maps: Vec<Linear>,
+    /// From the last hidden layer, if there is one, to the gates.
     output: Option<Param<Tensor<2>>>,
     bias: Param<Tensor<1>>,
 }
 
-fn values<const D: usize>(tensor: Tensor<D>) -> Vec<f32> {
-    tensor.into_data().try_into_vec().expect("the model is f32")
-}
-
 impl Mixer {
     /// A model with these flat weights.
-    pub fn new(layout: &Layout, weights: &[f32], device: &Device) -> Self {
-        let data = |tensor: &mixtrain_runtime::layout::Tensor| {
-            TensorData::new(
-                tensor.indices.iter().map(|&index| weights[index]).collect::<Vec<f32>>(),
-                tensor.shape.clone(),
-            )
+    pub fn new(design: &Design, weights: &[f32], device: &Device) -> Self {
+        let data = |tensor: &Stored| {
+            let values: Vec<f32> = tensor.indices.iter().map(|&index| weights[index]).collect();
+            TensorData::new(values, tensor.shape.clone())
         };
         let matrix = |tensor| Param::from_tensor(Tensor::<2>::from_data(data(tensor), device));
         let vector = |tensor| Param::from_tensor(Tensor::<1>::from_data(data(tensor), device));
-        let tensors = layout.tensors();
-        let (bias, rest) = tensors.split_last().expect("every model has gates");
-        let (layers, output) = rest.as_chunks();
-        let hidden = layers.iter().map(|[weight, bias]| Linear { weight: matrix(weight), bias: Some(vector(bias)) });
-        Self { hidden: hidden.collect(), output: output.first().map(matrix), bias: vector(bias) }
+        let (bias, rest) = design.tensors.split_last().expect("every model has gates");
+        let (maps, output) = rest.as_chunks();
+        let maps = maps.iter().map(|[weight, bias]| Linear { weight: matrix(weight), bias: Some(vector(bias)) });
+        Self { maps: maps.collect(), output: output.first().map(matrix), bias: vector(bias) }
     }
 
-    /// The weights, or their gradients, in the flat layout.
-    pub fn flat(&self, layout: &Layout, gradients: Option<&Gradients>) -> Vec<f32> {
-        fn pick<const D: usize>(param: &Param<Tensor<D>>, gradients: Option<&Gradients>) -> Vec<f32> {
-            values(gradients.map_or(param.val(), |all| param.val().grad(all).expect("every weight is used")))
+    /// Each row's logit of a 1.
+    pub fn forward(&self, design: &Design, batch: &Batch) -> Result<Tensor<3>> {
+        let (mut values, mut maps, [sequences, rows, _]) = (batch.inputs.clone(), &self.maps[..], batch.inputs.dims());
+        for (at, (layer, kind)) in design.shape.layers.iter().zip(&design.kinds).enumerate() {
+            let own;
+            (own, maps) = maps.split_at(design.shape.matrices.iter().filter(|matrix| matrix.layer == at).count());
+            values = kind.forward(own, values);
+            let (found, expected) = (values.dims(), [sequences, rows, layer.width]);
+            if found != expected {
+                return Err(Error::Other(format!("the layer {layer} gave a tensor of {found:?}, not of {expected:?}")));
+            }
+            if let (0, Some(mask)) = (at, &batch.mask) {
+                values = values * mask.clone();
+            }
         }
-        let hidden = self.hidden.iter().flat_map(|layer| {
-            [pick(&layer.weight, gradients)].into_iter().chain(layer.bias.iter().map(|bias| pick(bias, gradients)))
-        });
-        let all =
-            hidden.chain(self.output.iter().map(|weight| pick(weight, gradients))).chain([pick(&self.bias, gradients)]);
-        let mut flat = vec![0.0; layout.flat_len()];
-        layout
-            .tensors()
-            .iter()
-            .flat_map(|tensor| &tensor.indices)
-            .zip(all.flatten())
-            .for_each(|(&index, value)| flat[index] = value);
-        flat
-    }
-
-    fn gates(&self, batch: &Batch) -> Tensor<3> {
-        let ([sequences, rows, _], bias) = (batch.inputs.dims(), self.bias.val().unsqueeze::<3>());
-        let (Some(output), [first, second]) = (&self.output, &self.hidden[..]) else {
-            return bias.repeat_dim(0, sequences).repeat_dim(1, rows);
+        let gates = match &self.output {
+            Some(weight) => Linear { weight: weight.clone(), bias: Some(self.bias.clone()) }.forward(values),
+            None => self.bias.val().unsqueeze(),
         };
-        let sums = second.forward(silu(first.forward(batch.inputs.clone())) * batch.mask.clone());
-        let (width, all) = (output.dims()[0], sums.dims()[2]);
-        let mut units = silu(sums.clone().narrow(2, all - width, width));
-        if all > width {
-            let (keep, update) = (sigmoid(sums.clone().narrow(2, 0, width)), sums.narrow(2, width, width));
-            let mut cell = update.clone().narrow(1, 0, 1).zeros_like();
-            let cells = (0..rows).map(|row| {
-                let update = update.clone().narrow(1, row, 1);
-                cell = update.clone() + keep.clone().narrow(1, row, 1) * (cell.clone() - update);
-                cell.clone()
-            });
-            units = units * Tensor::cat(cells.collect(), 1);
-        }
-        units.matmul(output.val().unsqueeze()) + bias
+        Ok((batch.margin.clone() + (batch.leads.clone() * gates).sum_dim(2)) * batch.sign.clone())
     }
 
     /// The batch's summed loss in nats.
-    pub fn loss(&self, batch: &Batch) -> Tensor<1> {
-        let (gates, experts) = (self.gates(batch), batch.leads.dims()[2]);
-        let mixed = (gates.clone().narrow(2, 0, experts) * batch.leads.clone()).sum_dim(2) * LEAD_SCALE;
-        let margin = batch.margin.clone() + mixed + gates.narrow(2, experts, 1);
-        -(log_sigmoid(margin * batch.side.clone()) * batch.side.clone().abs()).sum()
+    pub fn loss(&self, design: &Design, batch: &Batch) -> Result<Tensor<1>> {
+        Ok(-(log_sigmoid(self.forward(design, batch)? * batch.bit.clone()) * batch.bit.clone().abs()).sum())
+    }
+
+    /// The gradient of every weight, in the order of [`Design::places`].
+    pub fn gradient(&self, gradients: &Gradients) -> Tensor<1> {
+        fn of<const D: usize>(param: &Param<Tensor<D>>, gradients: &Gradients) -> Tensor<1> {
+            // A kind need not use all its maps.
+            let gradient = param.val().grad(gradients).unwrap_or_else(|| param.val().inner().zeros_like());
+            gradient.reshape([param.val().dims().iter().product::<usize>()])
+        }
+        let of_map =
+            |map: &Linear| [Some(of(&map.weight, gradients)), map.bias.as_ref().map(|bias| of(bias, gradients))];
+        let output = [self.output.as_ref().map(|weight| of(weight, gradients)), Some(of(&self.bias, gradients))];
+        Tensor::cat(self.maps.iter().flat_map(of_map).chain(output).flatten().collect(), 0)
     }
 }

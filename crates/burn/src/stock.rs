@@ -1,104 +1,179 @@
-//! What burn's stock autodiff and AdamW make of a fixture, from the bit-exact runtime's inputs.
+//! The burn engine: stock operations and autodiff, with the CPU's inputs and optimiser.
 
-use burn::module::{Module, Param};
-use burn::optim::{AdamWConfig, GradientsParams};
-use burn::tensor::{Device, Tensor, TensorData};
-use mixtrain_runtime::layout::{SEQUENCE_ROWS, padded};
-use mixtrain_runtime::precision::Precision;
-use mixtrain_runtime::{Model, Predictor, Provenance};
-use mixtrain_simd::Dropout;
+use std::sync::Arc;
 
-use super::fixture::Fixture;
-use crate::reference::{Batch, Mixer};
-use crate::schedule::Schedule;
+use burn::tensor::{Device, Tensor};
+use mixtrain_cpu::Optimizer;
+use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::vector::buffer::Buffer;
+use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_runtime::vector::math::probability;
+use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
+use mixtrain_train::optimizer::Update;
+use mixtrain_train::prepared::Corpus;
+use mixtrain_train::tile::{TILE_ROWS, TileShape};
+use mixtrain_train::{Dropout, Error, Result};
 
-pub const DROPOUT: Dropout = Dropout { key: 0xffff_ff00, rate: 0.25 };
+use crate::adapter::Adapter;
+use crate::batch::Batch;
+use crate::connection::Connection;
+use crate::kind::LayerKind;
+use crate::module::{Design, Mixer};
+use crate::{checks, kinds};
 
-/// A row's inputs, leads, margin and side.
-type Row = [Vec<f32>; 4];
+/// Autodiff keeps every tensor of a pass, so a larger batch is taken in pieces of about this many rows.
+const PIECE_ROWS: usize = 1 << 14;
 
-pub fn model(fixture: &Fixture) -> Model {
-    Model::new(&fixture.spec, &fixture.weights, Precision::F32, &Provenance::default()).unwrap()
-}
+/// The CPU, or an adapter.
+#[derive(Clone)]
+struct Place(Option<Arc<Connection>>);
 
-/// The rows of every sequence; a short one is filled up with zeros.
-fn rows(fixture: &Fixture) -> Vec<Row> {
-    let (mut predictor, mut rows) = (Predictor::new(&model(fixture)), Vec::<Row>::new());
-    for block in fixture.blocks.iter().map(|prepared| &prepared.block) {
-        predictor.prime(block.context());
-        for (row, &label) in block.labels().iter().enumerate() {
-            predictor.predict(&block.logits(row).collect::<Vec<_>>(), block.final_p()[row]);
-            let (inputs, history) = predictor.inputs();
-            let side = history.reference().sign * (2.0 * f32::from(label) - 1.0);
-            rows.push([
-                inputs.to_vec(),
-                history.leads()[..fixture.layout.experts.len()].to_vec(),
-                vec![history.reference().margin],
-                vec![side],
-            ]);
-            predictor.update(label == 1);
+impl Place {
+    fn run<T>(&self, work: impl FnOnce(Device) -> Result<T>) -> Result<T> {
+        match &self.0 {
+            Some(connection) => connection.0.guard(|| work(connection.0.device.clone())),
+            None => work(Device::flex()),
         }
-        rows.resize(rows.len().next_multiple_of(SEQUENCE_ROWS), rows[0].each_ref().map(|part| vec![0.0; part.len()]));
     }
-    rows
-}
 
-/// A batch's summed loss, and its gradient.
-pub fn gradient(fixture: &Fixture, weights: &[f32], ids: &[u32], dropout: Dropout) -> (f64, Vec<f32>) {
-    let (device, rows, width) = (Device::flex().autodiff(), rows(fixture), fixture.layout.width.max(1));
-    let tensor = |values: Vec<f32>| {
-        let shape = [ids.len(), SEQUENCE_ROWS, values.len() / (ids.len() * SEQUENCE_ROWS)];
-        Tensor::<3>::from_data(TensorData::new(values, shape), &device)
-    };
-    let picked = || ids.iter().flat_map(|&id| &rows[id as usize * SEQUENCE_ROWS..][..SEQUENCE_ROWS]);
-    let [inputs, leads, margin, side] =
-        [0, 1, 2, 3].map(|part| tensor(picked().flat_map(|row| row[part].clone()).collect()));
-    let units =
-        (0..ids.len() * SEQUENCE_ROWS).flat_map(|row| (0..width).map(move |unit| (row * padded(width) + unit) as u32));
-    let mask = tensor(
-        units.map(|unit| f32::from(Dropout::keeps(dropout.key, dropout.threshold(), unit)) * dropout.gain()).collect(),
-    );
-    let mixer = Mixer::new(&fixture.layout, weights, &device);
-    let loss = mixer.loss(&Batch { inputs, leads, margin, side, mask });
-    let gradient = mixer.flat(&fixture.layout, Some(&loss.backward()));
-    (loss.into_data().try_into_vec::<f32>().unwrap()[0].into(), gradient)
-}
-
-#[derive(Module, Debug)]
-struct Flat {
-    weights: Param<Tensor<1>>,
-}
-
-/// The weights after a schedule's steps within one epoch, under burn's clipping and AdamW.
-pub fn adamw(fixture: &Fixture, schedule: &Schedule) -> Vec<f32> {
-    let (plain, first) = (Device::flex(), schedule.update(0, 1));
-    let tensor = |values: &[f32], device: &Device| {
-        Tensor::<1>::from_data(TensorData::new(values.to_vec(), [values.len()]), device)
-    };
-    let values = |flat: &Flat| flat.weights.val().into_data().try_into_vec::<f32>().unwrap();
-    let mut flat = Flat { weights: Param::from_tensor(tensor(&fixture.weights, &plain.clone().autodiff())) };
-    let config = AdamWConfig::new().with_epsilon(1e-8).with_beta_1(first.betas[0]).with_beta_2(first.betas[1]);
-    let clipping = burn::optim::grad_clipping::GradientClippingConfig::Norm(first.clip);
-    let mut optimizer = config.with_weight_decay(first.weight_decay).with_grad_clipping(Some(clipping)).init();
-    for (step, ids) in schedule.order(0).chunks(schedule.batch).enumerate() {
-        let update = schedule.update(step, fixture.corpus().rows(ids));
-        let (mut gradients, summed) =
-            (GradientsParams::new(), gradient(fixture, &values(&flat), ids, schedule.dropout(step)).1);
-        gradients.register(flat.weights.id, tensor(&summed, &plain) * update.gradient_scale);
-        flat = optimizer.step(f64::from(update.rate), flat, gradients);
+    fn read<const D: usize>(&self, tensor: Tensor<D>) -> Result<Vec<f32>> {
+        let data = match &self.0 {
+            Some(connection) => connection.0.wait(tensor.into_data_async())?,
+            None => tensor.try_into_data().map_err(|error| Error::Other(error.to_string()))?,
+        };
+        Ok(data.iter().collect())
     }
-    values(&flat)
 }
 
-/// How far each weight has moved from the fixture's.
-pub fn movement(fixture: &Fixture, weights: &[f32]) -> Vec<f32> {
-    weights.iter().zip(&fixture.weights).map(|(now, start)| now - start).collect()
+/// The engine that trains the model as a burn `Module`.
+pub struct Burn {
+    place: Place,
+    isa: Isa,
+    kinds: Vec<Arc<dyn LayerKind>>,
 }
 
-/// Holds probabilities to the runtime's, which adds in another order, to within a count.
-#[track_caller]
-pub fn assert_probabilities(fixture: &Fixture, found: &[u16]) {
-    let expected = mixtrain_score::replay::probabilities(&model(fixture), &fixture.blocks[1].block);
-    assert_eq!(found.len(), expected.len());
-    assert!(found.iter().zip(expected).all(|(found, expected)| found.abs_diff(expected) <= 1), "{}", fixture.name);
+impl Burn {
+    /// On an adapter or on the CPU, with `kinds` of layer beside the native ones. The optimiser runs on `isa`.
+    pub fn new(adapter: Option<&Adapter>, isa: Isa, kinds: Vec<Arc<dyn LayerKind>>) -> Result<Self> {
+        let kinds = [kinds::native(), kinds].concat();
+        for (at, name) in kinds.iter().map(|kind| kind.name()).enumerate() {
+            if name.is_empty() || name.contains(':') || name != name.trim().to_lowercase() {
+                return Err(Error::Other(format!(
+                    "no config can name the kind {name:?}: use lower case, and no colon"
+                )));
+            }
+            if kinds[..at].iter().any(|earlier| earlier.name() == name) {
+                return Err(Error::Other(format!("two kinds of layer have the name {name:?}")));
+            }
+        }
+        Ok(Self { place: Place(adapter.map(Connection::new).transpose()?.map(Arc::new)), isa, kinds })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn lose_device(&self) {
+        self.place.0.iter().for_each(|connection| connection.0.wgpu.destroy());
+    }
+}
+
+impl Engine for Burn {
+    fn describe(&self) -> Description {
+        let (device, adapter) = match &self.place.0 {
+            Some(connection) => ("wgpu", connection.0.adapter.name.clone()),
+            None => ("cpu", format!("{}, {} threads", self.isa.name(), rayon::current_num_threads())),
+        };
+        Description { engine: "burn", device, adapter }
+    }
+
+    fn foreign_maps(&self, kind: &str, inputs: usize, width: usize) -> Option<Vec<[usize; 2]>> {
+        self.kinds.iter().find(|known| known.name() == kind).map(|kind| kind.maps(inputs, width))
+    }
+
+    fn trainer<'a>(
+        &self,
+        shape: &Shape,
+        corpus: &'a Corpus,
+        batch: usize,
+        state: &State,
+    ) -> Result<Box<dyn Trainer + 'a>> {
+        checks::start(shape, corpus, batch, state)?;
+        Ok(Box::new(Steps {
+            place: self.place.clone(),
+            design: Design::new(shape, &self.kinds)?,
+            corpus,
+            weights: Buffer::of(&state.weights),
+            gradient: Buffer::zeros(shape.flat_len()),
+            optimizer: Optimizer::new(self.isa, shape, &state.optimizer),
+            loss: 0.0,
+        }))
+    }
+
+    fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
+        checks::weights(shape, weights)?;
+        let (place, design, tiles) = (self.place.clone(), Design::new(shape, &self.kinds)?, TileShape::new(shape));
+        let mixer = place.run(|device| Ok(Mixer::new(&design, weights, &device)))?;
+        Ok(Box::new(move |block| {
+            checks::block(&design.shape, block)?;
+            let sequences: Vec<&[u32]> = block.words().chunks(tiles.sequence_words()).collect();
+            let (rows, mut probabilities) = (design.shape.sequence_rows, Vec::new());
+            for piece in sequences.chunks(PIECE_ROWS.div_ceil(rows)) {
+                let logits = place.run(|device| {
+                    place.read(
+                        mixer.forward(&design, &Batch::new(&design.shape, piece, 0, Dropout::default(), &device))?,
+                    )
+                })?;
+                for logits in logits.chunks(rows) {
+                    probabilities.extend(logits.iter().map(|&logit| probability(logit)));
+                    probabilities.resize(probabilities.len().next_multiple_of(TILE_ROWS), 0);
+                }
+            }
+            Ok(probabilities)
+        }))
+    }
+}
+
+struct Steps<'a> {
+    place: Place,
+    design: Design,
+    corpus: &'a Corpus,
+    weights: Buffer,
+    gradient: Buffer,
+    optimizer: Optimizer,
+    loss: f64,
+}
+
+impl Trainer for Steps<'_> {
+    fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()> {
+        let Self { place, design, corpus, weights, gradient, loss, .. } = self;
+        checks::sequences(corpus, batch)?;
+        let sequences: Vec<&[u32]> = batch.iter().map(|&id| corpus.sequence(id)).collect();
+        gradient.fill(0.0);
+        place.run(|device| {
+            let (device, length) = (device.autodiff(), PIECE_ROWS.div_ceil(design.shape.sequence_rows));
+            for (index, piece) in sequences.chunks(length).enumerate() {
+                let mixer = Mixer::new(design, weights, &device);
+                let nats = mixer.loss(design, &Batch::new(&design.shape, piece, index * length, dropout, &device))?;
+                let found = place.read(mixer.gradient(&nats.backward()))?;
+                design.places().zip(found).for_each(|(index, value)| gradient[index] += value);
+                *loss += f64::from(place.read(nats)?[0]);
+            }
+            Ok(())
+        })
+    }
+
+    fn gradient(&mut self) -> Result<Vec<f32>> {
+        Ok(self.gradient.to_vec())
+    }
+
+    fn descend(&mut self, update: &Update) -> Result<()> {
+        self.optimizer.step(&mut self.weights, &self.gradient, update);
+        Ok(())
+    }
+
+    fn loss(&mut self, _: bool) -> Result<f64> {
+        Ok(std::mem::take(&mut self.loss))
+    }
+
+    fn state(&mut self) -> Result<State> {
+        Ok(State { weights: self.weights.to_vec(), optimizer: self.optimizer.state() })
+    }
 }

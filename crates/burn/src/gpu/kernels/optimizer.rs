@@ -1,216 +1,227 @@
-//! The optimiser of `mixtrain-simd`, for all layers at once.
+//! The update of [`mixtrain_train::optimizer`], for all matrices at once.
 //!
 //! ```text
-//! state   first moment | second moment | gradient | direction | two scratch copies    `flat` floats each
-//! sides   spreads | bases | scratch                                                   `square` floats each
-//! table   for each layer: offset, rows, cols, and where its two matrices start in `sides`
+//! first, second    [flat]          the moments, laid out as the weights
+//! work, turned     [2, flat]       the clipped gradient and the direction, on their way through the bases
+//! spreads, bases   [square]        for each matrix, its rows' side and then its columns'
+//! table            u32 [matrices]  offset, rows and columns (these in Fours), and where its two sides start
 //! ```
+//!
+//! A thread takes a block of four rows of one Four. Sides are multiples of 16, so no block is partial.
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
-use mixtrain_runtime::layout::LANES;
-use mixtrain_simd::Update;
+use mixtrain_train::optimizer::Update;
 
-use super::THREADS;
+use super::math::{Four, THREADS, total};
+use super::products;
 
 const EPSILON: f32 = Update::EPSILON;
 const SPREAD_DECAY: f32 = Update::SPREAD_DECAY;
-const DAMPING: f32 = Update::DAMPING;
 
-/// Words of `table` for each layer.
+/// Words of `table` for each matrix.
 pub const ENTRY: usize = 5;
-pub const GRADIENT: usize = 2;
-pub const DIRECTION: usize = 3;
-pub const SCRATCH: usize = 4;
 
-/// What the optimiser's kernels are compiled for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct OptimizerShape {
-    pub flat: usize,
-    pub square: usize,
-    pub layers: usize,
-    /// The longest side of any layer.
-    pub longest: usize,
+/// A block of one matrix. `rows`, `cols`, `row` and `col` count in fours.
+#[derive(CubeType)]
+pub struct Block {
+    pub offset: usize,
+    pub rows: usize,
+    pub cols: usize,
+    pub left: usize,
+    pub right: usize,
+    pub row: usize,
+    pub col: usize,
+    /// Where the block itself starts.
+    pub at: usize,
 }
 
-/// The entry of the last layer whose `field` is at most `at`.
+/// The entry of the last matrix whose `field` is at most `at`.
 #[cube]
-fn entry_of(table: &[u32], field: usize, at: usize, #[comptime] shape: OptimizerShape) -> usize {
+fn entry_of(table: &[u32], matrices: usize, field: usize, at: usize) -> usize {
     let mut entry = 0usize;
-    for layer in 1..shape.layers {
-        entry = select(table[layer * ENTRY + field] as usize <= at, layer * ENTRY, entry);
+    for matrix in 1..matrices {
+        entry = select(table[matrix * ENTRY + field] as usize <= at, matrix * ENTRY, entry);
     }
     entry
 }
 
-/// The inner product of two strided runs, whose length is a multiple of `LANES`.
+/// The `index`th block of the weights.
 #[cube]
-fn strided_dot(a: &[f32], a_at: usize, a_step: usize, b: &[f32], b_at: usize, b_step: usize, length: usize) -> f32 {
-    let mut sum = 0.0f32;
-    for start in range_stepped(0, length, LANES) {
-        #[unroll]
-        for lane in 0..LANES {
-            sum += a[a_at + (start + lane) * a_step] * b[b_at + (start + lane) * b_step];
-        }
-    }
-    sum
+fn block_of(table: &[u32], matrices: usize, index: usize) -> Block {
+    let entry = entry_of(table, matrices, 0, 4 * index);
+    let (offset, rows, cols) = (table[entry] as usize, table[entry + 1] as usize, table[entry + 2] as usize);
+    let (row, col) = ((index - offset / 4) / cols, (index - offset / 4) % cols);
+    let (left, right) = (table[entry + 3] as usize, table[entry + 4] as usize);
+    Block { offset, rows, cols, left, right, row, col, at: offset + 4 * row * cols + col }
 }
 
-/// Clips the gradient, and takes it into the first moment.
+/// The `index`th block of the sides. All but `row`, `col` and `at` describe the matrix whose side it is.
+#[cube]
+pub fn side_block_of(table: &[u32], matrices: usize, index: usize) -> Block {
+    let entry = entry_of(table, matrices, 3, 4 * index);
+    let (offset, rows, cols) = (table[entry] as usize, table[entry + 1] as usize, table[entry + 2] as usize);
+    let (left, right) = (table[entry + 3] as usize, table[entry + 4] as usize);
+    let (start, size) = (select(4 * index < right, left, right), select(4 * index < right, rows, cols));
+    let (row, col) = ((index - start / 4) / size, (index - start / 4) % size);
+    Block { offset, rows, cols, left, right, row, col, at: start + 4 * row * size + col }
+}
+
+/// Clips the gradient `G`. The first `flat / 4` threads take it into the first moment, and the others take `G Gᵀ`
+/// and `Gᵀ G` into the spreads.
 #[cube(launch)]
-pub fn moments(
-    summed: &[f32],
-    squares: &[f32],
-    state: &mut [f32],
-    scale: f32,
+pub fn observe(
+    summed: &[Four],
+    squares: &[Four],
+    table: &[u32],
+    work: &mut [Four],
+    first: &mut [Four],
+    spreads: &mut [Four],
+    matrices: usize,
+    flat: usize,
+    square: usize,
+    mean: f32,
     clip: f32,
     beta: f32,
     correction: f32,
-    #[comptime] flat: usize,
 ) {
-    let mut square = 0.0f32;
-    for group in 0..comptime!(flat / THREADS) {
-        square += squares[group];
+    let mut squared = Four::new(0.0);
+    for group in 0..comptime!(THREADS / 4) {
+        squared += squares[group];
     }
-    let gradient = summed[ABSOLUTE_POS] * scale * (clip / max(f32::sqrt(square) * scale, clip));
-    let first = beta * state[ABSOLUTE_POS] + (1.0 - beta) * gradient;
-    state[ABSOLUTE_POS] = first;
-    state[comptime!(GRADIENT * flat) + ABSOLUTE_POS] = gradient;
-    state[comptime!(DIRECTION * flat) + ABSOLUTE_POS] = first / correction;
+    let scale = Four::new(mean * min(clip / max(f32::sqrt(total(squared)) * mean, 1e-30), 1.0));
+    if ABSOLUTE_POS < flat / 4 {
+        for at in range_stepped(ABSOLUTE_POS, flat, flat / 4) {
+            let gradient = summed[at] * scale;
+            let moment = Four::new(beta) * first[at] + Four::new(1.0 - beta) * gradient;
+            first[at] = moment;
+            work[at] = gradient;
+            work[flat + at] = moment / Four::new(correction);
+        }
+    } else if ABSOLUTE_POS < (flat + square) / 4 {
+        let own = side_block_of(table, matrices, ABSOLUTE_POS - flat / 4);
+        if own.at < own.right {
+            let (a, b) = (own.offset + 4 * own.row * own.cols, own.offset + 4 * own.col * own.cols);
+            let block = products::by_transposed(summed, a, own.cols, summed, b, own.cols, own.cols, 4usize);
+            take_in(spreads, own.at, own.rows, &block, scale);
+        } else {
+            let mut block = products::zeros(4usize);
+            let (a, b) = (own.offset + own.row, own.offset + own.col);
+            products::add_transposed(&mut block, 0usize, summed, a, own.cols, summed, b, own.cols, 4 * own.rows);
+            take_in(spreads, own.at, own.cols, &block, scale);
+        }
+    }
+}
+
+#[cube]
+fn take_in(spreads: &mut [Four], at: usize, stride: usize, block: &Array<Four>, scale: Four) {
+    #[unroll]
+    for row in 0..4usize {
+        spreads[at + row * stride] = spreads[at + row * stride] * Four::new(SPREAD_DECAY) + block[row] * scale * scale;
+    }
 }
 
 /// Takes the gradient into the second moment, and divides the direction by its root.
-#[cube(launch)]
-pub fn normalise(state: &mut [f32], beta: f32, correction: f32, #[comptime] flat: usize) {
-    let gradient = state[comptime!(GRADIENT * flat) + ABSOLUTE_POS];
-    let second = beta * state[flat + ABSOLUTE_POS] + (1.0 - beta) * gradient * gradient;
-    state[flat + ABSOLUTE_POS] = second;
-    state[comptime!(DIRECTION * flat) + ABSOLUTE_POS] /= f32::sqrt(second / correction) + EPSILON;
-}
-
-/// This thread's value with the rows (`left`) or columns of the copies at `from` turned into their basis, or `back`.
 #[cube]
-fn turned(
-    state: &[f32],
-    sides: &[f32],
-    table: &[u32],
-    from: usize,
-    left: u32,
-    back: u32,
-    #[comptime] shape: OptimizerShape,
-) -> f32 {
-    let at = ABSOLUTE_POS % shape.flat;
-    let entry = entry_of(table, 0, at, shape);
-    let (offset, rows, cols) = (table[entry] as usize, table[entry + 1] as usize, table[entry + 2] as usize);
-    let (row, col) = ((at - offset) / cols, (at - offset) % cols);
-    let size = select(left == 1, rows, cols);
-    let basis = shape.square
-        + table[entry + 4 - left as usize] as usize
-        + select(left == 1, row, col) * select(back == 1, 1, size);
-    let values = from * shape.flat + ABSOLUTE_POS - select(left == 1, row * cols, col);
-    strided_dot(sides, basis, select(back == 1, size, 1), state, values, select(left == 1, cols, 1), size)
+fn normalised(second: &mut [Four], at: usize, gradient: Four, direction: Four, beta: f32, correction: f32) -> Four {
+    let moment = Four::new(beta) * second[at] + Four::new(1.0 - beta) * gradient * gradient;
+    second[at] = moment;
+    direction / (Four::sqrt(moment / Four::new(correction)) + Four::new(EPSILON))
 }
 
-/// Turns one side of some copies of the weights' shape, from one place in `state` to another.
-#[cube(launch)]
-pub fn rotate(
-    state: &mut [f32],
-    sides: &[f32],
-    table: &[u32],
-    from: usize,
-    to: usize,
-    left: u32,
-    back: u32,
-    #[comptime] shape: OptimizerShape,
-) {
-    let value = turned(&*state, sides, table, from, left, back, shape);
-    state[to * shape.flat + ABSOLUTE_POS] = value;
+#[cube]
+fn step(weights: &mut [Four], at: usize, direction: Four, rate: f32, decay: f32) {
+    let weight = weights[at];
+    weights[at] = weight - Four::new(rate) * (direction + Four::new(decay) * weight);
 }
 
-/// Moves the weights along the direction.
+/// The rest of AdamW's update.
 #[cube(launch)]
-pub fn descend(state: &[f32], weights: &mut [f32], rate: f32, decay: f32, #[comptime] flat: usize) {
-    weights[ABSOLUTE_POS] -= rate * (state[comptime!(DIRECTION * flat) + ABSOLUTE_POS] + decay * weights[ABSOLUTE_POS]);
-}
-
-/// Moves the weights along a direction in the scratch whose columns are still to be turned back.
-#[cube(launch)]
-pub fn turn_and_descend(
-    state: &[f32],
-    sides: &[f32],
-    table: &[u32],
-    weights: &mut [f32],
+pub fn descend(
+    work: &[Four],
+    second: &mut [Four],
+    weights: &mut [Four],
+    flat: usize,
+    beta: f32,
+    correction: f32,
     rate: f32,
     decay: f32,
-    #[comptime] shape: OptimizerShape,
 ) {
-    let direction = turned(state, sides, table, SCRATCH, 0u32, 1u32, shape);
-    weights[ABSOLUTE_POS] -= rate * (direction + decay * weights[ABSOLUTE_POS]);
-}
-
-/// Takes `G Gᵀ` and `Gᵀ G` into the spreads.
-#[cube(launch)]
-pub fn observe(state: &[f32], sides: &mut [f32], table: &[u32], #[comptime] shape: OptimizerShape) {
-    let entry = entry_of(table, 3, ABSOLUTE_POS, shape);
-    let (rows, cols) = (table[entry + 1] as usize, table[entry + 2] as usize);
-    let left = ABSOLUTE_POS < table[entry + 4] as usize;
-    let at = ABSOLUTE_POS - select(left, table[entry + 3], table[entry + 4]) as usize;
-    let (size, apart, step) = (select(left, rows, cols), select(left, cols, 1), select(left, 1, cols));
-    let gradient = comptime!(GRADIENT * shape.flat) + table[entry] as usize;
-    let sum = strided_dot(
-        state,
-        gradient + at / size * apart,
-        step,
-        state,
-        gradient + at % size * apart,
-        step,
-        select(left, cols, rows),
-    );
-    sides[ABSOLUTE_POS] = sides[ABSOLUTE_POS] * SPREAD_DECAY + sum;
-}
-
-/// Multiplies each basis by its spread. The scratch holds the vectors as columns, so that the
-/// threads of `orthonormalise` read neighbouring floats.
-#[cube(launch)]
-pub fn iterate(sides: &mut [f32], table: &[u32], #[comptime] shape: OptimizerShape) {
-    let entry = entry_of(table, 3, ABSOLUTE_POS, shape);
-    let side = select(ABSOLUTE_POS < table[entry + 4] as usize, 0usize, 1usize);
-    let (size, start) = (table[entry + 1 + side] as usize, table[entry + 3 + side] as usize);
-    let (element, vector) = ((ABSOLUTE_POS - start) / size, (ABSOLUTE_POS - start) % size);
-    let mut trace = 0.0f32;
-    for at in 0..size {
-        trace += sides[start + at * (size + 1)];
+    if ABSOLUTE_POS < flat {
+        let direction =
+            normalised(second, ABSOLUTE_POS, work[ABSOLUTE_POS], work[flat + ABSOLUTE_POS], beta, correction);
+        step(weights, ABSOLUTE_POS, direction, rate, decay);
     }
-    let basis = shape.square + start + vector * size;
-    let pulled = strided_dot(&*sides, basis, 1, &*sides, start + element, size, size) / max(trace, 1e-30);
-    sides[comptime!(2 * shape.square) + ABSOLUTE_POS] = pulled + sides[basis + element] * DAMPING;
 }
 
-/// Modified Gram-Schmidt from the scratch into the bases: a workgroup to a basis, a thread to a vector.
+/// Turns the rows of the gradient and of the direction into their basis.
 #[cube(launch)]
-pub fn orthonormalise(sides: &mut [f32], table: &[u32], #[comptime] shape: OptimizerShape) {
-    let entry = CUBE_POS / 2 * ENTRY + CUBE_POS % 2;
-    let (size, start) = (table[entry + 1] as usize, table[entry + 3] as usize);
-    let scratch = comptime!(2 * shape.square) + start;
-    for pivot in 0..shape.longest {
-        if pivot < size {
-            let square = max(strided_dot(&*sides, scratch + pivot, size, &*sides, scratch + pivot, size, size), 1e-30);
-            for own in range_stepped(UNIT_POS as usize, size, THREADS) {
-                sides[shape.square + start + pivot * size + own] =
-                    sides[scratch + own * size + pivot] / f32::sqrt(square);
-                if own > pivot {
-                    let share =
-                        strided_dot(&*sides, scratch + pivot, size, &*sides, scratch + own, size, size) / square;
-                    for first in range_stepped(0, size, LANES) {
-                        #[unroll]
-                        for lane in 0..LANES {
-                            let at = scratch + (first + lane) * size;
-                            sides[at + own] -= share * sides[at + pivot];
-                        }
-                    }
-                }
-            }
+pub fn turn_rows(work: &[Four], bases: &[Four], table: &[u32], turned: &mut [Four], matrices: usize, flat: usize) {
+    if ABSOLUTE_POS < flat / 2 {
+        let (own, copy) = (block_of(table, matrices, ABSOLUTE_POS % (flat / 4)), ABSOLUTE_POS / (flat / 4) * flat);
+        let (a, b) = (own.left + 4 * own.row * own.rows, copy + own.offset + own.col);
+        let block = products::plain(bases, a, own.rows, work, b, own.cols, own.rows, 4usize);
+        products::store(&block, turned, copy + own.at, own.cols, 4usize);
+    }
+}
+
+/// Turns their columns too, and leaves Adam's direction in the first half of `work`.
+#[cube(launch)]
+pub fn turn_columns(
+    turned: &[Four],
+    bases: &[Four],
+    table: &[u32],
+    work: &mut [Four],
+    second: &mut [Four],
+    matrices: usize,
+    flat: usize,
+    beta: f32,
+    correction: f32,
+) {
+    if ABSOLUTE_POS < flat / 4 {
+        let own = block_of(table, matrices, ABSOLUTE_POS);
+        let (a, b) = (own.at - own.col, own.right + 4 * own.col * own.cols);
+        let gradient = products::by_transposed(turned, a, own.cols, bases, b, own.cols, own.cols, 4usize);
+        let direction = products::by_transposed(turned, flat + a, own.cols, bases, b, own.cols, own.cols, 4usize);
+        #[unroll]
+        for row in 0..4usize {
+            let at = own.at + row * own.cols;
+            work[at] = normalised(second, at, gradient[row], direction[row], beta, correction);
         }
-        sync_storage();
+    }
+}
+
+/// Turns that direction's rows back.
+#[cube(launch)]
+pub fn return_rows(work: &[Four], bases: &[Four], table: &[u32], turned: &mut [Four], matrices: usize, flat: usize) {
+    if ABSOLUTE_POS < flat / 4 {
+        let own = block_of(table, matrices, ABSOLUTE_POS);
+        let mut block = products::zeros(4usize);
+        let (a, b) = (own.left + own.row, own.offset + own.col);
+        products::add_transposed(&mut block, 0usize, bases, a, own.rows, work, b, own.cols, 4 * own.rows);
+        products::store(&block, turned, own.at, own.cols, 4usize);
+    }
+}
+
+/// Turns its columns back, and moves the weights along it.
+#[cube(launch)]
+pub fn return_columns(
+    turned: &[Four],
+    bases: &[Four],
+    table: &[u32],
+    weights: &mut [Four],
+    matrices: usize,
+    flat: usize,
+    rate: f32,
+    decay: f32,
+) {
+    if ABSOLUTE_POS < flat / 4 {
+        let own = block_of(table, matrices, ABSOLUTE_POS);
+        let (a, b) = (own.at - own.col, own.right + own.col);
+        let direction = products::plain(turned, a, own.cols, bases, b, own.cols, own.cols, 4usize);
+        #[unroll]
+        for row in 0..4usize {
+            step(weights, own.at + row * own.cols, direction[row], rate, decay);
+        }
     }
 }

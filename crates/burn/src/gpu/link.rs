@@ -1,0 +1,169 @@
+//! Buffers on the device. Every transfer and every launch goes through here.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use burn::cubecl::bytes::Bytes;
+use burn::cubecl::prelude::{BufferArg, CubeCount, CubeDim};
+use burn::cubecl::server::{Handle, ServerError};
+use mixtrain_train::Result;
+
+use super::kernels::{THREADS, buffers};
+use crate::adapter::Adapter;
+use crate::connection::{Connection, Open};
+
+/// The most workgroups that every adapter takes in a launch.
+pub const MAX_GROUPS: usize = 65535;
+
+/// Launches a kernel on the buffers that it reads or writes, those that it does both to, and its other arguments.
+macro_rules! launch {
+    ($link:expr, $($kernel:ident)::+, $size:expr, [$($once:expr),*], [$($twice:expr),*] $(, $argument:expr)*) => {{
+        let (count, dim) = $size;
+        $link.count_launch(&[$($once.words(),)* $(2 * $twice.words(),)*]);
+        $($kernel)::+::launch(&$link.open().client, count, dim $(, $once.arg())* $(, $twice.arg())* $(, $argument)*)
+    }};
+}
+pub(super) use launch;
+
+/// A launch of `count` whole workgroups.
+pub fn groups(count: usize) -> (CubeCount, CubeDim) {
+    (CubeCount::Static(count as u32, 1, 1), CubeDim::new_1d(THREADS as u32))
+}
+
+/// A launch of at least `count` threads. Small workgroups spread a small batch over the whole device.
+pub fn threads(count: usize) -> (CubeCount, CubeDim) {
+    let size = if count > 64 * MAX_GROUPS { THREADS } else { 64 };
+    (CubeCount::Static(count.div_ceil(size) as u32, 1, 1), CubeDim::new_1d(size as u32))
+}
+
+/// What has been moved.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    pub uploaded_bytes: AtomicU64,
+    pub read_backs: AtomicU64,
+    /// The whole of every buffer of every launch, and twice if the kernel both reads and writes it.
+    pub bound_bytes: AtomicU64,
+}
+
+/// A device array of 32-bit words.
+#[derive(Clone)]
+pub struct Buffer(Handle);
+
+impl Buffer {
+    pub fn words(&self) -> usize {
+        self.0.size_in_used() as usize / 4
+    }
+
+    /// The buffer as a kernel's argument.
+    pub fn arg(&self) -> BufferArg {
+        // SAFETY: the length is the handle's own.
+        unsafe { BufferArg::from_raw_parts(self.0.clone(), self.words()) }
+    }
+
+    /// CubeCL moves the whole of any handle that it is given, so a transfer gets one of just its own words.
+    fn part(&self, start: usize, words: usize) -> Handle {
+        self.0.clone().offset_start(4 * start as u64).offset_end(4 * (self.words() - start - words) as u64)
+    }
+}
+
+/// Floats on their way back.
+pub struct Reading(Pin<Box<dyn Future<Output = std::result::Result<Vec<Bytes>, ServerError>>>>);
+
+/// An open adapter, and its limits.
+#[derive(Clone)]
+pub struct Link {
+    pub connection: Arc<Connection>,
+    /// The most bytes in one buffer.
+    pub buffer_bytes: usize,
+    /// The most bytes in a workgroup's memory.
+    pub workgroup_bytes: usize,
+    pub is_software: bool,
+    pub traffic: Arc<Traffic>,
+}
+
+impl Link {
+    pub fn new(adapter: &Adapter) -> Result<Self> {
+        let connection = Arc::new(Connection::new(adapter)?);
+        let limits = connection.0.wgpu.limits();
+        Ok(Self {
+            connection,
+            buffer_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 30) as usize,
+            workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
+            is_software: adapter.software,
+            traffic: Arc::default(),
+        })
+    }
+
+    pub fn open(&self) -> &'static Open {
+        self.connection.0
+    }
+
+    pub fn count_launch(&self, words: &[usize]) {
+        self.traffic.bound_bytes.fetch_add(4 * words.iter().sum::<usize>() as u64, Ordering::Relaxed);
+    }
+
+    /// A buffer with an allocation of its own and no defined content, unless the device refuses it.
+    pub fn try_empty(&self, words: usize) -> Option<Buffer> {
+        let client = &self.open().client;
+        self.open().attempt(|| {
+            let handle =
+                client.memory_dedicated_allocation(4 * words.max(1).next_multiple_of(4), |bytes| client.empty(bytes));
+            // This waits until the device's thread has tried.
+            client.check([&handle]).ok().map(|()| Buffer(handle))
+        })
+    }
+
+    /// The same for a buffer that there is no doing without.
+    pub fn empty(&self, words: usize) -> Result<Buffer> {
+        let refusal = || self.open().failure(format_args!("it has no memory for a buffer of {} bytes", 4 * words));
+        self.try_empty(words).ok_or_else(refusal)
+    }
+
+    pub fn zeros(&self, words: usize) -> Result<Buffer> {
+        let buffer = self.empty(words)?;
+        let fours = buffer.words() / 4;
+        launch!(self, buffers::clear, groups(fours.div_ceil(THREADS).min(MAX_GROUPS)), [buffer], [], fours);
+        Ok(buffer)
+    }
+
+    /// Overwrites a buffer from the word `start` on, after the work that has been queued.
+    pub fn write(&self, buffer: &Buffer, start: usize, words: Vec<u32>) {
+        if !words.is_empty() {
+            let part = buffer.part(start, words.len());
+            self.traffic.uploaded_bytes.fetch_add(part.size_in_used(), Ordering::Relaxed);
+            self.open().client.write(&part, Bytes::from_elems(words));
+        }
+    }
+
+    pub fn upload<T: bytemuck::Pod>(&self, values: &[T]) -> Result<Buffer> {
+        let buffer = self.empty(values.len())?;
+        self.write(&buffer, 0, bytemuck::pod_collect_to_vec(values));
+        Ok(buffer)
+    }
+
+    /// Queues a copy of a buffer's first `words`, as they will be after the work that has been queued.
+    pub fn start_read(&self, buffer: &Buffer, words: usize) -> Reading {
+        self.traffic.read_backs.fetch_add(1, Ordering::Relaxed);
+        Reading(Box::pin(self.open().client.read_async(vec![buffer.part(0, words)])))
+    }
+
+    pub fn finish(&self, reading: Reading) -> Result<Vec<f32>> {
+        Ok(bytemuck::pod_collect_to_vec(&self.open().wait(reading.0)?[0]))
+    }
+
+    pub fn read(&self, buffer: &Buffer, words: usize) -> Result<Vec<f32>> {
+        if words == 0 { Ok(Vec::new()) } else { self.finish(self.start_read(buffer, words)) }
+    }
+
+    /// Waits for the work that has been queued.
+    pub fn sync(&self) -> Result<()> {
+        self.open().wait(self.open().client.sync())
+    }
+
+    /// Gives the memory of dropped buffers back to the driver.
+    pub fn release(&self) -> Result<()> {
+        self.open().client.memory_cleanup().map_err(|error| self.open().failure(error))?;
+        self.sync()
+    }
+}

@@ -1,0 +1,116 @@
+//! Training steps on the device.
+
+use mixtrain_runtime::spec::Shape;
+use mixtrain_train::engine::{Kernel, State, Trainer};
+use mixtrain_train::optimizer::Update;
+use mixtrain_train::prepared::Corpus;
+use mixtrain_train::{Dropout, Result};
+
+use super::link::{Link, Reading};
+use super::model::Model;
+use super::optimizer::Optimizer;
+use super::pass::{Chunk, Pass};
+use super::store::Store;
+use crate::checks;
+
+/// The host waits once it has queued this many multiplications, on a card and on a software adapter. A run that is
+/// interrupted must sit out the queue before it can save.
+const QUEUED_WORK: [usize; 2] = [1 << 42, 1 << 29];
+
+pub struct Steps<'a> {
+    link: Link,
+    corpus: &'a Corpus,
+    batch: usize,
+    model: Model,
+    pub pass: Box<dyn Pass>,
+    pub optimizer: Optimizer,
+    pub store: Store<'a>,
+    /// The losses that were asked for last time.
+    losses: Option<Reading>,
+    /// The multiplications of a sequence, and those queued since the last wait.
+    sequence_work: usize,
+    queued_work: usize,
+}
+
+impl<'a> Steps<'a> {
+    /// The training data comes last, and takes what is left of the device's memory, up to `memory` bytes.
+    pub fn new(
+        link: &Link,
+        pass: Box<dyn Pass>,
+        shape: &Shape,
+        corpus: &'a Corpus,
+        batch: usize,
+        state: &State,
+        memory: u64,
+    ) -> Result<Self> {
+        link.release()?;
+        Ok(Self {
+            link: link.clone(),
+            corpus,
+            batch,
+            model: Model::new(link, shape, &state.weights)?,
+            optimizer: Optimizer::new(link, shape, &state.optimizer)?,
+            store: Store::new(link, corpus, pass.chunk(), memory, |words| link.try_empty(words))?,
+            pass,
+            losses: None,
+            sequence_work: 3 * shape.flat_len() * shape.sequence_rows,
+            queued_work: 0,
+        })
+    }
+
+    fn pace(&mut self, work: usize) -> Result<()> {
+        self.queued_work += work;
+        if self.queued_work < QUEUED_WORK[usize::from(self.link.is_software)] {
+            return Ok(());
+        }
+        self.queued_work = 0;
+        self.link.sync()
+    }
+}
+
+impl Trainer for Steps<'_> {
+    fn plan(&mut self, order: &[u32]) {
+        self.store.plan(order);
+    }
+
+    fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()> {
+        checks::sequences(self.corpus, batch)?;
+        self.link.open().guard(|| {
+            for (index, ids) in batch.chunks(self.pass.chunk()).enumerate() {
+                let ((window, first), slot) = (self.store.next(ids), index * self.pass.chunk());
+                self.pass.run(&self.model, Chunk { window, first, count: ids.len(), slot }, dropout);
+                self.pace(ids.len() * self.sequence_work)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn gradient(&mut self) -> Result<Vec<f32>> {
+        self.link.open().guard(|| self.link.read(&self.model.gradient, self.model.flat))
+    }
+
+    fn descend(&mut self, update: &Update) -> Result<()> {
+        self.link.open().guard(|| {
+            self.optimizer.step(&self.model, update);
+            self.pace(self.optimizer.work(update))
+        })
+    }
+
+    fn loss(&mut self, all: bool) -> Result<f64> {
+        self.link.open().guard(|| {
+            let older = self.losses.replace(self.pass.sums().start_loss());
+            let due = older.into_iter().chain(self.losses.take_if(|_| all));
+            due.map(|reading| self.pass.sums().finish_loss(reading)).sum()
+        })
+    }
+
+    fn state(&mut self) -> Result<State> {
+        let weights = || self.link.read(&self.model.weights, self.model.flat);
+        self.link.open().guard(|| Ok(State { weights: weights()?, optimizer: self.optimizer.state()? }))
+    }
+
+    fn kernel(&self) -> Option<Kernel> {
+        let passes = self.batch.div_ceil(self.pass.chunk()) * self.pass.dispatches();
+        Some(Kernel { name: self.pass.name(), dispatches_per_step: passes + self.optimizer.dispatches() })
+    }
+}

@@ -1,0 +1,150 @@
+//! Several devices, refused allocations, lost devices and partial transfers.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_testkit::fixture::{DROPOUT, Fixture};
+use mixtrain_train::Error;
+use mixtrain_train::engine::{Engine, Trainer};
+
+use super::setup::{gpus, steps, trained};
+use crate::gpu::link::Buffer;
+use crate::gpu::store::Store;
+use crate::tests::reference::adapter;
+use crate::{Burn, Gpu, Kernels, adapters};
+
+/// Whether this is a process for the test `name` alone. If not, it runs one, which must pass.
+#[cfg(target_os = "linux")]
+fn is_alone(name: &str) -> bool {
+    if std::env::var_os("MIXTRAIN_TEST_ALONE").is_some() {
+        return true;
+    }
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+    let child = child.args(["--ignored", name]).env("MIXTRAIN_TEST_ALONE", "1").output().unwrap();
+    let said = [child.stdout, child.stderr].concat();
+    let said = String::from_utf8_lossy(&said);
+    assert!(child.status.success() && said.contains("1 passed"), "{said}");
+    false
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn every_adapter_trains_twice_at_once() {
+    let ((_, _turn), fixture) = (adapter(), Fixture::small());
+    for (index, adapter) in adapters().iter().enumerate() {
+        let gpus = [(); 2].map(|()| Gpu::open(adapter, 1 << 30, Kernels::General).unwrap());
+        let [one, other] = gpus.each_ref().map(|gpu| gpu.link.open());
+        assert!(adapter.index == index && one.adapter.index == index && !std::ptr::eq(one, other));
+        let states = std::thread::scope(|scope| {
+            let fixture = &fixture;
+            [&gpus[0], &gpus[1], &gpus[1]]
+                .map(|gpu| scope.spawn(move || fixture.trained(gpu, true, 3, 12)))
+                .map(|run| run.join().unwrap())
+        });
+        assert!(states.iter().all(|state| *state == states[0] && state.weights != fixture.weights));
+    }
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn a_closed_device_is_used_again() {
+    let (adapter, _turn) = adapter();
+    let open = || std::ptr::from_ref(Gpu::open(&adapter, 0, Kernels::Auto).unwrap().link.open());
+    let opened: std::collections::HashSet<_> = (0..20).map(|_| open()).collect();
+    assert!(opened.len() < 5);
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn a_failed_allocation_shrinks_the_window() {
+    let (([gpu, _], _turn), fixture) = (gpus(), Fixture::small());
+    assert_shrinks(&gpu, &fixture, |_| None);
+    assert!(gpu.link.try_empty(1 << 40).is_none() && gpu.link.try_empty(1 << 10).is_some());
+}
+
+/// Training goes on as before when each buffer of more than ten sequences is left to `oversized`.
+fn assert_shrinks(gpu: &Gpu, fixture: &Fixture, oversized: impl Fn(usize) -> Option<Buffer>) {
+    let store = |most: usize| {
+        let limit = most * fixture.corpus.sequence(0).len();
+        Store::new(&gpu.link, &fixture.corpus, 3, gpu.memory, |words| {
+            if words <= limit { gpu.link.try_empty(words) } else { oversized(words) }
+        })
+    };
+    let mut shrunk = steps(gpu, fixture, 3);
+    shrunk.store = store(10).unwrap();
+    assert!((1..=10).contains(&shrunk.store.resident));
+    assert!(trained(shrunk, fixture, 3, 12) == trained(steps(gpu, fixture, 3), fixture, 3, 12));
+    assert!(store(2).err().unwrap().to_string().contains("no memory for one batch"));
+}
+
+/// A software adapter's memory is the process's, so a limit on that makes the driver itself refuse.
+#[test]
+#[ignore = "needs Vulkan"]
+#[cfg(target_os = "linux")]
+fn the_drivers_own_refusal_falls_back_to_streaming() {
+    let ((_, _turn), fixture) = (adapter(), Fixture::small());
+    if !is_alone("the_drivers_own_refusal") {
+        return;
+    }
+    let software = adapters().into_iter().find(|adapter| adapter.software).expect("lavapipe is installed");
+    let gpu = Gpu::open(&software, 1 << 30, Kernels::General).unwrap();
+    // The kernels are compiled, and all threads started, while there is room.
+    assert_shrinks(&gpu, &fixture, |_| None);
+    let (words, limit) = (120 << 18, super::setup::process_bytes("VmSize:") + (100 << 20));
+    assert!(gpu.link.try_empty(words).is_some() && gpu.link.release().is_ok());
+    let arguments = [format!("--pid={}", std::process::id()), format!("--as={limit}")];
+    assert!(std::process::Command::new("prlimit").args(arguments).status().unwrap().success());
+    assert_shrinks(&gpu, &fixture, |_| gpu.link.try_empty(words));
+    assert!(matches!(gpu.link.empty(words), Err(Error::Device(cause)) if cause.contains("no memory")));
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn a_lost_device_is_an_error_and_harms_no_other() {
+    let ((adapter, _turn), fixture) = (adapter(), Fixture::small());
+    let open = || Gpu::open(&adapter, 1 << 30, Kernels::General).unwrap();
+    let (gpu, bystander, schedule) = (open(), open(), fixture.schedule(3, 2));
+    let mut steps = steps(&gpu, &fixture, 3);
+    fixture.steps(&mut steps, &schedule, 0);
+    let state = steps.state().unwrap();
+    gpu.link.open().wgpu.destroy();
+    let outcome = steps.backward(&[0, 1, 2], DROPOUT).and_then(|()| steps.descend(&schedule.update(0, 192)));
+    assert!(
+        matches!(outcome.and_then(|()| steps.loss(true)), Err(Error::Device(cause)) if cause.contains("failed or was lost"))
+    );
+    // Only our callback knows the reason, and with it a step fails without waiting for the device.
+    drop(gpu.link.open().wgpu.poll(burn_wgpu::wgpu::PollType::wait_indefinitely()));
+    let faults =
+        [steps.backward(&[0], DROPOUT).err(), steps.state().err(), gpu.scorer(&fixture.shape, &fixture.weights).err()];
+    assert!(
+        faults.iter().all(|fault| matches!(fault, Some(Error::Device(cause)) if cause.ends_with("lost: Destroyed"))),
+        "{faults:?}"
+    );
+    drop((steps, gpu));
+    assert!([bystander, open()].iter().all(|gpu| fixture.trained(gpu, true, 3, 2) == state));
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn a_lost_device_is_an_error_for_the_burn_engine() {
+    let ((adapter, _turn), fixture) = (adapter(), Fixture::small());
+    let engine = Burn::new(Some(&adapter), Isa::best(), Vec::new()).unwrap();
+    let mut trainer = engine.trainer(&fixture.shape, &fixture.corpus, 3, &fixture.state(true)).unwrap();
+    engine.lose_device();
+    assert!(matches!(trainer.backward(&[0], DROPOUT), Err(Error::Device(_))));
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn writing_part_of_a_buffer_uploads_that_part() {
+    let ([Gpu { link, .. }, _], _turn) = gpus();
+    let mut expected = vec![1.0f32; 4096];
+    let buffer = link.upload(&expected).unwrap();
+    link.traffic.uploaded_bytes.store(0, Relaxed);
+    for start in [0, 1001] {
+        link.write(&buffer, start, vec![2.0f32.to_bits(); 3]);
+        expected[start..start + 3].fill(2.0);
+    }
+    assert_eq!(link.traffic.uploaded_bytes.load(Relaxed), 24);
+    assert!(link.read(&buffer, 4096).unwrap() == expected && link.read(&buffer, 5).unwrap() == expected[..5]);
+}
