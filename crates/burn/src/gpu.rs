@@ -4,6 +4,7 @@
 //! shards that keep within the adapter's limits.
 
 mod choice;
+mod descent;
 mod fused;
 mod general;
 mod kernels;

@@ -113,8 +113,16 @@ pub fn race(
     let ids: Vec<u32> = (0..corpus.sequences() as u32).cycle().take(sequences).collect();
     let (model, window) = (Model::new(link, shape, &weights)?, link.upload(&store::pack(corpus, &ids))?);
     let trial = |pass: &dyn Pass| Trial::new(link, pass, &model, &window, sequences);
-    let (old, new, [old_name, new_name]) =
-        (trial(&*trusted)?, trial(&*challenger)?, [trusted.name(), challenger.name()]);
+    let (old, [old_name, new_name]) = (trial(&*trusted)?, [trusted.name(), challenger.name()]);
+    let new = match trial(&*challenger) {
+        Ok(new) => new,
+        // A driver may turn a kernel down and leave the device sound.
+        Err(error) => {
+            link.open().check()?;
+            tracing::warn!("using the {old_name} kernels, because the {new_name} one did not run: {error}");
+            return Ok(trusted);
+        }
+    };
     if !new.agrees_with(&old, shape) {
         tracing::warn!("using the {old_name} kernels, because on this adapter the {new_name} one gives other numbers");
         return Ok(trusted);

@@ -105,10 +105,13 @@ impl Link {
 
     /// A buffer with an allocation of its own and no defined content, unless the device refuses it.
     pub fn try_empty(&self, words: usize) -> Option<Buffer> {
-        let client = &self.open().client;
+        let (client, bytes) = (&self.open().client, 4 * words.max(1).next_multiple_of(4));
+        // To ask for more than the limit would be a fault, not a refusal.
+        if bytes as u64 > client.properties().memory.max_page_size {
+            return None;
+        }
         self.open().attempt(|| {
-            let handle =
-                client.memory_dedicated_allocation(4 * words.max(1).next_multiple_of(4), |bytes| client.empty(bytes));
+            let handle = client.memory_dedicated_allocation(bytes, |bytes| client.empty(bytes));
             // This waits until the device's thread has tried.
             client.check([&handle]).ok().map(|()| Buffer(handle))
         })

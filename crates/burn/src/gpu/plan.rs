@@ -12,8 +12,8 @@ use super::link::Link;
 
 /// The slices to try. A longer one reads the weights less often, and meets fewer barriers.
 const SLICES: [usize; 4] = [64, 32, 16, 8];
-/// A card gives a thread up to 255 registers. A block takes 16, and the rest of the kernel needs the others.
-const MAX_BLOCKS: usize = 9;
+/// The most that a card gives a thread.
+const REGISTERS: usize = 255;
 /// A workgroup takes at least this many tiles, so that writing its gradient is a small share of its traffic.
 const GROUP_TILES: usize = 4;
 /// llvmpipe ends all loops of a thread, in silence, after this many turns among them.
@@ -23,8 +23,8 @@ const SOFTWARE_TURNS: usize = 65535;
 pub fn fit(link: &Link, shape: &Shape, kinds: &[Native]) -> Result<Plan, String> {
     let plans = SLICES.map(|slice| lay_out(shape, kinds, slice));
     let least = plans[plans.len() - 1];
-    if least.blocks > MAX_BLOCKS {
-        return Err(format!("its gradient takes {} registers a thread, of {}", 16 * least.blocks, 16 * MAX_BLOCKS));
+    if registers(&least) > REGISTERS {
+        return Err(format!("a thread would need about {} registers, and has {REGISTERS}", registers(&least)));
     }
     let Some(plan) = plans.into_iter().find(|plan| workgroup_bytes(plan) <= link.workgroup_bytes) else {
         let (needed, room) = (workgroup_bytes(&least), link.workgroup_bytes);
@@ -43,6 +43,11 @@ pub fn share(plan: &Plan) -> usize {
 
 pub fn workgroup_bytes(plan: &Plan) -> usize {
     16 * plan.space + 4 * plan.floats().iter().sum::<usize>()
+}
+
+/// A thread's share of the gradient, and what RADV takes besides that for a Radeon, rounded up.
+fn registers(plan: &Plan) -> usize {
+    16 * plan.blocks + 14 * plan.layers + 84
 }
 
 fn lay_out(shape: &Shape, kinds: &[Native], slice: usize) -> Plan {

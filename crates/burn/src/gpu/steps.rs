@@ -6,9 +6,9 @@ use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::{Dropout, Result};
 
+use super::descent::Descent;
 use super::link::{Link, Reading};
 use super::model::Model;
-use super::optimizer::Optimizer;
 use super::pass::{Chunk, Pass};
 use super::store::Store;
 use crate::checks;
@@ -23,7 +23,7 @@ pub struct Steps<'a> {
     batch: usize,
     model: Model,
     pub pass: Box<dyn Pass>,
-    pub optimizer: Optimizer,
+    pub optimizer: Descent,
     pub store: Store<'a>,
     /// The losses that were asked for last time.
     losses: Option<Reading>,
@@ -49,7 +49,7 @@ impl<'a> Steps<'a> {
             corpus,
             batch,
             model: Model::new(link, shape, &state.weights)?,
-            optimizer: Optimizer::new(link, shape, &state.optimizer)?,
+            optimizer: Descent::new(link, shape, &state.optimizer)?,
             store: Store::new(link, corpus, pass.chunk(), memory, |words| link.try_empty(words))?,
             pass,
             losses: None,
@@ -91,8 +91,8 @@ impl Trainer for Steps<'_> {
 
     fn descend(&mut self, update: &Update) -> Result<()> {
         self.link.open().guard(|| {
-            self.optimizer.step(&self.model, update);
-            self.pace(self.optimizer.work(update))
+            let work = self.optimizer.step(&self.link, &self.model, update)?;
+            self.pace(work)
         })
     }
 

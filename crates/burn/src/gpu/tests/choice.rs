@@ -98,3 +98,13 @@ fn the_least_workgroup_memory_gives_the_same_gradient() {
     let [roomy, cramped] = [roomy, cramped].map(|gpu| fixture.gradient(&gpu, &fixture.batches()[0], DROPOUT).1);
     fixture.assert_close(&cramped, &roomy, 1e-5);
 }
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn a_kernel_that_the_adapter_turns_down_loses_the_race() {
+    let (([gpu, _], _turn), fixture) = (gpus(), Fixture::usual());
+    let link = Link { is_software: false, workgroup_bytes: 1 << 20, ..gpu.link.clone() };
+    let card = Gpu { link, kernels: Kernels::Auto, ..gpu };
+    assert_eq!(steps(&card, &fixture, 3).kernel().unwrap().name, "general");
+    assert_gradients(&fixture, &[&card]);
+}

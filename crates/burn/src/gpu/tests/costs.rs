@@ -56,8 +56,9 @@ fn a_step_has_few_dispatches_no_read_back_and_uploads_indices_alone() {
 #[ignore = "needs Vulkan"]
 fn a_fused_step_moves_at_most_1500_bytes_a_row() {
     let ([_, fused], _turn) = gpus();
-    // The models and batches of `configs/replace.toml` and `configs/enwik9.toml`.
-    for (layers, rows) in [(["dense:48", "recurrent:48"], 8192), (["dense:64", "recurrent:64"], 65536)] {
+    // The models of `configs/replace.toml` and `configs/enwik9.toml`. The latter's own batch, four times this one,
+    // spreads the optimiser's traffic over more rows.
+    for (layers, rows) in [(["dense:48", "recurrent:48"], 8192), (["dense:64", "recurrent:64"], 16384)] {
         let records = synthetic::records(1, 64 + rows / 8, 24);
         let fixture = Fixture::of_records(&records, 24, Mode::Replace, &layers, Groups::default());
         assert_eq!((fixture.shape.inputs(), fixture.shape.experts(), 64 * fixture.corpus.sequences()), (125, 24, rows));
@@ -78,7 +79,7 @@ fn a_fused_step_moves_at_most_1500_bytes_a_row() {
 fn memory_stays_flat_over_10000_streamed_steps() {
     use mixtrain_train::engine::Engine;
 
-    let (([gpu, _], _turn), fixture) = (gpus(), Fixture::small());
+    let (([gpu, _], _turn), fixture) = (gpus(), Fixture::new(3, Mode::Replace, &[], Groups::all(false)));
     let mut steps = steps(&Gpu { memory: 9 * sequence_bytes(&fixture), ..gpu.clone() }, &fixture, 1);
     let mut in_use = |rounds: usize| {
         for _ in 0..rounds {

@@ -4,10 +4,11 @@ use mixtrain_cpu::Cpu;
 use mixtrain_runtime::spec::Mode;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_train::engine::{Engine, Trainer};
+use mixtrain_train::engine::Engine;
 
 use super::setup::{gpus, sequence_bytes, steps, trained};
 use crate::Gpu;
+use crate::gpu::descent::Descent;
 use crate::gpu::link::Link;
 use crate::gpu::{model, plan};
 use crate::tests::reference::{assert_adamw, assert_gradients, assert_refuses_bad_values, movement, shaped};
@@ -18,12 +19,6 @@ fn loss_and_gradients_are_stock_autodiffs() {
     let (([general, fused], _turn), mut slices) = (gpus(), Vec::new());
     for fixture in Fixture::variety() {
         let plan = plan::fit(&fused.link, &fixture.shape, &model::kinds(&fixture.shape).unwrap());
-        eprintln!(
-            "{:?} {} {:?}",
-            fixture.shape.layers.iter().map(|l| l.to_string()).collect::<Vec<_>>(),
-            fixture.shape.sequence_rows,
-            plan.as_ref().map(|plan| (plan.slice, plan.blocks))
-        );
         slices.extend(plan.as_ref().map(|plan| plan.slice));
         assert_gradients(&fixture, &[&general as &dyn Engine, &fused][..1 + usize::from(plan.is_ok())]);
         fixture.assert_probabilities(&general);
@@ -86,30 +81,43 @@ fn the_preconditioner_is_the_cpus() {
 fn bases_do_not_depend_on_the_panel() {
     let (([gpu, _], _turn), fixture) = (gpus(), Fixture::small());
     let (whole, mut split) = (steps(&gpu, &fixture, 3), steps(&gpu, &fixture, 3));
-    assert!(whole.optimizer.panel >= fixture.shape.matrices[1].cols);
-    split.optimizer.panel = 7;
+    let Descent::Device(optimizer) = &mut split.optimizer else { panic!("a small model stays on the device") };
+    assert!(std::mem::replace(&mut optimizer.panel, 7) >= fixture.shape.matrices[1].cols);
     let [whole, split] = [whole, split].map(|steps| trained(steps, &fixture, 3, 4));
     assert!(whole == split && whole.optimizer.bases != fixture.state(true).optimizer.bases);
 }
 
 #[test]
 #[ignore = "needs Vulkan"]
-fn a_side_of_1536_gets_the_cpus_basis() {
+fn a_wide_side_gets_the_cpus_basis() {
     let (([gpu, _], _turn), cpu) = (gpus(), Cpu(Isa::best()));
-    let fixture = shaped(2, &["recurrent:512"], 8, &gpu);
-    // A spread of full rank, so that no vector is left to rounding.
+    let [card, software] =
+        [false, true].map(|is_software| Gpu { link: Link { is_software, ..gpu.link.clone() }, ..gpu.clone() });
+    let fixture = shaped(2, &["recurrent:176"], 8, &gpu);
+    assert!(matches!(steps(&card, &fixture, 3).optimizer, Descent::Device(optimizer) if optimizer.panel < 528 / 4));
+    assert!(matches!(steps(&software, &fixture, 3).optimizer, Descent::Host(_)));
+    // Spreads of full rank and a second moment, so that nothing is left to rounding.
     let (mut start, first) = (fixture.state(true), fixture.shape.matrices[0]);
-    let side = first.rows.pow(2)..first.rows.pow(2) + first.cols.pow(2);
-    for (at, spread) in start.optimizer.spreads[side.clone()].iter_mut().enumerate() {
-        *spread = 0.5f32.powi((at / first.cols).abs_diff(at % first.cols).min(30) as i32);
+    let mut spreads = start.optimizer.spreads.iter_mut();
+    for size in fixture.shape.matrices.iter().flat_map(|matrix| [matrix.rows, matrix.cols]) {
+        for (at, spread) in spreads.by_ref().take(size * size).enumerate() {
+            *spread = 0.5f32.powi((at / size).abs_diff(at % size).min(30) as i32);
+        }
     }
-    let [found, expected] = [&gpu as &dyn Engine, &cpu].map(|engine| {
-        let mut trainer: Box<dyn Trainer> = engine.trainer(&fixture.shape, &fixture.corpus, 3, &start).unwrap();
+    start.optimizer.second.fill(1e-6);
+    let [expected, found @ ..] = [&cpu as &dyn Engine, &card, &software].map(|engine| {
+        let mut trainer = engine.trainer(&fixture.shape, &fixture.corpus, 3, &start).unwrap();
         fixture.steps(&mut *trainer, &fixture.schedule(3, 1), 0);
-        trainer.state().unwrap().optimizer.bases[side.clone()].to_vec()
+        let state = trainer.state().unwrap();
+        [state.optimizer.bases, movement(&state.weights, &start.weights)]
     });
-    assert!(first.cols == 1536 && expected[1] > 0.1);
-    assert!(found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-4));
+    assert!(first.cols == 528 && expected[0][first.rows.pow(2) + 1] > 0.1);
+    for (found, expected) in found.iter().flat_map(|found| found.iter().zip(&expected)) {
+        let scale = expected.iter().fold(0.0, |most, value| value.abs().max(most));
+        assert!(
+            scale > 0.0 && found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-3 * scale)
+        );
+    }
 }
 
 #[test]
