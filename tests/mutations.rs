@@ -61,10 +61,10 @@ fn damaged(sound: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
 
 /// Whether no reader needs the value that differs between two manifests.
 fn is_harmless(mutant: &Value, sound: &Value) -> bool {
-    let unread = ["frac", "index", "bit_", "byte_end", "_ok", "rate", "min_gap", "split_", "bounds", "trace", "total_rows"];
+    let unread = ["frac", "index", "bit_", "byte_end", "_ok", "rate", "min_gap", "split_", "bounds", "trace_", "total_rows"];
     let differs = |pointer: &String| mutant.pointer(pointer) != sound.pointer(pointer);
     let changed = pointers(sound, "").into_iter().find(|pointer| differs(pointer) && mutant.pointer(pointer).is_some());
-    changed.is_none_or(|pointer| !pointer.contains("bit_order") && unread.iter().any(|part| pointer.contains(part)))
+    changed.is_none_or(|pointer| !["bit_order", "slot"].iter().any(|read| pointer.contains(read)) && unread.iter().any(|part| pointer.contains(part)))
 }
 
 #[test]

@@ -84,7 +84,7 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
     let hashes = [
         ("model-v1-replace-int8", "f773f6173fb585005f3122f30d048be56f018f382637d0c76f72e2f59d8f511e"),
         ("model-v1-residual-f16", "38f864792acafd931cfe652e20438682aaeea755ea22d01cfc3775214a460f81"),
-        ("model-v2-learning-int8", "GOLDEN2"),
+        ("model-v2-learning-int8", "1c372eb8f0421da96b294b3d4c3b4799969f20267eb261b74ef4189e89135822"),
     ];
     for (name, hash) in hashes {
         let model = golden(name);
@@ -122,12 +122,12 @@ fn a_reset_is_a_fresh_start_after_the_text_so_far() {
 
 #[test]
 fn the_checked_calls_refuse_a_mistake_and_change_nothing() {
-    let (model, rows) = (golden("model-v1-replace-int8"), rows(5, 100));
+    let (model, rows) = (golden("model-v1-replace-int8"), rows(25, 100));
     let mut predictor = Predictor::try_new(&model).unwrap();
     predictor.prime(EARLIER);
     let step = |row: &Row| {
         assert!(predictor.try_update(true).is_err());
-        assert!([0, 3, 6].iter().all(|&length| predictor.try_predict(&vec![0.0; length], 1).is_err()));
+        assert!([0, 23, 26].iter().all(|&length| predictor.try_predict(&vec![0.0; length], 1).is_err()));
         let p = predictor.try_predict(&row.logits, row.final_p).unwrap();
         assert!(predictor.try_predict(&row.logits, 1).is_err() && predictor.skip(true).is_err());
         predictor.try_update(row.bit).map(|()| p).unwrap()

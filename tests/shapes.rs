@@ -34,8 +34,8 @@ fn every_change_of_inputs_meets_features_of_its_own() {
         "model.drop=[\"mixer.0\"]",
     ];
     let costs = changes.map(|change| {
-        let train = |run: &str, cache: &str| site.json(&format!("train tiny.toml --out {run}{} --set {change} --cache-dir {cache}", change.len()));
-        let (shared, fresh) = (train("a", "shared"), train("b", &format!("fresh{}", change.len())));
+        let train = |run: &str, cache: &str| site.json(&format!("train tiny.toml --out {run}{change} --set {change} --cache-dir {cache}"));
+        let (shared, fresh) = (train("a", "shared"), train("b", &format!("fresh{change}")));
         assert_eq!(shared["val_bpb"], fresh["val_bpb"], "{change}");
         number(&shared["val_bpb"])
     });

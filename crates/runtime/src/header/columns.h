@@ -41,8 +41,9 @@ static void mixtrain_read_experts(mixtrain_core *s, const float *logits, unsigne
     for (at = 0; at < MIXTRAIN_EXPERTS; at++) counts[at] = mixtrain_level(logits[mixtrain_columns[at]], mixtrain_fields + at, mixtrain_scales[at]);
 #endif
     MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) {
-        const mixtrain_floats given = MIXTRAIN_AT(counts + at), scales = MIXTRAIN_OF(mixtrain_scales + at);
-        MIXTRAIN_AT(counts + at) = mixtrain_rounds(MIXTRAIN_PLAIN ? mixtrain_halves(given) / scales : given);
+        const mixtrain_floats scales = MIXTRAIN_OF(mixtrain_scales + at);
+        if (MIXTRAIN_PLAIN) MIXTRAIN_AT(counts + at) = mixtrain_halves(MIXTRAIN_AT(counts + at)) / scales;
+        MIXTRAIN_AT(counts + at) = mixtrain_rounds(MIXTRAIN_AT(counts + at));
         MIXTRAIN_AT(s->leads + at) = MIXTRAIN_AT(counts + at) * scales;
     }
     if (MIXTRAIN_RESIDUAL) {
