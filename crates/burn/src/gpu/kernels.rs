@@ -1,4 +1,4 @@
-//! The CubeCL kernels. The general ones and the fused one are made of the same parts: inputs, products, layers and loss.
+//! The CubeCL kernels. The general ones and the fused one share their inputs, products, layers and loss.
 
 // `#[cube]` makes launch functions with an argument for each of a kernel's, and cannot read every idiom.
 #![allow(

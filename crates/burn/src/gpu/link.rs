@@ -68,7 +68,9 @@ impl Buffer {
 }
 
 /// Floats on their way back.
-pub struct Reading(Pin<Box<dyn Future<Output = std::result::Result<Vec<Bytes>, ServerError>>>>);
+pub struct Reading(Pin<Box<dyn Future<Output = Copied>>>);
+
+type Copied = std::result::Result<Vec<Bytes>, ServerError>;
 
 /// An open adapter, and its limits.
 #[derive(Clone)]

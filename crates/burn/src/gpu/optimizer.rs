@@ -158,7 +158,7 @@ impl Optimizer {
                     later,
                     sides
                 );
-                // A driver's watchdog times a submission, so each panel is one of its own. A fault shows at the next wait.
+                // A driver's watchdog times a submission, so each panel has its own. A fault shows at the next wait.
                 drop(link.open().client.flush());
             }
         }

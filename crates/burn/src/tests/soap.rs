@@ -125,7 +125,7 @@ fn the_optimiser_is_the_papers() {
 
     let (schedule, mut clipped) = (fixture.schedule(4, STEPS), 0);
     for step in 0..STEPS {
-        // Noise about a pattern, so that the bases have somewhere to turn; every other one is long enough to be clipped.
+        // Noise about a pattern, so that the bases have somewhere to turn. Every other gradient gets clipped.
         let (mut gradient, size) = (Buffer::zeros(fixture.weights.len()), [1.0, 20.0][step % 2]);
         tensors
             .iter()

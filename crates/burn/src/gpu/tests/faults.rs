@@ -109,9 +109,8 @@ fn a_lost_device_is_an_error_and_harms_no_other() {
     let state = steps.state().unwrap();
     gpu.link.open().wgpu.destroy();
     let outcome = steps.backward(&[0, 1, 2], DROPOUT).and_then(|()| steps.descend(&schedule.update(0, 192)));
-    assert!(
-        matches!(outcome.and_then(|()| steps.loss(true)), Err(Error::Device(cause)) if cause.contains("failed or was lost"))
-    );
+    let outcome = outcome.and_then(|()| steps.loss(true));
+    assert!(matches!(outcome, Err(Error::Device(cause)) if cause.contains("failed or was lost")));
     // Only our callback knows the reason, and with it a step fails without waiting for the device.
     drop(gpu.link.open().wgpu.poll(burn_wgpu::wgpu::PollType::wait_indefinitely()));
     let faults =
