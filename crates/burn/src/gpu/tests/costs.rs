@@ -80,6 +80,10 @@ fn memory_stays_flat_over_10000_streamed_steps() {
     use mixtrain_train::engine::Engine;
 
     let (([gpu, _], _turn), fixture) = (gpus(), Fixture::new(3, Mode::Replace, &[], Groups::all(false)));
+    // Other tests' memory would count too.
+    if !super::setup::is_alone("memory_stays_flat") {
+        return;
+    }
     let mut steps = steps(&Gpu { memory: 9 * sequence_bytes(&fixture), ..gpu.clone() }, &fixture, 1);
     let mut in_use = |rounds: usize| {
         for _ in 0..rounds {

@@ -13,20 +13,6 @@ use crate::gpu::store::Store;
 use crate::tests::reference::adapter;
 use crate::{Burn, Gpu, Kernels, adapters};
 
-/// Whether this is a process for the test `name` alone. If not, it runs one, which must pass.
-#[cfg(target_os = "linux")]
-fn is_alone(name: &str) -> bool {
-    if std::env::var_os("MIXTRAIN_TEST_ALONE").is_some() {
-        return true;
-    }
-    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-    let child = child.args(["--ignored", name]).env("MIXTRAIN_TEST_ALONE", "1").output().unwrap();
-    let said = [child.stdout, child.stderr].concat();
-    let said = String::from_utf8_lossy(&said);
-    assert!(child.status.success() && said.contains("1 passed"), "{said}");
-    false
-}
-
 #[test]
 #[ignore = "needs Vulkan"]
 fn every_adapter_trains_twice_at_once() {
@@ -83,7 +69,7 @@ fn assert_shrinks(gpu: &Gpu, fixture: &Fixture, oversized: impl Fn(usize) -> Opt
 #[cfg(target_os = "linux")]
 fn the_drivers_own_refusal_falls_back_to_streaming() {
     let ((_, _turn), fixture) = (adapter(), Fixture::small());
-    if !is_alone("the_drivers_own_refusal") {
+    if !super::setup::is_alone("the_drivers_own_refusal") {
         return;
     }
     let software = adapters().into_iter().find(|adapter| adapter.software).expect("lavapipe is installed");

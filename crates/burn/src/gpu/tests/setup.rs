@@ -36,3 +36,17 @@ pub fn process_bytes(key: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     status.split(key).nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap() << 10
 }
+
+/// Whether this is a process for the test `name` alone. If not, it runs one, which must pass.
+#[cfg(target_os = "linux")]
+pub fn is_alone(name: &str) -> bool {
+    if std::env::var_os("MIXTRAIN_TEST_ALONE").is_some() {
+        return true;
+    }
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+    let child = child.args(["--ignored", name]).env("MIXTRAIN_TEST_ALONE", "1").output().unwrap();
+    let said = [child.stdout, child.stderr].concat();
+    let said = String::from_utf8_lossy(&said);
+    assert!(child.status.success() && said.contains("1 passed"), "{said}");
+    false
+}
