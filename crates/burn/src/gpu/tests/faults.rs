@@ -13,20 +13,6 @@ use crate::gpu::store::Store;
 use crate::tests::reference::adapter;
 use crate::{Burn, Gpu, Kernels, adapters};
 
-/// Whether this is a process for the test `name` alone. If not, it runs one, which must pass.
-#[cfg(target_os = "linux")]
-fn is_alone(name: &str) -> bool {
-    if std::env::var_os("MIXTRAIN_TEST_ALONE").is_some() {
-        return true;
-    }
-    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-    let child = child.args(["--ignored", name]).env("MIXTRAIN_TEST_ALONE", "1").output().unwrap();
-    let said = [child.stdout, child.stderr].concat();
-    let said = String::from_utf8_lossy(&said);
-    assert!(child.status.success() && said.contains("1 passed"), "{said}");
-    false
-}
-
 #[test]
 #[ignore = "needs Vulkan"]
 fn every_adapter_trains_twice_at_once() {
@@ -83,7 +69,7 @@ fn assert_shrinks(gpu: &Gpu, fixture: &Fixture, oversized: impl Fn(usize) -> Opt
 #[cfg(target_os = "linux")]
 fn the_drivers_own_refusal_falls_back_to_streaming() {
     let ((_, _turn), fixture) = (adapter(), Fixture::small());
-    if !is_alone("the_drivers_own_refusal") {
+    if !super::setup::is_alone("the_drivers_own_refusal") {
         return;
     }
     let software = adapters().into_iter().find(|adapter| adapter.software).expect("lavapipe is installed");
@@ -109,9 +95,8 @@ fn a_lost_device_is_an_error_and_harms_no_other() {
     let state = steps.state().unwrap();
     gpu.link.open().wgpu.destroy();
     let outcome = steps.backward(&[0, 1, 2], DROPOUT).and_then(|()| steps.descend(&schedule.update(0, 192)));
-    assert!(
-        matches!(outcome.and_then(|()| steps.loss(true)), Err(Error::Device(cause)) if cause.contains("failed or was lost"))
-    );
+    let outcome = outcome.and_then(|()| steps.loss(true));
+    assert!(matches!(outcome, Err(Error::Device(cause)) if cause.contains("failed or was lost")));
     // Only our callback knows the reason, and with it a step fails without waiting for the device.
     drop(gpu.link.open().wgpu.poll(burn_wgpu::wgpu::PollType::wait_indefinitely()));
     let faults =
