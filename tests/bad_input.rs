@@ -176,8 +176,12 @@ fn a_wrong_call_exits_with_2() {
 fn a_large_unknown_key_takes_little_memory() {
     let site = Site::trained();
     site.json("eval run --capture captured");
-    for (file, line) in [("data/manifest.json", "verify data"), ("captured/manifest.json", "fidelity captured captured")] {
-        site.edit(file, |bytes| drop(bytes.splice(1..1, format!("\"note\":[{}0],", "0,".repeat(30 << 20)).into_bytes())));
+    for (file, line) in
+        [("data/manifest.json", "verify data"), ("captured/manifest.json", "fidelity captured captured")]
+    {
+        site.edit(file, |bytes| {
+            drop(bytes.splice(1..1, format!("\"note\":[{}0],", "0,".repeat(30 << 20)).into_bytes()))
+        });
         let output = site.run_after("ulimit -d 400000", line);
         assert!(output.status.success(), "{line}: {}", text(&output.stderr));
     }
@@ -188,7 +192,12 @@ fn no_memory_for_the_tables_is_an_error() {
     let site = Site::new();
     let train = "train tiny.toml --device cpu --threads 1 --set features.table_bits=24 --set data.train_fraction=0.1";
     site.json(&format!("{train} --set train.max_steps=0 --out run"));
-    for line in [&format!("{train} --out new --cache-dir empty"), "eval run --runtime", "roundtrip run", "eval run --data trace.res"] {
+    for line in [
+        &format!("{train} --out new --cache-dir empty"),
+        "eval run --runtime",
+        "roundtrip run",
+        "eval run --data trace.res",
+    ] {
         let output = site.run_after("ulimit -v 1000000", line);
         assert!(output.status.code() == Some(1) && text(&output.stderr).contains("features.table_bits"), "{line}");
     }
@@ -197,7 +206,12 @@ fn no_memory_for_the_tables_is_an_error() {
 #[test]
 fn a_trace_where_blocks_are_needed_is_sent_to_pack() {
     let site = Site::trained();
-    for line in ["train tiny.toml --data trace.res", "roundtrip run --data trace.res", "verify trace.res", "export run --out x --data trace.res"] {
+    for line in [
+        "train tiny.toml --data trace.res",
+        "roundtrip run --data trace.res",
+        "verify trace.res",
+        "export run --out x --data trace.res",
+    ] {
         site.refuses(line, &["trace.res", "mixtrain pack"]);
     }
 }

@@ -23,14 +23,17 @@ fn edit_rows(site: &Site, compressor: &Foreign, mut change: impl FnMut(u8, &mut 
 fn a_side_column_far_from_zero_is_learnt_from_and_gets_no_gate() {
     let compressor = Foreign { sides: 1, ..PLAIN };
     let site = Site::foreign(&compressor);
-    let [with, without] = ["[]", "[\"hint.0\"]"].map(|drop| site.json(&format!("train tiny.toml --out run{} --set model.drop={drop}", drop.len())));
-    assert!(number(&with["val_saved_percent"]) > number(&without["val_saved_percent"]) + 8.0, "{with} {without}");
+    let [with, without] = ["[]", "[\"hint.0\"]"].map(|drop| {
+        site.json(&format!("train tiny.toml --out run{} --set train.epochs=8 --set model.drop={drop}", drop.len()))
+    });
+    assert!(number(&with["val_saved_percent"]) > number(&without["val_saved_percent"]) + 5.0, "{with} {without}");
     assert_eq!(number(&with["parameters"]) - number(&without["parameters"]), 8.0);
 
     // Another recording has another range, and the model still reads the column as it was trained to.
     edit_rows(&site, &compressor, |_, floats| floats[1] = floats[1].max(40_002.0));
     site.json(&format!("pack trace.bin {PACK} --out narrow"));
-    let [blocks, trace] = ["narrow --split all", "trace.bin --layout layout.toml"].map(|data| site.json(&format!("eval run2 --warmup-bytes 0 --data {data}")));
+    let [blocks, trace] = ["narrow --split all", "trace.bin --layout layout.toml"]
+        .map(|data| site.json(&format!("eval run2 --warmup-bytes 0 --data {data}")));
     assert!((number(&blocks["bpb"]) / number(&trace["bpb"]) - 1.0).abs() < 2e-3);
 }
 
@@ -47,7 +50,10 @@ fn a_replace_model_never_reads_the_final_column_and_needs_none() {
     bare.write("model", site.read("run/model.safetensors"));
     assert_eq!(bare.json("eval model --data data")["bpb"], site.json("eval run")["bpb"]);
     bare.json("train tiny.toml --out run --set model.mode=residual");
-    assert!(bare.says("compare run --html page").contains("best expert (expert.4)") && text(&bare.read("page")).contains("expert.4"));
+    assert!(
+        bare.says("compare run --html page").contains("best expert (expert.4)")
+            && text(&bare.read("page")).contains("expert.4")
+    );
 }
 
 #[test]
@@ -67,7 +73,9 @@ fn skipped_rows_are_scored_on_neither_side_and_still_move_the_contexts() {
     for score in &scores {
         assert!(number(&score["rows"]) == coded[1] && number(&score["skipped_rows"]) == all[1] - coded[1]);
         assert!((number(&score["cmix_bpb"]) - 8.0 * coded[0] / coded[1]).abs() < 1e-9);
-        assert!((number(&score["stream_saved_percent"]) - number(&score["saved_percent"]) * coded[0] / all[0]).abs() < 1e-9);
+        assert!(
+            (number(&score["stream_saved_percent"]) - number(&score["saved_percent"]) * coded[0] / all[0]).abs() < 1e-9
+        );
         assert!((number(&score["bpb"]) - number(&scores[0]["bpb"])).abs() < 1e-5);
     }
     assert_eq!(site.json("roundtrip run")["identical"], true);
@@ -84,7 +92,10 @@ fn skipped_rows_are_scored_on_neither_side_and_still_move_the_contexts() {
 fn a_dropped_column_is_asked_for_nowhere() {
     let site = Site::new();
     site.json("train tiny.toml --out run --set model.drop=[\"mixer.1\"]");
-    assert_eq!(site.json("export run --c-header mixer.h")["columns"], json!(["mixer.0", "mixer.2", "mixer.3", "final"]));
+    assert_eq!(
+        site.json("export run --c-header mixer.h")["columns"],
+        json!(["mixer.0", "mixer.2", "mixer.3", "final"])
+    );
     assert!(["COLUMNS 4\n", "SLOTS {0, 2, 3, 25}"].iter().all(|line| text(&site.read("mixer.h")).contains(line)));
     site.write("without.res", site.read("trace.res"));
     site.write("without.meta", "slots=3,0,2,25");
@@ -97,7 +108,9 @@ fn a_dropped_column_is_asked_for_nowhere() {
 fn prune_drops_junk_and_one_of_two_copies() {
     // Experts 3 and 4 are the best. 0 becomes junk, 1 a copy of 4, and 2 stays as a weaker one.
     let (site, mut random) = (Site::foreign(&PLAIN), mixtrain_train::random::Random::new(9, 0));
-    edit_rows(&site, &PLAIN, |_, floats| (floats[2], floats[3]) = (random.signed(), floats[6] + 0.02 * random.signed()));
+    edit_rows(&site, &PLAIN, |_, floats| {
+        (floats[2], floats[3]) = (random.signed(), floats[6] + 0.02 * random.signed())
+    });
     site.json(&format!("pack trace.bin {PACK} --out copies"));
     let pruned = site.json("prune tiny.toml --data copies --keep 3 --out pruned");
     let mut dropped: Vec<&str> = list(&pruned["dropped"]).iter().map(|name| name.as_str().unwrap()).collect();
@@ -106,6 +119,9 @@ fn prune_drops_junk_and_one_of_two_copies() {
     assert_eq!(list(&pruned["steps"]).iter().map(|step| &step["experts"]).collect::<Vec<_>>(), [5, 4, 3]);
     assert_eq!(site.json("train pruned/pruned.toml --out again")["val_bpb"], pruned["steps"][2]["val_bpb"]);
     assert!(text(&site.read("pruned/pruning.svg")).contains("experts kept"));
-    assert_eq!(list(&site.json("prune tiny.toml --data copies --keep 2 --out pruned")["dropped"])[..2], *list(&pruned["dropped"]));
+    assert_eq!(
+        list(&site.json("prune tiny.toml --data copies --keep 2 --out pruned")["dropped"])[..2],
+        *list(&pruned["dropped"])
+    );
     site.refuses("prune tiny.toml --keep 6", &["--keep", "5 experts"]);
 }

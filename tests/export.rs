@@ -1,8 +1,8 @@
 //! `export` and `roundtrip`.
 
 use mixtrain_data::DataSet;
-use mixtrain_support::files::sha256;
 use mixtrain_score::replay;
+use mixtrain_support::files::sha256;
 
 use crate::site::{BLOCK_BYTES, Site, list, number, repository};
 
@@ -54,8 +54,11 @@ fn a_decoder_that_differs_is_caught_at_its_row() {
 fn the_reset_period_is_set_without_a_change_of_weights() {
     let site = Site::trained();
     site.json("export run --out short --set model.reset_bytes=80");
-    assert!(site.json("inspect short")["reset_bytes"] == 80 && site.model("short").weights() == site.model("run").weights());
-    let [set, exported, own] = ["run --set model.reset_bytes=80", "short --data data", "run"].map(|model| site.json(&format!("eval {model}")));
+    assert!(
+        site.json("inspect short")["reset_bytes"] == 80 && site.model("short").weights() == site.model("run").weights()
+    );
+    let [set, exported, own] =
+        ["run --set model.reset_bytes=80", "short --data data", "run"].map(|model| site.json(&format!("eval {model}")));
     assert!(set["bpb"] == exported["bpb"] && set["bpb"] != own["bpb"]);
     site.refuses("eval run --set model.width=9", &["model.width", "without training again"]);
     site.warns("train tiny.toml --out heir --init short", &["model.reset_bytes", "was 80 bytes", "is 504 bytes"]);
@@ -66,6 +69,8 @@ fn the_built_in_model_is_the_shipped_file() {
     let (site, file) = (Site::empty(), std::fs::read(repository().join("models/cmix-lex.safetensors")).unwrap());
     site.json("export cmix-lex --out copy --c-header mixer.h");
     let found = site.json("inspect cmix-lex");
-    assert!(site.read("copy") == file && file.len() <= 48_000 && found["mode"] == "replace" && found["precision"] == "int8");
+    assert!(
+        site.read("copy") == file && file.len() <= 48_000 && found["mode"] == "replace" && found["precision"] == "int8"
+    );
     assert!(found["credit"].as_str().unwrap().contains("Wikipedia"));
 }

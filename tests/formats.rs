@@ -26,14 +26,17 @@ fn each_versions_data_set_run_and_capture_open_and_agree() {
 fn each_versions_checkpoint_goes_on() {
     let site = golden();
     for version in ["v1", "v2"] {
-        let (log, train) = (format!("run-{version}/log.jsonl"), format!("train run-{version}/config.json --data data-{version}"));
+        let (log, train) =
+            (format!("run-{version}/log.jsonl"), format!("train run-{version}/config.json --data data-{version}"));
         let before = site.read(&log);
         let resumed = site.json(&format!("{train} --out run-{version} --resume"));
         let whole = site.json(&format!("{train} --out whole-{version}"));
         assert!(!resumed["seconds_to_first_step"].is_null() && resumed["rows_trained"] == whole["rows_trained"]);
         assert!((number(&resumed["val_bpb"]) - number(&whole["val_bpb"])).abs() < 2e-4);
         // Version 2 adds a key to each line.
-        let seconds = |log: &[u8]| -> Vec<f64> { text(log).lines().map(|line| number(&line.parse::<Value>().unwrap()["seconds"])).collect() };
+        let seconds = |log: &[u8]| -> Vec<f64> {
+            text(log).lines().map(|line| number(&line.parse::<Value>().unwrap()["seconds"])).collect()
+        };
         assert!(seconds(&site.read(&log)).starts_with(&seconds(&before)), "the run started again");
     }
 }

@@ -91,7 +91,10 @@ fn real_blocks_give_the_runtimes_probabilities_in_little_code() {
                 .map(|line| line.split_whitespace().nth(1).unwrap());
             let code: usize = sizes.map(|size| size.parse::<usize>().unwrap()).sum();
             let bound = code_bytes(site.model("model").spec());
-            assert!((2000..=bound).contains(&code) && (mode == "adaptive" || bound < 8000), "{mode}, {compiler}: {code}");
+            assert!(
+                (2000..=bound).contains(&code) && (mode == "adaptive" || bound < 8000),
+                "{mode}, {compiler}: {code}"
+            );
         }
     }
     // Without the header's own pragmas these flags do change probabilities, so the checks above can fail.
@@ -116,13 +119,23 @@ fn drawn_specs_give_the_runtimes_probabilities() {
     let site = Site::empty();
     for seed in SEEDS {
         let (fixture, at) = (Fixture::drawn(seed), seed as usize);
-        let layers = (seed % 4 == 3).then(|| vec!["second", "output"].into_iter().skip(usize::from(fixture.spec.layers.len() < 2)).map(String::from).collect());
+        let layers = (seed % 4 == 3).then(|| {
+            vec!["second", "output"]
+                .into_iter()
+                .skip(usize::from(fixture.spec.layers.len() < 2))
+                .map(String::from)
+                .collect()
+        });
         let adapt = (seed % 3 != 1).then_some(Adapt { rate: 1e-3, every_rows: [64, 1, 37, 200][at % 4], layers });
-        let spec = Spec { adapt, regions: [vec![], vec![40, 300], vec![0]][at % 5 % 3].clone(), ..fixture.spec.clone() };
+        let spec =
+            Spec { adapt, regions: [vec![], vec![40, 300], vec![0]][at % 5 % 3].clone(), ..fixture.spec.clone() };
         let set = |set: usize| fixture.weights.iter().map(|weight| weight / (1 + 9 * set) as f32).collect();
         let sets: Vec<Vec<f32>> = (0..=spec.regions.len()).map(set).collect();
         let precision = [Precision::Int8, Precision::F16, Precision::F32][at / 2 % 3];
-        site.write("drawn", mixtrain_runtime::Model::new(&spec, &sets, precision, &Default::default()).unwrap().to_bytes());
+        site.write(
+            "drawn",
+            mixtrain_runtime::Model::new(&spec, &sets, precision, &Default::default()).unwrap().to_bytes(),
+        );
         site.json(&format!("export drawn --out model --precision {precision} --c-header mixer.h"));
         let mut rows = rows(spec.columns.len(), 4000);
         rows.iter_mut().step_by(7).for_each(|row| row.final_p = SKIPPED);

@@ -13,7 +13,12 @@ fn with_bit(record: &Record, bit: bool) -> Record {
 #[test]
 fn later_bits_change_no_earlier_prediction() {
     let (site, block_start) = (Site::new(), 8 * (64 + 2 * BLOCK_BYTES));
-    for (mode, engine, row) in [("replace", "", 1003), ("residual", "", 2048), ("replace", "--runtime", 1007), ("replace", "--set adapt.rate=3e-3 --set adapt.every_rows=1", 1001)] {
+    for (mode, engine, row) in [
+        ("replace", "", 1003),
+        ("residual", "", 2048),
+        ("replace", "--runtime", 1007),
+        ("replace", "--set adapt.rate=3e-3 --set adapt.every_rows=1", 1001),
+    ] {
         let mut changed = records(1);
         // The row's own bit changes too; after it, so does all that was recorded.
         changed[block_start + row] = with_bit(&changed[block_start + row], changed[block_start + row].label() == 0);

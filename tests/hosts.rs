@@ -32,8 +32,11 @@ fn the_hosts_macros_are_left_alone() {
     let header = text(&site.read("mixer.h"));
     // Every word in capitals that is not the header's own, in its comments too.
     let words = header.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let is_free = |word: &&str| word.starts_with(char::is_uppercase) && !word.contains(char::is_lowercase) && !word.starts_with("MIXTRAIN");
-    let names: std::collections::BTreeSet<&str> = words.filter(is_free).chain(["C", "E", "R", "VECTORS"]).filter(|&word| word != "GCC").collect();
+    let is_free = |word: &&str| {
+        word.starts_with(char::is_uppercase) && !word.contains(char::is_lowercase) && !word.starts_with("MIXTRAIN")
+    };
+    let names: std::collections::BTreeSet<&str> =
+        words.filter(is_free).chain(["C", "E", "R", "VECTORS"]).filter(|&word| word != "GCC").collect();
     let macros: String = names.iter().map(|name| format!("#define {name} ]\n")).collect();
     let check = "#if !defined(__FAST_MATH__) || !__FINITE_MATH_ONLY__\n#error lost\n#endif\n";
     site.write("host.c", format!("{macros}#include \"mixer.h\"\n{check}"));

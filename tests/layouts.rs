@@ -32,12 +32,17 @@ columns = [
 fn res_v3_as_a_layout_file_packs_the_same_blocks() {
     let site = Site::new();
     let columns = "[{ name = \"m\", offset = 4, type = \"f16\", count = 4 }, { name = \"f\", offset = 54, type = \"f16\", role = \"final\" }]";
-    let text = format!("record_bytes = 56\nfinal_p = {{ offset = 0, type = \"u16\" }}\nbit = {{ offset = 2, mask = 1 }}\ncolumns = {columns}");
+    let text = format!(
+        "record_bytes = 56\nfinal_p = {{ offset = 0, type = \"u16\" }}\nbit = {{ offset = 2, mask = 1 }}\ncolumns = {columns}"
+    );
     site.write("saved.toml", format!("\u{feff}{}", text.replace('\n', "\r\n")));
     let [plain, named, own] = ["", "--layout res_v3", "--layout saved.toml"].map(|flag| {
         let out = format!("set{}", flag.len());
         site.json(&format!("pack trace.res --out {out} {flag}"));
-        list(&site.read_json(&format!("{out}/manifest.json"))["blocks"]).iter().map(|block| block["files"].clone()).collect::<Vec<_>>()
+        list(&site.read_json(&format!("{out}/manifest.json"))["blocks"])
+            .iter()
+            .map(|block| block["files"].clone())
+            .collect::<Vec<_>>()
     });
     assert!(plain == named && plain == own);
 }
@@ -85,7 +90,9 @@ fn the_writer_rounds_as_a_real_f16_does() {
     let site = Site::empty();
     let slots = [0.1, -3.0, 1e-7, 3e-8, 6.1e-5, 65519.0, 65520.0, -1e9, 1.000_488_3, 1.001_464_8, 1e-30, 7.3];
     let values = slots.map(|value: f32| format!("{value:e}f")).join(",");
-    let main = format!("int main(void) {{ const float columns[25] = {{{values}, [24] = 2}}; trace_bit(stdout, 40000, 1, 0, columns); }}");
+    let main = format!(
+        "int main(void) {{ const float columns[25] = {{{values}, [24] = 2}}; trace_bit(stdout, 40000, 1, 0, columns); }}"
+    );
     site.write("writer.c", site.says("writer") + &main);
     site.tool("gcc", &["-Wall", "-Werror", "-O2", "-ffast-math", "writer.c", "-o", "writer"]);
     let expected = std::array::from_fn(|slot| if slot == 25 { 2.0 } else { slots.get(slot).copied().unwrap_or(0.0) });
@@ -104,7 +111,10 @@ fn every_type_goes_from_the_writer_through_training_into_the_header() {
         trace_bit(trace, 1 / (1 + expf(-0.9f * x)), rand() / (double)RAND_MAX < p, row % 5 == 4, columns);\n}\n  return fclose(trace);\n}";
     site.write("writer.c", site.says("writer --layout types.toml") + main);
     for compiler in [&["gcc", "-std=c99", "-pedantic"][..], &["clang++", "-xc++", "-O2"]] {
-        site.tool(compiler[0], &[&compiler[1..], &["-Wall", "-Wextra", "-Werror", "writer.c", "-o", "writer", "-lm"]].concat());
+        site.tool(
+            compiler[0],
+            &[&compiler[1..], &["-Wall", "-Wextra", "-Werror", "writer.c", "-o", "writer", "-lm"]].concat(),
+        );
     }
     site.tool(site.path("writer"), &[]);
     site.json("pack trace.bin --layout types.toml --out data --all --block-bytes 1000 --splits ttvs --warmup-bytes 0");
@@ -114,7 +124,8 @@ fn every_type_goes_from_the_writer_through_training_into_the_header() {
     assert_eq!(block.skipped().unwrap()[..5], [0, 0, 0, 0, 1]);
 
     site.json("train tiny.toml --out run --set model.mode=residual");
-    let [blocks, trace] = ["--split all", "--data trace.bin --layout types.toml"].map(|data| site.json(&format!("eval run --runtime {data}")));
+    let [blocks, trace] = ["--split all", "--data trace.bin --layout types.toml"]
+        .map(|data| site.json(&format!("eval run --runtime {data}")));
     assert!((number(&blocks["bpb"]) - number(&trace["bpb"])).abs() < 1e-9 && trace["skipped_rows"] == 6400);
     site.json("export run --out model --c-header mixer.h");
     let mut rows = rows(8, 5000);

@@ -19,7 +19,8 @@ fn it_gains_where_the_experts_have_changed_and_every_command_agrees() {
     let (trained, site) = (Site::trained(), Site::of(&swapped(records(2), 0)));
     site.write("frozen", trained.read("run/model.safetensors"));
     site.json("export frozen --out model --set adapt.rate=3e-3 --set adapt.every_rows=16");
-    let [blocks, trace] = ["data --split all", "trace.res"].map(|data| site.json(&format!("eval model --warmup-bytes 0 --data {data}")));
+    let [blocks, trace] =
+        ["data --split all", "trace.res"].map(|data| site.json(&format!("eval model --warmup-bytes 0 --data {data}")));
     // Along the trace, what was learnt carries on.
     let gain = |score: &serde_json::Value| 1.0 - number(&score["bpb"]) / number(&score["frozen_bpb"]);
     assert!(gain(&blocks) > 0.01 && gain(&trace) > gain(&blocks) + 0.01, "{} {}", gain(&blocks), gain(&trace));
@@ -28,9 +29,15 @@ fn it_gains_where_the_experts_have_changed_and_every_command_agrees() {
 
     let trip = site.json("roundtrip model --data data --split all");
     for (bytes, bpb) in [("coded_bytes", "bpb"), ("frozen_coded_bytes", "frozen_bpb")] {
-        assert!(trip["identical"] == true && (number(&trip[bytes]) - number(&blocks[bpb]) * BLOCK_BYTES as f64).abs() < 12.0);
+        assert!(
+            trip["identical"] == true
+                && (number(&trip[bytes]) - number(&blocks[bpb]) * BLOCK_BYTES as f64).abs() < 12.0
+        );
     }
-    assert_eq!(site.json("compare model --data trace.res --html page")["entries"][1]["frozen_bpb"], trace["frozen_bpb"]);
+    assert_eq!(
+        site.json("compare model --data trace.res --html page")["entries"][1]["frozen_bpb"],
+        trace["frozen_bpb"]
+    );
     assert!(text(&site.read("page")).contains("frozen"));
 }
 
@@ -115,7 +122,9 @@ fn regions_take_over_at_their_offsets_and_are_charged_for() {
     let site = Site::of(&swapped(records(1), 64 + 4 * BLOCK_BYTES));
     let train = "train tiny.toml --out run --set regions.starts=[0,2068] --set regions.epochs=4 --set regions.learning_rate=0.01";
     let (outcome, score) = (site.json(train), site.json("eval run"));
-    assert!(number(&score["bpb"]) < 0.99 * number(&score["common_bpb"]) && outcome["parameters"] == score["parameters"]);
+    assert!(
+        number(&score["bpb"]) < 0.99 * number(&score["common_bpb"]) && outcome["parameters"] == score["parameters"]
+    );
     assert_eq!(site.json(&format!("{train} --resume"))["val_bpb"], site.json("eval run --split val")["bpb"]);
     for (block, region) in list(&score["blocks"]).iter().zip([1, 2]) {
         let own = site.json(&format!("eval run/regions/{region}"));
@@ -125,7 +134,10 @@ fn regions_take_over_at_their_offsets_and_are_charged_for() {
     let (found, common) = (site.json("eval file --data trace.res"), site.json("eval run/regions/1 --data trace.res"));
     let added = number(&exported["families"][3]["bytes"]) + number(&exported["families"][4]["bytes"]);
     let gross = (number(&found["common_bpb"]) - number(&found["bpb"])) * number(&found["rows"]) / 64.0;
-    assert!(number(&found["regions"]["added_bytes"]) == added && (number(&found["regions"]["net_bytes"]) - gross + 2.0 * added).abs() < 1e-6);
+    assert!(
+        number(&found["regions"]["added_bytes"]) == added
+            && (number(&found["regions"]["net_bytes"]) - gross + 2.0 * added).abs() < 1e-6
+    );
     assert!(number(&found["stretches"][3]["bpb"]) < 0.99 * number(&common["stretches"][3]["bpb"]));
     site.refuses("train tiny.toml --out none --set regions.starts=[0,9000]", &["train split is empty", "9000"]);
 }

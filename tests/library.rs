@@ -32,21 +32,27 @@ fn it_returns_what_the_commands_print_and_a_callback_can_stop_it() {
     assert_eq!(site.read("own/model.safetensors"), site.read("run/model.safetensors"));
     let score = mixtrain::evaluate(&trained.run, &EvalOptions::default(), &context(&site)).unwrap();
     let comparison = mixtrain::compare(&[&trained.run], &Scope::default(), &context(&site)).unwrap();
-    assert!(site.json("eval run")["bpb"] == score.summary.bpb && comparison.entries[4].summary.bpb == score.summary.bpb);
+    assert!(
+        site.json("eval run")["bpb"] == score.summary.bpb && comparison.entries[4].summary.bpb == score.summary.bpb
+    );
 }
 
 #[test]
 fn a_bad_value_is_an_error_and_no_panic() {
     let site = Site::trained();
     let (config, context, run) = (Config::read(site.path("tiny.toml")).unwrap(), context(&site), site.path("run"));
-    for (seeds, shard, values) in [(0, None, 1), (usize::MAX, None, 1), (1, Some((0, 0)), 1), (1, Some((3, 2)), 1), (1, None, 0)] {
+    for (seeds, shard, values) in
+        [(0, None, 1), (usize::MAX, None, 1), (1, Some((0, 0)), 1), (1, Some((3, 2)), 1), (1, None, 0)]
+    {
         let mut options = SweepOptions::new(site.path("swept"));
-        (options.seeds, options.shard, options.grid) = (seeds, shard, vec![("train.seed".into(), vec!["1".into(); values])]);
+        (options.seeds, options.shard, options.grid) =
+            (seeds, shard, vec![("train.seed".into(), vec!["1".into(); values])]);
         assert!(mixtrain::sweep(&config, &options, &context).is_err());
     }
     for (warmup_bytes, period) in [(usize::MAX, "8"), (0, "0"), (0, "9223372036854775807")] {
         let mut options = EvalOptions::default();
-        (options.scope.warmup_bytes, options.scope.set) = (Some(warmup_bytes), vec![("model.reset_bytes".into(), period.into())]);
+        (options.scope.warmup_bytes, options.scope.set) =
+            (Some(warmup_bytes), vec![("model.reset_bytes".into(), period.into())]);
         assert!(mixtrain::evaluate(&run, &options, &context).is_err());
     }
     assert!(mixtrain::export(&run, &ExportOptions::default(), &context).is_err());
@@ -55,5 +61,7 @@ fn a_bad_value_is_an_error_and_no_panic() {
     assert!(config.set("", "").is_err() && Config::shipped("none").is_err() && "gpu:-1".parse::<Device>().is_err());
     let data = DataSet::open(&site.path("data")).unwrap();
     let block = data.open_block(0).unwrap();
-    assert!(data.open_blocks(&[0, 8]).is_err() && block.try_logits(usize::MAX).is_none() && block.try_logits(0).is_some());
+    assert!(
+        data.open_blocks(&[0, 8]).is_err() && block.try_logits(usize::MAX).is_none() && block.try_logits(0).is_some()
+    );
 }

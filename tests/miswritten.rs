@@ -9,7 +9,8 @@ type Row = (u16, bool, [f32; 26]);
 
 fn rewrite(site: &Site, name: &str, change: fn(&[Row], usize) -> Row) {
     let records: Vec<Record> = bytemuck::pod_collect_to_vec(&site.read("excerpt.res"));
-    let rows: Vec<Row> = records.iter().map(|own| (own.final_p, own.label() == 1, own.slots.map(|logit| logit.to_f32()))).collect();
+    let rows: Vec<Row> =
+        records.iter().map(|own| (own.final_p, own.label() == 1, own.slots.map(|logit| logit.to_f32()))).collect();
     let changed = (0..rows.len()).map(|row| change(&rows, row)).map(|(p, bit, slots)| Record::new(p, bit, slots));
     site.write(name, bytemuck::cast_slice(&changed.collect::<Vec<_>>()));
 }
@@ -22,7 +23,13 @@ fn with_slot(row: Row, slot: usize, value: f32) -> Row {
 #[ignore = "needs the real recordings"]
 fn a_sound_trace_gets_no_warning() {
     let site = Site::real();
-    for line in ["pack excerpt.res --out data", "verify data", "inspect excerpt.res", "eval cmix-lex --data excerpt.res", "eval cmix-lex --data data"] {
+    for line in [
+        "pack excerpt.res --out data",
+        "verify data",
+        "inspect excerpt.res",
+        "eval cmix-lex --data excerpt.res",
+        "eval cmix-lex --data data",
+    ] {
         assert!(!text(&site.run(line).stderr).contains("warning"), "{line}: {}", site.says(line));
     }
 }
@@ -36,12 +43,20 @@ fn a_mistake_that_would_give_a_false_saving_is_refused() {
         (|rows, row| ((rows[row].0 >> 1).max(1), rows[row].1, rows[row].2), "15 bits"),
         (|rows, row| (rows[row].0.wrapping_neg(), rows[row].1, rows[row].2), "probability of a 0"),
         (|rows, row| (rows[row.saturating_sub(1)].0, rows[row].1, rows[row].2), "one row late"),
-        (|rows, row| with_slot(with_slot(with_slot(rows[row], 23, rows[row].2[24]), 24, rows[row].2[25]), 25, 0.0), "LSTM in slot 24"),
+        (
+            |rows, row| with_slot(with_slot(with_slot(rows[row], 23, rows[row].2[24]), 24, rows[row].2[25]), 25, 0.0),
+            "LSTM in slot 24",
+        ),
     ];
     let site = Site::real();
     for (change, cause) in cases {
         rewrite(&site, "wrong.res", change);
-        for line in ["pack wrong.res --out data", "eval cmix-lex --data wrong.res", "compare cmix-lex --data wrong.res", "inspect wrong.res"] {
+        for line in [
+            "pack wrong.res --out data",
+            "eval cmix-lex --data wrong.res",
+            "compare cmix-lex --data wrong.res",
+            "inspect wrong.res",
+        ] {
             site.refuses(line, &[cause]);
         }
     }
@@ -54,11 +69,17 @@ fn a_miswritten_column_is_named_by_every_reader() {
     type Change = fn(&[Row], usize) -> Row;
     let cases: [(Change, [&str; 2]); _] = [
         (|rows, row| with_slot(rows[row], 7, 0.25), ["mixer.7", "constant"]),
-        (|rows, row| with_slot(rows[row], 24, 1.0 / (1.0 + (-rows[row].2[24]).exp())), ["lstm", "a probability in place of a logit"]),
+        (
+            |rows, row| with_slot(rows[row], 24, 1.0 / (1.0 + (-rows[row].2[24]).exp())),
+            ["lstm", "a probability in place of a logit"],
+        ),
         (|rows, row| with_slot(rows[row], 3, rows[row.saturating_sub(1)].2[3]), ["mixer.3", "one row late"]),
         (|rows, row| with_slot(rows[row], 3, -rows[row].2[3]), ["mixer.3", "sign"]),
         (|rows, row| (rows[row].0, rows[row].1, rows[row.saturating_sub(1)].2), ["mixer.0", "one row late"]),
-        (|rows, row| (rows[row].0, rows[row].1, rows[row].2.map(|logit| logit / std::f32::consts::LN_2)), ["mixer.0", "base-2"]),
+        (
+            |rows, row| (rows[row].0, rows[row].1, rows[row].2.map(|logit| logit / std::f32::consts::LN_2)),
+            ["mixer.0", "base-2"],
+        ),
     ];
     let site = Site::real();
     for (at, (change, words)) in cases.into_iter().enumerate() {

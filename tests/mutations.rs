@@ -5,11 +5,11 @@ use std::cell::Cell;
 
 use mixtrain_data::DataSet;
 use mixtrain_data::pack::{Options, pack};
-use mixtrain_support::progress::Silent;
 use mixtrain_data::trace::Trace;
-use mixtrain_runtime::file::{FORMAT, FORMAT_VERSION};
 use mixtrain_runtime::file::container::Container;
+use mixtrain_runtime::file::{FORMAT, FORMAT_VERSION};
 use mixtrain_runtime::{Model, Predictor};
+use mixtrain_support::progress::Silent;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -61,10 +61,14 @@ fn damaged(sound: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
 
 /// Whether no reader needs the value that differs between two manifests.
 fn is_harmless(mutant: &Value, sound: &Value) -> bool {
-    let unread = ["frac", "index", "bit_", "byte_end", "_ok", "rate", "min_gap", "split_", "bounds", "trace_", "total_rows"];
+    let unread =
+        ["frac", "index", "bit_", "byte_end", "_ok", "rate", "min_gap", "split_", "bounds", "trace_", "total_rows"];
     let differs = |pointer: &String| mutant.pointer(pointer) != sound.pointer(pointer);
     let changed = pointers(sound, "").into_iter().find(|pointer| differs(pointer) && mutant.pointer(pointer).is_some());
-    changed.is_none_or(|pointer| !["bit_order", "slot"].iter().any(|read| pointer.contains(read)) && unread.iter().any(|part| pointer.contains(part)))
+    changed.is_none_or(|pointer| {
+        !["bit_order", "slot"].iter().any(|read| pointer.contains(read))
+            && unread.iter().any(|part| pointer.contains(part))
+    })
 }
 
 #[test]

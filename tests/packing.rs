@@ -135,7 +135,10 @@ fn all_takes_every_byte_but_what_is_kept_out() {
     let site = Site::new();
     let covered = |data: &str| -> Vec<u64> {
         let blocks = site.read_json(&format!("{data}/manifest.json"))["blocks"].clone();
-        list(&blocks).iter().flat_map(|block| number(&block["byte_start"]) as u64..number(&block["byte_end"]) as u64).collect()
+        list(&blocks)
+            .iter()
+            .flat_map(|block| number(&block["byte_start"]) as u64..number(&block["byte_end"]) as u64)
+            .collect()
     };
     site.json("pack trace.res --out whole --all --block-bytes 700");
     assert_eq!(covered("whole"), Vec::from_iter(0..4072));
@@ -148,5 +151,7 @@ fn all_takes_every_byte_but_what_is_kept_out() {
     let outcome = site.json("train tiny.toml --data rest --val-data data --out run");
     assert!(outcome["rows_trained"] == 2 * 8 * covered("rest").len() && site.json("verify rest")["ok"] == true);
     let score = site.json("eval run --data data --split val");
-    assert!(score["trained_on_blocks"] == json!([]) && (number(&score["bpb"]) - number(&outcome["val_bpb"])).abs() < 1e-12);
+    assert!(
+        score["trained_on_blocks"] == json!([]) && (number(&score["bpb"]) - number(&outcome["val_bpb"])).abs() < 1e-12
+    );
 }

@@ -61,7 +61,10 @@ fn the_shipped_model_saves_what_the_manual_says_and_fine_tunes() {
     assert!(number(&score["saved_percent"]) >= SHIPPED_FLOOR && score["trained_on_blocks"] == json!([]), "{score}");
     assert!(number(&score["bpb"]) <= number(&score["frozen_bpb"]));
     assert_no_leak(&site, "shipped");
-    assert_eq!(list(&site.json("eval shipped --data wikipedia --split train --set adapt.rate=0")["trained_on_blocks"]).len(), 20);
+    assert_eq!(
+        list(&site.json("eval shipped --data wikipedia --split train --set adapt.rate=0")["trained_on_blocks"]).len(),
+        20
+    );
     let heir = site.json("train configs/cmix-lex.toml --data wikipedia --init cmix-lex --set train.max_steps=0 --set data.train_fraction=0.1");
     assert_eq!(heir["val_bpb"], site.json("eval shipped --data wikipedia --split val")["bpb"]);
 }

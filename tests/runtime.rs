@@ -3,10 +3,10 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use mixtrain_support::files::sha256;
 use mixtrain_runtime::vector::isa::Isa;
-use mixtrain_train::random::Random;
 use mixtrain_runtime::{Model, Predictor};
+use mixtrain_support::files::sha256;
+use mixtrain_train::random::Random;
 
 use crate::site::repository;
 
@@ -89,11 +89,8 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
     for (name, hash) in hashes {
         let model = golden(name);
         for isa in Isa::available() {
-            let found = predict(
-                &mut Predictor::on(&model, isa).unwrap(),
-                EARLIER,
-                &rows(model.columns().len(), 20_000),
-            );
+            let found =
+                predict(&mut Predictor::on(&model, isa).unwrap(), EARLIER, &rows(model.columns().len(), 20_000));
             assert_eq!(sha256(bytemuck::cast_slice(&found)), hash, "{name} on {}", isa.name());
         }
     }

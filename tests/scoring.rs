@@ -77,7 +77,10 @@ fn the_projection_counts_weights_and_code_twice() {
     let anchor = number(&manifest["anchors"]["cmix_full_corpus_bits_per_byte"]);
     let gross = number(&score["saved_percent"]) / 100.0 * anchor * number(&manifest["corpus_bytes"]) / 8.0;
     assert!(near(&score["projection"]["gross_bytes"], gross));
-    assert!(near(&score["projection"]["net_bytes"], gross - 2.0 * (number(&score["parameters"]) + code_bytes(site.model("run").spec()) as f64)));
+    assert!(near(
+        &score["projection"]["net_bytes"],
+        gross - 2.0 * (number(&score["parameters"]) + code_bytes(site.model("run").spec()) as f64)
+    ));
     site.json("export run --out half --precision f16");
     assert!(near(
         &site.json("eval half --data data")["projection"]["weight_bytes"],
@@ -158,7 +161,9 @@ fn carried_state_reads_the_text_between_two_blocks() {
     let (site, other) = (Site::trained(), Site::of(&changed));
     other.write("model", site.read("run/model.safetensors"));
     let [own, other] = [site.json("eval run --carry-state"), other.json("eval model --data data --carry-state")];
-    assert!(own["blocks"][0]["bpb"] == other["blocks"][0]["bpb"] && own["blocks"][1]["bpb"] != other["blocks"][1]["bpb"]);
+    assert!(
+        own["blocks"][0]["bpb"] == other["blocks"][0]["bpb"] && own["blocks"][1]["bpb"] != other["blocks"][1]["bpb"]
+    );
 }
 
 #[test]
@@ -169,7 +174,8 @@ fn compare_names_its_data_and_takes_a_trace() {
     site.warns("compare run second", &["second was trained on another data set", "--data"]);
     assert!(site.json("compare second run")["data"].as_str().unwrap().ends_with("other"));
     assert!(!site.says("compare run second --data data").contains("another data set"));
-    let (both, own) = (site.json("compare run second --data trace.res --html page"), site.json("eval second --data trace.res"));
+    let (both, own) =
+        (site.json("compare run second --data trace.res --html page"), site.json("eval second --data trace.res"));
     assert!(both["entries"][0]["bpb"] == own["cmix_bpb"] && both["entries"][2]["bpb"] == own["bpb"]);
 }
 

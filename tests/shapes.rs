@@ -16,7 +16,8 @@ fn the_short_forms_are_lists_of_layers() {
 #[test]
 fn a_deep_model_with_long_sequences_learns_and_runs_alike_in_the_runtime() {
     let site = Site::new();
-    let shape = "--set model.layers=[\"dense:12\",\"recurrent:9\",\"recurrent:5\",\"dense:7\"] --set model.sequence_rows=1024";
+    let shape =
+        "--set model.layers=[\"dense:12\",\"recurrent:9\",\"recurrent:5\",\"dense:7\"] --set model.sequence_rows=1024";
     site.json(&format!("train tiny.toml --out run {shape} --set train.epochs=6 --set model.reset_bytes=200"));
     let [fused, runtime] = ["", "--runtime"].map(|flag| site.json(&format!("eval run {flag}")));
     assert!(number(&fused["saved_percent"]) > 5.0 && (number(&fused["bpb"]) - number(&runtime["bpb"])).abs() < 1e-5);
@@ -34,7 +35,9 @@ fn every_change_of_inputs_meets_features_of_its_own() {
         "model.drop=[\"mixer.0\"]",
     ];
     let costs = changes.map(|change| {
-        let train = |run: &str, cache: &str| site.json(&format!("train tiny.toml --out {run}{change} --set {change} --cache-dir {cache}"));
+        let train = |run: &str, cache: &str| {
+            site.json(&format!("train tiny.toml --out {run}{change} --set {change} --cache-dir {cache}"))
+        };
         let (shared, fresh) = (train("a", "shared"), train("b", &format!("fresh{change}")));
         assert_eq!(shared["val_bpb"], fresh["val_bpb"], "{change}");
         number(&shared["val_bpb"])

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use mixtrain_data::trace::Record;
 use mixtrain_testkit::foreign::Foreign;
 use mixtrain_testkit::synthetic;
-use mixtrain_data::trace::Record;
 use serde_json::Value;
 use tempfile::TempDir;
 

@@ -12,13 +12,20 @@ const OUT: &str = "out$(touch${IFS}ran);'x`touch${IFS}ran`";
 #[test]
 fn the_script_runs_a_shard_and_its_words_stay_text() {
     let site = Site::new();
-    let line = format!("sweep tiny.toml --out {OUT} --slurm 2 --sbatch --time=5 --sbatch=--mem=1G --grid model.width=4,5,6");
+    let line =
+        format!("sweep tiny.toml --out {OUT} --slurm 2 --sbatch --time=5 --sbatch=--mem=1G --grid model.width=4,5,6");
     let script = site.run(&format!("{line} --dry-run")).stdout;
-    assert!(["--array=1-2\n", "#SBATCH --time=5\n", "#SBATCH --mem=1G\n"].iter().all(|part| text(&script).contains(part)));
+    assert!(
+        ["--array=1-2\n", "#SBATCH --time=5\n", "#SBATCH --mem=1G\n"].iter().all(|part| text(&script).contains(part))
+    );
     assert!(!site.path(OUT).exists());
     site.write("job.sh", script);
     site.tool("env", &["-C", "/", "SLURM_ARRAY_TASK_ID=2", "sh", site.path("job.sh").to_str().unwrap()]);
-    assert!(site.path(OUT).join("model.width=5").exists() && !site.path(OUT).join("model.width=4").exists() && !site.path("ran").exists());
+    assert!(
+        site.path(OUT).join("model.width=5").exists()
+            && !site.path(OUT).join("model.width=4").exists()
+            && !site.path("ran").exists()
+    );
     site.refuses(&format!("{line} --dry-run --set train.epochs=0"), &["train.epochs"]);
     let broken = site.command(&format!("{line} --dry-run")).arg("--sbatch=--time=5\ntouch ran").output().unwrap();
     assert!(text(&broken.stderr).contains("one line"));
@@ -35,9 +42,11 @@ struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     fn start(site: &'a Site) -> Self {
         let mut cluster = Self { site, daemons: Vec::new(), folder: tempfile::tempdir().unwrap() };
-        let (folder, tool) = (cluster.folder.path().display().to_string(), |name, args| text(&site.tool(name, args)).trim().to_owned());
+        let (folder, tool) =
+            (cluster.folder.path().display().to_string(), |name, args| text(&site.tool(name, args)).trim().to_owned());
         let (host, user) = (tool("hostname", &["-s"]), tool("id", &["-un"]));
-        let [control, node] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|free| free.local_addr().unwrap().port());
+        let [control, node] =
+            [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|free| free.local_addr().unwrap().port());
         let settings = format!(
             "ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\nSlurmctldPort={control}\nSlurmdPort={node}\n\
              SlurmUser={user}\nSlurmdUser={user}\nAuthType=auth/munge\nAuthInfo=socket={folder}/munge,cred_expire=5\n\
@@ -50,8 +59,12 @@ impl<'a> Cluster<'a> {
         );
         std::fs::write(format!("{folder}/slurm.conf"), settings).unwrap();
         tool("/usr/sbin/mungekey", &["--create", &format!("--keyfile={folder}/key")]);
-        let files = ["socket=munge", "key-file=key", "pid-file=munge.pid", "seed-file=seed"].map(|own| format!("--{}", own.replace('=', &format!("={folder}/"))));
-        cluster.spawn("/usr/sbin/munged", &[&["--foreground", "--force"], &files.each_ref().map(String::as_str)[..]].concat());
+        let files = ["socket=munge", "key-file=key", "pid-file=munge.pid", "seed-file=seed"]
+            .map(|own| format!("--{}", own.replace('=', &format!("={folder}/"))));
+        cluster.spawn(
+            "/usr/sbin/munged",
+            &[&["--foreground", "--force"], &files.each_ref().map(String::as_str)[..]].concat(),
+        );
         wait_for("munge", || cluster.folder.path().join("munge").exists());
         cluster.spawn("/usr/sbin/slurmctld", &["-D"]);
         cluster.spawn("/usr/sbin/slurmd", &["-D"]);
@@ -66,7 +79,8 @@ impl<'a> Cluster<'a> {
     }
 
     fn spawn(&mut self, program: &str, args: &[&str]) {
-        self.daemons.push(self.command(program).args(args).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        self.daemons
+            .push(self.command(program).args(args).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
     }
 
     fn ask(&self, program: &str, args: &[&str]) -> String {
@@ -97,7 +111,8 @@ fn a_requeued_shard_resumes_and_the_ranking_follows() {
     let cluster = Cluster::start(&site);
     let line = format!("sweep tiny.toml --out {OUT} --threads 1 --set train.epochs=300 --grid model.width=4,5 --json");
     let submit = format!("{line} --slurm 2 --sbatch=--output=job-%j.txt");
-    let jobs: serde_json::Value = cluster.ask(env!("CARGO_BIN_EXE_mixtrain"), &submit.split(' ').collect::<Vec<_>>()).parse().unwrap();
+    let jobs: serde_json::Value =
+        cluster.ask(env!("CARGO_BIN_EXE_mixtrain"), &submit.split(' ').collect::<Vec<_>>()).parse().unwrap();
     let [array, ranking] = ["array_job", "ranking_job"].map(|key| jobs[key].as_str().unwrap());
 
     let (log, shard) = (site.path(OUT).join("model.width=4/seed0/log.jsonl"), format!("{array}_1"));

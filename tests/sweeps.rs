@@ -27,19 +27,27 @@ fn every_combination_has_a_folder_of_its_own() {
     let site = Site::new();
     let groups = "costs bytes orders words errors recency counts spread spans".split(' ');
     let many: String = groups.map(|group| format!("features.{group}=true ")).collect();
-    let line = format!("sweep tiny.toml --grid {many} train.max_steps=1 train.precondition_every=0 train.checkpoint_seconds=100 model.sequence_rows=64");
+    let line = format!(
+        "sweep tiny.toml --grid {many} train.max_steps=1 train.precondition_every=0 train.checkpoint_seconds=100 model.sequence_rows=64"
+    );
     assert_eq!([site.json(&line)["skipped"].clone(), site.json(&line)["skipped"].clone()], [0, 1]);
 
-    ["a/b", "a_b"].iter().for_each(|out| drop(site.json(&format!("pack trace.res --out {out} --blocks {}", 3 + usize::from(out.contains('/'))))));
-    let found = site.json("sweep tiny.toml --out both --grid data.path=a/b,a_b model.layers=[],[\"dense:4\",\"dense:3\"]");
-    let folders: BTreeSet<&str> = list(&found["entries"]).iter().map(|entry| entry["runs"][0]["run"].as_str().unwrap()).collect();
+    ["a/b", "a_b"].iter().for_each(|out| {
+        drop(site.json(&format!("pack trace.res --out {out} --blocks {}", 3 + usize::from(out.contains('/')))))
+    });
+    let found =
+        site.json("sweep tiny.toml --out both --grid data.path=a/b,a_b model.layers=[],[\"dense:4\",\"dense:3\"]");
+    let folders: BTreeSet<&str> =
+        list(&found["entries"]).iter().map(|entry| entry["runs"][0]["run"].as_str().unwrap()).collect();
     assert!(folders.len() == 4 && found["skipped"] == 0);
 }
 
 #[test]
 fn shards_run_at_once_on_an_empty_cache_and_a_plain_sweep_ranks_them() {
     let (site, line) = (Site::new(), "sweep tiny.toml --grid model.width=4,8 features.words=true,false --seeds 2");
-    let start = |share: usize| site.command(&format!("{line} --shard {share}/3")).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let start = |share: usize| {
+        site.command(&format!("{line} --shard {share}/3")).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+    };
     for shard in [1, 2, 3].map(start) {
         let output = shard.wait_with_output().unwrap();
         assert!(output.status.success(), "{}", crate::site::text(&output.stderr));
@@ -47,13 +55,16 @@ fn shards_run_at_once_on_an_empty_cache_and_a_plain_sweep_ranks_them() {
     let (ranked, alone) = (site.json(line), site.json(&format!("{line} --out alone --device cpu,cpu")));
     assert!(ranked["skipped"] == 8 && alone["skipped"] == 0);
     assert!(list(&ranked["entries"]).iter().zip(list(&alone["entries"])).all(|(a, b)| a["val_bpb"] == b["val_bpb"]));
-    assert!(["0/3", "4/3", "1"].iter().all(|share| site.run(&format!("{line} --shard {share}")).status.code() == Some(2)));
+    assert!(
+        ["0/3", "4/3", "1"].iter().all(|share| site.run(&format!("{line} --shard {share}")).status.code() == Some(2))
+    );
 }
 
 #[test]
 fn rates_of_learning_are_ranked_without_training_again() {
     let site = Site::trained();
-    let [of_model, of_config] = ["run", "tiny.toml"].map(|subject| site.json(&format!("sweep {subject} --grid adapt.rate=0,1e-3")));
+    let [of_model, of_config] =
+        ["run", "tiny.toml"].map(|subject| site.json(&format!("sweep {subject} --grid adapt.rate=0,1e-3")));
     for (own, other) in list(&of_model["entries"]).iter().zip(list(&of_config["entries"])) {
         let score = site.json(&format!("eval run --split val --runtime --set {}", own["name"].as_str().unwrap()));
         assert!(own["val_bpb"] == score["bpb"] && other["val_bpb"] == score["bpb"]);

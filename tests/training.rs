@@ -49,7 +49,11 @@ fn a_flag_wins_over_set_and_set_over_the_file() {
 #[test]
 fn files_as_people_save_them_give_the_clean_result() {
     let site = Site::trained();
-    let config = CONFIG.replace("[model]", "[model]\nmode = \"Replace\"").replace("0.01", "1e-2\nclip = 1 # whole").replace("512", "5.12e2").replace('\n', "\r\n");
+    let config = CONFIG
+        .replace("[model]", "[model]\nmode = \"Replace\"")
+        .replace("0.01", "1e-2\nclip = 1 # whole")
+        .replace("512", "5.12e2")
+        .replace('\n', "\r\n");
     site.write("saved.toml", format!("\u{feff}{config}"));
     site.edit_json("data/manifest.json", |manifest| {
         (manifest["note"], manifest["blocks"][0]["note"]) = (json!("é"), json!([1]))
@@ -103,7 +107,11 @@ fn damage_to_a_cache_file_or_a_block_changes_no_score() {
         site.edit(entry.unwrap().path().to_str().unwrap(), |bytes| bytes[5000..9000].fill(0));
     }
     assert_eq!(site.json("eval run")["bpb"], sound);
-    let refused = || ["eval run", "eval run --runtime", "roundtrip run", "compare --data data"].iter().for_each(|line| site.refuses(line, &["b002", "SHA-256"]));
+    let refused = || {
+        ["eval run", "eval run --runtime", "roundtrip run", "compare --data data"]
+            .iter()
+            .for_each(|line| site.refuses(line, &["b002", "SHA-256"]))
+    };
     site.while_edited("data/blocks/b002/experts_i8.bin", |bytes| bytes[4096..8192].fill(0), refused);
     assert_eq!(site.json("eval run")["bpb"], sound);
 }
@@ -115,7 +123,10 @@ fn several_data_sets_train_one_model_and_each_is_reported() {
     let outcome = site.json("train tiny.toml --data data --data second --out run");
     assert!(outcome["rows_trained"] == 2 * 2 * 4 * 8 * BLOCK_BYTES && list(&outcome["sets"]).len() == 2);
     for (set, data) in list(&outcome["sets"]).iter().zip(["data", "second"]) {
-        assert!((number(&set["val_bpb"]) - number(&site.json(&format!("eval run --data {data} --split val"))["bpb"])).abs() < 1e-12);
+        assert!(
+            (number(&set["val_bpb"]) - number(&site.json(&format!("eval run --data {data} --split val"))["bpb"])).abs()
+                < 1e-12
+        );
     }
     site.refuses("train tiny.toml --data data --out run --resume", &["cannot resume"]);
     site.refuses("train tiny.toml --data data --data ./data", &["same data set"]);

@@ -40,7 +40,9 @@ impl Common {
 }
 
 /// One of `names`, in any case, as the value that serde spells so.
-pub fn named<T: DeserializeOwned + Clone + Send + Sync + 'static>(names: &[&'static str]) -> impl TypedValueParser<Value = T> {
+pub fn named<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    names: &[&'static str],
+) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(names).try_map(|name| serde_json::from_value::<T>(name.to_lowercase().into()))
 }
 
@@ -122,7 +124,8 @@ enum SplitName {
 impl ScopeArgs {
     pub fn scope(&self) -> Scope {
         let mut scope = Scope::default();
-        (scope.data, scope.layout, scope.set) = (self.data.clone(), self.layout.layout.clone(), self.tuning.set.clone());
+        (scope.data, scope.layout, scope.set) =
+            (self.data.clone(), self.layout.layout.clone(), self.tuning.set.clone());
         scope.split = match self.split {
             SplitName::Test => Some(Split::Test),
             SplitName::Val => Some(Split::Val),
@@ -190,7 +193,10 @@ mod tests {
 
     #[test]
     fn sizes_need_a_unit() {
-        assert_eq!(["8GiB", "4GB", "1.5 gib", "512M", "0B"].map(size), [8 << 30, 4_000_000_000, 3 << 29, 512_000_000, 0].map(Ok));
+        assert_eq!(
+            ["8GiB", "4GB", "1.5 gib", "512M", "0B"].map(size),
+            [8 << 30, 4_000_000_000, 3 << 29, 512_000_000, 0].map(Ok)
+        );
         assert!(["8", "GiB", "-1G", "8 furlongs"].map(size).iter().all(Result::is_err));
     }
 }

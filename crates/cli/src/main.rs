@@ -34,6 +34,11 @@ fn run(Cli { command, common }: Cli) -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    // Without this variable, Mesa prints errors while it looks for a display that no command needs.
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: no other thread has been started.
+        unsafe { std::env::set_var("XDG_RUNTIME_DIR", "/dev/null") };
+    }
     let cli = Cli::parse();
     terminal::start_logging();
     match run(cli) {

@@ -55,7 +55,10 @@ pub fn plain(text: &str) -> String {
 }
 
 /// A table whose first column is names, and whose others are figures.
-pub fn table<'a, Row: Into<comfy_table::Row>>(header: impl IntoIterator<Item = &'a str>, rows: impl IntoIterator<Item = Row>) -> String {
+pub fn table<'a, Row: Into<comfy_table::Row>>(
+    header: impl IntoIterator<Item = &'a str>,
+    rows: impl IntoIterator<Item = Row>,
+) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(Vec::from_iter(header)).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {

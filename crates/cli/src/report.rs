@@ -114,9 +114,12 @@ fn experts(all: &[Coloured]) -> Result<Option<Markup>> {
     for (name, _) in models.iter().flat_map(|(_, entry)| &entry.weights) {
         names.extend((!names.contains(&name)).then_some(name));
     }
-    let weight = |entry: &Entry, name: &String| entry.weights.iter().find(|own| own.0 == *name).map_or(0.0, |own| own.1);
-    let values: Vec<_> =
-        models.iter().map(|&(colour, entry)| (colour, names.iter().map(|name| weight(entry, name)).collect())).collect();
+    let weight =
+        |entry: &Entry, name: &String| entry.weights.iter().find(|own| own.0 == *name).map_or(0.0, |own| own.1);
+    let values: Vec<_> = models
+        .iter()
+        .map(|&(colour, entry)| (colour, names.iter().map(|name| weight(entry, name)).collect()))
+        .collect();
     let labels: Vec<String> = (0..names.len()).map(|at| at.to_string()).collect();
     let key: Vec<String> = names.iter().enumerate().map(|(at, name)| format!("{at} {name}")).collect();
     let caption = format!(

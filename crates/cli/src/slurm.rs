@@ -64,9 +64,12 @@ impl SlurmArgs {
         let (program, here, words) = (std::env::current_exe()?, std::env::current_dir()?, without_own_flags(words));
         let (flags, rest) = words.split_at(words.iter().position(|&word| word == "--").unwrap_or(words.len()));
         let usual = ["--requeue".to_owned(), "--open-mode=append".to_owned()];
-        let directives: String = own.iter().chain(&usual).chain(&self.sbatch).map(|line| format!("#SBATCH {line}\n")).collect();
+        let directives: String =
+            own.iter().chain(&usual).chain(&self.sbatch).map(|line| format!("#SBATCH {line}\n")).collect();
         let [here, program, flags, rest] = [&[here.as_os_str()], &[program.as_os_str()], flags, rest].map(quoted);
-        Ok(format!("#!/bin/sh\n{directives}cd {} || exit 1\nexec {} {}{more} {}", here?, program?, flags?, rest?).trim_end().into())
+        Ok(format!("#!/bin/sh\n{directives}cd {} || exit 1\nexec {} {}{more} {}", here?, program?, flags?, rest?)
+            .trim_end()
+            .into())
     }
 
     /// Submits the sweep of `runs` runs that the command line `words` asks for.
@@ -74,14 +77,16 @@ impl SlurmArgs {
         let shards = self.slurm.unwrap_or(1);
         let own = ["--job-name=mixtrain-sweep".into(), format!("--array=1-{shards}")];
         let array = self.script(&own, words, &format!(" --shard \"$SLURM_ARRAY_TASK_ID/{shards}\""))?;
-        let ranking = self.script(&["--job-name=mixtrain-ranking".into(), "--kill-on-invalid-dep=yes".into()], words, "")?;
+        let ranking =
+            self.script(&["--job-name=mixtrain-ranking".into(), "--kill-on-invalid-dep=yes".into()], words, "")?;
         let mut keys = json!({"shards": shards, "runs": runs, "script": array, "ranking_script": ranking});
         if self.dry_run {
             return Ok(Output::new(keys, [array]));
         }
         let array_job = sbatch(&(array + "\n"), &[])?;
         let ranking_job = sbatch(&(ranking + "\n"), &[format!("--dependency=afterok:{array_job}")]);
-        let ranking_job = ranking_job.with_context(|| format!("the shards are job {array_job}, but the ranking is not submitted"))?;
+        let ranking_job =
+            ranking_job.with_context(|| format!("the shards are job {array_job}, but the ranking is not submitted"))?;
         let text = format!(
             "Submitted {runs} runs in {shards} shards as job {array_job}. Job {ranking_job} then prints the ranking to \
              its output file."

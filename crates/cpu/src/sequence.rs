@@ -106,7 +106,14 @@ impl Slab {
     }
 
     #[inline(always)]
-    fn backward(&mut self, pass: &Pass, gradient: &mut [f32], accumulate: bool, carries: &mut [Buffer], back: &mut [f32]) {
+    fn backward(
+        &mut self,
+        pass: &Pass,
+        gradient: &mut [f32],
+        accumulate: bool,
+        carries: &mut [Buffer],
+        back: &mut [f32],
+    ) {
         let (rows, shape) = (self.rows, pass.shape);
         let mut through = |(inputs, stride): (&[f32], usize), matrix: Matrix, sums: &[f32], back: &mut [f32]| {
             let Matrix { bias_row: hidden, cols, .. } = matrix;

@@ -134,7 +134,17 @@ impl Block {
         let mut next = || files.next().expect("a block has at least four files");
         let (experts, final_p, labels, text) = (next()?, next()?, next()?, next()?);
         let skipped = files.next().transpose()?;
-        Ok(Self { manifest: Arc::clone(manifest), index, root: root.into(), folder, experts, final_p, labels, text, skipped })
+        Ok(Self {
+            manifest: Arc::clone(manifest),
+            index,
+            root: root.into(),
+            folder,
+            experts,
+            final_p,
+            labels,
+            text,
+            skipped,
+        })
     }
 
     /// Its data set's folder.
@@ -159,7 +169,10 @@ impl Block {
 
     /// Checks that its files are those that the manifest describes.
     pub fn check_hashes(&self) -> Result<()> {
-        self.manifest.file_sizes(self.index).into_iter().try_for_each(|file| check_file(self.entry(), &self.folder, file))
+        self.manifest
+            .file_sizes(self.index)
+            .into_iter()
+            .try_for_each(|file| check_file(self.entry(), &self.folder, file))
     }
 
     /// Its context, then its own bytes.
@@ -243,5 +256,4 @@ impl Block {
         let after = cost(self.warmup_rows());
         if matches(after) { (Reading::AfterWarmup, after) } else { (Reading::Neither, whole) }
     }
-
 }

@@ -29,7 +29,8 @@ impl DataSet {
     pub fn open(path: &Path) -> Result<Self> {
         let path = if path.is_dir() { path.join(MANIFEST) } else { path.to_owned() };
         if Self::is_trace(&path) {
-            let problem = "is no data set's folder or manifest; if it is a trace, cut it into blocks with `mixtrain pack`";
+            let problem =
+                "is no data set's folder or manifest; if it is a trace, cut it into blocks with `mixtrain pack`";
             return Err(Error::new(&path, problem));
         }
         let manifest = Arc::new(Manifest::read(&path)?);
@@ -63,7 +64,9 @@ impl DataSet {
         let is_file = path.is_file() && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok();
         let text = String::from_utf8_lossy(&start);
         let inner = text.trim_start_matches('\u{feff}').trim_start().strip_prefix('{');
-        is_file && !is_json(path) && !inner.is_some_and(|inner| inner.trim_start().starts_with('"') && !text.contains('\0'))
+        is_file
+            && !is_json(path)
+            && !inner.is_some_and(|inner| inner.trim_start().starts_with('"') && !text.contains('\0'))
     }
 
     /// Maps a block whose files have the right sizes, without looking at their content.

@@ -41,7 +41,10 @@ fn diagnose(sample: &Sample, column: usize, own: &Tally, baseline: f64) -> Optio
     let factor = own.best_factor();
     let is_strong_when_scaled = baseline < 0.9 && own.cost(|logit| factor * logit) < 1.25 * baseline;
     Some(if least == most {
-        (Severity::Mistake, "constant: never filled, or at the wrong offset; fill it, or leave it out of slots= or the layout")
+        (
+            Severity::Mistake,
+            "constant: never filled, or at the wrong offset; fill it, or leave it out of slots= or the layout",
+        )
     } else if least >= 0.0 && most <= 1.06 && is_far_better(own.cost(|p| 6.0 * (p - 0.5))) {
         (Severity::Mistake, "a probability in place of a logit; write ln(p / (1 - p)), or give the layout its unit")
     } else if is_far_better(sample.tally(column, 1).cost(|logit| logit)) {
@@ -110,9 +113,13 @@ fn diagnose_answer(sample: &Sample) -> Option<(Severity, String)> {
         );
         Some((Severity::Fatal, problem))
     } else if own > Some(0.7) {
-        Some((Severity::Mistake, "final_p is far from the final mixer's column; check the unit and place of both".into()))
+        Some((
+            Severity::Mistake,
+            "final_p is far from the final mixer's column; check the unit and place of both".into(),
+        ))
     } else if nearest < 0.03 && stands_out {
-        let problem = format!("the expert {name:?} equals final_p, so it is the compressor's answer; give it the role final");
+        let problem =
+            format!("the expert {name:?} equals final_p, so it is the compressor's answer; give it the role final");
         Some((Severity::Mistake, problem))
     } else {
         None
@@ -143,7 +150,8 @@ impl Report {
         for ((severity, cause), names) in kinds {
             let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
             let severity = if 2 * names.len() > predictions.len() { Severity::Mistake } else { severity };
-            findings.push((severity, format!("the column {}{more}: {cause}", names[..names.len().min(NAMED)].join(", "))));
+            findings
+                .push((severity, format!("the column {}{more}: {cause}", names[..names.len().min(NAMED)].join(", "))));
         }
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.0));
         Self(findings)

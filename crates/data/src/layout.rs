@@ -137,13 +137,18 @@ impl Layout {
             }
             let field = Field { kind, unit: unit.unwrap_or_default(), scale: scale.unwrap_or(1.0) };
             for at in 0..count.unwrap_or(1) {
-                columns.push(Column::new(if count.is_some() { format!("{name}.{at}") } else { name.clone() }, role, field));
+                columns.push(Column::new(
+                    if count.is_some() { format!("{name}.{at}") } else { name.clone() },
+                    role,
+                    field,
+                ));
                 offsets.push(offset.saturating_add(at * kind.bytes()));
             }
         }
         let columns = Columns(columns);
         columns.check()?;
-        let layout = Self { source, header_bytes, record_bytes, final_p, bit, skip, overridden: None, columns, offsets };
+        let layout =
+            Self { source, header_bytes, record_bytes, final_p, bit, skip, overridden: None, columns, offsets };
         layout.check_places().map(|()| layout)
     }
 
@@ -152,8 +157,8 @@ impl Layout {
         let flags = [("bit", Some(self.bit)), ("skip", self.skip)];
         let flags = flags.into_iter().filter_map(|(name, flag)| Some((name.to_owned(), flag?.offset, 1, flag?.mask)));
         let columns = self.columns.iter().zip(&self.offsets);
-        let columns =
-            columns.map(|(column, &offset)| (format!("the column {:?}", column.name), offset, column.field.kind.bytes(), 255));
+        let columns = columns
+            .map(|(column, &offset)| (format!("the column {:?}", column.name), offset, column.field.kind.bytes(), 255));
         let final_p = ("final_p".to_owned(), self.final_p.offset, self.final_p.kind.bytes(), 255);
         let fields: Vec<(String, usize, usize, u8)> = flags.chain([final_p]).chain(columns).collect();
         for (at, (name, offset, bytes, mask)) in fields.iter().enumerate() {
@@ -162,10 +167,15 @@ impl Layout {
                 return Err(format!("the mask of {name} is 0, which selects no bit"));
             }
             if end > self.record_bytes {
-                return Err(format!("{name}, at offset {offset}, lies outside the record_bytes of {}", self.record_bytes));
+                return Err(format!(
+                    "{name}, at offset {offset}, lies outside the record_bytes of {}",
+                    self.record_bytes
+                ));
             }
             let mut earlier = fields[..at].iter();
-            if let Some(other) = earlier.find(|other| other.1 < end && *offset < other.1 + other.2 && other.3 & mask != 0) {
+            if let Some(other) =
+                earlier.find(|other| other.1 < end && *offset < other.1 + other.2 && other.3 & mask != 0)
+            {
                 return Err(format!("{name}, at offset {offset}, overlaps {}", other.0));
             }
         }

@@ -298,7 +298,10 @@ impl Manifest {
         if entry.byte_start > MAX_CORPUS_BYTES {
             return Err(format!("byte_start is over the limit of {MAX_CORPUS_BYTES}; correct it"));
         }
-        if entry.own_bytes == Some(0) || entry.own_bytes > Some(self.block_bytes) || entry.own_ctx_bytes > Some(self.ctx_bytes) {
+        if entry.own_bytes == Some(0)
+            || entry.own_bytes > Some(self.block_bytes)
+            || entry.own_ctx_bytes > Some(self.ctx_bytes)
+        {
             return Err("own_bytes must be 1 to block_bytes, and own_ctx_bytes at most ctx_bytes; correct them".into());
         }
         match self.file_sizes(index).iter().find(|(name, _)| !entry.files.contains_key(*name)) {

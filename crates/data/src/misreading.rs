@@ -21,77 +21,74 @@ pub fn first_misspelt(labels: &[u8], bytes: impl IntoIterator<Item = u8>) -> Opt
     })
 }
 
-    /// Everything that shows the files to be damaged or misread.
-    pub fn faults(block: &Block) -> Vec<Error> {
-        let fault = |name: &str, problem: String| Error::new(&block.folder().join(name), problem);
-        let mut faults = Vec::new();
-        let own_bytes = &block.text()[block.context().len()..];
-        if let Some(byte) = first_misspelt(block.labels(), own_bytes.iter().copied()) {
-            faults.push(match block.labels().iter().position(|&label| label > 1) {
-                Some(row) => {
-                    let label = block.labels()[row];
-                    fault(
-                        LABELS,
-                        format!("row {row} has the label {label}, not 0 or 1; download or pack the block again"),
-                    )
-                }
-                None => fault(TEXT, explain_misspelling(block, byte)),
-            });
-        }
-        if block.final_p().iter().fold(false, |zero, &p| zero | (p == 0)) {
-            let row = block.final_p().iter().take_while(|&&p| p != 0).count();
-            faults.push(fault(
-                FINAL_P,
-                format!("row {row} has the probability 0, outside 1 to 65535; download or pack the block again"),
-            ));
-        }
-        if let Some(row) = block.skipped().and_then(|skipped| skipped.iter().position(|&flag| flag > 1)) {
-            faults.push(fault(SKIPS, format!("row {row} is neither 0 nor 1; download or pack the block again")));
-        }
-        // Only `pack` writes sets without slots, and their experts may be as weak as their compressor likes.
-        if faults.is_empty() && !block.columns().slots().is_empty() {
-            faults.extend(explain_experts(block).map(|problem| fault(EXPERTS, problem)));
-        }
-        faults
-    }
-
-    fn explain_misspelling(block: &Block, byte: usize) -> String {
-        let own_bytes = &block.text()[block.context().len()..];
-        let cause = if first_misspelt(block.labels(), block.text().iter().copied()).is_none() {
-            "its two parts are swapped: put the context first and the block's own bytes second"
-        } else if first_misspelt(block.labels(), own_bytes.iter().map(|byte| byte.reverse_bits())).is_none() {
-            "the labels have each byte's lowest bit first: store the highest first"
-        } else {
-            "one of the two files is damaged or from another block: run `mixtrain verify`"
-        };
-        format!("{LABELS} does not hold the bits of this file's second part, from byte {byte} of the block; {cause}")
-    }
-
-    /// Bits per byte on the sampled rows, under the probability that `predict` gives a row.
-    fn sampled_cost(block: &Block, predict: impl Fn(usize) -> u16) -> f64 {
-        let stride = block.rows().div_ceil(SAMPLE_RUNS);
-        let runs = (0..block.rows()).step_by(stride);
-        let rows = runs.flat_map(|start| start..block.rows().min(start + stride.min(SAMPLE_RUN_ROWS)));
-        let (bits, count) =
-            rows.fold((0.0, 0.0), |(bits, count), row| (bits + row_bits(predict(row), block.labels()[row]), count + 1.0));
-        8.0 * bits / count
-    }
-
-    fn explain_experts(block: &Block) -> Option<String> {
-        let recorded = sampled_cost(block, |row| block.final_p()[row]);
-        let (cost, limit) = (sampled_cost(block, |row| probability(block.mean_logit(row))), 2.0 * recorded + 0.5);
-        if cost <= limit {
-            return None;
-        }
-        let transposed = sampled_cost(block, |row| {
-            let counts = block.stored(0..block.rows())[row..].iter().step_by(block.rows());
-            let sum: f32 = counts.zip(block.columns().iter()).map(|(&count, column)| column.value(count)).sum();
-            probability(sum / block.columns().len() as f32)
+/// Everything that shows the files to be damaged or misread.
+pub fn faults(block: &Block) -> Vec<Error> {
+    let fault = |name: &str, problem: String| Error::new(&block.folder().join(name), problem);
+    let mut faults = Vec::new();
+    let own_bytes = &block.text()[block.context().len()..];
+    if let Some(byte) = first_misspelt(block.labels(), own_bytes.iter().copied()) {
+        faults.push(match block.labels().iter().position(|&label| label > 1) {
+            Some(row) => {
+                let label = block.labels()[row];
+                fault(LABELS, format!("row {row} has the label {label}, not 0 or 1; download or pack the block again"))
+            }
+            None => fault(TEXT, explain_misspelling(block, byte)),
         });
-        let cause = if transposed <= limit {
-            "the experts are transposed: store them a row at a time, not a column at a time"
-        } else {
-            "the experts may be transposed, shifted against the labels, unsigned or from another block: run `mixtrain verify`"
-        };
-        Some(format!("the experts' mean costs {cost:.3} bits per byte where final_p costs {recorded:.3}; {cause}"))
     }
+    if block.final_p().iter().fold(false, |zero, &p| zero | (p == 0)) {
+        let row = block.final_p().iter().take_while(|&&p| p != 0).count();
+        faults.push(fault(
+            FINAL_P,
+            format!("row {row} has the probability 0, outside 1 to 65535; download or pack the block again"),
+        ));
+    }
+    if let Some(row) = block.skipped().and_then(|skipped| skipped.iter().position(|&flag| flag > 1)) {
+        faults.push(fault(SKIPS, format!("row {row} is neither 0 nor 1; download or pack the block again")));
+    }
+    // Only `pack` writes sets without slots, and their experts may be as weak as their compressor likes.
+    if faults.is_empty() && !block.columns().slots().is_empty() {
+        faults.extend(explain_experts(block).map(|problem| fault(EXPERTS, problem)));
+    }
+    faults
+}
+
+fn explain_misspelling(block: &Block, byte: usize) -> String {
+    let own_bytes = &block.text()[block.context().len()..];
+    let cause = if first_misspelt(block.labels(), block.text().iter().copied()).is_none() {
+        "its two parts are swapped: put the context first and the block's own bytes second"
+    } else if first_misspelt(block.labels(), own_bytes.iter().map(|byte| byte.reverse_bits())).is_none() {
+        "the labels have each byte's lowest bit first: store the highest first"
+    } else {
+        "one of the two files is damaged or from another block: run `mixtrain verify`"
+    };
+    format!("{LABELS} does not hold the bits of this file's second part, from byte {byte} of the block; {cause}")
+}
+
+/// Bits per byte on the sampled rows, under the probability that `predict` gives a row.
+fn sampled_cost(block: &Block, predict: impl Fn(usize) -> u16) -> f64 {
+    let stride = block.rows().div_ceil(SAMPLE_RUNS);
+    let runs = (0..block.rows()).step_by(stride);
+    let rows = runs.flat_map(|start| start..block.rows().min(start + stride.min(SAMPLE_RUN_ROWS)));
+    let (bits, count) =
+        rows.fold((0.0, 0.0), |(bits, count), row| (bits + row_bits(predict(row), block.labels()[row]), count + 1.0));
+    8.0 * bits / count
+}
+
+fn explain_experts(block: &Block) -> Option<String> {
+    let recorded = sampled_cost(block, |row| block.final_p()[row]);
+    let (cost, limit) = (sampled_cost(block, |row| probability(block.mean_logit(row))), 2.0 * recorded + 0.5);
+    if cost <= limit {
+        return None;
+    }
+    let transposed = sampled_cost(block, |row| {
+        let counts = block.stored(0..block.rows())[row..].iter().step_by(block.rows());
+        let sum: f32 = counts.zip(block.columns().iter()).map(|(&count, column)| column.value(count)).sum();
+        probability(sum / block.columns().len() as f32)
+    });
+    let cause = if transposed <= limit {
+        "the experts are transposed: store them a row at a time, not a column at a time"
+    } else {
+        "the experts may be transposed, shifted against the labels, unsigned or from another block: run `mixtrain verify`"
+    };
+    Some(format!("the experts' mean costs {cost:.3} bits per byte where final_p costs {recorded:.3}; {cause}"))
+}

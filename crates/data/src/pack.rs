@@ -47,7 +47,9 @@ pub fn held_out_ranges(trace: &Trace, data: &DataSet, margin: Option<u64>) -> Ve
     let manifest = data.manifest();
     if !manifest.stream().is_same(&trace.identity()) {
         let (data, trace) = (data.root().display(), trace.path().display());
-        tracing::warn!("{data} seems to be cut from another stream than {trace}; its offsets are kept out all the same");
+        tracing::warn!(
+            "{data} seems to be cut from another stream than {trace}; its offsets are kept out all the same"
+        );
     }
     let margin = margin.unwrap_or(manifest.ctx_bytes as u64);
     let held_out = [Split::Val, Split::Test].into_iter().flat_map(|split| data.indices(split));
@@ -92,7 +94,8 @@ pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progres
 
     let lengths = cuts.iter().map(|cut| plan.bytes(cut.index)).map(|bytes| bytes.end - bytes.start);
     progress.start("packing", lengths.sum(), "bytes");
-    let (receipts, kept): (Vec<_>, Vec<bool>) = cuts.par_iter().map(|cut| cut.write(progress)).collect::<Result<_>>()?;
+    let (receipts, kept): (Vec<_>, Vec<bool>) =
+        cuts.par_iter().map(|cut| cut.write(progress)).collect::<Result<_>>()?;
     if trace.meta.slots.is_none() && receipts.iter().any(|receipt| receipt.dead_slot_peak > 0.01) {
         tracing::warn!(
             "slot {DEAD_SLOT} is not about 0, but is dropped. cmix's LSTM belongs in slot 24 and its final mixer in \

@@ -63,7 +63,8 @@ impl Trace {
     /// Opens a trace, which is `res_v3` unless a layout file is given. It refuses one that is surely
     /// miswritten, and warns of other doubts and of a torn end.
     pub fn open(path: &Path, layout: Option<&Path>) -> Result<Self> {
-        let (layout, metadata) = (Layout::read(layout)?.unwrap_or(Layout::res_v3(None, None)), path.metadata().at(path)?);
+        let (layout, metadata) =
+            (Layout::read(layout)?.unwrap_or(Layout::res_v3(None, None)), path.metadata().at(path)?);
         let size = if metadata.is_file() { metadata.len() } else { 0 };
         let (bytes, meta, warnings) = (stream_bytes(&layout, size).at(path)?, Meta::default(), Vec::new());
         let mut trace = Self { path: path.into(), layout, bytes, meta, byte_costs: None, specialist: None, warnings };
@@ -124,14 +125,20 @@ impl Trace {
     }
 
     /// Hands the rows of a stretch of the stream to `visit`, some whole bytes at a time.
-    pub fn stream(&self, bytes: Range<u64>, with_values: bool, mut visit: impl FnMut(&Rows) -> Result<()>) -> Result<()> {
+    pub fn stream(
+        &self,
+        bytes: Range<u64>,
+        with_values: bool,
+        mut visit: impl FnMut(&Rows) -> Result<()>,
+    ) -> Result<()> {
         let (mut file, byte) = (File::open(&self.path).at(&self.path)?, 8 * self.layout.record_bytes as u64);
         file.seek(SeekFrom::Start(self.layout.header_bytes + bytes.start * byte)).at(&self.path)?;
         let (mut records, mut rows) = (Vec::new(), Rows::default());
         for start in bytes.clone().step_by(self.chunk() as usize) {
             records.resize((byte * self.chunk().min(bytes.end - start)) as usize, 0);
             file.read_exact(&mut records).at(&self.path)?;
-            rows.decode(&self.layout, &records, 8 * start, with_values).map_err(|problem| Error::new(&self.path, problem))?;
+            rows.decode(&self.layout, &records, 8 * start, with_values)
+                .map_err(|problem| Error::new(&self.path, problem))?;
             visit(&rows)?;
         }
         Ok(())

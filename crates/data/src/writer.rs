@@ -88,7 +88,8 @@ pub fn writer(layout: &Layout) -> String {
     };
     body += &format!("    trace_put(record + {}, {p_value}, {});\n", final_p.offset, final_p.kind.bytes());
     let used = [("trace_f16", F16), ("trace_bf16", BF16), ("trace_whole", WHOLE)].into_iter();
-    let helpers: Vec<&str> = [PUT, BITS].into_iter().chain(used.filter(|own| body.contains(own.0)).map(|own| own.1)).collect();
+    let helpers: Vec<&str> =
+        [PUT, BITS].into_iter().chain(used.filter(|own| body.contains(own.0)).map(|own| own.1)).collect();
     let (start, header) = match header_bytes {
         0 => (String::new(), ""),
         _ => (

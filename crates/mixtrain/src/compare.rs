@@ -84,7 +84,8 @@ impl Entry {
     }
 
     fn of_capture(capture: &Capture, selection: &Selection) -> Result<Self> {
-        let (name, mut scores, mut breakdown) = (capture.folder().display().to_string(), Vec::new(), Breakdown::default());
+        let (name, mut scores, mut breakdown) =
+            (capture.folder().display().to_string(), Vec::new(), Breakdown::default());
         let same_data = selection.blocks().filter(|own| own.data.digest() == capture.subject().dataset_digest);
         let Blocks { data, blocks, warmup_rows, .. } = same_data.ok_or_else(|| {
             let path = selection.path().display();
@@ -181,7 +182,8 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
         })
     };
     let contenders: Vec<Contender> = models.iter().map(|path| open(path.as_ref())).collect::<Result<_>>()?;
-    let trained = contenders.iter().filter_map(|own| if let Contender::Model(trained) = own { Some(&**trained) } else { None });
+    let trained =
+        contenders.iter().filter_map(|own| if let Contender::Model(trained) = own { Some(&**trained) } else { None });
     let trained: Vec<&Trained> = trained.collect();
     let selection = Selection::open(scope, &trained)?;
     ensure(selection.blocks().is_some() || !models.is_empty(), "name a model to compare along a trace, or pack it")?;
@@ -199,7 +201,11 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
     let (dataset, mut entries) = match &selection {
         Selection::Blocks(blocks) => (blocks.data.manifest().dataset.clone(), baselines(blocks)),
         Selection::Trace(trace, _) => {
-            let own = Entry::new(baseline.clone(), EntryKind::Baseline, contenders[0].blocks.iter().map(BlockScore::of_baseline).collect());
+            let own = Entry::new(
+                baseline.clone(),
+                EntryKind::Baseline,
+                contenders[0].blocks.iter().map(BlockScore::of_baseline).collect(),
+            );
             (trace.path().file_stem().unwrap_or_default().to_string_lossy().into(), vec![own])
         }
     };

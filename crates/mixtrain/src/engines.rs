@@ -25,7 +25,9 @@ mod built {
         });
         let adapter = adapter.ok_or_else(|| match (adapters.first(), device) {
             (None, _) => Error::new("no GPU adapter was found"),
-            (_, Device::Adapter(index)) => Error::new(format!("there is no gpu:{index} among those of `mixtrain devices`")),
+            (_, Device::Adapter(index)) => {
+                Error::new(format!("there is no gpu:{index} among those of `mixtrain devices`"))
+            }
             (Some(first), _) => Error::new(format!("no GPU was found, only the software adapter {}", first.name)),
         })?;
         let kernels = match context.kernel {

@@ -104,7 +104,12 @@ pub struct Evaluation {
     pub warnings: Vec<String>,
 }
 
-fn region_gain(trained: &Trained, selection: &Selection, scores: &[BlockScore], summary: &Summary) -> Option<RegionGain> {
+fn region_gain(
+    trained: &Trained,
+    selection: &Selection,
+    scores: &[BlockScore],
+    summary: &Summary,
+) -> Option<RegionGain> {
     let starts = trained.model.spec().regions.clone();
     let bits = (summary.common_bpb? - summary.bpb) * summary.rows as f64 / 8.0;
     let baseline_bits = summary.cmix_bpb * summary.rows as f64 / 8.0;
@@ -119,7 +124,8 @@ fn region_gain(trained: &Trained, selection: &Selection, scores: &[BlockScore], 
 }
 
 fn open_capture(folder: &Path, trained: &Trained, selection: &Selection, runner: &Runner) -> Result<CaptureWriter> {
-    let blocks = selection.blocks().ok_or_else(|| Error::new("--capture stores blocks; `mixtrain pack` the trace first"))?;
+    let blocks =
+        selection.blocks().ok_or_else(|| Error::new("--capture stores blocks; `mixtrain pack` the trace first"))?;
     let subject = Subject {
         model_digest: trained.model.digest(),
         dataset_digest: blocks.data.digest(),

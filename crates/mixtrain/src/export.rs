@@ -97,7 +97,10 @@ fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &
 pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Context) -> Result<Exported> {
     let (path, ExportOptions { out, c_header, c_source, c_prefix, data, .. }) = (model.as_ref(), options);
     ensure(out.is_some() || c_header.is_some(), "name a file to write, with --out or --c-header")?;
-    ensure(c_header.is_some() || (c_source.is_none() && c_prefix.is_none()), "--c-source and --c-prefix need --c-header")?;
+    ensure(
+        c_header.is_some() || (c_source.is_none() && c_prefix.is_none()),
+        "--c-source and --c-prefix need --c-header",
+    )?;
     let trained = Trained::open(path, &options.set)?;
     trained.model.spec().check_native().at(path)?;
     let usual = if Trained::is_built_in(path) { trained.model.precision() } else { Precision::F32 };

@@ -37,7 +37,8 @@ fn merge(old: &mut Value, new: Value) {
 
 /// Gives `key` the value that `text` spells in TOML. Anything else, such as a bare word, is a string.
 pub fn assign(keys: &mut Value, key: &str, text: &str) -> Result<(), String> {
-    let is_name = |part: &str| (1..=64).contains(&part.len()) && part.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
+    let is_name =
+        |part: &str| (1..=64).contains(&part.len()) && part.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
     if !key.splitn(2, '.').all(is_name) {
         return Err("a key is a table and a name, such as train.epochs; give a list whole".into());
     }

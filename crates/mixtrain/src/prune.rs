@@ -76,15 +76,22 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     let columns = sets[0].data.manifest().columns();
     let mut kept: Vec<String> = columns.experts().into_iter().map(|column| columns[column].name.clone()).collect();
     kept.retain(|name| !settings.model.drop.contains(name));
-    ensure((1..=kept.len()).contains(keep), format!("--keep is {keep}, but must be from 1 to the {} experts", kept.len()))?;
-    ensure(sets.iter().any(|set| !set.val.is_empty()), "prune reports on val, but data.train leaves no val block; keep one")?;
+    ensure(
+        (1..=kept.len()).contains(keep),
+        format!("--keep is {keep}, but must be from 1 to the {} experts", kept.len()),
+    )?;
+    ensure(
+        sets.iter().any(|set| !set.val.is_empty()),
+        "prune reports on val, but data.train leaves no val block; keep one",
+    )?;
     let (written, is_ours) = (out.join(CONFIG), |start: &[u8]| start.starts_with(CONFIG_START.as_bytes()));
     Guard::new([config.file()]).admit(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
 
     let engine = engines::open(context, context.device)?;
     let workshop = Workshop { context, engine: &*engine, progress: &context.reporter() };
     let sampled = sets.iter().find(|set| !set.train.is_empty()).unwrap_or(&sets[0]);
-    let (blocks, mut steps, mut dropped) = (sampled.data.open_blocks(&sampled.train)?, Vec::<PruneStep>::new(), Vec::new());
+    let (blocks, mut steps, mut dropped) =
+        (sampled.data.open_blocks(&sampled.train)?, Vec::<PruneStep>::new(), Vec::new());
     let last = loop {
         let options = TrainOptions { resume: true, ..TrainOptions::new(out.join(format!("experts{}", kept.len()))) };
         tracing::info!("{}", options.out.display());

@@ -149,7 +149,8 @@ pub(crate) fn score_alone(
     capture: Option<&mut CaptureWriter>,
     progress: &dyn Progress,
 ) -> Result<Scores> {
-    let endless = matches!(runner, Runner::Chained).then(|| model.retuned(Spec::MAX_PERIOD, model.spec().adapt.clone()));
+    let endless =
+        matches!(runner, Runner::Chained).then(|| model.retuned(Spec::MAX_PERIOD, model.spec().adapt.clone()));
     let endless = endless.transpose().at(selection.path())?;
     let model = endless.as_ref().unwrap_or(model);
     match selection {
@@ -175,7 +176,8 @@ pub(crate) fn score(
     let other = |other: Option<Model>, progress: &dyn Progress| {
         other.map(|other| score_alone(&other, selection, beside, None, progress)).transpose()
     };
-    let others = |progress: &dyn Progress| Ok::<_, Error>((other(model.frozen(), progress)?, other(model.common(), progress)?));
+    let others =
+        |progress: &dyn Progress| Ok::<_, Error>((other(model.frozen(), progress)?, other(model.common(), progress)?));
     let own = || score_alone(model, selection, runner, capture, progress);
     // A trace is one thread's work, and blocks are every thread's.
     let (own, others) = match selection {
@@ -193,14 +195,19 @@ pub(crate) fn score(
 /// Warns of blocks whose recorded cost is not theirs.
 pub(crate) fn check_recorded(selection: &Selection, scores: &[BlockScore]) {
     let unmatched = scores.iter().filter(|score| score.recorded_covers == Reading::Neither);
-    let (path, ids) = (selection.path().display(), unmatched.map(|score| score.id.as_str()).collect::<Vec<_>>().join(", "));
+    let (path, ids) =
+        (selection.path().display(), unmatched.map(|score| score.id.as_str()).collect::<Vec<_>>().join(", "));
     if !ids.is_empty() {
         tracing::warn!("{path}: cmix_bits_per_byte differs from the recomputed cost of {ids}; run `mixtrain verify`");
     }
 }
 
 /// What the start of the first block shows of a model, and what its saving is worth on the whole corpus.
-pub(crate) fn appraise(trained: &Trained, selection: &Selection, summary: &Summary) -> Result<(Option<Sample>, Option<Projection>)> {
+pub(crate) fn appraise(
+    trained: &Trained,
+    selection: &Selection,
+    summary: &Summary,
+) -> Result<(Option<Sample>, Option<Projection>)> {
     let Some(Blocks { data, blocks, .. }) = selection.blocks() else { return Ok((None, None)) };
     let runs = trained.model.spec().check_native().is_ok();
     let sample = runs.then(|| replay::sample(&trained.model, &blocks[0], SAMPLE_ROWS)).transpose()?;

@@ -46,10 +46,13 @@ pub(crate) struct Blocks {
 
 impl Blocks {
     pub fn of(data: DataSet, indices: &[usize], split: Option<Split>, warmup_bytes: Option<usize>) -> Result<Self> {
-        let (block_bytes, warmup_bytes) = (data.manifest().block_bytes, warmup_bytes.unwrap_or(data.manifest().warmup_bytes));
+        let (block_bytes, warmup_bytes) =
+            (data.manifest().block_bytes, warmup_bytes.unwrap_or(data.manifest().warmup_bytes));
         ensure(
             warmup_bytes < block_bytes,
-            format!("--warmup-bytes {warmup_bytes} leaves nothing of a block of {block_bytes} bytes to score; lower it"),
+            format!(
+                "--warmup-bytes {warmup_bytes} leaves nothing of a block of {block_bytes} bytes to score; lower it"
+            ),
         )?;
         let (blocks, warnings) = data.open_sound_blocks(indices)?;
         blocks.par_iter().find_map_first(|block| block.check_hashes().err()).map_or(Ok(()), Err)?;

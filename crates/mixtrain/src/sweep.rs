@@ -69,14 +69,17 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
     let with = |set: &[Assignment]| set.iter().try_fold(config.clone(), |config, (key, value)| config.set(key, value));
     for (at, combination) in combinations.iter().enumerate() {
         with(combination)?.resolve()?;
-        let (tuning, fitting): (Vec<_>, Vec<_>) = combination.iter().cloned().partition(|(key, _)| key.starts_with("adapt."));
+        let (tuning, fitting): (Vec<_>, Vec<_>) =
+            combination.iter().cloned().partition(|(key, _)| key.starts_with("adapt."));
         let mut settings = with(&fitting)?.resolve()?;
         let sets = Set::open_all(&settings.data)?;
         let has_val = sets.iter().any(|set| !set.val.is_empty());
         ensure(has_val, "a sweep ranks on val, but data.train leaves no val block; keep one")?;
         for _ in 0..options.seeds {
             let holds_run = |folder: &Path| {
-                let is_same = |old: Record| old.dataset_digest == sets[0].data.digest() && settings.changes_from(&old.config).is_empty();
+                let is_same = |old: Record| {
+                    old.dataset_digest == sets[0].data.digest() && settings.changes_from(&old.config).is_empty()
+                };
                 Record::read(folder).is_ok_and(is_same)
             };
             let out = grid::folder(&options.out, &fitting, settings.train.seed, holds_run);
@@ -126,7 +129,8 @@ fn perform(task: &Task, workshop: &Workshop) -> Result<(usize, Vec<SweepRun>)> {
 pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Result<Ranking> {
     let (combinations, tasks) = plan(config, options)?;
     let devices = if options.devices.is_empty() { &[context.device][..] } else { &options.devices };
-    let engines: Vec<Box<dyn Engine>> = devices.iter().map(|&device| engines::open(context, device)).collect::<Result<_>>()?;
+    let engines: Vec<Box<dyn Engine>> =
+        devices.iter().map(|&device| engines::open(context, device)).collect::<Result<_>>()?;
     let (queue, found, progress) = (Mutex::new(tasks.iter().enumerate()), Mutex::new(Vec::new()), &context.reporter());
     let work = |engine: &dyn Engine| {
         let next = || queue.lock().expect("no holder panics").next();
@@ -160,7 +164,12 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
 
 /// Ranks values of `model.reset_bytes` and of the keys of `adapt` for a trained model, with no training.
 /// The scope's `val` blocks are scored, or its trace.
-pub fn sweep_model(model: impl AsRef<Path>, grid: &[(String, Vec<String>)], scope: &Scope, context: &Context) -> Result<Ranking> {
+pub fn sweep_model(
+    model: impl AsRef<Path>,
+    grid: &[(String, Vec<String>)],
+    scope: &Scope,
+    context: &Context,
+) -> Result<Ranking> {
     let (trained, combinations) = (Trained::open(model.as_ref(), &[])?, grid::combinations(grid, 1)?);
     let tune = |combination: &Vec<Assignment>| trained.clone().tuned(&[&scope.set[..], combination].concat());
     combinations.iter().try_for_each(|combination| tune(combination).map(drop))?;
@@ -172,7 +181,8 @@ pub fn sweep_model(model: impl AsRef<Path>, grid: &[(String, Vec<String>)], scop
         if !summary.trained_on_blocks.is_empty() {
             tracing::warn!("not a held-out score: the model was trained on {}", summary.trained_on_blocks.join(", "));
         }
-        let (run, val_bpb, val_saved_percent) = (trained.path.display().to_string(), Some(summary.bpb), Some(summary.saved_percent));
+        let (run, val_bpb, val_saved_percent) =
+            (trained.path.display().to_string(), Some(summary.bpb), Some(summary.saved_percent));
         let runs = vec![SweepRun { run, seed, skipped: false, val_bpb, val_saved_percent }];
         Ok(Combination::new(combination, trained.model.spec().mode, trained.parameters(), runs))
     };

@@ -79,7 +79,11 @@ fn region_settings(settings: &Settings) -> Vec<Settings> {
 }
 
 /// A model's score on the `val` blocks of each set that has any, and on all of them, through the runtime.
-pub(crate) fn validate(model: &Model, sets: &[Set], progress: &dyn Progress) -> Result<(Vec<SetScore>, Option<Summary>)> {
+pub(crate) fn validate(
+    model: &Model,
+    sets: &[Set],
+    progress: &dyn Progress,
+) -> Result<(Vec<SetScore>, Option<Summary>)> {
     let (mut each, mut all) = (Vec::new(), Vec::new());
     for Set { data, val, .. } in sets.iter().filter(|set| !set.val.is_empty()) {
         let selection = Selection::Blocks(Blocks::of(data.clone(), val, Some(Split::Val), None)?);
@@ -95,16 +99,34 @@ impl Workshop<'_> {
     fn fit(&self, config: &Settings, sets: &[Set], options: &TrainOptions, started: Instant) -> Result<Outcome> {
         let (TrainOptions { out, resume, init }, cache) = (options, &self.context.cache()?);
         let (init, open, engine, progress) = (init.as_deref(), Trained::open_model, self.engine, self.progress);
-        Ok(mixtrain_train::train(Job { config, sets, out, resume: *resume, init, open, engine, cache, progress, started })?)
+        Ok(mixtrain_train::train(Job {
+            config,
+            sets,
+            out,
+            resume: *resume,
+            init,
+            open,
+            engine,
+            cache,
+            progress,
+            started,
+        })?)
     }
 
     /// Fine-tunes the run's model for each region, and stores the differences with it.
-    fn add_regions(&self, starts: &[u64], regions: &[(Settings, Vec<Set>)], out: &Path, all: &mut Outcome) -> Result<()> {
+    fn add_regions(
+        &self,
+        starts: &[u64],
+        regions: &[(Settings, Vec<Set>)],
+        out: &Path,
+        all: &mut Outcome,
+    ) -> Result<()> {
         let common = run::open_model(out)?;
         let mut weights = vec![common.weights().to_vec()];
         for (at, (settings, sets)) in regions.iter().enumerate() {
             tracing::info!("region {} of {}, from byte {}", at + 1, starts.len(), starts[at]);
-            let mut options = TrainOptions { resume: true, ..TrainOptions::new(out.join(REGIONS).join((at + 1).to_string())) };
+            let mut options =
+                TrainOptions { resume: true, ..TrainOptions::new(out.join(REGIONS).join((at + 1).to_string())) };
             // The run may have been moved since this region began.
             options.init = (!run::is_run(&options.out)).then(|| out.into());
             let own = self.fit(settings, sets, &options, Instant::now())?;
@@ -145,5 +167,9 @@ pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Resu
     let (sets, engine) = (Set::open_all(&settings.data)?, engines::open(context, context.device)?);
     let workshop = Workshop { context, engine: &*engine, progress: &context.reporter() };
     let outcome = workshop.run(&settings, &sets, options, started)?;
-    Ok(Training { run: options.out.to_string_lossy().into(), baseline: sets[0].data.manifest().baseline().into(), outcome })
+    Ok(Training {
+        run: options.out.to_string_lossy().into(),
+        baseline: sets[0].data.manifest().baseline().into(),
+        outcome,
+    })
 }

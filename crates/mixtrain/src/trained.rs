@@ -59,11 +59,14 @@ impl Trained {
         let Spec { reset_bytes, adapt, .. } = self.model.spec().clone();
         let mut tuning = Tuning { model: Period { reset_bytes }, adapt };
         for (key, value) in set {
-            let (mut all, refuse) = (serde_json::json!(tuning), |problem: &str| Error::new(keys::failure(key, value, problem)));
+            let (mut all, refuse) =
+                (serde_json::json!(tuning), |problem: &str| Error::new(keys::failure(key, value, problem)));
             if key != "model.reset_bytes" && key.split('.').next() != Some("adapt") {
                 return Err(refuse("only model.reset_bytes and the keys of adapt can change without training again"));
             }
-            tuning = keys::assign(&mut all, key, value).and_then(|()| keys::typed(&all)).map_err(|problem| refuse(&problem))?;
+            tuning = keys::assign(&mut all, key, value)
+                .and_then(|()| keys::typed(&all))
+                .map_err(|problem| refuse(&problem))?;
         }
         let Tuning { model: Period { reset_bytes: period }, adapt } = tuning;
         let period = if period == reset_bytes { period } else { period.checked_next_multiple_of(8).unwrap_or(0) };
@@ -84,7 +87,8 @@ impl Trained {
     pub(crate) fn own_data(&self) -> Result<DataSet> {
         let record = run::Record::read(&self.path)?;
         let data = DataSet::open(&record.config.data.path.unwrap_or_default());
-        let data = data.map_err(|error| Error::new(format!("cannot open the run's own data set, so give --data: {error}")))?;
+        let data =
+            data.map_err(|error| Error::new(format!("cannot open the run's own data set, so give --data: {error}")))?;
         if data.digest() != record.dataset_digest {
             tracing::warn!("{} has changed since {} was trained on it", data.path().display(), self.path.display());
         }

@@ -70,8 +70,11 @@ impl Model {
     }
 
     fn load(file: Container) -> Result<Self, Error> {
-        let spec: Spec =
-            if file.version()? == 1 { file.get::<v1::Definition>("definition")?.into() } else { file.get("definition")? };
+        let spec: Spec = if file.version()? == 1 {
+            file.get::<v1::Definition>("definition")?.into()
+        } else {
+            file.get("definition")?
+        };
         spec.check().map_err(Error::damaged)?;
         let precision: Precision = file.get("precision")?;
         let load_set = |set: usize| {

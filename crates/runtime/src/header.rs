@@ -58,7 +58,7 @@ impl Form {
 pub fn code_bytes(spec: &Spec) -> usize {
     let is_plain = spec.columns.iter().all(|column| column.is_plain());
     let columns = 8 * spec.columns.len().saturating_sub(25) + if is_plain { 0 } else { 600 + 20 * spec.columns.len() };
-    7500 + columns + if spec.adapt.is_some() { 3500 } else { 0 } + if spec.regions.is_empty() { 0 } else { 300 }
+    7900 + columns + if spec.adapt.is_some() { 3500 } else { 0 } + if spec.regions.is_empty() { 0 } else { 300 }
 }
 
 fn layer_code(kind: &Kind) -> &'static str {
@@ -83,14 +83,19 @@ fn code(model: &Model, form: Form) -> String {
         if model.spec().adapt.is_some() { include_str!("header/learner.h") } else { "" },
         include_str!("header/entries.h"),
     ];
-    let (linkage, instance) = if form == Form::Whole { ("static ", "") } else { ("", "mixtrain_state mixtrain_mixer;\n\n") };
+    let (linkage, instance) =
+        if form == Form::Whole { ("static ", "") } else { ("", "mixtrain_state mixtrain_mixer;\n\n") };
     let text = parts.concat().replace("@LINKAGE@", linkage).replace("@INSTANCE@", instance);
-    format!("\n{}", text.replace("@PUSH_MACROS@", &each_macro("push_macro")).replace("@POP_MACROS@", &each_macro("pop_macro")))
+    format!(
+        "\n{}",
+        text.replace("@PUSH_MACROS@", &each_macro("push_macro")).replace("@POP_MACROS@", &each_macro("pop_macro"))
+    )
 }
 
 /// The text of a C file whose names start with `prefix`, and whose macros with that in capitals.
 pub fn write(model: &Model, form: Form, prefix: &str) -> Result<String, String> {
-    let is_name = prefix.starts_with(|c: char| c.is_ascii_alphabetic()) && prefix.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_name = prefix.starts_with(|c: char| c.is_ascii_alphabetic())
+        && prefix.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if !is_name || prefix.len() > 32 {
         return Err("--c-prefix must be a letter, and then up to 31 letters, digits and underscores".into());
     }
@@ -104,7 +109,8 @@ pub fn write(model: &Model, form: Form, prefix: &str) -> Result<String, String> 
     let text = if form == Form::Declarations { interface } else { interface + &code(model, form) };
     // The flag that vouches for a compiler is the same for every model.
     let rename = |part: &str| {
-        let parts: Vec<String> = part.split("MIXTRAIN_").map(|part| part.replace("mixtrain_", &format!("{prefix}_"))).collect();
+        let parts: Vec<String> =
+            part.split("MIXTRAIN_").map(|part| part.replace("mixtrain_", &format!("{prefix}_"))).collect();
         parts.join(&format!("{}_", prefix.to_uppercase()))
     };
     let text = text.split("MIXTRAIN_STRICT_FLAGS").map(rename).collect::<Vec<_>>().join("MIXTRAIN_STRICT_FLAGS");

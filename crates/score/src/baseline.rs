@@ -2,8 +2,8 @@
 
 use mixtrain_data::Block;
 use mixtrain_data::cost::row_bits;
-use mixtrain_runtime::vector::math::{probability, sigmoid};
 use mixtrain_runtime::spec::Role;
+use mixtrain_runtime::vector::math::{probability, sigmoid};
 use rayon::prelude::*;
 
 /// The coder's probability for each stored count of a column, indexed by the count's byte.
@@ -14,7 +14,11 @@ fn probabilities(scale: f32) -> [u16; 256] {
 /// One column's probabilities.
 pub fn expert(block: &Block, column: usize) -> Vec<u16> {
     let table = probabilities(block.columns()[column].scale);
-    block.stored(0..block.rows()).chunks_exact(block.columns().len()).map(|row| table[row[column] as u8 as usize]).collect()
+    block
+        .stored(0..block.rows())
+        .chunks_exact(block.columns().len())
+        .map(|row| table[row[column] as u8 as usize])
+        .collect()
 }
 
 /// How one column fares alone.
@@ -50,7 +54,10 @@ pub fn column_costs(blocks: &[Block], warmup_rows: usize) -> Vec<ColumnCost> {
         let bits: f64 =
             costs.map(|(count, p)| count[0] as f64 * row_bits(p, 0) + count[1] as f64 * row_bits(p, 1)).sum();
         let at_bound = counts[127..=129].as_flattened().iter().sum::<u64>() as f64;
-        ColumnCost { bpb: (columns[column].role != Role::Side).then_some(8.0 * bits / rows), at_bound_rate: at_bound / rows }
+        ColumnCost {
+            bpb: (columns[column].role != Role::Side).then_some(8.0 * bits / rows),
+            at_bound_rate: at_bound / rows,
+        }
     };
     counts.iter().enumerate().map(cost).collect()
 }

@@ -216,13 +216,7 @@ impl CaptureWriter {
     }
 
     /// Stores the block at `index` among those captured.
-    pub fn store(
-        &mut self,
-        index: usize,
-        block: &Block,
-        probabilities: &[u16],
-        score: &BlockScore,
-    ) -> Result<()> {
+    pub fn store(&mut self, index: usize, block: &Block, probabilities: &[u16], score: &BlockScore) -> Result<()> {
         let (file, payload) = (format!("{}.safetensors", block.id()), bytemuck::cast_slice(probabilities));
         let path = self.capture.folder.join(&file);
         let tensor = TensorView::new(Dtype::U16, vec![probabilities.len()], payload).at(&path)?;

@@ -27,7 +27,8 @@ pub struct Replay {
 impl Replay {
     /// A runtime that has read the context of `block`, and has the stored weights.
     pub fn new(model: &Model, block: &Block) -> Result<Self> {
-        let (predictor, binding) = (Predictor::try_new(model).at(block.root())?, Binding::new(model.spec(), block.columns()));
+        let (predictor, binding) =
+            (Predictor::try_new(model).at(block.root())?, Binding::new(model.spec(), block.columns()));
         let mut replay = Self { predictor, binding: binding.at(block.root())?, end: 0 };
         replay.start(block);
         Ok(replay)
@@ -113,7 +114,9 @@ pub fn sample(model: &Model, block: &Block, rows: usize) -> Result<Sample> {
     let (mut sums, start) = (vec![0.0; spec.gated().len()], Instant::now());
     replay.run(block, rows, |row, _, predictor| {
         if let Some(predictor) = predictor {
-            sums.iter_mut().zip(column_weights(predictor, spec.mode)).for_each(|(sum, weight)| *sum += f64::from(weight));
+            sums.iter_mut()
+                .zip(column_weights(predictor, spec.mode))
+                .for_each(|(sum, weight)| *sum += f64::from(weight));
         }
         block.labels()[row] == 1
     });
@@ -166,7 +169,8 @@ pub fn round_trip(model: &Model, block: &Block) -> Result<RoundTrip> {
     let own = replay.probabilities(block);
     let ns_per_bit = ns_per_bit(&mut replay, model.spec(), block, block.rows(), start.elapsed().as_secs_f64());
     drop(replay);
-    let (coded, frozen) = (encode(block, &own), model.frozen().map(|frozen| probabilities(&frozen, block)).transpose()?);
+    let (coded, frozen) =
+        (encode(block, &own), model.frozen().map(|frozen| probabilities(&frozen, block)).transpose()?);
     Ok(RoundTrip {
         id: block.id().into(),
         rows: block.rows(),

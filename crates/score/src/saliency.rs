@@ -35,7 +35,8 @@ fn sample(model: &Model, blocks: &[Block]) -> Result<Vec<Row>> {
         let count = block.rows().min(SAMPLE_VALUES / scales.len() / blocks.len());
         Replay::new(model, block)?.run(block, count, |row, p, predictor| {
             rows.extend(predictor.map(|predictor| {
-                let logits = predictor.history().counts().iter().zip(&scales).map(|(&count, scale)| f32::from(count) * scale);
+                let logits =
+                    predictor.history().counts().iter().zip(&scales).map(|(&count, scale)| f32::from(count) * scale);
                 let (p, weights) = (f64::from(p) / 65536.0, column_weights(predictor, spec.mode).map(f64::from));
                 Row { curvature: p * (1.0 - p), values: logits.map(f64::from).collect(), weights: weights.collect() }
             }));

@@ -38,7 +38,8 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn predict(&mut self, rows: &Rows) -> Result<Vec<u16>> {
-        let (recorded, mut probabilities) = (rows.values.chunks_exact(self.trace.columns().len()), rows.final_p.clone());
+        let (recorded, mut probabilities) =
+            (rows.values.chunks_exact(self.trace.columns().len()), rows.final_p.clone());
         for (row, (recorded, p)) in recorded.zip(&mut probabilities).enumerate() {
             let bit = rows.labels[row] == 1;
             if rows.skipped[row] == 0 {

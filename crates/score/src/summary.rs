@@ -79,7 +79,8 @@ impl BlockScore {
     /// Scores a probability for each row of `block`, leaving out the first `warmup_rows`.
     pub fn new(block: &Block, probabilities: &[u16], warmup_rows: usize) -> Self {
         let (entry, first) = (block.entry(), warmup_rows.min(block.rows()));
-        let all = Cost { bits: total_bits(&block.final_p()[first..], &block.labels()[first..]), rows: block.rows() - first };
+        let all =
+            Cost { bits: total_bits(&block.final_p()[first..], &block.labels()[first..]), rows: block.rows() - first };
         let costs = [block.cost(probabilities, first), block.cost(block.final_p(), first), all];
         let score = Self::of_costs(entry.id.clone(), entry.half, entry.byte_start, costs);
         Self { recorded_bpb: entry.cmix_bits_per_byte, recorded_covers: block.reading().0, ..score }

@@ -59,7 +59,11 @@ impl Replacement {
     pub fn new(path: &Path) -> Result<Self> {
         let old = fs::metadata(path).ok();
         if old.as_ref().is_some_and(|old| !old.is_file()) {
-            return Ok(Self { path: path.into(), file: File::options().write(true).open(path).at(path)?, rename: None });
+            return Ok(Self {
+                path: path.into(),
+                file: File::options().write(true).open(path).at(path)?,
+                rename: None,
+            });
         }
         let target = resolved(path);
         let folder = target.parent().unwrap_or(&target);

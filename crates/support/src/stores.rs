@@ -60,7 +60,10 @@ impl Store {
         }
         let listing: Listing = read_json(&folder.join(MANIFEST), "manifest").unwrap_or_default();
         if let Some(records) = listing.records {
-            return Some((Self::Capture, names(&[LOCK, MANIFEST], records.into_iter().map(|item| item.file).collect())));
+            return Some((
+                Self::Capture,
+                names(&[LOCK, MANIFEST], records.into_iter().map(|item| item.file).collect()),
+            ));
         }
         let ids = listing.blocks.into_iter().map(|item| item.id).collect();
         (listing.bit_order.is_some() || folder.join(PACK_JOB).is_file())
@@ -89,10 +92,13 @@ pub fn check_unclaimed(path: &Path) -> Result<()> {
     for target in [Some(resolved(path)), link].into_iter().flatten() {
         for folder in target.ancestors().skip(1) {
             let Some((store, names)) = Store::survey(folder) else { continue };
-            let is_claimed = |part: Option<Component>| part.is_some_and(|part| names.iter().any(|name| part.as_os_str() == name.as_str()));
+            let is_claimed = |part: Option<Component>| {
+                part.is_some_and(|part| names.iter().any(|name| part.as_os_str() == name.as_str()))
+            };
             let mut parts = target.strip_prefix(folder).unwrap_or(&target).components();
             let first = parts.next();
-            let is_split = first.is_some_and(|part| ["train", "val", "test"].iter().any(|split| part.as_os_str() == *split));
+            let is_split =
+                first.is_some_and(|part| ["train", "val", "test"].iter().any(|split| part.as_os_str() == *split));
             if is_claimed(first) || (store == Store::DataSet && is_split && is_claimed(parts.next())) {
                 let problem = format!("is part of the {} {}; choose another name", store.name(), folder.display());
                 return Err(Error::new(path, problem));

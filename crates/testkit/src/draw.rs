@@ -25,7 +25,21 @@ fn groups(random: &mut Random) -> Groups {
     contexts.truncate(random.below(17));
     let letters = vec![Letters::Text(format!("{}-255", random.below(200))), Letters::Byte(random.word() as u8)];
     let (table_bits, specialist) = (8 + random.below(5) as u32, None);
-    Groups { costs, bytes, orders, words, errors, recency, counts, spread, spans, table_bits, contexts, letters, specialist }
+    Groups {
+        costs,
+        bytes,
+        orders,
+        words,
+        errors,
+        recency,
+        counts,
+        spread,
+        spans,
+        table_bits,
+        contexts,
+        letters,
+        specialist,
+    }
 }
 
 /// A compressor, and the config of a model for it. The first seeds hold the extremes: 200 columns, width 256,
@@ -33,7 +47,8 @@ fn groups(random: &mut Random) -> Groups {
 pub fn case(seed: u64) -> (Foreign, Config) {
     let mut random = Random::new(seed, 7);
     let mut config = Config { features: groups(&mut random), ..Config::default() };
-    let (experts, sides) = if seed == 0 { (180, 19) } else { (1 + random.below(40), random.below(2) * random.below(20)) };
+    let (experts, sides) =
+        if seed == 0 { (180, 19) } else { (1 + random.below(40), random.below(2) * random.below(20)) };
     let (has_final, skipped) = (seed == 0 || random.below(2) == 1, [0.0, 0.0, 0.4][random.below(3)]);
     let depth = [1, 2, 8, 2, 0].get(seed as usize).copied().unwrap_or_else(|| 1 + random.below(4));
     let layer = |at: usize| {

@@ -38,12 +38,16 @@ impl Foreign {
         );
         text += if self.skipped > 0.0 { "skip = { offset = 0, mask = 2 }\n" } else { "" };
         let mut offset = 8;
-        for (name, role, count) in
-            [("hint", "side", self.sides), ("answer", "final", self.has_final.into()), ("expert", "expert", self.experts)]
-        {
+        for (name, role, count) in [
+            ("hint", "side", self.sides),
+            ("answer", "final", self.has_final.into()),
+            ("expert", "expert", self.experts),
+        ] {
             let several = if role == "final" { String::new() } else { format!("count = {count}\n") };
             if count > 0 {
-                text += &format!("[[columns]]\nname = \"{name}\"\noffset = {offset}\ntype = \"f32\"\nrole = \"{role}\"\n{several}");
+                text += &format!(
+                    "[[columns]]\nname = \"{name}\"\noffset = {offset}\ntype = \"f32\"\nrole = \"{role}\"\n{several}"
+                );
             }
             offset += 4 * count;
         }
@@ -59,7 +63,8 @@ impl Foreign {
             let experts: Vec<f32> = (0..self.experts).map(noisy).collect();
             let answer = experts.iter().sum::<f32>() / self.experts as f32;
             let truth = known + if self.sides > 0 { hint - 1.5 } else { 0.0 };
-            let (bit, is_skipped) = (0.5 + 0.5 * random.signed() < sigmoid(truth), 0.5 + 0.5 * random.signed() < self.skipped);
+            let (bit, is_skipped) =
+                (0.5 + 0.5 * random.signed() < sigmoid(truth), 0.5 + 0.5 * random.signed() < self.skipped);
             let sides = (0..self.sides).map(|side| if side == 0 { 40_000.0 + hint } else { random.signed() });
             let columns: Vec<f32> = sides.chain(self.has_final.then_some(answer)).chain(experts).collect();
             trace.extend([8 * u8::from(bit) + 2 * u8::from(is_skipped), 0, 0, 0]);

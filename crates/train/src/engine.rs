@@ -49,8 +49,13 @@ pub trait Engine: Send + Sync {
     }
 
     /// Starts to train from `state`, on batches of at most `batch` sequences.
-    fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State)
-    -> Result<Box<dyn Trainer + 'a>>;
+    fn trainer<'a>(
+        &self,
+        shape: &Shape,
+        corpus: &'a Corpus,
+        batch: usize,
+        state: &State,
+    ) -> Result<Box<dyn Trainer + 'a>>;
 
     /// A model, ready to score blocks.
     fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>>;

@@ -148,7 +148,8 @@ impl<'a> Fit<'a> {
     /// Weights that come from another run are validated first.
     fn steps(&mut self) -> Result<()> {
         let is_inherited = self.checkpoint.record.init.is_some();
-        let mut trainer = self.job.engine.trainer(&self.shape, self.train, self.schedule.batch, &self.checkpoint.state)?;
+        let mut trainer =
+            self.job.engine.trainer(&self.shape, self.train, self.schedule.batch, &self.checkpoint.state)?;
         self.kernel = trainer.kernel();
         let Schedule { last_step, batch, .. } = self.schedule;
         let rows_left = (last_step - self.checkpoint.position.step).saturating_mul(batch * self.shape.sequence_rows);
@@ -207,7 +208,11 @@ impl<'a> Fit<'a> {
 
     fn collect_loss(&mut self, trainer: &mut dyn Trainer, all: bool) -> Result<()> {
         self.checkpoint.position.nats += trainer.loss(all)?;
-        if self.checkpoint.position.nats.is_finite() { Ok(()) } else { Err(Error::Diverged("the loss is not finite".into())) }
+        if self.checkpoint.position.nats.is_finite() {
+            Ok(())
+        } else {
+            Err(Error::Diverged("the loss is not finite".into()))
+        }
     }
 
     fn collect_state(&mut self, trainer: &mut dyn Trainer) -> Result<()> {
@@ -223,7 +228,8 @@ impl<'a> Fit<'a> {
 
     /// The cost on each set's validation rows.
     fn score(&mut self) -> Result<Vec<Cost>> {
-        let (began, mut scorer) = (Instant::now(), self.job.engine.scorer(&self.shape, &self.checkpoint.state.weights)?);
+        let (began, mut scorer) =
+            (Instant::now(), self.job.engine.scorer(&self.shape, &self.checkpoint.state.weights)?);
         let mut cost = |prepared: &Prepared| -> Result<Cost> {
             Ok(prepared.block.cost(&prepared.unpad(&scorer(prepared)?), prepared.block.warmup_rows()))
         };

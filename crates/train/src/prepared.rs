@@ -9,7 +9,8 @@ use crate::tile::{TILE_ROWS, TileShape};
 /// The coded rows in each sequence of a block. A sequence ends when it is full, at a reset, and with the block.
 pub fn sequence_lengths(block: &Block, spec: &Spec) -> Vec<u16> {
     let (period, most) = (8 * spec.reset_bytes, spec.sequence_rows);
-    let coded = (0..block.rows()).step_by(period).map(|start| block.coded_rows(start..block.rows().min(start + period)));
+    let coded =
+        (0..block.rows()).step_by(period).map(|start| block.coded_rows(start..block.rows().min(start + period)));
     coded.flat_map(|rows| (0..rows).step_by(most).map(move |done| most.min(rows - done) as u16)).collect()
 }
 

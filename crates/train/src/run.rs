@@ -136,7 +136,9 @@ impl Record {
                 let name = block_name(number, set, index);
                 if self.stamps.get(&name) != old.stamps.get(&name) {
                     let verdict = set.data.open_block(index).and_then(|block| block.check_hashes());
-                    verdict.map_err(|fault| format!("cannot resume, because the data has changed: {fault}")).at(folder)?;
+                    verdict
+                        .map_err(|fault| format!("cannot resume, because the data has changed: {fault}"))
+                        .at(folder)?;
                 }
             }
         }

@@ -39,9 +39,7 @@ impl Schedule {
     /// Hidden layers start with about unit variance; the gates start at zero, on the reference.
     pub fn initial_weights(&self, shape: &Shape) -> Vec<f32> {
         let (mut weights, mut random) = (vec![0.0; shape.flat_len()], Random::new(self.config.seed, 0));
-        for tensor in
-            shape.tensors().iter().filter(|tensor| tensor.family != OUTPUT && tensor.shape.len() == 2)
-        {
+        for tensor in shape.tensors().iter().filter(|tensor| tensor.family != OUTPUT && tensor.shape.len() == 2) {
             let reach = 1.7 / (tensor.shape[0] as f32).sqrt();
             tensor.indices.iter().for_each(|&index| weights[index] = reach * random.signed());
         }

@@ -35,7 +35,8 @@ pub fn paragraphs(comparison: &Comparison) -> Vec<String> {
         if lines.is_empty() { String::new() } else { format!("{}\n  {}", entry.name, lines.join("\n  ")) }
     };
     let differences = comparison.differences.iter().map(pair_note).collect::<Vec<_>>().join("\n");
-    let start = [headline(comparison), table(COMPARISON_HEADER, comparison.entries.iter().map(comparison_cells)), differences];
+    let start =
+        [headline(comparison), table(COMPARISON_HEADER, comparison.entries.iter().map(comparison_cells)), differences];
     start.into_iter().chain(comparison.contenders().map(notes)).collect()
 }
 

@@ -55,7 +55,13 @@ fn options(bytes: u64) -> Options {
 
 impl Args {
     /// Records and packs `file`. An earlier demo goes only once the recording has worked.
-    fn make_blocks(&self, file: &Path, scratch: &Path, [blocks, run]: [&Path; 2], progress: &dyn Progress) -> Result<u64> {
+    fn make_blocks(
+        &self,
+        file: &Path,
+        scratch: &Path,
+        [blocks, run]: [&Path; 2],
+        progress: &dyn Progress,
+    ) -> Result<u64> {
         tracing::info!(
             "recording {} with the {SOURCE}; a trace is 448 times its input, so the demo takes at most 512 KiB",
             file.display()
@@ -86,7 +92,10 @@ impl Args {
             anyhow::bail!("{}: exists, and is not an earlier demo's; choose another --out", path.display());
         }
         if [blocks, run].iter().any(|folder| resolved(&file).starts_with(resolved(folder))) {
-            anyhow::bail!("{}: is part of the earlier demo, which this one replaces; choose another --out", file.display());
+            anyhow::bail!(
+                "{}: is part of the earlier demo, which this one replaces; choose another --out",
+                file.display()
+            );
         }
         check_unclaimed(&self.out)?;
         Guard::new([&file]).admit(page, &report::PAGE)?;

@@ -22,7 +22,8 @@ impl Args {
             [format!("gpu:{}", adapter.index), adapter.name.clone(), adapter.backend.clone(), kind.into()]
         });
         let rows = adapters.chain([["cpu".into(), found.cpu.clone(), "cpu".into(), "hardware".into()]]);
-        let peak = found.cpu_peak_flops.map(|peak| format!("The CPU's multiply-add peak is {:.0} GFLOP/s.", peak / 1e9));
+        let peak =
+            found.cpu_peak_flops.map(|peak| format!("The CPU's multiply-add peak is {:.0} GFLOP/s.", peak / 1e9));
         let paragraphs = [
             table(["--device", "name", "through", "kind"], rows),
             format!("auto takes {} ({}).", found.auto, found.adapter),

@@ -49,10 +49,12 @@ fn alone(score: &BlockScore) -> Summary {
 fn on_blocks(found: &Evaluation) -> [String; 3] {
     let row = |name: &str, half: &str, own: &Summary| {
         let ends = own.saved_percent_ci95.map_or(String::new(), |ends| interval(Some(ends), percent));
-        [vec![name.into(), half.into()], costs(own), vec![bpb(own.recorded_bpb), percent(own.saved_percent), ends]].concat()
+        [vec![name.into(), half.into()], costs(own), vec![bpb(own.recorded_bpb), percent(own.saved_percent), ends]]
+            .concat()
     };
     let blocks = found.blocks.iter().map(|score| row(&score.id, &score.half.to_string(), &alone(score)));
-    let totals = found.halves.iter().map(|(half, own)| row("all", half, own)).chain([row("all", "both", &found.summary)]);
+    let totals =
+        found.halves.iter().map(|(half, own)| row("all", half, own)).chain([row("all", "both", &found.summary)]);
     let header = [vec!["block", "half"], cost_names(found), vec!["recorded", "saved", "95% interval"]].concat();
     [
         format!("Bits per byte on {} rows of the {} split of {}:", count(found.summary.rows), found.split, found.data),
@@ -62,17 +64,25 @@ fn on_blocks(found: &Evaluation) -> [String; 3] {
 }
 
 fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
-    let row = |name: String, own: &Summary| [vec![name, count(own.rows)], costs(own), vec![percent(own.saved_percent)]].concat();
+    let row = |name: String, own: &Summary| {
+        [vec![name, count(own.rows)], costs(own), vec![percent(own.saved_percent)]].concat()
+    };
     let rows = trace.stretches.iter().map(|own| row(count(own.byte_start), &alone(own)));
     let frozen = trace.frozen_coded_bytes.map_or(String::new(), |bytes| format!(", {} frozen", count(bytes)));
     let seen = match trace.trained_on_bytes {
-        None => "\nThis model does not say where its blocks lie. If they are from this trace, the score is not held out.".into(),
+        None => {
+            "\nThis model does not say where its blocks lie. If they are from this trace, the score is not held out."
+                .into()
+        }
         Some(0) => String::new(),
         Some(bytes) => format!("\nThe model was trained on {} of these bytes.", count(bytes)),
     };
     [
         format!("It is reset every {} bytes. Bits per byte along {}:", count(found.reset_bytes), found.data),
-        table([vec!["from byte", "rows"], cost_names(found), vec!["saved"]].concat(), rows.chain([row("all".into(), &found.summary)])),
+        table(
+            [vec!["from byte", "rows"], cost_names(found), vec!["saved"]].concat(),
+            rows.chain([row("all".into(), &found.summary)]),
+        ),
         format!(
             "Without its header, the archive takes {} bytes with the model{frozen}, and {} with {}.{seen}",
             count(trace.coded_bytes),
@@ -92,12 +102,16 @@ impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let mut options = EvalOptions::default();
         (options.scope, options.capture) = (self.scope.scope(), self.capture.clone());
-        (options.scope.warmup_bytes, options.runtime, options.carry_state) = (self.warmup_bytes, self.runtime, self.carry_state);
+        (options.scope.warmup_bytes, options.runtime, options.carry_state) =
+            (self.warmup_bytes, self.runtime, self.carry_state);
         let found = mixtrain::evaluate(&self.model, &options, &self.device.context(common))?;
-        let [rows, table, note] = found.trace.as_ref().map_or_else(|| on_blocks(&found), |trace| on_trace(&found, trace));
+        let [rows, table, note] =
+            found.trace.as_ref().map_or_else(|| on_blocks(&found), |trace| on_trace(&found, trace));
         let caveats = caveats(&found.summary, found.projection.as_ref(), found.trace.is_some());
-        let notes: Vec<String> = [note].into_iter().chain(caveats).chain(found.regions.as_ref().map(regions_note)).collect();
-        let title = format!("{}: {} mode, {} weights. {rows}", self.model.display(), found.mode, count(found.parameters));
+        let notes: Vec<String> =
+            [note].into_iter().chain(caveats).chain(found.regions.as_ref().map(regions_note)).collect();
+        let title =
+            format!("{}: {} mode, {} weights. {rows}", self.model.display(), found.mode, count(found.parameters));
         Ok(Output::new(&found, [title, table, notes.join("\n")]))
     }
 }

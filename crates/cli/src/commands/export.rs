@@ -52,7 +52,10 @@ impl Args {
         (options.c_header, options.c_source) = (self.c_header.clone(), self.c_source.clone());
         (options.c_prefix, options.set) = (self.c_prefix.clone(), self.tuning.set.clone());
         let found = mixtrain::export(&self.run, &options, &common.context())?;
-        let file = self.out.iter().map(|path| format!("Wrote {}: {} bytes, {}.", path.display(), count(found.bytes), found.precision));
+        let file = self
+            .out
+            .iter()
+            .map(|path| format!("Wrote {}: {} bytes, {}.", path.display(), count(found.bytes), found.precision));
         let code = self.c_header.iter().chain(&self.c_source).map(|path| format!("Wrote {}.", path.display()));
         let rounding = found.rounding.as_ref().map(rounding_note).unwrap_or_default();
         Ok(Output::new(&found, [families(&found.families), rounding, file.chain(code).collect::<Vec<_>>().join("\n")]))

@@ -64,9 +64,13 @@ fn model(path: &Path) -> Result<Output> {
     let (model, provenance) = (&trained.model, trained.model.provenance());
     let spec @ Spec { mode, sequence_rows, reset_bytes, prime_bytes, adapt, regions, .. } = model.spec();
     let (inputs, blocks, precision) = (spec.shape().inputs(), provenance.trained_on.len(), model.precision());
-    let (layers, (body, width)) = (Vec::from_iter(spec.layers.iter().map(ToString::to_string)), Body::of(&spec.layers).unzip());
+    let (layers, (body, width)) =
+        (Vec::from_iter(spec.layers.iter().map(ToString::to_string)), Body::of(&spec.layers).unzip());
     let mut lines = vec![
-        format!("A model in {mode} mode: {inputs} inputs, layers {layers:?}, {} weights in {precision}.", count(trained.parameters())),
+        format!(
+            "A model in {mode} mode: {inputs} inputs, layers {layers:?}, {} weights in {precision}.",
+            count(trained.parameters())
+        ),
         format!("It takes the columns {}.", model.columns().join(", ")),
         format!(
             "Its sequences have {sequence_rows} rows. It starts afresh every {} bytes, from the last {} bytes of text.",
@@ -74,7 +78,9 @@ fn model(path: &Path) -> Result<Output> {
             count(*prime_bytes)
         ),
     ];
-    lines.extend(adapt.as_ref().map(|own| format!("It learns every {} rows, from a rate of {}.", own.every_rows, own.rate)));
+    lines.extend(
+        adapt.as_ref().map(|own| format!("It learns every {} rows, from a rate of {}.", own.every_rows, own.rate)),
+    );
     lines.extend((!regions.is_empty()).then(|| format!("Other weights take over at the bytes {regions:?}.")));
     lines.push(format!("It was trained on {blocks} blocks. Data set: {}.", provenance.dataset_digest));
     lines.extend(provenance.credit.clone());
@@ -114,8 +120,10 @@ fn trace(trace: &Trace, common: &Common) -> Result<Output> {
     if trace.byte_costs.is_some() {
         (costed, cost) = (trace.bytes, trace.bits_per_byte(&common.context().reporter())?);
     }
-    let (baseline, names, skip_rate) = (trace.baseline(), trace.columns().names(), skipped as f64 / (8 * sampled) as f64);
-    let (flag, rate) = if trace.layout.is_res_v3() { ("The override decided", override_rate) } else { ("It skips", skip_rate) };
+    let (baseline, names, skip_rate) =
+        (trace.baseline(), trace.columns().names(), skipped as f64 / (8 * sampled) as f64);
+    let (flag, rate) =
+        if trace.layout.is_res_v3() { ("The override decided", override_rate) } else { ("It skips", skip_rate) };
     let text = format!(
         "A trace from {baseline}: {} bytes of stream, {} rows, columns {}.\n\
          Its first {} bytes cost {} bits per byte. {flag} {:.2}% of the rows of the first {}.",
@@ -146,7 +154,8 @@ fn trace(trace: &Trace, common: &Common) -> Result<Output> {
 /// The blocks that open, the files that are not there, and what is wrong with the other blocks.
 fn survey(data: &DataSet) -> (Vec<Block>, Vec<String>, Vec<String>) {
     let look = |index: usize| {
-        let files = data.manifest().file_sizes(index).into_iter().map(|(name, size)| (data.folder(index).join(name), size));
+        let files =
+            data.manifest().file_sizes(index).into_iter().map(|(name, size)| (data.folder(index).join(name), size));
         let (present, absent): (Vec<_>, Vec<_>) = files.partition(|(path, _)| path.exists());
         let opened = if absent.is_empty() {
             data.open_block(index).map(Some)
@@ -177,12 +186,18 @@ fn data_set(path: &Path) -> Result<Output> {
         let readable = blocks.iter().filter(|block| block.entry().split == split).count();
         (split, costs.len(), readable, (!costs.is_empty()).then(|| costs.iter().sum::<f64>() / costs.len() as f64))
     });
-    let lengths = (0..manifest.blocks.len()).map(|index| manifest.bytes(index)).map(|bytes| 8 * (bytes.end - bytes.start));
+    let lengths =
+        (0..manifest.blocks.len()).map(|index| manifest.bytes(index)).map(|bytes| 8 * (bytes.end - bytes.start));
     let (rows, costs) = (lengths.sum::<u64>(), column_costs(&blocks, 0));
     let figures = |at: usize| {
         let clipped = manifest.int8_clip_counts_per_col.as_ref().and_then(|counts| counts.get(at));
         let at_bound = costs.get(at).map(|cost| cost.at_bound_rate);
-        (&manifest.columns()[at], costs.get(at).and_then(|cost| cost.bpb), clipped.map(|&clipped| clipped as f64 / rows as f64), at_bound)
+        (
+            &manifest.columns()[at],
+            costs.get(at).and_then(|cost| cost.bpb),
+            clipped.map(|&clipped| clipped as f64 / rows as f64),
+            at_bound,
+        )
     };
     let columns: Vec<_> = (0..manifest.columns().len()).map(figures).collect();
 
@@ -217,9 +232,9 @@ fn data_set(path: &Path) -> Result<Output> {
         "Each column alone. The manifest counts the clips; the other figures are from the readable blocks.".into(),
         table(
             ["column", "role", "bits/byte", "clipped", "at the bound"],
-            columns
-                .iter()
-                .map(|&(column, own, clipped, at_bound)| [column.name.clone(), role(column), cost(own), share(clipped), share(at_bound)]),
+            columns.iter().map(|&(column, own, clipped, at_bound)| {
+                [column.name.clone(), role(column), cost(own), share(clipped), share(at_bound)]
+            }),
         ),
         absent.join("\n  "),
     ];

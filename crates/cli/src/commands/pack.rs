@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain_data::{DataSet, Split};
 use mixtrain_data::pack::{Options, held_out_ranges, pack};
 use mixtrain_data::trace::Trace;
+use mixtrain_data::{DataSet, Split};
 
 use crate::args::{Common, LayoutArg};
 use crate::output::{Output, count};
 
 /// Cut a trace into a block data set; every size defaults to one that fits the trace
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  mixtrain pack enc.res --out blocks\n  mixtrain pack trace.bin --layout mine.toml --all --out blocks")]
+#[command(
+    after_help = "Examples:\n  mixtrain pack enc.res --out blocks\n  mixtrain pack trace.bin --layout mine.toml --all --out blocks"
+)]
 pub struct Args {
     /// A trace
     trace: PathBuf,

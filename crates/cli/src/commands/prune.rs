@@ -36,7 +36,9 @@ impl Args {
         terminal::catch_interrupts()?;
         let pruned = mixtrain::prune(&self.config.load()?, &options, &self.device.context(common))?;
         replace(&plot, report::pruning(&pruned)?)?;
-        let row = |step: &PruneStep| [step.dropped.join(", "), count(step.experts), bpb(step.val_bpb), percent(step.val_saved_percent)];
+        let row = |step: &PruneStep| {
+            [step.dropped.join(", "), count(step.experts), bpb(step.val_bpb), percent(step.val_saved_percent)]
+        };
         let paragraphs = [
             table(["dropped", "experts kept", "val bits/byte", "saved"], pruned.steps.iter().map(row)),
             format!("Kept: {}.\nConfig: {}\nPlot: {}", pruned.kept.join(", "), pruned.config, plot.display()),

@@ -64,7 +64,8 @@ fn values(list: &str) -> Vec<String> {
 
 fn describe(ranking: &Ranking, note: String) -> Output {
     let cells = |entry: &Combination| {
-        let (cost, saved) = (entry.val_bpb.map_or("diverged".into(), bpb), entry.val_saved_percent.map_or("-".into(), percent));
+        let (cost, saved) =
+            (entry.val_bpb.map_or("diverged".into(), bpb), entry.val_saved_percent.map_or("-".into(), percent));
         let spread = entry.spread.map_or("-".into(), |spread| format!("{spread:.3}"));
         [entry.name.clone(), entry.mode.to_string(), count(entry.parameters), cost, saved, spread]
     };
@@ -78,25 +79,40 @@ impl Args {
         let (ConfigArgs { config, data, val_data, set }, context) = (&self.config, self.engine.context(common));
         if is_model(config)? {
             ensure!(
-                data.len() <= 1 && val_data.is_empty() && self.seeds == 1 && self.shard.is_none() && !self.slurm.is_asked(),
+                data.len() <= 1
+                    && val_data.is_empty()
+                    && self.seeds == 1
+                    && self.shard.is_none()
+                    && !self.slurm.is_asked(),
                 "a trained model is scored on one --data, and takes no --val-data, --seeds, --shard or --slurm"
             );
             let mut scope = Scope::default();
             (scope.data, scope.layout, scope.set) = (data.first().cloned(), self.layout.layout.clone(), set.clone());
-            return Ok(describe(&mixtrain::sweep_model(config, &grid, &scope, &context)?, "Nothing was trained.".into()));
+            return Ok(describe(
+                &mixtrain::sweep_model(config, &grid, &scope, &context)?,
+                "Nothing was trained.".into(),
+            ));
         }
         ensure!(self.layout.layout.is_none(), "a config trains on blocks; give --layout to `mixtrain pack`");
         let mut options = SweepOptions::new(self.out.clone().unwrap_or(self.config.default_out("-sweep")));
-        (options.grid, options.seeds, options.shard, options.devices) = (grid, self.seeds.into(), self.shard, self.device.clone());
+        (options.grid, options.seeds, options.shard, options.devices) =
+            (grid, self.seeds.into(), self.shard, self.device.clone());
         let config = self.config.load()?;
         if self.slurm.is_asked() {
-            return self.slurm.submit(options.count_runs(&config)?, &std::env::args_os().skip(1).collect::<Vec<OsString>>());
+            return self
+                .slurm
+                .submit(options.count_runs(&config)?, &std::env::args_os().skip(1).collect::<Vec<OsString>>());
         }
         terminal::catch_interrupts()?;
         let ranking = mixtrain::sweep(&config, &options, &context)?;
-        let share = self.shard.map(|(share, all)| format!("\nThis is shard {share} of {all}; without --shard, the same command ranks all."));
+        let share = self.shard.map(|(share, all)| {
+            format!("\nThis is shard {share} of {all}; without --shard, the same command ranks all.")
+        });
         let (skipped, out, share) = (ranking.skipped, options.out.display(), share.unwrap_or_default());
-        Ok(describe(&ranking, format!("Seeds: {}. Skipped {skipped} finished runs. The runs are in {out}.{share}", self.seeds)))
+        Ok(describe(
+            &ranking,
+            format!("Seeds: {}. Skipped {skipped} finished runs. The runs are in {out}.{share}", self.seeds),
+        ))
     }
 }
 

@@ -46,14 +46,18 @@ impl Args {
             ),
             _ => "There are no val blocks, so the last weights are kept.".into(),
         };
-        let frozen = outcome.val_frozen_bpb.map(|cost| format!(" It learns as it goes; frozen, it costs {}.", bpb(cost)));
+        let frozen =
+            outcome.val_frozen_bpb.map(|cost| format!(" It learns as it goes; frozen, it costs {}.", bpb(cost)));
         let text = format!(
             "Trained {weights} weights in {mode} mode on {rows} rows in {seconds:.1} s ({rate:.2} M rows/s).\n\
              {verdict}{}\nThe run is in {run}.",
             frozen.unwrap_or_default()
         );
-        let row = |set: &SetScore| [set.data.clone(), bpb(set.val_bpb), bpb(set.val_cmix_bpb), percent(set.val_saved_percent)];
-        let sets = (outcome.sets.len() > 1).then(|| table(["val of", "model", baseline, "saved"], outcome.sets.iter().map(row)));
+        let row = |set: &SetScore| {
+            [set.data.clone(), bpb(set.val_bpb), bpb(set.val_cmix_bpb), percent(set.val_saved_percent)]
+        };
+        let sets = (outcome.sets.len() > 1)
+            .then(|| table(["val of", "model", baseline, "saved"], outcome.sets.iter().map(row)));
         Ok(Output::new(&found, [text, sets.unwrap_or_default()]))
     }
 }

@@ -33,8 +33,7 @@ impl Args {
         );
         let failure = (!faults.is_empty())
             .then(|| format!("{} does not verify:\n  {}", self.data.display(), faults.join("\n  ")));
-        let keys =
-            json!({"ok": faults.is_empty(), "blocks": blocks, "faults": faults, "warnings": warnings, "recorded_covers": verdict.readings});
+        let keys = json!({"ok": faults.is_empty(), "blocks": blocks, "faults": faults, "warnings": warnings, "recorded_covers": verdict.readings});
         Ok(Output::new(keys, [text]).failing(failure))
     }
 }

@@ -101,7 +101,8 @@ impl Sample {
 
     /// Bits a row under `final_p`, moved `early` rows up and put through `change`.
     pub fn final_cost(&self, early: isize, change: impl Fn(u16) -> u16) -> f64 {
-        let rows = self.final_p.iter().skip(early.max(0) as usize).zip(self.labels.iter().skip((-early).max(0) as usize));
+        let rows =
+            self.final_p.iter().skip(early.max(0) as usize).zip(self.labels.iter().skip((-early).max(0) as usize));
         rows.map(|(&p, &label)| row_bits(change(p).max(1), label)).sum::<f64>() / self.labels.len() as f64
     }
 
@@ -126,7 +127,9 @@ impl Sample {
         let mut squares = vec![0; self.columns.len()];
         for counts in self.counts.chunks_exact(squares.len()) {
             let sum: i64 = experts.iter().map(|&expert| i64::from(counts[expert])).sum();
-            experts.iter().for_each(|&expert| squares[expert] += (i64::from(counts[expert]) * experts.len() as i64 - sum).pow(2));
+            experts
+                .iter()
+                .for_each(|&expert| squares[expert] += (i64::from(counts[expert]) * experts.len() as i64 - sum).pow(2));
         }
         let costs: Vec<f64> = experts.iter().map(|&expert| self.tally(expert, 0).cost(|logit| logit)).collect();
         let best = costs.iter().copied().fold(f64::MAX, f64::min);

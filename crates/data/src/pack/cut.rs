@@ -153,7 +153,8 @@ impl Cut<'_> {
         }
 
         let Some(folder) = folder else { return Ok(receipt) };
-        let (final_p, labels, text) = (map(&folder.join(FINAL_P))?, map(&folder.join(LABELS))?, map(&folder.join(TEXT))?);
+        let (final_p, labels, text) =
+            (map(&folder.join(FINAL_P))?, map(&folder.join(LABELS))?, map(&folder.join(TEXT))?);
         let own_bytes = &text[text.len() - labels.len() / 8..];
         receipt.stored_bpb = bits_per_byte(bytemuck::cast_slice(&final_p), &labels);
         receipt.text_ok = Sha256::digest(own_bytes) == spelt.finalize();

@@ -42,7 +42,9 @@ fn entry(plan: &Plan, index: usize, receipt: &Receipt) -> Value {
         "lstm_override_rate": round(receipt.overrides as f64 / (8 * (end - start)) as f64, 5),
         "files": receipt.files,
     });
-    for (key, own, usual) in [("own_bytes", end - start, plan.block_bytes), ("own_ctx_bytes", start - context.start, plan.ctx_bytes)] {
+    for (key, own, usual) in
+        [("own_bytes", end - start, plan.block_bytes), ("own_ctx_bytes", start - context.start, plan.ctx_bytes)]
+    {
         if own != usual {
             entry[key] = json!(own);
         }

@@ -116,7 +116,11 @@ impl Plan {
         };
         let block_bytes = options.block_bytes.unwrap_or(1 << (room / (blocks as u64 + 1)).clamp(1, 1 << 20).ilog2());
         let spare = bytes.saturating_sub(block_bytes.saturating_mul(blocks as u64));
-        let ctx_bytes = options.ctx_bytes.unwrap_or(if options.first_byte.is_some() { block_bytes } else { block_bytes.min(spare) });
+        let ctx_bytes = options.ctx_bytes.unwrap_or(if options.first_byte.is_some() {
+            block_bytes
+        } else {
+            block_bytes.min(spare)
+        });
         let first_byte = options.first_byte.unwrap_or(ctx_bytes.max((bytes / 128).min(4 << 20).min(spare)));
         let warmup_bytes = options.warmup_bytes.unwrap_or((block_bytes / 8).min(2048));
         let mut plan =
@@ -130,7 +134,8 @@ impl Plan {
                 return Err(format!("only {room} blocks fit beside what is kept out; lower --blocks or --block-bytes"));
             }
             let chosen: Vec<usize> = (0..blocks).map(|at| at * (room - 1) / (blocks - 1).max(1)).collect();
-            plan.ranges = free.enumerate().filter(|own| chosen.binary_search(&own.0).is_ok()).map(|own| own.1).collect();
+            plan.ranges =
+                free.enumerate().filter(|own| chosen.binary_search(&own.0).is_ok()).map(|own| own.1).collect();
         }
         Ok(plan)
     }
@@ -202,7 +207,8 @@ mod tests {
     #[test]
     fn all_covers_exactly_what_is_not_kept_out() {
         let keep_out = vec![700..900, 250..300, 280..410];
-        let plan = Plan::new(1000, &Options { all: true, block_bytes: Some(200), keep_out, ..Options::default() }).unwrap();
+        let plan =
+            Plan::new(1000, &Options { all: true, block_bytes: Some(200), keep_out, ..Options::default() }).unwrap();
         assert_eq!(plan.ranges, [[0, 200], [200, 250], [410, 610], [610, 700], [900, 1000]]);
         assert_eq!([plan.context(0), plan.context(1), plan.context(2)], [0..0, 0..200, 210..410]);
     }

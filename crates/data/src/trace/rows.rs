@@ -72,7 +72,13 @@ impl Rows {
     }
 
     /// Decodes `records`, the first of which is row `first` of its trace.
-    pub(super) fn decode(&mut self, layout: &Layout, records: &[u8], first: u64, with_values: bool) -> Result<(), String> {
+    pub(super) fn decode(
+        &mut self,
+        layout: &Layout,
+        records: &[u8],
+        first: u64,
+        with_values: bool,
+    ) -> Result<(), String> {
         (self.overrides, self.dead_slot_peak) = (0, 0.0);
         self.final_p.clear();
         self.labels.clear();
@@ -115,7 +121,8 @@ impl Rows {
         self.labels.push(bit.into());
         self.skipped.push(is_skipped.into());
         for (column, &offset) in layout.columns.iter().zip(&layout.offsets).filter(|_| with_values) {
-            let value = if is_skipped { 0.0 } else { number(column.field.kind, &record[offset..]) * column.field.scale };
+            let value =
+                if is_skipped { 0.0 } else { number(column.field.kind, &record[offset..]) * column.field.scale };
             // `res_v3` has always read a NaN as 0.
             if !layout.is_res_v3() {
                 check_value(column, value)?;

@@ -18,7 +18,10 @@ pub fn combinations(grid: &[(String, Vec<String>)], seeds: usize) -> Result<Vec<
     let mut combinations = vec![Vec::new()];
     ensure((1..=MAX_RUNS).contains(&seeds), format!("--seeds must be from 1 to the limit of {MAX_RUNS} runs"))?;
     for (at, (key, values)) in grid.iter().enumerate() {
-        ensure(grid[..at].iter().all(|(other, _)| other != key), format!("--grid names {key:.100} twice; list its values once"))?;
+        ensure(
+            grid[..at].iter().all(|(other, _)| other != key),
+            format!("--grid names {key:.100} twice; list its values once"),
+        )?;
         ensure(!values.is_empty(), format!("--grid gives {key:.100} no value"))?;
         ensure(
             combinations.len().saturating_mul(values.len()).saturating_mul(seeds) <= MAX_RUNS,

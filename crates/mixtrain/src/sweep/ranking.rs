@@ -47,7 +47,8 @@ pub struct Combination {
 impl Combination {
     pub(super) fn new(settings: &[Assignment], mode: Mode, parameters: usize, runs: Vec<SweepRun>) -> Self {
         let seeds = runs.len() as f64;
-        let mean = |of: &dyn Fn(&SweepRun) -> Option<f64>| runs.iter().map(of).sum::<Option<f64>>().map(|sum| sum / seeds);
+        let mean =
+            |of: &dyn Fn(&SweepRun) -> Option<f64>| runs.iter().map(of).sum::<Option<f64>>().map(|sum| sum / seeds);
         let saved = mean(&|run| run.val_saved_percent);
         let variance = mean(&|run| Some((run.val_saved_percent? - saved?).powi(2))).filter(|_| seeds > 1.0);
         Self {

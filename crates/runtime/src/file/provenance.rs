@@ -97,6 +97,8 @@ impl Provenance {
     /// Whether the model was fitted on any of a block.
     pub fn has_seen(&self, fingerprint: &str, stream: &Stream, bytes: Range<u64>) -> bool {
         let short: String = fingerprint.chars().take(FINGERPRINT_DIGITS).collect();
-        self.trained_on.contains(fingerprint) || self.trained_on.contains(&short) || self.overlap(stream, bytes) > Some(0)
+        self.trained_on.contains(fingerprint)
+            || self.trained_on.contains(&short)
+            || self.overlap(stream, bytes) > Some(0)
     }
 }

@@ -58,7 +58,8 @@ fn layers(spec: &Spec) -> (Vec<String>, [usize; 3]) {
         let learns = usize::from(learners.as_ref().is_some_and(|learners| learners[matrix.layer]));
         let sums_at = row_at + if matrix.layer == 0 { padded(shape.inputs()) + LANES } else { padded(matrix.inputs) };
         let (inputs, units, hidden, cols) = (matrix.inputs, matrix.units, matrix.hidden(), matrix.cols);
-        let row = [inputs, units, matrix.parts * units, hidden, cols, kind, learns, weights_at, row_at, sums_at, cell_at];
+        let row =
+            [inputs, units, matrix.parts * units, hidden, cols, kind, learns, weights_at, row_at, sums_at, cell_at];
         // A layer's sums are followed by room for one more part.
         [weights_at, row_at, cell_at] = [weights_at + (inputs + 1) * cols, sums_at + cols + hidden, cell_at + hidden];
         format!("{{{}}}", row.map(|number| number.to_string()).join(","))
@@ -124,7 +125,8 @@ pub fn sizes(model: &Model) -> String {
         ("SET_EXTRAS", set_extras),
     ];
     let slots: Vec<String> = model.slots().iter().map(u8::to_string).collect();
-    let slots = if slots.is_empty() { String::new() } else { format!("#define MIXTRAIN_SLOTS {{{}}}\n", slots.join(", ")) };
+    let slots =
+        if slots.is_empty() { String::new() } else { format!("#define MIXTRAIN_SLOTS {{{}}}\n", slots.join(", ")) };
     let sizes = sizes.map(|(name, value)| format!("#define MIXTRAIN_{name} {value}\n")).concat();
     format!("/* Model {}. */\n#define MIXTRAIN_COLUMN_NAMES {{@NAMES@}}\n{slots}{sizes}", model.digest())
 }
@@ -155,7 +157,8 @@ pub fn tables(model: &Model) -> String {
     let ([weights, extras], (layers, sizes)) = (weights(model), layers(spec));
     let index = if sizes.iter().all(|&size| size <= 0xffff) { "unsigned short" } else { "int" };
     let key_bits = |table: &Table| table.key.iter().map(|&atom| 1 << atom as u16).sum::<u16>();
-    let starts = spec.regions.iter().flat_map(|start| [*start as u32, (start >> 32) as u32]).map(|word| format!("{word}u"));
+    let starts =
+        spec.regions.iter().flat_map(|start| [*start as u32, (start >> 32) as u32]).map(|word| format!("{word}u"));
     let parts = [
         "/* The gated columns, then the side columns. */\n".into(),
         array("unsigned short mixtrain_columns", &read, "0"),

@@ -19,7 +19,7 @@ MIXTRAIN_ONCE void mixtrain_reset(mixtrain_core *s) {
 
 /* How the experts disagree, before it is squashed. */
 MIXTRAIN_HELPER void mixtrain_read_spread(mixtrain_core *s, float *out) {
-    float doubts[MIXTRAIN_GATES] = {0}, highest = 0.0f, lowest = 0.0f;
+    float doubts[MIXTRAIN_GATES], highest = 0.0f, lowest = 0.0f;
     int at;
     MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(doubts + at) = mixtrain_sigmoids(-(s->margin + MIXTRAIN_AT(s->leads + at)));
     /* Floats of one sign are in the order of their bits, and choosing between integers takes no branch. */
@@ -32,6 +32,11 @@ MIXTRAIN_HELPER void mixtrain_read_spread(mixtrain_core *s, float *out) {
     out[1] = highest;
     out[2] = lowest;
     out[3] = 4.0f * ((s->doubt - mixtrain_dot(doubts, s->present) / (float)MIXTRAIN_EXPERTS) / (s->doubt * (1.0f - s->doubt) + 1e-5f));
+}
+
+/* The last `count` of some bits, the highest first. */
+MIXTRAIN_ONCE void mixtrain_spell(float *out, unsigned bits, unsigned count) {
+    while (count--) *out++ = (float)(int)(bits >> count & 1) - 0.5f;
 }
 
 /* Writes a row's inputs from left to right, and may write a vector past their end. */
@@ -61,13 +66,10 @@ static void mixtrain_observe(mixtrain_core *s, const float *logits, unsigned fin
     *out++ = 2.0f * (s->hit_cost + s->margin * s->doubt);
     *out++ = s->sign;
 #if MIXTRAIN_BYTE_INPUTS
-    for (at = 0; at < 8; at++) {
-        static const float values[4] = {-0.5f, 0.5f, 0.0f, 1.0f};
-        const unsigned so_far = h->partial << (8 - h->place);
-        out[at] = values[2 + ((unsigned)at == h->place)];
-        out[8 + at % 7] = values[(unsigned)(at % 7) < h->place ? so_far >> (7 - at % 7) & 1 : 2];
-        out[15 + at] = values[h->atoms[0] >> (7 - at) & 1];
-    }
+    mixtrain_zero(out, 16 * sizeof *out);
+    out[h->place] = 1.0f;
+    mixtrain_spell(out + 8, h->partial, h->place);
+    mixtrain_spell(out + 15, h->atoms[0], 8);
     out += 23;
 #endif
     context = out;

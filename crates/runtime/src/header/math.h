@@ -97,11 +97,11 @@ MIXTRAIN_ONCE float mixtrain_sum(const float *v) {
     return (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
 }
 
-/* The sum of a product for each expert, in 16 lanes. One side has zeros after the experts. */
+/* The sum of a product for each expert, in 16 lanes. One side has zeros up to a whole vector. */
 MIXTRAIN_ONCE float mixtrain_dot(const float *a, const float *b) {
     float lanes[16] = {0};
     int at;
-    MIXTRAIN_EACH(at, MIXTRAIN_PAD(MIXTRAIN_EXPERTS)) MIXTRAIN_AT(lanes + at % 16) += MIXTRAIN_OF(a + at) * MIXTRAIN_OF(b + at);
+    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(lanes + at % 16) += MIXTRAIN_OF(a + at) * MIXTRAIN_OF(b + at);
     return mixtrain_sum(lanes);
 }
 

@@ -95,7 +95,7 @@ static float *mixtrain_read_tables(mixtrain_core *s, float *out) {
     /* The slots' first twelve words, a slot to a lane. The columns then take their place. */
     union { float f[12][16]; unsigned u[12][16]; } w;
     int table, at;
-    mixtrain_zero(&w, sizeof w);
+    if (MIXTRAIN_TABLES % MIXTRAIN_LANES) mixtrain_zero(&w, sizeof w);
     for (table = 0; table < MIXTRAIN_TABLES; table++) mixtrain_claim(h, table);
     for (table = 0; table < MIXTRAIN_TABLES; table++) {
         const mixtrain_slot *slot = mixtrain_slot_of(h, table);
@@ -134,16 +134,15 @@ static float *mixtrain_read_tables(mixtrain_core *s, float *out) {
 static void mixtrain_record_tables(mixtrain_core *s, float error, int bit) {
     mixtrain_history *h = &s->history;
     const float variance = s->doubt * (1.0f - s->doubt);
-    int table;
+    int table, at;
     for (table = 0; table < MIXTRAIN_TABLES; table++) {
         mixtrain_slot *slot = mixtrain_slot_of(h, table);
         const float fading = 4096.0f / (4096.0f + (float)(int)((h->now - slot->visited) & 0x7fffffffu));
-        slot->errors[0] = 0.98f * slot->errors[0] + error;
-        slot->errors[1] = 0.6f * slot->errors[1] + error;
-        slot->errors[2] = fading * slot->errors[2] + error;
-        slot->variances[0] = 0.98f * slot->variances[0] + variance;
-        slot->variances[1] = 0.6f * slot->variances[1] + variance;
-        slot->variances[2] = fading * slot->variances[2] + variance;
+        const float decays[3] = {0.98f, 0.6f, fading};
+        for (at = 0; at < 3; at++) {
+            slot->errors[at] = decays[at] * slot->errors[at] + error;
+            slot->variances[at] = decays[at] * slot->variances[at] + variance;
+        }
         slot->logit = s->sign * s->margin;
         slot->visited = h->now;
         mixtrain_tally(h, slot, bit);

@@ -27,16 +27,7 @@ impl Experts {
         let (ones, leads) = (vec![1.0; columns.len()], Buffer::zeros(columns.len()));
         let ordinary = Buffer::of(&spec.ordinary().into_iter().map(f32::from).collect::<Vec<_>>());
         let (counts, scales, present) = (vec![0; leads.len()], Buffer::of(&spec.shape().scales), Buffer::of(&ones));
-        Self {
-            mode: spec.mode,
-            columns,
-            counts,
-            scales,
-            present,
-            ordinary,
-            leads,
-            reference: Reference::default(),
-        }
+        Self { mode: spec.mode, columns, counts, scales, present, ordinary, leads, reference: Reference::default() }
     }
 
     /// The last row's counts.

@@ -7,12 +7,7 @@ use crate::vector::lanes::LANES;
 
 /// `WIDTH` sums from `col` on, kept in registers.
 #[inline(always)]
-fn panel<const WIDTH: usize>(
-    factors: impl Iterator<Item = f32>,
-    rows: &[f32],
-    col: usize,
-    out: &mut [f32],
-) -> usize {
+fn panel<const WIDTH: usize>(factors: impl Iterator<Item = f32>, rows: &[f32], col: usize, out: &mut [f32]) -> usize {
     let mut sums = [0.0; WIDTH];
     sums.copy_from_slice(&out[col..col + WIDTH]);
     for (row, factor) in rows.chunks_exact(out.len()).zip(factors) {

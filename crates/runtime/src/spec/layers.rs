@@ -71,7 +71,10 @@ impl Layer {
         }
         for layer in layers {
             if !(1..=Self::MAX_WIDTH).contains(&layer.width) {
-                return Err(format!("layers has {layer}, whose width is outside the limits of 1 to {}", Self::MAX_WIDTH));
+                return Err(format!(
+                    "layers has {layer}, whose width is outside the limits of 1 to {}",
+                    Self::MAX_WIDTH
+                ));
             }
             if let Kind::Foreign { maps, .. } = &layer.kind
                 && (maps.len() > 8 || maps.as_flattened().iter().any(|side| !(1..=2048).contains(side)))

@@ -102,8 +102,16 @@ impl Shape {
         sequence_rows: usize,
     ) -> Self {
         let (means, byte_inputs) = (features.means.clone(), features.byte_inputs);
-        let mut shape =
-            Self { mode, scales, means, byte_inputs, context, layers: layers.to_vec(), sequence_rows, matrices: vec![] };
+        let mut shape = Self {
+            mode,
+            scales,
+            means,
+            byte_inputs,
+            context,
+            layers: layers.to_vec(),
+            sequence_rows,
+            matrices: vec![],
+        };
         // The inputs of the next layer, and their rows. Without a layer before it, the output has only a bias.
         let mut below = [if layers.is_empty() { 0 } else { shape.inputs() }; 2];
         for (at, layer) in layers.iter().enumerate() {

@@ -104,8 +104,12 @@ impl Groups {
             (&[Word, PreviousWord], true, false),
             (&[Byte1, Byte2, Byte3], false, false),
         ];
-        let contexts = contexts
-            .map(|(key, errors, recency)| Context { key: key.iter().copied().collect(), errors, recency, counts: true });
+        let contexts = contexts.map(|(key, errors, recency)| Context {
+            key: key.iter().copied().collect(),
+            errors,
+            recency,
+            counts: true,
+        });
         let [costs, bytes, orders, words, errors, recency, counts, spread, spans] = [on; 9];
         Self {
             costs,

@@ -67,7 +67,8 @@ impl Model {
             let kind = native.unwrap_or(Kind::Foreign { name, maps: Vec::new() });
             Some(Layer { kind, width: width.trim().parse().ok()? })
         };
-        let wrong = |text: &String| format!("layers has {text:?}, which is not a kind and a width such as \"dense:64\"");
+        let wrong =
+            |text: &String| format!("layers has {text:?}, which is not a kind and a width such as \"dense:64\"");
         let layers: Vec<Layer> = texts.iter().map(|text| layer(text).ok_or(wrong(text))).collect::<Result<_, _>>()?;
         Layer::check_all(&layers).map(|()| layers)
     }
