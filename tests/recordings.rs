@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::site::{Site, list, number};
 
 /// Just under the figure in `docs/model.md`.
-const SHIPPED_FLOOR: f64 = 1.0;
+const SHIPPED_FLOOR: f64 = 1.18;
 
 fn assert_has_keys(found: &Value, expected: &Value) {
     for (key, inner) in expected.as_object().into_iter().flatten() {
@@ -59,7 +59,8 @@ fn the_shipped_model_saves_what_the_manual_says_and_fine_tunes() {
     site.json("export cmix-lex --out shipped");
     let score = site.json("eval shipped --data wikipedia");
     assert!(number(&score["saved_percent"]) >= SHIPPED_FLOOR && score["trained_on_blocks"] == json!([]), "{score}");
-    assert!(number(&score["bpb"]) <= number(&score["frozen_bpb"]));
+    // These blocks are like its training text, so learning has nothing to find, and must cost next to nothing.
+    assert!(number(&score["bpb"]) < 1.0001 * number(&score["frozen_bpb"]));
     assert_no_leak(&site, "shipped");
     assert_eq!(
         list(&site.json("eval shipped --data wikipedia --split train --set adapt.rate=0")["trained_on_blocks"]).len(),

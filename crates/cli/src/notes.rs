@@ -80,7 +80,8 @@ pub const COMPARISON_HEADER: [&str; 6] = ["", "mode", "weights", "bits/byte", "s
 pub fn comparison_cells(entry: &Entry) -> [String; 6] {
     let Summary { bpb: cost, saved_percent, saved_percent_ci95, .. } = entry.summary;
     let (mode, parameters) = (entry.mode.clone().unwrap_or_default(), entry.parameters.map(count).unwrap_or_default());
-    [entry.name.clone(), mode, parameters, bpb(cost), percent(saved_percent), interval(saved_percent_ci95, percent)]
+    let name = entry.column.as_ref().map_or(entry.name.clone(), |column| format!("best expert ({column})"));
+    [name, mode, parameters, bpb(cost), percent(saved_percent), interval(saved_percent_ci95, percent)]
 }
 
 pub fn pair_note(Pair { name, against, points, ci95, .. }: &Pair) -> String {

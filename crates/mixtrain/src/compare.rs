@@ -39,6 +39,8 @@ pub struct Entry {
     pub name: String,
     /// What it is.
     pub kind: EntryKind,
+    /// For the best expert, its column's name.
+    pub column: Option<String>,
     /// `replace` or `residual`.
     pub mode: Option<String>,
     /// A model's weights.
@@ -65,7 +67,19 @@ pub struct Entry {
 impl Entry {
     fn new(name: String, kind: EntryKind, blocks: Vec<BlockScore>) -> Self {
         let (summary, breakdown, log, weights) = (Summary::new(&blocks), Breakdown::default(), Vec::new(), Vec::new());
-        Self { name, kind, mode: None, parameters: None, summary, projection: None, blocks, breakdown, log, weights }
+        Self {
+            name,
+            kind,
+            column: None,
+            mode: None,
+            parameters: None,
+            summary,
+            projection: None,
+            blocks,
+            breakdown,
+            log,
+            weights,
+        }
     }
 
     fn of_model(trained: &Trained, selection: &Selection, runner: &Runner, context: &Context) -> Result<Self> {
@@ -116,7 +130,10 @@ fn baselines(Blocks { data, blocks, warmup_rows, .. }: &Blocks) -> Vec<Entry> {
     let name = columns[best].slot.map_or(columns[best].name.clone(), |slot| format!("slot {slot}"));
     vec![
         entry(data.manifest().baseline().into(), &|block| block.final_p().to_vec()),
-        entry(format!("best expert ({name})"), &|block| baseline::expert(block, best)),
+        Entry {
+            column: Some(columns[best].name.clone()),
+            ..entry(format!("best expert ({name})"), &|block| baseline::expert(block, best))
+        },
         entry(format!("mean of {} experts", columns.experts().len()), &baseline::mean),
         entry("online mixer, replayed".into(), &baseline::online_mixer),
     ]

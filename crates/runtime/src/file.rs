@@ -98,7 +98,7 @@ impl Model {
         let mut file = Container::new(FORMAT, FORMAT_VERSION);
         file.set("definition", spec);
         file.set("precision", &precision);
-        file.set("provenance", provenance);
+        file.set("provenance", &provenance.shortened());
         file
     }
 }

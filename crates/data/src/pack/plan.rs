@@ -42,7 +42,7 @@ pub struct Plan {
 
 /// Blocks end to end over all of `bytes` that is not kept out. The last before each gap may be short.
 fn cover(bytes: Range<u64>, block_bytes: u64, keep_out: &[Range<u64>]) -> impl Iterator<Item = [u64; 2]> + Clone {
-    let mut gaps: Vec<Range<u64>> = keep_out.iter().cloned().chain([bytes.end..bytes.end]).collect();
+    let mut gaps: Vec<Range<u64>> = keep_out.iter().cloned().chain(std::iter::once(bytes.end..bytes.end)).collect();
     gaps.sort_by_key(|gap| gap.start);
     let free = gaps.into_iter().scan(bytes.start, move |start, gap| {
         Some(std::mem::replace(start, gap.end.max(*start))..gap.start.min(bytes.end))

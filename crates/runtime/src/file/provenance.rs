@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// Digits of a block's fingerprint that a model keeps.
-const FINGERPRINT_DIGITS: usize = 16;
+/// Digits of a block's fingerprint that a model file keeps. Every byte of it may count in a prize.
+const FINGERPRINT_DIGITS: usize = 10;
 
 /// Names the text that a compressor coded, however it was recorded or cut.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ pub struct Provenance {
 impl Provenance {
     /// Notes a block that the model is fitted on.
     pub fn add_block(&mut self, fingerprint: &str, stream: &Stream, bytes: Range<u64>) {
-        self.trained_on.insert(fingerprint.chars().take(FINGERPRINT_DIGITS).collect());
+        self.trained_on.insert(fingerprint.into());
         self.add_range(stream, [bytes.start, bytes.end]);
     }
 
@@ -73,6 +73,12 @@ impl Provenance {
             earlier[1] = if touches { earlier[1].max(later[1]) } else { earlier[1] };
             touches
         });
+    }
+
+    /// The same, as a model file stores it.
+    pub(super) fn shortened(&self) -> Self {
+        let shorten = |fingerprint: &String| fingerprint.chars().take(FINGERPRINT_DIGITS).collect();
+        Self { trained_on: self.trained_on.iter().map(shorten).collect(), ..self.clone() }
     }
 
     /// Notes all that an earlier model, whose weights this one starts from, was fitted on.
@@ -96,9 +102,8 @@ impl Provenance {
 
     /// Whether the model was fitted on any of a block.
     pub fn has_seen(&self, fingerprint: &str, stream: &Stream, bytes: Range<u64>) -> bool {
-        let short: String = fingerprint.chars().take(FINGERPRINT_DIGITS).collect();
-        self.trained_on.contains(fingerprint)
-            || self.trained_on.contains(&short)
-            || self.overlap(stream, bytes) > Some(0)
+        let mut starts =
+            (FINGERPRINT_DIGITS..=fingerprint.len().min(64)).filter_map(|digits| fingerprint.get(..digits));
+        starts.any(|start| self.trained_on.contains(start)) || self.overlap(stream, bytes) > Some(0)
     }
 }
