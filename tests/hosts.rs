@@ -74,7 +74,7 @@ fn two_models_need_a_prefix_and_a_state_may_come_from_new() {
 #[ignore = "needs gcc and clang"]
 fn the_manuals_coders_share_one_source_file_and_one_state() {
     let site = site();
-    site.json("export a --c-header mixer.h --c-source mixer.c --precision int8");
+    site.json("export b --c-header mixer.h --c-source mixer.c");
     let compressor = "#include <cstdio>\nstatic float slots[26]; static unsigned used;\n\
         struct Predictor { float Predict() { return 0; } void Perceive(int) {} } own, *predictor = &own;\n\
         static unsigned Discretize(float) { return 30000; }\n\
@@ -86,7 +86,7 @@ fn the_manuals_coders_share_one_source_file_and_one_state() {
     for [c, cpp] in [["gcc", "g++"], ["clang++ -x c++", "clang++"]] {
         compile(&site, &format!("{c} -Os -c mixer.c other.c"));
         compile(&site, &format!("{cpp} -O3 -ffast-math coders.cpp mixer.o other.o -o host"));
-        assert_eq!(text(&site.tool(site.path("host"), &[])), first_probability(&site, "a").to_string());
+        assert_eq!(text(&site.tool(site.path("host"), &[])), first_probability(&site, "b").to_string());
         assert!(site.read("other.o").len() < 2000);
     }
 }
