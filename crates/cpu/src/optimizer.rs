@@ -46,7 +46,7 @@ impl Side {
         }
         multiply(isa, Left::plain(&self.basis, n), &self.spread, [n, n], &mut self.transposed, false);
         let (basis, pulled) = (&mut *self.basis, &*self.transposed);
-        isa.dispatch(
+        isa.run(
             #[inline(always)]
             || {
                 for (value, pulled) in basis.iter_mut().zip(pulled) {
@@ -175,7 +175,7 @@ impl Optimizer {
             self.layers.iter().filter_map(|layer| weights.split_off_mut(..layer.matrix.span().len())).collect();
         self.layers.par_iter_mut().zip(shares).for_each(|(layer, weights)| {
             let gradient = &gradient[layer.matrix.span()];
-            isa.dispatch(
+            isa.run(
                 #[inline(always)]
                 || layer.update(isa, weights, gradient, scale, update),
             );

@@ -85,7 +85,7 @@ impl Fused {
         let (left, right) = batch.split_at(batch.len().div_ceil(2 * leaf) * leaf);
         let ((mut gradient, loss), (other, other_loss)) =
             rayon::join(|| self.subtree(pass, left, slot), || self.subtree(pass, right, slot + left.len()));
-        self.isa.dispatch(
+        self.isa.run(
             #[inline(always)]
             || gradient.iter_mut().zip(other.iter()).for_each(|(sum, value)| *sum += value),
         );
@@ -96,7 +96,7 @@ impl Fused {
     fn leaf(&self, pass: &Pass, batch: &[&[u32]], slot: usize) -> (Buffer, f64) {
         let mut sequence = self.sequences.take(|| Sequence::new(&self.shape));
         let (mut gradient, mut loss) = (self.gradients.take(|| Buffer::zeros(self.weights.len())), 0.0);
-        self.isa.dispatch(
+        self.isa.run(
             #[inline(always)]
             || {
                 for (index, words) in batch.iter().enumerate() {
@@ -119,7 +119,7 @@ impl Fused {
         let (mut out, share) = (vec![0; words.len() / length * rows], 16usize.div_ceil(pass.tiles.tiles));
         words.par_chunks(share * length).zip(out.par_chunks_mut(share * rows)).for_each(|(words, out)| {
             let mut sequence = self.sequences.take(|| Sequence::new(&self.shape));
-            self.isa.dispatch(
+            self.isa.run(
                 #[inline(always)]
                 || {
                     for (words, out) in words.chunks(length).zip(out.chunks_mut(rows)) {

@@ -91,7 +91,7 @@ impl Predictor {
             return Err(Error::new(format!("give a value for each of the model's {columns} columns")));
         }
         self.expect_update(false)?;
-        self.isa.dispatch(
+        self.isa.run(
             #[inline(always)]
             || self.counter.count(logits, &mut self.stored),
         );
@@ -110,7 +110,7 @@ impl Predictor {
     pub fn try_update(&mut self, bit: bool) -> Result<(), Error> {
         self.expect_update(true)?;
         let Self { history, network, .. } = self;
-        self.isa.dispatch(
+        self.isa.run(
             #[inline(always)]
             || {
                 network.learn(history.reference().outcome(bit).miss, history.leads());
@@ -150,7 +150,7 @@ impl Predictor {
     fn predict_stored(&mut self, final_p: u16) -> u16 {
         self.awaits_update = true;
         let Self { history, network, stored, .. } = self;
-        self.isa.dispatch(
+        self.isa.run(
             #[inline(always)]
             || {
                 history.observe(stored, final_p);

@@ -55,7 +55,7 @@ pub fn run(
         }
         let rows = start..block.rows().min(start + CHUNK_ROWS);
         let stored = block.stored(rows.clone()).chunks_exact(block.columns().len());
-        Isa::best().dispatch(
+        Isa::best().run(
             #[inline(always)]
             || {
                 for (row, stored) in rows.clone().zip(stored) {

@@ -40,6 +40,13 @@ impl Isa {
     pub fn dispatch<Work: WithSimd>(self, work: Work) -> Work::Output {
         self.0.dispatch(work)
     }
+
+    /// The same for a closure, which must be `#[inline(always)]`. Without this bound it would be called
+    /// through a shim that is compiled for no set at all.
+    #[inline(always)]
+    pub fn run<Output>(self, work: impl FnOnce() -> Output) -> Output {
+        self.0.dispatch(work)
+    }
 }
 
 /// Starts to bring a value into the cache.
