@@ -106,6 +106,7 @@ impl Site {
         site
     }
 
+    #[cfg(feature = "gpu")]
     pub fn with_vulkan(self) -> Self {
         Self { vulkan: true, ..self }
     }
