@@ -103,7 +103,7 @@ impl Fused {
                     let tiles = sequence.forward(pass, words, slot + index);
                     // A shuffled batch lies all over memory.
                     let next = batch.get(index + 1).map_or(&[][..], |next| &next[..pass.tiles.words]);
-                    next.iter().step_by(16).for_each(prefetch);
+                    next.iter().step_by(16).for_each(|word| prefetch(word));
                     loss += sequence.backward(pass, tiles, &mut gradient, index > 0);
                 }
             },

@@ -3,7 +3,11 @@
 mod experts;
 mod history;
 pub mod means;
+mod places;
+pub mod recording;
 pub mod row;
+mod slot;
+mod slots;
 mod spans;
 mod tables;
 mod text;

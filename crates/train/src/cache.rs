@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use etcetera::BaseStrategy;
 use memmap2::Mmap;
 use mixtrain_data::Block;
-use mixtrain_runtime::inputs::History;
+use mixtrain_runtime::inputs::recording::Recording;
 use mixtrain_runtime::spec::Spec;
 use mixtrain_score::replay;
 use mixtrain_support::files::{map, resolved, sha256};
@@ -51,10 +51,10 @@ fn reuse(path: &Path, size: u64) -> Option<Mmap> {
     Some(file)
 }
 
-fn make(path: &Path, history: &mut History, spec: &Spec, block: &Block, progress: &dyn Progress) -> Result<Mmap> {
+fn make(path: &Path, recording: &mut Recording, spec: &Spec, block: &Block, progress: &dyn Progress) -> Result<Mmap> {
     block.check_hashes()?;
     let (mut file, mut checksum) = (Replacement::new(path)?, checksum_of_name(path));
-    pass::run(history, spec, block, progress, |tiles| {
+    pass::run(recording, spec, block, progress, |tiles| {
         checksum.update(tiles);
         file.write(tiles)
     })?;
@@ -104,11 +104,11 @@ impl Cache {
             let queue = Mutex::new(missing.into_iter());
             let next = || queue.lock().expect("no holder panics").next();
             (0..workers).into_par_iter().with_max_len(1).try_for_each(|_| -> Result<()> {
-                let mut history = History::new(spec).at(blocks[0].root())?;
+                let mut recording = Recording::new(spec).at(blocks[0].root())?;
                 while let Some(((block, path), tiles)) = next() {
                     // Another process on the same cache may have made it by now.
                     let made = reuse(path, size(block));
-                    *tiles = Some(made.map_or_else(|| make(path, &mut history, spec, block, progress), Ok)?);
+                    *tiles = Some(made.map_or_else(|| make(path, &mut recording, spec, block, progress), Ok)?);
                 }
                 Ok(())
             })?;

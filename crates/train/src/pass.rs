@@ -1,8 +1,8 @@
-//! The feature pass: the runtime's own history over a block, written down as tiles. An engine can
+//! The feature pass: the runtime's inputs over a block, written down as tiles. An engine can
 //! therefore start at any sequence with the inputs that a decoder would have there.
 
 use mixtrain_data::Block;
-use mixtrain_runtime::inputs::History;
+use mixtrain_runtime::inputs::recording::{Inputs, Recording, Rows};
 use mixtrain_runtime::spec::{Binding, Spec};
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::progress::Progress;
@@ -10,70 +10,98 @@ use mixtrain_support::{At, Error, Result};
 
 use crate::tile::{TILE_ROWS, TileShape};
 
-/// Rows between two writes.
-const CHUNK_ROWS: usize = 4096;
+/// Words between two writes, unless a sequence has more.
+const CHUNK_WORDS: usize = 1 << 16;
 
-/// Adds the observed row to the last sequence in `words`, or starts a new one.
+/// The coded rows of one sequence.
+#[derive(Default)]
+struct Sequence {
+    numbers: Vec<usize>,
+    stored: Vec<i8>,
+    final_p: Vec<u16>,
+    labels: Vec<u8>,
+}
+
+impl Sequence {
+    /// Takes these rows of a block, and numbers them from `first`.
+    fn gather(&mut self, block: &Block, binding: &mut Binding, first: usize, rows: impl Iterator<Item = usize>) {
+        self.numbers.clear();
+        self.stored.clear();
+        self.final_p.clear();
+        self.labels.clear();
+        self.numbers.extend(rows.map(|row| row - first));
+        for run in self.numbers.chunk_by(|row, next| row + 1 == *next) {
+            let rows = first + run[0]..first + run[0] + run.len();
+            binding.extend(block.stored(rows.clone()), block.columns().len(), &mut self.stored);
+            self.final_p.extend_from_slice(&block.final_p()[rows.clone()]);
+            self.labels.extend_from_slice(&block.labels()[rows]);
+        }
+    }
+
+    #[inline(always)]
+    fn tiles(&self) -> impl Iterator<Item = Rows<'_>> {
+        let stored = self.stored.chunks(TILE_ROWS * self.stored.len() / self.numbers.len());
+        let known = self.final_p.chunks(TILE_ROWS).zip(self.labels.chunks(TILE_ROWS));
+        let parts = self.numbers.chunks(TILE_ROWS).zip(stored).zip(known);
+        parts.map(|((numbers, stored), (final_p, labels))| Rows { numbers, stored, final_p, labels })
+    }
+}
+
+/// Fills a tile of zeros.
 #[inline(always)]
-fn put(words: &mut Vec<u32>, shape: &TileShape, history: &History, label: u8, final_p: u16) {
-    let (tile, row) = (history.sequence_row() / TILE_ROWS, history.sequence_row() % TILE_ROWS);
-    if history.sequence_row() == 0 {
-        words.resize(words.len() + shape.sequence_words(), 0);
-    }
-    let start = words.len() - (shape.tiles - tile) * shape.words;
-    let words = &mut words[start..start + shape.words];
-    words[0] = row as u32 + 1;
-    if row == 0 {
-        words[shape.means..shape.counts].copy_from_slice(bytemuck::cast_slice(history.means()));
-    }
-    if let Some(stored) = bytemuck::cast_slice_mut(&mut words[shape.final_p..]).get_mut(row) {
-        *stored = final_p;
-    }
-    let bytes: &mut [u8] = bytemuck::cast_slice_mut(words);
-    for (part, values) in [(shape.counts, history.counts()), (shape.context, history.columns())] {
-        bytes[4 * part + row * values.len()..][..values.len()].copy_from_slice(bytemuck::cast_slice(values));
-    }
-    for (part, byte) in [(shape.partial, history.partial()), (shape.last, history.last_byte()), (shape.labels, label)] {
-        bytes[4 * part + row] = byte;
-    }
+fn put(words: &mut [u32], shape: &TileShape, recording: &mut Recording, rows: &Rows) {
+    let TileShape { means, counts, context, partial, last, labels, final_p, words: end, .. } = *shape;
+    words[0] = rows.numbers.len() as u32;
+    let spans =
+        [means..counts, counts..context, context..partial, partial..last, last..labels, labels..final_p, final_p..end];
+    let [means, counts, context, partial, last, labels, final_p] =
+        words.get_disjoint_mut(spans).expect("the parts of a tile follow one another");
+    use bytemuck::cast_slice_mut as cast;
+    cast(labels)[..rows.labels.len()].copy_from_slice(rows.labels);
+    cast(final_p).iter_mut().zip(rows.final_p).for_each(|(stored, &p): (&mut u16, _)| *stored = p);
+    let (means, counts, context, partial, last) = (cast(means), cast(counts), cast(context), cast(partial), cast(last));
+    recording.read(rows, Inputs { means, counts, context, partial, last });
 }
 
 /// Hands a block's tiles to `write`, in order.
 pub fn run(
-    history: &mut History,
+    recording: &mut Recording,
     spec: &Spec,
     block: &Block,
     progress: &dyn Progress,
     mut write: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let (shape, mut binding) = (TileShape::new(&spec.shape()), Binding::new(spec, block.columns()).at(block.folder())?);
-    let (mut words, final_p, labels) = (Vec::new(), block.final_p(), block.labels());
-    history.prime(block.context());
-    for start in (0..block.rows()).step_by(CHUNK_ROWS) {
-        if progress.interrupted() {
-            return Err(Error::new(block.folder(), "interrupted while preparing features"));
-        }
-        let rows = start..block.rows().min(start + CHUNK_ROWS);
-        let stored = block.stored(rows.clone()).chunks_exact(block.columns().len());
-        Isa::best().run(
-            #[inline(always)]
-            || {
-                for (row, stored) in rows.clone().zip(stored) {
-                    if block.is_skipped(row) {
-                        history.skip(labels[row] == 1);
-                    } else {
-                        history.observe(binding.counts(stored), final_p[row]);
-                        put(&mut words, &shape, history, labels[row], final_p[row]);
-                        history.record(labels[row] == 1);
+    let own = block.labels().chunks(8).map(|bits| bits.iter().fold(0, |byte, &bit| byte << 1 | u8::from(bit == 1)));
+    let text: Vec<u8> = block.context().iter().copied().chain(own).collect();
+    let (mut words, mut sequence, mut reported) = (Vec::new(), Sequence::default(), 0);
+    for first in (0..block.rows()).step_by(8 * spec.reset_bytes) {
+        let end = block.rows().min(first + 8 * spec.reset_bytes);
+        let (earlier, bytes) = text.split_at(block.context().len() + first / 8);
+        recording.start(earlier, &bytes[..(end - first).div_ceil(8)]);
+        let mut coded = (first..end).filter(|&row| !block.is_skipped(row)).peekable();
+        while let Some(&row) = coded.peek() {
+            if words.is_empty() && progress.interrupted() {
+                return Err(Error::new(block.folder(), "interrupted while preparing features"));
+            }
+            sequence.gather(block, &mut binding, first, coded.by_ref().take(spec.sequence_rows));
+            let start = words.len();
+            words.resize(start + shape.sequence_words(), 0);
+            Isa::best().run(
+                #[inline(always)]
+                || {
+                    for (words, rows) in words[start..].chunks_exact_mut(shape.words).zip(sequence.tiles()) {
+                        put(words, &shape, recording, &rows);
                     }
-                }
-            },
-        );
-        // The last sequence may still grow.
-        let finished = words.len().saturating_sub(shape.sequence_words());
-        write(bytemuck::cast_slice(&words[..finished]))?;
-        words.drain(..finished);
-        progress.advance(rows.len() as u64);
+                },
+            );
+            if words.len() >= CHUNK_WORDS {
+                write(bytemuck::cast_slice(&words))?;
+                words.clear();
+                progress.advance((row - std::mem::replace(&mut reported, row)) as u64);
+            }
+        }
     }
+    progress.advance((block.rows() - reported) as u64);
     write(bytemuck::cast_slice(&words))
 }

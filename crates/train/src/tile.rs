@@ -17,7 +17,7 @@
 use mixtrain_runtime::spec::{Mode, Shape};
 
 /// Rows in a tile.
-pub const TILE_ROWS: usize = 64;
+pub const TILE_ROWS: usize = mixtrain_runtime::inputs::recording::ROWS;
 
 /// The 32-bit word at which each part of a tile starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

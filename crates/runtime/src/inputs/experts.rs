@@ -7,7 +7,7 @@ use crate::lanes;
 use crate::spec::{Mode, Spec};
 use crate::vector::buffer::Buffer;
 use crate::vector::lanes::{LANES, larger, largest, load, store, sum};
-use crate::vector::math::{sigmoid, squash};
+use crate::vector::math::{exps, squash};
 
 pub struct Experts {
     mode: Mode,
@@ -62,22 +62,54 @@ impl Experts {
         }
     }
 
-    /// The size of the leads, the highest and lowest of the ordinary experts, and how far the
-    /// experts' mean probability lies from the reference.
+    /// The columns of [`Spread`].
     #[inline(always)]
     pub fn spread(&self) -> [f32; 4] {
-        let (Reference { margin, doubt, .. }, experts) = (self.reference, self.columns.len() as f32);
-        let [mut squares, mut doubts, mut above, mut below] = [[0.0; LANES]; 4];
+        let Reference { margin, doubt, .. } = self.reference;
+        let mut spread = Spread::<LANES>::NONE;
         for at in (0..self.leads.len()).step_by(LANES) {
             let (leads, present, ordinary) = (load(&self.leads, at), load(&self.present, at), load(&self.ordinary, at));
-            squares = lanes!(|i| squares[i] + leads[i] * leads[i]);
-            doubts = lanes!(|i| doubts[i] + present[i] * sigmoid(-(margin + leads[i])));
-            above = lanes!(|i| larger(ordinary[i] * leads[i], above[i]));
-            below = lanes!(|i| larger(ordinary[i] * -leads[i], below[i]));
+            spread.add(leads, [margin; LANES], present, ordinary);
         }
-        let shift = (doubt - sum(doubts) / experts) / (doubt * (1.0 - doubt) + 1e-5);
-        let [size, highest, lowest, shift] =
-            [32.0 * sum(squares) / experts, largest(above), -largest(below), 4.0 * shift].map(squash);
-        [0.6 * size, highest, lowest, shift]
+        let Spread { squares, doubts, above, below } = spread;
+        spread_columns([sum(squares), sum(doubts), largest(above), largest(below)], doubt, self.columns.len())
     }
+}
+
+/// How experts disagree, in each of `N` lanes: two sums over them, and the furthest that an ordinary one leads and trails.
+#[derive(Clone, Copy)]
+pub struct Spread<const N: usize> {
+    pub squares: [f32; N],
+    pub doubts: [f32; N],
+    pub above: [f32; N],
+    pub below: [f32; N],
+}
+
+impl<const N: usize> Spread<N> {
+    pub const NONE: Self = Self { squares: [0.0; N], doubts: [0.0; N], above: [0.0; N], below: [0.0; N] };
+
+    /// Adds an expert to each lane. `present` and `ordinary` are 1 or 0.
+    #[inline(always)]
+    pub fn add(&mut self, leads: [f32; N], mut margins: [f32; N], present: [f32; N], ordinary: [f32; N]) {
+        let mut own = *self;
+        for i in 0..N {
+            own.squares[i] += leads[i] * leads[i];
+            own.above[i] = larger(ordinary[i] * leads[i], own.above[i]);
+            own.below[i] = larger(ordinary[i] * -leads[i], own.below[i]);
+            margins[i] += leads[i];
+        }
+        let odds = exps(margins);
+        for i in 0..N {
+            own.doubts[i] += present[i] * (1.0 / (1.0 + odds[i]));
+        }
+        *self = own;
+    }
+}
+
+/// From the fields of a [`Spread`] over all experts: the size of the leads, the highest and the
+/// lowest, and how far the experts' mean probability lies from the reference.
+#[inline(always)]
+pub fn spread_columns([squares, doubts, above, below]: [f32; 4], doubt: f32, experts: usize) -> [f32; 4] {
+    let shift = (doubt - doubts / experts as f32) / (doubt * (1.0 - doubt) + 1e-5);
+    [0.6 * squash(32.0 * squares / experts as f32), squash(above), squash(-below), squash(4.0 * shift)]
 }

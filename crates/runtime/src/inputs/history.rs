@@ -1,7 +1,7 @@
 //! All that a model remembers of earlier rows, none of which depends on its weights.
 //!
-//! The feature pass of training and the [`Predictor`](crate::Predictor) both run this code, so they
-//! see the same context columns. A row is observed before its bit is known, and recorded after.
+//! The [`Predictor`](crate::Predictor) runs this code, and a test holds the feature pass of training to
+//! it. A row is observed before its bit is known, and recorded after.
 
 use super::experts::Experts;
 use super::means::Means;
@@ -110,8 +110,8 @@ impl History {
             rest = &mut rest[4..];
         }
         if self.has_spans {
-            rest[..5].copy_from_slice(&self.spans.columns());
-            rest = &mut rest[5..];
+            rest[..Spans::COLUMNS].copy_from_slice(&self.spans.sums().map(squash));
+            rest = &mut rest[Spans::COLUMNS..];
         }
         for (value, &side) in rest.iter_mut().zip(&self.sides) {
             *value = f32::from(stored[side]) * CONTEXT_SCALE;
@@ -155,7 +155,8 @@ impl History {
         let Experts { reference, leads, .. } = &self.experts;
         let outcome = reference.outcome(bit);
         self.tables.record(reference, &outcome, bit);
-        self.spans.extend(&outcome, reference.margin + self.specialist.map_or(0.0, |expert| leads[expert]));
+        let specialist = reference.margin + self.specialist.map_or(0.0, |expert| leads[expert]);
+        self.spans.extend(outcome.cost, Spans::gain(&outcome, specialist));
         self.advance(bit);
         self.running = self.means.after(self.running, outcome.cost, outcome.surprise, outcome.miss);
         self.sequence_row = if self.sequence_row + 1 == self.shape.sequence_rows { 0 } else { self.sequence_row + 1 };

@@ -1,7 +1,7 @@
 //! How the current byte and word have gone.
 
 use super::row::Outcome;
-use crate::vector::math::{exp, ln, squash};
+use crate::vector::math::{exp, ln};
 
 /// Sums over their finished bits, in nats.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,19 +16,27 @@ pub struct Spans {
 }
 
 impl Spans {
+    pub const COLUMNS: usize = 5;
+
+    /// The columns, before they are squashed.
     #[inline(always)]
-    pub fn columns(&self) -> [f32; 5] {
-        [3.0 * self.byte_gain, 3.0 * self.word_gain, self.byte_cost, self.word_cost, self.last_byte_cost].map(squash)
+    pub fn sums(&self) -> [f32; Self::COLUMNS] {
+        [3.0 * self.byte_gain, 3.0 * self.word_gain, self.byte_cost, self.word_cost, self.last_byte_cost]
     }
 
-    /// Takes in a row on which the specialist had this `margin`.
+    /// What the specialist would have saved on a row where it had this `margin`.
     #[inline(always)]
-    pub fn extend(&mut self, outcome: &Outcome, margin: f32) {
-        let gain = outcome.cost - ln(1.0 + exp((2.0 * outcome.miss - 1.0) * margin));
+    pub fn gain(outcome: &Outcome, margin: f32) -> f32 {
+        outcome.cost - ln(1.0 + exp((2.0 * outcome.miss - 1.0) * margin))
+    }
+
+    /// Takes in a row.
+    #[inline(always)]
+    pub fn extend(&mut self, cost: f32, gain: f32) {
         self.byte_gain += gain;
         self.word_gain += gain;
-        self.byte_cost += outcome.cost;
-        self.word_cost += outcome.cost;
+        self.byte_cost += cost;
+        self.word_cost += cost;
     }
 
     #[inline(always)]

@@ -54,6 +54,14 @@ impl Binding {
         &self.counts
     }
 
+    /// Appends the counts of some stored rows, each `columns` long.
+    pub fn extend(&mut self, stored: &[i8], columns: usize, counts: &mut Vec<i8>) {
+        if self.is_identity {
+            return counts.extend_from_slice(stored);
+        }
+        stored.chunks_exact(columns).for_each(|row| counts.extend_from_slice(self.counts(row)));
+    }
+
     /// Writes a trace row's values in the model's order.
     pub fn values(&self, recorded: &[f32], values: &mut [f32]) {
         Self::gather(&self.places, recorded, values);

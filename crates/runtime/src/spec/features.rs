@@ -128,6 +128,11 @@ impl Features {
             + 5 * usize::from(self.spans)
     }
 
+    /// For each of [`Table::kinds`], the contexts that have it.
+    pub fn holders(&self) -> [Vec<usize>; 3] {
+        [0, 1, 2].map(|kind| (0..self.tables.len()).filter(|&table| self.tables[table].kinds()[kind]).collect())
+    }
+
     /// A bit for each byte, set for the letters.
     pub fn letter_bits(&self) -> [u32; 8] {
         let mut bits = [0; 8];

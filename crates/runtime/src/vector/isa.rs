@@ -49,13 +49,14 @@ impl Isa {
     }
 }
 
-/// Starts to bring a value into the cache.
+/// Starts to bring a value into the cache. Any address will do.
+#[allow(clippy::not_unsafe_ptr_arg_deref)]
 #[inline(always)]
-pub fn prefetch<T>(value: &T) {
+pub fn prefetch<T>(value: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch changes nothing that a program can see.
     unsafe {
-        std::arch::x86_64::_mm_prefetch(std::ptr::from_ref(value).cast(), std::arch::x86_64::_MM_HINT_T0);
+        std::arch::x86_64::_mm_prefetch(value.cast(), std::arch::x86_64::_MM_HINT_T0);
     }
     let _ = value;
 }

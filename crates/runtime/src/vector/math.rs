@@ -10,6 +10,8 @@ const ONE_BITS: u32 = 0x3f80_0000;
 pub const ROUNDER: f32 = 12_582_912.0;
 /// `exp` saturates here, which keeps products of gates far from the subnormal range.
 pub const EXP_LIMIT: f32 = 20.0;
+/// `2^f` within ±1/2 is about 1 plus these times the powers of `f`.
+pub const EXP2_TERMS: [f32; 5] = [0.693_146_9, 0.240_222_38, 0.055_508_93, 0.009_671_698, 0.001_321_867_2];
 /// Turns the distance between two floats' bit patterns into about the log of their ratio.
 pub const SQUASH_SCALE: f32 = LN_2 / 8_388_608.0;
 
@@ -23,12 +25,30 @@ pub fn clamp(x: f32, limit: f32) -> f32 {
 /// `e^x` to a relative error of about 1e-6.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    let power = clamp(x, EXP_LIMIT) * LOG2_E;
-    let shifted = power + ROUNDER;
-    let f = power - (shifted - ROUNDER);
-    let tail = 0.055_508_93 + f * (0.009_671_698 + f * 0.001_321_867_2);
-    let fraction = 1.0 + f * (0.693_146_9 + f * (0.240_222_38 + f * tail));
-    f32::from_bits(fraction.to_bits().wrapping_add(shifted.to_bits() << 23))
+    exps([x])[0]
+}
+
+/// The same of several values. They take each step together, so that no value's long chain leaves the processor waiting.
+#[inline(always)]
+pub fn exps<const N: usize>(x: [f32; N]) -> [f32; N] {
+    let [mut shifted, mut f, mut out] = [[EXP2_TERMS[4]; N]; 3];
+    for i in 0..N {
+        let power = clamp(x[i], EXP_LIMIT) * LOG2_E;
+        shifted[i] = power + ROUNDER;
+        f[i] = power - (shifted[i] - ROUNDER);
+    }
+    macro_rules! horner {
+        ($($term:expr),*) => {$(
+            for i in 0..N {
+                out[i] = $term + f[i] * out[i];
+            }
+        )*};
+    }
+    horner!(EXP2_TERMS[3], EXP2_TERMS[2], EXP2_TERMS[1], EXP2_TERMS[0], 1.0);
+    for i in 0..N {
+        out[i] = f32::from_bits(out[i].to_bits().wrapping_add(shifted[i].to_bits() << 23));
+    }
+    out
 }
 
 /// The natural log of a positive, normal `x`.

@@ -1,0 +1,82 @@
+//! Where each context's slot is. That follows from the text alone.
+//!
+//! A context's slots for half a byte lie within one kilobyte, so that its four bits cost one address translation.
+
+use std::collections::BTreeSet;
+
+use super::text::{Text, mix};
+use crate::spec::{Atom, Features, Table};
+use crate::vector::lanes::one_vector_a_turn;
+
+/// A lane for each context.
+type Words = [u32; Features::MAX_TABLES];
+
+/// The contexts of one row.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(64))]
+pub struct Places {
+    pub hashes: Words,
+    pub slots: Words,
+}
+
+pub struct Finder {
+    /// For each atom that a key has, all ones in the lanes of the contexts that have it.
+    keys: Vec<(Atom, Words)>,
+    /// All ones in the lanes that have a context. The others keep to the first slots.
+    in_use: Words,
+    shift: u32,
+    /// The hash of each context's atoms.
+    byte_hashes: Words,
+    /// The slot that the current half byte's hash points to. The others are this one XOR the half byte so far.
+    pub homes: Words,
+}
+
+#[inline(always)]
+fn each(word: impl Fn(usize) -> u32) -> Words {
+    let mut words = Words::default();
+    for (lane, own) in words.iter_mut().enumerate() {
+        *own = word(lane);
+    }
+    words
+}
+
+impl Finder {
+    pub fn new(features: &Features) -> Self {
+        let lanes = |has: &dyn Fn(&Table) -> bool| {
+            each(|lane| u32::from(features.tables.get(lane).is_some_and(has)).wrapping_neg())
+        };
+        let atoms: BTreeSet<Atom> = features.tables.iter().flat_map(|table| table.key.iter().copied()).collect();
+        let keys = atoms.into_iter().map(|atom| (atom, lanes(&|table| table.key.contains(&atom)))).collect();
+        let (in_use, shift) = (lanes(&|_| true), 32 - features.table_bits);
+        Self { keys, in_use, shift, byte_hashes: Words::default(), homes: Words::default() }
+    }
+
+    /// The contexts of the bit after `text`. It must be asked about every bit, from the start of a byte on.
+    #[inline(always)]
+    pub fn find(&mut self, text: &Text) -> Places {
+        if text.partial == 1 {
+            self.byte_hashes = each(|lane| mix(0, lane as u32));
+            for (atom, has) in &self.keys {
+                let (old, value) = (self.byte_hashes, text.atom(*atom));
+                self.byte_hashes = each(|lane| old[lane] ^ (old[lane] ^ mix(old[lane], value)) & has[lane]);
+                one_vector_a_turn();
+            }
+        }
+        let (node, hashes) = (text.half_byte() as u32, each(|lane| mix(self.byte_hashes[lane], text.partial.into())));
+        if node == 1 {
+            self.homes = each(|lane| hashes[lane] >> self.shift & self.in_use[lane]);
+        }
+        Places { hashes, slots: each(|lane| self.homes[lane] ^ node) }
+    }
+
+    /// Whether two of the `contexts` have one slot. That stays as it is through a half byte.
+    #[inline(always)]
+    pub fn is_shared(&self, contexts: usize) -> bool {
+        let mut matches = Words::default();
+        for &home in &self.homes[..contexts] {
+            matches = each(|lane| matches[lane] + (u32::from(self.homes[lane] == home) & self.in_use[lane]));
+            one_vector_a_turn();
+        }
+        matches.iter().sum::<u32>() > contexts as u32
+    }
+}

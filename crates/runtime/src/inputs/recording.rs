@@ -1,0 +1,209 @@
+//! What [`History`](super::History) makes of a recording, bit for bit, and several times as fast.
+//!
+//! A decoder must take one row after another. Here every bit is known, so slots are fetched well before they are
+//! needed, and only what is carried from row to row is done a row at a time. All else runs over a batch, with a row
+//! to a lane. Each formula is the one that `History` calls.
+
+mod batch;
+mod scout;
+
+use bytemuck::Zeroable;
+
+use self::batch::{Batch, PerRow};
+pub use self::batch::{ROWS, Rows};
+use self::scout::{Scout, Step};
+use super::means::Means;
+use super::slot::{Counts, Errors, Past, Recency, Sight};
+use super::slots::Slots;
+use super::spans::Spans;
+use super::text::Text;
+use crate::error::Error;
+use crate::spec::shape::CONTEXT_SCALE;
+use crate::spec::{Atom, Features, Role, Spec};
+use crate::vector::lanes::{LANES, Lanes};
+use crate::vector::math::{round_i8, squash};
+
+/// Where the inputs of a batch go. Each has room for all its rows.
+#[allow(missing_docs)]
+pub struct Inputs<'a> {
+    /// The running means before the first row.
+    pub means: &'a mut [f32],
+    /// The gated columns of each row, and its context columns.
+    pub counts: &'a mut [i8],
+    pub context: &'a mut [i8],
+    /// The finished bits of each row's byte under a leading 1, and the byte before that one.
+    pub partial: &'a mut [u8],
+    pub last: &'a mut [u8],
+}
+
+/// Running means, tables and text.
+pub struct Recording {
+    features: Features,
+    prime_bytes: usize,
+    holders: [Vec<usize>; 3],
+    sides: Vec<usize>,
+    means: Means,
+    running: Lanes,
+    spans: Spans,
+    text: Text,
+    scout: Scout,
+    slots: Slots,
+    /// The first row's place among the scout's bits.
+    first: usize,
+    batch: Box<Batch>,
+    /// What each row of the batch found: each context's past, the clock, and the spans.
+    pasts: Box<[Pasts; Features::MAX_TABLES]>,
+    nows: PerRow<u32>,
+    sums: [PerRow<f32>; Spans::COLUMNS],
+    /// The context columns, rounded, and zeros up to a multiple of four.
+    columns: Vec<PerRow<i32>>,
+}
+
+/// What the rows of a batch found in one context.
+#[derive(Clone, Copy, Zeroable)]
+struct Pasts {
+    errors: PerRow<Errors>,
+    recency: PerRow<Recency>,
+    counts: PerRow<Counts>,
+}
+
+/// Rounds `N` columns for each of `holders`, and returns the rest of `columns`. A holder's lie as far apart as there are holders.
+#[inline(always)]
+fn round<'a, const N: usize>(
+    columns: &'a mut [PerRow<i32>],
+    holders: &[usize],
+    values: impl Fn(usize, usize) -> [f32; N],
+) -> &'a mut [PerRow<i32>] {
+    let (own, rest) = columns.split_at_mut(N * holders.len());
+    for (at, &holder) in holders.iter().enumerate() {
+        let mut own = own.iter_mut().skip(at).step_by(holders.len());
+        let mut rounded: [_; N] = std::array::from_fn(|_| own.next().expect("each holder has so many"));
+        for row in 0..ROWS {
+            for (rounded, value) in rounded.iter_mut().zip(values(holder, row)) {
+                rounded[row] = i32::from(round_i8(value / CONTEXT_SCALE) as u8);
+            }
+        }
+    }
+    rest
+}
+
+impl Recording {
+    /// It fails if there is no memory for the tables.
+    pub fn new(spec: &Spec) -> Result<Self, Error> {
+        let features = &spec.features;
+        Ok(Self {
+            prime_bytes: spec.prime_bytes,
+            holders: features.holders(),
+            sides: spec.columns.positions(|role| role == Role::Side),
+            means: Means::new(&features.means),
+            running: [0.0; LANES],
+            spans: Spans::default(),
+            text: Text::new(features.letter_bits()),
+            scout: Scout::new(features),
+            slots: Slots::new(features)?,
+            first: 0,
+            batch: Box::new(Batch::new(spec)),
+            pasts: bytemuck::zeroed_box(),
+            nows: [0; ROWS],
+            sums: [[0.0; ROWS]; Spans::COLUMNS],
+            columns: vec![[0; ROWS]; spec.shape().context.next_multiple_of(4)],
+            features: features.clone(),
+        })
+    }
+
+    /// Starts afresh after `earlier`, on the rows whose bits are `bytes`. No reset falls among them.
+    pub fn start(&mut self, earlier: &[u8], bytes: &[u8]) {
+        let earlier = &earlier[earlier.len().saturating_sub(self.prime_bytes)..];
+        (self.first, self.spans, self.running) = (8 * earlier.len(), Spans::default(), [0.0; LANES]);
+        self.text.clear();
+        self.slots.clear();
+        self.scout.start([earlier, bytes].concat(), &self.slots);
+    }
+
+    /// Writes the inputs of the next coded rows. The rows before and between them are taken as skipped.
+    #[inline(always)]
+    pub fn read(&mut self, rows: &Rows, inputs: Inputs) {
+        self.batch.read(rows, inputs.counts);
+        inputs.means.copy_from_slice(&self.running[..self.features.means.len()]);
+        for (row, &number) in rows.numbers.iter().enumerate().take(ROWS) {
+            while self.scout.position < self.first + number {
+                let Step { places, bit, .. } = self.scout.next(&self.slots);
+                self.slots.prime(places, bit);
+                self.advance(bit);
+            }
+            (inputs.partial[row], inputs.last[row]) = (self.text.partial, self.text.atom(Atom::Byte1) as u8);
+            self.visit(row);
+        }
+        self.round_columns(rows);
+        let (width, context) = (inputs.context.len() / ROWS, bytemuck::cast_slice_mut::<i8, u8>(inputs.context));
+        // Four columns are turned from lanes to rows at once.
+        for (at, [first, second, third, fourth]) in (0..).step_by(4).zip(self.columns.as_chunks().0) {
+            let mut words = [0; ROWS];
+            for row in 0..ROWS {
+                words[row] = first[row] | second[row] << 8 | third[row] << 16 | fourth[row] << 24;
+            }
+            let rows = context.chunks_exact_mut(width).zip(&words[..rows.numbers.len()]);
+            if at + 4 <= width {
+                rows.for_each(|(row, word)| row[at..at + 4].copy_from_slice(&word.to_le_bytes()));
+            } else {
+                rows.for_each(|(row, word)| {
+                    row[at..].iter_mut().zip(word.to_le_bytes()).for_each(|(to, from)| *to = from)
+                });
+            }
+        }
+    }
+
+    /// Notes what a row of the batch finds, and takes that row in.
+    #[inline(always)]
+    fn visit(&mut self, row: usize) {
+        let Step { places, is_shared, bit } = self.scout.next(&self.slots);
+        let (reference, pasts) = (self.batch.reference(row), &mut *self.pasts);
+        let outcome = reference.outcome(bit);
+        let mut note = |context: usize, past: &Past| {
+            let Pasts { errors, recency, counts } = &mut pasts[context];
+            (errors[row], recency[row], counts[row]) = (past.errors, past.recency, past.counts);
+        };
+        self.nows[row] = self.slots.now;
+        if is_shared {
+            self.slots.claim(places);
+            (0..self.slots.contexts).for_each(|context| note(context, self.slots.past(places.slots[context])));
+            self.slots.record(places, &reference, &outcome, bit);
+        } else {
+            self.slots.visit(places, &reference, bit, note);
+        }
+        self.sums.iter_mut().zip(self.spans.sums()).for_each(|(noted, sum)| noted[row] = sum);
+        self.spans.extend(outcome.cost, self.batch.gains[row]);
+        self.running = self.means.after(self.running, outcome.cost, outcome.surprise, outcome.miss);
+        self.advance(bit);
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, bit: bool) {
+        if self.text.push(bit).is_some() {
+            self.spans.finish_byte(self.text.atom(Atom::Word) != 0);
+        }
+    }
+
+    #[inline(always)]
+    fn round_columns(&mut self, rows: &Rows) {
+        let Self { features, holders: [errors, recency, counts], sides, batch, pasts, nows, sums, columns, .. } = self;
+        let (pasts, mut rest) = (&**pasts, &mut columns[..]);
+        macro_rules! tables {
+            ($($kind:ident),*) => {$(
+                rest = round(rest, $kind, #[inline(always)] |context, row| {
+                    pasts[context].$kind[row].columns(&Sight::new(&batch.reference(row), nows[row]))
+                });
+            )*};
+        }
+        tables!(errors, recency, counts);
+        if features.spread {
+            let spread = batch.spread();
+            rest = round(rest, &[0, 1, 2, 3], |column, row| [spread[column][row]]);
+        }
+        if features.spans {
+            rest = round(rest, &[0, 1, 2, 3, 4], |column, row| [squash(sums[column][row])]);
+        }
+        let count = |side: usize, row: usize| rows.stored.get(row * batch.columns + side).copied().unwrap_or(0);
+        round(rest, sides, |side, row| [f32::from(count(side, row)) * CONTEXT_SCALE]);
+    }
+}

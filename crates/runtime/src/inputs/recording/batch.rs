@@ -1,0 +1,173 @@
+//! The experts of a batch, with a row to a lane. Lanes past its last row hold what an earlier batch left.
+
+use crate::inputs::experts::{Spread, spread_columns};
+use crate::inputs::row::Reference;
+use crate::inputs::spans::Spans;
+use crate::spec::{Mode, Spec};
+use crate::vector::lanes::LANES;
+
+/// The most rows in a batch.
+pub const ROWS: usize = 64;
+
+pub type PerRow<T> = [T; ROWS];
+
+/// Some coded rows.
+#[allow(missing_docs)]
+pub struct Rows<'a> {
+    /// Each one's place among all rows since the start, ascending.
+    pub numbers: &'a [usize],
+    /// A count for each of the spec's columns, row after row.
+    pub stored: &'a [i8],
+    pub final_p: &'a [u16],
+    pub labels: &'a [u8],
+}
+
+/// Sums over the experts, in the order in which [`sum`](crate::vector::lanes::sum) adds a row's vectors.
+/// A lane that has no expert stays zero.
+#[derive(Clone, Copy)]
+struct Totals([PerRow<f32>; LANES]);
+
+impl Totals {
+    #[inline(always)]
+    fn finish(&mut self) -> &PerRow<f32> {
+        for half in [8, 4, 2, 1] {
+            let (lower, upper) = self.0.split_at_mut(half);
+            lower.as_flattened_mut().iter_mut().zip(upper.as_flattened()).for_each(|(sum, other)| *sum += other);
+        }
+        &self.0[0]
+    }
+}
+
+pub struct Batch {
+    mode: Mode,
+    /// Counts in a stored row.
+    pub columns: usize,
+    gated: Vec<usize>,
+    scales: Vec<f32>,
+    ordinary: Vec<bool>,
+    specialist: Option<usize>,
+    /// For each gated column.
+    leads: Vec<PerRow<f32>>,
+    /// The fields of each row's reference.
+    signs: PerRow<f32>,
+    margins: PerRow<f32>,
+    doubts: PerRow<f32>,
+    hit_costs: PerRow<f32>,
+    /// What the specialist would have saved.
+    pub gains: PerRow<f32>,
+    totals: [Totals; 2],
+}
+
+impl Batch {
+    pub fn new(spec: &Spec) -> Self {
+        let (gated, [signs, margins, doubts, hit_costs, gains]) = (spec.gated(), [[0.0; ROWS]; 5]);
+        Self {
+            mode: spec.mode,
+            columns: spec.columns.len(),
+            scales: spec.shape().scales,
+            ordinary: spec.ordinary(),
+            specialist: spec.specialist(),
+            leads: vec![[0.0; ROWS]; gated.len()],
+            gated,
+            signs,
+            margins,
+            doubts,
+            hit_costs,
+            gains,
+            totals: [Totals([[0.0; ROWS]; LANES]); 2],
+        }
+    }
+
+    #[inline(always)]
+    pub fn reference(&self, row: usize) -> Reference {
+        let (sign, margin) = (self.signs[row], self.margins[row]);
+        Reference { sign, margin, doubt: self.doubts[row], hit_cost: self.hit_costs[row] }
+    }
+
+    /// Reads the rows, and copies their gated columns to `counts`, which has room for a whole batch.
+    #[inline(always)]
+    pub fn read(&mut self, rows: &Rows, counts: &mut [i8]) {
+        let experts = self.gated.len();
+        for (counts, stored) in counts.chunks_exact_mut(experts).zip(rows.stored.chunks_exact(self.columns)) {
+            if self.gated[experts - 1] == experts - 1 {
+                counts.copy_from_slice(&stored[..experts]);
+            } else {
+                counts.iter_mut().zip(&self.gated).for_each(|(count, &column)| *count = stored[column]);
+            }
+        }
+        let ([totals, _], mut votes, mut words) = (&mut self.totals, [0.0; ROWS], [0; ROWS]);
+        let bytes: &[u8] = bytemuck::cast_slice(&counts[..ROWS * experts]);
+        for (expert, (logits, &scale)) in self.leads.iter_mut().zip(&self.scales).enumerate() {
+            // Four experts are turned from rows to lanes at once.
+            if expert % 4 == 0 {
+                let rows = words.iter_mut().zip(bytes.chunks_exact(experts).map(|row| &row[expert..]));
+                if expert + 4 <= experts {
+                    rows.for_each(|(word, row)| *word = i32::from_le_bytes([row[0], row[1], row[2], row[3]]));
+                } else {
+                    rows.for_each(|(word, row)| *word = row.iter().rfold(0, |word, &byte| word << 8 | i32::from(byte)));
+                }
+            }
+            let (total, shift) = (&mut totals.0[expert % LANES], 24 - 8 * (expert % 4));
+            for row in 0..ROWS {
+                let count = (words[row] << shift >> 24) as f32;
+                logits[row] = count * scale;
+                total[row] = if expert < LANES { 0.0 } else { total[row] } + logits[row];
+                votes[row] += count;
+            }
+        }
+        let (mut logits, mut final_p, mut labels) = (*totals.finish(), [0; ROWS], [0; ROWS]);
+        final_p[..rows.final_p.len()].copy_from_slice(rows.final_p);
+        labels[..rows.labels.len()].copy_from_slice(rows.labels);
+        match self.mode {
+            Mode::Replace => logits.iter_mut().for_each(|logit| *logit /= experts as f32),
+            Mode::Residual => {
+                for row in 0..ROWS {
+                    (logits[row], votes[row]) = (Reference::logit_of(final_p[row]), f32::from(final_p[row]) - 32768.0);
+                }
+            }
+        }
+        for row in 0..ROWS {
+            let Reference { sign, margin, doubt, hit_cost } = Reference::new(logits[row], votes[row] >= 0.0);
+            (self.signs[row], self.margins[row], self.doubts[row], self.hit_costs[row]) =
+                (sign, margin, doubt, hit_cost);
+        }
+        let (signs, margins) = (self.signs, self.margins);
+        for leads in &mut self.leads {
+            for row in 0..ROWS {
+                leads[row] = signs[row] * leads[row] - margins[row];
+            }
+        }
+        let leads = self.specialist.map_or([0.0; ROWS], |expert| self.leads[expert]);
+        for row in 0..ROWS {
+            self.gains[row] = Spans::gain(&self.reference(row).outcome(labels[row] == 1), margins[row] + leads[row]);
+        }
+    }
+
+    /// The columns of [`Spread`].
+    #[inline(always)]
+    pub fn spread(&mut self) -> [PerRow<f32>; 4] {
+        const PART: usize = 2 * LANES;
+        let ([squares, doubts], [mut above, mut below]) = (&mut self.totals, [[0.0; ROWS]; 2]);
+        for at in (0..ROWS).step_by(PART) {
+            let part = |all: &PerRow<f32>| -> [f32; PART] { all[at..at + PART].try_into().expect("the lengths agree") };
+            let mut spread = Spread::NONE;
+            for lane in 0..LANES.min(self.leads.len()) {
+                (spread.squares, spread.doubts) = ([0.0; PART], [0.0; PART]);
+                for expert in (lane..self.leads.len()).step_by(LANES) {
+                    let ordinary = [f32::from(self.ordinary[expert]); PART];
+                    spread.add(part(&self.leads[expert]), part(&self.margins), [1.0; PART], ordinary);
+                }
+                squares.0[lane][at..at + PART].copy_from_slice(&spread.squares);
+                doubts.0[lane][at..at + PART].copy_from_slice(&spread.doubts);
+            }
+            above[at..at + PART].copy_from_slice(&spread.above);
+            below[at..at + PART].copy_from_slice(&spread.below);
+        }
+        let (squares, doubts, mut columns) = (squares.finish(), doubts.finish(), [[0.0; ROWS]; 4]);
+        for row in 0..ROWS {
+            [columns[0][row], columns[1][row], columns[2][row], columns[3][row]] =
+                spread_columns([squares[row], doubts[row], above[row], below[row]], self.doubts[row], self.leads.len());
+        }
+        columns
+    }
+}

@@ -1,0 +1,76 @@
+//! Runs ahead through a known text, and fetches each row's slots before its turn.
+
+use crate::inputs::places::{Finder, Places};
+use crate::inputs::slots::Slots;
+use crate::inputs::text::Text;
+use crate::spec::Features;
+use crate::vector::lanes::one_vector_a_turn;
+
+/// Rows between a fetch and its use: enough to wait out main memory, even among rows that are only primed.
+const LEAD: usize = 16;
+/// Those rows, and the byte that is being scouted.
+const RING: usize = (LEAD + 8).next_power_of_two();
+
+/// One row.
+pub struct Step<'a> {
+    pub places: &'a Places,
+    /// Whether two contexts have one slot.
+    pub is_shared: bool,
+    pub bit: bool,
+}
+
+pub struct Scout {
+    finder: Finder,
+    bytes: Vec<u8>,
+    /// The text of the rows that have been scouted.
+    text: Text,
+    /// The rows that [`Self::next`] has given.
+    pub position: usize,
+    places: [Places; RING],
+    is_shared: [bool; RING / 4],
+    bits: [bool; RING],
+}
+
+impl Scout {
+    pub fn new(features: &Features) -> Self {
+        let (finder, text) = (Finder::new(features), Text::new(features.letter_bits()));
+        let (places, is_shared, bits) = Default::default();
+        Self { finder, bytes: Vec::new(), text, position: 0, places, is_shared, bits }
+    }
+
+    pub fn start(&mut self, bytes: Vec<u8>, slots: &Slots) {
+        (self.bytes, self.position) = (bytes, 0);
+        self.text.clear();
+        (0..LEAD / 8).for_each(|byte| self.scout(byte, slots.contexts));
+    }
+
+    /// Zeros follow the text.
+    #[inline(always)]
+    fn scout(&mut self, byte: usize, contexts: usize) {
+        let (value, first) = (self.bytes.get(byte).copied().unwrap_or(0), byte % (RING / 8) * 8);
+        for place in 0..8 {
+            self.places[first + place] = self.finder.find(&self.text);
+            if place % 4 == 0 {
+                self.is_shared[(first + place) / 4] = self.finder.is_shared(contexts);
+            }
+            self.bits[first + place] = value << place >= 128;
+            self.text.push(self.bits[first + place]);
+            one_vector_a_turn();
+        }
+    }
+
+    #[inline(always)]
+    pub fn next(&mut self, slots: &Slots) -> Step<'_> {
+        let (at, ahead) = (self.position % RING, self.position + LEAD);
+        if ahead.is_multiple_of(8) {
+            self.scout(ahead / 8, slots.contexts);
+        }
+        let (first, rest) = self.places[ahead % RING].slots.split_at(8);
+        first.iter().for_each(|&slot| slots.prefetch(slot));
+        if slots.contexts > first.len() {
+            rest.iter().for_each(|&slot| slots.prefetch(slot));
+        }
+        self.position += 1;
+        Step { places: &self.places[at], is_shared: self.is_shared[at / 4], bit: self.bits[at] }
+    }
+}

@@ -1,0 +1,150 @@
+//! The one array of slots that all contexts share. A context that finds another's hash in its slot takes it over, empty.
+
+use memmap2::MmapMut;
+
+use super::places::Places;
+use super::row::{Outcome, Reference};
+use super::slot::{Past, Slot};
+use crate::error::Error;
+use crate::spec::Features;
+use crate::vector::isa::prefetch;
+
+pub struct Slots {
+    memory: MmapMut,
+    pub contexts: usize,
+    /// Counts the clearings. It is part of a slot's owner, so that a clearing need not touch the slots.
+    era: u32,
+    /// The current row, counted from 1 and with the primed rows.
+    pub now: u32,
+}
+
+impl Slots {
+    pub fn new(features: &Features) -> Result<Self, Error> {
+        let bytes = features.slots() * size_of::<Slot>();
+        let memory = MmapMut::map_anon(bytes).map_err(|error| {
+            Error::new(format!(
+                "there is no memory for {} MiB of context tables ({error}); free some, or train with a lower \
+                 features.table_bits",
+                bytes >> 20
+            ))
+        })?;
+        // Slots are read at random, so small pages would spend most of the time on address translation.
+        #[cfg(target_os = "linux")]
+        memory.advise(memmap2::Advice::HugePage).ok();
+        Ok(Self { memory, contexts: features.tables.len(), era: 0, now: 1 })
+    }
+
+    pub fn clear(&mut self) {
+        (self.era, self.now) = (self.era.wrapping_add(1), 1);
+        if self.era == 0 {
+            self.memory.fill(0);
+        }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, slot: u32) {
+        prefetch(self.memory.as_ptr().cast::<Slot>().wrapping_add(slot as usize));
+    }
+
+    /// What a claimed slot holds.
+    #[inline(always)]
+    pub fn past(&self, slot: u32) -> &Past {
+        &bytemuck::cast_slice::<u8, Slot>(&self.memory)[slot as usize].past
+    }
+
+    /// Visits the slot of each context in turn, with its owner. Two contexts may have the same one.
+    #[inline(always)]
+    fn each(&mut self, places: &Places, mut visit: impl FnMut(usize, &mut Slot, u64)) {
+        let (slots, era): (&mut [Slot], _) = (bytemuck::cast_slice_mut(&mut self.memory), u64::from(self.era) << 32);
+        for context in 0..self.contexts.min(Features::MAX_TABLES) {
+            visit(context, &mut slots[places.slots[context] as usize], era | u64::from(places.hashes[context]));
+        }
+    }
+
+    /// Takes the slots of a row that is to be read.
+    #[inline(always)]
+    pub fn claim(&mut self, places: &Places) {
+        self.each(
+            places,
+            #[inline(always)]
+            |_, slot, owner| slot.claim(owner),
+        );
+    }
+
+    /// Takes in that row.
+    #[inline(always)]
+    pub fn record(&mut self, places: &Places, reference: &Reference, outcome: &Outcome, bit: bool) {
+        let now = self.now;
+        self.each(
+            places,
+            #[inline(always)]
+            |_, slot, _| slot.past.record(reference, outcome, bit, now),
+        );
+        self.now = now.wrapping_add(1);
+    }
+
+    /// Claims, shows to `note` and records one slot after another, which is the same as all of each in turn
+    /// unless two contexts have one slot.
+    #[inline(always)]
+    pub fn visit(&mut self, places: &Places, reference: &Reference, bit: bool, mut note: impl FnMut(usize, &Past)) {
+        let (now, outcome) = (self.now, reference.outcome(bit));
+        self.each(
+            places,
+            #[inline(always)]
+            |context, slot, owner| {
+                slot.claim(owner);
+                note(context, &slot.past);
+                slot.past.record(reference, &outcome, bit, now);
+            },
+        );
+        self.now = now.wrapping_add(1);
+    }
+
+    /// Takes in a bit for which there are no experts: earlier text, or a skipped row.
+    #[inline(always)]
+    pub fn prime(&mut self, places: &Places, bit: bool) {
+        let now = self.now;
+        self.each(
+            places,
+            #[inline(always)]
+            |_, slot, owner| {
+                slot.claim(owner);
+                slot.past.count(bit, now);
+            },
+        );
+        self.now = now.wrapping_add(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::{Atom, Table};
+
+    #[test]
+    fn a_clearing_empties_the_slots_even_when_the_era_comes_round_again() {
+        let table = Table { key: [Atom::Byte1].into(), errors: true, recency: true, counts: true };
+        let features = Features {
+            means: Vec::new(),
+            byte_inputs: false,
+            tables: vec![table],
+            table_bits: 8,
+            spread: false,
+            spans: false,
+            letters: Vec::new(),
+            specialist: None,
+        };
+        let (mut slots, places) = (Slots::new(&features).unwrap(), Places::default());
+        let is_empty = |slots: &mut Slots| {
+            slots.claim(&places);
+            bytemuck::bytes_of(slots.past(0)).iter().all(|&byte| byte == 0)
+        };
+        for era in [u32::MAX, 0] {
+            slots.prime(&places, true);
+            assert!(!is_empty(&mut slots));
+            slots.era = era;
+            slots.clear();
+            assert!(is_empty(&mut slots));
+        }
+    }
+}

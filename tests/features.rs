@@ -1,0 +1,39 @@
+//! The feature pass against the history that a decoder keeps.
+
+use mixtrain_runtime::inputs::History;
+use mixtrain_runtime::spec::{Binding, Mode};
+use mixtrain_testkit::fixture::Fixture;
+use mixtrain_train::tile::TileShape;
+
+#[test]
+fn every_prepared_row_is_the_decoders_bit_for_bit() {
+    // Their tables are so small that contexts often meet in one slot.
+    for fixture in Fixture::variety().chain([Mode::Replace, Mode::Residual].map(Fixture::with_outrages)) {
+        let (shape, name) = (&fixture.shape, &fixture.name);
+        let (tiles, mut history) = (TileShape::new(shape), History::new(&fixture.spec).unwrap());
+        for prepared in fixture.corpus.blocks() {
+            let block = &prepared.block;
+            let mut binding = Binding::new(&fixture.spec, block.columns()).unwrap();
+            let sequences = prepared.words().chunks(tiles.sequence_words()).flat_map(|words| tiles.read(words));
+            let mut places = sequences.flat_map(|tile| (0..tile.rows).map(move |row| (tile, row)));
+            history.prime(block.context());
+            for (at, (&label, &final_p)) in block.labels().iter().zip(block.final_p()).enumerate() {
+                if block.is_skipped(at) {
+                    history.skip(label == 1);
+                    continue;
+                }
+                history.observe(binding.counts(block.stored(at..at + 1)), final_p);
+                let (tile, row) = places.next().unwrap();
+                assert_eq!(row, history.sequence_row() % 64, "{name}: row {at}");
+                assert_eq!(&tile.counts[row * shape.experts()..][..shape.experts()], history.counts(), "{name}");
+                assert_eq!(&tile.context[row * shape.context..][..shape.context], history.columns(), "{name}: {at}");
+                let bytes = [tile.partial[row], tile.last[row], tile.labels[row]];
+                assert_eq!(bytes, [history.partial(), history.last_byte(), label], "{name}: row {at}");
+                assert!(row > 0 || tile.means == history.means(), "{name}: row {at}");
+                assert!(shape.mode == Mode::Replace || tile.final_p[row] == final_p, "{name}: row {at}");
+                history.record(label == 1);
+            }
+            assert!(places.next().is_none(), "{name}");
+        }
+    }
+}
