@@ -36,6 +36,15 @@ fn the_seed_decides_the_weights_and_the_thread_count_does_not() {
 }
 
 #[test]
+fn products_are_f32_when_asked_and_close_to_that_otherwise() {
+    let site = Site::new();
+    let train = "train tiny.toml --set train.max_steps=12 --set train.precondition_every=0";
+    let [auto, exact] = ["auto", "f32"].map(|name| site.json(&format!("{train} --products {name} --out {name}")));
+    assert!(exact["products"] == "f32" && (auto["products"] == "int16") == (auto["val_bpb"] != exact["val_bpb"]));
+    assert!((number(&auto["val_bpb"]) - number(&exact["val_bpb"])).abs() < 1e-4, "{auto} {exact}");
+}
+
+#[test]
 fn a_flag_wins_over_set_and_set_over_the_file() {
     let site = Site::new();
     assert_eq!(site.json("train tiny.toml --out a --set train.max_steps=9 --set train.max_steps=3")["steps"], 3);

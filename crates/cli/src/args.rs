@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use mixtrain::{Config, Context, Device, Engine, Kernel, Scope, Split};
+use mixtrain::{Config, Context, Device, Engine, Kernel, Products, Scope, Split};
 use mixtrain_runtime::vector::isa::Isa;
 use serde::de::DeserializeOwned;
 
@@ -54,6 +54,9 @@ pub struct EngineArgs {
     /// The fused engine's kernels on a GPU: one for the whole pass, one for each operation, or the faster that fits
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = named::<Kernel>(&["auto", "fused", "general"]))]
     pub kernel: Kernel,
+    /// What the fused engine's training steps multiply: 16-bit numbers where those are quicker, or f32
+    #[arg(long, default_value = "auto", ignore_case = true, value_parser = named::<Products>(&["auto", "f32"]))]
+    pub products: Products,
     /// Keep at most this much training data on the GPU, and stream the rest
     #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = size)]
     pub gpu_memory: u64,
@@ -63,6 +66,7 @@ impl EngineArgs {
     pub fn context(&self, common: &Common) -> Context {
         let mut context = common.context();
         (context.engine, context.kernel, context.gpu_memory) = (self.engine, self.kernel, self.gpu_memory);
+        context.products = self.products;
         context
     }
 }

@@ -7,27 +7,46 @@ use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::{Dropout, Result};
 
+use crate::int16::Pairs;
 use crate::optimizer::Optimizer;
 use crate::step::Fused;
 
 /// The fused engine on one instruction set.
 #[derive(Clone, Copy, Debug)]
-pub struct Cpu(pub Isa);
+pub struct Cpu {
+    isa: Isa,
+    pairs: Option<Pairs>,
+}
+
+impl Cpu {
+    /// Trains with f32 products.
+    pub fn exact(isa: Isa) -> Self {
+        Self::new(isa, true)
+    }
+
+    /// Unless `exact`, trains with 16-bit products if the set is quicker at those. Scores are always in f32.
+    pub fn new(isa: Isa, exact: bool) -> Self {
+        Self { isa, pairs: Pairs::new(isa).filter(|_| !exact) }
+    }
+}
 
 impl Engine for Cpu {
     fn describe(&self) -> Description {
-        let adapter = format!("{}, {} threads", self.0.name(), rayon::current_num_threads());
+        let adapter = format!("{}, {} threads", self.isa.name(), rayon::current_num_threads());
         Description { engine: "fused", device: "cpu", adapter }
     }
 
     fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, _: usize, state: &State) -> Result<Box<dyn Trainer + 'a>> {
-        let (model, optimizer) =
-            (Fused::new(self.0, shape, &state.weights), Optimizer::new(self.0, shape, &state.optimizer));
-        Ok(Box::new(Steps { corpus, model, optimizer, loss: 0.0 }))
+        // Constant gates leave nothing to multiply.
+        let pairs = self.pairs.filter(|_| !shape.layers.is_empty());
+        let model = Fused::new(self.isa, pairs, shape, &state.weights);
+        let optimizer = Optimizer::new(self.isa, shape, &state.optimizer);
+        let products = if pairs.is_some() { "int16" } else { "f32" };
+        Ok(Box::new(Steps { corpus, model, optimizer, products, loss: 0.0 }))
     }
 
     fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
-        let model = Fused::new(self.0, shape, weights);
+        let model = Fused::new(self.isa, None, shape, weights);
         Ok(Box::new(move |block| Ok(model.probabilities(block.words()))))
     }
 }
@@ -36,6 +55,7 @@ struct Steps<'a> {
     corpus: &'a Corpus,
     model: Fused,
     optimizer: Optimizer,
+    products: &'static str,
     loss: f64,
 }
 
@@ -51,7 +71,7 @@ impl Trainer for Steps<'_> {
     }
 
     fn descend(&mut self, update: &Update) -> Result<()> {
-        self.optimizer.step(&mut self.model.weights, &self.model.gradient, update);
+        self.optimizer.step(&mut self.model.matrices.flat, &self.model.gradient, update);
         Ok(())
     }
 
@@ -60,6 +80,10 @@ impl Trainer for Steps<'_> {
     }
 
     fn state(&mut self) -> Result<State> {
-        Ok(State { weights: self.model.weights.to_vec(), optimizer: self.optimizer.state() })
+        Ok(State { weights: self.model.matrices.flat.to_vec(), optimizer: self.optimizer.state() })
+    }
+
+    fn products(&self) -> &'static str {
+        self.products
     }
 }

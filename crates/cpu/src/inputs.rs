@@ -13,7 +13,15 @@ use mixtrain_runtime::vector::lanes::{LANES, Lanes, load, one_vector_a_turn, pad
 use mixtrain_runtime::vector::math::squash;
 use mixtrain_train::tile::{TILE_ROWS, Tile};
 
+use crate::wide::{vectors, vectors_mut};
+
 type PerRow = [f32; TILE_ROWS];
+
+#[inline(always)]
+fn floats(counts: &[i8], at: usize) -> Lanes {
+    let counts: [i8; LANES] = counts[at..at + LANES].try_into().expect("the range is one vector long");
+    lanes!(|i| f32::from(counts[i]))
+}
 
 /// The inputs of one tile, and the scratch space that makes them.
 pub struct Inputs {
@@ -31,9 +39,8 @@ pub struct Inputs {
     pub margin: PerRow,
     /// 1 where the less likely bit came.
     pub miss: PerRow,
-    /// The gated columns, then the context columns, as floats.
-    counts: Buffer,
-    context: Buffer,
+    /// Each row's running means, before they are squashed.
+    scaled_means: Buffer,
     /// Each expert's scale, and a 1 for each expert; zeros follow both.
     scales: Buffer,
     present: Buffer,
@@ -62,8 +69,7 @@ impl Inputs {
             sign: [0.0; TILE_ROWS],
             margin: [0.0; TILE_ROWS],
             miss: [0.0; TILE_ROWS],
-            counts: Buffer::zeros(TILE_ROWS * shape.experts() + LANES),
-            context: Buffer::zeros(TILE_ROWS * shape.context + LANES),
+            scaled_means: Buffer::zeros(TILE_ROWS * LANES),
             scales,
             present,
             means: Means::new(&shape.means),
@@ -74,12 +80,6 @@ impl Inputs {
     /// Makes the inputs of the rows that `tile` has.
     #[inline(always)]
     pub fn fill(&mut self, shape: &Shape, tile: &Tile) {
-        for (value, &count) in self.context.iter_mut().zip(tile.context) {
-            *value = f32::from(count) * CONTEXT_SCALE;
-        }
-        for (value, &count) in self.counts.iter_mut().zip(tile.counts) {
-            *value = f32::from(count);
-        }
         let (logit, votes) = self.reference_logits(shape, tile);
         let labels = &tile.labels[..TILE_ROWS];
         let [mut cost, mut surprise] = [[0.0; TILE_ROWS]; 2];
@@ -92,10 +92,14 @@ impl Inputs {
             [confidence[0][row], confidence[1][row], confidence[2][row], _] = reference.confidence();
         }
 
-        let rows = tile.rows;
-        self.write_leads(shape, rows);
-        self.write_means(shape, tile.means, &cost[..rows], &surprise);
-        self.write_rest(shape, tile, &confidence);
+        let (means, mut running) = (self.means, [0.0; LANES]);
+        running[..tile.means.len()].copy_from_slice(tile.means);
+        for (row, scaled) in vectors_mut(&mut self.scaled_means).iter_mut().enumerate().take(TILE_ROWS) {
+            *scaled = means.scaled(running);
+            running = means.after(running, cost[row], surprise[row], self.miss[row]);
+            one_vector_a_turn();
+        }
+        self.write(shape, tile, &confidence);
     }
 
     /// Each row's logit, and a whole number whose sign is the reference's.
@@ -112,7 +116,7 @@ impl Inputs {
                 for row in 0..tile.rows {
                     let [mut total, mut count] = [[0.0; LANES]; 2];
                     for at in (0..self.scales.len()).step_by(LANES) {
-                        let counts = load(&self.counts, row * shape.experts() + at);
+                        let counts = floats(tile.counts, row * shape.experts() + at);
                         let (scales, present) = (load(&self.scales, at), load(&self.present, at));
                         total = lanes!(|i| total[i] + counts[i] * scales[i]);
                         count = lanes!(|i| count[i] + counts[i] * present[i]);
@@ -124,54 +128,43 @@ impl Inputs {
         (logit, votes)
     }
 
+    /// Writes each row's inputs and leads, and the constant 1 after each.
     #[inline(always)]
-    fn write_leads(&mut self, shape: &Shape, rows: usize) {
-        let (inputs, leads, counts) = (&mut *self.inputs, &mut *self.leads, &*self.counts);
-        for at in (0..self.scales.len()).step_by(LANES) {
-            let (scales, present) = (load(&self.scales, at), load(&self.present, at));
-            for row in 0..rows {
-                let counts = load(counts, row * shape.experts() + at);
-                let (sign, margin) = (self.sign[row], self.margin[row]);
-                let lead = lanes!(|i| sign * (counts[i] * scales[i]) - margin * present[i]);
-                store(leads, row * self.lead_stride + at, lanes!(|i| LEAD_SCALE * lead[i]));
-                store(inputs, row * self.input_stride + at, lanes!(|i| LEAD_GAIN * lead[i]));
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn write_means(&mut self, shape: &Shape, first: &[f32], cost: &[f32], surprise: &PerRow) {
-        let (inputs, means, mut running) = (&mut *self.inputs, self.means, [0.0; LANES]);
-        running[..first.len()].copy_from_slice(first);
-        for (row, ((&cost, &surprise), &miss)) in cost.iter().zip(surprise).zip(&self.miss).enumerate() {
-            store(inputs, row * self.input_stride + shape.experts(), means.scaled(running));
-            running = means.after(running, cost, surprise, miss);
-        }
-    }
-
-    /// Squashes the leads and the means, here because the compiler will not vectorise it in one chain
-    /// with a running mean. Then writes the other inputs, and the constant 1 of the inputs and of the leads.
-    #[inline(always)]
-    fn write_rest(&mut self, shape: &Shape, tile: &Tile, confidence: &[PerRow; 3]) {
+    fn write(&mut self, shape: &Shape, tile: &Tile, confidence: &[PerRow; 3]) {
         let (confidence_at, bytes_at, context_at) = (shape.confidence_at(), shape.bytes_at(), shape.context_at());
-        let experts = shape.experts();
+        let (experts, context, has_bytes) = (shape.experts(), shape.context, shape.byte_inputs);
+        let (scales, present, means) = (vectors(&self.scales), vectors(&self.present), vectors(&self.scaled_means));
         let rows = self.inputs.chunks_exact_mut(self.input_stride).zip(self.leads.chunks_exact_mut(self.lead_stride));
-        for (row, (inputs, leads)) in rows.take(tile.rows).enumerate() {
-            for at in (0..confidence_at).step_by(LANES) {
-                let values = load(inputs, at);
-                store(inputs, at, lanes!(|i| squash(values[i])));
+        for (row, (inputs, leads)) in (0..tile.rows.min(TILE_ROWS)).zip(rows) {
+            let (sign, margin) = (self.sign[row], self.margin[row]);
+            let own = vectors_mut(inputs).iter_mut().zip(vectors_mut(leads));
+            let counts = tile.counts[row * experts..].as_chunks::<LANES>().0;
+            for (((input, own), counts), (&scales, &present)) in own.zip(counts).zip(scales.iter().zip(present)) {
+                let counts = floats(counts, 0);
+                let lead = lanes!(|i| sign * (counts[i] * scales[i]) - margin * present[i]);
+                *own = lanes!(|i| LEAD_SCALE * lead[i]);
+                *input = lanes!(|i| squash(LEAD_GAIN * lead[i]));
                 one_vector_a_turn();
             }
-            let sure = [confidence[0][row], confidence[1][row], confidence[2][row], self.sign[row]];
-            inputs[confidence_at..bytes_at].copy_from_slice(&sure);
-            if shape.byte_inputs {
+            let means = means[row];
+            store(inputs, experts, lanes!(|i| squash(means[i])));
+            inputs[confidence_at..][..4].copy_from_slice(&[
+                confidence[0][row],
+                confidence[1][row],
+                confidence[2][row],
+                sign,
+            ]);
+            if has_bytes {
                 store(inputs, bytes_at, self.byte_tables[usize::from(tile.partial[row])][0]);
                 store(inputs, bytes_at + 15, self.byte_tables[usize::from(tile.last[row])][1]);
             }
-            for at in (0..shape.context).step_by(LANES) {
-                store(inputs, context_at + at, load(&self.context, row * shape.context + at));
+            let own = inputs[context_at..].as_chunks_mut::<LANES>().0.iter_mut().take(context.div_ceil(LANES));
+            for (input, counts) in own.zip(tile.context[row * context..].as_chunks::<LANES>().0) {
+                let counts = floats(counts, 0);
+                *input = lanes!(|i| counts[i] * CONTEXT_SCALE);
+                one_vector_a_turn();
             }
-            inputs[context_at + shape.context] = 1.0;
+            inputs[context_at + context] = 1.0;
             leads[experts] = 1.0;
         }
     }

@@ -11,17 +11,18 @@ use mixtrain_runtime::lanes;
 use mixtrain_runtime::spec::Kind;
 use mixtrain_runtime::spec::shape::Matrix;
 use mixtrain_runtime::vector::buffer::Buffer;
-use mixtrain_runtime::vector::lanes::{LANES, Lanes};
-use mixtrain_runtime::vector::math::sigmoid;
+use mixtrain_runtime::vector::lanes::LANES;
 use mixtrain_train::Dropout;
 use mixtrain_train::tile::TILE_ROWS;
+use pulp::Simd;
 
-/// SiLU and its slope.
+use crate::wide::Wide;
+
+/// SiLU and its slope, given the sigmoid of `x`.
 #[inline(always)]
-fn silu(x: Lanes) -> (Lanes, Lanes) {
-    let gate = lanes!(|i| sigmoid(x[i]));
-    let value = lanes!(|i| x[i] * gate[i]);
-    (value, lanes!(|i| gate[i] + value[i] * (1.0 - gate[i])))
+fn silu<S: Simd>(x: Wide<S>, gate: Wide<S>) -> (Wide<S>, Wide<S>) {
+    let value = x * gate;
+    (value, value.mul_add(gate.all(1.0) - gate, gate))
 }
 
 /// The dropout of one tile.
@@ -39,12 +40,15 @@ impl Mask {
         (dropout.rate > 0.0).then(|| Self { key, threshold: dropout.threshold(), gain: dropout.gain() })
     }
 
-    /// Masks a vector of values that starts at `unit`, and their slopes.
+    /// Masks a vector of values that starts at `unit`, and their slopes, as [`Dropout::keeps`] says.
     #[inline(always)]
-    fn apply(mask: Option<Self>, unit: usize, (value, slope): (Lanes, Lanes)) -> (Lanes, Lanes) {
+    fn apply<S: Simd>(mask: Option<Self>, unit: usize, (value, slope): (Wide<S>, Wide<S>)) -> (Wide<S>, Wide<S>) {
         let Some(Self { key, threshold, gain }) = mask else { return (value, slope) };
-        let factor = lanes!(|i| if Dropout::keeps(key, threshold, (unit + i) as u32) { gain } else { 0.0 });
-        (lanes!(|i| value[i] * factor[i]), lanes!(|i| slope[i] * factor[i]))
+        let ([first, second], mut steps) = (Dropout::MIX, value);
+        steps.lanes = lanes!(|i| f32::from_bits(first.wrapping_mul(i as u32)));
+        let hash = steps.add_words(steps.bits(key.wrapping_add(unit as u32).wrapping_mul(first)));
+        let factor = hash.xor(hash.shr(15)).mul_words(hash.bits(second)).if_at_least(threshold, gain);
+        (value * factor, slope * factor)
     }
 }
 
@@ -67,20 +71,27 @@ impl Activations {
 
     /// From sums to outputs. `carry` takes a layer's memory from tile to tile.
     #[inline(always)]
-    pub fn forward<const TRAIN: bool>(&mut self, kind: &Kind, rows: usize, mask: Option<Mask>, carry: &mut [f32]) {
+    pub fn forward<S: Simd, const TRAIN: bool>(
+        &mut self,
+        simd: S,
+        kind: &Kind,
+        rows: usize,
+        mask: Option<Mask>,
+        carry: &mut [f32],
+    ) {
         match kind {
-            Kind::Dense => dense::forward::<TRAIN>(self, rows, mask),
-            Kind::Recurrent => recurrent::forward::<TRAIN>(self, rows, mask, carry),
+            Kind::Dense => dense::forward::<S, TRAIN>(simd, self, rows, mask),
+            Kind::Recurrent => recurrent::forward::<S, TRAIN>(simd, self, rows, mask, carry),
             Kind::Foreign { .. } => unreachable!("this engine offers no foreign kind"),
         }
     }
 
     /// From the outputs' gradient to the sums'. `carry` takes the memory's gradient from tile to earlier tile.
     #[inline(always)]
-    pub fn backward(&mut self, kind: &Kind, rows: usize, back: &[f32], carry: &mut [f32]) {
+    pub fn backward<S: Simd>(&mut self, simd: S, kind: &Kind, rows: usize, back: &[f32], carry: &mut [f32]) {
         match kind {
             Kind::Dense => dense::backward(self, rows, back),
-            Kind::Recurrent => recurrent::backward(self, rows, back, carry),
+            Kind::Recurrent => recurrent::backward(simd, self, rows, back, carry),
             Kind::Foreign { .. } => unreachable!("this engine offers no foreign kind"),
         }
     }

@@ -5,14 +5,17 @@
 
 mod engine;
 mod inputs;
+mod int16;
 mod layers;
 mod matmul;
 mod optimizer;
 mod peak;
+mod products;
 mod sequence;
 mod step;
 #[cfg(test)]
 mod tests;
+mod wide;
 
 pub use engine::Cpu;
 pub use inputs::Inputs;

@@ -12,8 +12,37 @@ use pulp::{Simd, WithSimd};
 
 /// A `B` of this many floats stays in the first-level cache beside a few rows of `A`.
 const CACHED_FLOATS: usize = 4096;
-/// Steps of `k` in one turn of the inner loop.
-const UNROLL: usize = 4;
+
+/// What the 32-bit words of the operands mean. They travel as floats, whatever their bits.
+pub trait Arithmetic<S: Simd>: Copy {
+    /// Steps of `k` in one turn of the inner loop.
+    const UNROLL: usize;
+
+    fn add_product(self, simd: S, a: S::f32s, b: S::f32s, sum: S::f32s) -> S::f32s;
+
+    /// A finished sum as floats, added to the `old` ones.
+    fn finish(self, simd: S, sum: S::f32s, old: Option<S::f32s>) -> S::f32s;
+}
+
+#[derive(Clone, Copy)]
+struct Floats;
+
+impl<S: Simd> Arithmetic<S> for Floats {
+    const UNROLL: usize = 4;
+
+    #[inline(always)]
+    fn add_product(self, simd: S, a: S::f32s, b: S::f32s, sum: S::f32s) -> S::f32s {
+        simd.mul_add_e_f32s(a, b, sum)
+    }
+
+    #[inline(always)]
+    fn finish(self, simd: S, sum: S::f32s, old: Option<S::f32s>) -> S::f32s {
+        match old {
+            Some(old) => simd.add_f32s(sum, old),
+            None => sum,
+        }
+    }
+}
 
 /// The left operand.
 #[derive(Clone, Copy)]
@@ -59,15 +88,36 @@ pub struct Product<'a> {
 impl Product<'_> {
     #[inline(never)]
     pub fn run(self, isa: Isa) {
-        if !self.size.contains(&0) {
-            isa.dispatch(self);
+        isa.dispatch(self);
+    }
+
+    /// Runs the product in code that is already compiled for `simd`.
+    #[inline(always)]
+    pub fn multiply<S: Simd, A: Arithmetic<S>>(mut self, simd: S, arithmetic: A) {
+        let ([m, k, n], lanes, on) = (self.size, S::F32_LANES, (simd, arithmetic));
+        if self.size.contains(&0) {
+            return;
         }
+        assert!(n % LANES == 0 && self.a.index(m - 1, k - 1) < self.a.values.len());
+        assert!((k - 1) * self.b.1 + n <= self.b.0.len() && (m - 1) * self.c.1 + n <= self.c.0.len());
+        if lanes == 1 {
+            // Without vector types, a wide block lets the compiler find its own.
+            return self.panels::<S, A, 8>(on, 0..n);
+        }
+        let vectors = n / lanes;
+        // As many threes as leave an even number.
+        let threes =
+            if S::REGISTER_COUNT >= 32 { (vectors / 3).saturating_sub(usize::from(vectors % 3 == 1)) } else { 0 };
+        let (after_threes, after_twos) = (3 * threes * lanes, n - (vectors - 3 * threes) % 2 * lanes);
+        self.panels::<S, A, 3>(on, 0..after_threes);
+        self.panels::<S, A, 2>(on, after_threes..after_twos);
+        self.panels::<S, A, 1>(on, after_twos..n);
     }
 
     /// The columns `cols`, which are whole blocks wide. A small `B` is swept for each few rows of
     /// `A`; a large one is taken a block's width at a time.
     #[inline(always)]
-    fn panels<S: Simd, const VECTORS: usize>(&mut self, simd: S, cols: Range<usize>) {
+    fn panels<S: Simd, A: Arithmetic<S>, const VECTORS: usize>(&mut self, on: (S, A), cols: Range<usize>) {
         let [rows, inner, _] = self.size;
         let width = if inner * cols.len() <= CACHED_FLOATS { cols.len().max(1) } else { VECTORS * S::F32_LANES };
         for start in cols.step_by(width) {
@@ -75,21 +125,21 @@ impl Product<'_> {
             while row < rows {
                 let cols = cols.clone();
                 row += match rows - row {
-                    8.. if S::REGISTER_COUNT >= 32 => self.blocks::<S, 8, VECTORS>(simd, row, cols),
-                    6 | 11.. if VECTORS == 2 => self.blocks::<S, 6, VECTORS>(simd, row, cols),
-                    5 | 9 | 10 if VECTORS == 2 => self.blocks::<S, 5, VECTORS>(simd, row, cols),
-                    4.. => self.blocks::<S, 4, VECTORS>(simd, row, cols),
-                    2.. => self.blocks::<S, 2, VECTORS>(simd, row, cols),
-                    _ => self.blocks::<S, 1, VECTORS>(simd, row, cols),
+                    8.. if S::REGISTER_COUNT >= 32 => self.blocks::<S, A, 8, VECTORS>(on, row, cols),
+                    6 | 11.. if VECTORS == 2 => self.blocks::<S, A, 6, VECTORS>(on, row, cols),
+                    5 | 9 | 10 if VECTORS == 2 => self.blocks::<S, A, 5, VECTORS>(on, row, cols),
+                    4.. => self.blocks::<S, A, 4, VECTORS>(on, row, cols),
+                    2.. => self.blocks::<S, A, 2, VECTORS>(on, row, cols),
+                    _ => self.blocks::<S, A, 1, VECTORS>(on, row, cols),
                 };
             }
         }
     }
 
     #[inline(always)]
-    fn blocks<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    fn blocks<S: Simd, A: Arithmetic<S>, const ROWS: usize, const VECTORS: usize>(
         &mut self,
-        simd: S,
+        on: (S, A),
         row: usize,
         cols: Range<usize>,
     ) -> usize {
@@ -97,9 +147,9 @@ impl Product<'_> {
         for col in cols.step_by(VECTORS * S::F32_LANES) {
             // Each side is compiled with one of its strides known to be 1.
             if is_transposed {
-                self.block::<S, ROWS, VECTORS>(simd, Left::transposed(values, stride), row, col);
+                self.block::<S, A, ROWS, VECTORS>(on, Left::transposed(values, stride), row, col);
             } else {
-                self.block::<S, ROWS, VECTORS>(simd, Left::plain(values, stride), row, col);
+                self.block::<S, A, ROWS, VECTORS>(on, Left::plain(values, stride), row, col);
             }
         }
         ROWS
@@ -107,13 +157,24 @@ impl Product<'_> {
 
     #[inline(always)]
     #[allow(clippy::needless_range_loop)]
-    fn block<S: Simd, const ROWS: usize, const VECTORS: usize>(&mut self, simd: S, a: Left, row: usize, col: usize) {
+    fn block<S: Simd, A: Arithmetic<S>, const ROWS: usize, const VECTORS: usize>(
+        &mut self,
+        (simd, arithmetic): (S, A),
+        a: Left,
+        row: usize,
+        col: usize,
+    ) {
         let (b_stride, c_stride, inner) = (self.b.1, self.c.1, self.size[1]);
         let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
-        // SAFETY: `with_simd` checked that the last element of each operand is in bounds, and
+        // SAFETY: `multiply` checked that the last element of each operand is in bounds, and
         // callers keep `row + ROWS <= m` and `col + VECTORS * lanes <= n`. Accesses are unaligned.
         unsafe {
-            let (left, right) = (a.values.as_ptr().add(a.index(row, 0)), self.b.0.as_ptr().add(col));
+            let (mut lefts, right) = ([a.values.as_ptr(); ROWS], self.b.0.as_ptr().add(col));
+            for r in 0..ROWS {
+                lefts[r] = lefts[r].add(a.index(row + r, 0));
+            }
+            // Seeing how the rows are related, the compiler would work each out from the last on every step.
+            let lefts = if a.is_transposed { lefts } else { std::hint::black_box(lefts) };
             macro_rules! step {
                 ($at:expr) => {
                     let mut vectors = [simd.splat_f32s(0.0); VECTORS];
@@ -121,26 +182,27 @@ impl Product<'_> {
                         vectors[v] = right.add($at * b_stride).cast::<S::f32s>().add(v).read_unaligned();
                     }
                     for r in 0..ROWS {
-                        let factor = simd.splat_f32s(*left.add(a.index(r, $at)));
+                        let factor = simd.splat_f32s(*lefts[r].add(a.index(0, $at)));
                         for v in 0..VECTORS {
-                            sums[r][v] = simd.mul_add_e_f32s(factor, vectors[v], sums[r][v]);
+                            sums[r][v] = arithmetic.add_product(simd, factor, vectors[v], sums[r][v]);
                         }
                     }
                 };
             }
-            for turn in 0..inner / UNROLL {
-                for offset in 0..UNROLL {
-                    step!(UNROLL * turn + offset);
+            for turn in 0..inner / A::UNROLL {
+                for offset in 0..A::UNROLL {
+                    step!(A::UNROLL * turn + offset);
                 }
             }
-            for at in inner / UNROLL * UNROLL..inner {
+            for at in inner / A::UNROLL * A::UNROLL..inner {
                 step!(at);
             }
             let out = self.c.0.as_mut_ptr().add(row * c_stride + col);
             for r in 0..ROWS {
                 for v in 0..VECTORS {
                     let (at, sum) = (out.add(r * c_stride).cast::<S::f32s>().add(v), sums[r][v]);
-                    at.write_unaligned(if self.accumulate { simd.add_f32s(sum, at.read_unaligned()) } else { sum });
+                    let old = if self.accumulate { Some(at.read_unaligned()) } else { None };
+                    at.write_unaligned(arithmetic.finish(simd, sum, old));
                 }
             }
         }
@@ -151,22 +213,8 @@ impl WithSimd for Product<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn with_simd<S: Simd>(mut self, simd: S) {
-        let ([m, k, n], lanes) = (self.size, S::F32_LANES);
-        assert!(n % LANES == 0 && self.a.index(m - 1, k - 1) < self.a.values.len());
-        assert!((k - 1) * self.b.1 + n <= self.b.0.len() && (m - 1) * self.c.1 + n <= self.c.0.len());
-        if lanes == 1 {
-            // Without vector types, a wide block lets the compiler find its own.
-            return self.panels::<S, 8>(simd, 0..n);
-        }
-        let vectors = n / lanes;
-        // As many threes as leave an even number.
-        let threes =
-            if S::REGISTER_COUNT >= 32 { (vectors / 3).saturating_sub(usize::from(vectors % 3 == 1)) } else { 0 };
-        let (after_threes, after_twos) = (3 * threes * lanes, n - (vectors - 3 * threes) % 2 * lanes);
-        self.panels::<S, 3>(simd, 0..after_threes);
-        self.panels::<S, 2>(simd, after_threes..after_twos);
-        self.panels::<S, 1>(simd, after_twos..n);
+    fn with_simd<S: Simd>(self, simd: S) {
+        self.multiply(simd, Floats);
     }
 }
 

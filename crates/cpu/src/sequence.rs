@@ -2,43 +2,41 @@
 
 use mixtrain_runtime::lanes;
 use mixtrain_runtime::spec::Shape;
-use mixtrain_runtime::spec::shape::Matrix;
 use mixtrain_runtime::vector::buffer::Buffer;
-use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_runtime::vector::lanes::{LANES, dot, load, store};
 use mixtrain_runtime::vector::math::{exp, ln, probability, sigmoid};
 use mixtrain_train::Dropout;
 use mixtrain_train::tile::{TILE_ROWS, Tile, TileShape};
+use pulp::Simd;
 
 use crate::inputs::Inputs;
 use crate::layers::{Activations, Mask};
-use crate::matmul::{Left, Product};
+use crate::products::{Extent, Gradients, Matrices, Operands, Strided};
 
 /// What every sequence of a step shares.
-#[derive(Clone, Copy)]
-pub struct Pass<'a> {
-    pub isa: Isa,
+pub struct Pass<'a, S> {
+    pub simd: S,
     pub shape: &'a Shape,
     pub tiles: TileShape,
-    pub weights: &'a [f32],
-    /// Each matrix after the first transposed, at its own offset.
-    pub transposed: &'a [f32],
+    pub matrices: &'a Matrices,
     pub dropout: Dropout,
 }
 
 /// What the forward pass leaves of one tile.
 struct Slab {
-    rows: usize,
+    extent: Extent,
     inputs: Inputs,
     layers: Vec<Activations>,
     gates: Buffer,
+    /// For each matrix.
+    operands: Vec<Operands>,
     /// Each row's logit times its sign.
     margin: [f32; TILE_ROWS],
 }
 
 /// The inputs of a layer, each row ending in the constant 1, and their stride.
 #[inline(always)]
-fn feed<'a>(inputs: &'a Inputs, below: &'a [Activations]) -> (&'a [f32], usize) {
+fn feed<'a>(inputs: &'a Inputs, below: &'a [Activations]) -> Strided<'a> {
     match below.last() {
         Some(layer) => (&layer.out, layer.hidden + LANES),
         None => (&inputs.inputs, inputs.input_stride),
@@ -47,7 +45,7 @@ fn feed<'a>(inputs: &'a Inputs, below: &'a [Activations]) -> (&'a [f32], usize) 
 
 /// The same for the output layer, which reads the constant 1 alone if no layer is below it.
 #[inline(always)]
-fn feed_gates<'a>(shape: &Shape, inputs: &'a Inputs, below: &'a [Activations]) -> (&'a [f32], usize) {
+fn feed_gates<'a>(shape: &Shape, inputs: &'a Inputs, below: &'a [Activations]) -> Strided<'a> {
     let (values, stride) = feed(inputs, below);
     (&values[if below.is_empty() { shape.inputs() } else { 0 }..], stride)
 }
@@ -55,31 +53,50 @@ fn feed_gates<'a>(shape: &Shape, inputs: &'a Inputs, below: &'a [Activations]) -
 impl Slab {
     fn new(shape: &Shape) -> Self {
         Self {
-            rows: 0,
+            extent: Extent { rows: 0, phase: 0 },
             inputs: Inputs::new(shape),
             layers: shape.matrices[..shape.layers.len()].iter().map(Activations::new).collect(),
             gates: Buffer::zeros(TILE_ROWS * shape.output().cols),
+            operands: shape.matrices.iter().map(Operands::new).collect(),
             margin: [0.0; TILE_ROWS],
         }
     }
 
-    /// `slot` is the tile's place in the batch, for dropout.
+    /// `slot` is the tile's place in the batch, for dropout and rounding.
     #[inline(always)]
-    fn forward<const TRAIN: bool>(&mut self, pass: &Pass, tile: &Tile, slot: usize, carries: &mut [Buffer]) {
+    fn forward<S: Simd, const TRAIN: bool>(
+        &mut self,
+        pass: &Pass<S>,
+        tile: &Tile,
+        slot: usize,
+        carries: &mut [Buffer],
+    ) {
         let (rows, shape, output) = (tile.rows, pass.shape, pass.shape.output());
-        self.rows = rows;
+        self.extent = Extent { rows, phase: slot.wrapping_add(pass.dropout.key as usize) };
         self.inputs.fill(shape, tile);
-        let add_up = |(from, stride): (&[f32], usize), matrix: Matrix, to: &mut [f32]| {
-            let (b, size) = ((&pass.weights[matrix.span()], matrix.cols), [rows, matrix.bias_row + 1, matrix.cols]);
-            Product { a: Left::plain(from, stride), b, c: (to, matrix.cols), size, accumulate: false }.run(pass.isa);
-        };
         for (at, (layer, carry)) in shape.layers.iter().zip(carries).enumerate() {
             let (below, [own, ..]) = self.layers.split_at_mut(at) else { unreachable!("each layer has activations") };
-            add_up(feed(&self.inputs, below), shape.matrices[at], &mut own.sums);
+            let inputs = feed(&self.inputs, below);
+            pass.matrices.forward(
+                pass.simd,
+                shape.matrices[at],
+                self.extent,
+                inputs,
+                &mut self.operands[at],
+                &mut own.sums,
+            );
             let mask = Mask::new(pass.dropout, slot * TILE_ROWS * own.hidden).filter(|_| TRAIN && at == 0);
-            own.forward::<TRAIN>(&layer.kind, rows, mask, carry);
+            own.forward::<S, TRAIN>(pass.simd, &layer.kind, rows, mask, carry);
         }
-        add_up(feed_gates(shape, &self.inputs, &self.layers), output, &mut self.gates);
+        let inputs = feed_gates(shape, &self.inputs, &self.layers);
+        pass.matrices.forward(
+            pass.simd,
+            output,
+            self.extent,
+            inputs,
+            &mut self.operands[output.layer],
+            &mut self.gates,
+        );
         for (row, gates) in self.gates.chunks_exact(output.cols).take(rows).enumerate() {
             let leads = &self.inputs.leads[row * self.inputs.lead_stride..];
             self.margin[row] = self.inputs.margin[row] + dot(gates, leads);
@@ -96,38 +113,24 @@ impl Slab {
             loss[row] = ln(1.0 + exp(-margin.abs())) + (-margin).max(0.0) + miss * margin;
             slope[row] = miss - sigmoid(-margin);
         }
-        for (row, gates) in self.gates.chunks_exact_mut(cols).take(self.rows).enumerate() {
+        for (row, gates) in self.gates.chunks_exact_mut(cols).take(self.extent.rows).enumerate() {
             for at in (0..cols).step_by(LANES) {
                 let leads = load(&self.inputs.leads, row * self.inputs.lead_stride + at);
                 store(gates, at, lanes!(|i| slope[row] * leads[i]));
             }
         }
-        loss[..self.rows].iter().sum()
+        loss[..self.extent.rows].iter().sum()
     }
 
     #[inline(always)]
-    fn backward(
-        &mut self,
-        pass: &Pass,
-        gradient: &mut [f32],
-        accumulate: bool,
-        carries: &mut [Buffer],
-        back: &mut [f32],
-    ) {
-        let (rows, shape) = (self.rows, pass.shape);
-        let mut through = |(inputs, stride): (&[f32], usize), matrix: Matrix, sums: &[f32], back: &mut [f32]| {
-            let Matrix { bias_row: hidden, cols, .. } = matrix;
-            let (c, size) = ((&mut gradient[matrix.span()], cols), [hidden + 1, rows, cols]);
-            Product { a: Left::transposed(inputs, stride), b: (sums, cols), c, size, accumulate }.run(pass.isa);
-            if matrix.layer > 0 {
-                let (b, size) = ((&pass.transposed[matrix.span()], hidden), [rows, cols, hidden]);
-                Product { a: Left::plain(sums, cols), b, c: (back, hidden), size, accumulate: false }.run(pass.isa);
-            }
-        };
-        through(feed_gates(shape, &self.inputs, &self.layers), shape.output(), &self.gates, back);
+    fn backward<S: Simd>(&mut self, pass: &Pass<S>, carries: &mut [Buffer], to: &mut Gradients) {
+        let (extent, shape, output) = (self.extent, pass.shape, pass.shape.output());
+        let from = (feed_gates(shape, &self.inputs, &self.layers), &*self.gates);
+        pass.matrices.backward(pass.simd, output, extent, from, &mut self.operands[output.layer], to);
         for (at, (layer, carry)) in shape.layers.iter().zip(carries).enumerate().rev() {
-            self.layers[at].backward(&layer.kind, rows, back, carry);
-            through(feed(&self.inputs, &self.layers[..at]), shape.matrices[at], &self.layers[at].sums, back);
+            self.layers[at].backward(pass.simd, &layer.kind, extent.rows, to.inputs, carry);
+            let from = (feed(&self.inputs, &self.layers[..at]), &*self.layers[at].sums);
+            pass.matrices.backward(pass.simd, shape.matrices[at], extent, from, &mut self.operands[at], to);
         }
     }
 }
@@ -155,11 +158,11 @@ impl Sequence {
 
     /// Writes the coder's probability for each row of the tiles.
     #[inline(always)]
-    pub fn probabilities(&mut self, pass: &Pass, words: &[u32], out: &mut [u16]) {
+    pub fn probabilities<S: Simd>(&mut self, pass: &Pass<S>, words: &[u32], out: &mut [u16]) {
         self.forget();
         let slab = &mut self.slabs[0];
         for (tile, out) in pass.tiles.read(words).zip(out.chunks_mut(TILE_ROWS)) {
-            slab.forward::<false>(pass, &tile, 0, &mut self.carries);
+            slab.forward::<S, false>(pass, &tile, 0, &mut self.carries);
             for ((out, margin), sign) in out.iter_mut().zip(&slab.margin).zip(&slab.inputs.sign) {
                 *out = probability(margin * sign);
             }
@@ -168,14 +171,14 @@ impl Sequence {
 
     /// Runs the `slot`th sequence of a batch, and returns how many of its tiles have rows.
     #[inline(always)]
-    pub fn forward(&mut self, pass: &Pass, words: &[u32], slot: usize) -> usize {
+    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, words: &[u32], slot: usize) -> usize {
         self.forget();
         let mut tiles = 0;
         for tile in pass.tiles.read(words) {
             if self.slabs.len() == tiles {
                 self.slabs.push(Slab::new(pass.shape));
             }
-            self.slabs[tiles].forward::<true>(pass, &tile, slot * pass.tiles.tiles + tiles, &mut self.carries);
+            self.slabs[tiles].forward::<S, true>(pass, &tile, slot * pass.tiles.tiles + tiles, &mut self.carries);
             tiles += 1;
         }
         tiles
@@ -183,12 +186,13 @@ impl Sequence {
 
     /// Writes or adds the gradient of those tiles' summed loss, and returns that loss in nats.
     #[inline(always)]
-    pub fn backward(&mut self, pass: &Pass, tiles: usize, gradient: &mut [f32], accumulate: bool) -> f64 {
+    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, tiles: usize, gradient: &mut [f32], accumulate: bool) -> f64 {
         self.forget();
         let mut loss = 0.0;
         for (done, slab) in self.slabs[..tiles].iter_mut().rev().enumerate() {
             loss += f64::from(slab.lose(pass.shape.output().cols));
-            slab.backward(pass, gradient, accumulate || done > 0, &mut self.carries, &mut self.back);
+            let mut to = Gradients { weights: gradient, accumulate: accumulate || done > 0, inputs: &mut self.back };
+            slab.backward(pass, &mut self.carries, &mut to);
         }
         loss
     }

@@ -11,9 +11,11 @@ use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::{Isa, prefetch};
 use mixtrain_train::Dropout;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
+use pulp::{Simd, WithSimd};
 use rayon::prelude::*;
 
-use crate::matmul::transpose;
+use crate::int16::Pairs;
+use crate::products::Matrices;
 use crate::sequence::{Pass, Sequence};
 
 /// Tiles that one thread adds into one gradient, unless a sequence has more.
@@ -46,45 +48,41 @@ impl<T> Pool<T> {
 pub struct Fused {
     isa: Isa,
     shape: Shape,
-    pub weights: Buffer,
+    pub matrices: Matrices,
     /// What [`Self::backward`] last found.
     pub gradient: Buffer,
-    transposed: Buffer,
     sequences: Pool<Sequence>,
     gradients: Pool<Buffer>,
 }
 
 impl Fused {
-    /// Starts from flat `weights`.
-    pub fn new(isa: Isa, shape: &Shape, weights: &[f32]) -> Self {
-        let (weights, zeros) = (Buffer::of(weights), Buffer::zeros(shape.flat_len()));
-        let (sequences, gradients) = (Pool::new(), Pool::new());
-        Self { isa, shape: shape.clone(), weights, transposed: zeros.clone(), gradient: zeros, sequences, gradients }
+    /// Starts from flat `weights`. With `pairs` its products are in integers, and it cannot score.
+    pub fn new(isa: Isa, pairs: Option<Pairs>, shape: &Shape, weights: &[f32]) -> Self {
+        let (matrices, gradient) = (Matrices::new(isa, pairs, weights), Buffer::zeros(shape.flat_len()));
+        Self { isa, shape: shape.clone(), matrices, gradient, sequences: Pool::new(), gradients: Pool::new() }
     }
 
-    fn pass(&self, dropout: Dropout) -> Pass<'_> {
-        let Self { isa, shape, weights, transposed, .. } = self;
-        Pass { isa: *isa, shape, tiles: TileShape::new(shape), weights, transposed, dropout }
+    #[inline(always)]
+    fn pass<S>(&self, simd: S, dropout: Dropout) -> Pass<'_, S> {
+        Pass { simd, shape: &self.shape, tiles: TileShape::new(&self.shape), matrices: &self.matrices, dropout }
     }
 
     /// Finds the gradient of the batch's summed loss, and returns that loss in nats.
     pub fn backward(&mut self, batch: &[&[u32]], dropout: Dropout) -> f64 {
-        for matrix in &self.shape.matrices[1..] {
-            transpose(&self.weights[matrix.span()], matrix.bias_row, matrix.cols, &mut self.transposed[matrix.span()]);
-        }
-        let (gradient, loss) = self.subtree(&self.pass(dropout), batch, 0);
+        self.matrices.refresh(&self.shape);
+        let (gradient, loss) = self.subtree(dropout, batch, 0);
         self.gradients.give(std::mem::replace(&mut self.gradient, gradient));
         loss
     }
 
-    fn subtree(&self, pass: &Pass, batch: &[&[u32]], slot: usize) -> (Buffer, f64) {
-        let leaf = LEAF_TILES.div_ceil(pass.tiles.tiles);
+    fn subtree(&self, dropout: Dropout, batch: &[&[u32]], slot: usize) -> (Buffer, f64) {
+        let leaf = LEAF_TILES.div_ceil(TileShape::new(&self.shape).tiles);
         if batch.len() <= leaf {
-            return self.leaf(pass, batch, slot);
+            return self.isa.dispatch(Leaf { model: self, dropout, batch, slot });
         }
         let (left, right) = batch.split_at(batch.len().div_ceil(2 * leaf) * leaf);
         let ((mut gradient, loss), (other, other_loss)) =
-            rayon::join(|| self.subtree(pass, left, slot), || self.subtree(pass, right, slot + left.len()));
+            rayon::join(|| self.subtree(dropout, left, slot), || self.subtree(dropout, right, slot + left.len()));
         self.isa.run(
             #[inline(always)]
             || gradient.iter_mut().zip(other.iter()).for_each(|(sum, value)| *sum += value),
@@ -93,42 +91,63 @@ impl Fused {
         (gradient, loss + other_loss)
     }
 
-    fn leaf(&self, pass: &Pass, batch: &[&[u32]], slot: usize) -> (Buffer, f64) {
-        let mut sequence = self.sequences.take(|| Sequence::new(&self.shape));
-        let (mut gradient, mut loss) = (self.gradients.take(|| Buffer::zeros(self.weights.len())), 0.0);
-        self.isa.run(
-            #[inline(always)]
-            || {
-                for (index, words) in batch.iter().enumerate() {
-                    let tiles = sequence.forward(pass, words, slot + index);
-                    // A shuffled batch lies all over memory.
-                    let next = batch.get(index + 1).map_or(&[][..], |next| &next[..pass.tiles.words]);
-                    next.iter().step_by(16).for_each(|word| prefetch(word));
-                    loss += sequence.backward(pass, tiles, &mut gradient, index > 0);
-                }
-            },
-        );
-        self.sequences.give(sequence);
-        (gradient, loss)
-    }
-
     /// The coder's probability for each row of the tiles of some sequences.
     pub fn probabilities(&self, words: &[u32]) -> Vec<u16> {
-        let pass = &self.pass(Dropout::default());
-        let (length, rows) = (pass.tiles.sequence_words(), pass.tiles.tiles * TILE_ROWS);
-        let (mut out, share) = (vec![0; words.len() / length * rows], 16usize.div_ceil(pass.tiles.tiles));
-        words.par_chunks(share * length).zip(out.par_chunks_mut(share * rows)).for_each(|(words, out)| {
-            let mut sequence = self.sequences.take(|| Sequence::new(&self.shape));
-            self.isa.run(
-                #[inline(always)]
-                || {
-                    for (words, out) in words.chunks(length).zip(out.chunks_mut(rows)) {
-                        sequence.probabilities(pass, words, out);
-                    }
-                },
-            );
-            self.sequences.give(sequence);
-        });
+        let tiles = TileShape::new(&self.shape);
+        let (length, rows) = (tiles.sequence_words(), tiles.tiles * TILE_ROWS);
+        let (mut out, share) = (vec![0; words.len() / length * rows], 16usize.div_ceil(tiles.tiles));
+        let shares = words.par_chunks(share * length).zip(out.par_chunks_mut(share * rows));
+        shares.for_each(|(words, out)| self.isa.dispatch(Scoring { model: self, words, out }));
         out
+    }
+}
+
+/// Sequences whose gradient one thread finds. `slot` is the first one's place in its batch.
+struct Leaf<'a> {
+    model: &'a Fused,
+    dropout: Dropout,
+    batch: &'a [&'a [u32]],
+    slot: usize,
+}
+
+impl WithSimd for Leaf<'_> {
+    type Output = (Buffer, f64);
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
+        let (Self { model, batch, slot, .. }, pass) = (&self, &self.model.pass(simd, self.dropout));
+        let mut sequence = model.sequences.take(|| Sequence::new(&model.shape));
+        let (mut gradient, mut loss) = (model.gradients.take(|| Buffer::zeros(model.gradient.len())), 0.0);
+        for (index, words) in batch.iter().enumerate() {
+            let tiles = sequence.forward(pass, words, slot + index);
+            // A shuffled batch lies all over memory.
+            let next = batch.get(index + 1).map_or(&[][..], |next| &next[..pass.tiles.words]);
+            next.iter().step_by(16).for_each(|word| prefetch(word));
+            loss += sequence.backward(pass, tiles, &mut gradient, index > 0);
+        }
+        model.sequences.give(sequence);
+        (gradient, loss)
+    }
+}
+
+/// Sequences that one thread scores.
+struct Scoring<'a> {
+    model: &'a Fused,
+    words: &'a [u32],
+    out: &'a mut [u16],
+}
+
+impl WithSimd for Scoring<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let (Self { model, words, out }, dropout) = (self, Dropout::default());
+        let (pass, mut sequence) = (&model.pass(simd, dropout), model.sequences.take(|| Sequence::new(&model.shape)));
+        for (words, out) in words.chunks(pass.tiles.sequence_words()).zip(out.chunks_mut(pass.tiles.tiles * TILE_ROWS))
+        {
+            sequence.probabilities(pass, words, out);
+        }
+        model.sequences.give(sequence);
     }
 }

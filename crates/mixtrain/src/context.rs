@@ -67,6 +67,18 @@ pub enum Kernel {
     General,
 }
 
+/// What the fused engine's training steps multiply. Scores are always in f32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Products {
+    /// Operands of 16 bits, where the device is quicker at those.
+    #[default]
+    Auto,
+    /// f32 on every device.
+    F32,
+}
+
 /// How far a stage of a call has come.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -92,6 +104,8 @@ pub struct Context {
     pub engine: Engine,
     /// The fused engine's kernels on an adapter.
     pub kernel: Kernel,
+    /// The precision of its training steps.
+    pub products: Products,
     /// The most bytes of training data that stay on an adapter. The rest is streamed.
     pub gpu_memory: u64,
     /// The folder of the feature cache, if not `mixtrain` in the user's cache folder.
@@ -111,6 +125,7 @@ impl Default for Context {
             device: Device::default(),
             engine: Engine::default(),
             kernel: Kernel::default(),
+            products: Products::default(),
             gpu_memory: 4 << 30,
             cache_dir: None,
             cache_limit: 64 << 30,
@@ -133,6 +148,10 @@ impl Context {
     pub fn with_layer(mut self, kind: impl mixtrain_burn::LayerKind + 'static) -> Self {
         self.kinds.push(Arc::new(kind));
         Self { engine: Engine::Burn, ..self }
+    }
+
+    pub(crate) fn is_exact(&self) -> bool {
+        self.products == Products::F32
     }
 
     pub(crate) fn cache(&self) -> Result<Cache> {

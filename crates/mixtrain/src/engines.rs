@@ -51,7 +51,7 @@ mod built {
             None => {}
         }
         Ok(match context.engine {
-            context::Engine::Fused => Box::new(Cpu(context.isa)),
+            context::Engine::Fused => Box::new(Cpu::new(context.isa, context.is_exact())),
             context::Engine::Burn => Box::new(Burn::new(None, context.isa, context.kinds.clone())?),
         })
     }
@@ -89,7 +89,7 @@ mod built {
         if device == Device::Auto {
             tracing::info!("this program was built without the gpu feature; using the CPU");
         }
-        Ok(Box::new(Cpu(context.isa)))
+        Ok(Box::new(Cpu::new(context.isa, context.is_exact())))
     }
 }
 
@@ -122,7 +122,7 @@ pub fn devices(context: &Context, peak: bool) -> Result<Devices> {
     let auto = built::open(context, Device::Auto)?.describe();
     Ok(Devices {
         adapters: built::adapters(),
-        cpu: Cpu(context.isa).describe().adapter,
+        cpu: Cpu::exact(context.isa).describe().adapter,
         auto: auto.device,
         adapter: auto.adapter,
         cpu_peak_flops: peak.then(|| peak_flops(context.isa)),

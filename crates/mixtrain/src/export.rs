@@ -77,7 +77,7 @@ pub struct Exported {
 fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &Context) -> Result<Rounding> {
     let scope = Scope { data, split: Some(Split::Val), ..Scope::default() };
     let selection = Selection::Blocks(Blocks::open(&scope, &[trained])?);
-    let runner = Runner::Engine(Box::new(Cpu(context.isa)), context.cache()?);
+    let runner = Runner::Engine(Box::new(Cpu::exact(context.isa)), context.cache()?);
     let score = |model: &Model| {
         score_alone(model, &selection, &runner, None, &context.reporter()).map(|scores| Summary::new(&scores.blocks))
     };

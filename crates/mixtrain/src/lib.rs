@@ -39,7 +39,7 @@ mod trained;
 
 pub use compare::{Comparison, Entry, EntryKind, Pair, compare};
 pub use config::Config;
-pub use context::{Context, Device, Engine, Kernel, Progress};
+pub use context::{Context, Device, Engine, Kernel, Products, Progress};
 #[doc(hidden)]
 pub use engines::{Devices, devices};
 pub use error::{Error, Result};

@@ -82,6 +82,11 @@ pub trait Trainer {
     /// A copy of the state after the last step.
     fn state(&mut self) -> Result<State>;
 
+    /// What the operands of its matrix products are: `f32`, `int16` or `f16`.
+    fn products(&self) -> &'static str {
+        "f32"
+    }
+
     /// The kernels that it runs, if it has a choice of them.
     fn kernel(&self) -> Option<Kernel> {
         None

@@ -38,6 +38,8 @@ pub struct Outcome {
     /// On an adapter, the kernels that this process ran and their dispatches.
     pub kernel: Option<&'static str>,
     pub dispatches_per_step: Option<usize>,
+    /// What this process's steps multiplied: `f32`, `int16` or `f16`.
+    pub products: Option<&'static str>,
     pub parameters: usize,
     pub steps: usize,
     pub rows_trained: u64,
@@ -86,6 +88,7 @@ pub struct Fit<'a> {
     train_baseline: Cost,
     val_baselines: Vec<Cost>,
     kernel: Option<Kernel>,
+    products: Option<&'static str>,
     checkpoint: Checkpoint,
     earlier_seconds: f64,
     saved: Instant,
@@ -114,6 +117,7 @@ impl<'a> Fit<'a> {
             train_baseline: baseline(train.blocks(), false),
             val_baselines: val.iter().map(|blocks| baseline(blocks, true)).collect(),
             kernel: None,
+            products: None,
             saved: Instant::now(),
             first_step: None,
             stepping: Pace::default(),
@@ -150,7 +154,7 @@ impl<'a> Fit<'a> {
         let is_inherited = self.checkpoint.record.init.is_some();
         let mut trainer =
             self.job.engine.trainer(&self.shape, self.train, self.schedule.batch, &self.checkpoint.state)?;
-        self.kernel = trainer.kernel();
+        (self.kernel, self.products) = (trainer.kernel(), Some(trainer.products()));
         let Schedule { last_step, batch, .. } = self.schedule;
         let rows_left = (last_step - self.checkpoint.position.step).saturating_mul(batch * self.shape.sequence_rows);
         self.job.progress.start("training", rows_left as u64, "rows");
@@ -308,6 +312,7 @@ impl<'a> Fit<'a> {
             adapter,
             kernel: self.kernel.map(|kernel| kernel.name),
             dispatches_per_step: self.kernel.map(|kernel| kernel.dispatches_per_step),
+            products: self.products,
             parameters: self.shape.parameters(),
             steps: step,
             rows_trained,

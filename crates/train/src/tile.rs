@@ -42,6 +42,7 @@ pub struct TileShape {
 pub struct Tile<'a> {
     pub rows: usize,
     pub means: &'a [f32],
+    /// This and the next go on to the tile's end, so that a whole vector can be read at any of their values.
     pub counts: &'a [i8],
     pub context: &'a [i8],
     pub partial: &'a [u8],
@@ -75,8 +76,8 @@ impl TileShape {
         let tile = move |words: &'a [u32]| Tile {
             rows: (words[0] as usize).min(TILE_ROWS),
             means: bytemuck::cast_slice(&words[self.means..self.counts]),
-            counts: bytemuck::cast_slice(&words[self.counts..self.context]),
-            context: bytemuck::cast_slice(&words[self.context..self.partial]),
+            counts: bytemuck::cast_slice(&words[self.counts..]),
+            context: bytemuck::cast_slice(&words[self.context..]),
             partial: bytemuck::cast_slice(&words[self.partial..self.last]),
             last: bytemuck::cast_slice(&words[self.last..self.labels]),
             labels: bytemuck::cast_slice(&words[self.labels..self.final_p]),

@@ -9,7 +9,7 @@ use super::reference::{assert_adamw, assert_gradients};
 
 #[test]
 fn loss_and_gradients_are_stock_autodiffs() {
-    let engines: Vec<Cpu> = Isa::available().into_iter().map(Cpu).collect();
+    let engines: Vec<Cpu> = Isa::available().into_iter().map(Cpu::exact).collect();
     let engines: Vec<&dyn Engine> = engines.iter().map(|engine| engine as _).collect();
     for fixture in Fixture::variety() {
         assert_gradients(&fixture, &engines);
@@ -19,5 +19,5 @@ fn loss_and_gradients_are_stock_autodiffs() {
 
 #[test]
 fn clipping_and_adamw_are_burns() {
-    Isa::available().into_iter().for_each(|isa| assert_adamw(&Cpu(isa)));
+    Isa::available().into_iter().for_each(|isa| assert_adamw(&Cpu::exact(isa)));
 }

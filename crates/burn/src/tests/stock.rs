@@ -63,7 +63,7 @@ fn clipping_and_adamw_are_burns() {
 fn a_batch_in_pieces_gives_the_whole_ones_gradient() {
     let (fixture, batch) = (Fixture::small(), Vec::from_iter((0..26).cycle().take(300)));
     let (found, expected) =
-        (fixture.gradient(&stock(), &batch, DROPOUT), fixture.gradient(&Cpu(Isa::best()), &batch, DROPOUT));
+        (fixture.gradient(&stock(), &batch, DROPOUT), fixture.gradient(&Cpu::exact(Isa::best()), &batch, DROPOUT));
     assert!((found.0 / expected.0 - 1.0).abs() < 1e-5);
     fixture.assert_close(&found.1, &expected.1, 1e-4);
 }

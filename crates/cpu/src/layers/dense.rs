@@ -1,18 +1,27 @@
 //! A dense layer. `sums` keeps the slope of the output.
 
-use mixtrain_runtime::vector::lanes::{LANES, load, store};
+use mixtrain_runtime::vector::lanes::LANES;
+use pulp::Simd;
 
 use super::{Activations, Mask, silu};
+use crate::wide::{Wide, sigmoids, vectors_mut};
 
+/// Two rows at a time. A tile has room for the row after an odd last one.
 #[inline(always)]
-pub fn forward<const TRAIN: bool>(layer: &mut Activations, rows: usize, mask: Option<Mask>) {
-    let (hidden, sums, out) = (layer.hidden, &mut *layer.sums, &mut *layer.out);
-    for row in 0..rows {
-        for at in (0..hidden).step_by(LANES) {
-            let (value, slope) = Mask::apply(mask, row * hidden + at, silu(load(sums, row * hidden + at)));
-            store(out, row * (hidden + LANES) + at, value);
+pub fn forward<S: Simd, const TRAIN: bool>(simd: S, layer: &mut Activations, rows: usize, mask: Option<Mask>) {
+    let (hidden, width) = (layer.hidden, layer.hidden / LANES);
+    let sums = vectors_mut(&mut layer.sums).chunks_exact_mut(2 * width);
+    let outs = vectors_mut(&mut layer.out).chunks_exact_mut(2 * (width + 1));
+    for (row, (sums, outs)) in (0..rows).step_by(2).zip(sums.zip(outs)) {
+        let ((sums, next_sums), (outs, next_outs)) = (sums.split_at_mut(width), outs.split_at_mut(width + 1));
+        let (next_sums, outs, next_outs) = (&mut next_sums[..width], &mut outs[..width], &mut next_outs[..width]);
+        for at in 0..width {
+            let ([gate, next_gate], unit) = (sigmoids(simd, [sums[at], next_sums[at]]), row * hidden + at * LANES);
+            let (value, slope) = Mask::apply(mask, unit, silu(Wide::new(simd, sums[at]), gate));
+            let (next, next_slope) = Mask::apply(mask, unit + hidden, silu(Wide::new(simd, next_sums[at]), next_gate));
+            (outs[at], next_outs[at]) = (value.lanes, next.lanes);
             if TRAIN {
-                store(sums, row * hidden + at, slope);
+                (sums[at], next_sums[at]) = (slope.lanes, next_slope.lanes);
             }
         }
     }

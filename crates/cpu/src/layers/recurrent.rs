@@ -1,53 +1,63 @@
 //! A recurrent layer: `cell = update + keep * (cell - update)` and `output = cell * silu(shown)`.
 //!
-//! `sums` has three parts to a row: keep, update and shown.
+//! `sums` has three parts to a row: keep, update and shown. The forward pass leaves there what was
+//! carried, the keep gate, and the output's slope in shown.
 
-use mixtrain_runtime::lanes;
-use mixtrain_runtime::vector::lanes::{LANES, load, store};
-use mixtrain_runtime::vector::math::sigmoid;
+use mixtrain_runtime::vector::lanes::{LANES, Lanes};
+use pulp::Simd;
 
 use super::{Activations, Mask, silu};
+use crate::wide::{Wide, sigmoids, vectors, vectors_mut};
 
 #[inline(always)]
-pub fn forward<const TRAIN: bool>(layer: &mut Activations, rows: usize, mask: Option<Mask>, cells: &mut [f32]) {
-    let (hidden, sums, out, gates) = (layer.hidden, &mut *layer.sums, &mut *layer.out, &mut *layer.gates);
-    for at in (0..hidden).step_by(LANES) {
-        let mut cell = load(cells, at);
-        for row in 0..rows {
-            let base = row * 3 * hidden + at;
-            let (keep, update) = (load(sums, base), load(sums, base + hidden));
-            let keep = lanes!(|i| sigmoid(keep[i]));
-            let (gate, slope) = Mask::apply(mask, row * hidden + at, silu(load(sums, base + 2 * hidden)));
-            let carried = lanes!(|i| keep[i] * (cell[i] - update[i]));
-            cell = lanes!(|i| update[i] + carried[i]);
-            store(out, row * (hidden + LANES) + at, lanes!(|i| cell[i] * gate[i]));
+fn parts(row: &mut [Lanes], width: usize) -> [&mut [Lanes]; 3] {
+    let (first, rest) = row.split_at_mut(width);
+    let (second, third) = rest.split_at_mut(width);
+    [first, second, &mut third[..width]]
+}
+
+#[inline(always)]
+pub fn forward<S: Simd, const TRAIN: bool>(
+    simd: S,
+    layer: &mut Activations,
+    rows: usize,
+    mask: Option<Mask>,
+    cells: &mut [f32],
+) {
+    let (width, wide) = (layer.hidden / LANES, |lanes: Lanes| Wide::new(simd, lanes));
+    let (cells, sums) = (&mut vectors_mut(cells)[..width], vectors_mut(&mut layer.sums).chunks_exact_mut(3 * width));
+    let outs = vectors_mut(&mut layer.out).chunks_exact_mut(width + 1);
+    let gates = vectors_mut(&mut layer.gates).chunks_exact_mut(width);
+    for (row, ((sums, out), gates)) in (0..rows).zip(sums.zip(outs).zip(gates)) {
+        let ([keeps, updates, shown], out) = (parts(sums, width), &mut out[..width]);
+        for at in 0..width {
+            let ([keep, opening], update) = (sigmoids(simd, [keeps[at], shown[at]]), wide(updates[at]));
+            let (gate, slope) = Mask::apply(mask, (row * width + at) * LANES, silu(wide(shown[at]), opening));
+            let carried = keep * (wide(cells[at]) - update);
+            let cell = update + carried;
+            (cells[at], out[at]) = (cell.lanes, (cell * gate).lanes);
             if TRAIN {
-                store(sums, base, carried);
-                store(sums, base + hidden, keep);
-                store(sums, base + 2 * hidden, lanes!(|i| cell[i] * slope[i]));
-                store(gates, row * hidden + at, gate);
+                (keeps[at], updates[at]) = (carried.lanes, keep.lanes);
+                (shown[at], gates[at]) = ((cell * slope).lanes, gate.lanes);
             }
         }
-        store(cells, at, cell);
     }
 }
 
 #[inline(always)]
-pub fn backward(layer: &mut Activations, rows: usize, back: &[f32], carry: &mut [f32]) {
-    let (hidden, sums, gates) = (layer.hidden, &mut *layer.sums, &*layer.gates);
-    for at in (0..hidden).step_by(LANES) {
-        let mut later = load(carry, at);
-        for row in (0..rows).rev() {
-            let base = row * 3 * hidden + at;
-            let (carried, keep, slope) = (load(sums, base), load(sums, base + hidden), load(sums, base + 2 * hidden));
-            let (out, gate) = (load(back, row * hidden + at), load(gates, row * hidden + at));
-            let cell = lanes!(|i| later[i] + out[i] * gate[i]);
-            later = lanes!(|i| cell[i] * keep[i]);
-            let update = lanes!(|i| cell[i] - later[i]);
-            store(sums, base, lanes!(|i| update[i] * carried[i]));
-            store(sums, base + hidden, update);
-            store(sums, base + 2 * hidden, lanes!(|i| out[i] * slope[i]));
+pub fn backward<S: Simd>(simd: S, layer: &mut Activations, rows: usize, back: &[f32], carry: &mut [f32]) {
+    let (width, wide) = (layer.hidden / LANES, |lanes: Lanes| Wide::new(simd, lanes));
+    let (carry, sums) = (&mut vectors_mut(carry)[..width], vectors_mut(&mut layer.sums));
+    for row in (0..rows).rev() {
+        let [keeps, updates, shown] = parts(&mut sums[3 * row * width..], width);
+        let (back, gates) = (&vectors(back)[row * width..][..width], &vectors(&layer.gates)[row * width..][..width]);
+        for at in 0..width {
+            let (carried, keep, out) = (wide(keeps[at]), wide(updates[at]), wide(back[at]));
+            let cell = out.mul_add(wide(gates[at]), wide(carry[at]));
+            let earlier = cell * keep;
+            let update = cell - earlier;
+            (carry[at], keeps[at]) = (earlier.lanes, (update * carried).lanes);
+            (updates[at], shown[at]) = (update.lanes, (out * wide(shown[at])).lanes);
         }
-        store(carry, at, later);
     }
 }

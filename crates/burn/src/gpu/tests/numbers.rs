@@ -62,7 +62,7 @@ fn clipping_and_adamw_are_burns() {
 #[test]
 #[ignore = "needs Vulkan"]
 fn the_preconditioner_is_the_cpus() {
-    let (([gpu, _], _turn), cpu) = (gpus(), Cpu(Isa::best()));
+    let (([gpu, _], _turn), cpu) = (gpus(), Cpu::exact(Isa::best()));
     for fixture in Fixture::variety().skip(1).step_by(2).chain([Fixture::usual()]) {
         // Both go on from one state, past the first steps, where few gradients leave the bases to rounding.
         let (start, schedule) = (fixture.trained(&cpu, true, 9, 37), fixture.schedule(9, 44));
@@ -90,7 +90,7 @@ fn bases_do_not_depend_on_the_panel() {
 #[test]
 #[ignore = "needs Vulkan"]
 fn a_wide_side_gets_the_cpus_basis() {
-    let (([gpu, _], _turn), cpu) = (gpus(), Cpu(Isa::best()));
+    let (([gpu, _], _turn), cpu) = (gpus(), Cpu::exact(Isa::best()));
     let [card, software] =
         [false, true].map(|is_software| Gpu { link: Link { is_software, ..gpu.link.clone() }, ..gpu.clone() });
     let fixture = shaped(2, &["recurrent:176"], 8, &gpu);

@@ -1,0 +1,98 @@
+//! A tile's inputs, outputs or gradients as integers.
+//!
+//! ```text
+//! across   [64, cols / 2]   a word pairs two values of a row, for a product with weights
+//! down     [32, cols]       a word pairs a value with the one below it, for the weights' gradient
+//! ```
+//!
+//! Most rows are predicted so well that their gradients are under one count. To round them all to zero would leave
+//! the rare misses unopposed, so values are dithered: each is rounded up about as often as its fraction says.
+
+use bytemuck::cast;
+use mixtrain_runtime::vector::buffer::Buffer;
+use mixtrain_runtime::vector::lanes::{LANES, Lanes, padded};
+use mixtrain_train::tile::TILE_ROWS;
+use pulp::Simd;
+
+use super::{FRACTION_BITS, HALF, Pairs, ROUNDER, Weights, largest, pair, words};
+use crate::matmul::{Left, Product};
+use crate::wide::{Wide, vectors, vectors_mut};
+
+/// The largest count. A tile's rows of the product of two fit 31 bits.
+pub const MOST: i32 = (i32::MAX / TILE_ROWS as i32).isqrt();
+const FRACTIONS: usize = 1 << FRACTION_BITS;
+
+/// `ROUNDER` plus a fraction. Each lane goes through all fractions, in steps near the golden ratio.
+static DITHER: [Lanes; FRACTIONS] = {
+    let (mut table, mut at) = ([[0.0; LANES]; FRACTIONS], 0);
+    while at < FRACTIONS * LANES {
+        let (row, lane) = (at / LANES, at % LANES);
+        table[row][lane] = ROUNDER + ((39 * row + 27 * lane) % FRACTIONS) as f32 / FRACTIONS as f32;
+        at += 1;
+    }
+    table
+};
+
+/// Up to a tile's rows, under one scale.
+pub struct Rows {
+    rows: usize,
+    /// The values in a row that count, and those with their padding.
+    used: usize,
+    cols: usize,
+    across: Buffer,
+    down: Buffer,
+    /// What a count is worth.
+    unit: f32,
+}
+
+impl Rows {
+    /// Room for rows of `used` values.
+    pub fn new(used: usize) -> Self {
+        let (cols, words) = (padded(used), Buffer::zeros(TILE_ROWS / 2 * padded(used)));
+        Self { rows: 0, used, cols, across: words.clone(), down: words, unit: 0.0 }
+    }
+
+    /// Takes `rows` rows that lie `stride` apart. Over any 64 neighbouring `phase`s the rounding has no bias.
+    #[inline(always)]
+    pub fn fill<S: Simd>(&mut self, simd: S, (values, stride): (&[f32], usize), rows: usize, phase: usize) {
+        let (cols, row_at) = (self.cols, |row: usize| &values[row * stride..][..self.cols]);
+        let size = largest(simd, (0..rows).map(row_at));
+        let scale = (MOST - 1) as f32 / size;
+        (self.rows, self.unit) = (rows, size / (MOST - 1) as f32);
+        let (width, wide) = (cols / LANES, |lanes: Lanes| Wide::new(simd, lanes));
+        let across = self.across.as_chunks_mut::<HALF>().0.chunks_exact_mut(2 * width);
+        let words = across.zip(vectors_mut(&mut self.down).chunks_exact_mut(width));
+        for (row, (across, down)) in (0..rows).step_by(2).zip(words) {
+            // An odd last row is paired with zeros.
+            let (below, below_scale) = if row + 1 < rows { (row + 1, scale) } else { (row, 0.0) };
+            let dither = |row: usize| wide(DITHER[phase.wrapping_add(row) % FRACTIONS]);
+            let (upper_dither, lower_dither) = (dither(row), dither(row + 1));
+            let (uppers, lowers) = (&vectors(row_at(row))[..width], &vectors(row_at(below))[..width]);
+            let (upper_words, lower_words) = across.split_at_mut(width);
+            for at in 0..width {
+                let upper = wide(uppers[at]).mul_add(upper_dither.all(scale), upper_dither);
+                let lower = wide(lowers[at]).mul_add(lower_dither.all(below_scale), lower_dither);
+                down[at] = pair(upper, lower);
+                let [[upper_low, upper_high], [lower_low, lower_high]]: [[[f32; HALF]; 2]; 2] =
+                    cast([upper.lanes, lower.lanes]);
+                let words = pair(wide(cast([upper_low, lower_low])), wide(cast([upper_high, lower_high])));
+                [upper_words[at], lower_words[at]] = cast(words);
+            }
+        }
+    }
+
+    /// `out = self weights`.
+    pub fn times(&self, pairs: Pairs, weights: &Weights, out: &mut [f32]) {
+        let (a, cols) = (Left::plain(&self.across, self.cols / 2), weights.cols);
+        let size = [self.rows, words(self.used), cols];
+        let product = Product { a, b: (&weights.words, cols), c: (out, cols), size, accumulate: false };
+        pairs.run(product, self.unit * weights.unit);
+    }
+
+    /// `out (+)= selfᵀ other`.
+    pub fn transposed_times(&self, pairs: Pairs, other: &Self, out: &mut [f32], accumulate: bool) {
+        let (a, cols) = (Left::transposed(&self.down, self.cols), other.cols);
+        let size = [self.used, self.rows.div_ceil(2), cols];
+        pairs.run(Product { a, b: (&other.down, cols), c: (out, cols), size, accumulate }, self.unit * other.unit);
+    }
+}
