@@ -1,13 +1,23 @@
-//! Finding adapters.
+//! Finding adapters, and opening devices on them.
+
+mod portable;
 
 use burn::cubecl::future::block_on;
+use burn::cubecl::wgpu::vulkan::try_request_vulkan_device;
 use burn_wgpu::WgpuSetup;
-use burn_wgpu::wgpu::{self, Backends, DeviceDescriptor, DeviceType, Instance, InstanceDescriptor, MemoryHints};
 use serde::Serialize;
+use wgpu::{Backend, Backends, DeviceDescriptor, DeviceType, Instance, InstanceDescriptor, MemoryHints};
 
 /// The most promising first.
 const RANKS: [DeviceType; 5] =
     [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other, DeviceType::Cpu];
+
+/// What CubeCL writes a device's kernels in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Language {
+    Wgsl,
+    Spirv,
+}
 
 /// An adapter that wgpu can see.
 #[derive(Clone, Debug, Serialize)]
@@ -42,9 +52,21 @@ pub fn adapters() -> Vec<Adapter> {
 }
 
 impl Adapter {
-    /// A new device on this very adapter, with all its features and limits, as CubeCL expects.
-    pub(crate) fn setup(&self) -> Result<WgpuSetup, wgpu::RequestDeviceError> {
-        let Self { instance, handle, .. } = self.clone();
+    /// The language in which it has cooperative matrices, if it has any, and otherwise WGSL.
+    pub(crate) fn language_for_matrices(&self) -> Language {
+        let has_matrices = self.handle.features().contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+        if has_matrices && self.handle.get_info().backend == Backend::Vulkan { Language::Spirv } else { Language::Wgsl }
+    }
+
+    /// A new device on this very adapter, with all its features and limits, as CubeCL expects. It is one for WGSL if
+    /// the adapter lacks something that CubeCL's SPIR-V needs.
+    pub(crate) fn setup(&self, language: Language) -> Result<WgpuSetup, Box<dyn std::error::Error>> {
+        let (Self { instance, handle, .. }, backend) = (self.clone(), self.handle.get_info().backend);
+        if language == Language::Spirv
+            && let Some((device, queue)) = block_on(try_request_vulkan_device(&handle))?
+        {
+            return Ok(WgpuSetup { backend, instance, adapter: handle, device, queue });
+        }
         let (device, queue) = block_on(handle.request_device(&DeviceDescriptor {
             required_features: handle.features().difference(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS),
             required_limits: handle.limits(),
@@ -53,6 +75,7 @@ impl Adapter {
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..DeviceDescriptor::default()
         }))?;
-        Ok(WgpuSetup { backend: handle.get_info().backend, instance, adapter: handle, device, queue })
+        let adapter = if backend == Backend::Vulkan { portable::stand_in(handle) } else { handle };
+        Ok(WgpuSetup { backend, instance, adapter, device, queue })
     }
 }

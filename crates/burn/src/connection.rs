@@ -12,10 +12,10 @@ use std::time::Duration;
 
 use burn::cubecl::prelude::Client;
 use burn::tensor::{Device, Tensor};
-use burn_wgpu::{CubeBackend, wgpu};
+use burn_wgpu::CubeBackend;
 use mixtrain_train::{Error, Result};
 
-use crate::adapter::Adapter;
+use crate::adapter::{Adapter, Language};
 
 /// How long a wait may overlook that the device is gone.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -53,6 +53,7 @@ impl Faults {
 /// A device that burn knows.
 pub struct Open {
     pub adapter: Adapter,
+    language: Language,
     pub device: Device,
     pub client: Client,
     pub wgpu: wgpu::Device,
@@ -62,8 +63,8 @@ pub struct Open {
 }
 
 impl Open {
-    fn new(adapter: &Adapter) -> std::result::Result<Self, String> {
-        let setup = adapter.setup().map_err(|error| error.to_string())?;
+    fn new(adapter: &Adapter, language: Language) -> std::result::Result<Self, String> {
+        let setup = adapter.setup(language).map_err(|error| error.to_string())?;
         let (wgpu, faults) = (setup.device.clone(), Arc::new(Faults::default()));
         let device = Device::wgpu_options().setup(setup).init().map_err(|error| error.to_string())?;
         // A device has one callback of each kind, and CubeCL sets its own in `init`, so ours must come after it.
@@ -74,7 +75,7 @@ impl Open {
         wgpu.on_uncaptured_error(Arc::new(move |error| failed.note(&error)));
         let tensor = Tensor::<1>::empty([1], &device).try_into_primitive::<CubeBackend>();
         let client = tensor.map_err(|error| format!("{error:?}"))?.client;
-        Ok(Self { adapter: adapter.clone(), device, client, wgpu, faults, trial: Mutex::new(()) })
+        Ok(Self { adapter: adapter.clone(), language, device, client, wgpu, faults, trial: Mutex::new(()) })
     }
 
     /// The error for `cause`, or for the fault that lies behind it.
@@ -132,13 +133,15 @@ pub struct Connection(pub &'static Open);
 
 impl Connection {
     /// A device of its own on `adapter`.
-    pub fn new(adapter: &Adapter) -> Result<Self> {
-        let is_same = |open: &mut &Open| (open.adapter.index, &open.adapter.name) == (adapter.index, &adapter.name);
+    pub fn new(adapter: &Adapter, language: Language) -> Result<Self> {
+        let is_same = |open: &mut &Open| {
+            (open.adapter.index, &open.adapter.name, open.language) == (adapter.index, &adapter.name, language)
+        };
         if let Some(open) = lock(&IDLE).extract_if(.., is_same).find(|open| open.check().is_ok()) {
             return Ok(Self(open));
         }
         let refusal = |cause| Error::Other(format!("the adapter {} cannot be opened: {cause}", adapter.name));
-        Ok(Self(Box::leak(Box::new(Open::new(adapter).map_err(refusal)?))))
+        Ok(Self(Box::leak(Box::new(Open::new(adapter, language).map_err(refusal)?))))
     }
 }
 

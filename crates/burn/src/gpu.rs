@@ -18,6 +18,7 @@ mod steps;
 mod store;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use mixtrain_runtime::spec::Shape;
 use mixtrain_train::Result;
@@ -28,7 +29,7 @@ pub use self::choice::Kernels;
 use self::link::Link;
 use self::scorer::Scores;
 use self::steps::Steps;
-use crate::adapter::Adapter;
+use crate::adapter::{Adapter, Language};
 use crate::checks;
 
 /// Our kernels on an open adapter.
@@ -40,9 +41,12 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Opens a device of its own on `adapter`. At most `memory` bytes of training data stay there.
-    pub fn open(adapter: &Adapter, memory: u64, kernels: Kernels) -> Result<Self> {
-        Ok(Self { link: Link::new(adapter)?, memory, kernels })
+    /// Opens a device of its own on `adapter`. At most `memory` bytes of training data stay there. With `exact`,
+    /// no product is taken in half precision.
+    pub fn open(adapter: &Adapter, memory: u64, kernels: Kernels, exact: bool) -> Result<Self> {
+        let may_fuse = kernels == Kernels::Fused || (kernels == Kernels::Auto && !adapter.software);
+        let language = if may_fuse && !exact { adapter.language_for_matrices() } else { Language::Wgsl };
+        Ok(Self { link: Link::new(adapter, language)?, memory, kernels })
     }
 
     fn steps<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<Steps<'a>> {

@@ -14,7 +14,7 @@ use mixtrain_train::prepared::Corpus;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
 use mixtrain_train::{Dropout, Error, Result};
 
-use crate::adapter::Adapter;
+use crate::adapter::{Adapter, Language};
 use crate::batch::Batch;
 use crate::connection::Connection;
 use crate::kind::LayerKind;
@@ -66,7 +66,8 @@ impl Burn {
                 return Err(Error::Other(format!("two kinds of layer have the name {name:?}")));
             }
         }
-        Ok(Self { place: Place(adapter.map(Connection::new).transpose()?.map(Arc::new)), isa, kinds })
+        let connection = adapter.map(|adapter| Connection::new(adapter, Language::Wgsl)).transpose()?;
+        Ok(Self { place: Place(connection.map(Arc::new)), isa, kinds })
     }
 
     #[cfg(test)]

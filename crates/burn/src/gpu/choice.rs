@@ -1,31 +1,24 @@
 //! Which kernels take the steps.
 
-use std::time::{Duration, Instant};
-
 use mixtrain_runtime::spec::Shape;
 use mixtrain_train::prepared::Corpus;
-use mixtrain_train::random::Random;
-use mixtrain_train::{Dropout, Error, Result};
+use mixtrain_train::{Error, Result};
 
-use super::fused::Fused;
 use super::general::General;
-use super::link::{Buffer, Link};
-use super::model::{self, Model};
-use super::pass::{Chunk, Pass};
-use super::{plan, store};
-
-/// The time after which a pass gets no further round.
-const MOMENT: Duration = Duration::from_millis(50);
-/// The kernels add in different orders. This share of the loss, or of a tensor's largest gradient, is far beyond that.
-const TOLERANCE: f32 = 2e-3;
-const DROPOUT: Dropout = Dropout { key: 1, rate: 0.1 };
+use super::kernels::fused::Plan;
+use super::kernels::layers::Native;
+use super::link::Link;
+use super::pass::Pass;
+use super::trial::{Trial, Variants};
+use super::{fused, model, plan};
 
 /// The kernels of a training step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernels {
-    /// The faster that the model fits.
+    /// The fastest that the model fits.
     Auto,
-    /// One kernel for the forward and the backward pass. A model that does not fit it is an error.
+    /// One kernel for the forward and the backward pass, with f16 products where they are allowed and work. A model
+    /// that does not fit it is an error.
     Fused,
     /// A kernel for each operation.
     General,
@@ -34,104 +27,63 @@ pub enum Kernels {
 /// The pass for batches of `batch` sequences.
 pub fn choose(link: &Link, kernels: Kernels, shape: &Shape, corpus: &Corpus, batch: usize) -> Result<Box<dyn Pass>> {
     let general = || -> Result<Box<dyn Pass>> { Ok(Box::new(General::new(link, shape, batch, true)?)) };
-    match (kernels, plan::fit(link, shape, &model::kinds(shape)?)) {
-        (Kernels::General, _) => general(),
-        (Kernels::Fused, Ok(plan)) => Ok(Box::new(Fused::new(link, plan, batch)?)),
-        (Kernels::Fused, Err(why)) => {
-            Err(Error::Other(format!("the model does not fit the fused kernel: {why}; use --kernel auto or general")))
+    let kinds = model::kinds(shape)?;
+    if kernels == Kernels::General {
+        return general();
+    }
+    let (single, halves) = (plan::fit(link, shape, &kinds, None), half_plans(link, shape, &kinds));
+    let variants =
+        |plans: &[Plan]| plans.iter().map(|&plan| fused::pass(link, plan, batch)).collect::<Result<Variants>>();
+    match (kernels, single) {
+        // Nothing is timed, so that the same command makes the same choice.
+        (Kernels::Fused, single) => {
+            if !halves.is_empty()
+                && let Some(pass) = Trial::new(link, shape, corpus, &*general()?)?.admit(variants(&halves)?)?
+            {
+                return Ok(pass);
+            }
+            let unfit = |why| format!("the model does not fit the fused kernel: {why}; use --kernel auto or general");
+            fused::pass(link, single.map_err(|why| Error::Other(unfit(why)))?, batch)
         }
-        (Kernels::Auto, Err(why)) => {
+        (_, Err(why)) if halves.is_empty() => {
             tracing::info!("using the general kernels, because the model does not fit the fused one: {why}");
             general()
         }
-        (Kernels::Auto, Ok(_)) if link.is_software => {
+        _ if link.is_software => {
             tracing::info!("using the general kernels, which are the quicker on a software adapter");
             general()
         }
-        (Kernels::Auto, Ok(plan)) => race(link, shape, corpus, general()?, Box::new(Fused::new(link, plan, batch)?)),
+        (_, single) => race(link, shape, corpus, general()?, [variants(single.ok().as_slice())?, variants(&halves)?]),
     }
 }
 
-/// What a pass made of some sequences.
-struct Trial {
-    loss: f64,
-    gradient: Vec<f32>,
-    seconds: f64,
+/// The plans with f16 products, one for each size of subgroup that the model fits.
+fn half_plans(link: &Link, shape: &Shape, kinds: &[Native]) -> Vec<Plan> {
+    let fits: Vec<_> = link.fragments.iter().map(|&fragment| plan::fit(link, shape, kinds, Some(fragment))).collect();
+    if let (Some(Err(why)), true) = (fits.last(), fits.iter().all(|fit| fit.is_err())) {
+        tracing::info!("doing without f16 products, because the model does not fit their kernel: {why}");
+    }
+    fits.into_iter().flatten().collect()
 }
 
-impl Trial {
-    fn new(link: &Link, pass: &dyn Pass, model: &Model, window: &Buffer, sequences: usize) -> Result<Self> {
-        let run = || {
-            for slot in (0..sequences).step_by(pass.chunk()) {
-                pass.run(
-                    model,
-                    Chunk { window, first: slot, count: pass.chunk().min(sequences - slot), slot },
-                    DROPOUT,
-                );
-            }
-        };
-        let take_loss = || pass.sums().finish_loss(pass.sums().start_loss());
-        // The first run compiles the kernels, so it is not timed.
-        run();
-        let (loss, gradient) = (take_loss()?, link.read(&model.gradient, model.flat)?);
-        let (began, mut runs, mut seconds) = (Instant::now(), 1, f64::INFINITY);
-        while began.elapsed() < MOMENT {
-            let round = Instant::now();
-            (0..runs).for_each(|_| run());
-            // Reading waits for the device, and leaves no loss for training to report.
-            take_loss()?;
-            seconds = seconds.min(round.elapsed().as_secs_f64() / f64::from(runs));
-            runs *= 2;
-        }
-        Ok(Self { loss, gradient, seconds })
-    }
-
-    fn agrees_with(&self, other: &Self, shape: &Shape) -> bool {
-        let is_close = |indices: &[usize]| {
-            let scale = indices.iter().map(|&index| other.gradient[index].abs()).fold(0.0, f32::max);
-            indices.iter().all(|&index| (self.gradient[index] - other.gradient[index]).abs() <= TOLERANCE * scale)
-        };
-        (self.loss - other.loss).abs() <= f64::from(TOLERANCE) * other.loss
-            && shape.tensors().iter().all(|tensor| is_close(&tensor.indices))
-    }
-}
-
-/// The `challenger` if it agrees with the `trusted` pass on the corpus's first sequences, and is the faster.
+/// The fastest of the `trusted` pass and those `challengers` that agree with it.
 pub fn race(
     link: &Link,
     shape: &Shape,
     corpus: &Corpus,
     trusted: Box<dyn Pass>,
-    challenger: Box<dyn Pass>,
+    challengers: impl IntoIterator<Item = Variants>,
 ) -> Result<Box<dyn Pass>> {
-    // A run's gates start at zero, which would leave the hidden layers without a gradient to compare.
-    let (mut weights, mut random) = (vec![0.0; shape.flat_len()], Random::new(0, 0));
-    for tensor in shape.tensors() {
-        tensor.indices.iter().for_each(|&index| weights[index] = random.signed() / (tensor.shape[0] as f32).sqrt());
-    }
-    let sequences = trusted.chunk().max(challenger.chunk());
-    let ids: Vec<u32> = (0..corpus.sequences() as u32).cycle().take(sequences).collect();
-    let (model, window) = (Model::new(link, shape, &weights)?, link.upload(&store::pack(corpus, &ids))?);
-    let trial = |pass: &dyn Pass| Trial::new(link, pass, &model, &window, sequences);
-    let (old, [old_name, new_name]) = (trial(&*trusted)?, [trusted.name(), challenger.name()]);
-    let new = match trial(&*challenger) {
-        Ok(new) => new,
-        // A driver may turn a kernel down and leave the device sound.
-        Err(error) => {
-            link.open().check()?;
-            tracing::warn!("using the {old_name} kernels, because the {new_name} one did not run: {error}");
-            return Ok(trusted);
+    let trial = Trial::new(link, shape, corpus, &*trusted)?;
+    let (mut best, mut winner) = (trial.seconds(&*trusted)?, trusted);
+    for variants in challengers {
+        if let Some(pass) = trial.admit(variants)? {
+            let seconds = trial.seconds(&*pass)?;
+            if seconds < best {
+                (best, winner) = (seconds, pass);
+            }
         }
-    };
-    if !new.agrees_with(&old, shape) {
-        tracing::warn!("using the {old_name} kernels, because on this adapter the {new_name} one gives other numbers");
-        return Ok(trusted);
     }
-    let (winner, [old, new]) =
-        (if new.seconds < old.seconds { challenger } else { trusted }, [old, new].map(|trial| 1e3 * trial.seconds));
-    tracing::info!(
-        "{sequences} sequences take {new:.2} ms {new_name} and {old:.2} ms {old_name}; using --kernel {}",
-        winner.name()
-    );
+    tracing::info!("using --kernel {}, with {} products", winner.name(), winner.products().name());
     Ok(winner)
 }

@@ -39,6 +39,7 @@ impl Descent {
                 let mut weights = link.read(&model.weights, model.flat)?;
                 optimizer.step(&mut weights, &link.read(&model.gradient, model.flat)?, update);
                 link.write(&model.weights, 0, bytemuck::cast_vec(weights));
+                model.round(link);
                 Ok(0)
             }
         }

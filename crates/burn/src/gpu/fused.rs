@@ -1,23 +1,36 @@
 //! The buffers and the launch of the fused kernel.
 
+use std::marker::PhantomData;
+
 use mixtrain_train::tile::TILE_ROWS;
 use mixtrain_train::{Dropout, Result};
 
-use super::kernels::fused::{self as kernel, Plan};
+use super::kernels::fused::blocks::Blocks;
+use super::kernels::fused::fragments::Fragments;
+use super::kernels::fused::{self as kernel, Multiplier, Plan};
 use super::link::{Buffer, Link, groups, launch};
 use super::model::Model;
-use super::pass::{Chunk, MAX_TILES, Pass, Sums};
+use super::pass::{Chunk, MAX_TILES, Pass, Products, Sums};
 use super::plan;
 
-pub struct Fused {
+/// The fused kernel with the products that `plan` is laid out for.
+pub fn pass(link: &Link, plan: Plan, sequences: usize) -> Result<Box<dyn Pass>> {
+    Ok(match plan.fragment {
+        Some(_) => Box::new(Fused::<Fragments>::new(link, plan, sequences)?),
+        None => Box::new(Fused::<Blocks>::new(link, plan, sequences)?),
+    })
+}
+
+pub struct Fused<M> {
     link: Link,
     plan: Plan,
     chunk: usize,
     memories: Buffer,
     sums: Sums,
+    multiplier: PhantomData<M>,
 }
 
-impl Fused {
+impl<M> Fused<M> {
     /// Buffers for `sequences` at a time, or for as many as the adapter's limits allow.
     pub fn new(link: &Link, plan: Plan, sequences: usize) -> Result<Self> {
         let (share, tile) = (plan::share(&plan), plan.shape.tile);
@@ -26,13 +39,17 @@ impl Fused {
         let chunk = sequences.min(MAX_TILES / tile.tiles).min(room * share).max(1);
         let count = chunk.div_ceil(share);
         let (memories, sums) = (link.empty(count * memory)?, Sums::new(link, count * partial, count)?);
-        Ok(Self { link: link.clone(), plan, chunk, memories, sums })
+        Ok(Self { link: link.clone(), plan, chunk, memories, sums, multiplier: PhantomData })
     }
 }
 
-impl Pass for Fused {
+impl<M: Multiplier> Pass for Fused<M> {
     fn name(&self) -> &'static str {
         "fused"
+    }
+
+    fn products(&self) -> Products {
+        if self.plan.fragment.is_some() { Products::F16 } else { Products::F32 }
     }
 
     fn chunk(&self) -> usize {
@@ -51,11 +68,12 @@ impl Pass for Fused {
         let Self { link, plan, memories, sums, .. } = self;
         let count = chunk.count.div_ceil(plan::share(plan));
         let key = chunk.key(dropout, plan.shape.tile.tiles * TILE_ROWS * 4 * plan.stages[0].site.hidden);
+        let weights = if self.products() == Products::F16 { &model.halves } else { &model.weights };
         launch!(
             link,
-            kernel::step,
+            kernel::step<M>,
             groups(count),
-            [chunk.window, model.table, model.weights, sums.partials],
+            [chunk.window, model.table, weights, sums.partials],
             [memories, sums.losses],
             chunk.first,
             chunk.count,
@@ -64,6 +82,6 @@ impl Pass for Fused {
             dropout.gain(),
             *plan
         );
-        sums.reduce(model, chunk, count);
+        sums.reduce(model, chunk, count, plan.loss_scale());
     }
 }

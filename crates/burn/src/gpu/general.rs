@@ -10,7 +10,7 @@ use super::kernels::layers::Native;
 use super::kernels::sites::{Map, Site};
 use super::link::{Buffer, Link, groups, launch, threads};
 use super::model::{self, Model};
-use super::pass::{Chunk, MAX_TILES, Pass, Sums};
+use super::pass::{Chunk, MAX_TILES, Pass, Products, Sums};
 
 /// The most bytes of a chunk's activations, and of its partial gradients. This also bounds a launch's threads.
 const WORKING_BYTES: usize = 512 << 20;
@@ -183,13 +183,17 @@ impl General {
                 self.activate(layer - 1, chunk, dropout, false);
             }
         }
-        self.sums.reduce(model, chunk, parts);
+        self.sums.reduce(model, chunk, parts, 1.0);
     }
 }
 
 impl Pass for General {
     fn name(&self) -> &'static str {
         "general"
+    }
+
+    fn products(&self) -> Products {
+        Products::F32
     }
 
     fn chunk(&self) -> usize {

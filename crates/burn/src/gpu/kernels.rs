@@ -15,7 +15,7 @@ pub mod fused;
 pub mod general;
 pub mod inputs;
 pub mod layers;
-mod math;
+pub mod math;
 pub mod optimizer;
 mod products;
 pub mod sites;

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use burn::cubecl::bytes::Bytes;
+use burn::cubecl::features::{MmaConfig, TypeUsage};
+use burn::cubecl::ir::{DeviceProperties, ElemType, FloatKind};
 use burn::cubecl::prelude::{BufferArg, CubeCount, CubeDim};
 use burn::cubecl::server::{Handle, ServerError};
 use mixtrain_train::Result;
 
+use super::kernels::fused::fragments::Fragment;
 use super::kernels::{THREADS, buffers};
-use crate::adapter::Adapter;
+use crate::adapter::{Adapter, Language};
 use crate::connection::{Connection, Open};
 
 /// The most workgroups that every adapter takes in a launch.
@@ -18,10 +21,10 @@ pub const MAX_GROUPS: usize = 65535;
 
 /// Launches a kernel on the buffers that it reads or writes, those that it does both to, and its other arguments.
 macro_rules! launch {
-    ($link:expr, $($kernel:ident)::+, $size:expr, [$($once:expr),*], [$($twice:expr),*] $(, $argument:expr)*) => {{
+    ($link:expr, $($kernel:ident)::+ $(<$kind:ty>)?, $size:expr, [$($once:expr),*], [$($twice:expr),*] $(, $argument:expr)*) => {{
         let (count, dim) = $size;
         $link.count_launch(&[$($once.words(),)* $(2 * $twice.words(),)*]);
-        $($kernel)::+::launch(&$link.open().client, count, dim $(, $once.arg())* $(, $twice.arg())* $(, $argument)*)
+        $($kernel)::+::launch$(::<$kind>)?(&$link.open().client, count, dim $(, $once.arg())* $(, $twice.arg())* $(, $argument)*)
     }};
 }
 pub(super) use launch;
@@ -72,6 +75,19 @@ pub struct Reading(Pin<Box<dyn Future<Output = Copied>>>);
 
 type Copied = std::result::Result<Vec<Bytes>, ServerError>;
 
+/// The adapter's largest square product of f16 into f32, with each size that its subgroups may have, smallest first.
+fn fragments(properties: &DeviceProperties) -> Vec<Fragment> {
+    let ([half, single], hardware) = ([FloatKind::F16, FloatKind::F32].map(ElemType::Float), &properties.hardware);
+    // A sum is stored as f16, and Vulkan has a type for that only where a product gives it.
+    let is_listed = |&side: &u32| {
+        let product = |cd_type| MmaConfig { a_type: half, b_type: half, cd_type, m: side, n: side, k: side };
+        [single, half].map(product).iter().all(|product| properties.features.matmul.cmma.contains(product))
+    };
+    let side = [16, 8].into_iter().find(is_listed).filter(|_| properties.type_usage(half).contains(TypeUsage::Buffer));
+    let sizes = (hardware.plane_size_min..=hardware.plane_size_max).filter(|lanes| lanes.is_power_of_two());
+    sizes.filter_map(|lanes| Some(Fragment { side: side? as usize, lanes: lanes as usize })).collect()
+}
+
 /// An open adapter, and its limits.
 #[derive(Clone)]
 pub struct Link {
@@ -80,15 +96,18 @@ pub struct Link {
     pub buffer_bytes: usize,
     /// The most bytes in a workgroup's memory.
     pub workgroup_bytes: usize,
+    /// The cooperative matrices that products may be taken with. WGSL has none.
+    pub fragments: Vec<Fragment>,
     pub is_software: bool,
     pub traffic: Arc<Traffic>,
 }
 
 impl Link {
-    pub fn new(adapter: &Adapter) -> Result<Self> {
-        let connection = Arc::new(Connection::new(adapter)?);
+    pub fn new(adapter: &Adapter, language: Language) -> Result<Self> {
+        let connection = Arc::new(Connection::new(adapter, language)?);
         let limits = connection.0.wgpu.limits();
         Ok(Self {
+            fragments: fragments(connection.0.client.properties()),
             connection,
             buffer_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 30) as usize,
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,

@@ -101,13 +101,14 @@ impl Optimizer {
                 link,
                 kernel::descend,
                 threads(flat),
-                [work],
+                [work, model.halves],
                 [second, model.weights],
                 flat,
                 betas[1],
                 corrections[1],
                 rate,
-                weight_decay
+                weight_decay,
+                model.is_rounded
             );
         }
         if refresh {
@@ -130,12 +131,13 @@ impl Optimizer {
             link,
             kernel::return_columns,
             threads(flat / 4),
-            [turned, bases, table],
+            [turned, bases, table, model.halves],
             [model.weights],
             matrices,
             flat,
             rate,
-            weight_decay
+            weight_decay,
+            model.is_rounded
         );
     }
 

@@ -27,9 +27,27 @@ impl Chunk<'_> {
     }
 }
 
+/// The precision of a product's operands. Its sum is always f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Products {
+    F32,
+    F16,
+}
+
+impl Products {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+        }
+    }
+}
+
 /// One way to run a chunk forward and backward.
 pub trait Pass {
     fn name(&self) -> &'static str;
+
+    fn products(&self) -> Products;
 
     /// The most sequences in a chunk.
     fn chunk(&self) -> usize;
@@ -59,8 +77,8 @@ impl Sums {
         Ok(Self { link: link.clone(), partials, losses, collected: link.empty(tiles)? })
     }
 
-    /// From the first `parts` partial gradients of `chunk` to the model's.
-    pub fn reduce(&self, model: &Model, chunk: Chunk, parts: usize) {
+    /// From the first `parts` partial gradients of `chunk`, which are `loss_scale` times too large, to the model's.
+    pub fn reduce(&self, model: &Model, chunk: Chunk, parts: usize, loss_scale: f32) {
         let (size, accumulate) = (groups((model.flat / THREADS).min(THREADS)), u32::from(chunk.slot > 0));
         launch!(
             self.link,
@@ -70,7 +88,8 @@ impl Sums {
             [model.gradient, model.squares],
             parts,
             accumulate,
-            model.flat
+            model.flat,
+            1.0 / loss_scale
         );
     }
 

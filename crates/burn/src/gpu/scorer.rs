@@ -9,7 +9,7 @@ use mixtrain_train::{Dropout, Result};
 use super::general::General;
 use super::link::{Buffer, Link, Reading};
 use super::model::{self, Model};
-use super::pass::{Chunk, Pass};
+use super::pass::{Chunk, Pass, Products};
 use crate::checks;
 
 /// Tiles that are scored at a time.
@@ -27,7 +27,12 @@ impl Scores {
     pub fn new(link: &Link, shape: &Shape, weights: &[f32]) -> Result<Self> {
         model::kinds(shape)?;
         link.release()?;
-        Ok(Self { link: link.clone(), shape: shape.clone(), model: Model::new(link, shape, weights)?, kernels: None })
+        Ok(Self {
+            link: link.clone(),
+            shape: shape.clone(),
+            model: Model::new(link, shape, weights, Products::F32)?,
+            kernels: None,
+        })
     }
 
     /// The buffers for `sequences` at a time, or for fewer if the training data has left no room for them.

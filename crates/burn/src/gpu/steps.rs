@@ -48,7 +48,7 @@ impl<'a> Steps<'a> {
             link: link.clone(),
             corpus,
             batch,
-            model: Model::new(link, shape, &state.weights)?,
+            model: Model::new(link, shape, &state.weights, pass.products())?,
             optimizer: Descent::new(link, shape, &state.optimizer)?,
             store: Store::new(link, corpus, pass.chunk(), memory, |words| link.try_empty(words))?,
             pass,
@@ -56,6 +56,11 @@ impl<'a> Steps<'a> {
             sequence_work: 3 * shape.flat_len() * shape.sequence_rows,
             queued_work: 0,
         })
+    }
+
+    /// The precision of the operands of a step's products: `f16` or `f32`.
+    pub fn products(&self) -> &'static str {
+        self.pass.products().name()
     }
 
     fn pace(&mut self, work: usize) -> Result<()> {

@@ -3,5 +3,6 @@
 mod choice;
 mod costs;
 mod faults;
+mod half;
 mod numbers;
 mod setup;

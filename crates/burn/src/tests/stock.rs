@@ -127,7 +127,7 @@ fn wgpu_gives_the_cpus_numbers() {
 #[ignore = "needs Vulkan"]
 fn the_kernels_refuse_a_foreign_kind() {
     let ((adapter, _turn), fixture) = (adapter(), shaped(3, &["gated:5"], 64, &with_kind("gated", 0).unwrap()));
-    let gpu = Gpu::open(&adapter, 1 << 30, Kernels::Auto).unwrap();
+    let gpu = Gpu::open(&adapter, 1 << 30, Kernels::Auto, false).unwrap();
     let trainer = gpu.trainer(&fixture.shape, &fixture.corpus, 3, &fixture.state(true));
     for error in [trainer.err(), gpu.scorer(&fixture.shape, &fixture.weights).err()] {
         assert!(error.unwrap().to_string().contains("gated:5; use --engine burn"));

@@ -1,7 +1,8 @@
-//! Kernels that clear, gather and add up whole buffers.
+//! Kernels that clear, gather, round and add up whole buffers.
 //!
 //! ```text
 //! moves      u32 [sequences, 2]   a sequence's place in its source, and in the window
+//! halves     f16 [flat]           the weights, rounded
 //! partials   f32 [parts, flat]    laid out as the weights
 //! squares    f32 [THREADS]        the gradient's sum of squares, in parts
 //! losses     f32 [sums, 64]       what has been lost since the last `collect`
@@ -9,9 +10,13 @@
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
+use burn::tensor::f16;
 use mixtrain_train::tile::TILE_ROWS;
 
-use super::math::{Four, THREADS};
+use super::math::{Four, THREADS, narrow};
+
+/// Four f16 as words, so that a kernel which leaves them alone compiles for an adapter that has no f16.
+pub type Halves = Vector<u32, Const<2>>;
 
 #[cube(launch)]
 pub fn clear(buffer: &mut [Four], fours: usize) {
@@ -30,9 +35,29 @@ pub fn gather(source: &[u32], moves: &[u32], window: &mut [u32], first: usize, w
     }
 }
 
-/// Adds the parts up in a fixed order, and leaves each workgroup's sum of squares for the clipping.
+#[cube]
+pub fn halved(weights: Four) -> Halves {
+    Halves::reinterpret(narrow::<f16>(weights))
+}
+
 #[cube(launch)]
-pub fn reduce(partials: &[f32], gradient: &mut [f32], squares: &mut [f32], parts: usize, accumulate: u32, flat: usize) {
+pub fn round(weights: &[Four], halves: &mut [Halves], fours: usize) {
+    if ABSOLUTE_POS < fours {
+        halves[ABSOLUTE_POS] = halved(weights[ABSOLUTE_POS]);
+    }
+}
+
+/// Adds the parts up in a fixed order, each times `scale`, and leaves each workgroup's sum of squares for the clipping.
+#[cube(launch)]
+pub fn reduce(
+    partials: &[f32],
+    gradient: &mut [f32],
+    squares: &mut [f32],
+    parts: usize,
+    accumulate: u32,
+    flat: usize,
+    scale: f32,
+) {
     let mut shared = Shared::<[f32]>::new_slice(THREADS);
     let mut square = 0.0f32;
     for at in range_stepped(ABSOLUTE_POS, flat, CUBE_COUNT * THREADS) {
@@ -41,7 +66,7 @@ pub fn reduce(partials: &[f32], gradient: &mut [f32], squares: &mut [f32], parts
             sum = gradient[at];
         }
         for part in 0..parts {
-            sum += partials[part * flat + at];
+            sum += scale * partials[part * flat + at];
         }
         gradient[at] = sum;
         square += sum * sum;

@@ -1,7 +1,7 @@
 //! The fused kernel: a workgroup takes its sequences forward and backward, a slice of rows at a time.
 //!
 //! ```text
-//! registers   gradient   a thread's blocks of 4 by 4 weights, of each matrix in turn
+//! registers   gradient   as in `blocks` or in `fragments`, of each matrix in turn
 //! workgroup   space      first layer | later layers, gates      a slice's rows, as in `sites`
 //!                                    | inputs                   over those, so they are made twice
 //!             facts      of the slice's tile, as in `inputs`
@@ -15,17 +15,26 @@
 //! remembers, the workgroup first runs forward to leave that memory at each slice's start. Then it takes the slices
 //! last to first, each forward and backward. A slice's memory gives way to its gradient, for the slice before. Only
 //! the thread that wrote a memory reads it.
+//!
+//! `space` and the weights are f32 or f16, as the [`Multiplier`] takes them. All else is f32.
+
+pub mod blocks;
+pub mod fragments;
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_runtime::spec::Layer;
 use mixtrain_train::tile::TILE_ROWS;
 
+use self::fragments::Fragment;
 use super::inputs::{self, InputShape};
 use super::layers::{self, Native};
-use super::math::{Four, THREADS, total};
-use super::products;
+use super::math::{Four, Stored, THREADS, narrow, total, widen};
 use super::sites::{Map, Mask, Site};
+
+/// What gradients are multiplied by while they are f16. A confident row's 1e-5 becomes 1e-2, which leaves it three
+/// digits after two more factors of 0.1, and a row's gradient saturates at 64. A power of two divides out exactly.
+const HALF_LOSS_SCALE: f32 = 1024.0;
 
 /// One matrix, with the rows that it reads and writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,17 +46,11 @@ pub struct Stage {
     /// The output layer has only `sums` and `stride`, and no kind.
     pub site: Site,
     pub kind: Native,
-    /// Its first block among a thread's.
+    /// Its first block of the gradient among a thread's, or its first fragment among a subgroup's, and how many.
     pub block: usize,
+    pub blocks: usize,
     /// Where its memory starts among a slice's.
     pub memory: usize,
-}
-
-impl Stage {
-    /// The blocks of its gradient that a thread holds.
-    pub fn blocks(&self) -> usize {
-        (self.map.inputs * self.map.outputs).div_ceil(THREADS)
-    }
 }
 
 /// What the kernel is compiled for. Lengths count Fours.
@@ -60,11 +63,13 @@ pub struct Plan {
     /// Rows in a slice, which divide a tile's.
     pub slice: usize,
     pub space: usize,
-    /// The blocks that a thread holds.
+    /// The blocks or fragments of all stages.
     pub blocks: usize,
     /// The memory of all layers.
     pub memory: usize,
     pub flat: usize,
+    /// The cooperative matrices that the products are cut into, if they are f16.
+    pub fragment: Option<Fragment>,
 }
 
 impl Plan {
@@ -73,15 +78,53 @@ impl Plan {
         self.shape.tile.tiles * TILE_ROWS / self.slice
     }
 
-    /// Rows of a thread's block in a product `cols` wide. Higher blocks share more loads, and leave more threads idle.
-    pub fn height(&self, cols: usize) -> usize {
-        if self.slice / 4 * cols >= THREADS / 2 { 4 } else { 2 }
+    /// What the gradient in `partials` has been multiplied by.
+    pub fn loss_scale(&self) -> f32 {
+        if self.fragment.is_some() { HALF_LOSS_SCALE } else { 1.0 }
     }
 
     /// The floats of `facts` and of `terms`.
     pub fn floats(&self) -> [usize; 2] {
         [TILE_ROWS * self.shape.fact_stride, self.slice * self.stages[self.layers].map.outputs]
     }
+}
+
+/// A way for a whole workgroup to take a stage's three products over a slice. The caller sets the barriers.
+#[cube]
+pub trait Multiplier: Send + Sync + 'static {
+    /// What the weights and `space` hold.
+    type Element: Float;
+    /// A thread's share of the weights' gradient.
+    type Gradient: CubeType;
+
+    fn zeros(#[comptime] plan: Plan) -> Self::Gradient;
+
+    /// `sums = below × weights`.
+    fn add_up(
+        weights: &[Stored<Self::Element>],
+        space: &mut [Stored<Self::Element>],
+        #[comptime] stage: Stage,
+        #[comptime] plan: Plan,
+    );
+
+    /// The gradient of the first `hidden` Fours `below`, as `sums × weightsᵀ`.
+    fn pull(
+        weights: &[Stored<Self::Element>],
+        space: &mut [Stored<Self::Element>],
+        #[comptime] hidden: usize,
+        #[comptime] stage: Stage,
+        #[comptime] plan: Plan,
+    );
+
+    /// Adds `belowᵀ × sums` to the gradient.
+    fn weigh(
+        gradient: &mut Self::Gradient,
+        space: &[Stored<Self::Element>],
+        #[comptime] stage: Stage,
+        #[comptime] plan: Plan,
+    );
+
+    fn write_out(gradient: &Self::Gradient, partials: &mut [Four], #[comptime] stage: Stage, #[comptime] plan: Plan);
 }
 
 /// Where a slice is.
@@ -98,13 +141,20 @@ struct Slice {
 }
 
 #[cube]
-fn unpack(window: &[u32], table: &[f32], facts: &[f32], space: &mut [Four], slice: &Slice, #[comptime] plan: Plan) {
+fn unpack<E: Float>(
+    window: &[u32],
+    table: &[f32],
+    facts: &[f32],
+    space: &mut [Stored<E>],
+    slice: &Slice,
+    #[comptime] plan: Plan,
+) {
     let stage = comptime!(plan.stages[0]);
     for task in range_stepped(UNIT_POS as usize, comptime!(plan.slice * stage.map.inputs), THREADS) {
         // Neighbouring threads take the same inputs of different rows, so that they take the same branches.
         let (row, col) = (task % plan.slice, task / plan.slice);
         space[stage.below + row * stage.below_stride + col] =
-            inputs::inputs(window, table, facts, slice.tile, slice.row + row, col, plan.shape);
+            narrow::<E>(inputs::inputs(window, table, facts, slice.tile, slice.row + row, col, plan.shape));
     }
 }
 
@@ -119,29 +169,24 @@ fn recall(memories: &[Four], at: usize, is_zero: bool) -> Four {
 
 /// One hidden layer. With `leaves_memory`, the next slice gets its start.
 #[cube]
-fn forward(
-    weights: &[Four],
+fn forward<M: Multiplier>(
+    weights: &[Stored<M::Element>],
     memories: &mut [Four],
-    space: &mut [Four],
+    space: &mut [Stored<M::Element>],
     slice: &Slice,
     leaves_memory: bool,
     #[comptime] stage: Stage,
     #[comptime] plan: Plan,
 ) {
     let thread = UNIT_POS as usize;
-    let (map, site, height) = comptime!((stage.map, stage.site, plan.height(stage.map.outputs)));
-    for task in range_stepped(thread, comptime!(plan.slice / height * map.outputs), THREADS) {
-        let (row, col) = (task / map.outputs * height, task % map.outputs);
-        let (a, b) = (stage.below + row * stage.below_stride, map.offset + col);
-        let block = products::plain(&*space, a, stage.below_stride, weights, b, map.outputs, map.inputs, height);
-        products::store(&block, space, site.sums + row * site.stride + col, site.stride, height);
-    }
+    let site = comptime!(stage.site);
+    M::add_up(weights, space, stage, plan);
     sync_cube();
     if comptime!(stage.kind.remembers()) {
         if thread < site.hidden {
             let at = slice.memory + stage.memory + thread;
             let start = recall(&*memories, at, slice.is_first);
-            let end = layers::forward(space, 0, plan.slice, thread, start, &slice.mask, stage.kind, site);
+            let end = layers::forward::<M::Element>(space, 0, plan.slice, thread, start, &slice.mask, stage.kind, site);
             if leaves_memory {
                 memories[at + plan.memory] = end;
             }
@@ -149,34 +194,35 @@ fn forward(
     } else {
         for task in range_stepped(thread, comptime!(plan.slice * site.hidden), THREADS) {
             let (row, unit) = (task / site.hidden, task % site.hidden);
-            layers::forward(space, row, 1, unit, Four::new(0.0), &slice.mask, stage.kind, site);
+            layers::forward::<M::Element>(space, row, 1, unit, Four::new(0.0), &slice.mask, stage.kind, site);
         }
     }
     sync_cube();
 }
 
-/// Leaves the gates' gradient, and returns this thread's share of the loss.
+/// Leaves the gates' gradient times the loss scale, and returns this thread's share of the loss.
 #[cube]
-fn lose(
+fn lose<M: Multiplier>(
     window: &[u32],
     table: &[f32],
-    weights: &[Four],
+    weights: &[Stored<M::Element>],
     facts: &[f32],
     terms: &mut [f32],
-    space: &mut [Four],
+    space: &mut [Stored<M::Element>],
     slice: &Slice,
     #[comptime] plan: Plan,
 ) -> f32 {
     let stage = comptime!(plan.stages[plan.layers]);
     let (map, site, tasks) = comptime!((stage.map, stage.site, plan.slice * stage.map.outputs));
+    M::add_up(weights, space, stage, plan);
+    sync_cube();
     for task in range_stepped(UNIT_POS as usize, tasks, THREADS) {
         let (row, col) = (task % plan.slice, task / plan.slice);
-        let (a, b) = (stage.below + row * stage.below_stride, map.offset + col);
-        let gates = products::plain(&*space, a, stage.below_stride, weights, b, map.outputs, map.inputs, 1usize);
+        let at = site.sums + row * site.stride + col;
         let reference = inputs::studied(facts, slice.row + row, plan.shape);
         let leads = inputs::leads(window, table, slice.tile, slice.row + row, col, &reference, plan.shape);
-        terms[task] = total(gates[0] * leads);
-        space[site.sums + row * site.stride + col] = leads;
+        terms[task] = total(widen::<M::Element>(space[at]) * leads);
+        space[at] = narrow::<M::Element>(leads);
     }
     sync_cube();
     let mut lost = 0.0f32;
@@ -188,88 +234,60 @@ fn lose(
             mixed += terms[term * plan.slice + row];
         }
         let (nats, slope) = inputs::loss(window, slice.tile, slice.row + row, reference.margin + mixed, &reference);
-        space[site.sums + row * site.stride + col] *= Four::new(slope);
+        let (at, factor) = (site.sums + row * site.stride + col, Four::new(slope * comptime!(plan.loss_scale())));
+        space[at] = narrow::<M::Element>(widen::<M::Element>(space[at]) * factor);
         lost += select(col == 0, nats, 0.0f32);
     }
     sync_cube();
     lost
 }
 
-/// Adds the slice to this thread's blocks of one matrix's gradient.
-#[cube]
-fn weigh(gradient: &mut Array<Four>, space: &[Four], #[comptime] stage: Stage, #[comptime] plan: Plan) {
-    let (map, site) = comptime!((stage.map, stage.site));
-    #[unroll]
-    for block in 0..comptime!(stage.blocks()) {
-        let task = UNIT_POS as usize + comptime!(block * THREADS);
-        if task < comptime!(map.inputs * map.outputs) {
-            let (a, b) = (stage.below + task / map.outputs, site.sums + task % map.outputs);
-            let first = comptime!(4 * (stage.block + block));
-            products::add_transposed(gradient, first, space, a, stage.below_stride, space, b, site.stride, plan.slice);
-        }
-    }
-    sync_cube();
-}
-
 /// From the gradient of the sums `above` to that of the sums of `stage`.
 #[cube]
-fn backward(
-    weights: &[Four],
+fn backward<M: Multiplier>(
+    weights: &[Stored<M::Element>],
     memories: &mut [Four],
-    space: &mut [Four],
+    space: &mut [Stored<M::Element>],
     slice: &Slice,
     #[comptime] above: Stage,
     #[comptime] stage: Stage,
     #[comptime] plan: Plan,
 ) {
     let thread = UNIT_POS as usize;
-    let (map, site, height) = comptime!((above.map, stage.site, plan.height(stage.site.hidden)));
-    for task in range_stepped(thread, comptime!(plan.slice / height * site.hidden), THREADS) {
-        // Neighbouring threads read the same weights, which lie a row apart from one Four of units to the next.
-        let (row, col) = (task % comptime!(plan.slice / height) * height, task / comptime!(plan.slice / height));
-        let (a, b) = (above.site.sums + row * above.site.stride, map.offset + 4 * col * map.outputs);
-        let block =
-            products::by_transposed(&*space, a, above.site.stride, weights, b, map.outputs, map.outputs, height);
-        products::store(&block, space, site.outputs + row * site.stride + col, site.stride, height);
-    }
+    let site = comptime!(stage.site);
+    M::pull(weights, space, site.hidden, above, plan);
     sync_cube();
     if comptime!(stage.kind.remembers()) {
         if thread < site.hidden {
             let at = slice.memory + stage.memory + thread;
             let start = recall(&*memories, at, slice.is_first);
             let later = recall(&*memories, at + plan.memory, slice.is_last);
-            memories[at] = layers::backward(space, 0, plan.slice, thread, start, later, &slice.mask, stage.kind, site);
+            memories[at] = layers::backward::<M::Element>(
+                space,
+                0,
+                plan.slice,
+                thread,
+                start,
+                later,
+                &slice.mask,
+                stage.kind,
+                site,
+            );
         }
     } else {
         for task in range_stepped(thread, comptime!(plan.slice * site.hidden), THREADS) {
             let (row, unit, zero) = (task / site.hidden, task % site.hidden, Four::new(0.0));
-            layers::backward(space, row, 1, unit, zero, zero, &slice.mask, stage.kind, site);
-        }
-    }
-}
-
-#[cube]
-fn write_out(gradient: &Array<Four>, partials: &mut [Four], #[comptime] stage: Stage, #[comptime] plan: Plan) {
-    let map = comptime!(stage.map);
-    #[unroll]
-    for block in 0..comptime!(stage.blocks()) {
-        let task = UNIT_POS as usize + comptime!(block * THREADS);
-        if task < comptime!(map.inputs * map.outputs) {
-            let at = CUBE_POS * plan.flat + map.offset + task / map.outputs * 4 * map.outputs + task % map.outputs;
-            #[unroll]
-            for row in 0..4usize {
-                partials[at + comptime!(row * map.outputs)] = gradient[comptime!(4 * (stage.block + block) + row)];
-            }
+            layers::backward::<M::Element>(space, row, 1, unit, zero, zero, &slice.mask, stage.kind, site);
         }
     }
 }
 
 /// The loss and gradient of `count` sequences of the window, from `first` on. `key` counts the units before them.
 #[cube(launch)]
-pub fn step(
+pub fn step<M: Multiplier>(
     window: &[u32],
     table: &[f32],
-    weights: &[Four],
+    weights: &[Stored<M::Element>],
     partials: &mut [Four],
     memories: &mut [Four],
     losses: &mut [f32],
@@ -281,16 +299,18 @@ pub fn step(
     #[comptime] plan: Plan,
 ) {
     let (tiles, words) = comptime!((plan.shape.tile.tiles, plan.shape.tile.words));
-    let mut space = Shared::<[Four]>::new_slice(plan.space);
+    let mut space = Shared::<[Stored<M::Element>]>::new_aligned_slice(plan.space, 16usize);
     let mut facts = Shared::<[f32]>::new_slice(comptime!(plan.floats()[0]));
     let mut terms = Shared::<[f32]>::new_slice(comptime!(plan.floats()[1]));
-    let mut gradient = products::zeros(comptime!(4 * plan.blocks));
+    let mut gradient = M::zeros(plan);
     let mut lost = 0.0f32;
     for sequence in range_stepped(CUBE_POS, count, CUBE_COUNT) {
         let start = (first + sequence) * comptime!(tiles * words);
         let mut rows = 0usize;
         for tile in 0..tiles {
-            rows += min(window[start + tile * words] as usize, TILE_ROWS);
+            // lavapipe runs a loop once more with every thread masked, and still loads what they would all share.
+            let at = min(start + tile * words, window.len() - 1);
+            rows += min(window[at] as usize, TILE_ROWS);
         }
         let slices = (max(rows, 1) + comptime!(plan.slice - 1)) / plan.slice;
         let ahead = (slices - 1) * comptime!(usize::from(plan.memory > 0));
@@ -312,32 +332,34 @@ pub fn step(
                 inputs::study(window, table, &mut facts, slice.tile, plan.shape);
                 studied = slice.tile;
             }
-            unpack(window, table, &facts, &mut space, &slice, plan);
+            unpack::<M::Element>(window, table, &facts, &mut space, &slice, plan);
             sync_cube();
             #[unroll]
             for layer in 0..plan.layers {
-                forward(weights, memories, &mut space, &slice, turn < ahead, comptime!(plan.stages[layer]), plan);
+                forward::<M>(weights, memories, &mut space, &slice, turn < ahead, comptime!(plan.stages[layer]), plan);
             }
             if turn >= ahead {
-                lost += lose(window, table, weights, &facts, &mut terms, &mut space, &slice, plan);
+                lost += lose::<M>(window, table, weights, &facts, &mut terms, &mut space, &slice, plan);
                 #[unroll]
                 for done in 0..plan.layers {
                     let layer = comptime!(plan.layers - 1 - done);
                     let (above, stage) = comptime!((plan.stages[layer + 1], plan.stages[layer]));
-                    weigh(&mut gradient, &space, above, plan);
-                    backward(weights, memories, &mut space, &slice, above, stage, plan);
+                    M::weigh(&mut gradient, &space, above, plan);
+                    sync_cube();
+                    backward::<M>(weights, memories, &mut space, &slice, above, stage, plan);
                     if comptime!(layer == 0) {
-                        unpack(window, table, &facts, &mut space, &slice, plan);
+                        unpack::<M::Element>(window, table, &facts, &mut space, &slice, plan);
                     }
                     sync_cube();
                 }
-                weigh(&mut gradient, &space, comptime!(plan.stages[0]), plan);
+                M::weigh(&mut gradient, &space, comptime!(plan.stages[0]), plan);
+                sync_cube();
             }
         }
     }
     #[unroll]
     for stage in 0..comptime!(plan.layers + 1) {
-        write_out(&gradient, partials, comptime!(plan.stages[stage]), plan);
+        M::write_out(&gradient, partials, comptime!(plan.stages[stage]), plan);
     }
     // The first Four of each row's gates belongs to the thread with the row's number.
     if (UNIT_POS as usize) < plan.slice {

@@ -136,9 +136,9 @@ pub fn activate(
     if first < rows {
         let mask = Mask { key, threshold, gain };
         if is_forward {
-            layers::forward(space, first, run, unit, Four::new(0.0), &mask, kind, site);
+            layers::forward::<f32>(space, first, run, unit, Four::new(0.0), &mask, kind, site);
         } else {
-            layers::backward(space, first, run, unit, Four::new(0.0), Four::new(0.0), &mask, kind, site);
+            layers::backward::<f32>(space, first, run, unit, Four::new(0.0), Four::new(0.0), &mask, kind, site);
         }
     }
 }

@@ -14,7 +14,7 @@ use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_runtime::spec::Kind;
 
-use super::math::Four;
+use super::math::{Four, Stored};
 use super::sites::{Mask, Site};
 
 /// A kind that has kernels.
@@ -42,8 +42,8 @@ impl Native {
 
 /// From sums to outputs, and from the memory before the run to that after it.
 #[cube]
-pub fn forward(
-    space: &mut [Four],
+pub fn forward<E: Float>(
+    space: &mut [Stored<E>],
     first: usize,
     rows: usize,
     unit: usize,
@@ -52,26 +52,26 @@ pub fn forward(
     #[comptime] kind: Native,
     #[comptime] site: Site,
 ) -> Four {
-    if unit == 0 {
+    if unit < site.constant {
         let mut constant = Four::new(0.0);
-        constant.insert(0usize, 1.0f32);
+        constant.insert(0usize, select(unit == 0, 1.0f32, 0.0f32));
         for row in first..first + rows {
-            space[row * site.stride + comptime!(site.outputs + site.hidden)] = constant;
+            space[row * site.stride + comptime!(site.outputs + site.hidden) + unit] = Stored::<E>::cast_from(constant);
         }
     }
     match kind {
         Native::Dense => {
-            dense::forward(space, first, unit, mask, site);
+            dense::forward::<E>(space, first, unit, mask, site);
             memory
         }
-        Native::Recurrent => recurrent::forward(space, first, rows, unit, memory, mask, site),
+        Native::Recurrent => recurrent::forward::<E>(space, first, rows, unit, memory, mask, site),
     }
 }
 
 /// From the outputs' gradient to the sums', and from the gradient of the memory after the run to that of `memory`.
 #[cube]
-pub fn backward(
-    space: &mut [Four],
+pub fn backward<E: Float>(
+    space: &mut [Stored<E>],
     first: usize,
     rows: usize,
     unit: usize,
@@ -83,9 +83,9 @@ pub fn backward(
 ) -> Four {
     match kind {
         Native::Dense => {
-            dense::backward(space, first, unit, site);
+            dense::backward::<E>(space, first, unit, site);
             later
         }
-        Native::Recurrent => recurrent::backward(space, first, rows, unit, memory, later, mask, site),
+        Native::Recurrent => recurrent::backward::<E>(space, first, rows, unit, memory, later, mask, site),
     }
 }

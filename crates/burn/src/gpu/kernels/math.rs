@@ -1,17 +1,40 @@
 //! What every kernel shares.
 //!
 //! ```text
-//! Four   four neighbouring floats of a row; offsets and strides count these unless they say otherwise
+//! Four     four neighbouring floats of a row; offsets and strides count these unless they say otherwise
+//! Stored   a Four as memory holds it, in f32 or in f16
 //! ```
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
+use burn::tensor::f16;
 use mixtrain_runtime::vector::math::{EXP_LIMIT, SQUASH_SCALE};
 
 /// Threads in a workgroup: the most that every adapter allows.
 pub const THREADS: usize = 256;
 
+const HALF_LIMIT: f32 = f16::MAX.to_f32_const();
+
 pub type Four = Vector<f32, Const<4>>;
+pub type Stored<E> = Vector<E, Const<4>>;
+
+#[cube]
+fn in_range<E: Float>(x: Four) -> Four {
+    let bytes = E::size().comptime();
+    if comptime!(bytes == 2) { clamp(x, Four::new(comptime!(-HALF_LIMIT)), Four::new(HALF_LIMIT)) } else { x }
+}
+
+/// An f16 saturates, because an infinite operand would turn a whole product into NaNs.
+#[cube]
+pub fn narrow<E: Float>(x: Four) -> Stored<E> {
+    Stored::<E>::cast_from(in_range::<E>(x))
+}
+
+/// It saturates here too, for a sum that overflowed when its fragment was stored.
+#[cube]
+pub fn widen<E: Float>(x: Stored<E>) -> Four {
+    in_range::<E>(Four::cast_from(x))
+}
 
 #[cube]
 pub fn exp(x: f32) -> f32 {

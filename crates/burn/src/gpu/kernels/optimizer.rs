@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! first, second    [flat]          the moments, laid out as the weights
+//! halves           f16 [flat]      the weights rounded, kept up with them if `rounds`
 //! work, turned     [2, flat]       the clipped gradient and the direction, on their way through the bases
 //! spreads, bases   [square]        for each matrix, its rows' side and then its columns'
 //! table            u32 [matrices]  offset, rows and columns (these in Fours), and where its two sides start
@@ -13,6 +14,7 @@ use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_train::optimizer::Update;
 
+use super::buffers::{Halves, halved};
 use super::math::{Four, THREADS, total};
 use super::products;
 
@@ -130,15 +132,28 @@ fn normalised(second: &mut [Four], at: usize, gradient: Four, direction: Four, b
 }
 
 #[cube]
-fn step(weights: &mut [Four], at: usize, direction: Four, rate: f32, decay: f32) {
+fn step(
+    weights: &mut [Four],
+    halves: &mut [Halves],
+    at: usize,
+    direction: Four,
+    rate: f32,
+    decay: f32,
+    #[comptime] rounds: bool,
+) {
     let weight = weights[at];
-    weights[at] = weight - Four::new(rate) * (direction + Four::new(decay) * weight);
+    let moved = weight - Four::new(rate) * (direction + Four::new(decay) * weight);
+    weights[at] = moved;
+    if rounds {
+        halves[at] = halved(moved);
+    }
 }
 
 /// The rest of AdamW's update.
 #[cube(launch)]
 pub fn descend(
     work: &[Four],
+    halves: &mut [Halves],
     second: &mut [Four],
     weights: &mut [Four],
     flat: usize,
@@ -146,11 +161,12 @@ pub fn descend(
     correction: f32,
     rate: f32,
     decay: f32,
+    #[comptime] rounds: bool,
 ) {
     if ABSOLUTE_POS < flat {
         let direction =
             normalised(second, ABSOLUTE_POS, work[ABSOLUTE_POS], work[flat + ABSOLUTE_POS], beta, correction);
-        step(weights, ABSOLUTE_POS, direction, rate, decay);
+        step(weights, halves, ABSOLUTE_POS, direction, rate, decay, rounds);
     }
 }
 
@@ -209,11 +225,13 @@ pub fn return_columns(
     turned: &[Four],
     bases: &[Four],
     table: &[u32],
+    halves: &mut [Halves],
     weights: &mut [Four],
     matrices: usize,
     flat: usize,
     rate: f32,
     decay: f32,
+    #[comptime] rounds: bool,
 ) {
     if ABSOLUTE_POS < flat / 4 {
         let own = block_of(table, matrices, ABSOLUTE_POS);
@@ -221,7 +239,7 @@ pub fn return_columns(
         let direction = products::plain(turned, a, own.cols, bases, b, own.cols, own.cols, 4usize);
         #[unroll]
         for row in 0..4usize {
-            step(weights, own.at + row * own.cols, direction[row], rate, decay);
+            step(weights, halves, own.at + row * own.cols, direction[row], rate, decay, rounds);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Where a layer's values lie, in a buffer of its own or in workgroup memory.
 //!
 //! ```text
-//! a row   sums [parts, hidden] | outputs [hidden] | 1 0 0 0
+//! a row   sums [parts, hidden] | outputs [hidden] | 1 0 0 0 ... [constant]
 //! ```
 //!
 //! The constant picks up the next layer's bias. The forward pass leaves in the sums what the backward pass needs.
@@ -40,6 +40,8 @@ pub struct Site {
     pub outputs: usize,
     pub stride: usize,
     pub hidden: usize,
+    /// The constant 1, and the zeros that fill the last block of a product. No more than `hidden`.
+    pub constant: usize,
     /// Whether dropout applies.
     pub is_masked: bool,
 }
@@ -48,7 +50,8 @@ impl Site {
     /// The rows of a hidden layer, from `start` on.
     pub fn new(matrix: &Matrix, start: usize) -> Self {
         let (sums, hidden) = (matrix.cols / 4, matrix.hidden() / 4);
-        Self { sums: start, outputs: start + sums, stride: sums + hidden + 1, hidden, is_masked: matrix.layer == 0 }
+        let (outputs, stride) = (start + sums, sums + hidden + 1);
+        Self { sums: start, outputs, stride, hidden, constant: 1, is_masked: matrix.layer == 0 }
     }
 }
 

@@ -6,24 +6,30 @@ use mixtrain_testkit::fixture::{DROPOUT, Fixture};
 use mixtrain_train::Dropout;
 use mixtrain_train::engine::{Engine, Trainer};
 
-use super::setup::{gpus, steps};
+use super::setup::{CONFIGS, configured, gpus, steps};
 use crate::gpu::choice::{choose, race};
+use crate::gpu::kernels::fused::fragments::Fragment;
 use crate::gpu::link::Link;
 use crate::gpu::model::Model;
-use crate::gpu::pass::{Chunk, Pass, Sums};
+use crate::gpu::pass::{Chunk, Pass, Products, Sums};
+use crate::gpu::{model, plan};
 use crate::tests::reference::{assert_gradients, shaped};
 use crate::{Gpu, Kernels};
 
 /// A pass that is late, or wrong.
-struct Flawed {
-    pass: Box<dyn Pass>,
-    delay: Duration,
-    more_dropout: f32,
+pub struct Flawed {
+    pub pass: Box<dyn Pass>,
+    pub delay: Duration,
+    pub more_dropout: f32,
 }
 
 impl Pass for Flawed {
     fn name(&self) -> &'static str {
         self.pass.name()
+    }
+
+    fn products(&self) -> Products {
+        self.pass.products()
     }
 
     fn chunk(&self) -> usize {
@@ -57,7 +63,7 @@ fn the_race_goes_to_the_faster_unless_they_disagree() {
     };
     for (delays, error, winner) in [([400, 0], 0.0, "fused"), ([0, 400], 0.0, "general"), ([400, 0], 0.02, "general")] {
         let (general, fused) = (flawed(Kernels::General, delays[0], 0.0), flawed(Kernels::Fused, delays[1], error));
-        assert_eq!(race(&link, shape, corpus, general, fused).unwrap().name(), winner);
+        assert_eq!(race(&link, shape, corpus, general, [vec![fused as Box<dyn Pass>]]).unwrap().name(), winner);
     }
 }
 
@@ -107,4 +113,32 @@ fn a_kernel_that_the_adapter_turns_down_loses_the_race() {
     let card = Gpu { link, kernels: Kernels::Auto, ..gpu };
     assert_eq!(steps(&card, &fixture, 3).kernel().unwrap().name, "general");
     assert_gradients(&fixture, &[&card]);
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn the_configs_fit_a_cards_fragments() {
+    let ([gpu, _], _turn) = gpus();
+    let card = Link { is_software: false, workgroup_bytes: 48 << 10, ..gpu.link };
+    for Fixture { shape, .. } in CONFIGS.map(|config| configured(config, 1024)) {
+        for lanes in [32, 64] {
+            let fragment = Some(Fragment { side: 16, lanes });
+            let plan = plan::fit(&card, &shape, &model::kinds(&shape).unwrap(), fragment).unwrap();
+            println!("{} inputs, {lanes} lanes: {} bytes", shape.inputs(), plan::workgroup_bytes(&plan));
+            assert_eq!(plan.slice, 32);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn fragments_that_the_adapter_lacks_give_way_to_f32() {
+    let (([_, fused], _turn), fixture) = (gpus(), Fixture::small());
+    let fragment = Fragment { side: 4, lanes: 8 };
+    let fused = Gpu { link: Link { fragments: vec![fragment], ..fused.link.clone() }, ..fused };
+    assert!(plan::fit(&fused.link, &fixture.shape, &model::kinds(&fixture.shape).unwrap(), Some(fragment)).is_ok());
+    let card = Gpu { link: Link { is_software: false, ..fused.link.clone() }, kernels: Kernels::Auto, ..fused.clone() };
+    assert_eq!(steps(&fused, &fixture, 3).kernel().unwrap().name, "fused");
+    assert_eq!([&fused, &card].map(|gpu| steps(gpu, &fixture, 3).products()), ["f32"; 2]);
+    assert_gradients(&fixture, &[&fused, &card]);
 }

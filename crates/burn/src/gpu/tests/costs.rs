@@ -6,12 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use burn::cubecl::logging::{LaunchObservation, LaunchObserver};
 use mixtrain_runtime::spec::Mode;
 use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_testkit::synthetic;
 use mixtrain_train::config::Groups;
 use mixtrain_train::engine::Trainer;
 use mixtrain_train::optimizer::Update;
 
-use super::setup::{gpus, sequence_bytes, steps};
+use super::setup::{CONFIGS, configured, gpus, sequence_bytes, steps};
 use crate::Gpu;
 use crate::tests::reference::assert_gradients;
 
@@ -27,48 +26,55 @@ impl LaunchObserver for Launches {
 #[test]
 #[ignore = "needs Vulkan"]
 fn a_step_has_few_dispatches_no_read_back_and_uploads_indices_alone() {
-    let ((gpus, _turn), fixture) = (gpus(), Fixture::usual());
-    for (gpu, (name, most, most_with_refresh)) in gpus.iter().zip([("general", 25, 25), ("fused", 8, 10)]) {
-        let (mut steps, schedule, traffic) = (steps(gpu, &fixture, 9), fixture.schedule(9, 3), &gpu.link.traffic);
-        let (kernel, launches, order) = (steps.kernel().unwrap(), Arc::new(Launches::default()), schedule.order(0));
-        gpu.link.sync().unwrap();
-        let _watch = LaunchObservation::new(launches.clone());
-        traffic.uploaded_bytes.store(0, Relaxed);
-        steps.plan(&order);
-        for (step, batch) in order.chunks(9).enumerate() {
-            // Each of these steps gathers a window too, which one in many does on a large corpus.
-            let refresh = step != 1;
-            steps.backward(batch, DROPOUT).unwrap();
-            steps.descend(&Update { refresh, ..schedule.update(step, 64 * batch.len()) }).unwrap();
-            gpu.link.sync().unwrap();
-            let dispatches = launches.0.swap(0, Relaxed);
-            assert!(dispatches <= if refresh { most_with_refresh } else { most }, "{name}: {dispatches}");
-            assert_eq!((name, dispatches), (kernel.name, 1 + kernel.dispatches_per_step + 2 * usize::from(refresh)));
-        }
-        assert_eq!(traffic.read_backs.load(Relaxed), 0);
-        assert_eq!(traffic.uploaded_bytes.load(Relaxed), 8 * order.len() as u64);
-    }
+    let ([general, fused], _turn) = gpus();
+    assert_dispatches(&general, "general", 25, 25);
+    assert_dispatches(&fused, "fused", 8, 10);
 }
 
-/// The corpus is one batch, so that every buffer that a kernel is given is one that it uses whole. Weights count
-/// once for each dispatch that reads them, as they do if the device's cache holds them.
+pub fn assert_dispatches(gpu: &Gpu, name: &str, most: usize, most_with_refresh: usize) {
+    let fixture = Fixture::usual();
+    let (mut steps, schedule, traffic) = (steps(gpu, &fixture, 9), fixture.schedule(9, 3), &gpu.link.traffic);
+    let (kernel, launches, order) = (steps.kernel().unwrap(), Arc::new(Launches::default()), schedule.order(0));
+    gpu.link.sync().unwrap();
+    let _watch = LaunchObservation::new(launches.clone());
+    traffic.uploaded_bytes.store(0, Relaxed);
+    traffic.read_backs.store(0, Relaxed);
+    steps.plan(&order);
+    for (step, batch) in order.chunks(9).enumerate() {
+        // Each of these steps gathers a window too, which one in many does on a large corpus.
+        let refresh = step != 1;
+        steps.backward(batch, DROPOUT).unwrap();
+        steps.descend(&Update { refresh, ..schedule.update(step, 64 * batch.len()) }).unwrap();
+        gpu.link.sync().unwrap();
+        let dispatches = launches.0.swap(0, Relaxed);
+        assert!(dispatches <= if refresh { most_with_refresh } else { most }, "{name}: {dispatches}");
+        assert_eq!((name, dispatches), (kernel.name, 1 + kernel.dispatches_per_step + 2 * usize::from(refresh)));
+    }
+    assert_eq!(traffic.read_backs.load(Relaxed), 0);
+    assert_eq!(traffic.uploaded_bytes.load(Relaxed), 8 * order.len() as u64);
+}
+
 #[test]
 #[ignore = "needs Vulkan"]
 fn a_fused_step_moves_at_most_1500_bytes_a_row() {
     let ([_, fused], _turn) = gpus();
-    // The models of `configs/replace.toml` and `configs/enwik9.toml`. The latter's own batch, four times this one,
-    // spreads the optimiser's traffic over more rows.
-    for (layers, rows) in [(["dense:48", "recurrent:48"], 8192), (["dense:64", "recurrent:64"], 16384)] {
-        let records = synthetic::records(1, 64 + rows / 8, 24);
-        let fixture = Fixture::of_records(&records, 24, Mode::Replace, &layers, Groups::default());
-        assert_eq!((fixture.shape.inputs(), fixture.shape.experts(), 64 * fixture.corpus.sequences()), (125, 24, rows));
-        assert_gradients(&fixture, &[&fused]);
-        let (mut steps, schedule) = (steps(&fused, &fixture, rows / 64), fixture.schedule(rows / 64, 1));
+    assert_traffic(&fused, |fixture| assert_gradients(fixture, &[&fused]));
+}
+
+/// The corpus is one batch, so that every buffer that a kernel is given is one that it uses whole. Weights count
+/// once for each dispatch that reads them, as they do if the device's cache holds them.
+pub fn assert_traffic(fused: &Gpu, assert_sound: impl Fn(&Fixture)) {
+    // The own batch of `enwik9.toml`, twice this one, spreads the optimiser's traffic over more rows.
+    for (config, rows) in CONFIGS.into_iter().zip([8192, 32768]) {
+        let fixture = configured(config, rows);
+        assert_eq!((fixture.shape.experts(), 64 * fixture.corpus.sequences()), (24, rows));
+        assert_sound(&fixture);
+        let (mut steps, schedule) = (steps(fused, &fixture, rows / 64), fixture.schedule(rows / 64, 1));
         fused.link.traffic.bound_bytes.store(0, Relaxed);
         steps.backward(&schedule.order(0), DROPOUT).unwrap();
         steps.descend(&Update { refresh: false, ..schedule.update(0, rows) }).unwrap();
         let bytes = fused.link.traffic.bound_bytes.load(Relaxed) / rows as u64;
-        println!("{layers:?}, {rows} rows: {bytes} bytes a row");
+        println!("{} inputs, {}, {rows} rows: {bytes} bytes a row", fixture.shape.inputs(), steps.products());
         assert!((sequence_bytes(&fixture) / 64..=1500).contains(&bytes) && steps.loss(true).unwrap().is_finite());
     }
 }

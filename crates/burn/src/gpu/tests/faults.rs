@@ -7,7 +7,7 @@ use mixtrain_testkit::fixture::{DROPOUT, Fixture};
 use mixtrain_train::Error;
 use mixtrain_train::engine::{Engine, Trainer};
 
-use super::setup::{gpus, steps, trained};
+use super::setup::{gpus, open, steps, trained};
 use crate::gpu::link::Buffer;
 use crate::gpu::store::Store;
 use crate::tests::reference::adapter;
@@ -18,7 +18,7 @@ use crate::{Burn, Gpu, Kernels, adapters};
 fn every_adapter_trains_twice_at_once() {
     let ((_, _turn), fixture) = (adapter(), Fixture::small());
     for (index, adapter) in adapters().iter().enumerate() {
-        let gpus = [(); 2].map(|()| Gpu::open(adapter, 1 << 30, Kernels::General).unwrap());
+        let gpus = [(); 2].map(|()| open(adapter));
         let [one, other] = gpus.each_ref().map(|gpu| gpu.link.open());
         assert!(adapter.index == index && one.adapter.index == index && !std::ptr::eq(one, other));
         let states = std::thread::scope(|scope| {
@@ -35,7 +35,7 @@ fn every_adapter_trains_twice_at_once() {
 #[ignore = "needs Vulkan"]
 fn a_closed_device_is_used_again() {
     let (adapter, _turn) = adapter();
-    let open = || std::ptr::from_ref(Gpu::open(&adapter, 0, Kernels::Auto).unwrap().link.open());
+    let open = || std::ptr::from_ref(Gpu::open(&adapter, 0, Kernels::Auto, false).unwrap().link.open());
     let opened: std::collections::HashSet<_> = (0..20).map(|_| open()).collect();
     assert!(opened.len() < 5);
 }
@@ -73,7 +73,7 @@ fn the_drivers_own_refusal_falls_back_to_streaming() {
         return;
     }
     let software = adapters().into_iter().find(|adapter| adapter.software).expect("lavapipe is installed");
-    let gpu = Gpu::open(&software, 1 << 30, Kernels::General).unwrap();
+    let gpu = open(&software);
     // The kernels are compiled, and all threads started, while there is room.
     assert_shrinks(&gpu, &fixture, |_| None);
     let (words, limit) = (120 << 18, super::setup::process_bytes("VmSize:") + (100 << 20));
@@ -88,8 +88,7 @@ fn the_drivers_own_refusal_falls_back_to_streaming() {
 #[ignore = "needs Vulkan"]
 fn a_lost_device_is_an_error_and_harms_no_other() {
     let ((adapter, _turn), fixture) = (adapter(), Fixture::small());
-    let open = || Gpu::open(&adapter, 1 << 30, Kernels::General).unwrap();
-    let (gpu, bystander, schedule) = (open(), open(), fixture.schedule(3, 2));
+    let (gpu, bystander, schedule) = (open(&adapter), open(&adapter), fixture.schedule(3, 2));
     let mut steps = steps(&gpu, &fixture, 3);
     fixture.steps(&mut steps, &schedule, 0);
     let state = steps.state().unwrap();
@@ -98,7 +97,7 @@ fn a_lost_device_is_an_error_and_harms_no_other() {
     let outcome = outcome.and_then(|()| steps.loss(true));
     assert!(matches!(outcome, Err(Error::Device(cause)) if cause.contains("failed or was lost")));
     // Only our callback knows the reason, and with it a step fails without waiting for the device.
-    drop(gpu.link.open().wgpu.poll(burn_wgpu::wgpu::PollType::wait_indefinitely()));
+    drop(gpu.link.open().wgpu.poll(wgpu::PollType::wait_indefinitely()));
     let faults =
         [steps.backward(&[0], DROPOUT).err(), steps.state().err(), gpu.scorer(&fixture.shape, &fixture.weights).err()];
     assert!(
@@ -106,7 +105,7 @@ fn a_lost_device_is_an_error_and_harms_no_other() {
         "{faults:?}"
     );
     drop((steps, gpu));
-    assert!([bystander, open()].iter().all(|gpu| fixture.trained(gpu, true, 3, 2) == state));
+    assert!([bystander, open(&adapter)].iter().all(|gpu| fixture.trained(gpu, true, 3, 2) == state));
 }
 
 #[test]

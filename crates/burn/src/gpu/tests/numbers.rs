@@ -18,7 +18,7 @@ use crate::tests::reference::{assert_adamw, assert_gradients, assert_refuses_bad
 fn loss_and_gradients_are_stock_autodiffs() {
     let (([general, fused], _turn), mut slices) = (gpus(), Vec::new());
     for fixture in Fixture::variety() {
-        let plan = plan::fit(&fused.link, &fixture.shape, &model::kinds(&fixture.shape).unwrap());
+        let plan = plan::fit(&fused.link, &fixture.shape, &model::kinds(&fixture.shape).unwrap(), None);
         slices.extend(plan.as_ref().map(|plan| plan.slice));
         assert_gradients(&fixture, &[&general as &dyn Engine, &fused][..1 + usize::from(plan.is_ok())]);
         fixture.assert_probabilities(&general);

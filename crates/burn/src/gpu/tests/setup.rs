@@ -3,17 +3,36 @@
 use std::sync::MutexGuard;
 
 use mixtrain_testkit::fixture::Fixture;
+use mixtrain_testkit::synthetic;
+use mixtrain_train::config::Config;
 use mixtrain_train::engine::{State, Trainer};
 
 use crate::gpu::link::Link;
 use crate::gpu::steps::Steps;
 use crate::tests::reference::adapter;
-use crate::{Gpu, Kernels};
+use crate::{Adapter, Gpu, Kernels};
 
-/// The general kernels and the fused one, within lavapipe's workgroup memory on any adapter.
+pub const CONFIGS: [&str; 2] =
+    [include_str!("../../../../../configs/replace.toml"), include_str!("../../../../../configs/enwik9.toml")];
+
+/// The model of one of [`CONFIGS`], on `rows` rows of cmix's columns.
+pub fn configured(config: &str, rows: usize) -> Fixture {
+    let Config { model, features, .. } = toml::from_str(config).unwrap();
+    let layers: Vec<String> = model.layers().unwrap().iter().map(ToString::to_string).collect();
+    let layers: Vec<&str> = layers.iter().map(String::as_str).collect();
+    Fixture::of_records(&synthetic::records(1, 64 + rows / 8, 24), 24, model.mode, &layers, features)
+}
+
+/// The general kernels, on a device such as the fused one gets.
+pub fn open(adapter: &Adapter) -> Gpu {
+    Gpu { kernels: Kernels::General, ..Gpu::open(adapter, 1 << 30, Kernels::Fused, false).unwrap() }
+}
+
+/// The general kernels and the fused one in f32, within lavapipe's workgroup memory on any adapter. They are SPIR-V
+/// where the adapter has cooperative matrices, and WGSL elsewhere.
 pub fn gpus() -> ([Gpu; 2], MutexGuard<'static, ()>) {
     let (adapter, turn) = adapter();
-    let link = Link { workgroup_bytes: 32 << 10, ..Gpu::open(&adapter, 0, Kernels::Auto).unwrap().link };
+    let link = Link { workgroup_bytes: 32 << 10, fragments: Vec::new(), ..open(&adapter).link };
     ([Kernels::General, Kernels::Fused].map(|kernels| Gpu { link: link.clone(), memory: 1 << 30, kernels }), turn)
 }
 

@@ -7,21 +7,21 @@
 use burn::cubecl;
 use burn::cubecl::prelude::*;
 
-use crate::gpu::kernels::math::{Four, sigmoid, silu_slope};
+use crate::gpu::kernels::math::{Stored, narrow, sigmoid, silu_slope, widen};
 use crate::gpu::kernels::sites::{Mask, Site, kept};
 
 #[cube]
-pub fn forward(space: &mut [Four], row: usize, unit: usize, mask: &Mask, #[comptime] site: Site) {
+pub fn forward<E: Float>(space: &mut [Stored<E>], row: usize, unit: usize, mask: &Mask, #[comptime] site: Site) {
     let at = row * site.stride + unit;
-    let sum = space[at + site.sums];
+    let sum = widen::<E>(space[at + site.sums]);
     let (gate, factor) = (sigmoid(sum), kept(mask, row, unit, site));
-    space[at + site.outputs] = factor * sum * gate;
-    space[at + site.sums] = factor * silu_slope(sum, gate);
+    space[at + site.outputs] = narrow::<E>(factor * sum * gate);
+    space[at + site.sums] = narrow::<E>(factor * silu_slope(sum, gate));
 }
 
 #[cube]
-pub fn backward(space: &mut [Four], row: usize, unit: usize, #[comptime] site: Site) {
+pub fn backward<E: Float>(space: &mut [Stored<E>], row: usize, unit: usize, #[comptime] site: Site) {
     let at = row * site.stride + unit;
-    let back = space[at + site.outputs];
-    space[at + site.sums] *= back;
+    let (back, slope) = (widen::<E>(space[at + site.outputs]), widen::<E>(space[at + site.sums]));
+    space[at + site.sums] = narrow::<E>(slope * back);
 }

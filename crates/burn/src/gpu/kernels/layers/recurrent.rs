@@ -8,12 +8,12 @@
 use burn::cubecl;
 use burn::cubecl::prelude::*;
 
-use crate::gpu::kernels::math::{Four, sigmoid, silu_slope};
+use crate::gpu::kernels::math::{Four, Stored, narrow, sigmoid, silu_slope, widen};
 use crate::gpu::kernels::sites::{Mask, Site, kept};
 
 #[cube]
-pub fn forward(
-    space: &mut [Four],
+pub fn forward<E: Float>(
+    space: &mut [Stored<E>],
     first: usize,
     rows: usize,
     unit: usize,
@@ -24,19 +24,20 @@ pub fn forward(
     let mut cell = start;
     for row in first..first + rows {
         let at = site.sums + row * site.stride + unit;
-        let (keep, update) = (sigmoid(space[at]), space[at + site.hidden]);
-        let shown = space[at + comptime!(2 * site.hidden)];
+        let (keep, update) = (sigmoid(widen::<E>(space[at])), widen::<E>(space[at + site.hidden]));
+        let shown = widen::<E>(space[at + comptime!(2 * site.hidden)]);
         cell = update + keep * (cell - update);
-        space[at] = keep;
-        space[at + site.hidden] = cell;
-        space[site.outputs + row * site.stride + unit] = cell * shown * sigmoid(shown) * kept(mask, row, unit, site);
+        space[at] = narrow::<E>(keep);
+        space[at + site.hidden] = narrow::<E>(cell);
+        space[site.outputs + row * site.stride + unit] =
+            narrow::<E>(cell * shown * sigmoid(shown) * kept(mask, row, unit, site));
     }
     cell
 }
 
 #[cube]
-pub fn backward(
-    space: &mut [Four],
+pub fn backward<E: Float>(
+    space: &mut [Stored<E>],
     first: usize,
     rows: usize,
     unit: usize,
@@ -49,19 +50,23 @@ pub fn backward(
     for done in 0..rows {
         let row = first + rows - 1 - done;
         let at = site.sums + row * site.stride + unit;
-        let (keep, cell, shown) = (space[at], space[at + site.hidden], space[at + comptime!(2 * site.hidden)]);
+        let (keep, cell, shown) = (
+            widen::<E>(space[at]),
+            widen::<E>(space[at + site.hidden]),
+            widen::<E>(space[at + comptime!(2 * site.hidden)]),
+        );
         let mut before = start;
         if row > first {
-            before = space[at + site.hidden - site.stride];
+            before = widen::<E>(space[at + site.hidden - site.stride]);
         }
-        let back = space[site.outputs + row * site.stride + unit] * kept(mask, row, unit, site);
+        let back = widen::<E>(space[site.outputs + row * site.stride + unit]) * kept(mask, row, unit, site);
         let gate = sigmoid(shown);
         let own = later + back * shown * gate;
         later = own * keep;
         // `before - cell` is `(1 - keep) * (before - update)`, so the update need not be kept.
-        space[at] = later * (before - cell);
-        space[at + site.hidden] = own - later;
-        space[at + comptime!(2 * site.hidden)] = back * cell * silu_slope(shown, gate);
+        space[at] = narrow::<E>(later * (before - cell));
+        space[at + site.hidden] = narrow::<E>(own - later);
+        space[at + comptime!(2 * site.hidden)] = narrow::<E>(back * cell * silu_slope(shown, gate));
     }
     later
 }

@@ -1,0 +1,54 @@
+//! Keeping CubeCL to WGSL.
+//!
+//! CubeCL writes SPIR-V for any adapter that it can see through to Vulkan, and has no switch for that. Its SPIR-V
+//! reaches buffers by their addresses, which no driver checks, and only cooperative matrices need it. So for all
+//! other work it is shown a stand-in, which describes the adapter and has nothing behind it.
+
+use std::pin::Pin;
+
+use wgpu::custom::{AdapterInterface, DispatchSurface, RequestDeviceFuture};
+
+#[derive(Debug)]
+struct StandIn(wgpu::Adapter);
+
+pub fn stand_in(adapter: wgpu::Adapter) -> wgpu::Adapter {
+    wgpu::Adapter::from_custom(StandIn(adapter))
+}
+
+impl AdapterInterface for StandIn {
+    fn request_device(&self, _: &wgpu::DeviceDescriptor<'_>) -> Pin<Box<dyn RequestDeviceFuture>> {
+        unreachable!("CubeCL is handed a device that is open already")
+    }
+
+    fn is_surface_supported(&self, _: &DispatchSurface) -> bool {
+        false
+    }
+
+    fn features(&self) -> wgpu::Features {
+        self.0.features()
+    }
+
+    fn limits(&self) -> wgpu::Limits {
+        self.0.limits()
+    }
+
+    fn downlevel_capabilities(&self) -> wgpu::DownlevelCapabilities {
+        self.0.get_downlevel_capabilities()
+    }
+
+    fn get_info(&self) -> wgpu::AdapterInfo {
+        self.0.get_info()
+    }
+
+    fn get_texture_format_features(&self, format: wgpu::TextureFormat) -> wgpu::TextureFormatFeatures {
+        self.0.get_texture_format_features(format)
+    }
+
+    fn get_presentation_timestamp(&self) -> wgpu::PresentationTimestamp {
+        self.0.get_presentation_timestamp()
+    }
+
+    fn cooperative_matrix_properties(&self) -> Vec<wgpu::CooperativeMatrixProperties> {
+        self.0.cooperative_matrix_properties()
+    }
+}
