@@ -1,8 +1,8 @@
 //! Keeping CubeCL to WGSL.
 //!
 //! CubeCL writes SPIR-V for any adapter that it can see through to Vulkan, and has no switch for that. Its SPIR-V
-//! reaches buffers by their addresses, which no driver checks, and only cooperative matrices need it. So for all
-//! other work it is shown a stand-in, which describes the adapter and has nothing behind it.
+//! reaches buffers by addresses that no driver checks, it crashes lavapipe 22.3, and only cooperative matrices need
+//! it. So for all other work it is shown a stand-in, which describes the adapter and has nothing behind it.
 
 use std::pin::Pin;
 

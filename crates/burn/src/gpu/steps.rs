@@ -59,6 +59,7 @@ impl<'a> Steps<'a> {
     }
 
     /// The precision of the operands of a step's products: `f16` or `f32`.
+    #[cfg_attr(not(test), expect(dead_code, reason = "`Trainer` does not ask for it yet"))]
     pub fn products(&self) -> &'static str {
         self.pass.products().name()
     }

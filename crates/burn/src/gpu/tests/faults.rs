@@ -8,7 +8,8 @@ use mixtrain_train::Error;
 use mixtrain_train::engine::{Engine, Trainer};
 
 use super::setup::{gpus, open, steps, trained};
-use crate::gpu::link::Buffer;
+use crate::adapter::Language;
+use crate::gpu::link::{Buffer, Link};
 use crate::gpu::store::Store;
 use crate::tests::reference::adapter;
 use crate::{Burn, Gpu, Kernels, adapters};
@@ -63,7 +64,8 @@ fn assert_shrinks(gpu: &Gpu, fixture: &Fixture, oversized: impl Fn(usize) -> Opt
     assert!(store(2).err().unwrap().to_string().contains("no memory for one batch"));
 }
 
-/// A software adapter's memory is the process's, so a limit on that makes the driver itself refuse.
+/// A software adapter's memory is the process's, so a limit on that makes the driver itself refuse. That
+/// holds for lavapipe 22.3; 26.2 grants the memory, and crashes when it is used.
 #[test]
 #[ignore = "needs Vulkan"]
 #[cfg(target_os = "linux")]
@@ -73,15 +75,24 @@ fn the_drivers_own_refusal_falls_back_to_streaming() {
         return;
     }
     let software = adapters().into_iter().find(|adapter| adapter.software).expect("lavapipe is installed");
-    let gpu = open(&software);
+    let gpu = Gpu::open(&software, 1 << 30, Kernels::General, false).unwrap();
+    // A device for SPIR-V allocates in another way. It gets no kernel, because lavapipe 22.3 crashes on those.
+    let links = [&gpu.link, &Link::new(&software, Language::Spirv).unwrap()];
+    assert_eq!(links.map(|link| link.open().client.name()), ["wgpu<wgsl>", "wgpu<spirv>"]);
     // The kernels are compiled, and all threads started, while there is room.
     assert_shrinks(&gpu, &fixture, |_| None);
+    let is_sound = |link: &Link| link.read(&link.upload(&[1.5f32; 4]).unwrap(), 4).unwrap() == [1.5; 4];
+    assert!(links.into_iter().all(is_sound));
     let (words, limit) = (120 << 18, super::setup::process_bytes("VmSize:") + (100 << 20));
-    assert!(gpu.link.try_empty(words).is_some() && gpu.link.release().is_ok());
+    assert!(links.iter().all(|link| link.try_empty(words).is_some() && link.release().is_ok()));
     let arguments = [format!("--pid={}", std::process::id()), format!("--as={limit}")];
     assert!(std::process::Command::new("prlimit").args(arguments).status().unwrap().success());
     assert_shrinks(&gpu, &fixture, |_| gpu.link.try_empty(words));
-    assert!(matches!(gpu.link.empty(words), Err(Error::Device(cause)) if cause.contains("no memory")));
+    for link in links {
+        assert!(
+            matches!(link.empty(words), Err(Error::Device(cause)) if cause.contains("no memory")) && is_sound(link)
+        );
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! that is not listed, so these tests add theirs to the list that the kernel is compiled against.
 //!
 //! Mesa 26.2 overwrites the addend when it splits such a product. A product of a single fragment then spoils the zero
-//! that all sums start from, so every side of the models here is over 16.
+//! that all sums start from, so every side of the model here is over 16.
 
 use burn::cubecl;
 use burn::cubecl::features::MmaConfig;
@@ -18,8 +18,8 @@ use crate::gpu::fused::Fused;
 use crate::gpu::kernels::fused::fragments::{Fragment, Fragments};
 use crate::gpu::kernels::fused::{Multiplier, Plan, Stage};
 use crate::gpu::kernels::math::{Four, Stored};
+use crate::gpu::link::Link;
 use crate::gpu::steps::Steps;
-use crate::gpu::tests::setup::{CONFIGS, configured};
 use crate::gpu::{model, plan};
 
 #[cube]
@@ -74,9 +74,12 @@ fn fragments_of_16_give_the_same_gradient() {
     let (Gpu { link, memory, .. }, _turn) = half();
     // A card may take a smaller subgroup than its largest, and then several do the same work.
     let fragment = Fragment { side: 16, ..*link.fragments.last().unwrap() };
-    for fixture in [Fixture::usual(), configured(CONFIGS[1], 1024)] {
+    let fixture = Fixture::usual();
+    for (workgroup_bytes, slice) in [(32 << 10, 32), (20 << 10, 16)] {
+        let link = Link { workgroup_bytes, ..link.clone() };
         let Fixture { shape, corpus, .. } = &fixture;
         let plan = plan::fit(&link, shape, &model::kinds(shape).unwrap(), Some(fragment)).unwrap();
+        assert_eq!(plan.slice, slice);
         let pass = Box::new(Fused::<Unlisted>::new(&link, plan, 9).unwrap());
         assert_gradients(&fixture, Steps::new(&link, pass, shape, corpus, 9, &fixture.state(true), memory).unwrap());
     }
