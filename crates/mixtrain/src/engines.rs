@@ -36,7 +36,7 @@ mod built {
             Kernel::General => Kernels::General,
         };
         Ok(match context.engine {
-            context::Engine::Fused => Box::new(Gpu::open(adapter, context.gpu_memory, kernels, false)?),
+            context::Engine::Fused => Box::new(Gpu::open(adapter, context.gpu_memory, kernels, context.is_exact())?),
             context::Engine::Burn => Box::new(Burn::new(Some(adapter), context.isa, context.kinds.clone())?),
         })
     }

@@ -58,12 +58,6 @@ impl<'a> Steps<'a> {
         })
     }
 
-    /// The precision of the operands of a step's products: `f16` or `f32`.
-    #[cfg_attr(not(test), expect(dead_code, reason = "`Trainer` does not ask for it yet"))]
-    pub fn products(&self) -> &'static str {
-        self.pass.products().name()
-    }
-
     fn pace(&mut self, work: usize) -> Result<()> {
         self.queued_work += work;
         if self.queued_work < QUEUED_WORK[usize::from(self.link.is_software)] {
@@ -113,6 +107,10 @@ impl Trainer for Steps<'_> {
     fn state(&mut self) -> Result<State> {
         let weights = || self.link.read(&self.model.weights, self.model.flat);
         self.link.open().guard(|| Ok(State { weights: weights()?, optimizer: self.optimizer.state()? }))
+    }
+
+    fn products(&self) -> &'static str {
+        self.pass.products().name()
     }
 
     fn kernel(&self) -> Option<Kernel> {

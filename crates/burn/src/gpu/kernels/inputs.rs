@@ -97,7 +97,8 @@ pub fn reference(window: &[u32], table: &[f32], tile: usize, row: usize, #[compt
         logit /= comptime!(shape.experts as f32);
     }
     let sign = select(votes >= 0.0, 1.0f32, -1.0f32);
-    let is_hit = (byte(window, tile + shape.tile.labels, row) != 0) == (votes >= 0.0);
+    // CubeCL cannot compare two booleans in SPIR-V.
+    let is_hit = select(byte(window, tile + shape.tile.labels, row) != 0, sign, -sign) > 0.0;
     Reference { sign, margin: sign * logit, miss: select(is_hit, 0.0f32, 1.0f32) }
 }
 
