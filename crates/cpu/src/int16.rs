@@ -1,7 +1,7 @@
 //! A training step's products in 16-bit integers, of which an x86 instruction multiplies twice as many as floats.
 //!
-//! Each operand is scaled so that no 32-bit sum can overflow, which leaves a tile 12 bits and a sign. Weights, gradients
-//! and everything between two products stay f32.
+//! Each operand is scaled so that no 32-bit sum can overflow, which leaves a tile 12 bits and a sign. Weights,
+//! gradients and everything between two products stay f32.
 
 mod pairs;
 mod rows;
@@ -23,7 +23,7 @@ const HALF: usize = LANES / 2;
 const ROUNDER: f32 = 196_608.0;
 const FRACTION_BITS: u32 = 6;
 /// An operand of zeros is scaled as if this were its largest value, which keeps all scales normal.
-const LEAST: f32 = 1e-15;
+const LEAST: f32 = 1e-12;
 
 /// The whole parts of values that have had `ROUNDER` added, two to a word.
 #[inline(always)]

@@ -76,7 +76,8 @@ impl Experts {
     }
 }
 
-/// How experts disagree, in each of `N` lanes: two sums over them, and the furthest that an ordinary one leads and trails.
+/// How experts disagree, in each of `N` lanes: two sums over them, and the furthest that an ordinary one
+/// leads and trails.
 #[derive(Clone, Copy)]
 pub struct Spread<const N: usize> {
     pub squares: [f32; N],

@@ -67,7 +67,8 @@ struct Pasts {
     counts: PerRow<Counts>,
 }
 
-/// Rounds `N` columns for each of `holders`, and returns the rest of `columns`. A holder's lie as far apart as there are holders.
+/// Rounds `N` columns for each of `holders`, and returns the rest of `columns`. All holders' first
+/// columns come before their second.
 #[inline(always)]
 fn round<'a, const N: usize>(
     columns: &'a mut [PerRow<i32>],

@@ -1,4 +1,5 @@
-//! The one array of slots that all contexts share. A context that finds another's hash in its slot takes it over, empty.
+//! The one array of slots that all contexts share. A context that finds another's hash in its slot takes it
+//! over, empty.
 
 use memmap2::MmapMut;
 

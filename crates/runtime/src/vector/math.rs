@@ -28,7 +28,8 @@ pub fn exp(x: f32) -> f32 {
     exps([x])[0]
 }
 
-/// The same of several values. They take each step together, so that no value's long chain leaves the processor waiting.
+/// The same of several values. They take each step together, so that no value's long chain leaves the
+/// processor waiting.
 #[inline(always)]
 pub fn exps<const N: usize>(x: [f32; N]) -> [f32; N] {
     let [mut shifted, mut f, mut out] = [[EXP2_TERMS[4]; N]; 3];
