@@ -1,4 +1,4 @@
-//! What [`History`](super::History) makes of a recording, bit for bit, and several times as fast.
+//! What [`History`](super::History) makes of a recording, bit for bit, in batches.
 //!
 //! A decoder must take one row after another. Here every bit is known, so slots are fetched well before they are
 //! needed, and only what is carried from row to row is done a row at a time. All else runs over a batch, with a row
