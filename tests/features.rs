@@ -30,7 +30,11 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
                 let bytes = [tile.partial[row], tile.last[row], tile.labels[row]];
                 assert_eq!(bytes, [history.partial(), history.last_byte(), label], "{name}: row {at}");
                 assert!(row > 0 || tile.means == history.means(), "{name}: row {at}");
-                assert!(shape.mode == Mode::Replace || tile.final_p[row] == final_p, "{name}: row {at}");
+                assert!(
+                    shape.mode == Mode::Replace
+                        || tile.reference[row] == mixtrain_runtime::inputs::row::Reference::logit_of(final_p),
+                    "{name}: row {at}"
+                );
                 history.record(label == 1);
             }
             assert!(places.next().is_none(), "{name}");

@@ -77,6 +77,6 @@ impl Engine for Gpu {
         checks::weights(shape, weights)?;
         let open = self.link.open();
         let mut scores = open.guard(|| Scores::new(&self.link, shape, weights))?;
-        Ok(Box::new(move |block| open.guard(|| scores.probabilities(block))))
+        Ok(Box::new(move |block| open.guard(|| scores.logits(block))))
     }
 }

@@ -7,7 +7,6 @@ use mixtrain_cpu::Optimizer;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
-use mixtrain_runtime::vector::math::probability;
 use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
@@ -115,7 +114,7 @@ impl Engine for Burn {
         Ok(Box::new(move |block| {
             checks::block(&design.shape, block)?;
             let sequences: Vec<&[u32]> = block.words().chunks(tiles.sequence_words()).collect();
-            let (rows, mut probabilities) = (design.shape.sequence_rows, Vec::new());
+            let (rows, mut all) = (design.shape.sequence_rows, Vec::new());
             for piece in sequences.chunks(PIECE_ROWS.div_ceil(rows)) {
                 let logits = place.run(|device| {
                     place.read(
@@ -123,11 +122,11 @@ impl Engine for Burn {
                     )
                 })?;
                 for logits in logits.chunks(rows) {
-                    probabilities.extend(logits.iter().map(|&logit| probability(logit)));
-                    probabilities.resize(probabilities.len().next_multiple_of(TILE_ROWS), 0);
+                    all.extend(logits);
+                    all.resize(all.len().next_multiple_of(TILE_ROWS), 0.0);
                 }
             }
-            Ok(probabilities)
+            Ok(all)
         }))
     }
 }

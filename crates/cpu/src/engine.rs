@@ -47,7 +47,7 @@ impl Engine for Cpu {
 
     fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
         let model = Fused::new(self.isa, None, shape, weights);
-        Ok(Box::new(move |block| Ok(model.probabilities(block.words()))))
+        Ok(Box::new(move |block| Ok(model.logits(block.words()))))
     }
 }
 

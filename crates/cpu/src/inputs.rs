@@ -102,15 +102,14 @@ impl Inputs {
         self.write(shape, tile, &confidence);
     }
 
-    /// Each row's logit, and a whole number whose sign is the reference's.
+    /// Each row's logit, and a number whose sign is the reference's.
     #[inline(always)]
     fn reference_logits(&self, shape: &Shape, tile: &Tile) -> (PerRow, PerRow) {
         let [mut logit, mut votes] = [[0.0; TILE_ROWS]; 2];
         match shape.mode {
             Mode::Residual => {
-                for ((logit, votes), &p) in logit.iter_mut().zip(&mut votes).zip(tile.final_p) {
-                    (*logit, *votes) = (Reference::logit_of(p), f32::from(p) - 32768.0);
-                }
+                logit.copy_from_slice(tile.reference);
+                votes = logit;
             }
             Mode::Replace => {
                 for row in 0..tile.rows {

@@ -4,7 +4,7 @@ use mixtrain_runtime::lanes;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::lanes::{LANES, dot, load, store};
-use mixtrain_runtime::vector::math::{exp, ln, probability, sigmoid};
+use mixtrain_runtime::vector::math::{exp, ln, sigmoid};
 use mixtrain_train::Dropout;
 use mixtrain_train::tile::{TILE_ROWS, Tile, TileShape};
 use pulp::Simd;
@@ -156,15 +156,15 @@ impl Sequence {
         self.carries.iter_mut().for_each(|carry| carry.fill(0.0));
     }
 
-    /// Writes the coder's probability for each row of the tiles.
+    /// Writes the model's logit for each row of the tiles.
     #[inline(always)]
-    pub fn probabilities<S: Simd>(&mut self, pass: &Pass<S>, words: &[u32], out: &mut [u16]) {
+    pub fn logits<S: Simd>(&mut self, pass: &Pass<S>, words: &[u32], out: &mut [f32]) {
         self.forget();
         let slab = &mut self.slabs[0];
         for (tile, out) in pass.tiles.read(words).zip(out.chunks_mut(TILE_ROWS)) {
             slab.forward::<S, false>(pass, &tile, 0, &mut self.carries);
             for ((out, margin), sign) in out.iter_mut().zip(&slab.margin).zip(&slab.inputs.sign) {
-                *out = probability(margin * sign);
+                *out = margin * sign;
             }
         }
     }

@@ -91,11 +91,11 @@ impl Fused {
         (gradient, loss + other_loss)
     }
 
-    /// The coder's probability for each row of the tiles of some sequences.
-    pub fn probabilities(&self, words: &[u32]) -> Vec<u16> {
+    /// The model's logit for each row of the tiles of some sequences.
+    pub fn logits(&self, words: &[u32]) -> Vec<f32> {
         let tiles = TileShape::new(&self.shape);
         let (length, rows) = (tiles.sequence_words(), tiles.tiles * TILE_ROWS);
-        let (mut out, share) = (vec![0; words.len() / length * rows], 16usize.div_ceil(tiles.tiles));
+        let (mut out, share) = (vec![0.0; words.len() / length * rows], 16usize.div_ceil(tiles.tiles));
         let shares = words.par_chunks(share * length).zip(out.par_chunks_mut(share * rows));
         shares.for_each(|(words, out)| self.isa.dispatch(Scoring { model: self, words, out }));
         out
@@ -134,7 +134,7 @@ impl WithSimd for Leaf<'_> {
 struct Scoring<'a> {
     model: &'a Fused,
     words: &'a [u32],
-    out: &'a mut [u16],
+    out: &'a mut [f32],
 }
 
 impl WithSimd for Scoring<'_> {
@@ -146,7 +146,7 @@ impl WithSimd for Scoring<'_> {
         let (pass, mut sequence) = (&model.pass(simd, dropout), model.sequences.take(|| Sequence::new(&model.shape)));
         for (words, out) in words.chunks(pass.tiles.sequence_words()).zip(out.chunks_mut(pass.tiles.tiles * TILE_ROWS))
         {
-            sequence.probabilities(pass, words, out);
+            sequence.logits(pass, words, out);
         }
         model.sequences.give(sequence);
     }

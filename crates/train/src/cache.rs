@@ -26,7 +26,7 @@ use crate::prepared::{Prepared, sequence_lengths};
 use crate::tile::TileShape;
 
 /// Changes whenever the feature pass writes something else for the same spec.
-const PASS_VERSION: u32 = 2;
+const PASS_VERSION: u32 = 3;
 const SUFFIX: &str = ".features";
 const CHECKSUM_BYTES: usize = 8;
 

@@ -35,8 +35,8 @@ pub struct Kernel {
     pub dispatches_per_step: usize,
 }
 
-/// Gives the coder's probability for every row of every tile of a block, padding included.
-pub type Scorer<'a> = Box<dyn FnMut(&Prepared) -> Result<Vec<u16>> + 'a>;
+/// Gives the model's logit for every row of every tile of a block, padding included.
+pub type Scorer<'a> = Box<dyn FnMut(&Prepared) -> Result<Vec<f32>> + 'a>;
 
 /// One way to compute a model, on one open device.
 pub trait Engine: Send + Sync {

@@ -3,6 +3,7 @@
 
 use mixtrain_data::Block;
 use mixtrain_runtime::inputs::recording::{Inputs, Recording, Rows};
+use mixtrain_runtime::inputs::row::Reference;
 use mixtrain_runtime::spec::{Binding, Spec};
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::progress::Progress;
@@ -50,15 +51,22 @@ impl Sequence {
 /// Fills a tile of zeros.
 #[inline(always)]
 fn put(words: &mut [u32], shape: &TileShape, recording: &mut Recording, rows: &Rows) {
-    let TileShape { means, counts, context, partial, last, labels, final_p, words: end, .. } = *shape;
+    let TileShape { means, counts, context, partial, last, labels, reference, words: end, .. } = *shape;
     words[0] = rows.numbers.len() as u32;
-    let spans =
-        [means..counts, counts..context, context..partial, partial..last, last..labels, labels..final_p, final_p..end];
-    let [means, counts, context, partial, last, labels, final_p] =
+    let spans = [
+        means..counts,
+        counts..context,
+        context..partial,
+        partial..last,
+        last..labels,
+        labels..reference,
+        reference..end,
+    ];
+    let [means, counts, context, partial, last, labels, reference] =
         words.get_disjoint_mut(spans).expect("the parts of a tile follow one another");
     use bytemuck::cast_slice_mut as cast;
     cast(labels)[..rows.labels.len()].copy_from_slice(rows.labels);
-    cast(final_p).iter_mut().zip(rows.final_p).for_each(|(stored, &p): (&mut u16, _)| *stored = p);
+    reference.iter_mut().zip(rows.final_p).for_each(|(word, &p)| *word = Reference::logit_of(p).to_bits());
     let (means, counts, context, partial, last) = (cast(means), cast(counts), cast(context), cast(partial), cast(last));
     recording.read(rows, Inputs { means, counts, context, partial, last });
 }

@@ -3,6 +3,7 @@
 use memmap2::Mmap;
 use mixtrain_data::Block;
 use mixtrain_runtime::spec::Spec;
+use mixtrain_runtime::vector::math::probability;
 
 use crate::tile::{TILE_ROWS, TileShape};
 
@@ -38,11 +39,11 @@ impl Prepared {
         &bytemuck::cast_slice(&self.tiles)[..self.sequences() * self.shape.sequence_words()]
     }
 
-    /// A probability for each row of the block, from one for each row of its tiles. Skipped rows keep the compressor's.
-    pub fn unpad(&self, padded: &[u16]) -> Vec<u16> {
+    /// A probability for each row of the block, from a logit for each row of its tiles. Skipped rows keep the compressor's.
+    pub fn unpad(&self, padded: &[f32]) -> Vec<u16> {
         let sequences = padded.chunks(self.shape.tiles * TILE_ROWS).zip(&self.lengths);
-        let coded: Vec<&[u16]> = sequences.map(|(rows, &length)| &rows[..length.into()]).collect();
-        self.block.with_skipped_rows(coded.concat())
+        let coded = sequences.flat_map(|(rows, &length)| &rows[..length.into()]);
+        self.block.with_skipped_rows(coded.map(|&logit| probability(logit)).collect())
     }
 }
 

@@ -8,7 +8,7 @@
 //! partial     u8  [64]             the finished bits of the row's byte, under a leading 1
 //! last        u8  [64]             the byte before that one
 //! labels      u8  [64]
-//! final_p     u16 [64]             in residual mode alone
+//! reference   f32 [64]             the logit of `final_p`, in residual mode alone
 //! ```
 //!
 //! Every sequence takes the same number of tiles, and fills them from the first. Recurrent layers
@@ -29,7 +29,7 @@ pub struct TileShape {
     pub partial: usize,
     pub last: usize,
     pub labels: usize,
-    pub final_p: usize,
+    pub reference: usize,
     /// The length of a tile.
     pub words: usize,
     /// Tiles in a sequence.
@@ -48,21 +48,21 @@ pub struct Tile<'a> {
     pub partial: &'a [u8],
     pub last: &'a [u8],
     pub labels: &'a [u8],
-    pub final_p: &'a [u16],
+    pub reference: &'a [f32],
 }
 
 impl TileShape {
     /// The tiles of a model.
     pub fn new(shape: &Shape) -> Self {
-        let final_p = if shape.mode == Mode::Residual { 2 } else { 0 };
+        let reference = if shape.mode == Mode::Residual { 4 } else { 0 };
         let mut end = 1 + shape.means.len();
-        let [counts, context, partial, last, labels, final_p] =
-            [shape.experts(), shape.context, 1, 1, 1, final_p].map(|row_bytes| {
+        let [counts, context, partial, last, labels, reference] = [shape.experts(), shape.context, 1, 1, 1, reference]
+            .map(|row_bytes| {
                 end += row_bytes * TILE_ROWS / 4;
                 end - row_bytes * TILE_ROWS / 4
             });
         let tiles = shape.sequence_rows.div_ceil(TILE_ROWS);
-        Self { means: 1, counts, context, partial, last, labels, final_p, words: end, tiles }
+        Self { means: 1, counts, context, partial, last, labels, reference, words: end, tiles }
     }
 
     /// The length of a sequence.
@@ -80,8 +80,8 @@ impl TileShape {
             context: bytemuck::cast_slice(&words[self.context..]),
             partial: bytemuck::cast_slice(&words[self.partial..self.last]),
             last: bytemuck::cast_slice(&words[self.last..self.labels]),
-            labels: bytemuck::cast_slice(&words[self.labels..self.final_p]),
-            final_p: bytemuck::cast_slice(&words[self.final_p..]),
+            labels: bytemuck::cast_slice(&words[self.labels..self.reference]),
+            reference: bytemuck::cast_slice(&words[self.reference..]),
         };
         sequence.chunks_exact(self.words).map(tile).take_while(|tile| tile.rows > 0)
     }

@@ -1,7 +1,6 @@
 //! Scoring blocks with the general kernels' forward pass.
 
 use mixtrain_runtime::spec::Shape;
-use mixtrain_runtime::vector::math::probability;
 use mixtrain_train::prepared::Prepared;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
 use mixtrain_train::{Dropout, Result};
@@ -47,16 +46,14 @@ impl Scores {
         }
     }
 
-    pub fn probabilities(&mut self, block: &Prepared) -> Result<Vec<u16>> {
+    pub fn logits(&mut self, block: &Prepared) -> Result<Vec<f32>> {
         checks::block(&self.shape, block)?;
         let tiles = TileShape::new(&self.shape);
         let kernels =
             self.kernels.take().map_or_else(|| self.kernels(block.sequences().min(TILES / tiles.tiles)), Ok)?;
         let ((general, window), link) = (&*self.kernels.insert(kernels), &self.link);
-        let mut probabilities = Vec::new();
-        let mut finish = |logits: Reading| {
-            link.finish(logits).map(|logits| probabilities.extend(logits.into_iter().map(probability)))
-        };
+        let mut all = Vec::new();
+        let mut finish = |logits: Reading| link.finish(logits).map(|logits| all.extend(logits));
         // One chunk is read while the next one runs.
         let mut pending = None;
         for words in block.words().chunks(general.chunk() * tiles.sequence_words()) {
@@ -68,6 +65,6 @@ impl Scores {
                 .map_or(Ok(()), &mut finish)?;
         }
         pending.map_or(Ok(()), &mut finish)?;
-        Ok(probabilities)
+        Ok(all)
     }
 }

@@ -85,9 +85,8 @@ pub fn reference(window: &[u32], table: &[f32], tile: usize, row: usize, #[compt
     let mut logit = 0.0f32;
     let mut votes = 0.0f32;
     if shape.is_residual {
-        let p = max((window[tile + shape.tile.final_p + row / 2] >> (16 * (row % 2)) as u32) & 65535, 1) as f32;
-        logit = f32::ln(p / (65536.0 - p));
-        votes = p - 32768.0;
+        logit = f32::reinterpret(window[tile + shape.tile.reference + row]);
+        votes = logit;
     } else {
         for expert in 0..shape.experts {
             let stored = count(window, tile + shape.tile.counts, row * shape.experts + expert);
