@@ -8,6 +8,7 @@ mod captures;
 mod columns;
 mod devices;
 mod export;
+mod exported_files;
 mod features;
 mod first_run;
 mod formats;

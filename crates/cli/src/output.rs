@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use comfy_table::{CellAlignment, Table, presets};
 use mixtrain_runtime::file::Family;
 use mixtrain_score::Interval;
+use mixtrain_support::replace::took_standard_output;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -28,9 +29,11 @@ impl Output {
         Self { failure, ..self }
     }
 
+    /// Prints to standard output, or to standard error if the command's file went there.
     pub fn print(self, json: bool) -> Result<()> {
         let text = if json { serde_json::to_string_pretty(&self.json)? } else { plain(&self.text) };
-        match writeln!(io::stdout(), "{text}") {
+        let out: &mut dyn Write = if took_standard_output() { &mut io::stderr() } else { &mut io::stdout() };
+        match writeln!(out, "{text}") {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
             written => written.context("cannot write to standard output")?,
         }

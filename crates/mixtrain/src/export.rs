@@ -12,7 +12,7 @@ use mixtrain_score::Summary;
 use mixtrain_support::At;
 use mixtrain_support::files::sha256;
 use mixtrain_support::guard::{Guard, Kind, mentions};
-use mixtrain_support::replace::replace;
+use mixtrain_support::replace::replace_all;
 use serde::Serialize;
 
 use crate::context::Context;
@@ -27,7 +27,7 @@ use crate::trained::Trained;
 pub struct ExportOptions {
     /// The model file to write.
     pub out: Option<PathBuf>,
-    /// The type of the stored weights. The default is f32, and int8 for the built-in model.
+    /// The type of the stored weights. By default they keep theirs, which for a run is f32.
     pub precision: Option<Precision>,
     /// The C header to write.
     pub c_header: Option<PathBuf>,
@@ -91,7 +91,7 @@ fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &
     })
 }
 
-/// Writes a model as one file, as C, or both. Nothing is written unless all of it may be.
+/// Writes a model as one file, as C, or both. Nothing is written unless all of it can be.
 ///
 /// `model` is a run folder, a model file, or `cmix-lex` for the built-in one.
 pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Context) -> Result<Exported> {
@@ -103,8 +103,7 @@ pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Contex
     )?;
     let trained = Trained::open(path, &options.set)?;
     trained.model.spec().check_native().at(path)?;
-    let usual = if Trained::is_built_in(path) { trained.model.precision() } else { Precision::F32 };
-    let model = trained.model.rounded(options.precision.unwrap_or(usual)).at(path)?;
+    let model = trained.model.rounded(options.precision.unwrap_or(trained.model.precision())).at(path)?;
 
     let (bytes, prefix) = (model.to_bytes(), c_prefix.as_deref().unwrap_or(header::PREFIX));
     let is_model = |start: &[u8]| start.get(8) == Some(&b'{') && mentions(start, &format!("\"format\":\"{FORMAT}\""));
@@ -130,7 +129,7 @@ pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Contex
         }
         measured => Some(measured?),
     };
-    files.into_iter().try_for_each(|(path, content)| replace(path, content))?;
+    replace_all(&files)?;
     Ok(Exported {
         bytes: bytes.len(),
         precision: model.precision(),

@@ -100,12 +100,15 @@ pub fn write(model: &Model, form: Form, prefix: &str) -> Result<String, String> 
         return Err("--c-prefix must be a letter, and then up to 31 letters, digits and underscores".into());
     }
     model.spec().check_native()?;
-    let identity = Sha256::digest(format!("{} {prefix} {}", model.digest(), form == Form::Whole));
-    let interface = include_str!("header/interface.h")
+    // The template counts too, since another release may lay out the same model's state differently.
+    let template = include_str!("header/interface.h");
+    let sizes = constants::sizes(model);
+    let identity = Sha256::digest(format!("{} {prefix} {} {template} {sizes}", model.digest(), form == Form::Whole));
+    let interface = template
         .replacen(Form::Whole.first_line(), form.first_line(), 1)
-        .replace("@IDENTITY@", &format!("0x{}", hex::encode(&identity[..7])))
-        .replace("@SIZES@", &constants::sizes(model))
-        .replace("@DECLARATIONS@", if form == Form::Whole { "" } else { include_str!("header/declarations.h") });
+        .replace("@SIZES@", &sizes)
+        .replace("@DECLARATIONS@", if form == Form::Whole { "" } else { include_str!("header/declarations.h") })
+        .replace("@IDENTITY@", &format!("0x{}", hex::encode(&identity[..7])));
     let text = if form == Form::Declarations { interface } else { interface + &code(model, form) };
     // The flag that vouches for a compiler is the same for every model.
     let rename = |part: &str| {

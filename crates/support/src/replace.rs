@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use memmap2::Mmap;
 use serde::Serialize;
@@ -14,6 +15,27 @@ use crate::files::{map_open, resolved};
 /// A file that is still being written has this, then so many random letters, for its name.
 const PARTIAL_PREFIX: &str = ".partial-";
 const PARTIAL_LETTERS: usize = 6;
+
+static TOOK_STANDARD_OUTPUT: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process has written a file to its standard output, where any further text would damage it.
+pub fn took_standard_output() -> bool {
+    TOOK_STANDARD_OUTPUT.load(Ordering::Relaxed)
+}
+
+/// Whether standard output is this pipe or file. A terminal or `/dev/null` keeps nothing that could be damaged.
+#[cfg(unix)]
+fn is_standard_output(file: &fs::Metadata) -> bool {
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::{FileTypeExt, MetadataExt};
+    let own = io::stdout().as_fd().try_clone_to_owned().and_then(|own| File::from(own).metadata());
+    !file.file_type().is_char_device() && own.is_ok_and(|own| own.dev() == file.dev() && own.ino() == file.ino())
+}
+
+#[cfg(not(unix))]
+fn is_standard_output(_: &fs::Metadata) -> bool {
+    false
+}
 
 /// Deletes what killed writers left in `folder`. A living writer holds a lock on its file.
 pub fn remove_abandoned(folder: &Path) {
@@ -58,6 +80,9 @@ impl Replacement {
     /// Starts the file, and makes its folder.
     pub fn new(path: &Path) -> Result<Self> {
         let old = fs::metadata(path).ok();
+        if old.as_ref().is_some_and(is_standard_output) {
+            TOOK_STANDARD_OUTPUT.store(true, Ordering::Relaxed);
+        }
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Ok(Self {
                 path: path.into(),
@@ -85,15 +110,17 @@ impl Replacement {
         self.file.write_all(bytes).map_err(|error| self.failure(&error))
     }
 
+    fn sync(&self) -> Result<()> {
+        if self.rename.is_some() { self.file.sync_data().map_err(|error| self.failure(&error)) } else { Ok(()) }
+    }
+
     fn put_in_place(&mut self) -> Result<()> {
         self.rename.take().map_or(Ok(()), |(partial, target)| partial.persist(target).at(&self.path))
     }
 
     /// Forces the content to disk and renames the file into place.
     pub fn finish(mut self) -> Result<()> {
-        if self.rename.is_some() {
-            self.file.sync_data().map_err(|error| self.failure(&error))?;
-        }
+        self.sync()?;
         self.put_in_place()
     }
 
@@ -109,6 +136,24 @@ pub fn replace(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut file = Replacement::new(path)?;
     file.write(bytes.as_ref())?;
     file.finish()
+}
+
+/// Replaces files that belong together. None takes its place until all of them have been written.
+pub fn replace_all(files: &[(impl AsRef<Path>, impl AsRef<[u8]>)]) -> Result<()> {
+    let mut files: Vec<_> = files.iter().map(|(path, bytes)| (path.as_ref(), bytes.as_ref())).collect();
+    // What goes to a pipe or a device cannot be taken back, so those come last.
+    files.sort_by_key(|(path, _)| fs::metadata(path).is_ok_and(|old| !old.is_file()));
+    let mut written = Vec::new();
+    for (path, bytes) in files {
+        let mut file = Replacement::new(path)?;
+        file.write(bytes)?;
+        file.sync()?;
+        // A pipe is closed at once, because its reader may not open the next one until then.
+        if file.rename.is_some() {
+            written.push(file);
+        }
+    }
+    written.iter_mut().try_for_each(Replacement::put_in_place)
 }
 
 /// Replaces a JSON file atomically.

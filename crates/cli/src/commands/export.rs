@@ -19,7 +19,7 @@ pub struct Args {
     /// The safetensors file to write
     #[arg(long, value_name = "FILE", required_unless_present = "c_header")]
     out: Option<PathBuf>,
-    /// The type of the stored weights [default: f32; int8 for the built-in model]
+    /// The type of the stored weights [default: the model's own, which is f32 for a run]
     #[arg(long, ignore_case = true, value_parser = named::<Precision>(&["f32", "f16", "int8"]))]
     precision: Option<Precision>,
     /// Write the model as one C99 header

@@ -1,4 +1,11 @@
-/* The file of `export --c-source` defines these, once for the whole program. */
+/* The file of `export --c-source` defines these, once for the whole program. The linker knows them by names
+ * that hold the model's identity, so this header links only with the file that was exported beside it. */
+#define mixtrain_mixer mixtrain_mixer_of_model_@IDENTITY@
+#define mixtrain_init mixtrain_init_of_model_@IDENTITY@
+#define mixtrain_prime mixtrain_prime_of_model_@IDENTITY@
+#define mixtrain_predict mixtrain_predict_of_model_@IDENTITY@
+#define mixtrain_update mixtrain_update_of_model_@IDENTITY@
+#define mixtrain_skip mixtrain_skip_of_model_@IDENTITY@
 #ifdef __cplusplus
 extern "C" {
 #endif

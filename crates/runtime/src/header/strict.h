@@ -6,11 +6,17 @@
 #if defined(__FLT_EVAL_METHOD__) && __FLT_EVAL_METHOD__ != 0 && __FLT_EVAL_METHOD__ != 16
 #error "mixtrain: floats must be rounded to 32 bits; compile this one file with -msse2 -mfpmath=sse"
 #elif defined(MIXTRAIN_STRICT_FLAGS)
-#elif defined(__clang__) && (__clang_major__ >= 16 || (__clang_major__ >= 12 && defined(__x86_64__)))
-/* Under -ffp-contract=fast clang fuses in spite of `contract(off)`, but never strict operations. */
+#elif defined(__clang__) && ((__clang_major__ >= 12 && defined(__x86_64__)) || \
+    (__clang_major__ >= 16 && (defined(__aarch64__) || defined(__i386__) || defined(__powerpc64__) || defined(__s390x__))) || \
+    (__clang_major__ >= 18 && defined(__riscv)))
+/* Under -ffp-contract=fast clang fuses in spite of `contract(off)`, but never strict operations. It has those on
+ * some targets only, and on the others, such as wasm and 32-bit Arm, it would pass over these lines with a warning. */
+#pragma clang diagnostic push
+#pragma clang diagnostic error "-Wignored-pragmas"
 #pragma float_control(push)
 #pragma float_control(precise, on)
 #pragma float_control(except, on)
+#pragma clang diagnostic pop
 #pragma clang fp contract(off)
 #define MIXTRAIN_POP_CLANG
 #elif defined(__GNUC__) && !defined(__clang__) && !defined(__INTEL_COMPILER) && __GNUC__ >= 8
