@@ -24,6 +24,7 @@ mod mutations;
 mod outputs;
 mod packing;
 mod recordings;
+mod resuming;
 mod runtime;
 mod scoring;
 mod shapes;

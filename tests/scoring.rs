@@ -79,7 +79,7 @@ fn the_projection_counts_weights_and_code_twice() {
     assert!(near(&score["projection"]["gross_bytes"], gross));
     assert!(near(
         &score["projection"]["net_bytes"],
-        gross - 2.0 * (number(&score["parameters"]) + code_bytes(site.model("run").spec()) as f64)
+        gross - 2.0 * (4.0 * number(&score["parameters"]) + code_bytes(site.model("run").spec()) as f64)
     ));
     site.json("export run --out half --precision f16");
     assert!(near(

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_train::Choices;
 use mixtrain_train::cache::Cache;
 
 use crate::error::{Error, Result};
@@ -152,6 +153,12 @@ impl Context {
 
     pub(crate) fn is_exact(&self) -> bool {
         self.products == Products::F32
+    }
+
+    /// The choices that decide how a training step rounds, as the command line spells them.
+    pub(crate) fn choices(&self) -> Choices {
+        let spelling = |choice: &dyn std::fmt::Debug| format!("{choice:?}").to_lowercase();
+        Choices { engine: spelling(&self.engine), kernel: spelling(&self.kernel), products: spelling(&self.products) }
     }
 
     pub(crate) fn cache(&self) -> Result<Cache> {

@@ -12,7 +12,7 @@ use mixtrain_support::At;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::replace;
 use mixtrain_support::stores::check_unclaimed;
-use mixtrain_support::stores::run::{MODEL, REGIONS};
+use mixtrain_support::stores::run::MODEL;
 use mixtrain_train::config::{Config as Settings, Regions};
 use mixtrain_train::engine::Engine;
 use mixtrain_train::sets::Set;
@@ -66,12 +66,13 @@ pub(crate) struct Workshop<'a> {
     pub progress: &'a dyn Progress,
 }
 
-/// The settings of the run that fine-tunes each region.
+/// The settings of the run that fine-tunes each region, on the part of it that `data.within` allows.
 fn region_settings(settings: &Settings) -> Vec<Settings> {
     let Regions { starts, epochs, learning_rate } = &settings.regions;
+    let [first, last] = settings.data.within.unwrap_or([0, 1 << 50]);
     let of_region = |(at, &start): (usize, &u64)| {
         let mut own = Settings { regions: Regions::default(), adapt: None, ..settings.clone() };
-        own.data.within = Some([start, starts.get(at + 1).copied().unwrap_or(1 << 50)]);
+        own.data.within = Some([start.max(first), starts.get(at + 1).map_or(last, |&next| next.min(last))]);
         (own.train.epochs, own.train.learning_rate) = (*epochs, *learning_rate);
         own
     };
@@ -107,6 +108,7 @@ impl Workshop<'_> {
             init,
             open,
             engine,
+            choices: &self.context.choices(),
             cache,
             progress,
             started,
@@ -123,21 +125,23 @@ impl Workshop<'_> {
     ) -> Result<()> {
         let common = run::open_model(out)?;
         let mut weights = vec![common.weights().to_vec()];
+        let mut provenance = common.provenance().clone();
         for (at, (settings, sets)) in regions.iter().enumerate() {
             tracing::info!("region {} of {}, from byte {}", at + 1, starts.len(), starts[at]);
-            let mut options =
-                TrainOptions { resume: true, ..TrainOptions::new(out.join(REGIONS).join((at + 1).to_string())) };
+            let mut options = TrainOptions { resume: true, ..TrainOptions::new(run::region_folder(out, at)) };
             // The run may have been moved since this region began.
             options.init = (!run::is_run(&options.out)).then(|| out.into());
             let own = self.fit(settings, sets, &options, Instant::now())?;
             (all.rows_trained, all.seconds) = (all.rows_trained + own.rows_trained, all.seconds + own.seconds);
             all.parameters += own.parameters;
             let tuned = run::open_model(&options.out)?;
+            // Under `data.train_fraction`, a region may take blocks that the common weights left out.
+            provenance.inherit(tuned.provenance());
             weights.push(tuned.weights().iter().zip(common.weights()).map(|(own, common)| own - common).collect());
         }
         all.rows_per_second = all.rows_trained as f64 / all.seconds;
         let spec = Spec { regions: starts.to_vec(), ..common.spec().clone() };
-        let model = Model::new(&spec, &weights, Precision::F32, common.provenance()).at(out)?;
+        let model = Model::new(&spec, &weights, Precision::F32, &provenance).at(out)?;
         Ok(replace(&out.join(MODEL), model.to_bytes())?)
     }
 

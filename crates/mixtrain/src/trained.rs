@@ -8,6 +8,7 @@ use mixtrain_runtime::header::code_bytes;
 use mixtrain_runtime::spec::{Adapt, Spec};
 use mixtrain_score::projection::Price;
 use mixtrain_support::At;
+use mixtrain_support::files::resolved;
 use mixtrain_train::run;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,15 @@ struct Period {
     reset_bytes: usize,
 }
 
+/// Where the file that was at `old` lies if some folder above both it and `run` has been moved: each tail of its
+/// path, the longest first, under each folder above the run.
+fn places_after_move(run: &Path, old: &Path) -> Vec<PathBuf> {
+    let run = resolved(run);
+    let parts: Vec<_> = old.components().collect();
+    let tails = (1..parts.len()).map(|start| parts[start..].iter().collect::<PathBuf>());
+    tails.flat_map(|tail| run.ancestors().map(move |folder| folder.join(&tail))).collect()
+}
+
 /// A run's best model, or a model file.
 #[derive(Clone)]
 #[allow(missing_docs)]
@@ -52,7 +62,11 @@ impl Trained {
 
     /// Opens a model, and sets some of `model.reset_bytes` and the keys of `adapt`.
     pub fn open(path: &Path, set: &[(String, String)]) -> Result<Self> {
-        Self { path: path.into(), model: Self::open_model(path)? }.tuned(set)
+        let model = Self::open_model(path)?;
+        if run::is_run(path) {
+            run::check_finished(path, &model)?;
+        }
+        Self { path: path.into(), model }.tuned(set)
     }
 
     pub(crate) fn tuned(self, set: &[(String, String)]) -> Result<Self> {
@@ -83,21 +97,26 @@ impl Trained {
         self.model.spec().shape().parameters() * (1 + self.model.spec().regions.len())
     }
 
-    /// The first data set that a run was trained on.
+    /// The first data set that a run was trained on, where it was then or where it has moved with the run.
     pub(crate) fn own_data(&self) -> Result<DataSet> {
         let record = run::Record::read(&self.path)?;
-        let data = DataSet::open(&record.config.data.path.unwrap_or_default());
-        let data =
-            data.map_err(|error| Error::new(format!("cannot open the run's own data set, so give --data: {error}")))?;
+        let recorded = record.config.data.path.unwrap_or_default();
+        let places = std::iter::once(recorded.clone()).chain(places_after_move(&self.path, &recorded));
+        let mut sets = places.filter(|place| place.is_file()).filter_map(|place| DataSet::open(&place).ok());
+        if let Some(data) = sets.find(|data| data.digest() == record.dataset_digest) {
+            return Ok(data);
+        }
+        let data = DataSet::open(&recorded)
+            .map_err(|error| Error::new(format!("cannot open the run's own data set, so give --data: {error}")))?;
         if data.digest() != record.dataset_digest {
             tracing::warn!("{} has changed since {} was trained on it", data.path().display(), self.path.display());
         }
         Ok(data)
     }
 
-    /// The size of its weights. A run's count a byte each until they are exported.
+    /// The size of its weights. `export` writes them as they are, unless it is given another precision.
     pub(crate) fn weight_bytes(&self) -> usize {
-        if self.is_run() { self.parameters() } else { self.model.families().iter().map(|family| family.bytes).sum() }
+        self.model.families().iter().map(|family| family.bytes).sum()
     }
 
     /// What it costs a compressor.

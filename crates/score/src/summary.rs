@@ -52,6 +52,8 @@ pub struct BlockScore {
 impl BlockScore {
     /// From the cost of the scored rows under the model and the baseline, and of all rows under the baseline.
     pub fn of_costs(id: String, half: Half, byte_start: u64, [own, baseline, all]: [Cost; 3]) -> Self {
+        // The sum of no floats is a negative zero.
+        let bpb = |cost: Cost| if cost.rows == 0 { 0.0 } else { cost.bpb() };
         Self {
             id,
             half,
@@ -59,11 +61,11 @@ impl BlockScore {
             rows: own.rows,
             skipped_rows: all.rows - own.rows,
             skipped_bits: if all.rows == own.rows { 0.0 } else { all.bits - baseline.bits },
-            bpb: own.bpb(),
+            bpb: bpb(own),
             frozen_bpb: None,
             common_bpb: None,
-            cmix_bpb: baseline.bpb(),
-            recorded_bpb: all.bpb(),
+            cmix_bpb: bpb(baseline),
+            recorded_bpb: bpb(all),
             recorded_covers: Reading::AfterWarmup,
             saved_percent: saved_percent(own.bits, baseline.bits),
             trained_on: false,
@@ -174,7 +176,8 @@ impl Summary {
         let stream = Ratio::new(blocks.iter().map(of_stream));
         let (bpb, cmix_bpb) = (mean(|block| block.bpb), mean(|block| block.cmix_bpb));
         let ratio = Ratio::of_saving(blocks, blocks.iter().map(|block| block.cmix_bpb));
-        let worst = blocks.iter().min_by(|a, b| a.saved_percent.total_cmp(&b.saved_percent)).expect("there is a block");
+        let scored = blocks.iter().filter(|block| block.rows > 0);
+        let worst = scored.min_by(|a, b| a.saved_percent.total_cmp(&b.saved_percent)).unwrap_or(&blocks[0]);
         Self {
             rows,
             skipped_rows: blocks.iter().map(|block| block.skipped_rows).sum(),
@@ -182,7 +185,8 @@ impl Summary {
             frozen_bpb: mean_if_any(&|block| block.frozen_bpb),
             common_bpb: mean_if_any(&|block| block.common_bpb),
             stream_saved_percent: stream.percent,
-            stream_saved_percent_ci95: stream.interval,
+            // Blocks that are skipped whole say nothing of how the saving varies.
+            stream_saved_percent_ci95: ratio.interval.and(stream.interval),
             cmix_bpb,
             recorded_bpb: mean(|block| block.recorded_bpb),
             saved_percent: saved_percent(bpb, cmix_bpb),
@@ -263,6 +267,16 @@ mod tests {
     #[test]
     fn one_block_has_no_interval() {
         assert_eq!(Summary::new(&blocks(&[1.0])).saved_percent_ci95, None);
+    }
+
+    #[test]
+    fn a_skipped_block_gives_no_interval_and_is_not_the_worst() {
+        let nothing = Cost { bits: -0.0, rows: 0 };
+        let costs = [nothing, nothing, Cost { bits: 9.0, rows: 800 }];
+        let skipped = BlockScore::of_costs("skipped".into(), Half::Late, 0, costs);
+        assert!(skipped.bpb.is_sign_positive() && skipped.cmix_bpb.is_sign_positive());
+        let summary = Summary::new(&[vec![skipped], blocks(&[1.0])].concat());
+        assert!(summary.stream_saved_percent_ci95.is_none() && summary.worst_block == "b0");
     }
 
     #[test]

@@ -11,6 +11,7 @@ use mixtrain_support::{At, Error, Result};
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
+use crate::arithmetic::Arithmetic;
 use crate::config::Config;
 use crate::engine::State;
 use crate::log::LogEntry;
@@ -29,6 +30,13 @@ pub struct Position {
     pub nats: f64,
     pub rows: u64,
     pub log: Vec<LogEntry>,
+    /// Whether the log's last entry is there only because `max_steps` stopped the run within an epoch. The loss above
+    /// and the best weights take no account of such an entry, so the run can go on as if it had never stopped.
+    #[serde(default)]
+    pub is_cut_short: bool,
+    /// What took the latest steps. Older files do not say.
+    #[serde(default)]
+    pub arithmetic: Option<Arithmetic>,
 }
 
 #[derive(Clone, Debug)]
@@ -39,11 +47,17 @@ pub struct Checkpoint {
     pub position: Position,
     pub provenance: Provenance,
     pub state: State,
-    /// The weights of the log's last entry that is marked as the best.
+    /// The weights of the log's last entry that is marked as the best, leaving out that of a run cut short.
     pub best: Vec<f32>,
 }
 
 impl Checkpoint {
+    /// The weights of the run's model.
+    pub fn best_weights(&self) -> &[f32] {
+        let Position { log, is_cut_short, .. } = &self.position;
+        if *is_cut_short && log.last().is_some_and(|entry| entry.best) { &self.state.weights } else { &self.best }
+    }
+
     fn tensors(&mut self) -> [(&'static str, &mut Vec<f32>); 6] {
         let State { weights, optimizer } = &mut self.state;
         [
@@ -106,6 +120,10 @@ impl Checkpoint {
         self.position = file.get("position").at(path)?;
         let own = std::mem::replace(&mut self.provenance, file.get("provenance").at(path)?);
         self.provenance.inherit(&own);
+        // The model tells of the limit that the run ended under.
+        if self.provenance.config["train"]["max_steps"] != own.config["train"]["max_steps"] {
+            self.provenance.config = own.config;
+        }
         for (name, values) in self.tensors() {
             *values = bytemuck::pod_collect_to_vec(file.tensor(name, Dtype::F32, &[values.len()]).at(path)?);
         }

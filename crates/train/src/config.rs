@@ -13,6 +13,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::features::{Context, Groups, Letters};
 pub use self::model::{Body, Model, Regions};
+use crate::run::MAX_WEIGHT_BYTES;
+
+/// The keys that a run may go on with other values of, because they change none of its steps.
+const FREE_KEYS: [&str; 5] = ["path", "more", "val_only", "checkpoint_seconds", "max_steps"];
 
 /// A whole config. `docs/training.md` describes each key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -164,10 +168,21 @@ impl Config {
         if spec.adapt.is_some() || !self.regions.starts.is_empty() {
             spec.check_native()?;
         }
-        spec.check().map(|()| spec)
+        spec.check()?;
+        let sets = 1 + self.regions.starts.len();
+        let bytes = (size_of::<f32>() * spec.shape().parameters() * sets) as u64;
+        if bytes > MAX_WEIGHT_BYTES {
+            return Err(format!(
+                "the model's weights would take {} MiB, over the {} MiB limit for a model file; make model.layers \
+                 smaller, or regions.starts shorter: each region adds as much as the common weights",
+                bytes.div_ceil(1 << 20),
+                MAX_WEIGHT_BYTES >> 20
+            ));
+        }
+        Ok(spec)
     }
 
-    /// Each key whose value would give another model than `old` does, with both values.
+    /// Each key whose value would give other steps than `old` does, with both values.
     pub fn changes_from(&self, old: &Self) -> Vec<String> {
         let [new, old] = [self, old].map(|config| serde_json::json!(config));
         let keys = [&new, &old]
@@ -176,7 +191,7 @@ impl Config {
             .flat_map(|(table, keys)| keys.as_object().into_iter().flatten().map(move |(key, _)| (table, key)));
         let changed = |(table, key): (&String, &String)| {
             let (was, is) = (&old[table][key], &new[table][key]);
-            let matters = was != is && !["path", "more", "val_only", "checkpoint_seconds"].contains(&key.as_str());
+            let matters = was != is && !FREE_KEYS.contains(&key.as_str());
             matters.then(|| format!("{table}.{key} was {was} and is now {is}"))
         };
         keys.collect::<std::collections::BTreeSet<_>>().into_iter().filter_map(changed).collect()

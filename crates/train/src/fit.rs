@@ -13,6 +13,7 @@ use mixtrain_support::stores::run::{CHECKPOINT, MODEL};
 use rayon::prelude::*;
 use serde::Serialize;
 
+use crate::arithmetic::Arithmetic;
 use crate::checkpoint::{Checkpoint, Position};
 use crate::engine::{Description, Kernel, Trainer};
 use crate::error::{Error, Result};
@@ -155,13 +156,18 @@ impl<'a> Fit<'a> {
         let mut trainer =
             self.job.engine.trainer(&self.shape, self.train, self.schedule.batch, &self.checkpoint.state)?;
         (self.kernel, self.products) = (trainer.kernel(), Some(trainer.products()));
+        self.note_arithmetic(&*trainer);
+        self.checkpoint.record.write(self.job.out)?;
+        // Regions that were tuned before `max_steps` was raised belong to common weights that are about to change.
+        run::remove_regions(self.job.out, self.job.config.regions.starts.len())?;
+        if std::mem::take(&mut self.checkpoint.position.is_cut_short) {
+            self.checkpoint.position.log.pop();
+        }
         let Schedule { last_step, batch, .. } = self.schedule;
         let rows_left = (last_step - self.checkpoint.position.step).saturating_mul(batch * self.shape.sequence_rows);
         self.job.progress.start("training", rows_left as u64, "rows");
-        if self.checkpoint.position.log.is_empty()
-            && self.checkpoint.position.step == 0
-            && (is_inherited || last_step == 0)
-        {
+        let Position { step, ref log, .. } = self.checkpoint.position;
+        if step == last_step || (step == 0 && is_inherited && log.is_empty()) {
             self.validate()?;
             self.save()?;
         }
@@ -171,6 +177,26 @@ impl<'a> Fit<'a> {
             self.save()?;
         }
         Ok(())
+    }
+
+    /// Records what takes the steps, and warns if the same choices have come to something else on this machine.
+    fn note_arithmetic(&mut self, trainer: &dyn Trainer) {
+        let now = Arithmetic {
+            asked: self.job.choices.clone(),
+            device: self.job.engine.describe().device.into(),
+            kernel: trainer.kernel().map(|kernel| kernel.name.into()),
+            products: trainer.products().into(),
+        };
+        if let Some(before) = &self.checkpoint.position.arithmetic
+            && before.describe() != now.describe()
+        {
+            tracing::warn!(
+                "the run took {} and goes on with {}, so it will not end with quite the weights of an undisturbed one",
+                before.describe(),
+                now.describe()
+            );
+        }
+        self.checkpoint.position.arithmetic = Some(now);
     }
 
     /// Steps to the end of the epoch, or of the run.
@@ -248,7 +274,12 @@ impl<'a> Fit<'a> {
         let sets = self.job.sets.iter().zip(costs.iter().zip(&self.val_baselines)).filter(|(_, (own, _))| own.rows > 0);
         let sets = sets.map(|(set, (own, baseline))| SetScore::new(&set.data, own.bpb(), baseline.bpb())).collect();
 
-        let (seconds, Checkpoint { position, state, best, .. }) = (self.seconds(), &mut self.checkpoint);
+        let seconds = self.seconds();
+        let Checkpoint { position, state, best, record, .. } = &mut self.checkpoint;
+        position.is_cut_short = match position.step {
+            0 => record.init.is_none(),
+            step => step % self.schedule.epoch_steps != 0,
+        };
         let entry = LogEntry {
             epoch: position.step as f64 / self.schedule.epoch_steps as f64,
             step: position.step,
@@ -261,8 +292,12 @@ impl<'a> Fit<'a> {
                 || position.log.iter().rfind(|old| old.best).is_none_or(|old| val_bpb < old.val_bpb),
             sets,
         };
-        if entry.best {
-            best.clone_from(&state.weights);
+        if !position.is_cut_short {
+            position.nats = 0.0;
+            position.rows = 0;
+            if entry.best {
+                best.clone_from(&state.weights);
+            }
         }
         match entry.val_saved_percent().zip(val_bpb) {
             Some((saved, bpb)) => {
@@ -270,7 +305,6 @@ impl<'a> Fit<'a> {
             }
             None => tracing::info!("epoch {:.2}: no val blocks, so the latest weights are kept", entry.epoch),
         }
-        (position.nats, position.rows) = (0.0, 0);
         position.log.push(entry);
         Ok(())
     }
@@ -296,7 +330,7 @@ impl<'a> Fit<'a> {
     pub fn publish(&self) -> Result<()> {
         let (log, path) = (&self.checkpoint.position.log, self.job.out.join(MODEL));
         if !log.is_empty() {
-            replace(&path, self.model(&self.checkpoint.best).at(&path)?.to_bytes())?;
+            replace(&path, self.model(self.checkpoint.best_weights()).at(&path)?.to_bytes())?;
         }
         Ok(run::write_log(self.job.out, log)?)
     }

@@ -6,6 +6,7 @@ use std::time::Instant;
 use mixtrain_runtime::Model;
 use mixtrain_support::progress::Progress;
 
+use crate::arithmetic::Choices;
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::engine::Engine;
@@ -25,6 +26,8 @@ pub struct Job<'a> {
     /// Opens that model.
     pub open: fn(&Path) -> mixtrain_support::Result<Model>,
     pub engine: &'a dyn Engine,
+    /// What that engine was opened with.
+    pub choices: &'a Choices,
     pub cache: &'a Cache,
     pub progress: &'a dyn Progress,
     /// When the command began.

@@ -3,6 +3,7 @@
 //! Rows flow one way: blocks, prepared tiles, an engine, weights. No engine's arithmetic is here.
 //! This crate serves the `mixtrain` library and is not a stable interface.
 
+mod arithmetic;
 pub mod cache;
 mod checkpoint;
 pub mod config;
@@ -22,6 +23,7 @@ pub mod sets;
 mod start;
 pub mod tile;
 
+pub use arithmetic::Choices;
 pub use dropout::Dropout;
 pub use error::{Error, Result};
 pub use fit::Outcome;

@@ -1,7 +1,7 @@
 //! The run folder.
 //!
 //! ```text
-//! run.json                 format version, resolved config, the data's digest; written once
+//! run.json                 format version, resolved config, the data's digest
 //! config.json              the resolved config alone, which `train` takes as it is
 //! checkpoint.safetensors   all that --resume needs
 //! model.safetensors        the best weights so far
@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use mixtrain_runtime::Model;
 use mixtrain_support::files::{check_version, holds_files, read_json, read_limited, read_text};
 use mixtrain_support::replace::{replace, replace_json};
-use mixtrain_support::stores::run::{CONFIG, LOG, MODEL, RECORD};
+use mixtrain_support::stores::run::{CONFIG, LOG, MODEL, RECORD, REGIONS};
 use mixtrain_support::{At, Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,10 @@ use crate::log::LogEntry;
 use crate::sets::Set;
 
 const FORMAT_VERSION: u32 = 2;
+/// The most that a model's f32 weights may take, those of its regions included.
+pub(crate) const MAX_WEIGHT_BYTES: u64 = 64 << 20;
+/// Those, and the longest header.
+const MAX_MODEL_BYTES: u64 = MAX_WEIGHT_BYTES + (4 << 20);
 
 /// Whether a run was started in `folder`.
 pub fn is_run(folder: &Path) -> bool {
@@ -161,6 +165,43 @@ pub fn read_log(folder: &Path) -> Result<Vec<LogEntry>> {
     read_text(&path, 1 << 30, "run log")?.lines().map(|line| serde_json::from_str(line).at(&path)).collect()
 }
 
+/// Refuses the model of a run that has yet to train its regions, and warns if the run has yet to reach its last step.
+pub fn check_finished(folder: &Path, model: &Model) -> Result<()> {
+    let Config { train, regions, .. } = Record::read(folder)?.config;
+    if regions.starts != model.spec().regions {
+        let problem = format!(
+            "is unfinished, and its model has none of its {} regions yet; finish it with `train --resume`, or name {} \
+             for the common weights alone",
+            regions.starts.len(),
+            folder.join(MODEL).display()
+        );
+        return Err(Error::new(folder, problem));
+    }
+    if let Some(last) = read_log(folder).unwrap_or_default().last()
+        && last.epoch < train.epochs as f64
+        && train.max_steps.is_none_or(|max_steps| last.step < max_steps)
+    {
+        tracing::warn!(
+            "{} is unfinished: its model is the best of {:.2} epochs out of {}",
+            folder.display(),
+            last.epoch,
+            train.epochs
+        );
+    }
+    Ok(())
+}
+
+/// Deletes the runs of the first `count` regions.
+pub(crate) fn remove_regions(folder: &Path, count: usize) -> Result<()> {
+    let mut runs = (0..count).map(|at| region_folder(folder, at)).filter(|run| run.exists());
+    runs.try_for_each(|run| std::fs::remove_dir_all(&run).at(&run))
+}
+
+/// The run that fine-tunes a region, counted from 0, of the run in `folder`.
+pub fn region_folder(folder: &Path, region: usize) -> PathBuf {
+    folder.join(REGIONS).join((region + 1).to_string())
+}
+
 /// Opens a run's best model, or a model file.
 pub fn open_model(path: &Path) -> Result<Model> {
     let file = if path.is_dir() { path.join(MODEL) } else { path.to_owned() };
@@ -170,5 +211,5 @@ pub fn open_model(path: &Path) -> Result<Model> {
             "is missing; name a run that has validated once, or finish this one with --resume",
         ));
     }
-    Model::with_any_layers(&read_limited(&file, 64 << 20, "model file")?).at(&file)
+    Model::with_any_layers(&read_limited(&file, MAX_MODEL_BYTES, "model file")?).at(&file)
 }

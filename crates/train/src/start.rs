@@ -17,7 +17,7 @@ use crate::fit::{Fit, Outcome};
 use crate::job::Job;
 use crate::optimizer::OptimizerState;
 use crate::prepared::{Corpus, sequence_lengths};
-use crate::run::Record;
+use crate::run::{Record, open_model};
 use crate::schedule::Schedule;
 use crate::sets::{Set, has_seen};
 
@@ -74,6 +74,23 @@ fn provenance(job: &Job) -> Provenance {
     provenance
 }
 
+/// Checks that the job takes a run on from `position` as it has come so far.
+fn check_resumable(job: &Job, schedule: &Schedule, position: &Position) -> std::result::Result<(), String> {
+    if position.step > schedule.last_step {
+        return Err(format!(
+            "cannot resume: the run is at step {}, past the {} that train.max_steps and train.epochs allow; raise \
+             train.max_steps, or choose another --out",
+            position.step, schedule.last_step
+        ));
+    }
+    let device = job.engine.describe().device;
+    let changes = position.arithmetic.as_ref().map(|old| old.changes(job.choices, device)).unwrap_or_default();
+    if changes.is_empty() {
+        return Ok(());
+    }
+    Err(format!("cannot resume: {}; restore that, or choose another --out", changes.join(", and ")))
+}
+
 /// The checkpoint in the run folder, or else the state before the first step.
 fn starting_point(job: &Job, spec: &Spec, schedule: &Schedule, record: Record) -> Result<Checkpoint> {
     let (shape, path) = (spec.shape(), job.out.join(CHECKPOINT));
@@ -89,6 +106,7 @@ fn starting_point(job: &Job, spec: &Spec, schedule: &Schedule, record: Record) -
     };
     if path.exists() {
         start.load(&path)?;
+        check_resumable(job, schedule, &start.position).at(job.out)?;
     } else if let Some(init) = &start.record.init {
         let model = (job.open)(init)?;
         adopt(&mut start.spec, &model).at(init)?;
@@ -151,11 +169,20 @@ pub fn train(job: Job) -> Result<Outcome> {
     let _lock = lock_folder(out)?;
     let checkpoint = admit()?;
 
-    let is_finished = checkpoint.position.step == schedule.last_step && !checkpoint.position.log.is_empty();
-    if is_finished {
-        let (corpus, val) = (Corpus::new(Vec::new()), []);
-        let fit = Fit::new(job, schedule, &corpus, &val, checkpoint);
-        return fit.publish().map(|()| fit.outcome());
+    if checkpoint.position.log.last().is_some_and(|entry| entry.step == schedule.last_step) {
+        if Record::read(out)?.config.train.max_steps != config.train.max_steps {
+            checkpoint.record.write(out)?;
+        }
+        // A model that has its regions is complete, and the checkpoint holds its common weights alone.
+        let has_regions =
+            |model: Model| !model.spec().regions.is_empty() && model.weights() == checkpoint.best_weights();
+        let is_complete = open_model(out).is_ok_and(has_regions);
+        let corpus = Corpus::new(Vec::new());
+        let fit = Fit::new(job, schedule, &corpus, &[], checkpoint);
+        if !is_complete {
+            fit.publish()?;
+        }
+        return Ok(fit.outcome());
     }
     if let Some(init) = job.init.filter(|_| checkpoint.position.step == 0) {
         announce_changes(&checkpoint.spec, (job.open)(init)?.spec());
@@ -164,7 +191,6 @@ pub fn train(job: Job) -> Result<Outcome> {
     let (counts, blocks) = (val.iter().map(Vec::len).collect::<Vec<_>>(), [val.concat(), train].concat());
     let mut prepared = job.cache.prepare(blocks, &checkpoint.spec, job.progress)?.into_iter();
     let val: Vec<Vec<_>> = counts.into_iter().map(|count| prepared.by_ref().take(count).collect()).collect();
-    checkpoint.record.write(out)?;
     let corpus = Corpus::new(prepared.collect());
     let mut fit = Fit::new(job, schedule, &corpus, &val, checkpoint);
     // CPU steps start on a worker, so that none has to wake the pool. A card's would only keep one waiting.

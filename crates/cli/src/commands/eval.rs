@@ -39,7 +39,13 @@ fn cost_names(found: &Evaluation) -> Vec<&str> {
 }
 
 fn costs(own: &Summary) -> Vec<String> {
-    [own.bpb].into_iter().chain(own.frozen_bpb).chain([own.cmix_bpb]).map(bpb).collect()
+    let costs = [own.bpb].into_iter().chain(own.frozen_bpb).chain([own.cmix_bpb]);
+    costs.map(|cost| figure(own, bpb(cost))).collect()
+}
+
+/// A figure of a score, or a dash if the score has no rows to give one.
+fn figure(own: &Summary, text: String) -> String {
+    if own.rows == 0 { "-".into() } else { text }
 }
 
 fn alone(score: &BlockScore) -> Summary {
@@ -49,8 +55,8 @@ fn alone(score: &BlockScore) -> Summary {
 fn on_blocks(found: &Evaluation) -> [String; 3] {
     let row = |name: &str, half: &str, own: &Summary| {
         let ends = own.saved_percent_ci95.map_or(String::new(), |ends| interval(Some(ends), percent));
-        [vec![name.into(), half.into()], costs(own), vec![bpb(own.recorded_bpb), percent(own.saved_percent), ends]]
-            .concat()
+        let rest = vec![figure(own, bpb(own.recorded_bpb)), figure(own, percent(own.saved_percent)), ends];
+        [vec![name.into(), half.into()], costs(own), rest].concat()
     };
     let blocks = found.blocks.iter().map(|score| row(&score.id, &score.half.to_string(), &alone(score)));
     let totals =
@@ -65,7 +71,7 @@ fn on_blocks(found: &Evaluation) -> [String; 3] {
 
 fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
     let row = |name: String, own: &Summary| {
-        [vec![name, count(own.rows)], costs(own), vec![percent(own.saved_percent)]].concat()
+        [vec![name, count(own.rows)], costs(own), vec![figure(own, percent(own.saved_percent))]].concat()
     };
     let rows = trace.stretches.iter().map(|own| row(count(own.byte_start), &alone(own)));
     let frozen = trace.frozen_coded_bytes.map_or(String::new(), |bytes| format!(", {} frozen", count(bytes)));
