@@ -25,6 +25,26 @@ fn the_demo_gains_on_unseen_blocks_and_leaves_no_trace() {
 }
 
 #[test]
+fn a_second_demo_deletes_only_what_the_first_wrote() {
+    let site = Site::empty();
+    let demo = "demo text --out .";
+    site.write("text", prose(2000));
+    site.json(demo);
+    for name in ["data/notes.txt", "run/mine/model.h"] {
+        site.write(name, "mine");
+        site.refuses(demo, &[name, "another --out"]);
+        assert!(site.read(name) == b"mine" && site.path("data/manifest.json").exists());
+        fs::remove_file(site.path(name)).unwrap();
+    }
+    for name in ["data/manifest.json", "run/model.safetensors", "report.html"] {
+        site.while_edited(name, |bytes| bytes[20] ^= 1, || site.refuses(demo, &[name, "another --out"]));
+    }
+    fs::remove_dir_all(site.path("data")).unwrap();
+    site.json(demo);
+    site.json("eval run");
+}
+
+#[test]
 fn every_shipped_config_is_written_out_and_trains() {
     let site = Site::new();
     for entry in fs::read_dir(repository().join("configs")).unwrap() {

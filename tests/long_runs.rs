@@ -61,6 +61,27 @@ fn ctrl_c_saves_first_and_a_rival_is_refused() {
 }
 
 #[test]
+fn a_hang_up_saves_and_stops_a_run_unless_it_is_under_nohup() {
+    for line in ["train tiny.toml --out run", "sweep tiny.toml --out sweep"] {
+        for (launcher, survives) in [("nohup", true), ("env --default-signal=HUP", false)] {
+            let site = Site::new();
+            let words = format!("{launcher} {{}} {line} --set train.epochs=40 --threads 1");
+            let mut words = words.split(' ').map(|word| word.replace("{}", env!("CARGO_BIN_EXE_mixtrain")));
+            let mut command = site.program(words.next().unwrap());
+            let mut child = command.args(words).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+            while !["run", "sweep/default/seed0"].iter().any(|run| site.path(run).join("log.jsonl").exists()) {
+                assert!(child.try_wait().unwrap().is_none(), "the run ended early");
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            ["STOP", "HUP", "CONT"].iter().for_each(|name| signal(&site, &child, name));
+            let output = child.wait_with_output().unwrap();
+            assert_eq!(output.status.success(), survives, "{launcher} {line}");
+            assert_eq!(text(&output.stderr).contains("interrupted and saved"), !survives);
+        }
+    }
+}
+
+#[test]
 fn resume_names_what_has_changed() {
     let (site, line) = (Site::trained(), "train tiny.toml --out run --resume");
     site.refuses(&format!("{line} --set train.seed=4"), &["train.seed was 0 and is now 4"]);

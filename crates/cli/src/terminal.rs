@@ -31,7 +31,7 @@ pub fn show(Progress { stage, unit, done, total, .. }: &Progress) -> ControlFlow
         BAR.set_draw_target(ProgressDrawTarget::stderr());
     }
     BAR.set_position(*done);
-    if INTERRUPTED.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    if is_interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
 
 /// Takes the bar off the screen.
@@ -39,13 +39,34 @@ pub fn clear() {
     BAR.finish_and_clear();
 }
 
-/// From here on the first Ctrl-C asks the job to stop, and the second ends the process.
+/// Whether the job has been asked to stop.
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
+}
+
+/// From here on the first Ctrl-C, termination or hang-up asks the job to stop, and the second ends the process.
+/// Under `nohup`, hang-ups stay ignored.
 pub fn catch_interrupts() -> Result<()> {
-    Ok(ctrlc::set_handler(|| {
+    // `ctrlc` takes over all three signals, whatever the parent process had decided for them.
+    #[cfg(unix)]
+    let was_ignored = ignore_hang_ups();
+    ctrlc::set_handler(|| {
         if INTERRUPTED.swap(true, Ordering::Relaxed) {
             std::process::exit(1);
         }
-    })?)
+    })?;
+    #[cfg(unix)]
+    if was_ignored {
+        ignore_hang_ups();
+    }
+    Ok(())
+}
+
+/// Ignores hang-ups, and says whether they were ignored already.
+#[cfg(unix)]
+fn ignore_hang_ups() -> bool {
+    // SAFETY: ignoring a signal installs no code to run.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) == libc::SIG_IGN }
 }
 
 /// Standard error, with the bar lifted for each write.

@@ -1,5 +1,7 @@
 //! `mixtrain demo`.
 
+mod receipt;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -10,12 +12,12 @@ use mixtrain_data::trace::Trace;
 use mixtrain_recorder::{SOURCE, record};
 use mixtrain_support::At;
 use mixtrain_support::files::{lock_folder, resolved};
-use mixtrain_support::guard::Guard;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::replace;
 use mixtrain_support::stores::check_unclaimed;
 use serde_json::json;
 
+use self::receipt::Receipt;
 use super::compare::paragraphs;
 use crate::args::{Common, DeviceArgs};
 use crate::output::{Output, count, merged};
@@ -24,9 +26,11 @@ use crate::{report, terminal};
 const MAX_BYTES: u64 = 512 << 10;
 const MIN_BYTES: u64 = 1024;
 const EPOCHS: &str = "4";
-/// Marks a folder whose products the next demo may replace.
-const MARK: &str = ".mixtrain-demo";
-/// Holds the trace and the features. Its name is fixed, so that the next demo clears what a killed one left.
+const BLOCKS: &str = "data";
+const RUN: &str = "run";
+const PAGE: &str = "report.html";
+const PRODUCTS: [&str; 3] = [BLOCKS, RUN, PAGE];
+/// Holds all that is unfinished. Its name is fixed, so that the next demo clears what a killed one left.
 const SCRATCH: &str = ".mixtrain-scratch";
 
 /// Record, pack, train, evaluate and compare, with nothing to download
@@ -35,7 +39,7 @@ const SCRATCH: &str = ".mixtrain-scratch";
 pub struct Args {
     /// The file to record, of which at most 512 KiB are taken [default: the middle of this program]
     file: Option<PathBuf>,
-    /// The folder for the blocks, the run and the report; an earlier demo there is replaced
+    /// The folder for the blocks, the run and the report; an earlier demo there is replaced, if it is unchanged
     #[arg(long, value_name = "DIR", default_value = "mixtrain-demo")]
     out: PathBuf,
     #[command(flatten)]
@@ -54,14 +58,8 @@ fn options(bytes: u64) -> Options {
 }
 
 impl Args {
-    /// Records and packs `file`. An earlier demo goes only once the recording has worked.
-    fn make_blocks(
-        &self,
-        file: &Path,
-        scratch: &Path,
-        [blocks, run]: [&Path; 2],
-        progress: &dyn Progress,
-    ) -> Result<u64> {
+    /// Records `file`, and packs it in `scratch`.
+    fn make_blocks(&self, file: &Path, scratch: &Path, progress: &dyn Progress) -> Result<u64> {
         tracing::info!(
             "recording {} with the {SOURCE}; a trace is 448 times its input, so the demo takes at most 512 KiB",
             file.display()
@@ -75,11 +73,7 @@ impl Args {
             "{}: has {bytes} bytes, too few to learn from; give at least {MIN_BYTES}",
             file.display()
         );
-        for folder in [blocks, run].into_iter().filter(|folder| folder.exists()) {
-            fs::remove_dir_all(folder).at(folder)?;
-        }
-        replace(&self.out.join(MARK), "")?;
-        pack(&Trace::open(&trace, None)?, blocks, &options(bytes), progress)?;
+        pack(&Trace::open(&trace, None)?, &scratch.join(BLOCKS), &options(bytes), progress)?;
         fs::remove_file(&trace).at(&trace)?;
         Ok(bytes)
     }
@@ -87,31 +81,38 @@ impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let file = self.file.clone().map_or_else(std::env::current_exe, Ok)?;
         file.metadata().at(&file)?;
-        let products @ [blocks, run, page] = &["data", "run", "report.html"].map(|name| self.out.join(name));
-        if let Some(path) = products.iter().find(|path| path.exists()).filter(|_| !self.out.join(MARK).exists()) {
-            anyhow::bail!("{}: exists, and is not an earlier demo's; choose another --out", path.display());
-        }
-        if [blocks, run].iter().any(|folder| resolved(&file).starts_with(resolved(folder))) {
+        let [blocks, run, page] = &PRODUCTS.map(|name| self.out.join(name));
+        Receipt::read(&self.out).own_entries(&PRODUCTS)?;
+        if [blocks, run, page].iter().any(|product| resolved(&file).starts_with(resolved(product))) {
             anyhow::bail!(
                 "{}: is part of the earlier demo, which this one replaces; choose another --out",
                 file.display()
             );
         }
         check_unclaimed(&self.out)?;
-        Guard::new([&file]).admit(page, &report::PAGE)?;
-        let (mut context, _lock) = (self.device.context(common), lock_folder(&self.out)?);
+        let mut context = self.device.context(common);
+        let _lock = lock_folder(&self.out)?;
         terminal::catch_interrupts()?;
         fs::remove_dir_all(self.out.join(SCRATCH)).ok();
         let scratch = tempfile::Builder::new().prefix(SCRATCH).rand_bytes(0).tempdir_in(&self.out).at(&self.out)?;
-        let bytes = self.make_blocks(&file, scratch.path(), [blocks, run], &context.reporter())?;
+        let bytes = self.make_blocks(&file, scratch.path(), &context.reporter())?;
+        // An earlier demo goes only once the recording has worked.
+        let mut receipt = Receipt::read(&self.out);
+        receipt.clear(&PRODUCTS)?;
+        receipt.deliver(scratch.path(), BLOCKS)?;
 
         // A small file gets small batches, so that an epoch still has a few hundred steps.
         let config = Config::shipped("replace")?.data([blocks]).set("train.epochs", EPOCHS)?;
         let config = config.set("train.batch_rows", &(bytes / 32).min(8192).to_string())?;
         context.cache_dir.get_or_insert(scratch.path().into());
-        mixtrain::train(&config, &TrainOptions::new(run), &context)?;
+        let trained = mixtrain::train(&config, &TrainOptions::new(scratch.path().join(RUN)), &context);
+        // The run's own error would offer --resume, but its checkpoint goes with the scratch folder.
+        ensure!(!terminal::is_interrupted(), "the demo was interrupted");
+        trained?;
+        receipt.deliver(scratch.path(), RUN)?;
         let comparison = mixtrain::compare(&[run], &Scope::default(), &context)?;
-        replace(page, report::page(&comparison)?)?;
+        replace(&scratch.path().join(PAGE), report::page(&comparison)?)?;
+        receipt.deliver(scratch.path(), PAGE)?;
         let entry = comparison.contenders().next().expect("the run was compared");
         let mut paragraphs = paragraphs(&comparison);
         paragraphs[0] = format!("Recorded {} bytes of {}.\n{}", count(bytes), file.display(), paragraphs[0]);
