@@ -28,6 +28,7 @@ mod resuming;
 mod runtime;
 mod scoring;
 mod shapes;
+mod shared_folders;
 mod site;
 mod slurm;
 mod sweeps;

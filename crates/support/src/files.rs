@@ -103,7 +103,8 @@ pub fn stamp(path: &Path) -> Result<String> {
     Ok(format!("{}@{}", metadata.len(), modified.as_nanos()))
 }
 
-/// Makes `folder` and holds it against other processes until the returned file is dropped.
+/// Makes `folder` and holds it against other processes until the returned file is dropped. Many of a
+/// cluster's file systems have no locks, and there it only warns.
 pub fn lock_folder(folder: &Path) -> Result<File> {
     fs::create_dir_all(folder).at(folder)?;
     let path = folder.join(LOCK);
@@ -113,7 +114,10 @@ pub fn lock_folder(folder: &Path) -> Result<File> {
         Err(fs::TryLockError::WouldBlock) => {
             Err(Error::new(folder, "another process is writing here; wait for it, or choose another folder"))
         }
-        Err(fs::TryLockError::Error(error)) => Err(Error::new(&path, error)),
+        Err(fs::TryLockError::Error(error)) => {
+            tracing::warn!("{}: cannot be locked ({error}), so let no other process write there", folder.display());
+            Ok(file)
+        }
     }
 }
 

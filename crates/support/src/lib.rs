@@ -5,6 +5,7 @@
 mod error;
 pub mod files;
 pub mod guard;
+pub mod partial;
 pub mod progress;
 pub mod replace;
 pub mod stores;

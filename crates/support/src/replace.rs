@@ -11,10 +11,7 @@ use tempfile::TempPath;
 
 use crate::error::{At, Error, Result};
 use crate::files::{map_open, resolved};
-
-/// A file that is still being written has this, then so many random letters, for its name.
-const PARTIAL_PREFIX: &str = ".partial-";
-const PARTIAL_LETTERS: usize = 6;
+use crate::partial;
 
 static TOOK_STANDARD_OUTPUT: AtomicBool = AtomicBool::new(false);
 
@@ -35,36 +32,6 @@ fn is_standard_output(file: &fs::Metadata) -> bool {
 #[cfg(not(unix))]
 fn is_standard_output(_: &fs::Metadata) -> bool {
     false
-}
-
-/// Deletes what killed writers left in `folder`. A living writer holds a lock on its file.
-pub fn remove_abandoned(folder: &Path) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let letters = name.to_str().and_then(|name| name.strip_prefix(PARTIAL_PREFIX)).unwrap_or_default();
-        if letters.len() == PARTIAL_LETTERS
-            && letters.bytes().all(|letter| letter.is_ascii_alphanumeric())
-            && entry.file_type().is_ok_and(|kind| kind.is_file())
-            && let Ok(file) = File::options().write(true).open(entry.path())
-            && file.try_lock().is_ok()
-        {
-            fs::remove_file(entry.path()).ok();
-        }
-    }
-}
-
-fn start_partial(folder: &Path) -> io::Result<(File, TempPath)> {
-    loop {
-        let create = |name: &Path| File::options().read(true).write(true).create_new(true).open(name);
-        let made = tempfile::Builder::new().prefix(PARTIAL_PREFIX).rand_bytes(PARTIAL_LETTERS).make_in(folder, create);
-        let (file, path) = made?.into_parts();
-        // A file system without locks has none for `remove_abandoned` either.
-        file.lock().ok();
-        // Another process may have taken it for abandoned before it was locked.
-        if path.exists() {
-            return Ok((file, path));
-        }
-    }
 }
 
 /// A file that takes the place of `path` only once it is whole, and keeps its mode. A link is
@@ -93,8 +60,8 @@ impl Replacement {
         let target = resolved(path);
         let folder = target.parent().unwrap_or(&target);
         fs::create_dir_all(folder).at(folder)?;
-        remove_abandoned(folder);
-        let (file, partial) = start_partial(folder).at(path)?;
+        partial::remove_abandoned(folder);
+        let (file, partial) = partial::start(folder).at(path)?;
         old.map_or(Ok(()), |old| file.set_permissions(old.permissions())).at(path)?;
         Ok(Self { path: path.into(), file, rename: Some((partial, target)) })
     }
@@ -125,9 +92,19 @@ impl Replacement {
     }
 
     /// Renames the file into place without waiting for the disk, and maps it. It needs a checksum of its own.
-    pub fn finish_mapped(mut self) -> Result<Mmap> {
-        self.put_in_place()?;
-        map_open(&self.file).at(&self.path)
+    ///
+    /// If another writer has put a file there meanwhile, that one stays and there is no map: on a network file
+    /// system, replacing it would take it from under those who have it mapped.
+    pub fn finish_mapped(mut self) -> Result<Option<Mmap>> {
+        if let Some((partial, target)) = self.rename.take() {
+            match partial.persist_noclobber(&target) {
+                Ok(()) => {}
+                Err(_) if target.exists() => return Ok(None),
+                // Some file systems have neither links nor an exclusive rename.
+                Err(refused) => refused.path.persist(target).at(&self.path)?,
+            }
+        }
+        map_open(&self.file).map(Some).at(&self.path)
     }
 }
 

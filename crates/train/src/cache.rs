@@ -1,12 +1,12 @@
 //! The feature cache: a file for each block and set of inputs, under a cap on its size.
 //!
 //! A file holds the block's tiles, then the XXH3 of its own name and those tiles. One whose checksum
-//! fails is made again, so none needs forcing to disk.
+//! fails is made again, so none needs forcing to disk. Processes that lack the same files share the work of making them.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::time::SystemTime;
+use std::sync::{Mutex, Once};
+use std::time::{Duration, SystemTime};
 
 use etcetera::BaseStrategy;
 use memmap2::Mmap;
@@ -15,8 +15,9 @@ use mixtrain_runtime::inputs::recording::Recording;
 use mixtrain_runtime::spec::Spec;
 use mixtrain_score::replay;
 use mixtrain_support::files::{map, resolved, sha256};
+use mixtrain_support::partial::remove_abandoned;
 use mixtrain_support::progress::Progress;
-use mixtrain_support::replace::{Replacement, remove_abandoned};
+use mixtrain_support::replace::Replacement;
 use mixtrain_support::{At, Error, Result};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
@@ -29,6 +30,8 @@ use crate::tile::TileShape;
 const PASS_VERSION: u32 = 3;
 const SUFFIX: &str = ".features";
 const CHECKSUM_BYTES: usize = 8;
+/// How often to look for the files that other processes are making.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 fn checksum_of_name(path: &Path) -> Xxh3 {
     let mut checksum = Xxh3::new();
@@ -51,7 +54,14 @@ fn reuse(path: &Path, size: u64) -> Option<Mmap> {
     Some(file)
 }
 
-fn make(path: &Path, recording: &mut Recording, spec: &Spec, block: &Block, progress: &dyn Progress) -> Result<Mmap> {
+/// Writes a block's file. There is no map if another process has written it first.
+fn make(
+    path: &Path,
+    recording: &mut Recording,
+    spec: &Spec,
+    block: &Block,
+    progress: &dyn Progress,
+) -> Result<Option<Mmap>> {
     block.check_hashes()?;
     let (mut file, mut checksum) = (Replacement::new(path)?, checksum_of_name(path));
     pass::run(recording, spec, block, progress, |tiles| {
@@ -60,6 +70,80 @@ fn make(path: &Path, recording: &mut Recording, spec: &Spec, block: &Block, prog
     })?;
     file.write(&checksum.digest().to_le_bytes())?;
     file.finish_mapped()
+}
+
+/// Tells other processes, until it is dropped, that this one is making a file.
+struct Claim {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Claim {
+    /// There is none while another process has it. On a file system without locks, every process gets it.
+    fn take(features: &Path) -> Result<Option<Self>> {
+        let path = features.with_extension("claim");
+        let file = File::create(&path).at(&path)?;
+        let is_taken = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        Ok((!is_taken).then(|| Self { path, _lock: file }))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        fs::remove_file(&self.path).ok();
+    }
+}
+
+/// A block's file that the cache lacked, and the place for its map.
+struct Wanted<'a> {
+    block: &'a Block,
+    path: &'a Path,
+    size: u64,
+    tiles: &'a mut Option<Mmap>,
+}
+
+/// Maps each of the wanted files that is there by now, and makes each that no other process is making.
+fn fetch_unclaimed(wanted: &mut [Wanted], spec: &Spec, progress: &dyn Progress) -> Result<()> {
+    let workers = replay::workers(spec).min(wanted.len());
+    let queue = Mutex::new(wanted.iter_mut());
+    let next = || queue.lock().expect("no holder panics").next();
+    (0..workers).into_par_iter().with_max_len(1).try_for_each(|_| {
+        // Its tables are large, and a worker that only waits needs none.
+        let mut recording = None;
+        while let Some(Wanted { block, path, size, tiles }) = next() {
+            let Some(_claim) = Claim::take(path)? else { continue };
+            **tiles = reuse(path, *size);
+            if tiles.is_some() {
+                progress.advance(block.rows() as u64);
+                continue;
+            }
+            let recording = match &mut recording {
+                Some(recording) => recording,
+                none => none.insert(Recording::new(spec).at(block.root())?),
+            };
+            let made = make(path, recording, spec, block, progress)?.or_else(|| reuse(path, *size));
+            **tiles = Some(made.ok_or("is damaged and cannot be replaced; delete it").at(path)?);
+        }
+        Ok(())
+    })
+}
+
+/// Maps all the wanted files, whichever process makes them.
+fn fetch(mut wanted: Vec<Wanted>, spec: &Spec, progress: &dyn Progress) -> Result<()> {
+    progress.start("preparing features", wanted.iter().map(|file| file.block.rows() as u64).sum(), "rows");
+    let notice = Once::new();
+    loop {
+        fetch_unclaimed(&mut wanted, spec, progress)?;
+        wanted.retain(|file| file.tiles.is_none());
+        let Some(first) = wanted.first() else { return Ok(()) };
+        notice.call_once(|| tracing::info!("waiting for another process to prepare {} blocks", wanted.len()));
+        // A report is the callback's only chance to ask for a stop.
+        progress.advance(0);
+        if progress.interrupted() {
+            return Err(Error::new(first.block.folder(), "interrupted while preparing features"));
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
 }
 
 /// Where prepared features are kept.
@@ -95,23 +179,12 @@ impl Cache {
         let size = |block: &Block| (sequence_lengths(block, spec).len() * sequence_bytes + CHECKSUM_BYTES) as u64;
         let paths: Vec<PathBuf> = blocks.iter().map(|block| self.path(block, spec)).collect::<Result<_>>()?;
         let mut maps: Vec<_> = blocks.par_iter().zip(&paths).map(|(block, path)| reuse(path, size(block))).collect();
-        let missing: Vec<_> = blocks.iter().zip(&paths).zip(&mut maps).filter(|(_, tiles)| tiles.is_none()).collect();
-        if !missing.is_empty() {
-            let lacking = || missing.iter().map(|((block, _), _)| *block);
-            self.make_room(&paths, blocks.iter().map(size).sum(), lacking().map(size).sum())?;
-            progress.start("preparing features", lacking().map(|block| block.rows() as u64).sum(), "rows");
-            let workers = replay::workers(spec).min(missing.len());
-            let queue = Mutex::new(missing.into_iter());
-            let next = || queue.lock().expect("no holder panics").next();
-            (0..workers).into_par_iter().with_max_len(1).try_for_each(|_| -> Result<()> {
-                let mut recording = Recording::new(spec).at(blocks[0].root())?;
-                while let Some(((block, path), tiles)) = next() {
-                    // Another process on the same cache may have made it by now.
-                    let made = reuse(path, size(block));
-                    *tiles = Some(made.map_or_else(|| make(path, &mut recording, spec, block, progress), Ok)?);
-                }
-                Ok(())
-            })?;
+        let missing = blocks.iter().zip(&paths).zip(&mut maps).filter(|(_, tiles)| tiles.is_none());
+        let wanted: Vec<_> =
+            missing.map(|((block, path), tiles)| Wanted { block, path, size: size(block), tiles }).collect();
+        if !wanted.is_empty() {
+            self.make_room(&paths, blocks.iter().map(size).sum(), wanted.iter().map(|file| file.size).sum())?;
+            fetch(wanted, spec, progress)?;
         }
         let prepared = blocks.into_iter().zip(maps.into_iter().flatten());
         Ok(prepared.map(|(block, tiles)| Prepared::new(block, tiles, spec)).collect())
