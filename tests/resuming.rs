@@ -108,6 +108,8 @@ fn a_model_too_large_to_read_is_refused_before_any_work() {
     let layers = ["\"recurrent:512\""; 8].join(",");
     let settings = format!("--set model.layers=[{layers}] --set regions.starts=[0,500,2068] --out run");
     site.refuses(&format!("train tiny.toml {settings}"), &["64 MiB", "regions.starts"]);
+    let sweep = format!("sweep tiny.toml --set regions.starts=[0,500,2068] --grid model.layers=[],[{layers}]");
+    site.refuses(&format!("{sweep} --out run"), &["64 MiB"]);
     assert!(!site.path("run").exists() && !site.path("cache").exists());
 }
 

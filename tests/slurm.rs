@@ -31,6 +31,31 @@ fn the_script_runs_a_shard_and_its_words_stay_text() {
     assert!(text(&broken.stderr).contains("one line"));
 }
 
+#[test]
+fn the_grid_does_not_swallow_a_config_that_follows_it() {
+    let site = Site::new();
+    let found = site.json("sweep --data data --grid model.width=4,5 train.max_steps=1 --slurm 2 --dry-run tiny.toml");
+    for script in ["script", "ranking_script"] {
+        site.write("job.sh", found[script].as_str().unwrap());
+        site.tool("env", &["SLURM_ARRAY_TASK_ID=1", "sh", "job.sh"]);
+    }
+    assert!(site.path("runs/tiny-sweep/model.width=5,train.max_steps=1/seed0/model.safetensors").exists());
+    // A shard that fails must keep the ranking from starting.
+    site.write("job.sh", found["script"].as_str().unwrap());
+    let failed = site.program("sh").arg("job.sh").env("SLURM_ARRAY_TASK_ID", "3").output().unwrap();
+    assert_eq!(failed.status.code(), Some(2));
+}
+
+#[test]
+fn a_job_gets_the_cpus_and_uses_the_card_that_it_was_given() {
+    let site = Site::new();
+    let script = |flags: &str| text(&site.run(&format!("sweep tiny.toml --slurm 2 --dry-run {flags}")).stdout);
+    assert!(script("--threads 6").contains("#SBATCH --cpus-per-task=6\n"));
+    assert!(script("--sbatch=--gpus=1").contains(" --device gpu "));
+    assert!(!script("--sbatch=--gpus=1 --device wgpu").contains("--device gpu") && !script("").contains("--device"));
+    site.warns("sweep tiny.toml --slurm 2 --dry-run", &["one CPU", "--mem"]);
+}
+
 /// The daemons, which stop with it.
 struct Cluster<'a> {
     site: &'a Site,
@@ -106,7 +131,7 @@ fn wait_for(what: &str, mut is_there: impl FnMut() -> bool) {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn a_requeued_shard_resumes_and_the_ranking_follows() {
+fn a_shard_at_its_time_limit_is_requeued_and_resumes_and_the_ranking_follows() {
     let site = Site::new();
     let cluster = Cluster::start(&site);
     let line = format!("sweep tiny.toml --out {OUT} --threads 1 --set train.epochs=300 --grid model.width=4,5 --json");
@@ -118,11 +143,14 @@ fn a_requeued_shard_resumes_and_the_ranking_follows() {
     let (log, shard) = (site.path(OUT).join("model.width=4/seed0/log.jsonl"), format!("{array}_1"));
     let lines = || std::fs::read_to_string(&log).unwrap_or_default().lines().map(String::from).collect::<Vec<_>>();
     wait_for("the first epoch", || !lines().is_empty());
-    cluster.ask("scancel", &["--batch", "--signal=STOP", &shard]);
     let before = lines();
-    cluster.ask("scontrol", &["requeue", &shard]);
+    // This is the warning that the script asks for, which Slurm would send a minute before the limit.
+    assert!(jobs["script"].as_str().unwrap().contains("#SBATCH --signal=B:USR1@60\n"));
+    cluster.ask("scancel", &["--batch", "--signal=USR1", &shard]);
     wait_for("the queue's end", || cluster.ask("squeue", &["-h"]).is_empty());
     assert!(cluster.ask("scontrol", &["show", "job", &shard]).contains("Restarts=1"));
+    let outputs = std::fs::read_dir(site.path("")).unwrap().map(|entry| std::fs::read(entry.unwrap().path()));
+    assert!(outputs.flatten().any(|output| text(&output).contains("interrupted and saved")));
     assert!(before.len() < 300 && lines().len() == 300 && lines().starts_with(&before));
     assert!(text(&site.read(&format!("job-{ranking}.txt"))).contains("\"skipped\": 2") && !site.path("ran").exists());
 }

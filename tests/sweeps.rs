@@ -23,6 +23,17 @@ fn a_sweep_ranks_on_val_and_skips_finished_runs() {
 }
 
 #[test]
+fn a_value_is_one_run_however_it_is_spelt() {
+    let site = Site::trained();
+    let sweep = |grid: &str| site.json(&format!("sweep tiny.toml --set train.max_steps=2 --grid {grid}"));
+    let first = sweep("train.learning_rate=0.01,1e-2,0.010,0.02 model.width=8,8.0 model.mode=replace,Replace");
+    assert_eq!(list(&first["entries"]).len(), 2);
+    let second = sweep("train.learning_rate=1e-2,2e-2,3e-2");
+    assert!(list(&second["entries"]).len() == 3 && second["skipped"] == 2);
+    assert_eq!(list(&site.json("sweep run --grid adapt.rate=0,0.0,1e-3,0.001")["entries"]).len(), 2);
+}
+
+#[test]
 fn every_combination_has_a_folder_of_its_own() {
     let site = Site::new();
     let groups = "costs bytes orders words errors recency counts spread spans".split(' ');

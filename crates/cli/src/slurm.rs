@@ -1,7 +1,8 @@
 //! A sweep as Slurm jobs: an array of shards, and then the ranking.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{Seek, Write};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -9,12 +10,14 @@ use serde_json::json;
 
 use crate::output::Output;
 
+const NOT_TEXT: &str = "a job's script can hold only paths and values that are UTF-8";
+
 #[derive(clap::Args)]
 pub struct SlurmArgs {
     /// Submit the sweep to Slurm as an array of N shards, and the ranking as a job that waits for it
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     slurm: Option<u16>,
-    /// Options for both jobs, as on an #SBATCH line: --sbatch='--gpus=1 --time=2:00:00'
+    /// Options for both jobs, as on an #SBATCH line: --sbatch='--gpus=1 --cpus-per-task=8 --mem=64G --time=2:00:00'
     #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true, requires = "slurm")]
     sbatch: Vec<String>,
     /// Print the array's script, and submit nothing
@@ -22,23 +25,55 @@ pub struct SlurmArgs {
     dry_run: bool,
 }
 
+/// A shard is warned this long before its time limit, and then has itself requeued.
+const WARNING_SECONDS: u32 = 60;
+/// A time limit that is too short for any progress would otherwise requeue a shard for ever.
+const MAX_RESTARTS: u32 = 100;
+
 /// The command line without the flags of [`SlurmArgs`]. No other flag takes a value that could be mistaken for them.
-fn without_own_flags(words: &[OsString]) -> Vec<&OsStr> {
-    let (mut words, mut kept) = (words.iter().map(OsString::as_os_str), Vec::new());
+fn without_own_flags(words: &[OsString]) -> Result<Vec<String>> {
+    let texts: Option<Vec<&str>> = words.iter().map(|word| word.to_str()).collect();
+    let mut words = texts.context(NOT_TEXT)?.into_iter().peekable();
+    let mut kept = Vec::new();
     while let Some(word) = words.next() {
-        match word.to_string_lossy().split('=').collect::<Vec<_>>()[..] {
+        match word.split('=').collect::<Vec<_>>()[..] {
             ["--slurm" | "--sbatch"] => drop(words.next()),
             ["--slurm" | "--sbatch" | "--dry-run", ..] => {}
-            ["--"] => kept.extend([word].into_iter().chain(words.by_ref())),
-            _ => kept.push(word),
+            // It takes every word up to the next flag, and that flag may be one that is left out here.
+            ["--grid"] => {
+                while let Some(values) = words.next_if(|word| !word.starts_with('-')) {
+                    kept.push(format!("--grid={values}"));
+                }
+            }
+            ["--"] => kept.extend([word].into_iter().chain(words.by_ref()).map(String::from)),
+            _ => kept.push(word.into()),
         }
     }
-    kept
+    Ok(kept)
 }
 
-fn quoted(words: &[&OsStr]) -> Result<String> {
-    let texts: Option<Vec<&str>> = words.iter().map(|word| word.to_str()).collect();
-    Ok(shlex::try_join(texts.context("a job's script can hold only paths and values that are UTF-8")?)?)
+fn quoted(words: &[String]) -> Result<String> {
+    Ok(shlex::try_join(words.iter().map(String::as_str))?)
+}
+
+fn quoted_path(path: &Path) -> Result<String> {
+    quoted(&[path.to_str().context(NOT_TEXT)?.into()])
+}
+
+/// The lines that run a shard's command. Slurm requeues no job that times out, so the script asks for that in time.
+/// The requeue sends the command SIGTERM, on which it saves, and the shell has to outlive it.
+fn requeued_at_time_limit(command: &str) -> String {
+    format!(
+        r#"requeue() {{
+    [ "${{SLURM_RESTART_COUNT:-0}}" -lt {MAX_RESTARTS} ] && scontrol requeue "${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID"
+}}
+trap requeue USR1
+trap : TERM
+{command} &
+shard=$!
+while wait "$shard"; status=$?; kill -0 "$shard" 2>/dev/null; do :; done
+exit "$status""#
+    )
 }
 
 /// Hands a script to `sbatch`, and returns the job's id.
@@ -57,28 +92,63 @@ impl SlurmArgs {
         self.slurm.is_some()
     }
 
-    /// A script that runs this program here, with `more` among the sweep's flags. A requeued job resumes its runs.
-    fn script(&self, own: &[String], words: &[OsString], more: &str) -> Result<String> {
+    /// Whether `--sbatch` gives an option that starts in one of these ways.
+    fn gives(&self, starts: &[&str]) -> bool {
+        let mut words = self.sbatch.iter().flat_map(|options| options.split_whitespace());
+        words.any(|word| starts.iter().any(|start| word.starts_with(start)))
+    }
+
+    /// A script that runs `body` in the current folder. The user's options come last, and so win over `own`.
+    fn script(&self, own: &[String], body: &str) -> Result<String> {
         let is_line = |options: &String| options.trim_start().starts_with('-') && !options.contains(char::is_control);
         ensure!(self.sbatch.iter().all(is_line), "--sbatch takes options on one line, such as --sbatch=--time=2:00:00");
-        let (program, here, words) = (std::env::current_exe()?, std::env::current_dir()?, without_own_flags(words));
-        let (flags, rest) = words.split_at(words.iter().position(|&word| word == "--").unwrap_or(words.len()));
         let usual = ["--requeue".to_owned(), "--open-mode=append".to_owned()];
         let directives: String =
             own.iter().chain(&usual).chain(&self.sbatch).map(|line| format!("#SBATCH {line}\n")).collect();
-        let [here, program, flags, rest] = [&[here.as_os_str()], &[program.as_os_str()], flags, rest].map(quoted);
-        Ok(format!("#!/bin/sh\n{directives}cd {} || exit 1\nexec {} {}{more} {}", here?, program?, flags?, rest?)
-            .trim_end()
-            .into())
+        Ok(format!("#!/bin/sh\n{directives}cd {} || exit 1\n{body}", quoted_path(&std::env::current_dir()?)?))
     }
 
-    /// Submits the sweep of `runs` runs that the command line `words` asks for.
-    pub fn submit(&self, runs: usize, words: &[OsString]) -> Result<Output> {
+    /// This program with the sweep's `words`, and `more` among its flags.
+    fn command(&self, words: &[OsString], more: &str) -> Result<String> {
+        let words = without_own_flags(words)?;
+        let (flags, rest) = words.split_at(words.iter().position(|word| word == "--").unwrap_or(words.len()));
+        // A job that holds a card and cannot use it should fail, where `auto` would take the CPU.
+        let names_device = flags.iter().any(|flag| flag.split('=').next() == Some("--device"));
+        let has_card = self.gives(&["--gpus", "-G", "--gres=gpu", "gpu:"]);
+        let device = if has_card && !names_device { " --device gpu" } else { "" };
+        let program = quoted_path(&std::env::current_exe()?)?;
+        Ok(format!("{program} {}{device}{more} {}", quoted(flags)?, quoted(rest)?).trim_end().into())
+    }
+
+    /// Warns of what Slurm will be sparing with, because nobody has asked for it.
+    fn check_resources(&self, threads: Option<u16>) {
+        if threads.is_none() && !self.gives(&["--cpus-per", "-c", "--exclusive"]) {
+            tracing::warn!("each job will get one CPU; ask for more with --threads, or --sbatch=--cpus-per-task=8");
+        }
+        if !self.gives(&["--mem"]) {
+            tracing::warn!(
+                "each job will get the cluster's default memory; ask for enough, as with --sbatch=--mem=32G"
+            );
+        }
+    }
+
+    /// Submits the sweep of `runs` runs that the command line `words` asks for, each job with `threads` CPUs.
+    pub fn submit(&self, runs: usize, threads: Option<u16>, words: &[OsString]) -> Result<Output> {
         let shards = self.slurm.unwrap_or(1);
-        let own = ["--job-name=mixtrain-sweep".into(), format!("--array=1-{shards}")];
-        let array = self.script(&own, words, &format!(" --shard \"$SLURM_ARRAY_TASK_ID/{shards}\""))?;
-        let ranking =
-            self.script(&["--job-name=mixtrain-ranking".into(), "--kill-on-invalid-dep=yes".into()], words, "")?;
+        // Slurm refuses this option beside --cpus-per-gpu.
+        let cpus = threads.filter(|_| !self.gives(&["--cpus-per"])).map(|threads| format!("--cpus-per-task={threads}"));
+        let mut own = vec![
+            "--job-name=mixtrain-sweep".into(),
+            format!("--array=1-{shards}"),
+            format!("--signal=B:USR1@{WARNING_SECONDS}"),
+        ];
+        own.extend(cpus.clone());
+        let shard = self.command(words, &format!(" --shard \"$SLURM_ARRAY_TASK_ID/{shards}\""))?;
+        let array = self.script(&own, &requeued_at_time_limit(&shard))?;
+        let mut own = vec!["--job-name=mixtrain-ranking".into(), "--kill-on-invalid-dep=yes".into()];
+        own.extend(cpus);
+        let ranking = self.script(&own, &format!("exec {}", self.command(words, "")?))?;
+        self.check_resources(threads);
         let mut keys = json!({"shards": shards, "runs": runs, "script": array, "ranking_script": ranking});
         if self.dry_run {
             return Ok(Output::new(keys, [array]));

@@ -62,6 +62,14 @@ fn tidy(value: &mut Value, key: &str) {
     }
 }
 
+/// What an assignment means, which is the same however its value is spelt.
+pub fn meaning(key: &str, text: &str) -> Result<Value, String> {
+    let mut keys = Value::Null;
+    assign(&mut keys, key, text)?;
+    tidy(&mut keys, "");
+    Ok(keys)
+}
+
 /// The keys as settings; an error names the key at fault.
 pub fn typed<T: DeserializeOwned>(keys: &Value) -> Result<T, String> {
     let mut keys = keys.clone();

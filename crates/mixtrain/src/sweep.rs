@@ -3,17 +3,19 @@
 mod grid;
 mod ranking;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Instant;
 
 use mixtrain_data::Split;
+use mixtrain_runtime::spec::Kind;
 use mixtrain_score::Summary;
 use mixtrain_support::At;
 use mixtrain_support::stores::check_unclaimed;
 use mixtrain_train::config::Config as Settings;
 use mixtrain_train::engine::Engine;
-use mixtrain_train::run::Record;
+use mixtrain_train::run::{Record, is_run};
 use mixtrain_train::sets::Set;
 
 use self::grid::Assignment;
@@ -63,6 +65,27 @@ struct Task {
     uses: Vec<(usize, Vec<Assignment>)>,
 }
 
+/// Points each task that has no run yet at one that an earlier sweep made under another spelling of its values.
+fn adopt_earlier_runs(tasks: &mut [Task], out: &Path) -> Result<()> {
+    let inside = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut folders: BTreeSet<PathBuf> = inside(out).flat_map(|combination| inside(&combination)).collect();
+    for task in tasks.iter() {
+        folders.remove(&task.out);
+    }
+    let read = |folder: PathBuf| Some((Record::read(&folder).ok()?, folder));
+    let mut earlier: Vec<(Record, PathBuf)> = folders.into_iter().filter_map(read).collect();
+    for task in tasks.iter_mut().filter(|task| !is_run(&task.out)) {
+        if earlier.is_empty() {
+            break;
+        }
+        let sets = Set::open_all(&task.settings.data)?;
+        if let Some(at) = earlier.iter().position(|(record, _)| record.is_of(&task.settings, &sets)) {
+            task.out = earlier.remove(at).1;
+        }
+    }
+    Ok(())
+}
+
 fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>, Vec<Task>)> {
     let (combinations, mut tasks) = (grid::combinations(&options.grid, options.seeds)?, Vec::<Task>::new());
     check_unclaimed(&options.out)?;
@@ -75,6 +98,10 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
         let sets = Set::open_all(&settings.data)?;
         let has_val = sets.iter().any(|set| !set.val.is_empty());
         ensure(has_val, "a sweep ranks on val, but data.train leaves no val block; keep one")?;
+        // The size of a layer that a program adds is known only once an engine is open.
+        if settings.model.layers().is_ok_and(|layers| layers.iter().all(|layer| Kind::NATIVE.contains(&layer.kind))) {
+            settings.spec(sets[0].data.manifest(), |_, _, _| None).at(sets[0].data.path())?;
+        }
         for _ in 0..options.seeds {
             let holds_run = |folder: &Path| {
                 let is_same = |old: Record| {
@@ -90,6 +117,7 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
             settings.train.seed = settings.train.seed.wrapping_add(1);
         }
     }
+    adopt_earlier_runs(&mut tasks, &options.out)?;
     let (share, shards) = options.shard.unwrap_or((1, 1));
     ensure((1..=shards).contains(&share), "--shard is I/N, with I from 1 to N")?;
     Ok((combinations, tasks.into_iter().skip(share - 1).step_by(shards).collect()))

@@ -111,6 +111,13 @@ impl Record {
         changes
     }
 
+    /// Whether this is the run that `config` makes of `sets`, from weights of its own.
+    pub fn is_of(&self, config: &Config, sets: &[Set]) -> bool {
+        self.config.train == config.train
+            && self.config.model == config.model
+            && Self::new(config, sets, None).is_ok_and(|new| new.changes_from(self).is_empty())
+    }
+
     /// The record without the times of files, which may change while a run does not.
     pub(crate) fn without_stamps(&self) -> Self {
         Self { stamps: BTreeMap::new(), ..self.clone() }

@@ -99,9 +99,8 @@ impl Args {
             (grid, self.seeds.into(), self.shard, self.device.clone());
         let config = self.config.load()?;
         if self.slurm.is_asked() {
-            return self
-                .slurm
-                .submit(options.count_runs(&config)?, &std::env::args_os().skip(1).collect::<Vec<OsString>>());
+            let words: Vec<OsString> = std::env::args_os().skip(1).collect();
+            return self.slurm.submit(options.count_runs(&config)?, common.threads, &words);
         }
         terminal::catch_interrupts()?;
         let ranking = mixtrain::sweep(&config, &options, &context)?;

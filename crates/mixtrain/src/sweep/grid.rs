@@ -1,10 +1,12 @@
 //! The combinations of a grid, and the folders of their runs.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use mixtrain_support::files::sha256;
 
 use crate::error::{Result, ensure};
+use crate::keys;
 
 const MAX_RUNS: usize = 10_000;
 /// A name of at most this many bytes fits every file system.
@@ -13,7 +15,7 @@ const MAX_NAME_BYTES: usize = 255;
 /// A config key and the text of its value.
 pub type Assignment = (String, String);
 
-/// Every choice of one value for each key.
+/// Every choice of one value for each key. Of several spellings of a value, such as `0.01` and `1e-2`, the first stays.
 pub fn combinations(grid: &[(String, Vec<String>)], seeds: usize) -> Result<Vec<Vec<Assignment>>> {
     let mut combinations = vec![Vec::new()];
     ensure((1..=MAX_RUNS).contains(&seeds), format!("--seeds must be from 1 to the limit of {MAX_RUNS} runs"))?;
@@ -27,8 +29,9 @@ pub fn combinations(grid: &[(String, Vec<String>)], seeds: usize) -> Result<Vec<
             combinations.len().saturating_mul(values.len()).saturating_mul(seeds) <= MAX_RUNS,
             format!("the sweep is over the limit of {MAX_RUNS} runs; shorten --grid or lower --seeds"),
         )?;
-        let distinct = values.iter().enumerate().filter(|(at, value)| !values[..*at].contains(value));
-        let choices: Vec<Assignment> = distinct.map(|(_, value)| (key.clone(), value.clone())).collect();
+        let mut seen = HashSet::new();
+        let distinct = values.iter().filter(|value| seen.insert(keys::meaning(key, value)));
+        let choices: Vec<Assignment> = distinct.map(|value| (key.clone(), value.clone())).collect();
         let extend = |earlier: &Vec<Assignment>| {
             choices.iter().map(|choice| [&earlier[..], std::slice::from_ref(choice)].concat()).collect::<Vec<_>>()
         };
