@@ -52,7 +52,7 @@ fn a_wrong_manifest_key_is_named() {
         ("/ctx_bytes", json!(-1), "ctx_bytes"),
         ("/n_expert_cols", json!(100_000), "n_expert_cols"),
         ("/warmup_bytes", json!(BLOCK_BYTES), "warmup_bytes"),
-        ("/blocks", json!(vec![&sound["blocks"][0]; 10_001]), "limits"),
+        ("/blocks", json!(vec![&sound["blocks"][0]; 20_001]), "limits"),
     ];
     for (pointer, value, word) in cases {
         let mut manifest = sound.clone();
@@ -190,7 +190,7 @@ fn a_large_unknown_key_takes_little_memory() {
 #[test]
 fn no_memory_for_the_tables_is_an_error() {
     let site = Site::new();
-    let train = "train tiny.toml --device cpu --threads 1 --set features.table_bits=24 --set data.train_fraction=0.1";
+    let train = "train tiny.toml --device cpu --threads 1 --set features.table_bits=24 --set model.reset_bytes=100000000 --set data.train_fraction=0.1";
     site.json(&format!("{train} --set train.max_steps=0 --out run"));
     for line in [
         &format!("{train} --out new --cache-dir empty"),
@@ -206,12 +206,9 @@ fn no_memory_for_the_tables_is_an_error() {
 #[test]
 fn a_trace_where_blocks_are_needed_is_sent_to_pack() {
     let site = Site::trained();
-    for line in [
-        "train tiny.toml --data trace.res",
-        "roundtrip run --data trace.res",
-        "verify trace.res",
-        "export run --out x --data trace.res",
-    ] {
+    for line in
+        ["train tiny.toml --data trace.res", "roundtrip run --data trace.res", "export run --out x --data trace.res"]
+    {
         site.refuses(line, &["trace.res", "mixtrain pack"]);
     }
 }

@@ -27,7 +27,7 @@ fn a_side_column_far_from_zero_is_learnt_from_and_gets_no_gate() {
         site.json(&format!("train tiny.toml --out run{} --set train.epochs=8 --set model.drop={drop}", drop.len()))
     });
     assert!(number(&with["val_saved_percent"]) > number(&without["val_saved_percent"]) + 5.0, "{with} {without}");
-    assert_eq!(number(&with["parameters"]) - number(&without["parameters"]), 8.0);
+    assert_eq!(number(&with["parameters"]) - number(&without["parameters"]), 16.0);
 
     // Another recording has another range, and the model still reads the column as it was trained to.
     edit_rows(&site, &compressor, |_, floats| floats[1] = floats[1].max(40_002.0));
@@ -42,6 +42,7 @@ fn a_replace_model_never_reads_the_final_column_and_needs_none() {
     let site = Site::foreign(&PLAIN);
     site.json("train tiny.toml --out run");
     edit_rows(&site, &PLAIN, |flags, floats| floats[1] = f32::from(flags) - 4.0);
+    site.write("layout.toml", PLAIN.layout().replace("role = \"final\"", "role = \"final\"\nvouched = true"));
     site.json(&format!("pack trace.bin {PACK} --out leaky"));
     site.json("train tiny.toml --data leaky --out other");
     assert_eq!(site.model("run").weights(), site.model("other").weights());

@@ -43,10 +43,11 @@ fn a_round_trip_costs_what_eval_promised() {
 fn a_decoder_that_differs_is_caught_at_its_row() {
     let site = Site::trained();
     let (model, block) = (site.model("run"), DataSet::open(&site.path("data")).unwrap().open_block(2).unwrap());
+    let bits = model.probability_bits();
     let mut probabilities = replay::probabilities(&model, &block).unwrap();
-    assert_eq!(replay::first_mismatch(&model, &block, &replay::encode(&block, &probabilities)).unwrap(), None);
-    probabilities[1000] ^= 1;
-    let row = replay::first_mismatch(&model, &block, &replay::encode(&block, &probabilities));
+    assert_eq!(replay::first_mismatch(&model, &block, &replay::encode(&block, &probabilities, bits)).unwrap(), None);
+    probabilities[1000] = mixtrain_runtime::Probability::new(probabilities[1000].numerator(bits) ^ 1, bits);
+    let row = replay::first_mismatch(&model, &block, &replay::encode(&block, &probabilities, bits));
     assert!((1000..1200).contains(&row.unwrap().unwrap()));
 }
 

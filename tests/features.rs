@@ -13,11 +13,11 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
         let (tiles, mut history) = (TileShape::new(shape), History::new(&fixture.spec).unwrap());
         for prepared in fixture.corpus.blocks() {
             let block = &prepared.block;
-            let mut binding = Binding::new(&fixture.spec, block.columns()).unwrap();
+            let mut binding = Binding::new(&fixture.spec, block.columns(), block.has_text()).unwrap();
             let sequences = prepared.words().chunks(tiles.sequence_words()).flat_map(|words| tiles.read(words));
             let mut places = sequences.flat_map(|tile| (0..tile.rows).map(move |row| (tile, row)));
             history.prime(block.context());
-            for (at, (&label, &final_p)) in block.labels().iter().zip(block.final_p()).enumerate() {
+            for (at, (&label, final_p)) in block.labels().iter().zip(block.probabilities(0..block.rows())).enumerate() {
                 if block.is_skipped(at) {
                     history.skip(label == 1);
                     continue;
@@ -30,11 +30,7 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
                 let bytes = [tile.partial[row], tile.last[row], tile.labels[row]];
                 assert_eq!(bytes, [history.partial(), history.last_byte(), label], "{name}: row {at}");
                 assert!(row > 0 || tile.means == history.means(), "{name}: row {at}");
-                assert!(
-                    shape.mode == Mode::Replace
-                        || tile.reference[row] == mixtrain_runtime::inputs::row::Reference::logit_of(final_p),
-                    "{name}: row {at}"
-                );
+                assert!(shape.mode == Mode::Replace || tile.reference[row] == final_p.logit(), "{name}: row {at}");
                 history.record(label == 1);
             }
             assert!(places.next().is_none(), "{name}");

@@ -30,7 +30,8 @@ fn each_versions_checkpoint_goes_on() {
             (format!("run-{version}/log.jsonl"), format!("train run-{version}/config.json --data data-{version}"));
         let before = site.read(&log);
         let resumed = site.json(&format!("{train} --out run-{version} --resume"));
-        let whole = site.json(&format!("{train} --out whole-{version}"));
+        let whole =
+            site.json(&format!("{train} --out whole-{version} --set features.turned=false --set model.fallback=false"));
         assert!(!resumed["seconds_to_first_step"].is_null() && resumed["rows_trained"] == whole["rows_trained"]);
         assert!((number(&resumed["val_bpb"]) - number(&whole["val_bpb"])).abs() < 2e-4);
         // Version 2 adds a key to each line.

@@ -53,7 +53,9 @@ fn coin_flips_cost_eight_bits_a_byte() {
 fn a_replace_model_reads_neither_the_final_mixer_nor_final_p() {
     let mut scrambled = records(1);
     for (record, other) in scrambled.iter_mut().zip(records(2)) {
-        (record.final_p, record.slots[25]) = (other.final_p, other.slots[25]);
+        let mut logits = record.slots.map(|logit| logit.to_f32());
+        logits[25] += 0.1 * other.slots[25].to_f32();
+        *record = Record::new(mixtrain_testkit::synthetic::probability(logits[25]), record.label() == 1, logits);
     }
     let sites = [Site::new(), Site::of(&scrambled)];
     for (mode, is_blind) in [("replace", true), ("residual", false)] {

@@ -58,7 +58,7 @@ fn a_layout_that_cannot_be_right_is_refused_by_field_and_row() {
         ("mask = 8", "mask = 4", ["worse than a coin", "mask"]),
         ("mask = 8", "mask = 0", ["mask of bit", "0"]),
         ("type = \"f32\" }", "type = \"u16\" }", ["final_p", "type"]),
-        ("count = 5", "count = 1024", ["expert", "1024 columns"]),
+        ("count = 5", "count = 4096", ["expert", "4096 columns"]),
         ("count = 5", "count = 5\nunit = \"probability\"", ["row 0", "no probability"]),
         ("role = \"final\"", "role = \"last\"", ["last", "side"]),
         ("name = \"answer\"", "name = \"a*/b\"", ["a*/b", "letters"]),

@@ -46,7 +46,7 @@ fn only_the_named_layers_move() {
     let model = Site::trained().model("run");
     for learner in ["first", "second", "output"] {
         let adapt = Adapt { layers: Some(vec![learner.into()]), ..Adapt::default() };
-        let mut predictor = Predictor::new(&model.retuned(504, Some(adapt)).unwrap());
+        let mut predictor = Predictor::new(&model.retuned(|spec| spec.adapt = Some(adapt)).unwrap());
         let before = predictor.weights().to_vec();
         crate::runtime::predict(&mut predictor, b"", &crate::runtime::rows(5, 6400));
         for tensor in model.spec().shape().tensors() {
@@ -74,12 +74,12 @@ pub fn abuse(predictor: &mut Predictor, columns: usize, rows: usize) {
 fn share_after_abuse(model: &Model, rows: usize) -> f64 {
     let sound = mixtrain_testkit::synthetic::records(3, 40_000, 4);
     let [learning, frozen] = [Some(Adapt::default()), None].map(|adapt| {
-        let mut predictor = Predictor::new(&model.retuned(504, adapt.clone()).unwrap());
+        let mut predictor = Predictor::new(&model.retuned(|spec| spec.adapt = adapt.clone()).unwrap());
         abuse(&mut predictor, 5, if adapt.is_some() { rows } else { 8 * 504 * 10 });
         let cost = |record: &Record| {
             let p = predictor.predict(&[0, 1, 2, 3, 25].map(|slot| record.slots[slot].to_f32()), record.final_p);
             predictor.update(record.label() == 1);
-            row_bits(p, record.label())
+            row_bits(p.into(), record.label())
         };
         sound.iter().map(cost).collect::<Vec<f64>>()[sound.len() / 2..].iter().sum::<f64>()
     });

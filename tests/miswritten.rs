@@ -68,7 +68,6 @@ fn a_mistake_that_would_give_a_false_saving_is_refused() {
 fn a_miswritten_column_is_named_by_every_reader() {
     type Change = fn(&[Row], usize) -> Row;
     let cases: [(Change, [&str; 2]); _] = [
-        (|rows, row| with_slot(rows[row], 7, 0.25), ["mixer.7", "constant"]),
         (
             |rows, row| with_slot(rows[row], 24, 1.0 / (1.0 + (-rows[row].2[24]).exp())),
             ["lstm", "a probability in place of a logit"],

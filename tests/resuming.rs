@@ -66,7 +66,7 @@ fn a_run_that_stopped_in_its_regions_is_neither_scored_nor_exported() {
     site.write("run/model.safetensors", site.model("run").common().unwrap().to_bytes());
     fs::remove_dir_all(site.path("run/regions/2")).unwrap();
     for line in ["eval run", "compare run", "roundtrip run", "export run --out file", "sweep run --grid adapt.rate=0"] {
-        site.refuses(line, &["unfinished", "2 regions", "--resume"]);
+        site.refuses(line, &["unfinished", "its regions", "--resume"]);
     }
     site.json("eval run/model.safetensors --data data");
     site.json(&format!("{train} --out run"));

@@ -86,6 +86,7 @@ fn the_projection_counts_weights_and_code_twice() {
         &site.json("eval half --data data")["projection"]["weight_bytes"],
         2.0 * number(&score["parameters"])
     ));
+    site.edit_json("data/manifest.json", |manifest| manifest["prize"] = true.into());
     for said in ["eval run", "compare run"].map(|line| site.says(line)) {
         assert!(
             said.contains("net is negative") && said.contains("Worst block") && !said.contains(&format!("{anchor:.6}"))
@@ -181,8 +182,8 @@ fn compare_names_its_data_and_takes_a_trace() {
 
 #[test]
 fn a_traces_score_gives_the_size_of_its_archive() {
-    let (site, mut coder) = (Site::trained(), mixtrain_score::coder::Encoder::default());
-    records(1).iter().for_each(|record| coder.encode(record.final_p, record.label() == 1));
+    let (site, mut coder) = (Site::trained(), mixtrain_score::coder::Encoder::new(Default::default()));
+    records(1).iter().for_each(|record| coder.encode(record.final_p.into(), record.label() == 1));
     let score = site.json("eval run --data trace.res");
     assert_eq!(score["cmix_coded_bytes"], coder.finish().len());
     assert!((number(&score["coded_bytes"]) - number(&score["bpb"]) * number(&score["rows"]) / 64.0).abs() < 3.0);

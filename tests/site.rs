@@ -224,6 +224,7 @@ impl Site {
     /// The probabilities of a block in a capture.
     pub fn captured(&self, folder: &str, id: &str) -> Vec<u16> {
         let capture = mixtrain_score::capture::Capture::open(&self.path(folder)).unwrap();
-        capture.probabilities(capture.records().iter().find(|record| record.id == id).unwrap()).unwrap()
+        let all = capture.probabilities(capture.records().iter().find(|record| record.id == id).unwrap()).unwrap();
+        all.into_iter().map(|p| p.numerator(mixtrain_runtime::ProbabilityBits::NARROW) as u16).collect()
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use mixtrain::{Config, Context, Device, Engine, Kernel, Products, Scope, Split};
+use mixtrain_data::trace::TraceFiles;
 use mixtrain_runtime::vector::isa::Isa;
 use serde::de::DeserializeOwned;
 
@@ -95,9 +96,49 @@ pub struct LayoutArg {
     pub layout: Option<PathBuf>,
 }
 
+/// What goes with some traces.
+#[derive(Args)]
+pub struct TraceArgs {
+    #[command(flatten)]
+    layout: LayoutArg,
+    /// The slower file of a layout with a [second] table; give it once for each trace
+    #[arg(long, value_name = "FILE")]
+    second: Vec<PathBuf>,
+    /// The bytes that were coded, for a layout with rows = "coded" and a position; give it once for each stream
+    #[arg(long, value_name = "FILE")]
+    text: Vec<PathBuf>,
+}
+
+impl TraceArgs {
+    pub fn is_given(&self) -> bool {
+        self.layout.layout.is_some() || !self.second.is_empty() || !self.text.is_empty()
+    }
+
+    pub fn files(&self, traces: Vec<PathBuf>) -> TraceFiles {
+        TraceFiles {
+            traces,
+            layout: self.layout.layout.clone(),
+            seconds: self.second.clone(),
+            texts: self.text.clone(),
+        }
+    }
+
+    /// The scope of a data set, or of some traces.
+    pub fn scope(&self, data: &[PathBuf], set: &[Assignment]) -> Scope {
+        let mut scope = Scope::default();
+        scope.data = data.first().cloned();
+        scope.more = data.iter().skip(1).cloned().collect();
+        scope.layout.clone_from(&self.layout.layout);
+        scope.seconds.clone_from(&self.second);
+        scope.texts.clone_from(&self.text);
+        scope.set = set.to_vec();
+        scope
+    }
+}
+
 #[derive(Args)]
 pub struct TuningArg {
-    /// Change model.reset_bytes or a key of adapt, such as adapt.rate=0; no weight changes
+    /// Change model.reset_bytes, features.table_bits or a key of adapt, such as adapt.rate=0; no weight changes
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     pub set: Vec<Assignment>,
 }
@@ -105,11 +146,11 @@ pub struct TuningArg {
 /// The rows that a command scores.
 #[derive(Args)]
 pub struct ScopeArgs {
-    /// The data set's folder or manifest; eval and compare also take a trace [default: the run's own]
+    /// The data set's folder or manifest; eval and compare also take traces, each with its own --data [default: the run's own]
     #[arg(long)]
-    data: Option<PathBuf>,
+    data: Vec<PathBuf>,
     #[command(flatten)]
-    layout: LayoutArg,
+    trace: TraceArgs,
     /// The blocks to score
     #[arg(long, value_enum, ignore_case = true, default_value = "test")]
     split: SplitName,
@@ -127,9 +168,7 @@ enum SplitName {
 
 impl ScopeArgs {
     pub fn scope(&self) -> Scope {
-        let mut scope = Scope::default();
-        (scope.data, scope.layout, scope.set) =
-            (self.data.clone(), self.layout.layout.clone(), self.tuning.set.clone());
+        let mut scope = self.trace.scope(&self.data, &self.tuning.set);
         scope.split = match self.split {
             SplitName::Test => Some(Split::Test),
             SplitName::Val => Some(Split::Val),

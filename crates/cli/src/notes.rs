@@ -6,10 +6,15 @@ use mixtrain::{Comparison, Entry, Pair, Projection, Summary};
 use mixtrain_data::Reading;
 use mixtrain_score::saved_percent;
 
-use crate::output::{bpb, count, interval, percent, signed_count};
+use crate::output::{Per, count, interval, percent, signed_count};
+
+/// Blocks beyond these are named in the JSON alone.
+const IDS_SHOWN: usize = 48;
 
 pub fn trained_on_note(ids: &[impl Borrow<str>]) -> Option<String> {
-    (!ids.is_empty()).then(|| format!("Not a held-out score: the model was trained on {}.", ids.join(", ")))
+    let more = if ids.len() > IDS_SHOWN { format!(" and {} more", ids.len() - IDS_SHOWN) } else { String::new() };
+    let shown = ids[..ids.len().min(IDS_SHOWN)].join(", ");
+    (!ids.is_empty()).then(|| format!("Not a held-out score: the model was trained on {shown}{more}."))
 }
 
 /// How many recorded costs matched under each reading of the warm-up.
@@ -28,7 +33,7 @@ pub fn readings_note(readings: impl Iterator<Item = Reading> + Clone) -> String 
 }
 
 /// The sentences that keep a headline honest: its weakest block, and what it is worth in bytes.
-pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: bool) -> Vec<String> {
+pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: bool, per: Per) -> Vec<String> {
     let stretches = summary.trained_on_blocks.len();
     let mut lines = match is_trace && stretches > 0 {
         true => vec![format!("Not a held-out score: the model was trained on text in {stretches} of the stretches.")],
@@ -36,10 +41,11 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: boo
     };
     if let Some(frozen) = summary.frozen_bpb {
         let saved = percent(saved_percent(frozen, summary.cmix_bpb));
-        lines.push(format!("The model learns as it goes. Frozen, it costs {} and saves {saved}.", bpb(frozen)));
+        lines.push(format!("The model learns as it goes. Frozen, it costs {} and saves {saved}.", per.cost(frozen)));
     }
     if summary.skipped_rows > 0 {
-        let (rows, saved) = (count(summary.skipped_rows), percent(summary.stream_saved_percent));
+        let rows = count(summary.skipped_rows);
+        let saved = percent(summary.stream_saved_percent);
         lines.push(format!("The model skips {rows} more rows. Of the whole stream's cost it saves {saved}."));
     }
     if is_trace {
@@ -60,8 +66,13 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: boo
     };
     let bytes = |bytes: f64, ends| format!("{} bytes (95%: {})", signed_count(bytes), interval(ends, signed_count));
     let gross = bytes(projection.gross_bytes, projection.gross_bytes_ci95);
-    lines.push(format!("Projected over all {} bytes of the corpus, gross: {gross}.", count(projection.corpus_bytes)));
-    if let Some(net) = &projection.net {
+    lines.push(match per {
+        Per::Byte => {
+            format!("Projected over all {} bytes of the corpus, gross: {gross}.", count(projection.corpus_bytes))
+        }
+        Per::Row => format!("Projected over all rows of the recording, gross: {gross}."),
+    });
+    if let Some(net) = projection.net.as_ref().filter(|_| projection.prize) {
         let (weights, code) = (count(net.weight_bytes), count(net.code_bytes));
         let saved = bytes(net.net_bytes, net.net_bytes_ci95);
         lines.push(format!("Net of {weights} bytes of weights and {code} of code, counted twice: {saved}."));
@@ -74,14 +85,16 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: boo
 }
 
 /// The columns of a comparison's table.
-pub const COMPARISON_HEADER: [&str; 6] = ["", "mode", "weights", "bits/byte", "saved", "95% interval"];
+pub fn comparison_header(per: Per) -> [&'static str; 6] {
+    ["", "mode", "weights", per.heading(), "saved", "95% interval"]
+}
 
-/// The cells under [`COMPARISON_HEADER`].
-pub fn comparison_cells(entry: &Entry) -> [String; 6] {
+/// The cells under [`comparison_header`].
+pub fn comparison_cells(entry: &Entry, per: Per) -> [String; 6] {
     let Summary { bpb: cost, saved_percent, saved_percent_ci95, .. } = entry.summary;
     let (mode, parameters) = (entry.mode.clone().unwrap_or_default(), entry.parameters.map(count).unwrap_or_default());
     let name = entry.column.as_ref().map_or(entry.name.clone(), |column| format!("best expert ({column})"));
-    [name, mode, parameters, bpb(cost), percent(saved_percent), interval(saved_percent_ci95, percent)]
+    [name, mode, parameters, per.cost(cost), percent(saved_percent), interval(saved_percent_ci95, percent)]
 }
 
 pub fn pair_note(Pair { name, against, points, ci95, .. }: &Pair) -> String {

@@ -11,7 +11,8 @@ use mixtrain_support::guard::{Kind, mentions};
 use mixtrain_train::LogEntry;
 
 use self::chart::Series;
-use crate::notes::{COMPARISON_HEADER, caveats, comparison_cells, headline, pair_note};
+use crate::notes::{caveats, comparison_cells, comparison_header, headline, pair_note};
+use crate::output::Per;
 
 /// What an earlier report looks like.
 pub const PAGE: Kind = Kind {
@@ -72,20 +73,28 @@ fn curves(all: &[Coloured], baseline: &str) -> Result<Option<Markup>> {
     Ok(svg.map(|svg| figure("Training", &caption, svg, &runs)))
 }
 
-fn along_corpus(all: &[Coloured]) -> Result<Markup> {
+fn along_corpus(all: &[Coloured], has_text: bool) -> Result<Markup> {
+    let has_offsets = has_text && all[0].1.blocks.iter().all(|block| block.stream.is_none());
     let curve = |&(colour, entry): &Coloured, dashed: bool| {
-        let point = |block: &BlockScore| {
+        let point = |(at, block): (usize, &BlockScore)| {
             let cost = if dashed { block.frozen_bpb? } else { block.bpb };
-            Some((block.byte_start as f64 / 1e6, saved_percent(cost, block.cmix_bpb)))
+            Some((
+                if has_offsets { block.byte_start as f64 / 1e6 } else { (at + 1) as f64 },
+                saved_percent(cost, block.cmix_bpb),
+            ))
         };
-        let mut points: Vec<_> = entry.blocks.iter().filter_map(point).collect();
+        let mut points: Vec<_> = entry.blocks.iter().enumerate().filter_map(point).collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
         Series { colour, dashed, points }
     };
     let series: Vec<Series> = all.iter().flat_map(|own| [curve(own, false), curve(own, true)]).collect();
     let learns = all.iter().any(|(_, entry)| entry.summary.frozen_bpb.is_some());
     let caption = if learns { "Solid: as the compressor would run it. Dashed: the same weights, frozen." } else { "" };
-    let svg = chart::lines(&series, "offset in the stream, MB", SAVED)?;
+    let svg = chart::lines(
+        &series,
+        if has_offsets { "offset in the stream, MB" } else { "block or stretch, in order" },
+        SAVED,
+    )?;
     Ok(figure("Along the stream", &format!("The saving of each scored block or stretch. {caption}"), svg, all))
 }
 
@@ -138,7 +147,7 @@ fn figures(comparison: &Comparison) -> Result<Vec<Markup>> {
     }
     let mut figures = vec![intervals(&all, baseline)?];
     figures.extend(curves(&all, baseline)?);
-    figures.push(along_corpus(&all)?);
+    figures.push(along_corpus(&all, comparison.has_text)?);
     figures.extend(sources(&all, baseline)?);
     figures.extend(experts(&all)?);
     Ok(figures)
@@ -152,6 +161,7 @@ pub fn pruning(pruned: &Pruned) -> Result<String> {
 
 pub fn page(comparison: &Comparison) -> Result<String> {
     let title = format!("{TITLE} {} on {}", comparison.baseline, comparison.dataset);
+    let per = Per::new(comparison.has_text);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -166,15 +176,15 @@ pub fn page(comparison: &Comparison) -> Result<String> {
                 p { (headline(comparison)) }
                 div.scroll {
                     table {
-                        tr { @for name in COMPARISON_HEADER { th { (name) } } }
+                        tr { @for name in comparison_header(per) { th { (name) } } }
                         @for entry in &comparison.entries {
-                            tr.contender[entry.kind != EntryKind::Baseline] { @for cell in comparison_cells(entry) { td { (cell) } } }
+                            tr.contender[entry.kind != EntryKind::Baseline] { @for cell in comparison_cells(entry, per) { td { (cell) } } }
                         }
                     }
                 }
                 @for warning in &comparison.warnings { p { b { "Warning. " } (warning) } }
                 @for pair in &comparison.differences { p { (pair_note(pair)) } }
-                @for entry in comparison.contenders() { p { b { (entry.name) } ". " (caveats(&entry.summary, entry.projection.as_ref(), comparison.is_trace).join(" ")) } }
+                @for entry in comparison.contenders() { p { b { (entry.name) } ". " (caveats(&entry.summary, entry.projection.as_ref(), comparison.is_trace, per).join(" ")) } }
                 main { @for figure in figures(comparison)? { (figure) } }
             }
         }

@@ -1,33 +1,37 @@
 //! One mapped block.
 
+use std::collections::HashMap;
 use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use memmap2::Mmap;
+use mixtrain_runtime::Probability;
 use mixtrain_runtime::spec::{Columns, Role};
-use mixtrain_support::files::{map, sha256, stamp};
+use mixtrain_support::Content;
+use mixtrain_support::files::{sha256, stamp};
 use mixtrain_support::{Error, Result};
 
 use crate::cost::{Cost, bits_per_byte, row_bits, total_bits};
-use crate::manifest::{Entry, Manifest};
+use crate::manifest::{EXPERTS, Entry, FINAL_P, LABELS, Manifest, SKIPS, TEXT, WIDE_FINAL_P};
 
 /// Recorded costs have six decimals.
 const RECORDED_TOLERANCE: f64 = 1e-6;
 
-/// A block: a row for each bit of its text.
+/// A block: consecutive rows of one stream.
 #[derive(Clone, Debug)]
 pub struct Block {
     manifest: Arc<Manifest>,
     index: usize,
     root: PathBuf,
     folder: PathBuf,
-    experts: Arc<Mmap>,
-    final_p: Arc<Mmap>,
-    labels: Arc<Mmap>,
-    text: Arc<Mmap>,
-    skipped: Option<Arc<Mmap>>,
+    experts: Arc<Content>,
+    final_p: Arc<Content>,
+    labels: Arc<Content>,
+    text: Option<Arc<Content>>,
+    wide_final_p: Option<Arc<Content>>,
+    skipped: Option<Arc<Content>>,
+    region: Option<u64>,
 }
 
 /// The rows that a manifest's recorded cost turned out to cover.
@@ -61,7 +65,8 @@ pub fn check_size(path: &Path, expected: u64) -> Result<()> {
 
 /// The sizes and times of a block's files.
 pub fn stamps(manifest: &Manifest, index: usize, folder: &Path) -> Result<Vec<String>> {
-    manifest.file_sizes(index).iter().map(|(name, _)| stamp(&folder.join(name))).collect()
+    let files = manifest.file_sizes(index).into_iter().map(|(name, size)| (folder.join(name), size));
+    files.map(|(path, size)| check_size(&path, size).and_then(|()| stamp(&path))).collect()
 }
 
 /// Checks one file of a block against its recorded size and hash.
@@ -72,7 +77,7 @@ pub fn check_file(entry: &Entry, folder: &Path, (name, size): (&str, u64)) -> Re
         let problem = format!("has {size} bytes, but the manifest lists {}; correct the manifest", recorded.bytes);
         return Err(Error::new(&path, problem));
     }
-    if !sha256(map(&path)?).eq_ignore_ascii_case(&recorded.sha256) {
+    if !sha256(&*Content::open(&path)?).eq_ignore_ascii_case(&recorded.sha256) {
         return Err(Error::new(&path, "its SHA-256 differs from the manifest's; download or pack the block again"));
     }
     Ok(())
@@ -89,22 +94,35 @@ impl Block {
         &self.labels
     }
 
-    /// Each row's recorded probability of a 1, out of 65536.
+    /// Each row's recorded probability of a 1, out of 65536. One of more bits is rounded to that.
     pub fn final_p(&self) -> &[u16] {
         bytemuck::cast_slice(&self.final_p)
     }
 
-    /// For each row, 1 if the model never codes it. There is none unless the trace's layout has `skip`.
+    /// A row's recorded probability of a 1, with all its bits.
+    #[inline(always)]
+    pub fn probability(&self, row: usize) -> Probability {
+        match &self.wide_final_p {
+            Some(wide) => Probability::new(bytemuck::cast_slice(wide)[row], self.manifest.probability_bits),
+            None => self.final_p()[row].into(),
+        }
+    }
+
+    /// For each row, 1 if the model never codes it. There is none where it codes every row.
     pub fn skipped(&self) -> Option<&[u8]> {
         self.skipped.as_ref().map(|skipped| &skipped[..])
     }
 
-    /// A row's value in each column: a natural-log logit, or a side column's number.
+    /// A row's value in each column: a natural-log logit, or the number of a column that is no prediction.
     ///
     /// # Panics
     /// If there is no such row.
     pub fn logits(&self, row: usize) -> impl Iterator<Item = f32> {
-        self.stored(row..row + 1).iter().zip(self.columns().iter()).map(|(&count, column)| column.value(count))
+        let stored = self.stored(row..row + 1);
+        self.columns().iter().enumerate().map(|(at, column)| match column.role {
+            Role::Context => self.columns().integer_at(at).read(stored) as f32,
+            _ => column.value(stored[at]),
+        })
     }
 
     /// As [`Self::logits`], unless there is no such row.
@@ -112,9 +130,9 @@ impl Block {
         (row < self.rows()).then(|| self.logits(row))
     }
 
-    /// The bytes before the block.
+    /// The bytes before the block. There are none where the rows spell no text.
     pub fn context(&self) -> &[u8] {
-        &self.text[..self.text.len() - self.rows() / 8]
+        &self.text()[..self.text().len().saturating_sub(self.rows() / 8)]
     }
 
     /// The number of rows.
@@ -127,13 +145,14 @@ impl Block {
 impl Block {
     /// Maps a block whose files have the right sizes, without looking at their content.
     pub(crate) fn map(manifest: &Arc<Manifest>, index: usize, root: &Path, folder: PathBuf) -> Result<Self> {
-        let mut files = manifest.file_sizes(index).into_iter().map(|(name, size)| {
+        let mut files = HashMap::new();
+        for (name, size) in manifest.file_sizes(index) {
             let path = folder.join(name);
-            check_size(&path, size).and_then(|()| map(&path)).map(Arc::new)
-        });
-        let mut next = || files.next().expect("a block has at least four files");
-        let (experts, final_p, labels, text) = (next()?, next()?, next()?, next()?);
-        let skipped = files.next().transpose()?;
+            check_size(&path, size)?;
+            files.insert(name, Arc::new(Content::open(&path)?));
+        }
+        let [experts, final_p, labels] = [EXPERTS, FINAL_P, LABELS].map(|name| Arc::clone(&files[name]));
+        let [text, skipped, wide_final_p] = [TEXT, SKIPS, WIDE_FINAL_P].map(|name| files.remove(name));
         Ok(Self {
             manifest: Arc::clone(manifest),
             index,
@@ -144,6 +163,8 @@ impl Block {
             labels,
             text,
             skipped,
+            wide_final_p,
+            region: None,
         })
     }
 
@@ -157,9 +178,19 @@ impl Block {
         &self.folder
     }
 
-    /// Names its content, as the manifest describes it.
+    /// The same block, of which only the rows of one region are to be trained on.
+    pub fn restricted_to(self, region: Option<u64>) -> Self {
+        Self { region, ..self }
+    }
+
+    /// That region's value in the column that chooses it.
+    pub fn region(&self) -> Option<u64> {
+        self.region
+    }
+
+    /// Names its content, as the manifest describes it, and its region.
     pub fn digest(&self) -> String {
-        self.manifest.block_digest(self.index)
+        self.manifest.block_digest(self.index) + &self.region.map_or(String::new(), |region| format!(" {region}"))
     }
 
     /// The sizes and times of its files.
@@ -175,9 +206,29 @@ impl Block {
             .try_for_each(|file| check_file(self.entry(), &self.folder, file))
     }
 
-    /// Its context, then its own bytes.
+    /// Its context, then its own bytes; nothing where the rows spell no text.
     pub fn text(&self) -> &[u8] {
-        &self.text
+        self.text.as_ref().map_or(&[], |text| text)
+    }
+
+    /// Whether its rows are all the bits of a stretch of text.
+    pub fn has_text(&self) -> bool {
+        self.text.is_some()
+    }
+
+    /// Its data set's manifest.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// The recorded probabilities of some rows.
+    pub fn probabilities(&self, rows: Range<usize>) -> impl Iterator<Item = Probability> {
+        rows.map(|row| self.probability(row))
+    }
+
+    /// The numerators of those that have more than 16 bits, as stored.
+    pub(crate) fn wide_final_p(&self) -> &[u32] {
+        self.wide_final_p.as_ref().map_or(&[], |wide| bytemuck::cast_slice(wide))
     }
 
     /// The rows at its start that the manifest leaves unscored.
@@ -196,25 +247,22 @@ impl Block {
         self.skipped().map_or(rows.len(), |skipped| skipped[rows].iter().filter(|&&flag| flag == 0).count())
     }
 
-    /// A probability for each row, from one for each coded row. The compressor codes the others itself.
-    pub fn with_skipped_rows(&self, coded: Vec<u16>) -> Vec<u16> {
-        let Some(skipped) = self.skipped() else { return coded };
-        let mut coded = coded.into_iter();
-        let rows = skipped.iter().zip(self.final_p());
-        rows.map(|(&flag, &own)| if flag == 0 { coded.next().expect("each coded row has one") } else { own }).collect()
-    }
-
-    /// The cost of the coded rows from `first` on, given a probability for each row.
-    pub fn cost(&self, probabilities: &[u16], first: usize) -> Cost {
+    /// The cost of the coded rows from `first` on, given each row's probability.
+    pub fn cost(&self, probability: impl Fn(usize) -> Probability, first: usize) -> Cost {
         let rows = first.min(self.rows())..self.rows();
         let bits = match self.skipped {
-            None => total_bits(&probabilities[rows.clone()], &self.labels[rows.clone()]),
+            None => total_bits(rows.clone().map(probability), &self.labels[rows.clone()]),
             Some(_) => {
                 let coded = rows.clone().filter(|&row| !self.is_skipped(row));
-                coded.map(|row| row_bits(probabilities[row], self.labels[row])).sum()
+                coded.fold(0.0, |bits, row| bits + row_bits(probability(row), self.labels[row]))
             }
         };
         Cost { bits, rows: self.coded_rows(rows) }
+    }
+
+    /// What the compressor spent on them.
+    pub fn recorded_cost(&self, first: usize) -> Cost {
+        self.cost(|row| self.probability(row), first)
     }
 
     /// Its place in the manifest.
@@ -232,9 +280,9 @@ impl Block {
         self.manifest.columns()
     }
 
-    /// The int8 values of some rows.
+    /// Some rows as they are stored.
     pub fn stored(&self, rows: Range<usize>) -> &[i8] {
-        let columns = self.manifest.n_expert_cols;
+        let columns = self.manifest.row_bytes;
         bytemuck::cast_slice(&self.experts[rows.start * columns..rows.end * columns])
     }
 
@@ -247,7 +295,7 @@ impl Block {
 
     /// Which rows the recorded cost covers, and the recomputed cost of those (or of all).
     pub fn reading(&self) -> (Reading, f64) {
-        let cost = |first: usize| bits_per_byte(&self.final_p()[first..], &self.labels[first..]);
+        let cost = |first: usize| bits_per_byte(self.probabilities(first..self.rows()), &self.labels[first..]);
         let matches = |cost: f64| (cost - self.entry().cmix_bits_per_byte).abs() <= RECORDED_TOLERANCE;
         let whole = cost(0);
         if matches(whole) {

@@ -1,38 +1,37 @@
-//! The code length of bits under 16-bit probabilities. Every score in the product comes from here.
+//! The code length of bits under a coder's probabilities. Every score in the product comes from here.
 
 use std::sync::LazyLock;
 
-/// `-log2(count / 65536)` for each count of the coded bit.
-static BITS: LazyLock<Box<[f64; 65536]>> = LazyLock::new(|| {
-    let bits: Vec<f64> = (0..65536).map(|count| -(f64::from(count) / 65536.0).log2()).collect();
-    bits.try_into().expect("one entry for each count")
-});
+use mixtrain_runtime::Probability;
 
-#[inline(always)]
-fn count(p: u16, label: u8) -> usize {
-    usize::from(if label == 0 { p.wrapping_neg() } else { p })
+fn bits_of_share(share: u32) -> f64 {
+    -(f64::from(share) / 4_294_967_296.0).log2()
 }
 
+/// The cost of a bit for each probability of it that has only 16 bits.
+static NARROW_BITS: LazyLock<Box<[f64; 65536]>> = LazyLock::new(|| {
+    let bits: Vec<f64> = (0..65536).map(|numerator| bits_of_share(numerator << 16)).collect();
+    bits.try_into().expect("one entry for each numerator")
+});
+
 /// The cost in bits of one row.
-pub fn row_bits(p: u16, label: u8) -> f64 {
-    BITS[count(p, label)]
+#[inline]
+pub fn row_bits(p: Probability, label: u8) -> f64 {
+    let share = p.share_of(label != 0);
+    if share as u16 == 0 { NARROW_BITS[share as usize >> 16] } else { bits_of_share(share) }
 }
 
 /// The cost in bits of many rows.
-pub fn total_bits(probabilities: &[u16], labels: &[u8]) -> f64 {
-    assert_eq!(probabilities.len(), labels.len());
-    let bits = &**BITS;
+pub fn total_bits(probabilities: impl IntoIterator<Item = Probability>, labels: &[u8]) -> f64 {
     let mut sums = [0.0; 8];
-    for (probabilities, labels) in probabilities.chunks(8).zip(labels.chunks(8)) {
-        for ((sum, &p), &label) in sums.iter_mut().zip(probabilities).zip(labels) {
-            *sum += bits[count(p, label)];
-        }
+    for (row, (p, &label)) in probabilities.into_iter().zip(labels).enumerate() {
+        sums[row % 8] += row_bits(p, label);
     }
     sums.iter().sum()
 }
 
-/// The cost in bits per byte of many rows.
-pub fn bits_per_byte(probabilities: &[u16], labels: &[u8]) -> f64 {
+/// The cost in bits of eight of many rows.
+pub fn bits_per_byte(probabilities: impl IntoIterator<Item = Probability>, labels: &[u8]) -> f64 {
     8.0 * total_bits(probabilities, labels) / labels.len() as f64
 }
 
@@ -63,8 +62,9 @@ mod tests {
 
     #[test]
     fn costs_are_the_coders() {
-        assert_eq!(row_bits(16384, 1), 2.0);
-        assert_eq!(row_bits(65535, 0), 16.0);
-        assert_eq!(total_bits(&[32768, 49152, 1], &[1, 0, 1]), 19.0);
+        assert_eq!(row_bits(16384.into(), 1), 2.0);
+        assert_eq!(row_bits(65535.into(), 0), 16.0);
+        assert_eq!(total_bits([32768, 49152, 1].map(Probability::from), &[1, 0, 1]), 19.0);
+        assert_eq!(row_bits(Probability::new(1, mixtrain_runtime::ProbabilityBits::WIDEST), 1), 31.0);
     }
 }

@@ -1,8 +1,12 @@
-//! A layout: what a trace's record holds, and where.
+//! A layout: what a trace's records hold, and where.
 
+mod file;
+
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use mixtrain_runtime::spec::{Column, Columns, Field, Role, Type, Unit};
+use mixtrain_runtime::ProbabilityBits;
+use mixtrain_runtime::spec::{Column, Columns, Field, Role, Type};
 use mixtrain_support::files::read_text;
 use mixtrain_support::{At, Result};
 use serde::Deserialize;
@@ -13,8 +17,13 @@ pub const RES_V3: &str = "res_v3";
 pub const SLOTS: usize = 26;
 /// The slot that cmix leaves unused.
 pub const DEAD_SLOT: u8 = 23;
-const MAX_RECORD_BYTES: usize = 1 << 16;
-const MAX_HEADER_BYTES: u64 = 1 << 30;
+
+/// The name and the text of each layout in `layouts/`.
+pub const SHIPPED: &[(&str, &str)] = &[
+    ("cmix-neif", include_str!("../../../layouts/cmix-neif.toml")),
+    ("paq8px", include_str!("../../../layouts/paq8px.toml")),
+    ("paq8px-exe", include_str!("../../../layouts/paq8px-exe.toml")),
+];
 
 /// Some bits of one byte. It is set if any of them is.
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -33,59 +42,117 @@ impl Flag {
     }
 }
 
-/// The compressor's probability of a 1: an f32, or a u16 out of 65536.
+/// The compressor's probability of a 1: an f32 from 0 to 1, or an integer out of `2^bits`.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct FinalP {
+    pub offset: usize,
+    pub kind: Type,
+    pub bits: ProbabilityBits,
+}
+
+/// The bit's place in its byte, from 0 for the highest.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[allow(missing_docs)]
-pub struct FinalP {
+pub struct Place {
     pub offset: usize,
     #[serde(rename = "type")]
     pub kind: Type,
 }
 
-#[derive(Deserialize)]
+/// The type of a position.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
+pub enum PositionType {
+    U32 = 4,
+    U64 = 8,
+}
+
+/// The bit's offset in its stream, in bits.
+#[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Group {
-    name: String,
-    offset: usize,
+#[allow(missing_docs)]
+pub struct Position {
+    pub offset: usize,
     #[serde(rename = "type")]
-    kind: Type,
-    count: Option<usize>,
-    #[serde(default)]
-    role: Role,
-    unit: Option<Unit>,
-    scale: Option<f32>,
+    pub kind: PositionType,
 }
 
-#[derive(Deserialize)]
+impl Position {
+    /// Its size.
+    pub fn bytes(self) -> usize {
+        self.kind as usize
+    }
+
+    /// Its value in a record.
+    #[inline(always)]
+    pub fn of(self, record: &[u8]) -> u64 {
+        record[self.offset..][..self.bytes()].iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
+    }
+}
+
+/// A slower file, with one record for every so many of the trace's.
+#[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
-    source: Option<String>,
+#[allow(missing_docs)]
+pub struct Second {
     #[serde(default)]
-    header_bytes: u64,
-    record_bytes: usize,
-    final_p: FinalP,
-    bit: Flag,
-    skip: Option<Flag>,
-    columns: Vec<Group>,
+    pub header_bytes: u64,
+    pub record_bytes: usize,
+    pub every_rows: u64,
 }
 
-/// A checked layout.
+/// Which bits of a stream have a record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Coverage {
+    /// Every one.
+    #[default]
+    All,
+    /// Only those that the model sees.
+    Coded,
+}
+
+/// Where a column's value is recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Location {
+    pub is_in_second: bool,
+    pub offset: usize,
+}
+
+/// A checked layout. `docs/layouts.md` describes each key.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct Layout {
     /// The compressor's name, when it is not cmix.
     pub source: Option<String>,
+    /// Whether its weights and code count as they do in the Hutter Prize, if the layout says.
+    pub prize: Option<bool>,
     pub header_bytes: u64,
     pub record_bytes: usize,
+    pub rows: Coverage,
     pub final_p: FinalP,
     pub bit: Flag,
     pub skip: Option<Flag>,
+    pub new_stream: Option<Flag>,
     /// Set where cmix's LSTM overrode its mixer. Only `res_v3` has it.
     pub overridden: Option<Flag>,
+    pub place: Option<Place>,
+    pub position: Option<Position>,
+    pub second: Option<Second>,
     pub columns: Columns,
-    /// Where each column is in a record.
-    pub offsets: Vec<usize>,
+    /// One for each column but that of the bit's place, which comes last.
+    pub locations: Vec<Location>,
+    /// The columns that the user has shown not to know their own bit.
+    pub vouched: BTreeSet<String>,
+}
+
+/// Whether a compressor's weights and code count twice, as in the Hutter Prize. Unless it is said, cmix's family's do.
+pub fn is_in_prize(said: Option<bool>, source: &str) -> bool {
+    said.unwrap_or_else(|| source.to_lowercase().contains("cmix"))
 }
 
 impl Layout {
@@ -93,16 +160,24 @@ impl Layout {
     pub fn res_v3(source: Option<String>, slots: Option<&[u8]>) -> Self {
         let cmix: Vec<u8> = (0..SLOTS as u8).filter(|&slot| slot != DEAD_SLOT).collect();
         let slots = slots.unwrap_or(&cmix);
+        let locate = |&slot: &u8| Location { is_in_second: false, offset: 4 + 2 * usize::from(slot) };
         Self {
             source,
+            prize: None,
             header_bytes: 0,
             record_bytes: 4 + 2 * SLOTS,
-            final_p: FinalP { offset: 0, kind: Type::U16 },
+            rows: Coverage::All,
+            final_p: FinalP { offset: 0, kind: Type::U16, bits: ProbabilityBits::NARROW },
             bit: Flag { offset: 2, mask: 1 },
             skip: None,
+            new_stream: None,
             overridden: Some(Flag { offset: 2, mask: 2 }),
+            place: None,
+            position: None,
+            second: None,
             columns: Columns(slots.iter().map(|&slot| Column::of_slot(slot)).collect()),
-            offsets: slots.iter().map(|&slot| 4 + 2 * usize::from(slot)).collect(),
+            locations: slots.iter().map(locate).collect(),
+            vouched: BTreeSet::new(),
         }
     }
 
@@ -111,74 +186,24 @@ impl Layout {
         self.overridden.is_some()
     }
 
-    /// Reads a layout file. There is none to read for no path, or for the built-in layout's name.
-    pub fn read(path: Option<&Path>) -> Result<Option<Self>> {
-        let Some(path) = path.filter(|path| *path != Path::new(RES_V3)) else { return Ok(None) };
-        let mut file: File = toml::from_str(&read_text(path, 1 << 20, "layout")?).at(path)?;
+    /// Reads a layout file. No path, or the built-in layout's name, is `res_v3`.
+    pub fn read(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path.filter(|path| *path != Path::new(RES_V3)) else { return Ok(Self::res_v3(None, None)) };
+        let mut file: file::File = toml::from_str(&read_text(path, 1 << 20, "layout")?).at(path)?;
         file.source.get_or_insert_with(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
-        Self::new(file).map_err(|problem| format!("{problem}; correct the layout")).at(path).map(Some)
+        file.into_layout().map_err(|problem| format!("{problem}; correct the layout")).at(path)
     }
 
-    fn new(file: File) -> std::result::Result<Self, String> {
-        let File { source, header_bytes, record_bytes, final_p, bit, skip, columns: groups } = file;
-        if !(1..=MAX_RECORD_BYTES).contains(&record_bytes) || header_bytes > MAX_HEADER_BYTES {
-            return Err(format!("record_bytes must be 1 to {MAX_RECORD_BYTES}, and header_bytes at most 1 GiB"));
+    /// Makes the bit's place the last column, as a model needs it where the rows spell no text.
+    pub fn add_place_column(&mut self) {
+        if self.rows == Coverage::Coded && (self.place.is_some() || self.position.is_some()) {
+            let name = if self.columns.find("place").is_none() { "place" } else { "place in byte" };
+            self.columns.0.push(Column::new(name.into(), Role::Place, Field { kind: Type::U8, ..Field::default() }));
         }
-        if !matches!(final_p.kind, Type::F32 | Type::U16) {
-            return Err("the type of final_p must be f32 or u16".into());
-        }
-        let (mut columns, mut offsets) = (Vec::new(), Vec::new());
-        for Group { name, offset, kind, count, role, unit, scale } in groups {
-            if !(1..=Columns::MAX - columns.len()).contains(&count.unwrap_or(1)) {
-                return Err(format!("the count of {name:?} is 0, or passes the limit of {} columns", Columns::MAX));
-            }
-            if role == Role::Side && unit == Some(Unit::Probability) {
-                return Err(format!("{name:?} is a side column, which is taken as it is and has no unit"));
-            }
-            let field = Field { kind, unit: unit.unwrap_or_default(), scale: scale.unwrap_or(1.0) };
-            for at in 0..count.unwrap_or(1) {
-                columns.push(Column::new(
-                    if count.is_some() { format!("{name}.{at}") } else { name.clone() },
-                    role,
-                    field,
-                ));
-                offsets.push(offset.saturating_add(at * kind.bytes()));
-            }
-        }
-        let columns = Columns(columns);
-        columns.check()?;
-        let layout =
-            Self { source, header_bytes, record_bytes, final_p, bit, skip, overridden: None, columns, offsets };
-        layout.check_places().map(|()| layout)
     }
 
-    /// No field may leave the record, or share a bit with another.
-    fn check_places(&self) -> std::result::Result<(), String> {
-        let flags = [("bit", Some(self.bit)), ("skip", self.skip)];
-        let flags = flags.into_iter().filter_map(|(name, flag)| Some((name.to_owned(), flag?.offset, 1, flag?.mask)));
-        let columns = self.columns.iter().zip(&self.offsets);
-        let columns = columns
-            .map(|(column, &offset)| (format!("the column {:?}", column.name), offset, column.field.kind.bytes(), 255));
-        let final_p = ("final_p".to_owned(), self.final_p.offset, self.final_p.kind.bytes(), 255);
-        let fields: Vec<(String, usize, usize, u8)> = flags.chain([final_p]).chain(columns).collect();
-        for (at, (name, offset, bytes, mask)) in fields.iter().enumerate() {
-            let end = offset.saturating_add(*bytes);
-            if *mask == 0 {
-                return Err(format!("the mask of {name} is 0, which selects no bit"));
-            }
-            if end > self.record_bytes {
-                return Err(format!(
-                    "{name}, at offset {offset}, lies outside the record_bytes of {}",
-                    self.record_bytes
-                ));
-            }
-            let mut earlier = fields[..at].iter();
-            if let Some(other) =
-                earlier.find(|other| other.1 < end && *offset < other.1 + other.2 && other.3 & mask != 0)
-            {
-                return Err(format!("{name}, at offset {offset}, overlaps {}", other.0));
-            }
-        }
-        Ok(())
+    /// Whether a row may be one that the model never codes.
+    pub fn has_skips(&self, has_text: bool) -> bool {
+        self.skip.is_some() || (self.rows == Coverage::Coded && has_text)
     }
 }

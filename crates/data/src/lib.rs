@@ -30,7 +30,11 @@ pub mod manifest;
 #[doc(hidden)]
 pub mod pack;
 #[doc(hidden)]
+pub mod seen;
+#[doc(hidden)]
 pub mod trace;
+#[doc(hidden)]
+pub mod twin;
 #[doc(hidden)]
 pub mod verify;
 #[doc(hidden)]

@@ -1,10 +1,11 @@
 //! `manifest.json`: the keys that readers need, and their limits. Other keys are ignored.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
+use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::file::Stream;
 use mixtrain_runtime::spec::Columns;
 use mixtrain_support::files::{check_version, read_json, sha256};
@@ -12,11 +13,14 @@ use mixtrain_support::{At, Result};
 use serde::{Deserialize, Serialize};
 
 /// The newest version. A manifest without one is version 1, which has slots, and blocks of one size.
-pub const FORMAT_VERSION: u32 = 2;
+/// Version 2 has one stream, with its text, and probabilities of 16 bits.
+pub const FORMAT_VERSION: u32 = 3;
 /// The experts' int8 logits.
 pub const EXPERTS: &str = "experts_i8.bin";
 /// The baseline's probabilities.
 pub const FINAL_P: &str = "final_p_u16.bin";
+/// The same with all their bits, where they have more than 16.
+pub const WIDE_FINAL_P: &str = "final_p_u32.bin";
 /// The coded bits.
 pub const LABELS: &str = "labels_u8.bin";
 /// The bytes before the block, then its own.
@@ -25,11 +29,28 @@ pub const TEXT: &str = "bytes_ctx.bin";
 pub const SKIPS: &str = "skips_u8.bin";
 /// The only bit order that cmix uses.
 pub const BIT_ORDER: &str = "MSB-first";
-/// Most blocks in a data set.
-pub const MAX_BLOCKS: usize = 10_000;
+/// Most blocks in a data set, and so most streams.
+pub const MAX_BLOCKS: usize = 20_000;
 /// Most bytes in a block, and in its context.
 pub const MAX_BLOCK_BYTES: usize = 1 << 26;
-const MAX_CORPUS_BYTES: u64 = 1 << 50;
+pub(crate) const MAX_CORPUS_BYTES: u64 = 1 << 50;
+
+/// Refuses more streams than a data set can hold.
+pub fn check_stream_count(streams: usize) -> std::result::Result<(), String> {
+    (streams <= MAX_BLOCKS)
+        .then_some(())
+        .ok_or(format!("there are more streams than the limit of {MAX_BLOCKS}; give fewer, or check new_stream"))
+}
+
+/// What a compressor coded from one cold start.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StreamEntry {
+    /// The name of its trace.
+    pub name: String,
+    /// Its length, and the hashes of its start.
+    #[serde(flatten)]
+    pub identity: Stream,
+}
 
 /// What a block is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -96,7 +117,10 @@ pub struct Entry {
     pub id: String,
     /// What it is for.
     pub split: Split,
-    /// Its offset in the stream.
+    /// Its stream's place among the manifest's.
+    #[serde(default)]
+    pub stream: usize,
+    /// Its offset in that stream.
     pub byte_start: u64,
     /// The half that it starts in.
     pub half: Half,
@@ -106,6 +130,8 @@ pub struct Entry {
     pub own_bytes: Option<usize>,
     #[allow(missing_docs)]
     pub own_ctx_bytes: Option<usize>,
+    /// Its rows, where they are no multiple of eight.
+    pub own_rows: Option<usize>,
     /// Its files, by name.
     pub files: BTreeMap<String, FileEntry>,
 }
@@ -166,7 +192,17 @@ pub struct Manifest {
     pub dataset: String,
     /// The compressor that was recorded, when it is not cmix.
     pub source: Option<String>,
+    prize: Option<bool>,
     pub corpus_bytes: u64,
+    /// Filled in with the one stream of an earlier version.
+    #[serde(default)]
+    pub streams: Vec<StreamEntry>,
+    #[serde(default)]
+    pub lacks_text: bool,
+    #[serde(default)]
+    pub probability_bits: ProbabilityBits,
+    #[serde(default)]
+    pub vouched_columns: BTreeSet<String>,
     pub bit_order: String,
     pub warmup_bytes: usize,
     pub n_blocks: Option<usize>,
@@ -178,6 +214,12 @@ pub struct Manifest {
     expert_col_to_trace_slot: Vec<u8>,
     /// Filled in from the slots when the file has none.
     named_columns: Option<Columns>,
+    /// The length of a stored row of those.
+    #[serde(skip)]
+    pub row_bytes: usize,
+    /// Those columns as a digest takes them.
+    #[serde(skip)]
+    digested_columns: serde_json::Value,
     specialist_column: Option<String>,
     #[serde(default)]
     pub has_skips: bool,
@@ -214,13 +256,23 @@ impl Manifest {
         self.specialist_column.clone()
     }
 
-    /// Names the text that the blocks are cut from.
-    pub fn stream(&self) -> Stream {
-        let hashes = self.stream_start_hashes.iter().take(Stream::PREFIXES.len());
-        Stream { bytes: self.corpus_bytes, hashes: hashes.map(|hash| hash.chars().take(64).collect()).collect() }
+    /// Whether the compressor's weights and code count twice, as in the Hutter Prize.
+    pub fn is_in_prize(&self) -> bool {
+        crate::layout::is_in_prize(self.prize, self.baseline())
     }
 
-    /// Where a block lies in the stream.
+    /// The stream that a block is cut from.
+    pub fn stream_of(&self, index: usize) -> &StreamEntry {
+        &self.streams[self.blocks[index].stream]
+    }
+
+    /// A block's rows.
+    pub fn rows(&self, index: usize) -> usize {
+        let entry = &self.blocks[index];
+        entry.own_rows.unwrap_or(8 * entry.own_bytes.unwrap_or(self.block_bytes))
+    }
+
+    /// Where a block lies in its stream.
     pub fn bytes(&self, index: usize) -> Range<u64> {
         let entry = &self.blocks[index];
         entry.byte_start..entry.byte_start + entry.own_bytes.unwrap_or(self.block_bytes) as u64
@@ -228,20 +280,26 @@ impl Manifest {
 
     /// Each file of a block, and the size that it must have.
     pub fn file_sizes(&self, index: usize) -> Vec<(&'static str, u64)> {
-        let (Range { start, end }, context) = (self.bytes(index), self.blocks[index].own_ctx_bytes);
-        let (rows, text) = (8 * (end - start), context.unwrap_or(self.ctx_bytes) as u64 + end - start);
-        let files = [(EXPERTS, rows * self.n_expert_cols as u64), (FINAL_P, 2 * rows), (LABELS, rows), (TEXT, text)];
-        files.into_iter().chain(self.has_skips.then_some((SKIPS, rows))).collect()
+        let rows = self.rows(index) as u64;
+        let text = self.blocks[index].own_ctx_bytes.unwrap_or(self.ctx_bytes) as u64 + rows / 8;
+        let files = [
+            (true, EXPERTS, rows * self.row_bytes as u64),
+            (true, FINAL_P, 2 * rows),
+            (true, LABELS, rows),
+            (!self.lacks_text, TEXT, text),
+            (self.has_skips, SKIPS, rows),
+            (!self.probability_bits.is_narrow(), WIDE_FINAL_P, 4 * rows),
+        ];
+        files.into_iter().filter(|file| file.0).map(|(_, name, size)| (name, size)).collect()
     }
 
     /// Names a block's content. Runs and captures store digests, so those of version 1 never change.
     pub fn block_digest(&self, index: usize) -> String {
-        let Self { blocks, int8_scales, expert_col_to_trace_slot: slots, ctx_bytes, .. } = self;
+        let Self { blocks, int8_scales, digested_columns: columns, ctx_bytes, .. } = self;
         let hash = |(name, _): (&str, u64)| blocks[index].files[name].sha256.to_lowercase();
         let hashes: Vec<String> = self.file_sizes(index).into_iter().map(hash).collect();
         let scales: Vec<u32> = int8_scales.iter().map(|scale| scale.to_bits()).collect();
-        let columns = if slots.is_empty() { serde_json::json!(self.columns()) } else { serde_json::json!(slots) };
-        sha256(serde_json::json!([hashes, scales, columns, ctx_bytes]).to_string())
+        sha256(serde_json::to_string(&(hashes, scales, columns, ctx_bytes)).expect("these are plain data"))
     }
 
     fn check(&mut self) -> std::result::Result<(), String> {
@@ -259,6 +317,14 @@ impl Manifest {
             if !(least..=most).contains(&value) {
                 return Err(format!("{key} is {value}, outside the limits of {least} to {most}; correct it"));
             }
+        }
+        if self.streams.is_empty() {
+            let identity = Stream { bytes: self.corpus_bytes, hashes: std::mem::take(&mut self.stream_start_hashes) };
+            self.streams.push(StreamEntry { name: self.dataset.clone(), identity });
+        }
+        for StreamEntry { identity, .. } in &mut self.streams {
+            let hashes = identity.hashes.iter().take(Stream::PREFIXES.len());
+            identity.hashes = hashes.map(|hash| hash.chars().take(64).collect()).collect();
         }
         if self.block_bits != 8 * self.block_bytes {
             return Err(format!("block_bits is {}, but must be 8 times block_bytes", self.block_bits));
@@ -279,6 +345,10 @@ impl Manifest {
             (self.specialist_column, self.named_columns) = (columns.last_expert(), Some(columns));
         }
         self.columns().check().map_err(|problem| format!("{columns_key}: {problem}"))?;
+        self.row_bytes = self.columns().row_bytes();
+        let slots = &self.expert_col_to_trace_slot;
+        self.digested_columns =
+            if slots.is_empty() { serde_json::json!(self.columns()) } else { serde_json::json!(slots) };
         let mut ids = HashSet::new();
         for (index, entry) in self.blocks.iter().enumerate() {
             self.check_entry(index).map_err(|problem| format!("block {:?}: {problem}", entry.id))?;
@@ -297,6 +367,21 @@ impl Manifest {
         }
         if entry.byte_start > MAX_CORPUS_BYTES {
             return Err(format!("byte_start is over the limit of {MAX_CORPUS_BYTES}; correct it"));
+        }
+        if entry.stream >= self.streams.len() {
+            return Err(format!(
+                "its stream is {}, but streams has {} entries; correct it",
+                entry.stream,
+                self.streams.len()
+            ));
+        }
+        if entry
+            .own_rows
+            .is_some_and(|rows| !self.lacks_text || rows.div_ceil(8) != entry.own_bytes.unwrap_or(self.block_bytes))
+        {
+            return Err(
+                "own_rows is for a set that lacks its text, and must end within its last byte; correct it".into()
+            );
         }
         if entry.own_bytes == Some(0)
             || entry.own_bytes > Some(self.block_bytes)

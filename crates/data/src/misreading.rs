@@ -1,11 +1,11 @@
 //! The checks that catch a misreading of a block's files, whose manifest gives their sizes but not their order.
 
-use mixtrain_runtime::vector::math::probability;
+use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::Error;
 
 use crate::block::Block;
 use crate::cost::row_bits;
-use crate::manifest::{EXPERTS, FINAL_P, LABELS, SKIPS, TEXT};
+use crate::manifest::{EXPERTS, FINAL_P, LABELS, SKIPS, TEXT, WIDE_FINAL_P};
 
 /// The experts are checked on this many runs of rows, spread over the block, so that opening does
 /// not read hundreds of megabytes. A misreading shows on any of them.
@@ -26,7 +26,11 @@ pub fn faults(block: &Block) -> Vec<Error> {
     let fault = |name: &str, problem: String| Error::new(&block.folder().join(name), problem);
     let mut faults = Vec::new();
     let own_bytes = &block.text()[block.context().len()..];
-    if let Some(byte) = first_misspelt(block.labels(), own_bytes.iter().copied()) {
+    let first_wrong = match block.has_text() {
+        true => first_misspelt(block.labels(), own_bytes.iter().copied()),
+        false => block.labels().iter().position(|&label| label > 1),
+    };
+    if let Some(byte) = first_wrong {
         faults.push(match block.labels().iter().position(|&label| label > 1) {
             Some(row) => {
                 let label = block.labels()[row];
@@ -40,6 +44,13 @@ pub fn faults(block: &Block) -> Vec<Error> {
         faults.push(fault(
             FINAL_P,
             format!("row {row} has the probability 0, outside 1 to 65535; download or pack the block again"),
+        ));
+    }
+    let largest = block.manifest().probability_bits.largest();
+    if let Some(row) = block.wide_final_p().iter().position(|p| !(1..=largest).contains(p)) {
+        faults.push(fault(
+            WIDE_FINAL_P,
+            format!("row {row} is outside 1 to {largest}; download or pack the block again"),
         ));
     }
     if let Some(row) = block.skipped().and_then(|skipped| skipped.iter().position(|&flag| flag > 1)) {
@@ -65,7 +76,7 @@ fn explain_misspelling(block: &Block, byte: usize) -> String {
 }
 
 /// Bits per byte on the sampled rows, under the probability that `predict` gives a row.
-fn sampled_cost(block: &Block, predict: impl Fn(usize) -> u16) -> f64 {
+fn sampled_cost(block: &Block, predict: impl Fn(usize) -> Probability) -> f64 {
     let stride = block.rows().div_ceil(SAMPLE_RUNS);
     let runs = (0..block.rows()).step_by(stride);
     let rows = runs.flat_map(|start| start..block.rows().min(start + stride.min(SAMPLE_RUN_ROWS)));
@@ -75,7 +86,8 @@ fn sampled_cost(block: &Block, predict: impl Fn(usize) -> u16) -> f64 {
 }
 
 fn explain_experts(block: &Block) -> Option<String> {
-    let recorded = sampled_cost(block, |row| block.final_p()[row]);
+    let probability = |logit: f32| Probability::of_logit(logit, ProbabilityBits::NARROW);
+    let recorded = sampled_cost(block, |row| block.probability(row));
     let (cost, limit) = (sampled_cost(block, |row| probability(block.mean_logit(row))), 2.0 * recorded + 0.5);
     if cost <= limit {
         return None;

@@ -1,26 +1,31 @@
-//! Cutting a trace into a block data set.
+//! Cutting traces into a block data set.
 
 mod cut;
 mod describe;
+mod files;
+mod pipe;
 mod plan;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
-use mixtrain_support::files::{holds_files, lock_folder, read_json};
+use mixtrain_support::files::{holds_files, lock_folder, read_json, sha256};
 use mixtrain_support::progress::Progress;
-use mixtrain_support::replace::replace_json;
+use mixtrain_support::replace::{replace_json, sync_file_system};
 use mixtrain_support::stores::{MANIFEST, PACK_JOB, Store, check_unclaimed};
 use mixtrain_support::{At, Error, Result};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use self::cut::Cut;
+use self::files::Receipt;
+pub use self::pipe::pack_pipe;
 pub use self::plan::{Options, Plan};
 use crate::dataset::DataSet;
 use crate::layout::DEAD_SLOT;
-use crate::manifest::{Manifest, Split};
-use crate::trace::Trace;
+use crate::manifest::{Manifest, Split, StreamEntry};
+use crate::trace::{Trace, TraceStream};
 
 /// What `pack` did.
 #[derive(Debug, Serialize)]
@@ -32,6 +37,12 @@ pub struct Packed {
     pub blocks: usize,
     /// Those of them that an earlier attempt had finished.
     pub skipped: usize,
+    /// For each split, the blocks that have a coded row to train on or to score.
+    pub usable_blocks: BTreeMap<Split, usize>,
+    /// The streams that they are cut from.
+    pub stream_count: usize,
+    /// Whether the rows spell their text.
+    pub has_text: bool,
     /// What looks miswritten in the trace.
     pub warnings: Vec<String>,
 }
@@ -42,29 +53,38 @@ struct Job {
     plan: Plan,
 }
 
-/// The `val` and `test` blocks of a data set of the same text as `trace`, with `margin` bytes on each side.
-pub fn held_out_ranges(trace: &Trace, data: &DataSet, margin: Option<u64>) -> Vec<Range<u64>> {
+/// The `val` and `test` blocks of a data set of one stream, with `margin` bytes on each side.
+pub fn held_out_ranges(data: &DataSet, margin: Option<u64>) -> Result<Vec<Range<u64>>> {
     let manifest = data.manifest();
-    if !manifest.stream().is_same(&trace.identity()) {
-        let (data, trace) = (data.root().display(), trace.path().display());
-        tracing::warn!(
-            "{data} seems to be cut from another stream than {trace}; its offsets are kept out all the same"
-        );
+    if manifest.streams.len() > 1 {
+        return Err(Error::new(
+            data.path(),
+            "--keep-out takes a data set of one stream; leave whole files out of the command instead",
+        ));
     }
     let margin = margin.unwrap_or(manifest.ctx_bytes as u64);
     let held_out = [Split::Val, Split::Test].into_iter().flat_map(|split| data.indices(split));
     let widen = |bytes: Range<u64>| bytes.start.saturating_sub(margin)..bytes.end.saturating_add(margin);
-    held_out.map(|index| widen(manifest.bytes(index))).collect()
+    Ok(held_out.map(|index| widen(manifest.bytes(index))).collect())
+}
+
+fn refusal(out: &Path, content: &str) -> Error {
+    Error::new(out, format!("holds {content}; choose another --out, or delete this one"))
+}
+
+/// Refuses a folder that is another kind of store, or a part of one.
+fn admit_folder(out: &Path) -> Result<()> {
+    check_unclaimed(out)?;
+    Store::of(out)
+        .filter(|&store| store != Store::DataSet)
+        .map_or(Ok(()), |store| Err(refusal(out, &format!("a {}", store.name()))))
 }
 
 /// Refuses a folder in which anything would be replaced by other content.
 fn admit(out: &Path, plan: &Plan, cuts: &[Cut]) -> Result<()> {
-    let refuse = |what: &str| Err(Error::new(out, format!("holds {what}; choose another --out, or delete this one")));
-    check_unclaimed(out)?;
-    if let Some(store) = Store::of(out).filter(|&store| store != Store::DataSet) {
-        return refuse(&format!("a {}", store.name()));
-    }
-    let (job, manifest) = (out.join(PACK_JOB), out.join(MANIFEST));
+    admit_folder(out)?;
+    let job = out.join(PACK_JOB);
+    let manifest = out.join(MANIFEST);
     let has_content = manifest.exists() || holds_files(&out.join("blocks"));
     let is_other = match read_json::<Job>(&job, "record") {
         Ok(old) => old.plan != *plan && has_content,
@@ -75,20 +95,79 @@ fn admit(out: &Path, plan: &Plan, cuts: &[Cut]) -> Result<()> {
     let has_other_columns = old.as_ref().is_some_and(|old| old.columns() != cuts[0].trace.columns());
     let changes = || cuts.par_iter().map(|cut| cut.would_change(listed(cut))).collect::<Result<Vec<bool>>>();
     if is_other || has_other_columns || changes()?.contains(&true) {
-        return refuse("a data set from another trace, layout or choice of blocks");
+        return Err(refusal(out, "a data set from another trace, layout or choice of blocks"));
     }
     Ok(())
 }
 
+/// Writes the manifest of blocks that are all in place. `bits` is the cost of all streams.
+fn finish(
+    trace: &Trace,
+    streams: &[StreamEntry],
+    mut plan: Plan,
+    receipts: &[Receipt],
+    bits: Option<f64>,
+    options: &Options,
+    out: &Path,
+) -> Result<Packed> {
+    let mut warnings = Vec::new();
+    if trace.meta.slots.is_none() && receipts.iter().any(|receipt| receipt.dead_slot_peak > 0.01) {
+        tracing::warn!(
+            "slot {DEAD_SLOT} is not about 0, but is dropped. cmix's LSTM belongs in slot 24 and its final mixer in \
+             25. If this is another expert, list it under `slots=` in the trace's .meta file"
+        );
+    }
+    if options.kept_out_streams.iter().any(|other| !other.is_same(&streams[0].identity)) {
+        warnings.push(
+            "a data set of --keep-out seems to be cut from another stream; its offsets are kept out all the same"
+                .into(),
+        );
+    }
+    let can_be_scored: Vec<bool> = receipts.iter().map(|receipt| receipt.coded_until > 8 * plan.warmup_bytes).collect();
+    if options.splits.is_none() {
+        plan.deal_splits_among(&can_be_scored);
+    }
+    let blocks_of = |split: Split| (0..receipts.len()).filter(|&at| plan.splits[at] == split).collect::<Vec<_>>();
+    let is_usable =
+        |at: usize| if plan.splits[at] == Split::Train { receipts[at].coded_until > 0 } else { can_be_scored[at] };
+    let usable_blocks =
+        Split::ALL.map(|split| (split, blocks_of(split).into_iter().filter(|&at| is_usable(at)).count()));
+    for (split, _) in usable_blocks.into_iter().filter(|&(split, usable)| usable == 0 && !blocks_of(split).is_empty()) {
+        warnings.push(format!(
+            "no {split} block has a coded row past its warm-up; choose other --splits, or lower --warmup-bytes"
+        ));
+    }
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    sync_file_system(out)?;
+    replace_json(&out.join(MANIFEST), &describe::manifest(trace, streams, &plan, receipts, bits))?;
+    Ok(Packed {
+        blocks: receipts.len(),
+        plan,
+        skipped: 0,
+        usable_blocks: usable_blocks.into(),
+        stream_count: streams.len(),
+        has_text: trace.has_text,
+        warnings: [&trace.warnings[..], &warnings].concat(),
+    })
+}
+
 /// Cuts `trace` into the folder `out`, keeping the blocks there that verify.
 pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progress) -> Result<Packed> {
-    let plan = Plan::new(trace.bytes, options).at(trace.path())?;
-    let cut = |index: usize| Cut { trace, plan: &plan, index, folder: out.join("blocks").join(Plan::id(index)) };
+    let lengths: Vec<u64> = trace.streams.iter().map(TraceStream::bytes).collect();
+    let plan = Plan::new(&lengths, options, trace.has_text).at(trace.path())?;
+    let layout_stamp = &sha256(format!("{:?}", trace.layout));
+    let cut = |index: usize| Cut {
+        trace,
+        layout_stamp,
+        plan: &plan,
+        index,
+        folder: out.join("blocks").join(Plan::id(index)),
+    };
     let cuts: Vec<Cut> = (0..plan.splits.len()).map(cut).collect();
     admit(out, &plan, &cuts)?;
     // This pass checks every record, so it comes before anything is written.
-    let skip_anchor = options.skip_anchor && trace.byte_costs.is_none();
-    let anchor = if skip_anchor { None } else { Some(trace.bits_per_byte(progress)?) };
+    let skip_anchor = options.skip_anchor && trace.streams.iter().any(|stream| stream.byte_costs.is_none());
+    let bits = if skip_anchor { None } else { Some(trace.total_bits(progress)?) };
     let _lock = lock_folder(out)?;
     replace_json(&out.join(PACK_JOB), &Job { plan: plan.clone() })?;
 
@@ -96,13 +175,9 @@ pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progres
     progress.start("packing", lengths.sum(), "bytes");
     let (receipts, kept): (Vec<_>, Vec<bool>) =
         cuts.par_iter().map(|cut| cut.write(progress)).collect::<Result<_>>()?;
-    if trace.meta.slots.is_none() && receipts.iter().any(|receipt| receipt.dead_slot_peak > 0.01) {
-        tracing::warn!(
-            "slot {DEAD_SLOT} is not about 0, but is dropped. cmix's LSTM belongs in slot 24 and its final mixer in \
-             25. If this is another expert, list it under `slots=` in the trace's .meta file"
-        );
-    }
-    replace_json(&out.join(MANIFEST), &describe::manifest(trace, &plan, &receipts, anchor))?;
+    let entry =
+        |stream: &TraceStream| StreamEntry { name: stream.name.clone(), identity: stream.identity(&trace.layout) };
+    let streams: Vec<StreamEntry> = trace.streams.par_iter().map(entry).collect();
     let skipped = kept.iter().filter(|&&kept| kept).count();
-    Ok(Packed { blocks: receipts.len(), plan, skipped, warnings: trace.warnings.clone() })
+    finish(trace, &streams, plan, &receipts, bits, options, out).map(|packed| Packed { skipped, ..packed })
 }

@@ -1,112 +1,205 @@
-//! Traces: a record for each bit of a stream.
+//! Traces: the records that a compressor wrote while it coded one stream, or many.
 
+mod alignment;
+mod reader;
 mod record;
 mod rows;
 pub mod sidecar;
+mod stream;
 mod survey;
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use mixtrain_runtime::file::Stream;
 use mixtrain_runtime::spec::Columns;
-use mixtrain_support::files::sha256;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{At, Error, Result};
 use rayon::prelude::*;
 
+use self::reader::CODED_ROWS_HINT;
+pub(crate) use self::reader::Reader;
 pub use self::record::{RECORD_BYTES, Record};
-pub use self::rows::Rows;
+pub use self::rows::{Rows, spell};
 use self::sidecar::{ByteCosts, Meta};
+pub use self::stream::{Origin, TraceStream};
+pub(crate) use self::stream::{identity, name as stream_name, split_byte};
 use crate::health::{Report, Sample};
-use crate::layout::Layout;
+use crate::layout::{Coverage, Layout};
+use crate::manifest::check_stream_count;
 
-/// About this much of the file is read at a time.
-const CHUNK_BYTES: usize = 2 << 20;
+/// The files that a user names. Each trace has one stream, or under `new_stream` any number.
+#[derive(Clone, Debug, Default)]
+pub struct TraceFiles {
+    /// The traces.
+    pub traces: Vec<PathBuf>,
+    /// Their layout file, unless they are `res_v3`.
+    pub layout: Option<PathBuf>,
+    /// The slower file of each trace, if the layout has one.
+    pub seconds: Vec<PathBuf>,
+    /// The bytes of each stream, if the records leave some of their bits out.
+    pub texts: Vec<PathBuf>,
+}
 
-/// An open trace.
+impl TraceFiles {
+    /// Their layout, with the columns that it gives for these files.
+    pub(crate) fn read_layout(&self) -> Result<Layout> {
+        let mut layout = Layout::read(self.layout.as_deref())?;
+        let problem = match (layout.second, self.seconds.len()) {
+            (None, 1..) => "--second needs a layout with a [second] table".into(),
+            (Some(_), given) if given != self.traces.len() => {
+                format!(
+                    "the layout has a [second] table, so give --second once for each of the {} traces",
+                    self.traces.len()
+                )
+            }
+            _ if !self.texts.is_empty() && layout.rows == Coverage::All => {
+                "--text is for a layout with rows = \"coded\"; these records spell their text themselves".into()
+            }
+            _ if !self.texts.is_empty() && layout.position.is_none() => {
+                "--text needs each bit's offset in the stream: give the layout position = { offset, type }".into()
+            }
+            _ => {
+                if self.texts.is_empty() {
+                    layout.add_place_column();
+                }
+                return layout.columns.check().map(|()| layout).at(self.layout.as_deref().unwrap_or(Path::new("")));
+            }
+        };
+        Err::<_, String>(problem).at(self.layout.as_ref().unwrap_or(&self.traces[0]))
+    }
+
+    /// The error for a number of texts that is not that of the streams.
+    pub(crate) fn wrong_text_count(&self) -> Error {
+        Error::new(
+            &self.traces[0],
+            format!("give --text once for each stream, in order, and not {} times", self.texts.len()),
+        )
+    }
+}
+
+/// Open traces of one layout.
 #[derive(Debug)]
 pub struct Trace {
-    path: PathBuf,
-    /// Its layout, whose side columns have the ranges of this trace.
+    /// Their layout, whose side columns have the ranges of these traces.
     pub layout: Layout,
-    /// Whole bytes of the stream that it covers.
-    pub bytes: u64,
-    /// What its `.meta` file says.
+    /// Their streams, in order.
+    pub streams: Vec<TraceStream>,
+    /// Whether a stream's rows are all of its bits.
+    pub has_text: bool,
+    /// What their `.meta` files say.
     pub meta: Meta,
-    /// Its `.bytes` file.
-    pub byte_costs: Option<ByteCosts>,
     /// The expert that differs most from the others.
     pub specialist: Option<String>,
     /// What looks miswritten, without being sure enough to refuse.
     pub warnings: Vec<String>,
 }
 
-/// The whole bytes of stream in a file of `size` bytes.
-fn stream_bytes(layout: &Layout, size: u64) -> std::result::Result<u64, String> {
-    let (Layout { header_bytes, record_bytes, .. }, body) = (layout, size.saturating_sub(layout.header_bytes));
-    let (records, over) = (body / *record_bytes as u64, body % *record_bytes as u64);
-    match (layout.is_res_v3(), records / 8) {
-        (true, 0) => Err("is not a res_v3 trace: a trace is a file with 448 bytes for each coded byte".into()),
-        (false, _) if over > 0 => Err(format!(
-            "its {size} bytes, less {header_bytes} header_bytes, are no whole number of records: {over} bytes are left \
-             after {records} of {record_bytes} record_bytes; correct the layout, or cut off a torn end"
-        )),
-        (false, 0) => Err("has fewer than the 8 records of one byte; check the path and header_bytes".into()),
-        (_, bytes) => Ok(bytes),
-    }
-}
-
 impl Trace {
-    /// Opens a trace, which is `res_v3` unless a layout file is given. It refuses one that is surely
-    /// miswritten, and warns of other doubts and of a torn end.
+    /// Opens one trace, which is `res_v3` unless a layout file is given.
     pub fn open(path: &Path, layout: Option<&Path>) -> Result<Self> {
-        let (layout, metadata) =
-            (Layout::read(layout)?.unwrap_or(Layout::res_v3(None, None)), path.metadata().at(path)?);
-        let size = if metadata.is_file() { metadata.len() } else { 0 };
-        let (bytes, meta, warnings) = (stream_bytes(&layout, size).at(path)?, Meta::default(), Vec::new());
-        let mut trace = Self { path: path.into(), layout, bytes, meta, byte_costs: None, specialist: None, warnings };
-        trace.stream(0..bytes.min(trace.chunk()), true, |_| Ok(()))?;
-        if trace.layout.is_res_v3() {
-            trace.meta = Meta::read(path, size)?;
-            trace.byte_costs = ByteCosts::open(path, bytes)?;
-            trace.layout = Layout::res_v3(trace.meta.source.clone(), trace.meta.slots.as_deref());
+        Self::open_all(&TraceFiles {
+            traces: vec![path.into()],
+            layout: layout.map(Into::into),
+            ..TraceFiles::default()
+        })
+    }
+
+    /// Opens at least one trace. It refuses those that are surely miswritten, and warns of other doubts.
+    pub fn open_all(files: &TraceFiles) -> Result<Self> {
+        Self::open_unexamined(files, None)?.examined()
+    }
+
+    /// Opens traces whatever their rows say. `piped` takes the place of the first.
+    pub(crate) fn open_unexamined(files: &TraceFiles, piped: Option<Origin>) -> Result<Self> {
+        let layout = files.read_layout()?;
+        let has_text = layout.rows == Coverage::All || !files.texts.is_empty();
+        let mut trace = Self {
+            layout,
+            streams: Vec::new(),
+            has_text,
+            meta: Meta::default(),
+            specialist: None,
+            warnings: Vec::new(),
+        };
+        let is_unfinished = piped.as_ref().is_some_and(|origin| origin.is_unfinished);
+        for (at, path) in files.traces.iter().enumerate() {
+            let second = files.seconds.get(at).cloned();
+            let origin =
+                piped.clone().unwrap_or(Origin { path: path.clone(), piped: None, is_unfinished: false, second });
+            trace.add(origin, files)?;
         }
-        let torn = size - trace.layout.header_bytes - 8 * bytes * trace.layout.record_bytes as u64;
-        if torn > 0 {
-            let path = path.display();
-            tracing::warn!("{path}: the last record or byte is torn; ignoring the final {torn} bytes of the file");
+        if files.texts.len() > trace.streams.len() && !is_unfinished {
+            return Err(files.wrong_text_count());
         }
-        let sample = trace.sample();
-        trace.specialist = if trace.layout.is_res_v3() { trace.columns().last_expert() } else { sample.specialist() };
-        trace.warnings = Report::new(&sample).announce(path)?;
         Ok(trace)
     }
 
-    /// Reads runs of rows from all over the trace, and fits the side columns to them.
-    fn sample(&mut self) -> Sample {
-        let mut all = Rows::default();
-        for run in Sample::runs(self.bytes, 1, self.columns().len()) {
-            // A stretch that cannot be read is refused by whatever needs it.
-            let _ = self.stream(run, true, |rows| {
-                for row in (0..rows.labels.len()).filter(|&row| rows.skipped[row] == 0) {
-                    all.final_p.push(rows.final_p[row]);
-                    all.labels.push(rows.labels[row]);
-                    all.values.extend(&rows.values[row * self.columns().len()..][..self.columns().len()]);
-                }
-                Ok(())
-            });
+    /// Adds the streams of one file.
+    fn add(&mut self, origin: Origin, files: &TraceFiles) -> Result<()> {
+        let path = &origin.path;
+        let ranges = origin.split(&self.layout)?;
+        check_stream_count(self.streams.len() + ranges.len()).at(path)?;
+        let is_first = self.streams.is_empty();
+        for (number, records) in ranges.iter().enumerate() {
+            let text = files.texts.get(self.streams.len()).cloned();
+            if text.is_none() && !files.texts.is_empty() {
+                return Err(files.wrong_text_count());
+            }
+            if self.layout.rows == Coverage::All && records.start % 8 != 0 {
+                return Err(split_byte(path, records.start));
+            }
+            let name = stream_name(path, (ranges.len() > 1).then_some(number));
+            self.streams.push(TraceStream::new(&self.layout, name, origin.clone(), records.clone(), text)?);
         }
-        survey::fit_sides(&mut self.layout.columns, &all.values);
-        let counts = all.values.iter().zip(self.columns().iter().cycle()).map(|(&value, column)| column.count(value));
-        Sample { counts: counts.collect(), columns: self.columns().clone(), final_p: all.final_p, labels: all.labels }
+        let last = self.streams.last_mut().expect("a file has a stream");
+        if last.rows == 0 && !origin.is_unfinished {
+            return Err(Error::new(path, "has fewer than the 8 records of one byte; check the path and header_bytes"));
+        }
+        last.read(&self.layout, 0..4096, true, |_| Ok(()))?;
+        let torn = last.torn_bytes(&self.layout)?;
+        if torn > 0 && !origin.is_unfinished {
+            let hint = if self.layout.is_res_v3() { String::new() } else { format!("; {CODED_ROWS_HINT}") };
+            let problem = format!("the last record or byte is torn; ignoring the final {torn} bytes of the file{hint}");
+            tracing::warn!("{}: {problem}", path.display());
+        }
+        if self.layout.is_res_v3() && origin.piped.is_none() {
+            let meta = Meta::read(path, RECORD_BYTES * last.rows + torn)?;
+            last.byte_costs = ByteCosts::open(path, last.bytes())?;
+            if is_first {
+                self.layout = meta.layout();
+                self.meta = meta;
+            } else if meta.slots != self.meta.slots {
+                return Err(Error::new(path, "its .meta file gives it other slots than the first trace has"));
+            }
+        }
+        Ok(())
     }
 
-    /// Its path.
+    /// Fits the side columns to a sample of the rows, and says what that sample shows.
+    pub(crate) fn examine(&mut self) -> Report {
+        let rows = survey::sample(self);
+        survey::fit_sides(&mut self.layout.columns, &rows.rows.values);
+        let sample = Sample::of_rows(&self.layout, &rows.rows);
+        self.specialist = if self.layout.is_res_v3() { self.columns().last_expert() } else { sample.specialist() };
+        let mut report = Report::new(&sample);
+        report.0.extend(alignment::diagnose(&self.layout, &rows));
+        report
+    }
+
+    pub(crate) fn examined(mut self) -> Result<Self> {
+        self.warnings = self.examine().announce(&self.name())?;
+        Ok(self)
+    }
+
+    /// The path of the first.
     pub fn path(&self) -> &Path {
-        &self.path
+        &self.streams[0].origin.path
+    }
+
+    /// What stands for all of them in a message.
+    pub fn name(&self) -> PathBuf {
+        let others = self.streams.chunk_by(|a, b| a.origin.path == b.origin.path).count() - 1;
+        if others == 0 { self.path().into() } else { format!("{} and {others} more", self.path().display()).into() }
     }
 
     /// The name of the recorded compressor.
@@ -119,64 +212,39 @@ impl Trace {
         &self.layout.columns
     }
 
-    /// Stream bytes that one read takes.
-    fn chunk(&self) -> u64 {
-        (CHUNK_BYTES / 8 / self.layout.record_bytes).clamp(1, 4096) as u64
+    /// The rows of all streams.
+    pub fn rows(&self) -> u64 {
+        self.streams.iter().map(|stream| stream.rows).sum()
     }
 
-    /// Hands the rows of a stretch of the stream to `visit`, some whole bytes at a time.
-    pub fn stream(
-        &self,
-        bytes: Range<u64>,
-        with_values: bool,
-        mut visit: impl FnMut(&Rows) -> Result<()>,
-    ) -> Result<()> {
-        let (mut file, byte) = (File::open(&self.path).at(&self.path)?, 8 * self.layout.record_bytes as u64);
-        file.seek(SeekFrom::Start(self.layout.header_bytes + bytes.start * byte)).at(&self.path)?;
-        let (mut records, mut rows) = (Vec::new(), Rows::default());
-        for start in bytes.clone().step_by(self.chunk() as usize) {
-            records.resize((byte * self.chunk().min(bytes.end - start)) as usize, 0);
-            file.read_exact(&mut records).at(&self.path)?;
-            rows.decode(&self.layout, &records, 8 * start, with_values)
-                .map_err(|problem| Error::new(&self.path, problem))?;
-            visit(&rows)?;
-        }
-        Ok(())
+    /// The bytes of all streams. Without the text, eight rows stand for a byte.
+    pub fn bytes(&self) -> u64 {
+        self.streams.iter().map(TraceStream::bytes).sum()
     }
 
-    /// Names its text.
-    pub fn identity(&self) -> Stream {
-        let hash = |&length: &usize| {
-            let mut text = Vec::new();
-            let read = |rows: &Rows| {
-                text.extend(rows.text());
-                Ok(())
-            };
-            (length as u64 <= self.bytes).then(|| self.stream(0..length as u64, false, read).ok())??;
-            Some(sha256(text)[..16].to_owned())
-        };
-        Stream { bytes: self.bytes, hashes: Stream::PREFIXES.iter().map_while(hash).collect() }
-    }
-
-    /// The whole stream's cost in bits per byte: from `.bytes` if it is there, else from every record.
-    pub fn bits_per_byte(&self, progress: &dyn Progress) -> Result<f64> {
+    /// The cost in bits of all streams: from their `.bytes` files if they have them, else from every record.
+    pub fn total_bits(&self, progress: &dyn Progress) -> Result<f64> {
         const SHARE: u64 = 1 << 16;
-        progress.start("whole-corpus cost", self.bytes, "bytes");
-        let share_bits = |share: u64| -> Result<f64> {
-            let bytes = share * SHARE..self.bytes.min((share + 1) * SHARE);
+        progress.start("whole-corpus cost", self.bytes(), "bytes");
+        let shares = self.streams.iter().flat_map(|stream| {
+            (0..stream.bytes())
+                .step_by(SHARE as usize)
+                .map(move |start| (stream, start..stream.bytes().min(start + SHARE)))
+        });
+        let share_bits = |(stream, bytes): (&TraceStream, Range<u64>)| -> Result<f64> {
             progress.advance(bytes.end - bytes.start);
-            if let Some(costs) = &self.byte_costs {
+            if let Some(costs) = &stream.byte_costs {
                 return Ok(costs.read(bytes)?.1);
             }
             let mut bits = 0.0;
             // No value of `res_v3` can be at fault, so none needs reading.
-            self.stream(bytes, !self.layout.is_res_v3(), |rows| {
+            stream.read(&self.layout, 8 * bytes.start..8 * bytes.end, !self.layout.is_res_v3(), |rows| {
                 bits += rows.bits();
                 Ok(())
             })?;
             Ok(bits)
         };
-        let bits: Vec<Result<f64>> = (0..self.bytes.div_ceil(SHARE)).into_par_iter().map(share_bits).collect();
-        Ok(bits.into_iter().sum::<Result<f64>>()? / self.bytes as f64)
+        let bits: Vec<Result<f64>> = shares.collect::<Vec<_>>().into_par_iter().map(share_bits).collect();
+        bits.into_iter().sum()
     }
 }

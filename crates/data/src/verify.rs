@@ -1,7 +1,9 @@
-//! Checking a whole data set against its manifest.
+//! Checking a whole data set against its manifest, or a whole trace against its layout.
 
-use mixtrain_support::Error;
+use std::path::Path;
+
 use mixtrain_support::progress::Progress;
+use mixtrain_support::{Error, Result};
 use rayon::prelude::*;
 
 use crate::block::{Block, Reading, check_file};
@@ -9,6 +11,7 @@ use crate::dataset::DataSet;
 use crate::health::{Report, Sample, Severity};
 use crate::manifest::{Anchors, FINAL_P};
 use crate::misreading;
+use crate::trace::{Trace, TraceFiles};
 
 /// Anchors are rounded means of rounded costs.
 const ANCHOR_TOLERANCE: f64 = 2e-6;
@@ -22,6 +25,24 @@ pub struct Verdict {
     pub warnings: Vec<Error>,
     /// The rows that each readable block's recorded cost covers.
     pub readings: Vec<Reading>,
+}
+
+impl Verdict {
+    fn add(&mut self, report: Report, path: &Path) {
+        for (severity, problem) in report.0 {
+            let list = if severity == Severity::Doubt { &mut self.warnings } else { &mut self.faults };
+            list.push(Error::new(path, problem));
+        }
+    }
+}
+
+/// Reads every record of some traces, and lists what looks miswritten.
+pub fn verify_trace(files: &TraceFiles, progress: &dyn Progress) -> Result<Verdict> {
+    let mut trace = Trace::open_unexamined(files, None)?;
+    let mut verdict = Verdict::default();
+    verdict.faults.extend(trace.total_bits(progress).err());
+    verdict.add(trace.examine(), &trace.name());
+    Ok(verdict)
 }
 
 fn check_block(data: &DataSet, index: usize, progress: &dyn Progress) -> (Vec<Error>, Option<(Block, Reading)>) {
@@ -61,10 +82,11 @@ fn check_manifest(data: &DataSet) -> Vec<String> {
         }
     }
     let mut blocks: Vec<_> = manifest.blocks.iter().enumerate().collect();
-    blocks.sort_by_key(|(_, entry)| entry.byte_start);
+    blocks.sort_by_key(|(_, entry)| (entry.stream, entry.byte_start));
     for (at, &(index, first)) in blocks.iter().enumerate() {
         let later = blocks[at + 1..].iter().map(|block| block.1);
-        let mut overlapping = later.take_while(|later| later.byte_start < manifest.bytes(index).end);
+        let mut overlapping =
+            later.take_while(|later| later.stream == first.stream && later.byte_start < manifest.bytes(index).end);
         if let Some(later) = overlapping.find(|later| later.split != first.split) {
             problems.push(format!(
                 "{} block {} overlaps {} block {}, so a score on one is not held out; pack the trace again",
@@ -89,10 +111,8 @@ pub fn verify(data: &DataSet, progress: &dyn Progress) -> Verdict {
         blocks.extend(read.map(|read| read.0));
     }
     verdict.faults.extend(check_manifest(data).into_iter().map(|problem| Error::new(data.path(), problem)));
-    let findings = if blocks.is_empty() { Vec::new() } else { Report::new(&Sample::of_blocks(&blocks)).0 };
-    for (severity, problem) in findings {
-        let list = if severity == Severity::Doubt { &mut verdict.warnings } else { &mut verdict.faults };
-        list.push(Error::new(data.root(), problem));
+    if !blocks.is_empty() {
+        verdict.add(Report::new(&Sample::of_blocks(&blocks)), data.root());
     }
     verdict
 }

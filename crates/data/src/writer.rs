@@ -2,7 +2,7 @@
 
 use mixtrain_runtime::spec::{Column, Role, Type, Unit};
 
-use crate::layout::{Flag, Layout};
+use crate::layout::{Coverage, FinalP, Flag, Layout, Location, Place, Second};
 
 const PUT: &str = "\
 static void trace_put(unsigned char *to, unsigned long value, int bytes) {
@@ -43,70 +43,171 @@ static unsigned long trace_whole(float value, float least, float most) {
 }
 ";
 
-/// The statement that stores `count` columns like `column`, from the `first` on, side by side from `offset`.
-fn store(column: &Column, first: usize, count: usize, offset: usize) -> String {
-    let (field, bytes) = (column.field, column.field.kind.bytes());
-    let scaled = if field.scale == 1.0 { String::new() } else { format!(" / {:e}f", field.scale) };
-    let value = format!("columns[{first} + at]{scaled}");
-    let number = match (field.kind, field.kind.limits()) {
+const U32: &str = "\
+static unsigned long trace_u32(float value) {
+    return (trace_f32(value) & 0x7fffffff) > 0x7f800000 || value < 0 ? 0 : value >= 4294967296.0f ? 0xfffffffful : (unsigned long)value;
+}
+";
+
+/// A pipe cannot tell where it is, so it counts as empty the first time that it is seen.
+const EMPTY: &str = "\
+static int trace_is_empty(FILE *file, FILE **last) {
+    const long position = ftell(file);
+    const int is_new = file != *last;
+    *last = file;
+    return position == 0 || (position < 0 && is_new);
+}
+";
+
+/// The C that makes the recorded number of a value.
+fn number(kind: Type, value: &str) -> String {
+    match (kind, kind.limits()) {
         (_, Some([least, most])) => format!("trace_whole({value}, {least:.1}f, {most:.1}f)"),
         (Type::F16, _) => format!("trace_f16({value})"),
         (Type::Bf16, _) => format!("trace_bf16({value})"),
+        (Type::U32, _) => format!("trace_u32({value})"),
         _ => format!("trace_f32({value})"),
+    }
+}
+
+/// The statements that store the columns, a run of like ones that lie side by side at a time.
+fn store_columns(Layout { columns, locations, .. }: &Layout) -> String {
+    let continues = |&a: &usize, &b: &usize| {
+        let next = Location { offset: locations[a].offset + columns[a].field.kind.bytes(), ..locations[a] };
+        columns[a].field == columns[b].field && locations[b] == next
     };
-    format!("    for (at = 0; at < {count}; at++) trace_put(record + {offset} + {bytes} * at, {number}, {bytes});\n")
+    let store = |run: &[usize]| {
+        let field = columns[run[0]].field;
+        let Location { is_in_second, offset } = locations[run[0]];
+        let scaled = if field.scale == 1.0 { String::new() } else { format!(" / {:e}f", field.scale) };
+        format!(
+            "    for (at = 0; at < {count}; at++) trace_put({record} + {offset} + {bytes} * at, {number}, {bytes});\n",
+            count = run.len(),
+            record = if is_in_second { "slow" } else { "record" },
+            bytes = field.kind.bytes(),
+            number = number(field.kind, &format!("columns[{} + at]{scaled}", run[0])),
+        )
+    };
+    Vec::from_iter(0..locations.len()).chunk_by(continues).map(store).collect()
+}
+
+/// The function's parameters from `final_p` to before the columns, and the statements that store them.
+fn store_fields(layout: &Layout) -> (String, String) {
+    let FinalP { offset, kind, .. } = layout.final_p;
+    let (mut parameters, value) = match kind {
+        Type::F32 => ("float final_p, ".to_owned(), "trace_f32(final_p)"),
+        _ => ("unsigned final_p, ".to_owned(), "final_p"),
+    };
+    let mut body = format!("    trace_put(record + {offset}, {value}, {});\n", kind.bytes());
+    let flags = [
+        ("bit", Some(layout.bit)),
+        ("skipped", layout.skip),
+        ("overridden", layout.overridden),
+        ("new_stream", layout.new_stream),
+    ];
+    for (name, Flag { offset, mask }) in flags.into_iter().filter_map(|(name, flag)| Some((name, flag?))) {
+        parameters += &format!("int {name}, ");
+        body += &format!("    if ({name}) record[{offset}] |= {mask};\n");
+    }
+    if let Some(position) = layout.position {
+        parameters += "unsigned long long position, ";
+        body += &format!(
+            "    for (at = 0; at < {}; at++) record[{} + at] = (unsigned char)(position >> 8 * at);\n",
+            position.bytes(),
+            position.offset
+        );
+    }
+    if let Some(Place { offset, kind }) = layout.place {
+        let value = match (layout.position, layout.columns.place()) {
+            (Some(_), _) => "(float)(position % 8)".into(),
+            (None, Some(column)) => format!("columns[{column}]"),
+            (None, None) => "(float)(rows % 8)".into(),
+        };
+        body += &format!("    trace_put(record + {offset}, {}, {});\n", number(kind, &value), kind.bytes());
+    }
+    (parameters, body)
 }
 
 fn describe(at: usize, column: &Column) -> String {
     let meaning = match (column.role, column.field.unit) {
         (Role::Side, _) => "any number",
+        (Role::Context, _) => "a whole number below 2^24",
+        (Role::Place, _) => "the bit's place in its byte, from 0 for the highest",
         (_, Unit::Logit) => "a natural-log logit",
         (_, Unit::Probability) => "the probability of a 1",
     };
     format!(" *     {at:4}  {}: {meaning}\n", column.name)
 }
 
+/// What the function's user must know.
+fn comment(layout: &Layout) -> String {
+    let mut lines = vec![match layout.rows {
+        Coverage::All => {
+            "Call this for every bit of the stream, from the first, on a file opened with \"wb\".".to_owned()
+        }
+        Coverage::Coded => "Call this for each bit that the model is to see, on a file opened with \"wb\".".to_owned(),
+    }];
+    lines.push("Every value must be as it was before the compressor's update on that bit.".into());
+    lines.extend(
+        (layout.header_bytes > 0)
+            .then(|| "If the file is still empty, it first fills the layout's header with zeros.".into()),
+    );
+    lines.extend(
+        layout
+            .second
+            .map(|second| format!("The first of every {} calls also writes a record to `second`.", second.every_rows)),
+    );
+    lines.extend(layout.position.map(|_| "`position` is the bit's offset in its stream, in bits.".into()));
+    let unit = if layout.final_p.kind == Type::F32 {
+        "from 0 to 1".into()
+    } else {
+        format!("out of {}", layout.final_p.bits.largest() + 1)
+    };
+    lines.push(format!("`final_p` is the compressor's probability of a 1, {unit}. `columns` has:"));
+    let names: String = layout.columns.iter().enumerate().map(|(at, column)| describe(at, column)).collect();
+    format!(
+        "/* {}\n *\n{names} *\n * This code may be used under any licence, and no notice need be kept. */\n",
+        lines.join("\n * ")
+    )
+}
+
 /// C99 that also compiles as C++.
 pub fn writer(layout: &Layout) -> String {
-    let Layout { header_bytes, record_bytes, final_p, columns, offsets, .. } = layout;
-    let mut body = String::new();
-    let places: Vec<usize> = (0..columns.len()).collect();
-    let continues = |&a: &usize, &b: &usize| {
-        columns[a].field == columns[b].field && offsets[a] + columns[a].field.kind.bytes() == offsets[b]
-    };
-    for run in places.chunk_by(continues) {
-        body += &store(&columns[run[0]], run[0], run.len(), offsets[run[0]]);
+    let (parameters, fields) = store_fields(layout);
+    let mut locals = format!("    unsigned char record[{}] = {{0}};\n    int at;\n", layout.record_bytes);
+    let mut body = store_columns(layout) + &fields + "    fwrite(record, sizeof record, 1, trace);\n";
+    let fill = |file: &str, bytes: u64| format!("        for (at = 0; at < {bytes}; at++) fputc(0, {file});\n");
+    let mut start = if layout.header_bytes > 0 { fill("trace", layout.header_bytes) } else { String::new() };
+    if let Some(Second { header_bytes, record_bytes, every_rows }) = layout.second {
+        locals += &format!("    unsigned char slow[{record_bytes}] = {{0}};\n");
+        start += &fill("second", header_bytes);
+        body += &format!("    if (rows % {every_rows} == 0) fwrite(slow, sizeof slow, 1, second);\n");
     }
-    let flags = [("bit", Some(layout.bit)), ("skipped", layout.skip), ("overridden", layout.overridden)];
-    let flags: Vec<(&str, Flag)> = flags.into_iter().filter_map(|(name, flag)| Some((name, flag?))).collect();
-    for (name, Flag { offset, mask }) in &flags {
-        body += &format!("    if ({name}) record[{offset}] |= {mask};\n");
+    if body.contains("rows %") {
+        locals += "    static unsigned long long rows;\n";
+        start += "        rows = 0;\n";
+        body += "    rows++;\n";
     }
-    let (p_type, p_meaning, p_value) = match final_p.kind {
-        Type::F32 => ("float", "from 0 to 1", "trace_f32(final_p)"),
-        _ => ("unsigned", "out of 65536", "final_p"),
-    };
-    body += &format!("    trace_put(record + {}, {p_value}, {});\n", final_p.offset, final_p.kind.bytes());
-    let used = [("trace_f16", F16), ("trace_bf16", BF16), ("trace_whole", WHOLE)].into_iter();
-    let helpers: Vec<&str> =
-        [PUT, BITS].into_iter().chain(used.filter(|own| body.contains(own.0)).map(|own| own.1)).collect();
-    let (start, header) = match header_bytes {
-        0 => (String::new(), ""),
-        _ => (
-            format!("    if (ftell(trace) == 0)\n        for (at = 0; at < {header_bytes}; at++) fputc(0, trace);\n"),
-            "\n * If the file is still empty, it first fills the layout's header with zeros.",
-        ),
-    };
+    if !start.is_empty() {
+        locals += "    static FILE *last;\n";
+        body = format!("    if (trace_is_empty(trace, &last)) {{\n{start}    }}\n{body}");
+    }
+    let optional = [
+        ("trace_f16", F16),
+        ("trace_bf16", BF16),
+        ("trace_whole", WHOLE),
+        ("trace_u32", U32),
+        ("trace_is_empty", EMPTY),
+    ];
+    let helpers: Vec<&str> = [PUT, BITS]
+        .into_iter()
+        .chain(optional.into_iter().filter(|own| body.contains(own.0)).map(|own| own.1))
+        .collect();
     format!(
-        "#include <stdio.h>\n\n{helpers}\n\
-         /* Call this for every bit of the stream, from the first, on a file opened with \"wb\".{header}\n \
-         * `final_p` is the compressor's probability of a 1, {p_meaning}. `columns` has:\n *\n{names} */\n\
-         static void trace_bit(FILE *trace, {p_type} final_p, {flags}const float columns[{count}]) {{\n    \
-         unsigned char record[{record_bytes}] = {{0}};\n    int at;\n{body}{start}    \
-         fwrite(record, sizeof record, 1, trace);\n}}",
-        helpers = helpers.join("\n"),
-        names = columns.iter().enumerate().map(|(at, column)| describe(at, column)).collect::<String>(),
-        flags = flags.iter().map(|(name, _)| format!("int {name}, ")).collect::<String>(),
-        count = columns.len(),
+        "#include <stdio.h>\n\n{}\n{}static void trace_bit(FILE *trace, {}{parameters}const float columns[{}]) {{\n{locals}{body}}}",
+        helpers.join("\n"),
+        comment(layout),
+        if layout.second.is_some() { "FILE *second, " } else { "" },
+        layout.columns.len(),
     )
 }

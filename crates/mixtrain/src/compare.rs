@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use mixtrain_data::Block;
+use mixtrain_runtime::Probability;
 use mixtrain_score::breakdown::Breakdown;
 use mixtrain_score::capture::Capture;
 use mixtrain_score::projection::Projection;
@@ -102,7 +103,7 @@ impl Entry {
             (capture.folder().display().to_string(), Vec::new(), Breakdown::default());
         let same_data = selection.blocks().filter(|own| own.data.digest() == capture.subject().dataset_digest);
         let Blocks { data, blocks, warmup_rows, .. } = same_data.ok_or_else(|| {
-            let path = selection.path().display();
+            let path = selection.path().display().to_string();
             Error::new(format!("{name}: is a capture of different data from {path}; give the --data that was captured"))
         })?;
         for block in blocks {
@@ -121,7 +122,7 @@ impl Entry {
 
 /// The recorded compressor, and what can be had from its experts without training.
 fn baselines(Blocks { data, blocks, warmup_rows, .. }: &Blocks) -> Vec<Entry> {
-    let entry = |name: String, predict: &(dyn Fn(&Block) -> Vec<u16> + Sync)| {
+    let entry = |name: String, predict: &(dyn Fn(&Block) -> Vec<Probability> + Sync)| {
         let score = |block: &Block| BlockScore::new(block, &predict(block), *warmup_rows);
         Entry::new(name, EntryKind::Baseline, blocks.par_iter().map(score).collect())
     };
@@ -129,7 +130,7 @@ fn baselines(Blocks { data, blocks, warmup_rows, .. }: &Blocks) -> Vec<Entry> {
     // Programs find this entry by its name, which for `res_v3` has always had the slot.
     let name = columns[best].slot.map_or(columns[best].name.clone(), |slot| format!("slot {slot}"));
     vec![
-        entry(data.manifest().baseline().into(), &|block| block.final_p().to_vec()),
+        entry(data.manifest().baseline().into(), &|block| block.probabilities(0..block.rows()).collect()),
         Entry {
             column: Some(columns[best].name.clone()),
             ..entry(format!("best expert ({name})"), &|block| baseline::expert(block, best))
@@ -161,6 +162,8 @@ pub struct Comparison {
     pub split: String,
     /// The recorded compressor.
     pub baseline: String,
+    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
+    pub has_text: bool,
     /// The name of the data set or the trace.
     pub dataset: String,
     /// Its path.
@@ -231,6 +234,7 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
     Ok(Comparison {
         split: selection.split_name(),
         baseline,
+        has_text: selection.has_text(),
         dataset,
         data: selection.path().display().to_string(),
         rows: entries[0].summary.rows,

@@ -7,6 +7,7 @@ use mixtrain_data::manifest::Half;
 use mixtrain_runtime::spec::{Mode, Spec};
 use mixtrain_score::capture::{CaptureWriter, Subject};
 use mixtrain_score::projection::Projection;
+use mixtrain_score::stream::StreamScore;
 use mixtrain_score::{BlockScore, Summary};
 use serde::Serialize;
 
@@ -30,15 +31,17 @@ pub struct EvalOptions {
     pub carry_state: bool,
 }
 
-/// What only a whole trace can tell.
+/// What only whole traces can tell. Sizes are the sums over their streams.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct TraceScore {
-    /// The first byte that is scored.
+    /// The first byte of each stream that is scored.
     pub byte_start: u64,
-    /// The scores along the stream.
+    /// Each stream's archives.
+    pub streams: Vec<StreamScore>,
+    /// The scores along the streams.
     pub stretches: Vec<BlockScore>,
-    /// The size of the model's archive of the whole trace, less the compressor's own header.
+    /// The size of the model's archives, each less the compressor's own header.
     pub coded_bytes: u64,
     /// For a model that learns, that size when it does not.
     pub frozen_coded_bytes: Option<u64>,
@@ -52,7 +55,7 @@ pub struct TraceScore {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct RegionGain {
-    /// The offset in the stream at which each starts.
+    /// The offset in the stream at which each starts, or its value in the column that chooses it.
     pub starts: Vec<u64>,
     /// In percentage points of the baseline's cost.
     pub points: f64,
@@ -80,6 +83,10 @@ pub struct Evaluation {
     pub engine: &'static str,
     /// The recorded compressor.
     pub baseline: String,
+    /// Whether its weights and code count twice, as in the Hutter Prize.
+    pub prize: bool,
+    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
+    pub has_text: bool,
     /// The model's weights.
     pub parameters: usize,
     /// Bytes left unscored at the start of each block, or of the trace.
@@ -132,6 +139,7 @@ fn open_capture(folder: &Path, trained: &Trained, selection: &Selection, runner:
         mode: Some(trained.model.spec().mode.to_string()),
         engine: Some(runner.name().into()),
         split: Some(blocks.split_name()),
+        probability_bits: trained.model.probability_bits().max(blocks.data.manifest().probability_bits),
     };
     Ok(CaptureWriter::new(folder, subject, blocks.blocks.len())?)
 }
@@ -157,15 +165,16 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
     let regions = region_gain(&trained, &selection, &scores.blocks, &summary);
     let (warmup_bytes, trace) = match &selection {
         Selection::Blocks(blocks) => (blocks.warmup_rows as u64 / 8, None),
-        Selection::Trace(trace, start) => {
-            let [coded_bytes, cmix_coded_bytes] = scores.coded_bytes.unwrap_or_default();
+        Selection::Trace(_, start) => {
+            let streams = std::mem::take(&mut scores.streams);
             let score = TraceScore {
                 byte_start: *start,
                 stretches: std::mem::take(&mut scores.blocks),
-                coded_bytes,
-                frozen_coded_bytes: scores.frozen_coded_bytes,
-                cmix_coded_bytes,
-                trained_on_bytes: trained.model.provenance().overlap(&trace.identity(), *start..trace.bytes),
+                coded_bytes: streams.iter().map(|stream| stream.coded_bytes).sum(),
+                frozen_coded_bytes: streams.iter().map(|stream| stream.frozen_coded_bytes).sum(),
+                cmix_coded_bytes: streams.iter().map(|stream| stream.cmix_coded_bytes).sum(),
+                trained_on_bytes: streams.iter().map(|stream| stream.trained_on_bytes).sum(),
+                streams,
             };
             (*start, Some(score))
         }
@@ -179,6 +188,8 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
         adapter: described.map(|described| described.adapter),
         engine: if trace.is_some() { Runner::Runtime.name() } else { runner.name() },
         baseline: selection.baseline().into(),
+        prize: selection.is_in_prize(),
+        has_text: selection.has_text(),
         parameters: trained.parameters(),
         warmup_bytes,
         reset_bytes: if options.carry_state { Spec::MAX_PERIOD } else { spec.reset_bytes },

@@ -37,7 +37,7 @@ pub struct ExportOptions {
     pub c_prefix: Option<String>,
     /// The data set on whose `val` blocks the rounding is measured; by default the run's own.
     pub data: Option<PathBuf>,
-    /// Keys and values for `model.reset_bytes` and the keys of `adapt`.
+    /// Keys and values for `model.reset_bytes`, `features.table_bits` and the keys of `adapt`.
     pub set: Vec<(String, String)>,
 }
 
@@ -52,6 +52,8 @@ pub struct Rounding {
     pub val_saved_percent: f64,
     /// Whether the model was fitted on any of those blocks.
     pub trained_on: bool,
+    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
+    pub has_text: bool,
 }
 
 /// What [`export`] wrote.
@@ -88,6 +90,7 @@ fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &
         val_saved_percent_before: before.saved_percent,
         val_saved_percent: after.saved_percent,
         trained_on: !after.trained_on_blocks.is_empty(),
+        has_text: selection.has_text(),
     })
 }
 

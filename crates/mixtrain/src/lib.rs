@@ -51,6 +51,7 @@ pub use mixtrain_data::Split;
 pub use mixtrain_runtime::file::Precision;
 pub use mixtrain_runtime::spec::Mode;
 pub use mixtrain_score::projection::Projection;
+pub use mixtrain_score::stream::StreamScore;
 pub use mixtrain_score::{BlockScore, Summary};
 pub use mixtrain_train::{Outcome, SetScore};
 pub use prune::{PruneOptions, PruneStep, Pruned, prune};

@@ -67,6 +67,8 @@ pub struct Pruned {
     pub steps: Vec<PruneStep>,
     /// The file of the last fit's config.
     pub config: String,
+    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
+    pub has_text: bool,
 }
 
 /// Removes experts step by step, training afresh after each, and writes the config of the last fit.
@@ -112,5 +114,11 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     let text = toml::to_string(&Record::read(&last)?.config).at(&written)?;
     replace(&written, format!("{CONFIG_START} It keeps {keep} experts.\n\n{text}"))?;
     let dropped = steps.iter().flat_map(|step| step.dropped.clone()).collect();
-    Ok(Pruned { dropped, kept, steps, config: written.to_string_lossy().into() })
+    Ok(Pruned {
+        dropped,
+        kept,
+        steps,
+        config: written.to_string_lossy().into(),
+        has_text: !sets[0].data.manifest().lacks_text,
+    })
 }

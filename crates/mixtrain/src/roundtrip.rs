@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use mixtrain_data::seen::TrainingText;
 use mixtrain_runtime::spec::Mode;
 use mixtrain_score::replay::{self, RoundTrip};
 use mixtrain_support::progress::Progress;
-use mixtrain_train::sets::has_seen;
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -52,7 +52,8 @@ pub fn roundtrip(model: impl AsRef<Path>, scope: &Scope, context: &Context) -> R
         let code = |block| replay::round_trip(model, block).inspect(|trip| progress.advance(trip.rows as u64));
         trips.extend(blocks.par_iter().map(code).collect::<mixtrain_data::Result<Vec<RoundTrip>>>()?);
     }
-    let seen = own.blocks.iter().filter(|block| has_seen(model.provenance(), &own.data, block.index()));
+    let seen =
+        own.blocks.iter().zip(TrainingText::new(model.provenance()).among(&own.blocks)).filter(|(_, is_seen)| *is_seen);
     Ok(RoundTrips {
         identical: trips.iter().all(|trip| trip.first_mismatch.is_none()),
         mode: model.spec().mode,
@@ -63,7 +64,7 @@ pub fn roundtrip(model: impl AsRef<Path>, scope: &Scope, context: &Context) -> R
         frozen_coded_bytes: trips.iter().map(|trip| trip.frozen_coded_bytes).sum(),
         cmix_coded_bytes: trips.iter().map(|trip| trip.cmix_coded_bytes).sum(),
         ns_per_bit: trips.iter().map(|trip| trip.ns_per_bit * trip.rows as f64).sum::<f64>() / rows as f64,
-        trained_on_blocks: seen.map(|block| block.id().into()).collect(),
+        trained_on_blocks: seen.map(|(block, _)| block.id().into()).collect(),
         blocks: trips,
     })
 }

@@ -1,19 +1,19 @@
 //! A model's scores on a selection, from whatever must run it.
 
+use mixtrain_data::seen::TrainingText;
 use mixtrain_data::{Block, Reading};
-use mixtrain_runtime::Model;
 use mixtrain_runtime::spec::Spec;
+use mixtrain_runtime::{Model, Probability};
 use mixtrain_score::breakdown::Breakdown;
 use mixtrain_score::capture::CaptureWriter;
 use mixtrain_score::projection::Projection;
 use mixtrain_score::replay::{self, Replay, Sample};
-use mixtrain_score::stream::stream;
+use mixtrain_score::stream::{StreamScore, stream};
 use mixtrain_score::{BlockScore, Summary};
 use mixtrain_support::At;
 use mixtrain_support::progress::{Progress, Silent};
 use mixtrain_train::cache::Cache;
 use mixtrain_train::engine::Engine;
-use mixtrain_train::sets::has_seen;
 use rayon::prelude::*;
 
 use crate::context::Context;
@@ -64,10 +64,10 @@ impl Runner {
         model: &Model,
         blocks: &[Block],
         progress: &dyn Progress,
-        mut visit: impl FnMut(&Block, &[u16]) -> Result<()>,
+        mut visit: impl FnMut(&Block, &[Probability]) -> Result<()>,
     ) -> Result<()> {
         let start = || progress.start("scoring", blocks.iter().map(|block| block.rows() as u64).sum(), "rows");
-        let mut visit = |block: &Block, probabilities: Vec<u16>| {
+        let mut visit = |block: &Block, probabilities: Vec<Probability>| {
             progress.advance(block.rows() as u64);
             visit(block, &probabilities)
         };
@@ -79,7 +79,9 @@ impl Runner {
                 let mut scorer = engine.scorer(&model.spec().shape(), model.weights())?;
                 let prepared = cache.prepare(blocks.to_vec(), model.spec(), progress)?;
                 start();
-                prepared.iter().try_for_each(|prepared| visit(&prepared.block, prepared.unpad(&scorer(prepared)?)))
+                prepared
+                    .iter()
+                    .try_for_each(|prepared| visit(&prepared.block, prepared.probabilities(&scorer(prepared)?)))
             }
             Self::Engine(..) | Self::Runtime => {
                 start();
@@ -103,26 +105,25 @@ pub(crate) struct Scores {
     /// Those of blocks, or of a trace's stretches.
     pub blocks: Vec<BlockScore>,
     pub breakdown: Breakdown,
-    /// The size of a trace's archive under the model, and under the baseline.
-    pub coded_bytes: Option<[u64; 2]>,
-    /// The first of those if the model did not learn.
-    pub frozen_coded_bytes: Option<u64>,
+    /// The archives of a trace's streams.
+    pub streams: Vec<StreamScore>,
 }
 
 /// Scores each block, from the capture where an earlier attempt stored it.
 fn on_blocks(
     model: &Model,
-    Blocks { data, blocks, warmup_rows, .. }: &Blocks,
+    Blocks { blocks, warmup_rows, .. }: &Blocks,
     runner: &Runner,
     mut capture: Option<&mut CaptureWriter>,
     progress: &dyn Progress,
 ) -> Result<Scores> {
     let (mut scores, mut breakdown) = (vec![None; blocks.len()], Breakdown::default());
-    let mut take = |block: &Block, probabilities: &[u16]| {
+    let trained_on = TrainingText::new(model.provenance()).among(blocks);
+    let mut take = |block: &Block, probabilities: &[Probability]| {
         let mut score = BlockScore::new(block, probabilities, *warmup_rows);
-        score.trained_on = has_seen(model.provenance(), data, block.index());
         breakdown.add_block(block, probabilities, *warmup_rows);
         let at = blocks.partition_point(|other| other.index() < block.index());
+        score.trained_on = trained_on[at];
         scores[at] = Some(score.clone());
         (at, score)
     };
@@ -149,17 +150,15 @@ pub(crate) fn score_alone(
     capture: Option<&mut CaptureWriter>,
     progress: &dyn Progress,
 ) -> Result<Scores> {
-    let endless =
-        matches!(runner, Runner::Chained).then(|| model.retuned(Spec::MAX_PERIOD, model.spec().adapt.clone()));
-    let endless = endless.transpose().at(selection.path())?;
+    let endless = matches!(runner, Runner::Chained).then(|| model.retuned(|spec| spec.reset_bytes = Spec::MAX_PERIOD));
+    let endless = endless.transpose().at(&selection.path())?;
     let model = endless.as_ref().unwrap_or(model);
     match selection {
         Selection::Blocks(blocks) => on_blocks(model, blocks, runner, capture, progress),
         Selection::Trace(trace, warmup_bytes) => {
-            progress.start("streaming", 8 * trace.bytes, "rows");
+            progress.start("streaming", trace.rows(), "rows");
             let found = stream(model, trace, *warmup_bytes, progress)?;
-            let coded_bytes = Some(found.coded_bytes);
-            Ok(Scores { blocks: found.stretches, breakdown: found.breakdown, coded_bytes, frozen_coded_bytes: None })
+            Ok(Scores { blocks: found.stretches, breakdown: found.breakdown, streams: found.streams })
         }
     }
 }
@@ -179,7 +178,7 @@ pub(crate) fn score(
     let others =
         |progress: &dyn Progress| Ok::<_, Error>((other(model.frozen(), progress)?, other(model.common(), progress)?));
     let own = || score_alone(model, selection, runner, capture, progress);
-    // A trace is one thread's work, and blocks are every thread's.
+    // A stream is one thread's work, and blocks are every thread's.
     let (own, others) = match selection {
         Selection::Trace(..) => rayon::join(own, || others(&Silent)),
         Selection::Blocks(_) => (Ok(own()?), others(progress)),
@@ -188,16 +187,18 @@ pub(crate) fn score(
     for (at, block) in own.blocks.iter_mut().enumerate() {
         [block.frozen_bpb, block.common_bpb] = [&frozen, &common].map(|other| Some(other.as_ref()?.blocks[at].bpb));
     }
-    own.frozen_coded_bytes = frozen.and_then(|frozen| Some(frozen.coded_bytes?[0]));
+    for (stream, frozen) in own.streams.iter_mut().zip(frozen.iter().flat_map(|frozen| &frozen.streams)) {
+        stream.frozen_coded_bytes = Some(frozen.coded_bytes);
+    }
     Ok(own)
 }
 
 /// Warns of blocks whose recorded cost is not theirs.
 pub(crate) fn check_recorded(selection: &Selection, scores: &[BlockScore]) {
     let unmatched = scores.iter().filter(|score| score.recorded_covers == Reading::Neither);
-    let (path, ids) =
-        (selection.path().display(), unmatched.map(|score| score.id.as_str()).collect::<Vec<_>>().join(", "));
+    let ids = unmatched.map(|score| score.id.as_str()).collect::<Vec<_>>().join(", ");
     if !ids.is_empty() {
+        let path = selection.path().display().to_string();
         tracing::warn!("{path}: cmix_bits_per_byte differs from the recomputed cost of {ids}; run `mixtrain verify`");
     }
 }

@@ -1,8 +1,9 @@
 //! The rows that a call scores.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use mixtrain_data::trace::Trace;
+use mixtrain_data::layout::is_in_prize;
+use mixtrain_data::trace::{Trace, TraceFiles};
 use mixtrain_data::{Block, DataSet, Split};
 use mixtrain_runtime::spec::Binding;
 use mixtrain_support::At;
@@ -19,19 +20,34 @@ use crate::trained::Trained;
 pub struct Scope {
     /// A data set's folder or manifest, or a trace. Without one, the first run's own data set.
     pub data: Option<PathBuf>,
-    /// The trace's layout file, unless it is `res_v3`.
+    /// Further traces. Each stream is scored from a cold start.
+    pub more: Vec<PathBuf>,
+    /// The traces' layout file, unless they are `res_v3`.
     pub layout: Option<PathBuf>,
+    /// The slower file of each trace, if the layout has a `[second]` table.
+    pub seconds: Vec<PathBuf>,
+    /// The bytes of each stream, if the layout has `rows = "coded"` and a `position`.
+    pub texts: Vec<PathBuf>,
     /// The blocks to score, `test` by default; none is all of them. A trace is scored whole.
     pub split: Option<Split>,
-    /// Bytes left unscored at the start of each block. The default is the manifest's, and 0 for a trace.
+    /// Bytes left unscored at the start of each block or stream. The default is the manifest's, and 0 for a trace.
     pub warmup_bytes: Option<usize>,
-    /// Keys and values for `model.reset_bytes` and the keys of `adapt`, which change no weight.
+    /// Keys and values for `model.reset_bytes`, `features.table_bits` and the keys of `adapt`, which change no weight.
     pub set: Vec<(String, String)>,
 }
 
 impl Default for Scope {
     fn default() -> Self {
-        Self { data: None, layout: None, split: Some(Split::Test), warmup_bytes: None, set: Vec::new() }
+        Self {
+            data: None,
+            more: Vec::new(),
+            layout: None,
+            seconds: Vec::new(),
+            texts: Vec::new(),
+            split: Some(Split::Test),
+            warmup_bytes: None,
+            set: Vec::new(),
+        }
     }
 }
 
@@ -63,6 +79,10 @@ impl Blocks {
 
     /// The split is as the models' configs left it if they agree and it is not empty, else the manifest's.
     pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
+        ensure(
+            scope.more.is_empty(),
+            "--data can be given several times only for traces; score one data set at a time",
+        )?;
         let runs: Vec<&Trained> = models.iter().copied().filter(|model| model.is_run()).collect();
         let data = match (&scope.data, runs.first()) {
             (Some(path), _) => DataSet::open(path)?,
@@ -70,6 +90,8 @@ impl Blocks {
             (None, None) => return Err(Error::new("only a run folder knows its data set; give --data")),
         };
         ensure(scope.layout.is_none(), "--layout describes a trace, and --data is none; leave it out")?;
+        let has_no_files = scope.seconds.is_empty() && scope.texts.is_empty();
+        ensure(has_no_files, "--second and --text go with a trace, and --data is none; leave them out")?;
         for other in runs.iter().skip(1).filter(|_| scope.data.is_none()) {
             if Record::read(&other.path)?.dataset_digest != data.digest() {
                 tracing::warn!(
@@ -82,7 +104,8 @@ impl Blocks {
             }
         }
         for trained in models {
-            Binding::new(trained.model.spec(), data.manifest().columns()).at(&trained.path)?;
+            Binding::new(trained.model.spec(), data.manifest().columns(), !data.manifest().lacks_text)
+                .at(&trained.path)?;
         }
         let moved = |trained: &&Trained| apply_moves(&data, trained.model.provenance()).require(scope.split).ok();
         let agreed = models.iter().map(moved).reduce(|first, other| first.filter(|own| Some(own) == other.as_ref()));
@@ -95,7 +118,7 @@ impl Blocks {
     }
 }
 
-/// Blocks, or a whole trace and the bytes of its warm-up.
+/// Blocks, or whole traces and the bytes of each stream's warm-up.
 pub(crate) enum Selection {
     Blocks(Blocks),
     Trace(Box<Trace>, u64),
@@ -105,7 +128,19 @@ impl Selection {
     pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
         Ok(match scope.data.as_ref().filter(|path| DataSet::is_trace(path)) {
             Some(path) => {
-                Self::Trace(Trace::open(path, scope.layout.as_deref())?.into(), scope.warmup_bytes.unwrap_or(0) as u64)
+                if let Some(other) = scope.more.iter().find(|other| other.exists() && !DataSet::is_trace(other)) {
+                    return Err(Error::new(format!(
+                        "{}: is no trace, as the first --data is; score it alone",
+                        other.display()
+                    )));
+                }
+                let files = TraceFiles {
+                    traces: std::iter::once(path).chain(&scope.more).cloned().collect(),
+                    layout: scope.layout.clone(),
+                    seconds: scope.seconds.clone(),
+                    texts: scope.texts.clone(),
+                };
+                Self::Trace(Trace::open_all(&files)?.into(), scope.warmup_bytes.unwrap_or(0) as u64)
             }
             None => Self::Blocks(Blocks::open(scope, models)?),
         })
@@ -118,10 +153,24 @@ impl Selection {
         }
     }
 
-    pub fn path(&self) -> &Path {
+    pub fn path(&self) -> PathBuf {
         match self {
-            Self::Blocks(blocks) => blocks.data.root(),
-            Self::Trace(trace, _) => trace.path(),
+            Self::Blocks(blocks) => blocks.data.root().into(),
+            Self::Trace(trace, _) => trace.name(),
+        }
+    }
+
+    pub fn has_text(&self) -> bool {
+        match self {
+            Self::Blocks(blocks) => !blocks.data.manifest().lacks_text,
+            Self::Trace(trace, _) => trace.has_text,
+        }
+    }
+
+    pub fn is_in_prize(&self) -> bool {
+        match self {
+            Self::Blocks(blocks) => blocks.data.manifest().is_in_prize(),
+            Self::Trace(trace, _) => is_in_prize(trace.layout.prize, trace.baseline()),
         }
     }
 

@@ -16,7 +16,7 @@ use mixtrain_support::stores::check_unclaimed;
 use mixtrain_train::config::Config as Settings;
 use mixtrain_train::engine::Engine;
 use mixtrain_train::run::{Record, is_run};
-use mixtrain_train::sets::Set;
+use mixtrain_train::sets::{Set, manifests};
 
 use self::grid::Assignment;
 pub use self::ranking::{Combination, Ranking, SweepRun};
@@ -100,7 +100,7 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
         ensure(has_val, "a sweep ranks on val, but data.train leaves no val block; keep one")?;
         // The size of a layer that a program adds is known only once an engine is open.
         if settings.model.layers().is_ok_and(|layers| layers.iter().all(|layer| Kind::NATIVE.contains(&layer.kind))) {
-            settings.spec(sets[0].data.manifest(), |_, _, _| None).at(sets[0].data.path())?;
+            settings.spec(&manifests(&sets), |_, _, _| None).at(sets[0].data.path())?;
         }
         for _ in 0..options.seeds {
             let holds_run = |folder: &Path| {
@@ -148,8 +148,9 @@ fn perform(task: &Task, workshop: &Workshop) -> Result<(usize, Vec<SweepRun>)> {
         let skipped = outcome.as_ref().is_some_and(|outcome| outcome.seconds_to_first_step.is_none());
         Ok(SweepRun { run: out.to_string_lossy().into(), seed, skipped, val_bpb, val_saved_percent })
     };
-    let spec = settings.spec(sets[0].data.manifest(), |kind, inputs, width| engine.foreign_maps(kind, inputs, width));
-    let parameters = spec.at(out)?.shape().parameters() * (1 + settings.regions.starts.len());
+    let spec = settings.spec(&manifests(&sets), |kind, inputs, width| engine.foreign_maps(kind, inputs, width));
+    let planned = spec.at(out)?.shape().parameters() * (1 + settings.regions.starts.len());
+    let parameters = outcome.as_ref().map_or(planned, |outcome| outcome.parameters);
     Ok((parameters, uses.iter().map(run).collect::<Result<_>>()?))
 }
 
@@ -187,7 +188,9 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
     let entries = combinations.iter().zip(groups).filter_map(|(settings, group)| {
         group.map(|(mode, parameters, runs)| Combination::new(settings, mode, parameters, runs))
     });
-    Ok(Ranking::new(entries.collect(), options.seeds))
+    let first_sets = tasks.first().map(|task| Set::open_all(&task.settings.data)).transpose()?;
+    let has_text = first_sets.is_none_or(|sets| !sets[0].data.manifest().lacks_text);
+    Ok(Ranking::new(entries.collect(), options.seeds, has_text))
 }
 
 /// Ranks values of `model.reset_bytes` and of the keys of `adapt` for a trained model, with no training.
@@ -214,5 +217,5 @@ pub fn sweep_model(
         let runs = vec![SweepRun { run, seed, skipped: false, val_bpb, val_saved_percent }];
         Ok(Combination::new(combination, trained.model.spec().mode, trained.parameters(), runs))
     };
-    Ok(Ranking::new(combinations.iter().map(entry).collect::<Result<_>>()?, 1))
+    Ok(Ranking::new(combinations.iter().map(entry).collect::<Result<_>>()?, 1, selection.has_text()))
 }

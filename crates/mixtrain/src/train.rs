@@ -15,6 +15,7 @@ use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::stores::run::MODEL;
 use mixtrain_train::config::{Config as Settings, Regions};
 use mixtrain_train::engine::Engine;
+use mixtrain_train::sequences::region_values;
 use mixtrain_train::sets::Set;
 use mixtrain_train::{Job, Outcome, SetScore, run};
 use serde::Serialize;
@@ -54,6 +55,8 @@ pub struct Training {
     pub run: String,
     /// The recorded compressor.
     pub baseline: String,
+    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
+    pub has_text: bool,
     /// The run's figures.
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -66,17 +69,44 @@ pub(crate) struct Workshop<'a> {
     pub progress: &'a dyn Progress,
 }
 
-/// The settings of the run that fine-tunes each region, on the part of it that `data.within` allows.
-fn region_settings(settings: &Settings) -> Vec<Settings> {
-    let Regions { starts, epochs, learning_rate } = &settings.regions;
+/// The run that fine-tunes one region.
+struct Region {
+    /// The offset at which it starts, or its value in the column that chooses it.
+    key: u64,
+    settings: Settings,
+    sets: Vec<Set>,
+}
+
+/// What the runs of all regions share.
+fn fine_tuning(settings: &Settings) -> Settings {
+    let mut own = Settings { regions: Regions::default(), adapt: None, ..settings.clone() };
+    own.train.epochs = settings.regions.epochs;
+    own.train.learning_rate = settings.regions.learning_rate;
+    own
+}
+
+/// The regions of `regions.starts`, each on the part of it that `data.within` allows.
+fn regions_by_offset(settings: &Settings) -> Result<Vec<Region>> {
+    let starts = &settings.regions.starts;
     let [first, last] = settings.data.within.unwrap_or([0, 1 << 50]);
-    let of_region = |(at, &start): (usize, &u64)| {
-        let mut own = Settings { regions: Regions::default(), adapt: None, ..settings.clone() };
+    let region = |(at, &start): (usize, &u64)| {
+        let mut own = fine_tuning(settings);
         own.data.within = Some([start.max(first), starts.get(at + 1).map_or(last, |&next| next.min(last))]);
-        (own.train.epochs, own.train.learning_rate) = (*epochs, *learning_rate);
-        own
+        Ok(Region { key: start, sets: Set::open_all(&own.data)?, settings: own })
     };
-    starts.iter().enumerate().map(of_region).collect()
+    starts.iter().enumerate().map(region).collect()
+}
+
+/// The regions of `regions.by`: one for each value that its column takes in the training blocks.
+fn regions_by_column(settings: &Settings, sets: &[Set], spec: &Spec) -> Result<Vec<Region>> {
+    let blocks = sets.iter().map(|set| set.data.open_blocks(&set.train)).collect::<mixtrain_data::Result<Vec<_>>>()?;
+    let region = |value: u64| {
+        let mut own = fine_tuning(settings);
+        own.regions.by.clone_from(&settings.regions.by);
+        own.regions.only = Some(value);
+        Region { key: value, settings: own, sets: sets.to_vec() }
+    };
+    Ok(region_values(&blocks.concat(), spec).at(sets[0].data.path())?.into_iter().map(region).collect())
 }
 
 /// A model's score on the `val` blocks of each set that has any, and on all of them, through the runtime.
@@ -116,18 +146,13 @@ impl Workshop<'_> {
     }
 
     /// Fine-tunes the run's model for each region, and stores the differences with it.
-    fn add_regions(
-        &self,
-        starts: &[u64],
-        regions: &[(Settings, Vec<Set>)],
-        out: &Path,
-        all: &mut Outcome,
-    ) -> Result<()> {
+    fn add_regions(&self, regions: &[Region], out: &Path, all: &mut Outcome) -> Result<()> {
         let common = run::open_model(out)?;
         let mut weights = vec![common.weights().to_vec()];
         let mut provenance = common.provenance().clone();
-        for (at, (settings, sets)) in regions.iter().enumerate() {
-            tracing::info!("region {} of {}, from byte {}", at + 1, starts.len(), starts[at]);
+        for (at, Region { key, settings, sets }) in regions.iter().enumerate() {
+            let place = settings.regions.by.as_ref().map_or("from byte".into(), |column| format!("where {column} is"));
+            tracing::info!("region {} of {}, {place} {key}", at + 1, regions.len());
             let mut options = TrainOptions { resume: true, ..TrainOptions::new(run::region_folder(out, at)) };
             // The run may have been moved since this region began.
             options.init = (!run::is_run(&options.out)).then(|| out.into());
@@ -140,7 +165,7 @@ impl Workshop<'_> {
             weights.push(tuned.weights().iter().zip(common.weights()).map(|(own, common)| own - common).collect());
         }
         all.rows_per_second = all.rows_trained as f64 / all.seconds;
-        let spec = Spec { regions: starts.to_vec(), ..common.spec().clone() };
+        let spec = Spec { regions: regions.iter().map(|region| region.key).collect(), ..common.spec().clone() };
         let model = Model::new(&spec, &weights, Precision::F32, &provenance).at(out)?;
         Ok(replace(&out.join(MODEL), model.to_bytes())?)
     }
@@ -148,11 +173,13 @@ impl Workshop<'_> {
     /// Makes or finishes a run.
     pub fn run(&self, settings: &Settings, sets: &[Set], options: &TrainOptions, started: Instant) -> Result<Outcome> {
         check_unclaimed(&options.out)?;
-        let open = |own: Settings| Set::open_all(&own.data).map(|sets| (own, sets));
-        let regions: Vec<_> = region_settings(settings).into_iter().map(open).collect::<mixtrain_data::Result<_>>()?;
+        let mut regions = regions_by_offset(settings)?;
         let mut outcome = self.fit(settings, sets, options, started)?;
+        if settings.regions.by.is_some() && settings.regions.are_wanted() {
+            regions = regions_by_column(settings, sets, run::open_model(&options.out)?.spec())?;
+        }
         if !regions.is_empty() {
-            self.add_regions(&settings.regions.starts, &regions, &options.out, &mut outcome)?;
+            self.add_regions(&regions, &options.out, &mut outcome)?;
         }
         let model = run::open_model(&options.out)?;
         if model.spec().plain() != *model.spec()
@@ -174,6 +201,7 @@ pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Resu
     Ok(Training {
         run: options.out.to_string_lossy().into(),
         baseline: sets[0].data.manifest().baseline().into(),
+        has_text: !sets[0].data.manifest().lacks_text,
         outcome,
     })
 }

@@ -23,6 +23,7 @@ const BUILT_IN: (&str, &[u8]) = ("cmix-lex", include_bytes!("../../../models/cmi
 #[serde(deny_unknown_fields)]
 struct Tuning {
     model: Period,
+    features: Tables,
     adapt: Option<Adapt>,
 }
 
@@ -30,6 +31,12 @@ struct Tuning {
 #[serde(deny_unknown_fields)]
 struct Period {
     reset_bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tables {
+    table_bits: u32,
 }
 
 /// Where the file that was at `old` lies if some folder above both it and `run` has been moved: each tail of its
@@ -60,7 +67,7 @@ impl Trained {
         if Self::is_built_in(path) { Model::from_bytes(BUILT_IN.1).at(path) } else { run::open_model(path) }
     }
 
-    /// Opens a model, and sets some of `model.reset_bytes` and the keys of `adapt`.
+    /// Opens a model, and sets some of `model.reset_bytes`, `features.table_bits` and the keys of `adapt`.
     pub fn open(path: &Path, set: &[(String, String)]) -> Result<Self> {
         let model = Self::open_model(path)?;
         if run::is_run(path) {
@@ -70,21 +77,31 @@ impl Trained {
     }
 
     pub(crate) fn tuned(self, set: &[(String, String)]) -> Result<Self> {
-        let Spec { reset_bytes, adapt, .. } = self.model.spec().clone();
-        let mut tuning = Tuning { model: Period { reset_bytes }, adapt };
+        let Spec { reset_bytes, adapt, features, .. } = self.model.spec().clone();
+        let mut tuning =
+            Tuning { model: Period { reset_bytes }, features: Tables { table_bits: features.table_bits }, adapt };
         for (key, value) in set {
             let (mut all, refuse) =
                 (serde_json::json!(tuning), |problem: &str| Error::new(keys::failure(key, value, problem)));
-            if key != "model.reset_bytes" && key.split('.').next() != Some("adapt") {
-                return Err(refuse("only model.reset_bytes and the keys of adapt can change without training again"));
+            if !["model.reset_bytes", "features.table_bits"].contains(&key.as_str())
+                && key.split('.').next() != Some("adapt")
+            {
+                return Err(refuse(
+                    "only model.reset_bytes, features.table_bits and the keys of adapt can change without training again",
+                ));
             }
             tuning = keys::assign(&mut all, key, value)
                 .and_then(|()| keys::typed(&all))
                 .map_err(|problem| refuse(&problem))?;
         }
-        let Tuning { model: Period { reset_bytes: period }, adapt } = tuning;
+        let Tuning { model: Period { reset_bytes: period }, features, adapt } = tuning;
         let period = if period == reset_bytes { period } else { period.checked_next_multiple_of(8).unwrap_or(0) };
-        let model = self.model.retuned(period, adapt.and_then(Adapt::if_active)).at(&self.path)?;
+        let change = |spec: &mut Spec| {
+            spec.reset_bytes = period;
+            spec.features.table_bits = features.table_bits;
+            spec.adapt = adapt.and_then(Adapt::if_active);
+        };
+        let model = self.model.retuned(change).at(&self.path)?;
         Ok(Self { model, ..self })
     }
 

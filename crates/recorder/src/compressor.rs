@@ -2,7 +2,7 @@
 
 use mixtrain_data::layout::SLOTS;
 use mixtrain_data::trace::Record;
-use mixtrain_runtime::vector::math::probability;
+use mixtrain_runtime::{Probability, ProbabilityBits};
 
 use crate::mixer::{Mixer, Sse};
 use crate::models::{INPUTS, Models};
@@ -49,7 +49,8 @@ impl Compressor {
         let mut logits = [0.0; SLOTS];
         logits[..EXPERTS].copy_from_slice(&experts);
         logits[SLOTS - 1] = mixed;
-        Record::new(probability(refined), bit, logits)
+        let final_p = Probability::of_logit(refined, ProbabilityBits::NARROW).numerator(ProbabilityBits::NARROW);
+        Record::new(final_p as u16, bit, logits)
     }
 }
 

@@ -10,15 +10,16 @@ use serde::Serialize;
 use self::container::Container;
 pub use self::precision::Precision;
 pub(crate) use self::precision::scale_name;
-pub use self::provenance::{Provenance, Stream};
+pub use self::provenance::{Passage, Provenance, Stream};
 use crate::error::Error;
+use crate::probability::ProbabilityBits;
 use crate::spec::shape::Tensor;
-use crate::spec::{Adapt, Layer, Spec};
+use crate::spec::{Layer, Spec};
 
 /// The `format` in a model file's metadata.
 pub const FORMAT: &str = "mixtrain-model";
-/// The version that is written.
-pub const FORMAT_VERSION: u32 = 2;
+/// The newest version. A file has the oldest that can describe its spec.
+pub const FORMAT_VERSION: u32 = 3;
 /// No sum in the network can overflow while the weights stay below this.
 const MAX_WEIGHT: f32 = 1024.0;
 
@@ -69,6 +70,11 @@ impl Model {
         &self.slots
     }
 
+    /// The bits of the `final_p` that it takes, and of the probability that it gives.
+    pub fn probability_bits(&self) -> ProbabilityBits {
+        self.spec.probability_bits
+    }
+
     fn load(file: Container) -> Result<Self, Error> {
         let spec: Spec = if file.version()? == 1 {
             file.get::<v1::Definition>("definition")?.into()
@@ -95,7 +101,7 @@ impl Model {
     }
 
     fn empty_file(spec: &Spec, precision: Precision, provenance: &Provenance) -> Container {
-        let mut file = Container::new(FORMAT, FORMAT_VERSION);
+        let mut file = Container::new(FORMAT, spec.format_version());
         file.set("definition", spec);
         file.set("precision", &precision);
         file.set("provenance", &provenance.shortened());
@@ -122,9 +128,10 @@ impl Model {
         Self::load(file)
     }
 
-    /// The same weights, run with another reset period or way of learning.
-    pub fn retuned(&self, reset_bytes: usize, adapt: Option<Adapt>) -> Result<Self, Error> {
-        let spec = Spec { reset_bytes, adapt, ..self.spec.clone() };
+    /// The same weights, run with a spec that `change` has altered in a way that leaves their shape alone.
+    pub fn retuned(&self, change: impl FnOnce(&mut Spec)) -> Result<Self, Error> {
+        let mut spec = self.spec.clone();
+        change(&mut spec);
         if spec == self.spec {
             return Ok(self.clone());
         }
@@ -144,7 +151,7 @@ impl Model {
 
     /// A model that learns, as one that does not.
     pub fn frozen(&self) -> Option<Self> {
-        self.spec.adapt.as_ref().and_then(|_| self.retuned(self.spec.reset_bytes, None).ok())
+        self.spec.adapt.as_ref().and_then(|_| self.retuned(|spec| spec.adapt = None).ok())
     }
 
     /// A model with regions, as its common weights alone.

@@ -56,9 +56,18 @@ impl Form {
 
 /// The most that a model's code and constants take at `-Os`, beside the weights. Tests hold it to this.
 pub fn code_bytes(spec: &Spec) -> usize {
-    let is_plain = spec.columns.iter().all(|column| column.is_plain());
-    let columns = 8 * spec.columns.len().saturating_sub(25) + if is_plain { 0 } else { 600 + 20 * spec.columns.len() };
-    7900 + columns + if spec.adapt.is_some() { 3500 } else { 0 } + if spec.regions.is_empty() { 0 } else { 300 }
+    let columns = spec.columns.len();
+    let features = &spec.features;
+    let optional_parts = [
+        (!spec.columns.iter().all(|column| column.is_plain()), 800 + 20 * columns),
+        (spec.adapt.is_some(), 3500),
+        (!spec.regions.is_empty(), 300),
+        (spec.regions_by.is_some(), 600),
+        (spec.fallback, 500),
+        (features.place_inputs || features.text_tables() < features.tables.len(), 500),
+    ];
+    7900 + 8 * columns.saturating_sub(25)
+        + optional_parts.iter().filter(|part| part.0).map(|part| part.1).sum::<usize>()
 }
 
 fn layer_code(kind: &Kind) -> &'static str {
@@ -75,6 +84,7 @@ fn code(model: &Model, form: Form) -> String {
         include_str!("header/strict.h"),
         &constants::tables(model),
         include_str!("header/math.h"),
+        include_str!("header/probability.h"),
         include_str!("header/columns.h"),
         include_str!("header/tables.h"),
         include_str!("header/inputs.h"),

@@ -2,10 +2,12 @@
 
 mod experts;
 mod history;
+mod keyed;
 pub mod means;
 mod places;
 pub mod recording;
 pub mod row;
+pub mod sides;
 mod slot;
 mod slots;
 mod spans;

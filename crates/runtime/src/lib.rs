@@ -1,4 +1,4 @@
-//! Runs a trained mixer a bit at a time, with the same 16-bit probabilities on every machine.
+//! Runs a trained mixer a bit at a time, with the same probabilities on every machine.
 //!
 //! ```no_run
 //! use mixtrain_runtime::{Model, Predictor};
@@ -18,7 +18,10 @@
 mod error;
 mod network;
 mod predictor;
+mod probability;
 
+#[doc(hidden)]
+pub mod fallback;
 #[doc(hidden)]
 pub mod file;
 #[doc(hidden)]
@@ -33,3 +36,4 @@ pub mod vector;
 pub use error::Error;
 pub use file::Model;
 pub use predictor::Predictor;
+pub use probability::{Probability, ProbabilityBits};

@@ -1,14 +1,16 @@
 //! The mixer as a compressor calls it.
 
 use crate::error::Error;
+use crate::fallback::Fallback;
 use crate::file::Model;
 use crate::inputs::History;
 use crate::network::Network;
-use crate::spec::{Column, Columns, Mode, Role, as_f16};
+use crate::probability::{Probability, ProbabilityBits};
+use crate::spec::{Column, Columns, IntegerColumn, Mode, Role, as_f16};
 use crate::vector::buffer::Buffer;
 use crate::vector::isa::Isa;
 use crate::vector::lanes::{LANES, load, padded};
-use crate::vector::math::{probability, round_i8};
+use crate::vector::math::round_i8;
 
 /// Turns a compressor's values into the counts that training saw.
 struct Counter {
@@ -24,8 +26,7 @@ impl Counter {
     #[inline(always)]
     fn count(&mut self, values: &[f32], stored: &mut [i8]) {
         let Some(scales) = &self.scales else {
-            let columns = self.columns.iter().zip(values);
-            return stored.iter_mut().zip(columns).for_each(|(count, (column, &value))| *count = column.count(value));
+            return self.columns.store(values, stored);
         };
         self.values[..values.len()].copy_from_slice(values);
         for (stored, at) in stored.as_chunks_mut::<LANES>().0.iter_mut().zip((0..).step_by(LANES)) {
@@ -45,9 +46,15 @@ pub struct Predictor {
     stored: Vec<i8>,
     history: History,
     network: Network,
-    /// The row at which each region starts, how many of those have been passed, and the next row.
-    regions: Vec<u64>,
+    bits: ProbabilityBits,
+    fallback: Option<Fallback>,
+    /// The row at which each region starts, unless a column chooses them by these ranges of its key.
+    starts: Vec<u64>,
+    region_column: Option<IntegerColumn>,
+    region_keys: Vec<[i32; 2]>,
+    /// The set of weights in use, with 0 for the common one.
     region: usize,
+    /// The next row's number in its stream.
     row: u64,
     awaits_update: bool,
 }
@@ -83,9 +90,20 @@ impl Predictor {
         self.try_predict(logits, final_p).unwrap_or_else(|error| panic!("{error}"))
     }
 
-    /// As [`Self::predict`]. It fails, and changes nothing, if a value is missing or the last
-    /// prediction has had no update.
+    /// As [`Self::predict`]. It fails, and changes nothing, if a value is missing, the last prediction has had no
+    /// update, or the model's probabilities have more than 16 bits.
     pub fn try_predict(&mut self, logits: &[f32], final_p: u16) -> Result<u16, Error> {
+        if !self.bits.is_narrow() {
+            return Err(Error::new(format!(
+                "the model's probabilities have {} bits; call predict_wide",
+                self.bits.get()
+            )));
+        }
+        self.predict_wide(logits, final_p.into()).map(|p| p as u16)
+    }
+
+    /// The same for any [`Model::probability_bits`]: `final_p` and the result are out of two to that power.
+    pub fn predict_wide(&mut self, logits: &[f32], final_p: u32) -> Result<u32, Error> {
         let columns = self.counter.columns.len();
         if !(self.counter.needed..=columns).contains(&logits.len()) {
             return Err(Error::new(format!("give a value for each of the model's {columns} columns")));
@@ -95,7 +113,7 @@ impl Predictor {
             #[inline(always)]
             || self.counter.count(logits, &mut self.stored),
         );
-        Ok(self.predict_stored(final_p))
+        Ok(self.predict_stored(Probability::new(final_p, self.bits)).numerator(self.bits))
     }
 
     /// Takes in the bit that was coded. A model that learns does so here.
@@ -117,6 +135,9 @@ impl Predictor {
                 history.record(bit);
             },
         );
+        if let Some(fallback) = &mut self.fallback {
+            fallback.update(bit);
+        }
         self.awaits_update = false;
         self.advance();
         Ok(())
@@ -141,25 +162,35 @@ impl Predictor {
 
     fn advance(&mut self) {
         self.row += 1;
-        if self.regions.get(self.region) == Some(&self.row) {
-            self.region += 1;
-            self.network.load(self.region);
+        if self.starts.get(self.region) == Some(&self.row) {
+            self.enter(self.region + 1);
         }
     }
 
-    fn predict_stored(&mut self, final_p: u16) -> u16 {
+    fn enter(&mut self, region: usize) {
+        if std::mem::replace(&mut self.region, region) != region {
+            self.network.load(region);
+        }
+    }
+
+    fn predict_stored(&mut self, final_p: Probability) -> Probability {
         self.awaits_update = true;
-        let Self { history, network, stored, .. } = self;
-        self.isa.run(
+        if let Some(key) = self.region_column.map(|column| column.read(&self.stored)) {
+            let region = self.region_keys.iter().position(|&[least, most]| (least..=most).contains(&key));
+            self.enter(region.map_or(0, |at| at + 1));
+        }
+        let Self { history, network, stored, bits, .. } = self;
+        let own = self.isa.run(
             #[inline(always)]
             || {
-                history.observe(stored, final_p);
+                history.observe(stored, final_p.rounded(*bits));
                 history.write_inputs(network.inputs());
                 let reference = history.reference();
                 let margin = network.forward(reference.margin, history.leads(), history.sequence_row() == 0);
-                probability(reference.sign * margin)
+                Probability::of_logit(reference.sign * margin, *bits)
             },
-        )
+        );
+        self.fallback.as_mut().map_or(own, |fallback| fallback.mix(own, final_p))
     }
 }
 
@@ -180,10 +211,14 @@ impl Predictor {
         let mut predictor = Self {
             isa,
             counter,
-            stored: vec![0; padded(columns.len())],
+            stored: vec![0; padded(columns.row_bytes())],
             history: History::new(spec)?,
             network: Network::new(model),
-            regions: spec.regions.iter().map(|byte| 8 * byte).collect(),
+            bits: spec.probability_bits,
+            fallback: spec.fallback.then(|| Fallback::new(spec.probability_bits)),
+            starts: spec.regions.iter().filter(|_| spec.regions_by.is_none()).map(|byte| 8 * byte).collect(),
+            region_column: spec.region_column(),
+            region_keys: spec.region_keys(),
             region: 0,
             row: 0,
             awaits_update: false,
@@ -195,21 +230,22 @@ impl Predictor {
     /// As [`Self::prime`], for a next bit that starts byte `offset` of its stream.
     pub fn prime_at(&mut self, bytes: &[u8], offset: u64) {
         self.history.prime(bytes);
-        (self.region, self.awaits_update) = (usize::MAX, false);
+        self.fallback = self.fallback.map(|_| Fallback::new(self.bits));
+        self.region = usize::MAX;
+        self.awaits_update = false;
         self.jump(offset);
     }
 
     /// Goes on at byte `offset` of the stream, with all state kept unless that lies in another region.
     pub fn jump(&mut self, offset: u64) {
         self.row = 8 * offset;
-        let region = self.regions.partition_point(|&start| start <= self.row);
-        if std::mem::replace(&mut self.region, region) != region {
-            self.network.load(region);
+        if self.region_column.is_none() || self.region == usize::MAX {
+            self.enter(self.starts.partition_point(|&start| start <= self.row));
         }
     }
 
-    /// As [`Self::predict`], from a block's counts in the order of the model's columns.
-    pub fn predict_counts(&mut self, counts: &[i8], final_p: u16) -> u16 {
+    /// As [`Self::predict`], from a stored row of the model's columns.
+    pub fn predict_counts(&mut self, counts: &[i8], final_p: Probability) -> Probability {
         self.stored[..counts.len()].copy_from_slice(counts);
         self.predict_stored(final_p)
     }

@@ -14,11 +14,18 @@ use serde::{Deserialize, Serialize};
 
 pub use self::adapt::Adapt;
 pub use self::binding::Binding;
-pub use self::columns::{Column, Columns, Role};
+pub use self::columns::{Column, Columns, IntegerColumn, Role};
 pub use self::features::{Atom, Features, Mean, Source, Table};
 pub use self::field::{Field, Type, Unit, as_f16};
 pub use self::layers::{Kind, Layer, OUTPUT};
 pub use self::shape::Shape;
+use crate::inputs::sides::SideInput;
+use crate::probability::ProbabilityBits;
+
+/// Leaves a key out of a file where it says nothing, so that a model which needs no newer version gets none.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 /// Whether the model takes the place of the compressor's final mixer or corrects it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -56,8 +63,18 @@ pub struct Spec {
     pub prime_bytes: usize,
     /// How it goes on learning in the compressor; a frozen model has none.
     pub adapt: Option<Adapt>,
-    /// The stream offsets, in bytes and ascending, at which another set of weights takes over.
+    /// For each further set of weights, ascending: the stream offset in bytes at which it takes over, or the value
+    /// of `regions_by` on its rows.
     pub regions: Vec<u64>,
+    /// The column by which the compressor chooses the set. A sequence also ends where its value changes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub regions_by: Option<String>,
+    /// Of the `final_p` that it takes, and the probability that it gives.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub probability_bits: ProbabilityBits,
+    /// Whether a residual model gives way to `final_p` while it is doing worse.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fallback: bool,
 }
 
 impl Spec {
@@ -89,16 +106,57 @@ impl Spec {
         self.gated().into_iter().enumerate().map(is_ordinary).collect()
     }
 
+    /// Where a stored row has the column that chooses the set of weights.
+    pub fn region_column(&self) -> Option<IntegerColumn> {
+        self.columns.integer(self.regions_by.as_ref()?)
+    }
+
+    /// The value of that column for which a stored row has `key`. A side column's count stands for the nearest integer.
+    pub fn region_value(&self, key: i32) -> i64 {
+        let column = self.regions_by.as_ref().and_then(|name| self.columns.find(name)).map(|at| &self.columns[at]);
+        column
+            .filter(|column| column.role == Role::Side)
+            .map_or(key.into(), |side| side.value(key as i8).round() as i64)
+    }
+
+    /// For each region that the column chooses, the least and the greatest key of its rows.
+    pub fn region_keys(&self) -> Vec<[i32; 2]> {
+        let keys = |&value: &u64| {
+            let candidates = (-127..=127).chain(i32::try_from(value).ok().filter(|_| !self.is_chosen_by_side()));
+            let own = candidates.filter(|&key| self.region_value(key) == value as i64);
+            own.fold([i32::MAX, i32::MIN + 1], |[least, most], key| [least.min(key), most.max(key)])
+        };
+        self.regions.iter().filter(|_| self.regions_by.is_some()).map(keys).collect()
+    }
+
+    /// Whether the column that chooses the set of weights is a side column.
+    pub fn is_chosen_by_side(&self) -> bool {
+        self.columns.iter().any(|column| column.role == Role::Side && self.regions_by.as_ref() == Some(&column.name))
+    }
+
+    /// The oldest version of the model file that can describe it.
+    pub fn format_version(&self) -> u32 {
+        let Features { turns_sides, lacks_text, .. } = self.features;
+        let is_new_column =
+            |column: &Column| matches!(column.role, Role::Context | Role::Place) || column.field.kind == Type::U32;
+        let has_new_inputs = turns_sides || lacks_text || self.columns.iter().any(is_new_column);
+        if has_new_inputs || self.regions_by.is_some() || !self.probability_bits.is_narrow() || self.fallback {
+            3
+        } else {
+            2
+        }
+    }
+
     /// Positions and sizes.
     pub fn shape(&self) -> Shape {
         let scales = self.gated().iter().map(|&column| self.columns[column].scale).collect();
-        let context = self.features.context_columns() + self.columns.positions(|role| role == Role::Side).len();
+        let context = self.features.context_columns() + SideInput::all(self).len();
         Shape::new(self.mode, scales, &self.features, context, &self.layers, self.sequence_rows)
     }
 
     /// The same spec without the parts that have no bearing on a row's inputs.
     pub fn inputs_alone(&self) -> Self {
-        Self { layers: Vec::new(), ..self.plain() }
+        Self { layers: Vec::new(), fallback: false, ..self.plain() }
     }
 
     /// The same spec with one frozen set of weights, which is what an engine trains.
@@ -127,6 +185,24 @@ impl Spec {
             && self.columns.find(name).is_none_or(|column| self.columns[column].role != Role::Expert)
         {
             return Err(format!("features.specialist is {name:?}, which is none of the model's experts"));
+        }
+        let has_role = |name: &str, roles: &[Role]| {
+            self.columns.find(name).is_some_and(|at| roles.contains(&self.columns[at].role))
+        };
+        let mut key_columns = self.features.tables.iter().flat_map(|table| &table.key_columns);
+        if let Some(name) = key_columns.find(|name| !has_role(name, &[Role::Context])) {
+            return Err(format!(
+                "a key of features.contexts has {name:?}, which is not byte1 to byte6, word, previous_word, third_word \
+                 or one of the model's columns with the role context"
+            ));
+        }
+        if let Some(name) =
+            self.regions_by.as_ref().filter(|name| !has_role(name, &[Role::Context, Role::Side, Role::Place]))
+        {
+            return Err(format!("regions.by is {name:?}, which is none of the model's context or side columns"));
+        }
+        if self.fallback && self.mode == Mode::Replace {
+            return Err("model.fallback needs final_p, which a replace model never reads".into());
         }
         self.adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(self.layers.len()))?;
         self.features.check()

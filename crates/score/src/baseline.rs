@@ -2,21 +2,26 @@
 
 use mixtrain_data::Block;
 use mixtrain_data::cost::row_bits;
-use mixtrain_runtime::spec::Role;
-use mixtrain_runtime::vector::math::{probability, sigmoid};
+use mixtrain_runtime::Probability;
+use mixtrain_runtime::vector::math::sigmoid;
 use rayon::prelude::*;
 
+/// What the block's coder makes of a logit.
+fn probability(block: &Block, logit: f32) -> Probability {
+    Probability::of_logit(logit, block.manifest().probability_bits)
+}
+
 /// The coder's probability for each stored count of a column, indexed by the count's byte.
-fn probabilities(scale: f32) -> [u16; 256] {
-    std::array::from_fn(|byte| probability(f32::from(byte as i8) * scale))
+fn probabilities(block: &Block, column: usize) -> [Probability; 256] {
+    std::array::from_fn(|byte| probability(block, f32::from(byte as i8) * block.columns()[column].scale))
 }
 
 /// One column's probabilities.
-pub fn expert(block: &Block, column: usize) -> Vec<u16> {
-    let table = probabilities(block.columns()[column].scale);
+pub fn expert(block: &Block, column: usize) -> Vec<Probability> {
+    let table = probabilities(block, column);
     block
         .stored(0..block.rows())
-        .chunks_exact(block.columns().len())
+        .chunks_exact(block.manifest().row_bytes)
         .map(|row| table[row[column] as u8 as usize])
         .collect()
 }
@@ -24,7 +29,7 @@ pub fn expert(block: &Block, column: usize) -> Vec<u16> {
 /// How one column fares alone.
 #[derive(Clone, Copy, Debug)]
 pub struct ColumnCost {
-    /// Its cost. A side column has none.
+    /// Its cost. Only a prediction has one.
     pub bpb: Option<f64>,
     /// The share of rows on which it sits at the int8 bound.
     pub at_bound_rate: f64,
@@ -50,12 +55,12 @@ pub fn column_costs(blocks: &[Block], warmup_rows: usize) -> Vec<ColumnCost> {
     });
     let cost = |(column, counts): (usize, &[[u64; 2]; 256])| {
         let rows = counts.as_flattened().iter().sum::<u64>().max(1) as f64;
-        let costs = counts.iter().zip(probabilities(columns[column].scale));
+        let costs = counts.iter().zip(probabilities(&blocks[0], column));
         let bits: f64 =
             costs.map(|(count, p)| count[0] as f64 * row_bits(p, 0) + count[1] as f64 * row_bits(p, 1)).sum();
         let at_bound = counts[127..=129].as_flattened().iter().sum::<u64>() as f64;
         ColumnCost {
-            bpb: (columns[column].role != Role::Side).then_some(8.0 * bits / rows),
+            bpb: columns[column].role.is_prediction().then_some(8.0 * bits / rows),
             at_bound_rate: at_bound / rows,
         }
     };
@@ -71,16 +76,16 @@ pub fn best_expert(blocks: &[Block], warmup_rows: usize) -> usize {
 }
 
 /// The probabilities of the experts' mean logit.
-pub fn mean(block: &Block) -> Vec<u16> {
-    (0..block.rows()).map(|row| probability(block.mean_logit(row))).collect()
+pub fn mean(block: &Block) -> Vec<Probability> {
+    (0..block.rows()).map(|row| probability(block, block.mean_logit(row))).collect()
 }
 
 /// cmix's final mixer, without SSE or override, started from zero weights at the block's first row.
-pub fn online_mixer(block: &Block) -> Vec<u16> {
+pub fn online_mixer(block: &Block) -> Vec<Probability> {
     let (experts, columns) = (block.columns().experts(), block.columns());
     let (mut weights, mut inputs) = (vec![0.0f32; experts.len()], vec![0.0; experts.len()]);
-    let rows = block.stored(0..block.rows()).chunks_exact(block.columns().len()).zip(block.labels());
-    let predict = |(seen, (row, &label)): (usize, (&[i8], &u8))| {
+    let rows = block.stored(0..block.rows()).chunks_exact(block.manifest().row_bytes).zip(block.labels());
+    let mut predict = |(seen, (row, &label)): (usize, (&[i8], &u8))| {
         inputs.iter_mut().zip(&experts).for_each(|(input, &column)| *input = columns[column].value(row[column]));
         let logit: f32 = weights.iter().zip(&inputs).map(|(weight, input)| weight * input).sum();
         let decay = match seen {
@@ -91,8 +96,11 @@ pub fn online_mixer(block: &Block) -> Vec<u16> {
         };
         let step = 0.0003 * decay * (f32::from(label) - sigmoid(logit));
         weights.iter_mut().zip(&inputs).for_each(|(weight, input)| *weight += step * input);
-        probability(logit)
+        probability(block, logit)
     };
-    let coded = rows.enumerate().filter(|(row, _)| !block.is_skipped(*row)).map(|(_, row)| row);
-    block.with_skipped_rows(coded.enumerate().map(predict).collect())
+    let mut probabilities: Vec<Probability> = block.probabilities(0..block.rows()).collect();
+    for (seen, (row, stored)) in rows.enumerate().filter(|(row, _)| !block.is_skipped(*row)).enumerate() {
+        probabilities[row] = predict((seen, stored));
+    }
+    probabilities
 }

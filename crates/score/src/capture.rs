@@ -1,10 +1,11 @@
-//! Captures: a model's 16-bit probabilities for every row, a safetensors file for each block.
+//! Captures: a model's probabilities for every row, a safetensors file for each block.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use mixtrain_data::Block;
 use mixtrain_data::manifest::{Half, MAX_BLOCK_BYTES};
+use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::files::{check_version, holds_files, lock_folder, read_json, read_limited, sha256};
 use mixtrain_support::replace::{replace, replace_json};
 use mixtrain_support::stores::{MANIFEST, check_unclaimed};
@@ -15,9 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::summary::BlockScore;
 
-const FORMAT_VERSION: u32 = 1;
+/// The newest version, which is written only for probabilities of more than 16 bits.
+const FORMAT_VERSION: u32 = 2;
 const KEY: &str = "probabilities";
-const MAX_FILE_BYTES: u64 = 16 * MAX_BLOCK_BYTES as u64 + (1 << 20);
+const MAX_FILE_BYTES: u64 = 32 * MAX_BLOCK_BYTES as u64 + (1 << 20);
 
 /// What was captured. A capture goes on only from one with the same subject.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +34,15 @@ pub struct Subject {
     pub engine: Option<String>,
     /// The split that was scored.
     pub split: Option<String>,
+    /// Those of the model.
+    #[serde(default, skip_serializing_if = "ProbabilityBits::is_narrow")]
+    pub probability_bits: ProbabilityBits,
+}
+
+impl Subject {
+    fn dtype(&self) -> Dtype {
+        if self.probability_bits.is_narrow() { Dtype::U16 } else { Dtype::U32 }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -141,7 +152,7 @@ impl Capture {
     }
 
     /// A record's probabilities, checked against both of its hashes.
-    pub fn probabilities(&self, record: &Record) -> Result<Vec<u16>> {
+    pub fn probabilities(&self, record: &Record) -> Result<Vec<Probability>> {
         if Path::new(&record.file).file_name().is_none_or(|name| name != record.file.as_str()) {
             return Err(Error::new(
                 &self.folder,
@@ -155,17 +166,19 @@ impl Capture {
             return fault("its size or sha256 hash differs from the manifest's");
         }
         let tensor = SafeTensors::deserialize(&bytes).and_then(|file| file.tensor(&record.key)).at(&path)?;
-        if tensor.dtype() != Dtype::U16 || tensor.shape() != record.shape || tensor.data().is_empty() {
-            return fault("its tensor is not U16 in the manifest's shape");
+        let Subject { probability_bits: bits, .. } = *self.subject();
+        let dtype = self.subject().dtype();
+        if tensor.dtype() != dtype || tensor.shape() != record.shape || tensor.data().is_empty() {
+            return fault(&format!("its tensor is not {dtype} in the manifest's shape"));
         }
         if sha256(tensor.data()) != record.payload_sha256 {
             return fault("its payload_sha256 hash differs from the manifest's");
         }
-        let probabilities: Vec<u16> = bytemuck::pod_collect_to_vec(tensor.data());
-        if probabilities.contains(&0) {
-            fault("holds a probability of 0, outside 1 to 65535")
-        } else {
-            Ok(probabilities)
+        let elements = tensor.data().chunks(dtype.bitsize() / 8);
+        let numerators = elements.map(|bytes| bytes.iter().rfold(0, |number, &byte| number << 8 | u32::from(byte)));
+        match numerators.clone().find(|p| !(1..=bits.largest()).contains(p)) {
+            Some(p) => fault(&format!("holds a probability of {p}, outside 1 to {}", bits.largest())),
+            None => Ok(numerators.map(|p| Probability::new(p, bits)).collect()),
         }
     }
 }
@@ -199,7 +212,7 @@ impl CaptureWriter {
             missing_indices_sample: Vec::new(),
         };
         let manifest = Manifest {
-            format_version: FORMAT_VERSION,
+            format_version: if subject.probability_bits.is_narrow() { 1 } else { FORMAT_VERSION },
             subject,
             capture_content_digest: String::new(),
             coverage,
@@ -210,16 +223,26 @@ impl CaptureWriter {
     }
 
     /// The probabilities that an earlier attempt stored for a block, if they are sound.
-    pub fn stored(&self, block: &Block, scored_rows: usize) -> Option<Vec<u16>> {
+    pub fn stored(&self, block: &Block, scored_rows: usize) -> Option<Vec<Probability>> {
         let record = self.capture.record_of(block).ok().filter(|record| record.scored_rows == scored_rows)?;
         self.capture.probabilities(record).ok()
     }
 
     /// Stores the block at `index` among those captured.
-    pub fn store(&mut self, index: usize, block: &Block, probabilities: &[u16], score: &BlockScore) -> Result<()> {
-        let (file, payload) = (format!("{}.safetensors", block.id()), bytemuck::cast_slice(probabilities));
+    pub fn store(
+        &mut self,
+        index: usize,
+        block: &Block,
+        probabilities: &[Probability],
+        score: &BlockScore,
+    ) -> Result<()> {
+        let file = format!("{}.safetensors", block.id());
+        let dtype = self.capture.subject().dtype();
+        let numerators = probabilities.iter().map(|p| p.numerator(self.capture.subject().probability_bits));
+        let payload: &Vec<u8> =
+            &numerators.flat_map(|p| p.to_le_bytes().into_iter().take(dtype.bitsize() / 8)).collect();
         let path = self.capture.folder.join(&file);
-        let tensor = TensorView::new(Dtype::U16, vec![probabilities.len()], payload).at(&path)?;
+        let tensor = TensorView::new(dtype, vec![probabilities.len()], payload).at(&path)?;
         let bytes = safetensors::serialize([(KEY, tensor)], None).at(&path)?;
         replace(&path, &bytes)?;
         let records = &mut self.capture.manifest.records;
@@ -228,7 +251,7 @@ impl CaptureWriter {
             index,
             file,
             key: KEY.into(),
-            dtype: "U16".into(),
+            dtype: dtype.to_string(),
             shape: vec![probabilities.len()],
             size_bytes: bytes.len() as u64,
             sha256: sha256(&bytes),

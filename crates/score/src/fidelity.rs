@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use mixtrain_data::cost::row_bits;
+use mixtrain_runtime::Probability;
 use mixtrain_support::{Error, Result};
 use serde::Serialize;
 
@@ -17,8 +18,8 @@ pub struct Distance {
     pub rows: usize,
     /// The mean of KL(first ‖ second).
     pub mean_kl_bits: f64,
-    /// The largest difference of the 16-bit probabilities.
-    pub max_abs_diff: u16,
+    /// The largest difference of the probabilities, in steps of the finer capture's.
+    pub max_abs_diff: u32,
 }
 
 impl Distance {
@@ -37,9 +38,9 @@ pub struct Row {
     /// Its place in the block.
     pub row: usize,
     /// The first capture's probability.
-    pub first: u16,
+    pub first: u32,
     /// The second's.
-    pub second: u16,
+    pub second: u32,
     /// Their divergence.
     pub kl_bits: f64,
 }
@@ -56,8 +57,8 @@ pub struct Fidelity {
     pub worst_rows: Vec<Row>,
 }
 
-fn kl_bits(p: u16, q: u16) -> f64 {
-    let one = f64::from(p) / 65536.0;
+fn kl_bits(p: Probability, q: Probability) -> f64 {
+    let one = p.to_f64();
     one * (row_bits(q, 1) - row_bits(p, 1)) + (1.0 - one) * (row_bits(q, 0) - row_bits(p, 0))
 }
 
@@ -73,12 +74,14 @@ pub fn fidelity(first: &Capture, second: &Capture) -> Result<Fidelity> {
         );
         return Err(Error::new(second.folder(), problem));
     }
+    let bits = first.subject().probability_bits.max(second.subject().probability_bits);
     let mut result = Fidelity::default();
     for (record, other) in first.records().iter().zip(second.records()) {
         let (ps, qs) = (first.probabilities(record)?, second.probabilities(other)?);
         let mut distance = Distance { rows: ps.len(), ..Distance::default() };
         for (row, (&p, &q)) in ps.iter().zip(&qs).enumerate().filter(|(_, (p, q))| p != q) {
             let kl_bits = kl_bits(p, q);
+            let [p, q] = [p, q].map(|p| p.numerator(bits));
             distance.mean_kl_bits += kl_bits / ps.len() as f64;
             distance.max_abs_diff = distance.max_abs_diff.max(p.abs_diff(q));
             let rank = result.worst_rows.partition_point(|worse| worse.kl_bits >= kl_bits);
@@ -97,7 +100,7 @@ pub fn fidelity(first: &Capture, second: &Capture) -> Result<Fidelity> {
 mod tests {
     #[test]
     fn divergence_is_from_the_first_to_the_second() {
-        assert!((super::kl_bits(32768, 16384) - 0.207_518_75).abs() < 1e-8);
-        assert!((super::kl_bits(16384, 32768) - 0.188_721_88).abs() < 1e-8);
+        assert!((super::kl_bits(32768.into(), 16384.into()) - 0.207_518_75).abs() < 1e-8);
+        assert!((super::kl_bits(16384.into(), 32768.into()) - 0.188_721_88).abs() < 1e-8);
     }
 }

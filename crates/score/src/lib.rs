@@ -1,6 +1,6 @@
 //! Scores against the recorded compressor: bits per byte, intervals, baselines and captures.
 //!
-//! Model and baseline are always costed on the same rows, at the coder's 16-bit precision, in f64.
+//! Model and baseline are always costed on the same rows, at the coder's precision, in f64.
 //! This crate serves the `mixtrain` library and is not a stable interface.
 
 pub mod baseline;

@@ -36,8 +36,10 @@ pub struct Net {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Projection {
-    /// The length of the stream.
+    /// The length of the streams. Where the rows spell no text, eight of them stand for a byte.
     pub corpus_bytes: u64,
+    /// Whether the compressor is one for which weights and code count as in the Hutter Prize.
+    pub prize: bool,
     /// Bytes off the archive.
     pub gross_bytes: f64,
     /// Their 95% interval.
@@ -62,6 +64,6 @@ impl Projection {
             Net { weight_bytes, code_bytes, net_bytes, net_bytes_ci95, added_hours }
         });
         let (gross_bytes, gross_bytes_ci95) = saved(0);
-        Some(Self { corpus_bytes, gross_bytes, gross_bytes_ci95, net })
+        Some(Self { corpus_bytes, prize: manifest.is_in_prize(), gross_bytes, gross_bytes_ci95, net })
     }
 }

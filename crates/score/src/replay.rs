@@ -5,7 +5,7 @@ use std::time::Instant;
 use mixtrain_data::Block;
 use mixtrain_runtime::spec::shape::LEAD_SCALE;
 use mixtrain_runtime::spec::{Binding, Mode, Spec};
-use mixtrain_runtime::{Model, Predictor};
+use mixtrain_runtime::{Model, Predictor, Probability, ProbabilityBits};
 use mixtrain_support::{At, Result};
 use serde::Serialize;
 
@@ -20,29 +20,38 @@ pub fn workers(spec: &Spec) -> usize {
 pub struct Replay {
     predictor: Predictor,
     binding: Binding,
-    /// The offset in the stream at which the last block ended.
+    /// The last block's stream, and the offset in it at which that block ended.
+    stream: usize,
     end: u64,
 }
 
 impl Replay {
     /// A runtime that has read the context of `block`, and has the stored weights.
     pub fn new(model: &Model, block: &Block) -> Result<Self> {
-        let (predictor, binding) =
-            (Predictor::try_new(model).at(block.root())?, Binding::new(model.spec(), block.columns()));
-        let mut replay = Self { predictor, binding: binding.at(block.root())?, end: 0 };
+        let (predictor, binding) = (
+            Predictor::try_new(model).at(block.root())?,
+            Binding::new(model.spec(), block.columns(), block.has_text()),
+        );
+        let mut replay = Self { predictor, binding: binding.at(block.root())?, stream: 0, end: 0 };
         replay.start(block);
         Ok(replay)
     }
 
     fn start(&mut self, block: &Block) {
+        self.stream = block.entry().stream;
         self.end = block.entry().byte_start;
         self.predictor.prime_at(block.context(), self.end);
     }
 
     /// Runs the first `rows` rows. `code` gets each row, its probability and, unless the row is skipped,
     /// the predictor, and gives the bit. The predictor sees the columns, `final_p` and those bits alone.
-    pub fn run(&mut self, block: &Block, rows: usize, mut code: impl FnMut(usize, u16, Option<&Predictor>) -> bool) {
-        for (row, &final_p) in block.final_p()[..rows].iter().enumerate() {
+    pub fn run(
+        &mut self,
+        block: &Block,
+        rows: usize,
+        mut code: impl FnMut(usize, Probability, Option<&Predictor>) -> bool,
+    ) {
+        for (row, final_p) in block.probabilities(0..rows).enumerate() {
             if block.is_skipped(row) {
                 self.skip(code(row, final_p, None));
             } else {
@@ -57,9 +66,12 @@ impl Replay {
         self.predictor.skip(bit).expect("every prediction has had its update");
     }
 
-    /// A block's probabilities. Nothing is forgotten of an earlier block, and what the context has of
-    /// the text between the two is read first.
-    pub fn probabilities(&mut self, block: &Block) -> Vec<u16> {
+    /// A block's probabilities. Nothing is forgotten of an earlier block of its stream, and what the
+    /// context has of the text between the two is read first.
+    pub fn probabilities(&mut self, block: &Block) -> Vec<Probability> {
+        if block.entry().stream != self.stream {
+            self.start(block);
+        }
         let (start, context) = (block.entry().byte_start, block.context());
         let unread = start.checked_sub(self.end).map_or(context.len(), |gap| gap.min(context.len() as u64) as usize);
         self.predictor.jump(start.saturating_sub(unread as u64));
@@ -78,7 +90,7 @@ impl Replay {
 }
 
 /// A block's probabilities from a fresh runtime.
-pub fn probabilities(model: &Model, block: &Block) -> Result<Vec<u16>> {
+pub fn probabilities(model: &Model, block: &Block) -> Result<Vec<Probability>> {
     Ok(Replay::new(model, block)?.probabilities(block))
 }
 
@@ -145,9 +157,14 @@ pub struct RoundTrip {
     pub ns_per_bit: f64,
 }
 
+/// Those of the coder that takes both the model's probabilities and, on skipped rows, the compressor's.
+fn coder_bits(model: &Model, block: &Block) -> ProbabilityBits {
+    model.probability_bits().max(block.manifest().probability_bits)
+}
+
 /// Decodes `coded` with a fresh runtime, and returns the first row that is not the block's.
 pub fn first_mismatch(model: &Model, block: &Block, coded: &[u8]) -> Result<Option<usize>> {
-    let (mut decoder, mut bits) = (Decoder::new(coded), Vec::with_capacity(block.rows()));
+    let (mut decoder, mut bits) = (Decoder::new(coded, coder_bits(model, block)), Vec::with_capacity(block.rows()));
     Replay::new(model, block)?.run(block, block.rows(), |_, p, _| {
         let bit = decoder.decode(p);
         bits.push(u8::from(bit));
@@ -157,8 +174,8 @@ pub fn first_mismatch(model: &Model, block: &Block, coded: &[u8]) -> Result<Opti
 }
 
 /// A block's bits, coded under `probabilities`.
-pub fn encode(block: &Block, probabilities: &[u16]) -> Vec<u8> {
-    let mut encoder = Encoder::default();
+pub fn encode(block: &Block, probabilities: &[Probability], bits: ProbabilityBits) -> Vec<u8> {
+    let mut encoder = Encoder::new(bits);
     probabilities.iter().zip(block.labels()).for_each(|(&p, &label)| encoder.encode(p, label == 1));
     encoder.finish()
 }
@@ -169,14 +186,16 @@ pub fn round_trip(model: &Model, block: &Block) -> Result<RoundTrip> {
     let own = replay.probabilities(block);
     let ns_per_bit = ns_per_bit(&mut replay, model.spec(), block, block.rows(), start.elapsed().as_secs_f64());
     drop(replay);
-    let (coded, frozen) =
-        (encode(block, &own), model.frozen().map(|frozen| probabilities(&frozen, block)).transpose()?);
+    let bits = coder_bits(model, block);
+    let coded = encode(block, &own, bits);
+    let frozen = model.frozen().map(|frozen| probabilities(&frozen, block)).transpose()?;
+    let recorded: Vec<Probability> = block.probabilities(0..block.rows()).collect();
     Ok(RoundTrip {
         id: block.id().into(),
         rows: block.rows(),
         coded_bytes: coded.len(),
-        frozen_coded_bytes: frozen.map(|frozen| encode(block, &frozen).len()),
-        cmix_coded_bytes: encode(block, block.final_p()).len(),
+        frozen_coded_bytes: frozen.map(|frozen| encode(block, &frozen, bits).len()),
+        cmix_coded_bytes: encode(block, &recorded, block.manifest().probability_bits).len(),
         first_mismatch: first_mismatch(model, block, &coded)?,
         ns_per_bit,
     })

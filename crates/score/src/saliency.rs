@@ -2,8 +2,12 @@
 //!
 //! Without an expert, a refitted model would use what the others say of it: its least-squares guess.
 //! So the row's logit moves by the expert's weight on that row times the guess's error, and the cost
-//! rises by half the square of that move, times `p (1 - p)`. A near-copy has a small error and junk a
-//! small weight. Once one of two copies has gone, the other's error is large, and it stays.
+//! changes as its second-order expansion says. A near-copy has a small error and junk a small weight.
+//! Once one of two copies has gone, the other's error is large, and it stays.
+//!
+//! A fit is never at its optimum, and may still give a noisy expert weight that only does harm. The
+//! size of the move would then make that expert look precious. So a Newton step first corrects each
+//! column's mean weight, and the expansion keeps its linear term, which tells a gain from a loss.
 
 use mixtrain_data::Block;
 use mixtrain_runtime::Model;
@@ -20,7 +24,9 @@ const SAMPLE_BLOCKS: usize = 32;
 const ROUNDING: f64 = 7e-4;
 
 struct Row {
-    /// `p (1 - p)` under the model.
+    /// The cost's derivative by the logit, `p - bit` under the model.
+    slope: f64,
+    /// Its second derivative, `p (1 - p)`.
     curvature: f64,
     /// The gated columns' logits; later, those times the precision matrix.
     values: Vec<f64>,
@@ -37,8 +43,13 @@ fn sample(model: &Model, blocks: &[Block]) -> Result<Vec<Row>> {
             rows.extend(predictor.map(|predictor| {
                 let logits =
                     predictor.history().counts().iter().zip(&scales).map(|(&count, scale)| f32::from(count) * scale);
-                let (p, weights) = (f64::from(p) / 65536.0, column_weights(predictor, spec.mode).map(f64::from));
-                Row { curvature: p * (1.0 - p), values: logits.map(f64::from).collect(), weights: weights.collect() }
+                let p = p.to_f64();
+                Row {
+                    slope: p - f64::from(block.labels()[row]),
+                    curvature: p * (1.0 - p),
+                    values: logits.map(f64::from).collect(),
+                    weights: column_weights(predictor, spec.mode).map(f64::from).collect(),
+                }
             }));
             block.labels()[row] == 1
         });
@@ -72,27 +83,55 @@ fn precision(rows: &[Row], size: usize) -> Vec<Vec<f64>> {
     matrix
 }
 
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+/// Adds to every row's weights the one correction that lowers the cost most.
+fn correct_weights(rows: &mut [Row], precision: &[Vec<f64>]) {
+    let total: f64 = rows.iter().map(|row| row.curvature).sum();
+    let mut gradient = vec![0.0; precision.len()];
+    for row in rows.iter() {
+        gradient.iter_mut().zip(&row.values).for_each(|(sum, value)| *sum += row.slope * value / total);
+    }
+    let correction: Vec<f64> = precision.iter().map(|line| -dot(line, &gradient)).collect();
+    for row in rows {
+        row.slope += row.curvature * dot(&correction, &row.values);
+        row.weights.iter_mut().zip(&correction).for_each(|(weight, change)| *weight += change);
+    }
+}
+
+impl Row {
+    /// How far the logit moves once the others guess a column, whose diagonal entry of the precision matrix is given.
+    fn shift_without(&self, column: usize, diagonal: f64) -> f64 {
+        -self.weights[column] * self.values[column] / diagonal
+    }
+}
+
 /// The names of the `count` experts to remove, the first to go first, judged on the starts of some blocks.
 pub fn least_missed(model: &Model, blocks: &[Block], count: usize) -> Result<Vec<String>> {
     let (spec, gated, mut rows) = (model.spec(), model.spec().gated(), sample(model, blocks)?);
     let mut precision = precision(&rows, gated.len());
-    rows.par_iter_mut().for_each(|row| {
-        row.values = precision.iter().map(|line| line.iter().zip(&row.values).map(|(a, b)| a * b).sum()).collect();
-    });
+    correct_weights(&mut rows, &precision);
+    rows.par_iter_mut().for_each(|row| row.values = precision.iter().map(|line| dot(line, &row.values)).collect());
     let is_named = |at: usize| Some(&spec.columns[gated[at]].name) == spec.features.specialist.as_ref();
     let mut left: Vec<usize> = (0..gated.len()).filter(|&at| spec.columns[gated[at]].role == Role::Expert).collect();
     // Of two that tie, the specialist stays.
     left.sort_by_key(|&at| is_named(at));
     let mut names = Vec::new();
     while names.len() < count && left.len() > 1 {
-        let mut losses = vec![0.0; gated.len()];
+        let mut losses = vec![0.0; left.len()];
         for row in &rows {
-            let moves = row.weights.iter().zip(&row.values).map(|(weight, error)| weight * error);
-            losses.iter_mut().zip(moves).for_each(|(loss, moved)| *loss += row.curvature * moved * moved);
+            for (loss, &at) in losses.iter_mut().zip(&left) {
+                let shift = row.shift_without(at, precision[at][at]);
+                *loss += shift * (row.slope + 0.5 * row.curvature * shift);
+            }
         }
-        let loss = |at: usize| losses[at] / precision[at][at].powi(2);
-        let least = (0..left.len()).min_by(|&a, &b| loss(left[a]).total_cmp(&loss(left[b]))).expect("two are left");
+        let least = (0..left.len()).min_by(|&a, &b| losses[a].total_cmp(&losses[b])).expect("two are left");
         let gone = left.remove(least);
+        for row in &mut rows {
+            row.slope += row.curvature * row.shift_without(gone, precision[gone][gone]);
+        }
         // The guess of the expert that goes is minus these times the others.
         let shares: Vec<f64> = precision[gone].iter().map(|value| value / precision[gone][gone]).collect();
         let lines = rows.iter_mut().flat_map(|row| [&mut row.values, &mut row.weights]).chain(&mut precision);

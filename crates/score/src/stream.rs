@@ -1,50 +1,77 @@
-//! One runtime along a whole trace, in constant memory.
+//! A runtime along each stream of a trace, from a cold start and in constant memory.
 
 use std::ops::Range;
 
 use mixtrain_data::cost::{Cost, row_bits};
 use mixtrain_data::manifest::Half;
-use mixtrain_data::trace::{Rows, Trace};
+use mixtrain_data::seen::{Search, TrainingText};
+use mixtrain_data::trace::{Rows, Trace, TraceStream};
 use mixtrain_runtime::spec::Binding;
-use mixtrain_runtime::{Model, Predictor};
+use mixtrain_runtime::{Model, Predictor, Probability};
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{At, Result};
+use rayon::prelude::*;
+use serde::Serialize;
 
 use crate::breakdown::Breakdown;
 use crate::coder::Encoder;
+use crate::replay::workers;
 use crate::summary::BlockScore;
 
+/// The streams are cut into about this many stretches in all, of at least so many bytes.
 const STRETCHES: u64 = 20;
+const LEAST_STRETCH_BYTES: u64 = 1024;
+
+/// One stream's archives, each less the compressor's own header.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct StreamScore {
+    /// Its trace, with its number if that has several.
+    pub name: String,
+    /// Its rows, the skipped ones too.
+    pub rows: u64,
+    /// Its size under the model.
+    pub coded_bytes: u64,
+    /// For a model that learns, that size when it does not.
+    pub frozen_coded_bytes: Option<u64>,
+    /// Its size under the compressor's own probabilities.
+    pub cmix_coded_bytes: u64,
+    /// Scored bytes that the model was trained on; unknown for a version 1 model.
+    pub trained_on_bytes: Option<u64>,
+}
 
 /// A model's score along a trace.
 #[derive(Debug, Default)]
 pub struct Streamed {
-    /// At most twenty stretches, which cover all but the warm-up.
+    /// Stretches that cover all but the warm-up of each stream.
     pub stretches: Vec<BlockScore>,
     /// Where their saving comes from.
     pub breakdown: Breakdown,
-    /// What a coder like cmix's makes of the whole trace under the model, and under `final_p`.
-    pub coded_bytes: [u64; 2],
+    /// Each stream's archives.
+    pub streams: Vec<StreamScore>,
 }
 
+/// The way along one stream.
 struct Walk<'a> {
     trace: &'a Trace,
-    predictor: Predictor,
+    stream: &'a TraceStream,
+    progress: &'a dyn Progress,
+    predictor: &'a mut Predictor,
     binding: Binding,
-    values: Vec<f32>,
+    search: Search<'a>,
+    /// Under the model, and under `final_p`; and the bytes that each has given up.
     coders: [Encoder; 2],
-    found: Streamed,
+    coded_bytes: [u64; 2],
+    breakdown: Breakdown,
 }
 
 impl Walk<'_> {
-    fn predict(&mut self, rows: &Rows) -> Result<Vec<u16>> {
-        let (recorded, mut probabilities) =
-            (rows.values.chunks_exact(self.trace.columns().len()), rows.final_p.clone());
-        for (row, (recorded, p)) in recorded.zip(&mut probabilities).enumerate() {
+    fn predict(&mut self, rows: &Rows) -> Result<Vec<Probability>> {
+        let mut probabilities = rows.final_p.clone();
+        for (row, p) in probabilities.iter_mut().enumerate() {
             let bit = rows.labels[row] == 1;
             if rows.skipped[row] == 0 {
-                self.binding.values(recorded, &mut self.values);
-                *p = self.predictor.predict(&self.values, *p);
+                *p = self.predictor.predict_counts(self.binding.counts_of_values(rows.values_of(row)), *p);
                 self.predictor.update(bit);
             } else {
                 self.predictor.skip(bit).at(self.trace.path())?;
@@ -52,48 +79,116 @@ impl Walk<'_> {
             self.coders[0].encode(*p, bit);
             self.coders[1].encode(rows.final_p[row], bit);
         }
-        self.found.coded_bytes.iter_mut().zip(&mut self.coders).for_each(|(bytes, coder)| *bytes += coder.discard());
+        self.coded_bytes.iter_mut().zip(&mut self.coders).for_each(|(bytes, coder)| *bytes += coder.discard());
         Ok(probabilities)
     }
 
     /// The cost of the coded rows under the model and the baseline, and of all rows under the baseline.
-    fn cost(&mut self, bytes: Range<u64>, progress: &dyn Progress) -> Result<[Cost; 3]> {
-        let (mut costs, trace) = ([Cost::default(); 3], self.trace);
-        trace.stream(bytes, true, |rows| {
+    fn cost(&mut self, bytes: Range<u64>) -> Result<[Cost; 3]> {
+        let mut costs = [Cost::default(); 3];
+        let place_column = self.trace.columns().place();
+        self.stream.read(&self.trace.layout, 8 * bytes.start..8 * bytes.end, true, |rows| {
             let own = self.predict(rows)?;
-            let coded = (0..own.len()).filter(|&row| rows.skipped[row] == 0);
             for (cost, probabilities) in costs.iter_mut().zip([&own, &rows.final_p]) {
-                cost.bits += coded.clone().map(|row| row_bits(probabilities[row], rows.labels[row])).sum::<f64>();
-                cost.rows += coded.clone().count();
+                cost.bits += rows.coded().map(|row| row_bits(probabilities[row], rows.labels[row])).sum::<f64>();
+                cost.rows += rows.coded().count();
             }
+            self.search.read(bytes.start + costs[2].rows as u64 / 8, &rows.text());
             costs[2] = Cost { bits: costs[2].bits + rows.bits(), rows: costs[2].rows + own.len() };
-            self.found.breakdown.add(coded.map(|row| (row, own[row], rows.final_p[row], rows.labels[row])));
-            progress.advance(own.len() as u64);
+            let place = |row: usize| {
+                place_column.map(|at| rows.values_of(row)[at] as usize).or(self.trace.has_text.then_some(row % 8))
+            };
+            self.breakdown.add(rows.coded().map(|row| (place(row), own[row], rows.final_p[row], rows.labels[row])));
+            self.progress.advance(own.len() as u64);
             Ok(())
         })?;
         Ok(costs)
     }
 }
 
-/// Streams a trace through one runtime, and scores all but the first `warmup_bytes`.
+/// What the streams of one call share.
+struct Job<'a> {
+    model: &'a Model,
+    trace: &'a Trace,
+    training_text: TrainingText<'a>,
+    warmup_bytes: u64,
+    progress: &'a dyn Progress,
+}
+
+impl Job<'_> {
+    /// Scores a stream that starts at `offset` when all are laid end to end.
+    fn score(&self, predictor: &mut Predictor, stream: &TraceStream, offset: u64) -> Result<Streamed> {
+        let Self { model, trace, progress, .. } = *self;
+        let identity = stream.identity(&trace.layout);
+        let trace_bits = trace.layout.final_p.bits;
+        predictor.prime(&[]);
+        let mut walk = Walk {
+            trace,
+            stream,
+            progress,
+            predictor,
+            binding: Binding::new(model.spec(), trace.columns(), trace.has_text).at(trace.path())?,
+            search: self.training_text.search(&identity, trace.has_text),
+            coders: [trace_bits.max(model.probability_bits()), trace_bits].map(Encoder::new),
+            coded_bytes: [0; 2],
+            breakdown: Breakdown::default(),
+        };
+        let scored = self.warmup_bytes.min(stream.bytes())..stream.bytes();
+        walk.cost(0..scored.start)?;
+        walk.breakdown = Breakdown::default();
+        let stretches = (STRETCHES / trace.streams.len() as u64).max(1);
+        let length = (scored.end - scored.start).div_ceil(stretches).max(LEAST_STRETCH_BYTES);
+        let starts = scored.clone().step_by(length as usize);
+        let costs: Vec<_> = starts.clone().map(|start| walk.cost(start..start + length)).collect::<Result<_>>()?;
+
+        let seen = walk.search.finish();
+        let is_alone = trace.streams.len() == 1;
+        let score = |(start, costs): (u64, [Cost; 3])| {
+            let id = if is_alone { format!("byte {start}") } else { format!("{}, byte {start}", stream.name) };
+            let mut score = BlockScore::of_costs(id, Half::of(offset + start, trace.bytes()), start, costs);
+            score.stream = (!is_alone).then(|| stream.name.clone());
+            score.trained_on = seen.bytes_in(start..scored.end.min(start + length)) > 0;
+            score
+        };
+        let [own, baseline] = walk.coders.map(|coder| coder.finish().len() as u64);
+        let archives = StreamScore {
+            name: stream.name.clone(),
+            rows: stream.rows,
+            coded_bytes: walk.coded_bytes[0] + own,
+            frozen_coded_bytes: None,
+            cmix_coded_bytes: walk.coded_bytes[1] + baseline,
+            trained_on_bytes: model.provenance().has_ranges().then(|| seen.bytes_in(scored.clone())),
+        };
+        Ok(Streamed {
+            stretches: starts.zip(costs).map(score).collect(),
+            breakdown: walk.breakdown,
+            streams: vec![archives],
+        })
+    }
+}
+
+/// Runs a model along every stream of a trace, and scores all but the first `warmup_bytes` of each.
 pub fn stream(model: &Model, trace: &Trace, warmup_bytes: u64, progress: &dyn Progress) -> Result<Streamed> {
-    let binding = Binding::new(model.spec(), trace.columns()).at(trace.path())?;
-    if warmup_bytes >= trace.bytes {
-        let problem = format!("--warmup-bytes leaves none of its {} bytes to score; lower it", trace.bytes);
-        return Err(problem).at(trace.path());
+    let longest = trace.streams.iter().map(TraceStream::bytes).max().unwrap_or(0);
+    if warmup_bytes >= longest {
+        return Err(format!("--warmup-bytes leaves none of its {longest} bytes to score; lower it")).at(trace.path());
     }
-    let (predictor, values) = (Predictor::try_new(model).at(trace.path())?, vec![0.0; model.spec().columns.len()]);
-    let mut walk = Walk { trace, predictor, binding, values, coders: Default::default(), found: Streamed::default() };
-    walk.cost(0..warmup_bytes, progress)?;
-    walk.found.breakdown = Breakdown::default();
-    let (length, identity) = ((trace.bytes - warmup_bytes).div_ceil(STRETCHES).max(1024), trace.identity());
-    for start in (warmup_bytes..trace.bytes).step_by(length as usize) {
-        let (bytes, half) = (start..trace.bytes.min(start + length), Half::of(start, trace.bytes));
-        let mut score = BlockScore::of_costs(format!("byte {start}"), half, start, walk.cost(bytes.clone(), progress)?);
-        score.trained_on = model.provenance().overlap(&identity, bytes) > Some(0);
-        walk.found.stretches.push(score);
+    let job = Job { model, trace, training_text: TrainingText::new(model.provenance()), warmup_bytes, progress };
+    let offsets =
+        trace.streams.iter().scan(0, |offset, stream| Some(std::mem::replace(offset, *offset + stream.bytes())));
+    let streams: Vec<(&TraceStream, u64)> = trace.streams.iter().zip(offsets).collect();
+    let score_share = |share: &[(&TraceStream, u64)]| -> Result<Vec<Streamed>> {
+        let mut predictor = Predictor::try_new(model).at(trace.path())?;
+        share.iter().map(|&(stream, offset)| job.score(&mut predictor, stream, offset)).collect()
+    };
+    let shares: Vec<_> = streams.par_chunks(streams.len().div_ceil(workers(model.spec()))).map(score_share).collect();
+    let mut all = Streamed::default();
+    for share in shares {
+        for found in share? {
+            all.stretches.extend(found.stretches);
+            all.breakdown.merge(&found.breakdown);
+            all.streams.extend(found.streams);
+        }
     }
-    let Walk { mut found, coders, .. } = walk;
-    found.coded_bytes.iter_mut().zip(coders).for_each(|(bytes, coder)| *bytes += coder.finish().len() as u64);
-    Ok(found)
+    Ok(all)
 }

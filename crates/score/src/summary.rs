@@ -3,6 +3,7 @@
 use mixtrain_data::cost::{Cost, total_bits};
 use mixtrain_data::manifest::Half;
 use mixtrain_data::{Block, Reading};
+use mixtrain_runtime::Probability;
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
@@ -20,9 +21,12 @@ pub fn saved_percent(cost: f64, baseline_cost: f64) -> f64 {
 pub struct BlockScore {
     /// The block's name.
     pub id: String,
-    /// Its half of the stream.
+    /// The name of its stream, if the data has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<String>,
+    /// Its half of the data.
     pub half: Half,
-    /// Its offset in the stream.
+    /// Its offset in its stream.
     pub byte_start: u64,
     /// Rows scored: the coded ones after the warm-up.
     pub rows: usize,
@@ -56,6 +60,7 @@ impl BlockScore {
         let bpb = |cost: Cost| if cost.rows == 0 { 0.0 } else { cost.bpb() };
         Self {
             id,
+            stream: None,
             half,
             byte_start,
             rows: own.rows,
@@ -79,13 +84,17 @@ impl BlockScore {
     }
 
     /// Scores a probability for each row of `block`, leaving out the first `warmup_rows`.
-    pub fn new(block: &Block, probabilities: &[u16], warmup_rows: usize) -> Self {
+    pub fn new(block: &Block, probabilities: &[Probability], warmup_rows: usize) -> Self {
         let (entry, first) = (block.entry(), warmup_rows.min(block.rows()));
-        let all =
-            Cost { bits: total_bits(&block.final_p()[first..], &block.labels()[first..]), rows: block.rows() - first };
-        let costs = [block.cost(probabilities, first), block.cost(block.final_p(), first), all];
+        let all = Cost {
+            bits: total_bits(block.probabilities(first..block.rows()), &block.labels()[first..]),
+            rows: block.rows() - first,
+        };
+        let costs = [block.cost(|row| probabilities[row], first), block.recorded_cost(first), all];
         let score = Self::of_costs(entry.id.clone(), entry.half, entry.byte_start, costs);
-        Self { recorded_bpb: entry.cmix_bits_per_byte, recorded_covers: block.reading().0, ..score }
+        let stream =
+            (block.manifest().streams.len() > 1).then(|| block.manifest().stream_of(block.index()).name.clone());
+        Self { stream, recorded_bpb: entry.cmix_bits_per_byte, recorded_covers: block.reading().0, ..score }
     }
 }
 
@@ -139,6 +148,10 @@ pub struct Summary {
     pub common_bpb: Option<f64>,
     /// The baseline's cost on the same rows.
     pub cmix_bpb: f64,
+    /// What the model spends on them in all, in bytes.
+    pub cost_bytes: f64,
+    /// What the baseline does.
+    pub cmix_cost_bytes: f64,
     /// The mean of the manifest's figures.
     pub recorded_bpb: f64,
     /// The percent saved.
@@ -188,6 +201,8 @@ impl Summary {
             // Blocks that are skipped whole say nothing of how the saving varies.
             stream_saved_percent_ci95: ratio.interval.and(stream.interval),
             cmix_bpb,
+            cost_bytes: bpb * rows as f64 / 64.0,
+            cmix_cost_bytes: cmix_bpb * rows as f64 / 64.0,
             recorded_bpb: mean(|block| block.recorded_bpb),
             saved_percent: saved_percent(bpb, cmix_bpb),
             saved_percent_ci95: ratio.interval,
@@ -235,6 +250,7 @@ mod tests {
     fn blocks(savings: &[f64]) -> Vec<BlockScore> {
         let block = |(index, &saved_percent): (usize, &f64)| BlockScore {
             id: format!("b{index}"),
+            stream: None,
             half: Half::Early,
             byte_start: 0,
             rows: 800,

@@ -2,6 +2,7 @@
 //!
 //! This crate serves the others and is not a stable interface.
 
+mod content;
 mod error;
 pub mod files;
 pub mod guard;
@@ -10,4 +11,5 @@ pub mod progress;
 pub mod replace;
 pub mod stores;
 
+pub use content::Content;
 pub use error::{At, Error, Result};

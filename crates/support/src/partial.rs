@@ -2,16 +2,18 @@
 //!
 //! Such a file is named `.partial-`, then random letters, then a tag for the host that writes it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::path::Path;
-use std::sync::LazyLock;
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use tempfile::TempPath;
 
 use crate::files::sha256;
 
+const CROWDED_FILES: usize = 256;
 const PREFIX: &str = ".partial-";
 const LETTERS: usize = 6;
 const TAG_DIGITS: usize = 8;
@@ -45,7 +47,16 @@ fn is_abandoned(file: &File, tag: &str) -> bool {
 
 /// Deletes what killed writers left in `folder`.
 pub fn remove_abandoned(folder: &Path) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+    // Reading a folder before each of thousands of writes to it would take the square of their number.
+    static CROWDED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    let crowded = || CROWDED.lock().unwrap_or_else(PoisonError::into_inner);
+    if crowded().contains(folder) {
+        return;
+    }
+    for (number, entry) in fs::read_dir(folder).into_iter().flatten().flatten().enumerate() {
+        if number == CROWDED_FILES {
+            crowded().insert(folder.into());
+        }
         if let Some(tag) = entry.file_name().to_str().and_then(host_tag)
             && entry.file_type().is_ok_and(|kind| kind.is_file())
             && let Ok(file) = File::options().write(true).open(entry.path())

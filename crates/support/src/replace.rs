@@ -91,6 +91,11 @@ impl Replacement {
         self.put_in_place()
     }
 
+    /// The same for one of many files, which [`sync_file_system`] then forces to disk together.
+    pub fn finish_unsynced(mut self) -> Result<()> {
+        if cfg!(target_os = "linux") { self.put_in_place() } else { self.finish() }
+    }
+
     /// Renames the file into place without waiting for the disk, and maps it. It needs a checksum of its own.
     ///
     /// If another writer has put a file there meanwhile, that one stays and there is no map: on a network file
@@ -106,6 +111,14 @@ impl Replacement {
         }
         map_open(&self.file).map(Some).at(&self.path)
     }
+}
+
+/// Forces to disk what [`Replacement::finish_unsynced`] has left on the file system of `folder`.
+pub fn sync_file_system(folder: &Path) -> Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::fs::syncfs(File::open(folder).at(folder)?).at(folder)?;
+    let _ = folder;
+    Ok(())
 }
 
 /// Replaces a file atomically.

@@ -1,7 +1,7 @@
 //! Compressors and models drawn from a seed.
 
 use mixtrain_runtime::spec::{Atom, Kind, Mode};
-use mixtrain_train::config::{Config, Context, Groups, Letters};
+use mixtrain_train::config::{Config, Context, Groups, KeyPart, Letters};
 use mixtrain_train::random::Random;
 
 use crate::foreign::Foreign;
@@ -17,7 +17,7 @@ const ATOMS: [Atom; Atom::COUNT] = {
 fn groups(random: &mut Random) -> Groups {
     let mut on = || random.below(4) > 0;
     let context = |_| {
-        let key = ATOMS.into_iter().filter(|_| !on()).collect();
+        let key = ATOMS.into_iter().filter(|_| !on()).map(KeyPart::Text).collect();
         Context { key, errors: on(), recency: on(), counts: on() }
     };
     let mut contexts: Vec<Context> = (0..16).map(context).collect();
@@ -35,6 +35,7 @@ fn groups(random: &mut Random) -> Groups {
         counts,
         spread,
         spans,
+        turned: true,
         table_bits,
         contexts,
         letters,

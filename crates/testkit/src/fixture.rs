@@ -2,9 +2,9 @@
 
 use mixtrain_data::DataSet;
 use mixtrain_data::trace::{Record, Trace};
-use mixtrain_runtime::Model;
 use mixtrain_runtime::file::{Precision, Provenance};
 use mixtrain_runtime::spec::{Mode, Shape, Spec};
+use mixtrain_runtime::{Model, Probability, ProbabilityBits};
 use mixtrain_score::replay;
 use mixtrain_support::progress::Silent;
 use mixtrain_train::Dropout;
@@ -37,7 +37,7 @@ pub struct Fixture {
 
 impl Fixture {
     fn prepare(folder: TempDir, data: &DataSet, config: &Config) -> Self {
-        let spec = config.spec(data.manifest(), |_, _, _| None).unwrap();
+        let spec = config.spec(&[data.manifest()], |_, _, _| None).unwrap();
         let cache = Cache { folder: folder.path().join("cache"), limit: 1 << 30 };
         let corpus = Corpus::new(cache.prepare(data.open_blocks(&[0, 1]).unwrap(), &spec, &Silent).unwrap());
         let (shape, mut random) = (spec.shape(), Random::new(1, 0));
@@ -160,10 +160,15 @@ impl Fixture {
     #[track_caller]
     pub fn assert_probabilities(&self, engine: &dyn Engine) {
         let prepared = &self.corpus.blocks()[1];
-        let found = prepared.unpad(&engine.scorer(&self.shape, &self.weights).unwrap()(prepared).unwrap());
+        let found = prepared.probabilities(&engine.scorer(&self.shape, &self.weights).unwrap()(prepared).unwrap());
         let expected = replay::probabilities(&self.model(), &prepared.block).unwrap();
         assert_eq!(found.len(), expected.len());
-        assert!(found.iter().zip(expected).all(|(found, expected)| found.abs_diff(expected) <= 1), "{}", self.name);
+        let step = |p: &Probability| p.numerator(ProbabilityBits::NARROW);
+        assert!(
+            found.iter().zip(&expected).all(|(found, expected)| step(found).abs_diff(step(expected)) <= 1),
+            "{}",
+            self.name
+        );
     }
 
     /// Holds each tensor of `found` to within `tolerance` of the largest value in that of `expected`.

@@ -7,10 +7,16 @@ use mixtrain_data::pack::{Options, pack};
 use mixtrain_data::trace::sidecar::Meta;
 use mixtrain_data::trace::{Record, Trace};
 use mixtrain_data::{DataSet, Result};
-use mixtrain_runtime::vector::math::{probability, sigmoid};
+use mixtrain_runtime::vector::math::sigmoid;
+use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::progress::Silent;
 use mixtrain_support::replace::replace;
 use mixtrain_train::random::Random;
+
+/// What a 16-bit coder makes of a logit.
+pub fn probability(logit: f32) -> u16 {
+    Probability::of_logit(logit, ProbabilityBits::NARROW).numerator(ProbabilityBits::NARROW) as u16
+}
 
 /// Records for `bytes` bytes. Each expert sees the true logit through noise, the later ones through
 /// less, and the baseline is their plain mean.
@@ -39,7 +45,7 @@ pub fn data_set(folder: &Path, records: &[Record], slots: &[u8], splits: &str) -
 /// Packs all of a trace but 64 bytes of context at its start.
 pub fn pack_evenly(trace: &Trace, out: &Path, splits: &str) -> Result<DataSet> {
     let options = Options {
-        block_bytes: Some((trace.bytes - 64) / splits.len() as u64),
+        block_bytes: Some((trace.bytes() - 64) / splits.len() as u64),
         ctx_bytes: Some(64),
         first_byte: Some(64),
         warmup_bytes: Some(8),

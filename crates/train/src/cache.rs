@@ -23,7 +23,8 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::pass;
-use crate::prepared::{Prepared, sequence_lengths};
+use crate::prepared::Prepared;
+use crate::sequences::sequence_lengths;
 use crate::tile::TileShape;
 
 /// Changes whenever the feature pass writes something else for the same spec.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mixtrain_runtime::file::Provenance;
 use mixtrain_runtime::file::container::{Container, Stored};
-use mixtrain_runtime::spec::Spec;
+use mixtrain_runtime::spec::{Features, Spec};
 use mixtrain_support::files::read_limited;
 use mixtrain_support::replace::replace;
 use mixtrain_support::{At, Error, Result};
@@ -18,7 +18,7 @@ use crate::log::LogEntry;
 use crate::run::Record;
 
 const FORMAT: &str = "mixtrain-checkpoint";
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 
 /// How far a run has come.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -49,6 +49,27 @@ pub struct Checkpoint {
     pub state: State,
     /// The weights of the log's last entry that is marked as the best, leaving out that of a run cut short.
     pub best: Vec<f32>,
+}
+
+fn read(path: &Path) -> Result<Container> {
+    Container::from_bytes(&read_limited(path, 1 << 30, "checkpoint")?, FORMAT, FORMAT_VERSION).at(path)
+}
+
+/// The spec that the run of a checkpoint began with. Its config alone may give another today, as `current`, because
+/// defaults change and a run takes over parts of the model that it starts from.
+pub fn stored_spec(path: &Path, current: Spec, config: &Config, context_bytes: usize) -> Result<Spec> {
+    let file = read(path)?;
+    if file.version().at(path)? == 1 {
+        let features = Features { table_bits: config.features.table_bits, ..current.features };
+        return Ok(Spec { features, prime_bytes: context_bytes, fallback: false, ..current });
+    }
+    let spec: Spec = file.get("definition").at(path)?;
+    spec.check().map_err(mixtrain_runtime::Error::damaged).at(path)?;
+    let is_of_config = spec.mode == current.mode
+        && spec.columns.names() == current.columns.names()
+        && spec.sequence_rows == current.sequence_rows;
+    // Loading a checkpoint of another run says how the two differ.
+    Ok(if is_of_config && spec.layers == current.layers { spec } else { current })
 }
 
 impl Checkpoint {
@@ -87,13 +108,7 @@ impl Checkpoint {
     /// How the run that wrote `file` differs from this one.
     fn differences(&self, file: &Container) -> std::result::Result<Vec<String>, mixtrain_runtime::Error> {
         if file.version()? > 1 {
-            let mut changes = self.record.changes_from(&file.get("run")?);
-            // A run that starts from a model has that model's ranges for its side columns.
-            let spec: Spec = file.get("definition")?;
-            if changes.is_empty() && (spec.check().is_err() || self.spec.shape() != spec.shape()) {
-                changes.push("its model has another spec".into());
-            }
-            return Ok(changes);
+            return Ok(self.record.changes_from(&file.get("run")?));
         }
         // A version 1 file tells of its run through its provenance alone.
         let old: Provenance = file.get("provenance")?;
@@ -107,15 +122,11 @@ impl Checkpoint {
 
     /// Takes on the content of a file that this very run wrote.
     pub fn load(&mut self, path: &Path) -> Result<()> {
-        let file =
-            Container::from_bytes(&read_limited(path, 1 << 30, "checkpoint")?, FORMAT, FORMAT_VERSION).at(path)?;
+        let file = read(path)?;
         let differences = self.differences(&file).at(path)?;
         if !differences.is_empty() {
             let problem = format!("is another run's checkpoint: {}", differences.join(", and "));
             return Err(Error::new(path, format!("{problem}; put this run's own back, or choose another --out")));
-        }
-        if file.version().at(path)? > 1 {
-            self.spec = file.get("definition").at(path)?;
         }
         self.position = file.get("position").at(path)?;
         let own = std::mem::replace(&mut self.provenance, file.get("provenance").at(path)?);

@@ -2,18 +2,18 @@
 
 mod features;
 mod model;
+mod spec;
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use mixtrain_data::manifest::Manifest;
-use mixtrain_runtime::spec::{Adapt, Kind, Layer, Spec};
+use mixtrain_runtime::spec::{Adapt, Columns, Layer, Spec};
 use serde::{Deserialize, Serialize};
 
-pub use self::features::{Context, Groups, Letters};
+pub use self::features::{Context, Groups, KeyPart, Letters};
 pub use self::model::{Body, Model, Regions};
-use crate::run::MAX_WEIGHT_BYTES;
+pub(crate) use self::spec::check_size;
 
 /// The keys that a run may go on with other values of, because they change none of its steps.
 const FREE_KEYS: [&str; 5] = ["path", "more", "val_only", "checkpoint_seconds", "max_steps"];
@@ -111,12 +111,20 @@ impl Config {
         within("model.reset_bytes", model.reset_bytes.unwrap_or(1), 1..=Spec::MAX_PERIOD)?;
         within("model.sequence_rows", model.sequence_rows, Spec::SEQUENCE_ROWS)?;
         let layers = model.layers().map_err(|problem| format!("model.{problem}; correct it"))?;
-        features.features(None).map_err(|problem| format!("features.{problem}; correct it"))?;
+        features
+            .features(&Columns(Vec::new()), true, None)
+            .map_err(|problem| format!("features.{problem}; correct it"))?;
         adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(layers.len()))?;
         within("the number of regions.starts", regions.starts.len(), 0..=Spec::MAX_REGIONS)?;
         within("the last of regions.starts", regions.starts.last().copied().unwrap_or(0), 0..=1 << 49)?;
         if !regions.starts.is_sorted_by(|a, b| a < b) {
             return Err("regions.starts must ascend; correct it".into());
+        }
+        if regions.by.is_some() && !regions.starts.is_empty() {
+            return Err("regions.by and regions.starts both choose the set of weights; keep one".into());
+        }
+        if regions.only.is_some() && regions.by.is_none() {
+            return Err("regions.only needs regions.by; name the column".into());
         }
         within("regions.epochs", regions.epochs, 1..=1_000_000)?;
         within("regions.learning_rate", regions.learning_rate, 0.0..=1.0)?;
@@ -129,57 +137,6 @@ impl Config {
         within("train.dropout", train.dropout, 0.0..=0.9)?;
         within("train.clip", train.clip, 1e-6..=1e6)?;
         within("train.checkpoint_seconds", train.checkpoint_seconds, 0.0..=1e6)
-    }
-
-    /// The model that this config describes for a data set, before it has regions. `foreign` gives the
-    /// maps of a layer that is not native, from its kind, its inputs and its width.
-    pub fn spec(
-        &self,
-        manifest: &Manifest,
-        foreign: impl Fn(&str, usize, usize) -> Option<Vec<[usize; 2]>>,
-    ) -> Result<Spec, String> {
-        let (model, mut columns) = (&self.model, manifest.columns().clone());
-        if let Some(name) = model.drop.iter().find(|name| columns.find(name).is_none()) {
-            return Err(format!("model.drop has {name:?}, which is none of the columns that `mixtrain inspect` lists"));
-        }
-        columns.0.retain(|column| !model.drop.contains(&column.name));
-        let specialist = manifest.specialist().filter(|name| !model.drop.contains(name));
-        let mut spec = Spec {
-            mode: model.mode,
-            columns,
-            features: self.features.features(specialist)?,
-            layers: Vec::new(),
-            sequence_rows: model.sequence_rows,
-            reset_bytes: model.reset_bytes.unwrap_or(manifest.block_bytes).next_multiple_of(8),
-            prime_bytes: manifest.ctx_bytes,
-            adapt: self.adapt.clone().and_then(Adapt::if_active),
-            regions: Vec::new(),
-        };
-        for mut layer in model.layers()? {
-            if let Kind::Foreign { name, maps } = &mut layer.kind {
-                let inputs = spec.layers.last().map_or(spec.shape().inputs(), |below| below.width);
-                *maps = foreign(name, inputs, layer.width).ok_or(format!(
-                    "model.layers has the unknown kind {name:?}; the kinds are dense and recurrent, and under the \
-                     burn engine those that a program adds"
-                ))?;
-            }
-            spec.layers.push(layer);
-        }
-        if spec.adapt.is_some() || !self.regions.starts.is_empty() {
-            spec.check_native()?;
-        }
-        spec.check()?;
-        let sets = 1 + self.regions.starts.len();
-        let bytes = (size_of::<f32>() * spec.shape().parameters() * sets) as u64;
-        if bytes > MAX_WEIGHT_BYTES {
-            return Err(format!(
-                "the model's weights would take {} MiB, over the {} MiB limit for a model file; make model.layers \
-                 smaller, or regions.starts shorter: each region adds as much as the common weights",
-                bytes.div_ceil(1 << 20),
-                MAX_WEIGHT_BYTES >> 20
-            ));
-        }
-        Ok(spec)
     }
 
     /// Each key whose value would give other steps than `old` does, with both values.

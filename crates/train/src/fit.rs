@@ -108,7 +108,7 @@ impl<'a> Fit<'a> {
     ) -> Self {
         let baseline = |blocks: &[Prepared], has_warmup: bool| -> Cost {
             let cost = |Prepared { block, .. }: &Prepared| {
-                block.cost(block.final_p(), if has_warmup { block.warmup_rows() } else { 0 })
+                block.recorded_cost(if has_warmup { block.warmup_rows() } else { 0 })
             };
             blocks.par_iter().map(cost).collect::<Vec<_>>().into_iter().sum()
         };
@@ -159,7 +159,9 @@ impl<'a> Fit<'a> {
         self.note_arithmetic(&*trainer);
         self.checkpoint.record.write(self.job.out)?;
         // Regions that were tuned before `max_steps` was raised belong to common weights that are about to change.
-        run::remove_regions(self.job.out, self.job.config.regions.starts.len())?;
+        if self.job.config.regions.are_wanted() {
+            run::remove_regions(self.job.out)?;
+        }
         if std::mem::take(&mut self.checkpoint.position.is_cut_short) {
             self.checkpoint.position.log.pop();
         }
@@ -261,7 +263,8 @@ impl<'a> Fit<'a> {
         let (began, mut scorer) =
             (Instant::now(), self.job.engine.scorer(&self.shape, &self.checkpoint.state.weights)?);
         let mut cost = |prepared: &Prepared| -> Result<Cost> {
-            Ok(prepared.block.cost(&prepared.unpad(&scorer(prepared)?), prepared.block.warmup_rows()))
+            let probabilities = prepared.probabilities(&scorer(prepared)?);
+            Ok(prepared.block.cost(|row| probabilities[row], prepared.block.warmup_rows()))
         };
         let costs = self.val.iter().map(|blocks| blocks.iter().map(&mut cost).sum()).collect();
         self.scoring.add(self.val.iter().flatten().map(|prepared| prepared.block.rows()).sum(), began);
@@ -300,6 +303,9 @@ impl<'a> Fit<'a> {
             }
         }
         match entry.val_saved_percent().zip(val_bpb) {
+            Some((saved, _)) if self.job.sets[0].data.manifest().lacks_text => {
+                tracing::info!("epoch {:.2}: {saved:+.3}% saved on val", entry.epoch)
+            }
             Some((saved, bpb)) => {
                 tracing::info!("epoch {:.2}: val {bpb:.6} bits per byte, {saved:+.3}% saved", entry.epoch)
             }

@@ -19,6 +19,7 @@ pub mod prepared;
 pub mod random;
 pub mod run;
 pub mod schedule;
+pub mod sequences;
 pub mod sets;
 mod start;
 pub mod tile;

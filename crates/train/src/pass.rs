@@ -1,14 +1,18 @@
 //! The feature pass: the runtime's inputs over a block, written down as tiles. An engine can
 //! therefore start at any sequence with the inputs that a decoder would have there.
 
+use std::borrow::Cow;
+
 use mixtrain_data::Block;
+use mixtrain_data::trace::spell;
 use mixtrain_runtime::inputs::recording::{Inputs, Recording, Rows};
-use mixtrain_runtime::inputs::row::Reference;
 use mixtrain_runtime::spec::{Binding, Spec};
 use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{At, Error, Result};
 
+use crate::sequences::sequences;
 use crate::tile::{TILE_ROWS, TileShape};
 
 /// Words between two writes, unless a sequence has more.
@@ -16,14 +20,15 @@ const CHUNK_WORDS: usize = 1 << 16;
 
 /// The coded rows of one sequence.
 #[derive(Default)]
-struct Sequence {
+struct SequenceRows {
+    bits: ProbabilityBits,
     numbers: Vec<usize>,
     stored: Vec<i8>,
-    final_p: Vec<u16>,
+    final_p: Vec<Probability>,
     labels: Vec<u8>,
 }
 
-impl Sequence {
+impl SequenceRows {
     /// Takes these rows of a block, and numbers them from `first`.
     fn gather(&mut self, block: &Block, binding: &mut Binding, first: usize, rows: impl Iterator<Item = usize>) {
         self.numbers.clear();
@@ -33,8 +38,8 @@ impl Sequence {
         self.numbers.extend(rows.map(|row| row - first));
         for run in self.numbers.chunk_by(|row, next| row + 1 == *next) {
             let rows = first + run[0]..first + run[0] + run.len();
-            binding.extend(block.stored(rows.clone()), block.columns().len(), &mut self.stored);
-            self.final_p.extend_from_slice(&block.final_p()[rows.clone()]);
+            binding.extend(block.stored(rows.clone()), &mut self.stored);
+            self.final_p.extend(block.probabilities(rows.clone()).map(|p| p.rounded(self.bits)));
             self.labels.extend_from_slice(&block.labels()[rows]);
         }
     }
@@ -66,7 +71,7 @@ fn put(words: &mut [u32], shape: &TileShape, recording: &mut Recording, rows: &R
         words.get_disjoint_mut(spans).expect("the parts of a tile follow one another");
     use bytemuck::cast_slice_mut as cast;
     cast(labels)[..rows.labels.len()].copy_from_slice(rows.labels);
-    reference.iter_mut().zip(rows.final_p).for_each(|(word, &p)| *word = Reference::logit_of(p).to_bits());
+    reference.iter_mut().zip(rows.final_p).for_each(|(word, &p)| *word = p.logit().to_bits());
     let (means, counts, context, partial, last) = (cast(means), cast(counts), cast(context), cast(partial), cast(last));
     recording.read(rows, Inputs { means, counts, context, partial, last });
 }
@@ -79,10 +84,14 @@ pub fn run(
     progress: &dyn Progress,
     mut write: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    let (shape, mut binding) = (TileShape::new(&spec.shape()), Binding::new(spec, block.columns()).at(block.folder())?);
-    let own = block.labels().chunks(8).map(|bits| bits.iter().fold(0, |byte, &bit| byte << 1 | u8::from(bit == 1)));
-    let text: Vec<u8> = block.context().iter().copied().chain(own).collect();
-    let (mut words, mut sequence, mut reported) = (Vec::new(), Sequence::default(), 0);
+    let shape = TileShape::new(&spec.shape());
+    let mut binding = Binding::new(spec, block.columns(), block.has_text()).at(block.folder())?;
+    // Rows that spell no text are still counted off in eights, and no input reads what those make.
+    let text = if block.has_text() { Cow::from(block.text()) } else { spell(block.labels()).collect() };
+    let mut words = Vec::new();
+    let mut rows = SequenceRows { bits: spec.probability_bits, ..SequenceRows::default() };
+    let mut sequences = sequences(block, spec).into_iter();
+    let mut reported = 0;
     for first in (0..block.rows()).step_by(8 * spec.reset_bytes) {
         let end = block.rows().min(first + 8 * spec.reset_bytes);
         let (earlier, bytes) = text.split_at(block.context().len() + first / 8);
@@ -92,17 +101,22 @@ pub fn run(
             if words.is_empty() && progress.interrupted() {
                 return Err(Error::new(block.folder(), "interrupted while preparing features"));
             }
-            sequence.gather(block, &mut binding, first, coded.by_ref().take(spec.sequence_rows));
+            let sequence = sequences.next().expect("every coded row is in a sequence");
+            rows.gather(block, &mut binding, first, coded.by_ref().take(sequence.rows.into()));
             let start = words.len();
             words.resize(start + shape.sequence_words(), 0);
             Isa::best().run(
                 #[inline(always)]
                 || {
-                    for (words, rows) in words[start..].chunks_exact_mut(shape.words).zip(sequence.tiles()) {
+                    for (words, rows) in words[start..].chunks_exact_mut(shape.words).zip(rows.tiles()) {
                         put(words, &shape, recording, &rows);
                     }
                 },
             );
+            // Another region's rows still move the tables and the running means.
+            if !sequence.is_wanted {
+                words.truncate(start);
+            }
             if words.len() >= CHUNK_WORDS {
                 write(bytemuck::cast_slice(&words))?;
                 words.clear();

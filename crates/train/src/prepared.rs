@@ -2,18 +2,13 @@
 
 use memmap2::Mmap;
 use mixtrain_data::Block;
+use mixtrain_runtime::fallback::Fallback;
 use mixtrain_runtime::spec::Spec;
-use mixtrain_runtime::vector::math::probability;
+use mixtrain_runtime::{Probability, ProbabilityBits};
+use rayon::prelude::*;
 
+use crate::sequences::{Sequence, sequences};
 use crate::tile::{TILE_ROWS, TileShape};
-
-/// The coded rows in each sequence of a block. A sequence ends when it is full, at a reset, and with the block.
-pub fn sequence_lengths(block: &Block, spec: &Spec) -> Vec<u16> {
-    let (period, most) = (8 * spec.reset_bytes, spec.sequence_rows);
-    let coded =
-        (0..block.rows()).step_by(period).map(|start| block.coded_rows(start..block.rows().min(start + period)));
-    coded.flat_map(|rows| (0..rows).step_by(most).map(move |done| most.min(rows - done) as u16)).collect()
-}
 
 /// A block that is ready for an engine.
 pub struct Prepared {
@@ -21,12 +16,25 @@ pub struct Prepared {
     pub block: Block,
     tiles: Mmap,
     shape: TileShape,
+    /// All its sequences, and the lengths of those that have tiles.
+    sequences: Vec<Sequence>,
     lengths: Vec<u16>,
+    bits: ProbabilityBits,
+    has_fallback: bool,
 }
 
 impl Prepared {
     pub(crate) fn new(block: Block, tiles: Mmap, spec: &Spec) -> Self {
-        Self { lengths: sequence_lengths(&block, spec), block, tiles, shape: TileShape::new(&spec.shape()) }
+        let sequences = sequences(&block, spec);
+        Self {
+            lengths: sequences.iter().filter(|sequence| sequence.is_wanted).map(|sequence| sequence.rows).collect(),
+            shape: TileShape::new(&spec.shape()),
+            bits: spec.probability_bits,
+            has_fallback: spec.fallback,
+            sequences,
+            block,
+            tiles,
+        }
     }
 
     /// Its sequences.
@@ -39,11 +47,28 @@ impl Prepared {
         &bytemuck::cast_slice(&self.tiles)[..self.sequences() * self.shape.sequence_words()]
     }
 
-    /// A probability for each row of the block, from a logit for each row of its tiles. Skipped rows keep the compressor's.
-    pub fn unpad(&self, padded: &[f32]) -> Vec<u16> {
-        let sequences = padded.chunks(self.shape.tiles * TILE_ROWS).zip(&self.lengths);
-        let coded = sequences.flat_map(|(rows, &length)| &rows[..length.into()]);
-        self.block.with_skipped_rows(coded.map(|&logit| probability(logit)).collect())
+    /// What the coder gets on each row of the block, from a logit for each row of its tiles. A row that is in no tile
+    /// keeps the compressor's probability.
+    pub fn probabilities(&self, logits: &[f32]) -> Vec<Probability> {
+        let block = &self.block;
+        let padded: Vec<Probability> =
+            logits.par_iter().with_min_len(1 << 14).map(|&logit| Probability::of_logit(logit, self.bits)).collect();
+        let mut padded = padded.chunks(self.shape.tiles * TILE_ROWS);
+        let mut all: Vec<Probability> = block.probabilities(0..block.rows()).collect();
+        let mut coded = (0..block.rows()).filter(|&row| !block.is_skipped(row));
+        let mut fallback = self.has_fallback.then(|| Fallback::new(self.bits));
+        for sequence in &self.sequences {
+            let rows = coded.by_ref().take(sequence.rows.into());
+            if !sequence.is_wanted {
+                rows.for_each(drop);
+                continue;
+            }
+            for (row, &own) in rows.zip(padded.next().expect("each wanted sequence has tiles")) {
+                all[row] = fallback.as_mut().map_or(own, |fallback| fallback.mix(own, all[row]));
+                fallback.iter_mut().for_each(|fallback| fallback.update(block.labels()[row] == 1));
+            }
+        }
+        all
     }
 }
 

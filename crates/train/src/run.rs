@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mixtrain_runtime::Model;
+use mixtrain_runtime::spec::Spec;
 use mixtrain_support::files::{check_version, holds_files, read_json, read_limited, read_text};
 use mixtrain_support::replace::{replace, replace_json};
 use mixtrain_support::stores::run::{CONFIG, LOG, MODEL, RECORD, REGIONS};
@@ -25,7 +26,7 @@ use crate::config::Config;
 use crate::log::LogEntry;
 use crate::sets::Set;
 
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 /// The most that a model's f32 weights may take, those of its regions included.
 pub(crate) const MAX_WEIGHT_BYTES: u64 = 64 << 20;
 /// Those, and the longest header.
@@ -175,11 +176,10 @@ pub fn read_log(folder: &Path) -> Result<Vec<LogEntry>> {
 /// Refuses the model of a run that has yet to train its regions, and warns if the run has yet to reach its last step.
 pub fn check_finished(folder: &Path, model: &Model) -> Result<()> {
     let Config { train, regions, .. } = Record::read(folder)?.config;
-    if regions.starts != model.spec().regions {
+    if regions.are_wanted() && model.spec().regions.is_empty() {
         let problem = format!(
-            "is unfinished, and its model has none of its {} regions yet; finish it with `train --resume`, or name {} \
+            "is unfinished, and its model has none of its regions yet; finish it with `train --resume`, or name {} \
              for the common weights alone",
-            regions.starts.len(),
             folder.join(MODEL).display()
         );
         return Err(Error::new(folder, problem));
@@ -198,9 +198,9 @@ pub fn check_finished(folder: &Path, model: &Model) -> Result<()> {
     Ok(())
 }
 
-/// Deletes the runs of the first `count` regions.
-pub(crate) fn remove_regions(folder: &Path, count: usize) -> Result<()> {
-    let mut runs = (0..count).map(|at| region_folder(folder, at)).filter(|run| run.exists());
+/// Deletes the runs of the regions.
+pub(crate) fn remove_regions(folder: &Path) -> Result<()> {
+    let mut runs = (0..Spec::MAX_REGIONS).map(|at| region_folder(folder, at)).filter(|run| run.exists());
     runs.try_for_each(|run| std::fs::remove_dir_all(&run).at(&run))
 }
 

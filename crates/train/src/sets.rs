@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use mixtrain_data::manifest::Manifest;
 use mixtrain_data::{DataSet, Split};
 use mixtrain_runtime::file::Provenance;
 use mixtrain_support::{Error, Result};
@@ -90,6 +91,11 @@ impl Set {
     }
 }
 
+/// The manifests of some sets, in order.
+pub fn manifests(sets: &[Set]) -> Vec<&Manifest> {
+    sets.iter().map(|set| set.data.manifest()).collect()
+}
+
 /// `data` with the splits that a model's config gave it, if it is that model's data set.
 pub fn apply_moves(data: &DataSet, provenance: &Provenance) -> DataSet {
     let mut own = data.clone();
@@ -100,10 +106,4 @@ pub fn apply_moves(data: &DataSet, provenance: &Provenance) -> DataSet {
         }
     }
     own
-}
-
-/// Whether a model was fitted on any of a block.
-pub fn has_seen(provenance: &Provenance, data: &DataSet, index: usize) -> bool {
-    let (manifest, entry) = (data.manifest(), &data.manifest().blocks[index]);
-    provenance.has_seen(&entry.fingerprint(), &manifest.stream(), manifest.bytes(index))
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use mixtrain_data::seen::{TrainingText, passages};
 use mixtrain_data::{Block, Split};
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Provenance;
@@ -10,19 +11,25 @@ use mixtrain_support::At;
 use mixtrain_support::files::lock_folder;
 use mixtrain_support::stores::run::CHECKPOINT;
 
-use crate::checkpoint::{Checkpoint, Position};
+use crate::checkpoint::{Checkpoint, Position, stored_spec};
+use crate::config::{Train, check_size};
 use crate::engine::State;
 use crate::error::Result;
 use crate::fit::{Fit, Outcome};
 use crate::job::Job;
 use crate::optimizer::OptimizerState;
-use crate::prepared::{Corpus, sequence_lengths};
+use crate::prepared::Corpus;
 use crate::run::{Record, open_model};
 use crate::schedule::Schedule;
-use crate::sets::{Set, has_seen};
+use crate::sequences::{region_values, sequence_lengths};
+use crate::sets::{Set, manifests};
 
-/// Checks that a new run of `spec` can start from a model, and takes over that model's ranges of side columns.
+/// A refresh of the preconditioner takes the cube of a matrix's side, which past this is more than the steps take.
+const MOST_PRECONDITIONED_INPUTS: usize = 1536;
+
+/// Checks that a new run of `spec` can start from a model, and takes over how that model reads side columns.
 fn adopt(spec: &mut Spec, model: &Model) -> std::result::Result<(), String> {
+    spec.features.turns_sides &= model.spec().features.turns_sides;
     let parts = |spec: &Spec| {
         let columns: Vec<_> = spec.columns.iter().map(|column| (&column.name, column.role)).collect();
         [
@@ -60,15 +67,20 @@ fn announce_changes(spec: &Spec, old: &Spec) {
     }
 }
 
-fn provenance(job: &Job) -> Provenance {
+fn provenance(job: &Job, train: &[Block]) -> Provenance {
     let (Job { config, sets, .. }, mut provenance) = (job, Provenance::default());
     (provenance.dataset_digest, provenance.moved) = (sets[0].data.digest(), sets[0].moved.clone());
     provenance.config = serde_json::json!({"model": config.model, "features": config.features, "train": config.train});
     provenance.credit.clone_from(&config.data.credit);
+    provenance.passages.extend(passages(train));
     for Set { data, train, .. } in *sets {
         let manifest = data.manifest();
         for &index in train {
-            provenance.add_block(&manifest.blocks[index].fingerprint(), &manifest.stream(), manifest.bytes(index));
+            provenance.add_block(
+                &manifest.blocks[index].fingerprint(),
+                &manifest.stream_of(index).identity,
+                manifest.bytes(index),
+            );
         }
     }
     provenance
@@ -91,16 +103,39 @@ fn check_resumable(job: &Job, schedule: &Schedule, position: &Position) -> std::
     Err(format!("cannot resume: {}; restore that, or choose another --out", changes.join(", and ")))
 }
 
+/// The spec of the run in the folder, or else that of a new one.
+fn spec_of(job: &Job, record: &Record) -> Result<Spec> {
+    let first = &job.sets[0].data;
+    let foreign = |kind: &str, inputs: usize, width: usize| job.engine.foreign_maps(kind, inputs, width);
+    let mut spec = job.config.spec(&manifests(job.sets), foreign).at(first.path())?;
+    let path = job.out.join(CHECKPOINT);
+    let init = record.clone().admit(job.out, job.sets, job.resume)?.init;
+    if path.exists() {
+        return Ok(stored_spec(&path, spec, job.config, first.manifest().ctx_bytes)?);
+    }
+    if let Some(init) = &init {
+        adopt(&mut spec, &(job.open)(init)?).at(init)?;
+    }
+    Ok(spec)
+}
+
 /// The checkpoint in the run folder, or else the state before the first step.
-fn starting_point(job: &Job, spec: &Spec, schedule: &Schedule, record: Record) -> Result<Checkpoint> {
-    let (shape, path) = (spec.shape(), job.out.join(CHECKPOINT));
-    let (weights, optimizer) =
-        (schedule.initial_weights(&shape), OptimizerState::new(&shape, job.config.train.precondition_every > 0));
+fn starting_point(
+    job: &Job,
+    spec: &Spec,
+    schedule: &Schedule,
+    record: Record,
+    provenance: Provenance,
+) -> Result<Checkpoint> {
+    let shape = spec.shape();
+    let path = job.out.join(CHECKPOINT);
+    let weights = schedule.initial_weights(&shape);
+    let optimizer = OptimizerState::new(&shape, fitting(job, spec).precondition_every > 0);
     let mut start = Checkpoint {
         spec: spec.clone(),
         record,
         position: Position::default(),
-        provenance: provenance(job),
+        provenance,
         best: weights.clone(),
         state: State { weights, optimizer },
     };
@@ -109,22 +144,33 @@ fn starting_point(job: &Job, spec: &Spec, schedule: &Schedule, record: Record) -
         check_resumable(job, schedule, &start.position).at(job.out)?;
     } else if let Some(init) = &start.record.init {
         let model = (job.open)(init)?;
-        adopt(&mut start.spec, &model).at(init)?;
         start.state.weights = model.weights().to_vec();
         start.provenance.inherit(model.provenance());
     }
     Ok(start)
 }
 
+/// The config's `[train]` table, with plain AdamW for a model that has too many inputs to precondition.
+fn fitting(job: &Job, spec: &Spec) -> Train {
+    let is_too_wide = spec.shape().inputs() > MOST_PRECONDITIONED_INPUTS;
+    let own = job.config.train.clone();
+    Train { precondition_every: if is_too_wide { 0 } else { own.precondition_every }, ..own }
+}
+
 /// Warns of held-out blocks whose text the model is fitted on, through another data set or an earlier model.
-fn announce_leaks(sets: &[Set], provenance: &Provenance) {
-    for Set { data, train, moved, .. } in sets {
+/// No test block is opened for it.
+fn announce_leaks(sets: &[Set], val: &[Vec<Block>], provenance: &Provenance) {
+    let training_text = TrainingText::new(provenance);
+    for (Set { data, train, moved, .. }, val) in sets.iter().zip(val) {
         let blocks = &data.manifest().blocks;
         let is_held_out = |&index: &usize| {
             let split = moved.get(&blocks[index].id).cloned().unwrap_or(blocks[index].split.to_string());
             split != Split::Train.to_string() && !train.contains(&index)
         };
-        let seen = (0..blocks.len()).filter(is_held_out).filter(|&index| has_seen(provenance, data, index));
+        let found = val.iter().zip(training_text.among(val)).filter(|(_, is_seen)| *is_seen);
+        let found: Vec<usize> = found.map(|(block, _)| block.index()).collect();
+        let is_seen = |index: &usize| found.contains(index) || training_text.lists(data.manifest(), *index);
+        let seen = (0..blocks.len()).filter(is_held_out).filter(is_seen);
         let ids: Vec<&str> = seen.map(|index| blocks[index].id.as_str()).collect();
         if !ids.is_empty() {
             tracing::warn!(
@@ -136,34 +182,48 @@ fn announce_leaks(sets: &[Set], provenance: &Provenance) {
     }
 }
 
-/// Opens the training blocks of all sets, and each set's validation blocks.
-fn open_blocks(sets: &[Set], spec: &Spec) -> Result<(Vec<Block>, Vec<Vec<Block>>)> {
-    let (mut train, mut val) = (Vec::new(), Vec::new());
-    for set in sets {
-        Binding::new(spec, set.data.manifest().columns()).at(set.data.path())?;
-        let mut blocks = set.data.open_sound_blocks(&[&set.train[..], &set.val].concat())?.0;
-        val.push(blocks.split_off(set.train.len()));
-        train.extend(blocks);
+/// Opens the training blocks of all sets, and each set's validation blocks that have a row to score.
+fn open_blocks(sets: &[Set], spec: &Spec, region: Option<u64>) -> Result<(Vec<Block>, Vec<Vec<Block>>)> {
+    let mut train = Vec::new();
+    let mut val = Vec::new();
+    for Set { data, train: train_indices, val: val_indices, .. } in sets {
+        Binding::new(spec, data.manifest().columns(), !data.manifest().lacks_text).at(data.path())?;
+        let blocks = data.open_sound_blocks(&[&train_indices[..], val_indices].concat())?.0;
+        let mut blocks = blocks.into_iter().map(|block| block.restricted_to(region));
+        train.extend(blocks.by_ref().take(train_indices.len()));
+        val.push(blocks.filter(|block| region.is_none() || !sequence_lengths(block, spec).is_empty()).collect());
+    }
+    let has_rows = |block: &Block| block.recorded_cost(block.warmup_rows()).rows > 0;
+    let all_val: Vec<&Block> = val.iter().flatten().collect();
+    if region.is_none() && !all_val.is_empty() && !all_val.into_iter().any(has_rows) {
+        let problem =
+            "no val block has a coded row past its warm-up; name others in data.val, or pack with other --splits";
+        return Ok(Err(problem).at(sets[0].data.path())?);
     }
     Ok((train, val))
 }
 
 /// Trains to the end of the schedule, keeping the weights that do best on `val`.
 pub fn train(job: Job) -> Result<Outcome> {
-    let (Job { config, sets, out, engine, .. }, first) = (job, &job.sets[0].data);
-    let spec = config.spec(first.manifest(), |kind, inputs, width| engine.foreign_maps(kind, inputs, width));
-    let spec = spec.at(first.path())?;
-    let (train, val) = open_blocks(sets, &spec)?;
+    let Job { config, sets, out, engine, .. } = job;
+    let first = &sets[0].data;
+    // A name that is no path is a built-in model's.
+    let absolute = |path: &Path| std::path::absolute(path).ok().filter(|_| path.exists()).unwrap_or(path.into());
+    let record = Record::new(config, sets, job.init.map(absolute))?;
+    let spec = spec_of(&job, &record)?;
+    let (train, val) = open_blocks(sets, &spec, config.regions.only)?;
     let sequences: usize = train.iter().map(|block| sequence_lengths(block, &spec).len()).sum();
     if !(1..=u32::MAX as usize).contains(&sequences) {
         let problem = "the train split must have from 1 to 2^32 sequences; see to skip, or set data.train_fraction";
         return Ok(Err(problem).at(first.path())?);
     }
-    let schedule = Schedule::new(&config.train, sequences, spec.sequence_rows);
-    // A name that is no path is a built-in model's.
-    let absolute = |path: &Path| std::path::absolute(path).ok().filter(|_| path.exists()).unwrap_or(path.into());
-    let record = Record::new(config, sets, job.init.map(absolute))?;
-    let admit = || starting_point(&job, &spec, &schedule, record.clone().admit(out, sets, job.resume)?);
+    if spec.regions_by.is_some() && config.regions.are_wanted() {
+        region_values(&train, &spec).and_then(|values| check_size(&spec, values.len())).at(first.path())?;
+    }
+    let schedule = Schedule::new(&fitting(&job, &spec), sequences, spec.sequence_rows);
+    let provenance = provenance(&job, &train);
+    let admit =
+        || starting_point(&job, &spec, &schedule, record.clone().admit(out, sets, job.resume)?, provenance.clone());
     // Once before the lock, so that a refused run leaves nothing behind, and once under it.
     admit()?;
     let _lock = lock_folder(out)?;
@@ -187,7 +247,13 @@ pub fn train(job: Job) -> Result<Outcome> {
     if let Some(init) = job.init.filter(|_| checkpoint.position.step == 0) {
         announce_changes(&checkpoint.spec, (job.open)(init)?.spec());
     }
-    announce_leaks(sets, &checkpoint.provenance);
+    announce_leaks(sets, &val, &checkpoint.provenance);
+    if first.manifest().lacks_text && config.regions.only.is_none() {
+        tracing::warn!(
+            "the rows spell no text, so the inputs of bytes, words and their contexts are off; on cmix they about \
+             double the saving: give the layout each bit's position, and pack with --text"
+        );
+    }
     let (counts, blocks) = (val.iter().map(Vec::len).collect::<Vec<_>>(), [val.concat(), train].concat());
     let mut prepared = job.cache.prepare(blocks, &checkpoint.spec, job.progress)?.into_iter();
     let val: Vec<Vec<_>> = counts.into_iter().map(|count| prepared.by_ref().take(count).collect()).collect();

@@ -8,8 +8,8 @@ use mixtrain_support::guard::Guard;
 use mixtrain_support::replace::replace;
 
 use crate::args::{Common, DeviceArgs, ScopeArgs};
-use crate::notes::{COMPARISON_HEADER, caveats, comparison_cells, headline, pair_note, readings_note};
-use crate::output::{Output, table};
+use crate::notes::{caveats, comparison_cells, comparison_header, headline, pair_note, readings_note};
+use crate::output::{Output, Per, table};
 use crate::report;
 
 /// Put models beside the recorded compressor and the baselines
@@ -30,13 +30,17 @@ pub struct Args {
 
 /// A comparison as text.
 pub fn paragraphs(comparison: &Comparison) -> Vec<String> {
+    let per = Per::new(comparison.has_text);
     let notes = |entry: &Entry| {
-        let lines = caveats(&entry.summary, entry.projection.as_ref(), comparison.is_trace);
+        let lines = caveats(&entry.summary, entry.projection.as_ref(), comparison.is_trace, per);
         if lines.is_empty() { String::new() } else { format!("{}\n  {}", entry.name, lines.join("\n  ")) }
     };
     let differences = comparison.differences.iter().map(pair_note).collect::<Vec<_>>().join("\n");
-    let start =
-        [headline(comparison), table(COMPARISON_HEADER, comparison.entries.iter().map(comparison_cells)), differences];
+    let start = [
+        headline(comparison),
+        table(comparison_header(per), comparison.entries.iter().map(|entry| comparison_cells(entry, per))),
+        differences,
+    ];
     start.into_iter().chain(comparison.contenders().map(notes)).collect()
 }
 
@@ -44,7 +48,8 @@ impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let scope = self.scope.scope();
         if let Some(path) = &self.html {
-            Guard::new(self.models.iter().chain(&scope.data).chain(&scope.layout)).admit(path, &report::PAGE)?;
+            let traces = scope.data.iter().chain(&scope.more).chain(&scope.seconds).chain(&scope.texts);
+            Guard::new(self.models.iter().chain(traces).chain(&scope.layout)).admit(path, &report::PAGE)?;
         }
         let comparison = mixtrain::compare(&self.models, &scope, &self.device.context(common))?;
         let (mut paragraphs, blocks) = (paragraphs(&comparison), comparison.entries[0].blocks.iter());

@@ -3,15 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain::{BlockScore, EvalOptions, Evaluation, RegionGain, Summary, TraceScore};
+use mixtrain::{BlockScore, EvalOptions, Evaluation, RegionGain, StreamScore, Summary, TraceScore};
+use mixtrain_score::saved_percent;
 
 use crate::args::{Common, DeviceArgs, ScopeArgs};
 use crate::notes::{caveats, readings_note};
-use crate::output::{Output, bpb, count, interval, percent, signed_count, table};
+use crate::output::{Output, Per, count, interval, percent, signed_count, table};
 
-/// Score a model against the recorded compressor, on blocks or on a whole trace
+/// Score a model against the recorded compressor, on blocks or on whole traces
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  mixtrain eval runs/first\n  mixtrain eval mixer.safetensors --data enc.res")]
+#[command(
+    after_help = "Examples:\n  mixtrain eval runs/first\n  mixtrain eval mixer.safetensors --data a.res --data b.res"
+)]
 pub struct Args {
     /// A run folder, a model file, or cmix-lex for the built-in model
     model: PathBuf,
@@ -20,7 +23,7 @@ pub struct Args {
     /// Leave the start of each block unscored [default: the manifest's; 0 for a trace]
     #[arg(long, value_name = "N")]
     warmup_bytes: Option<usize>,
-    /// Store every row's 16-bit probability in this folder
+    /// Store every row's probability in this folder
     #[arg(long, value_name = "DIR")]
     capture: Option<PathBuf>,
     /// Use the bit-exact runtime, as a compressor would
@@ -38,9 +41,9 @@ fn cost_names(found: &Evaluation) -> Vec<&str> {
     ["model"].into_iter().chain(found.summary.frozen_bpb.map(|_| "frozen")).chain([found.baseline.as_str()]).collect()
 }
 
-fn costs(own: &Summary) -> Vec<String> {
+fn costs(own: &Summary, per: Per) -> Vec<String> {
     let costs = [own.bpb].into_iter().chain(own.frozen_bpb).chain([own.cmix_bpb]);
-    costs.map(|cost| figure(own, bpb(cost))).collect()
+    costs.map(|cost| figure(own, per.cost(cost))).collect()
 }
 
 /// A figure of a score, or a dash if the score has no rows to give one.
@@ -53,27 +56,67 @@ fn alone(score: &BlockScore) -> Summary {
 }
 
 fn on_blocks(found: &Evaluation) -> [String; 3] {
+    let per = Per::new(found.has_text);
     let row = |name: &str, half: &str, own: &Summary| {
         let ends = own.saved_percent_ci95.map_or(String::new(), |ends| interval(Some(ends), percent));
-        let rest = vec![figure(own, bpb(own.recorded_bpb)), figure(own, percent(own.saved_percent)), ends];
-        [vec![name.into(), half.into()], costs(own), rest].concat()
+        let rest = vec![figure(own, per.cost(own.recorded_bpb)), figure(own, percent(own.saved_percent)), ends];
+        [vec![name.into(), half.into()], costs(own, per), rest].concat()
     };
     let blocks = found.blocks.iter().map(|score| row(&score.id, &score.half.to_string(), &alone(score)));
     let totals =
         found.halves.iter().map(|(half, own)| row("all", half, own)).chain([row("all", "both", &found.summary)]);
     let header = [vec!["block", "half"], cost_names(found), vec!["recorded", "saved", "95% interval"]].concat();
     [
-        format!("Bits per byte on {} rows of the {} split of {}:", count(found.summary.rows), found.split, found.data),
+        format!(
+            "Bits per {} on {} rows of the {} split of {}:",
+            per.name(),
+            count(found.summary.rows),
+            found.split,
+            found.data
+        ),
         table(header, blocks.chain(totals)),
-        readings_note(found.blocks.iter().map(|score| score.recorded_covers)),
+        format!(
+            "These rows take {} bytes with the model, and {} with {}.\n{}",
+            count(found.summary.cost_bytes.round() as u64),
+            count(found.summary.cmix_cost_bytes.round() as u64),
+            found.baseline,
+            readings_note(found.blocks.iter().map(|score| score.recorded_covers))
+        ),
     ]
 }
 
-fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
+/// The cost of each stretch of one stream.
+fn stretches(found: &Evaluation, trace: &TraceScore) -> [String; 2] {
+    let per = Per::new(found.has_text);
     let row = |name: String, own: &Summary| {
-        [vec![name, count(own.rows)], costs(own), vec![figure(own, percent(own.saved_percent))]].concat()
+        [vec![name, count(own.rows)], costs(own, per), vec![figure(own, percent(own.saved_percent))]].concat()
     };
-    let rows = trace.stretches.iter().map(|own| row(count(own.byte_start), &alone(own)));
+    let start = |own: &BlockScore| count(if found.has_text { own.byte_start } else { 8 * own.byte_start });
+    let rows = trace.stretches.iter().map(|own| row(start(own), &alone(own)));
+    let from = format!("from {}", per.name());
+    let header = [vec![from.as_str(), "rows"], cost_names(found), vec!["saved"]].concat();
+    [
+        format!("Bits per {} along {}:", per.name(), found.data),
+        table(header, rows.chain([row("all".into(), &found.summary)])),
+    ]
+}
+
+/// The archive of each of several streams.
+fn archives(found: &Evaluation, trace: &TraceScore) -> [String; 2] {
+    let row = |name: &str, own: u64, frozen: Option<u64>, baseline: u64| {
+        let sizes = [own].into_iter().chain(frozen).chain([baseline]).map(count);
+        let saved = percent(saved_percent(own as f64, baseline as f64));
+        Vec::from_iter([name.to_owned()].into_iter().chain(sizes).chain([saved]))
+    };
+    let of_stream = |own: &StreamScore| row(&own.name, own.coded_bytes, own.frozen_coded_bytes, own.cmix_coded_bytes);
+    let all = row("all", trace.coded_bytes, trace.frozen_coded_bytes, trace.cmix_coded_bytes);
+    let header = [vec!["stream"], cost_names(found), vec!["saved"]].concat();
+    let title = format!("The bytes of {} archives, each from a cold start:", count(trace.streams.len()));
+    [title, table(header, trace.streams.iter().map(of_stream).chain([all]))]
+}
+
+fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
+    let [title, table] = if trace.streams.len() == 1 { stretches(found, trace) } else { archives(found, trace) };
     let frozen = trace.frozen_coded_bytes.map_or(String::new(), |bytes| format!(", {} frozen", count(bytes)));
     let seen = match trace.trained_on_bytes {
         None => {
@@ -83,14 +126,21 @@ fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
         Some(0) => String::new(),
         Some(bytes) => format!("\nThe model was trained on {} of these bytes.", count(bytes)),
     };
+    let period = if found.has_text {
+        format!("{} bytes", count(found.reset_bytes))
+    } else {
+        format!("{} rows", count(8 * found.reset_bytes))
+    };
+    let archive = match (found.has_text, trace.streams.len()) {
+        (false, _) => "Coded, these rows take",
+        (true, 1) => "Without its header, the archive takes",
+        (true, _) => "Without their headers, the archives take",
+    };
     [
-        format!("It is reset every {} bytes. Bits per byte along {}:", count(found.reset_bytes), found.data),
-        table(
-            [vec!["from byte", "rows"], cost_names(found), vec!["saved"]].concat(),
-            rows.chain([row("all".into(), &found.summary)]),
-        ),
+        format!("It is reset every {period}. {title}"),
+        table,
         format!(
-            "Without its header, the archive takes {} bytes with the model{frozen}, and {} with {}.{seen}",
+            "{archive} {} bytes with the model{frozen}, and {} with {}.{seen}",
             count(trace.coded_bytes),
             count(trace.cmix_coded_bytes),
             found.baseline
@@ -98,8 +148,9 @@ fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
     ]
 }
 
-fn regions_note(RegionGain { starts, points, added_bytes, net_bytes, .. }: &RegionGain) -> String {
-    let net = net_bytes.map(|net| format!(" Net of those, counted twice: {} bytes.", signed_count(net)));
+fn regions_note(RegionGain { starts, points, added_bytes, net_bytes, .. }: &RegionGain, prize: bool) -> String {
+    let net =
+        net_bytes.filter(|_| prize).map(|net| format!(" Net of those, counted twice: {} bytes.", signed_count(net)));
     let (regions, added, net) = (starts.len(), count(*added_bytes), net.unwrap_or_default());
     format!("Its {regions} regions gain {points:+.3} points over the common weights, and add {added} bytes.{net}")
 }
@@ -113,9 +164,13 @@ impl Args {
         let found = mixtrain::evaluate(&self.model, &options, &self.device.context(common))?;
         let [rows, table, note] =
             found.trace.as_ref().map_or_else(|| on_blocks(&found), |trace| on_trace(&found, trace));
-        let caveats = caveats(&found.summary, found.projection.as_ref(), found.trace.is_some());
-        let notes: Vec<String> =
-            [note].into_iter().chain(caveats).chain(found.regions.as_ref().map(regions_note)).collect();
+        let caveats =
+            caveats(&found.summary, found.projection.as_ref(), found.trace.is_some(), Per::new(found.has_text));
+        let notes: Vec<String> = [note]
+            .into_iter()
+            .chain(caveats)
+            .chain(found.regions.as_ref().map(|gain| regions_note(gain, found.prize)))
+            .collect();
         let title =
             format!("{}: {} mode, {} weights. {rows}", self.model.display(), found.mode, count(found.parameters));
         Ok(Output::new(&found, [title, table, notes.join("\n")]))

@@ -16,11 +16,11 @@ use mixtrain_train::run;
 use rayon::prelude::*;
 use serde_json::json;
 
-use crate::args::{Common, LayoutArg};
-use crate::output::{Output, bpb, count, families, table};
+use crate::args::{Common, TraceArgs};
+use crate::output::{Output, Per, count, families, table};
 
-/// Without a `.bytes` file, a trace's cost comes from this many bytes at its start: 470 MB of records.
-const TRACE_SAMPLE_BYTES: u64 = 1 << 20;
+/// Without a `.bytes` file, a trace's cost comes from this many rows at its start: 470 MB of records.
+const TRACE_SAMPLE_ROWS: u64 = 8 << 20;
 /// Missing files beyond these are listed in the JSON alone.
 const MISSING_SHOWN: usize = 12;
 
@@ -31,18 +31,18 @@ pub struct Args {
     /// A data set's folder or manifest, a trace, a run folder, a model file, or cmix-lex for the built-in model
     path: PathBuf,
     #[command(flatten)]
-    layout: LayoutArg,
+    trace: TraceArgs,
 }
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
-        let (path, layout) = (&self.path, self.layout.layout.as_deref());
-        if layout.is_none() && is_model(path)? {
+        let path = &self.path;
+        if !self.trace.is_given() && is_model(path)? {
             model(path)
-        } else if path.is_dir() || (layout.is_none() && !DataSet::is_trace(path)) {
+        } else if path.is_dir() || (!self.trace.is_given() && !DataSet::is_trace(path)) {
             data_set(path)
         } else {
-            trace(&Trace::open(path, layout)?, common)
+            trace(&Trace::open_all(&self.trace.files(vec![path.clone()]))?, common)
         }
     }
 }
@@ -71,7 +71,7 @@ fn model(path: &Path) -> Result<Output> {
             "A model in {mode} mode: {inputs} inputs, layers {layers:?}, {} weights in {precision}.",
             count(trained.parameters())
         ),
-        format!("It takes the columns {}.", model.columns().join(", ")),
+        format!("It takes the columns {}.", spec.columns.summary()),
         format!(
             "Its sequences have {sequence_rows} rows. It starts afresh every {} bytes, from the last {} bytes of text.",
             count(*reset_bytes),
@@ -81,7 +81,13 @@ fn model(path: &Path) -> Result<Output> {
     lines.extend(
         adapt.as_ref().map(|own| format!("It learns every {} rows, from a rate of {}.", own.every_rows, own.rate)),
     );
-    lines.extend((!regions.is_empty()).then(|| format!("Other weights take over at the bytes {regions:?}.")));
+    lines.extend((!regions.is_empty()).then(|| match &spec.regions_by {
+        Some(column) => format!("Other weights take over where {column} is one of {regions:?}."),
+        None => format!("Other weights take over at the bytes {regions:?}."),
+    }));
+    let fallback = if spec.fallback { ", and it gives way to final_p while it is doing worse" } else { "" };
+    lines.push(format!("Its probabilities have {} bits{fallback}.", spec.probability_bits.get()));
+    lines.push(format!("Its tables take {} bytes.", count(64 * spec.features.slots())));
     lines.push(format!("It was trained on {blocks} blocks. Data set: {}.", provenance.dataset_digest));
     lines.extend(provenance.credit.clone());
     let keys = json!({
@@ -94,6 +100,11 @@ fn model(path: &Path) -> Result<Output> {
         "columns": model.columns(),
         "adapt": adapt,
         "regions": regions,
+        "regions_by": spec.regions_by,
+        "probability_bits": spec.probability_bits,
+        "fallback": spec.fallback,
+        "table_bits": spec.features.table_bits,
+        "needs_text": spec.features.needs_text(),
         "credit": provenance.credit,
         "inputs": inputs,
         "parameters": trained.parameters(),
@@ -110,42 +121,60 @@ fn model(path: &Path) -> Result<Output> {
 }
 
 fn trace(trace: &Trace, common: &Common) -> Result<Output> {
-    let (mut costed, mut bits, mut overrides, mut skipped) = (trace.bytes.min(TRACE_SAMPLE_BYTES), 0.0, 0, 0);
-    trace.stream(0..costed, false, |rows| {
-        (bits, overrides) = (bits + rows.bits(), overrides + rows.overrides);
-        skipped += rows.skipped.iter().filter(|&&flag| flag != 0).count();
-        Ok(())
-    })?;
-    let (sampled, override_rate, mut cost) = (costed, overrides as f64 / (8 * costed) as f64, bits / costed as f64);
-    if trace.byte_costs.is_some() {
-        (costed, cost) = (trace.bytes, trace.bits_per_byte(&common.context().reporter())?);
+    let mut bits = 0.0;
+    let [mut sampled, mut overrides, mut skipped] = [0; 3];
+    for stream in &trace.streams {
+        stream.read(&trace.layout, 0..TRACE_SAMPLE_ROWS - sampled, false, |rows| {
+            bits += rows.bits();
+            sampled += rows.labels.len() as u64;
+            overrides += rows.overrides;
+            skipped += rows.skipped.iter().filter(|&&flag| flag != 0).count() as u64;
+            Ok(())
+        })?;
     }
-    let (baseline, names, skip_rate) =
-        (trace.baseline(), trace.columns().names(), skipped as f64 / (8 * sampled) as f64);
+    let mut costed = sampled;
+    if trace.streams.iter().all(|stream| stream.byte_costs.is_some()) {
+        costed = trace.rows();
+        bits = trace.total_bits(&common.context().reporter())?;
+    }
+    let cost = 8.0 * bits / costed as f64;
+    let [override_rate, skip_rate] = [overrides, skipped].map(|rows| rows as f64 / sampled as f64);
     let (flag, rate) =
         if trace.layout.is_res_v3() { ("The override decided", override_rate) } else { ("It skips", skip_rate) };
+    let per = Per::new(trace.has_text);
+    let size = |rows: u64| format!("{} {}s", count(if trace.has_text { rows / 8 } else { rows }), per.name());
+    let streams =
+        if trace.streams.len() == 1 { "stream".into() } else { format!("{} streams", count(trace.streams.len())) };
+    let extent = if trace.has_text {
+        format!("{} of {streams}", size(trace.rows()))
+    } else {
+        format!("the coded rows of its {streams}")
+    };
     let text = format!(
-        "A trace from {baseline}: {} bytes of stream, {} rows, columns {}.\n\
-         Its first {} bytes cost {} bits per byte. {flag} {:.2}% of the rows of the first {}.",
-        count(trace.bytes),
-        count(8 * trace.bytes),
-        names.join(", "),
-        count(costed),
-        bpb(cost),
+        "A trace from {}: {extent}, {} rows, columns {}.\n\
+         Its first {} cost {} bits per {}. {flag} {:.2}% of the rows of the first {}.",
+        trace.baseline(),
+        count(trace.rows()),
+        trace.columns().summary(),
+        size(costed),
+        per.cost(cost),
+        per.name(),
         100.0 * rate,
-        count(sampled)
+        size(sampled)
     );
     let keys = json!({
         "kind": "trace",
-        "baseline": baseline,
-        "bytes": trace.bytes,
-        "rows": 8 * trace.bytes,
+        "baseline": trace.baseline(),
+        "has_text": trace.has_text,
+        "stream_count": trace.streams.len(),
+        "bytes": trace.has_text.then(|| trace.bytes()),
+        "rows": trace.rows(),
         "slots": trace.columns().slots(),
-        "columns": names,
+        "columns": trace.columns().names(),
         "skip_rate": skip_rate,
         "warnings": trace.warnings,
         "cmix_bpb": cost,
-        "costed_bytes": costed,
+        "costed_bytes": trace.has_text.then_some(costed / 8),
         "override_rate": override_rate,
     });
     Ok(Output::new(keys, [text]))
@@ -186,9 +215,9 @@ fn data_set(path: &Path) -> Result<Output> {
         let readable = blocks.iter().filter(|block| block.entry().split == split).count();
         (split, costs.len(), readable, (!costs.is_empty()).then(|| costs.iter().sum::<f64>() / costs.len() as f64))
     });
-    let lengths =
-        (0..manifest.blocks.len()).map(|index| manifest.bytes(index)).map(|bytes| 8 * (bytes.end - bytes.start));
-    let (rows, costs) = (lengths.sum::<u64>(), column_costs(&blocks, 0));
+    let rows: usize = (0..manifest.blocks.len()).map(|index| manifest.rows(index)).sum();
+    let costs = column_costs(&blocks, 0);
+    let per = Per::new(!manifest.lacks_text);
     let figures = |at: usize| {
         let clipped = manifest.int8_clip_counts_per_col.as_ref().and_then(|counts| counts.get(at));
         let at_bound = costs.get(at).map(|cost| cost.at_bound_rate);
@@ -201,7 +230,14 @@ fn data_set(path: &Path) -> Result<Output> {
     };
     let columns: Vec<_> = (0..manifest.columns().len()).map(figures).collect();
 
-    let cost = |cost: Option<f64>| cost.map_or("-".into(), bpb);
+    let cost = |cost: Option<f64>| cost.map_or("-".into(), |cost| per.cost(cost));
+    let size = |bytes: u64| {
+        if manifest.lacks_text { format!("{} rows", count(8 * bytes)) } else { format!("{} bytes", count(bytes)) }
+    };
+    let whole = match manifest.streams.len() {
+        1 => "The whole stream has".into(),
+        streams => format!("Its {} streams have", count(streams)),
+    };
     let share = |rate: Option<f64>| rate.map_or("-".into(), |rate| format!("{:.4}%", 100.0 * rate));
     let role = |column: &Column| match column.role {
         Role::Side => format!("side, {} ± {}", column.offset, column.scale),
@@ -212,26 +248,26 @@ fn data_set(path: &Path) -> Result<Output> {
     absent.extend((missing.len() > MISSING_SHOWN).then(|| "and more, which --json lists".into()));
     let paragraphs = [
         format!(
-            "A data set from {}: {} blocks of {} bytes, {} rows of {} columns.\n\
-             Each block has {} bytes of context and {} of warm-up. The whole stream has {} bytes.",
+            "A data set from {}: {} blocks of {}, {} rows of {} columns.\n\
+             Each block has {} of context and {} of warm-up. {whole} {}.",
             manifest.baseline(),
             manifest.blocks.len(),
-            count(manifest.block_bytes),
+            size(manifest.block_bytes as u64),
             count(rows),
             columns.len(),
-            count(manifest.ctx_bytes),
-            count(manifest.warmup_bytes),
-            count(manifest.corpus_bytes)
+            size(manifest.ctx_bytes as u64),
+            size(manifest.warmup_bytes as u64),
+            size(manifest.corpus_bytes)
         ),
         table(
-            ["split", "blocks", "readable", "recorded bits/byte"],
+            ["split", "blocks", "readable", &format!("recorded {}", per.heading())],
             splits.map(|(split, all, readable, recorded)| {
                 [split.to_string(), count(all), count(readable), cost(recorded)]
             }),
         ),
         "Each column alone. The manifest counts the clips; the other figures are from the readable blocks.".into(),
         table(
-            ["column", "role", "bits/byte", "clipped", "at the bound"],
+            ["column", "role", per.heading(), "clipped", "at the bound"],
             columns.iter().map(|&(column, own, clipped, at_bound)| {
                 [column.name.clone(), role(column), cost(own), share(clipped), share(at_bound)]
             }),
@@ -244,6 +280,9 @@ fn data_set(path: &Path) -> Result<Output> {
         "kind": "data",
         "baseline": manifest.baseline(),
         "dataset_digest": data.digest(),
+        "has_text": !manifest.lacks_text,
+        "stream_count": manifest.streams.len(),
+        "probability_bits": manifest.probability_bits,
         "corpus_bytes": manifest.corpus_bytes,
         "blocks": manifest.blocks.len(),
         "block_bytes": manifest.block_bytes,

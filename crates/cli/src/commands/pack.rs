@@ -1,25 +1,28 @@
 //! `mixtrain pack`.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use mixtrain_data::pack::{Options, held_out_ranges, pack};
+use anyhow::{Result, ensure};
+use mixtrain_data::pack::{Options, Packed, held_out_ranges, pack, pack_pipe};
 use mixtrain_data::trace::Trace;
 use mixtrain_data::{DataSet, Split};
+use mixtrain_support::At;
 
-use crate::args::{Common, LayoutArg};
+use crate::args::{Common, TraceArgs};
 use crate::output::{Output, count};
 
-/// Cut a trace into a block data set; every size defaults to one that fits the trace
+/// Cut traces into a block data set; every size defaults to one that fits them
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  mixtrain pack enc.res --out blocks\n  mixtrain pack trace.bin --layout mine.toml --all --out blocks"
+    after_help = "Examples:\n  mixtrain pack enc.res --out blocks\n  mixtrain pack trace.bin --layout mine.toml --all --out blocks\n  mixtrain pack *.trace --layout paq8px.toml --out blocks\n  xz -dc enc.res.xz | mixtrain pack - --out blocks"
 )]
 pub struct Args {
-    /// A trace
-    trace: PathBuf,
+    /// Traces, each of a stream from a cold start; or one pipe, which may be - for standard input
+    #[arg(value_name = "TRACE", required = true)]
+    traces: Vec<PathBuf>,
     #[command(flatten)]
-    layout: LayoutArg,
+    trace: TraceArgs,
     /// The data set's folder; blocks there that verify are kept
     #[arg(long, value_name = "DATA")]
     out: PathBuf,
@@ -47,7 +50,7 @@ pub struct Args {
     /// Bytes at the start of each block that are seen but not scored
     #[arg(long, value_name = "N")]
     warmup_bytes: Option<u64>,
-    /// A letter for each block: t train, v val, s test
+    /// A letter for each block, or with several streams for each stream: t train, v val, s test
     #[arg(long, value_name = "LETTERS")]
     splits: Option<String>,
     /// Do not read the whole trace for the corpus's cost; scores then have no projection
@@ -55,14 +58,15 @@ pub struct Args {
     skip_anchor: bool,
 }
 
+fn is_pipe(path: &Path) -> bool {
+    path == Path::new("-") || path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+}
+
 impl Args {
-    pub fn run(&self, common: &Common) -> Result<Output> {
+    fn options(&self) -> Result<Options> {
         let Self { blocks, block_bytes, ctx_bytes, first_byte, warmup_bytes, skip_anchor, all, .. } = *self;
-        let (trace, mut keep_out) = (Trace::open(&self.trace, self.layout.layout.as_deref())?, Vec::new());
-        for data in &self.keep_out {
-            keep_out.extend(held_out_ranges(&trace, &DataSet::open(data)?, self.margin_bytes));
-        }
-        let options = Options {
+        let splits = self.splits.clone();
+        let mut options = Options {
             blocks,
             block_bytes,
             ctx_bytes,
@@ -70,17 +74,54 @@ impl Args {
             warmup_bytes,
             skip_anchor,
             all,
-            keep_out,
-            splits: self.splits.clone(),
+            splits,
+            ..Options::default()
         };
-        let packed = pack(&trace, &self.out, &options, &common.context().reporter())?;
-        let splits = Split::ALL
-            .map(|split| format!("{} {split}", packed.plan.splits.iter().filter(|&&own| own == split).count()));
+        for path in &self.keep_out {
+            let data = DataSet::open(path)?;
+            options.keep_out.extend(held_out_ranges(&data, self.margin_bytes)?);
+            options.kept_out_streams.push(data.manifest().streams[0].identity.clone());
+        }
+        Ok(options)
+    }
+
+    fn pack(&self, common: &Common) -> Result<Packed> {
+        let files = self.trace.files(self.traces.clone());
+        let options = self.options()?;
+        let progress = common.context().reporter();
+        let Some(pipe) = self.traces.iter().find(|path| is_pipe(path)) else {
+            return Ok(pack(&Trace::open_all(&files)?, &self.out, &options, &progress)?);
+        };
+        ensure!(
+            self.traces.len() == 1,
+            "{}: a pipe must be the only trace; send several streams through it with new_stream",
+            pipe.display()
+        );
+        Ok(match pipe == Path::new("-") {
+            true => pack_pipe(std::io::stdin().lock(), &files, &self.out, &options, &progress)?,
+            false => pack_pipe(File::open(pipe).at(pipe)?, &files, &self.out, &options, &progress)?,
+        })
+    }
+
+    pub fn run(&self, common: &Common) -> Result<Output> {
+        let packed = self.pack(common)?;
+        let describe = |split: Split| {
+            let usable = packed.usable_blocks[&split];
+            match packed.plan.splits.iter().filter(|&&own| own == split).count() - usable {
+                0 => format!("{usable} {split}"),
+                idle => format!("{usable} {split} and {idle} more with no row to use"),
+            }
+        };
+        let size = match packed.has_text {
+            true => format!("{} bytes", count(packed.plan.block_bytes)),
+            false => format!("{} rows", count(8 * packed.plan.block_bytes)),
+        };
+        let streams =
+            if packed.stream_count > 1 { format!(" of {} streams", count(packed.stream_count)) } else { String::new() };
         let text = format!(
-            "Packed {} blocks of up to {} bytes ({}) into {}; skipped {} that were there already.",
+            "Packed {} blocks of up to {size} ({}){streams} into {}; skipped {} that were there already.",
             packed.blocks,
-            count(packed.plan.block_bytes),
-            splits.join(", "),
+            Split::ALL.map(describe).join(", "),
             self.out.display(),
             packed.skipped
         );

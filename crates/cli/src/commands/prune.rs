@@ -9,7 +9,7 @@ use mixtrain_support::replace::replace;
 use serde_json::json;
 
 use crate::args::{Common, ConfigArgs, DeviceArgs};
-use crate::output::{Output, bpb, count, merged, percent, table};
+use crate::output::{Output, Per, count, merged, percent, table};
 use crate::{report, terminal};
 
 /// Remove experts step by step, training again after each, and write the config of those that stay
@@ -36,11 +36,15 @@ impl Args {
         terminal::catch_interrupts()?;
         let pruned = mixtrain::prune(&self.config.load()?, &options, &self.device.context(common))?;
         replace(&plot, report::pruning(&pruned)?)?;
+        let per = Per::new(pruned.has_text);
         let row = |step: &PruneStep| {
-            [step.dropped.join(", "), count(step.experts), bpb(step.val_bpb), percent(step.val_saved_percent)]
+            [step.dropped.join(", "), count(step.experts), per.cost(step.val_bpb), percent(step.val_saved_percent)]
         };
         let paragraphs = [
-            table(["dropped", "experts kept", "val bits/byte", "saved"], pruned.steps.iter().map(row)),
+            table(
+                ["dropped", "experts kept", &format!("val {}", per.heading()), "saved"],
+                pruned.steps.iter().map(row),
+            ),
             format!("Kept: {}.\nConfig: {}\nPlot: {}", pruned.kept.join(", "), pruned.config, plot.display()),
         ];
         Ok(Output::new(merged(&pruned, json!({"plot": plot.to_string_lossy()})), paragraphs))

@@ -7,7 +7,7 @@ use mixtrain_recorder::{SOURCE, record};
 use serde_json::json;
 
 use crate::args::Common;
-use crate::output::{Output, bpb, count};
+use crate::output::{Output, Per, count};
 use crate::terminal;
 
 /// Write a res_v3 trace of any file from the built-in compressor
@@ -29,7 +29,7 @@ impl Args {
         let text = format!(
             "Wrote {}: the {SOURCE} took {} bits per byte on {} bytes.",
             self.out.display(),
-            bpb(cost),
+            Per::Byte.cost(cost),
             count(bytes)
         );
         Ok(Output::new(json!({"baseline": SOURCE, "bytes": bytes, "rows": 8 * bytes, "bpb": cost}), [text]))

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use mixtrain::{Combination, Device, Ranking, Scope, SweepOptions};
+use mixtrain::{Combination, Device, Ranking, SweepOptions};
 
 use super::inspect::is_model;
-use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, LayoutArg, assignment};
-use crate::output::{Output, bpb, count, percent, table};
+use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, TraceArgs, assignment};
+use crate::output::{Output, Per, count, percent, table};
 use crate::slurm::SlurmArgs;
 use crate::terminal;
 
@@ -41,7 +41,7 @@ pub struct Args {
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
-    layout: LayoutArg,
+    trace: TraceArgs,
     #[command(flatten)]
     slurm: SlurmArgs,
 }
@@ -63,13 +63,17 @@ fn values(list: &str) -> Vec<String> {
 }
 
 fn describe(ranking: &Ranking, note: String) -> Output {
+    let per = Per::new(ranking.has_text);
     let cells = |entry: &Combination| {
-        let (cost, saved) =
-            (entry.val_bpb.map_or("diverged".into(), bpb), entry.val_saved_percent.map_or("-".into(), percent));
+        let (cost, saved) = (
+            entry.val_bpb.map_or("diverged".into(), |cost| per.cost(cost)),
+            entry.val_saved_percent.map_or("-".into(), percent),
+        );
         let spread = entry.spread.map_or("-".into(), |spread| format!("{spread:.3}"));
         [entry.name.clone(), entry.mode.to_string(), count(entry.parameters), cost, saved, spread]
     };
-    let header = ["", "mode", "weights", "val bits/byte", "saved", "sd over seeds"];
+    let cost = format!("val {}", per.heading());
+    let header = ["", "mode", "weights", &cost, "saved", "sd over seeds"];
     Output::new(ranking, [table(header, ranking.entries.iter().map(cells)), note])
 }
 
@@ -79,21 +83,19 @@ impl Args {
         let (ConfigArgs { config, data, val_data, set }, context) = (&self.config, self.engine.context(common));
         if is_model(config)? {
             ensure!(
-                data.len() <= 1
-                    && val_data.is_empty()
-                    && self.seeds == 1
-                    && self.shard.is_none()
-                    && !self.slurm.is_asked(),
-                "a trained model is scored on one --data, and takes no --val-data, --seeds, --shard or --slurm"
+                val_data.is_empty() && self.seeds == 1 && self.shard.is_none() && !self.slurm.is_asked(),
+                "a trained model takes no --val-data, --seeds, --shard or --slurm"
             );
-            let mut scope = Scope::default();
-            (scope.data, scope.layout, scope.set) = (data.first().cloned(), self.layout.layout.clone(), set.clone());
+            let scope = self.trace.scope(data, set);
             return Ok(describe(
                 &mixtrain::sweep_model(config, &grid, &scope, &context)?,
                 "Nothing was trained.".into(),
             ));
         }
-        ensure!(self.layout.layout.is_none(), "a config trains on blocks; give --layout to `mixtrain pack`");
+        ensure!(
+            !self.trace.is_given(),
+            "a config trains on blocks; give --layout, --second and --text to `mixtrain pack`"
+        );
         let mut options = SweepOptions::new(self.out.clone().unwrap_or(self.config.default_out("-sweep")));
         (options.grid, options.seeds, options.shard, options.devices) =
             (grid, self.seeds.into(), self.shard, self.device.clone());

@@ -6,7 +6,7 @@ use anyhow::Result;
 use mixtrain::{Outcome, SetScore, TrainOptions, Training};
 
 use crate::args::{Common, ConfigArgs, DeviceArgs};
-use crate::output::{Output, bpb, count, percent, table};
+use crate::output::{Output, Per, count, percent, table};
 use crate::terminal;
 
 /// Fit a mixer on the train blocks, and keep the weights that do best on val
@@ -37,24 +37,26 @@ impl Args {
         let Training { run, baseline, outcome: outcome @ Outcome { mode, seconds, best_epoch, .. }, .. } = &found;
         let (weights, rows, rate) =
             (count(outcome.parameters), count(outcome.rows_trained), outcome.rows_per_second / 1e6);
+        let per = Per::new(found.has_text);
         let verdict = match (outcome.val_bpb, outcome.val_cmix_bpb, outcome.val_saved_percent) {
             (Some(own), Some(other), Some(saved)) => format!(
-                "Best on val, at epoch {best_epoch:.2}: {} bits per byte against {} for {baseline}, {} saved.",
-                bpb(own),
-                bpb(other),
+                "Best on val, at epoch {best_epoch:.2}: {} bits per {} against {} for {baseline}, {} saved.",
+                per.cost(own),
+                per.name(),
+                per.cost(other),
                 percent(saved)
             ),
             _ => "There are no val blocks, so the last weights are kept.".into(),
         };
         let frozen =
-            outcome.val_frozen_bpb.map(|cost| format!(" It learns as it goes; frozen, it costs {}.", bpb(cost)));
+            outcome.val_frozen_bpb.map(|cost| format!(" It learns as it goes; frozen, it costs {}.", per.cost(cost)));
         let text = format!(
             "Trained {weights} weights in {mode} mode on {rows} rows in {seconds:.1} s ({rate:.2} M rows/s).\n\
              {verdict}{}\nThe run is in {run}.",
             frozen.unwrap_or_default()
         );
         let row = |set: &SetScore| {
-            [set.data.clone(), bpb(set.val_bpb), bpb(set.val_cmix_bpb), percent(set.val_saved_percent)]
+            [set.data.clone(), per.cost(set.val_bpb), per.cost(set.val_cmix_bpb), percent(set.val_saved_percent)]
         };
         let sets = (outcome.sets.len() > 1)
             .then(|| table(["val of", "model", baseline, "saved"], outcome.sets.iter().map(row)));

@@ -18,7 +18,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<Output> {
-        let layout = Layout::read(self.layout.layout.as_deref())?.unwrap_or(Layout::res_v3(None, None));
+        let mut layout = Layout::read(self.layout.layout.as_deref())?;
+        if layout.position.is_none() {
+            layout.add_place_column();
+        }
         let code = writer(&layout);
         Ok(Output::new(json!({"code": code, "columns": layout.columns.names()}), [code]))
     }

@@ -2,9 +2,17 @@
 
 use std::ops::Range;
 
+use mixtrain_runtime::file::Stream;
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{MAX_BLOCK_BYTES, MAX_BLOCKS, Split};
+
+/// By default a block has at most so many bytes, and a stream that is longer than so many blocks is sampled.
+const USUAL_BLOCK_BYTES: u64 = 1 << 20;
+const USUAL_BLOCKS: u64 = 48;
+/// A shorter stream is covered by blocks of about this size, where that gives at least so many.
+const SMALL_BLOCK_BYTES: u64 = 1 << 15;
+const FEWEST_BLOCKS: u64 = 12;
 
 /// What the user chose; the rest is fitted to the trace's length.
 #[derive(Clone, Debug, Default)]
@@ -15,7 +23,7 @@ pub struct Options {
     pub ctx_bytes: Option<u64>,
     pub first_byte: Option<u64>,
     pub warmup_bytes: Option<u64>,
-    /// A letter a block: `t` train, `v` val, `s` test.
+    /// A letter a block, or with several streams a letter a stream: `t` train, `v` val, `s` test.
     pub splits: Option<String>,
     /// Do not read the whole trace for the corpus's cost.
     pub skip_anchor: bool,
@@ -23,9 +31,11 @@ pub struct Options {
     pub all: bool,
     /// Stretches of the stream that no block may touch.
     pub keep_out: Vec<Range<u64>>,
+    /// The streams whose offsets those are.
+    pub kept_out_streams: Vec<Stream>,
 }
 
-/// Blocks that fit the stream and do not overlap.
+/// Blocks that fit their streams and do not overlap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Plan {
@@ -38,10 +48,17 @@ pub struct Plan {
     /// Each block's start and end, unless the blocks are of one size and evenly spread.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ranges: Vec<[u64; 2]>,
+    /// Each block's stream, if there are several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "block_streams")]
+    pub streams: Vec<usize>,
 }
 
 /// Blocks end to end over all of `bytes` that is not kept out. The last before each gap may be short.
-fn cover(bytes: Range<u64>, block_bytes: u64, keep_out: &[Range<u64>]) -> impl Iterator<Item = [u64; 2]> + Clone {
+pub fn cover(
+    bytes: Range<u64>,
+    block_bytes: u64,
+    keep_out: &[Range<u64>],
+) -> impl Iterator<Item = [u64; 2]> + Clone + use<> {
     let mut gaps: Vec<Range<u64>> = keep_out.iter().cloned().chain(std::iter::once(bytes.end..bytes.end)).collect();
     gaps.sort_by_key(|gap| gap.start);
     let free = gaps.into_iter().scan(bytes.start, move |start, gap| {
@@ -66,37 +83,115 @@ fn default_letters(blocks: usize) -> String {
     }
 }
 
+/// The splits that the user's letters, or the default ones, give so many blocks or streams. The letters repeat.
+fn dealt(letters: Option<&str>, count: usize) -> Result<Vec<Split>, String> {
+    let pattern = splits(letters.unwrap_or(&default_letters(count.max(1))));
+    let pattern = pattern.filter(|pattern| !pattern.is_empty()).ok_or("--splits takes the letters t, v and s")?;
+    Ok(pattern.into_iter().cycle().take(count).collect())
+}
+
 impl Plan {
-    /// Fills in the defaults for a stream of `bytes`, and checks the result.
-    pub fn new(bytes: u64, options: &Options) -> Result<Self, String> {
-        if options.all { Self::whole(bytes, options) } else { Self::sampled(bytes, options) }
+    /// Fills in the defaults for streams of these lengths in bytes, and checks the result.
+    pub fn new(lengths: &[u64], options: &Options, has_text: bool) -> Result<Self, String> {
+        let options = &Options { ctx_bytes: if has_text { options.ctx_bytes } else { Some(0) }, ..options.clone() };
+        let is_placed = options.blocks.is_some()
+            || options.block_bytes.is_some()
+            || options.splits.is_some()
+            || options.first_byte.is_some();
+        match *lengths {
+            [bytes] if options.all || (!is_placed && bytes <= USUAL_BLOCKS * USUAL_BLOCK_BYTES) => {
+                Self::whole(bytes, options)
+            }
+            [bytes] => Self::sampled(bytes, options),
+            _ => Self::of_files(lengths, options),
+        }
     }
 
-    fn whole(bytes: u64, options: &Options) -> Result<Self, String> {
-        let fitting = options.blocks.map(|blocks| bytes.div_ceil(blocks.max(1) as u64));
-        let block_bytes = options.block_bytes.or(fitting).unwrap_or(1 << (bytes / 48).clamp(1, 1 << 20).ilog2());
-        let mut plan = Self {
-            corpus_bytes: bytes,
+    /// The sizes, and as yet no block. Of the streams, the longest has so many bytes.
+    fn sized(block_bytes: u64, longest: u64, options: &Options) -> Result<Self, String> {
+        let plan = Self {
+            corpus_bytes: longest,
             block_bytes,
             ctx_bytes: options.ctx_bytes.unwrap_or(block_bytes),
             first_byte: options.first_byte.unwrap_or(0),
-            warmup_bytes: options.warmup_bytes.unwrap_or((block_bytes / 8).min(2048)),
+            warmup_bytes: options.warmup_bytes.unwrap_or((block_bytes.min(longest) / 8).min(2048)),
             splits: Vec::new(),
             ranges: Vec::new(),
+            streams: Vec::new(),
         };
-        plan.check()?;
-        plan.ranges = cover(plan.first_byte..bytes, block_bytes, &options.keep_out).take(MAX_BLOCKS + 1).collect();
-        if !(1..=MAX_BLOCKS).contains(&plan.ranges.len()) {
-            return Err(format!("--all must give 1 to {MAX_BLOCKS} blocks; raise --block-bytes, or keep less out"));
+        plan.check().map(|()| plan)
+    }
+
+    /// For a pipe, whose blocks are added as they come.
+    pub(super) fn of_unknown_length(options: &Options, has_text: bool) -> Result<Self, String> {
+        if options.blocks.is_some() {
+            return Err("--blocks needs the trace's length, which a pipe does not tell; give --block-bytes".into());
         }
-        let pattern = splits(&options.splits.clone().unwrap_or_else(|| default_letters(plan.ranges.len())));
-        let pattern = pattern.filter(|pattern| !pattern.is_empty()).ok_or("--splits takes the letters t, v and s")?;
-        // A block that is all warm-up has nothing to score.
-        let split = |(&[start, end], &split): (&[u64; 2], &Split)| {
-            if end - start > plan.warmup_bytes { split } else { Split::Train }
-        };
-        plan.splits = plan.ranges.iter().zip(pattern.iter().cycle()).map(split).collect();
-        Ok(plan)
+        dealt(options.splits.as_deref(), 1)?;
+        let plan = Self::sized(options.block_bytes.unwrap_or(USUAL_BLOCK_BYTES / 8), u64::MAX, options)?;
+        Ok(Self { corpus_bytes: 0, ctx_bytes: if has_text { plan.ctx_bytes } else { 0 }, ..plan })
+    }
+
+    /// Gives its blocks their splits, now that they cover streams of these lengths.
+    pub(super) fn with_lengths(mut self, lengths: &[u64], options: &Options) -> Result<Self, String> {
+        if !(1..=MAX_BLOCKS).contains(&self.ranges.len()) {
+            return Err(format!("there must be 1 to {MAX_BLOCKS} blocks; raise --block-bytes, or keep less out"));
+        }
+        self.corpus_bytes = lengths.iter().sum();
+        if lengths.len() == 1 {
+            return Ok(Self {
+                splits: dealt(options.splits.as_deref(), self.ranges.len())?,
+                streams: Vec::new(),
+                ..self
+            });
+        }
+        if options.blocks.is_some() || options.first_byte.is_some() || !options.keep_out.is_empty() {
+            return Err("several streams are packed whole; leave out --blocks, --first-byte and --keep-out".into());
+        }
+        if options.splits.as_ref().is_some_and(|letters| letters.len() > lengths.len()) {
+            return Err(format!(
+                "--splits has more letters than the {} streams, each of which takes one",
+                lengths.len()
+            ));
+        }
+        let of_streams = dealt(options.splits.as_deref(), lengths.len())?;
+        // A file starts cold in the compressor too, so all of it counts.
+        let warmup_bytes = options.warmup_bytes.unwrap_or(0);
+        Ok(Self { splits: self.streams.iter().map(|&stream| of_streams[stream]).collect(), warmup_bytes, ..self })
+    }
+
+    /// Deals the default splits again, so that `val` and `test` get only what has a row to score.
+    pub(super) fn deal_splits_among(&mut self, can_be_scored: &[bool]) {
+        let unit = |index: usize| self.streams.get(index).copied().unwrap_or(index);
+        let mut scorable: Vec<usize> =
+            (0..can_be_scored.len()).filter(|&index| can_be_scored[index]).map(unit).collect();
+        scorable.dedup();
+        let splits = dealt(None, scorable.len()).expect("the default letters are sound");
+        let split = |index: usize| scorable.binary_search(&unit(index)).map_or(Split::Train, |at| splits[at]);
+        self.splits = (0..can_be_scored.len()).map(split).collect();
+    }
+
+    /// Blocks end to end along one stream.
+    fn whole(bytes: u64, options: &Options) -> Result<Self, String> {
+        let usual_blocks = (bytes / SMALL_BLOCK_BYTES).clamp(FEWEST_BLOCKS, USUAL_BLOCKS) / 6 * 6;
+        // Whole sequences fill a block of a multiple of eight bytes.
+        let usual = bytes.div_ceil(usual_blocks);
+        let usual = if usual > 1024 { usual.next_multiple_of(8) } else { usual }.min(USUAL_BLOCK_BYTES);
+        let fitting = options.blocks.map(|blocks| bytes.div_ceil(blocks.max(1) as u64));
+        let mut plan = Self::sized(options.block_bytes.or(fitting).unwrap_or(usual), bytes, options)?;
+        plan.ranges = cover(plan.first_byte..bytes, plan.block_bytes, &options.keep_out).take(MAX_BLOCKS + 1).collect();
+        plan.with_lengths(&[bytes], options)
+    }
+
+    /// Each of several streams whole, in one block unless it is long.
+    fn of_files(lengths: &[u64], options: &Options) -> Result<Self, String> {
+        let longest = lengths.iter().copied().max().unwrap_or(0);
+        let usual = longest.next_power_of_two().clamp(2 * SMALL_BLOCK_BYTES, USUAL_BLOCK_BYTES);
+        let mut plan = Self::sized(options.block_bytes.unwrap_or(usual), longest, options)?;
+        let of_stream =
+            |(stream, &bytes): (usize, &u64)| cover(0..bytes, plan.block_bytes, &[]).map(move |range| (stream, range));
+        (plan.streams, plan.ranges) = lengths.iter().enumerate().flat_map(of_stream).take(MAX_BLOCKS + 1).unzip();
+        plan.with_lengths(lengths, options)
     }
 
     fn sampled(bytes: u64, options: &Options) -> Result<Self, String> {
@@ -104,7 +199,7 @@ impl Plan {
         let lead_in = options.first_byte.or(options.ctx_bytes).unwrap_or(0).max(bytes / 128);
         let room = bytes.saturating_sub(lead_in).saturating_sub(kept_out);
         let fitting = (room / options.block_bytes.unwrap_or(2048).max(1)).saturating_sub(1) as usize;
-        let default_blocks = if fitting >= 6 { fitting.min(48) / 6 * 6 } else { 3 };
+        let default_blocks = if fitting >= 6 { fitting.min(USUAL_BLOCKS as usize) / 6 * 6 } else { 3 };
         let blocks =
             options.blocks.or(options.splits.as_ref().map(|letters| letters.chars().count())).unwrap_or(default_blocks);
         if !(1..=MAX_BLOCKS).contains(&blocks) {
@@ -114,7 +209,8 @@ impl Plan {
         let Some(splits) = splits(&letters).filter(|splits| splits.len() == blocks) else {
             return Err(format!("--splits must have one of the letters t, v and s for each of the {blocks} blocks"));
         };
-        let block_bytes = options.block_bytes.unwrap_or(1 << (room / (blocks as u64 + 1)).clamp(1, 1 << 20).ilog2());
+        let block_bytes =
+            options.block_bytes.unwrap_or(1 << (room / (blocks as u64 + 1)).clamp(1, USUAL_BLOCK_BYTES).ilog2());
         let spare = bytes.saturating_sub(block_bytes.saturating_mul(blocks as u64));
         let ctx_bytes = options.ctx_bytes.unwrap_or(if options.first_byte.is_some() {
             block_bytes
@@ -123,8 +219,16 @@ impl Plan {
         });
         let first_byte = options.first_byte.unwrap_or(ctx_bytes.max((bytes / 128).min(4 << 20).min(spare)));
         let warmup_bytes = options.warmup_bytes.unwrap_or((block_bytes / 8).min(2048));
-        let mut plan =
-            Self { corpus_bytes: bytes, block_bytes, ctx_bytes, first_byte, warmup_bytes, splits, ranges: Vec::new() };
+        let mut plan = Self {
+            corpus_bytes: bytes,
+            block_bytes,
+            ctx_bytes,
+            first_byte,
+            warmup_bytes,
+            splits,
+            ranges: Vec::new(),
+            streams: Vec::new(),
+        };
         plan.check()?;
         if !options.keep_out.is_empty() {
             let free = cover(first_byte..bytes, block_bytes, &options.keep_out);
@@ -165,7 +269,12 @@ impl Plan {
         format!("b{index:03}")
     }
 
-    /// Where a block lies in the stream.
+    /// The stream that a block is cut from.
+    pub fn stream(&self, index: usize) -> usize {
+        self.streams.get(index).copied().unwrap_or(0)
+    }
+
+    /// Where a block lies in its stream.
     pub fn bytes(&self, index: usize) -> Range<u64> {
         if let Some(&[start, end]) = self.ranges.get(index) {
             return start..end;
@@ -187,7 +296,7 @@ mod tests {
 
     #[test]
     fn defaults_for_enwik9_are_the_users_layout() {
-        let plan = Plan::new(587_138_826, &Options::default()).unwrap();
+        let plan = Plan::new(&[587_138_826], &Options::default(), true).unwrap();
         assert_eq!(
             [plan.block_bytes, plan.ctx_bytes, plan.first_byte, plan.warmup_bytes],
             [1 << 20, 1 << 20, 4 << 20, 2048]
@@ -199,7 +308,7 @@ mod tests {
     #[test]
     fn defaults_fit_any_length() {
         for bytes in (4..5000).chain((13..40).map(|power| (1 << power) - 1)) {
-            let plan = Plan::new(bytes, &Options::default()).unwrap();
+            let plan = Plan::new(&[bytes], &Options::default(), true).unwrap();
             assert!(Split::ALL.iter().all(|split| plan.splits.contains(split)), "{bytes}");
         }
     }
@@ -208,7 +317,8 @@ mod tests {
     fn all_covers_exactly_what_is_not_kept_out() {
         let keep_out = vec![700..900, 250..300, 280..410];
         let plan =
-            Plan::new(1000, &Options { all: true, block_bytes: Some(200), keep_out, ..Options::default() }).unwrap();
+            Plan::new(&[1000], &Options { all: true, block_bytes: Some(200), keep_out, ..Options::default() }, true)
+                .unwrap();
         assert_eq!(plan.ranges, [[0, 200], [200, 250], [410, 610], [610, 700], [900, 1000]]);
         assert_eq!([plan.context(0), plan.context(1), plan.context(2)], [0..0, 0..200, 210..410]);
     }
@@ -216,6 +326,6 @@ mod tests {
     #[test]
     fn overlap_is_refused() {
         let options = Options { blocks: Some(5), block_bytes: Some(2048), ..Options::default() };
-        assert!(Plan::new(8192, &options).unwrap_err().contains("overlap"));
+        assert!(Plan::new(&[8192], &options, true).unwrap_err().contains("overlap"));
     }
 }

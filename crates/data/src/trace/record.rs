@@ -42,6 +42,6 @@ impl Record {
 
     /// The bit's recorded cost.
     pub fn bits(&self) -> f64 {
-        row_bits(self.final_p, self.label())
+        row_bits(self.final_p.into(), self.label())
     }
 }

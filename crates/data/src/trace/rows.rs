@@ -1,16 +1,17 @@
 //! Records, decoded by their layout and checked.
 
 use half::{bf16, f16};
+use mixtrain_runtime::Probability;
 use mixtrain_runtime::spec::{Column, Role, Type, Unit};
 
 use crate::cost::total_bits;
-use crate::layout::{DEAD_SLOT, Layout};
+use crate::layout::{DEAD_SLOT, FinalP, Layout};
 
-/// Consecutive rows of a trace, whole bytes of its stream.
+/// Consecutive rows of one stream.
 #[derive(Default)]
 pub struct Rows {
     /// The compressor's probabilities. A skipped row without one costs next to nothing.
-    pub final_p: Vec<u16>,
+    pub final_p: Vec<Probability>,
     /// The bits.
     pub labels: Vec<u8>,
     /// 1 for each row that the model never codes.
@@ -23,86 +24,122 @@ pub struct Rows {
     pub dead_slot_peak: f32,
 }
 
+/// The bytes that some bits spell, the highest bit first. Zeros fill the last.
+pub fn spell(labels: &[u8]) -> impl Iterator<Item = u8> {
+    labels.chunks(8).map(|bits| bits.iter().fold(0, |byte, bit| byte << 1 | bit & 1) << (8 - bits.len()))
+}
+
 #[inline(always)]
-fn number(kind: Type, bytes: &[u8]) -> f32 {
+pub(super) fn number(kind: Type, bytes: &[u8]) -> f32 {
     let pair = || [bytes[0], bytes[1]];
+    let word = || [bytes[0], bytes[1], bytes[2], bytes[3]];
     match kind {
-        Type::F32 => f32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]),
+        Type::F32 => f32::from_le_bytes(word()),
         Type::F16 => f16::from_le_bytes(pair()).to_f32(),
         Type::Bf16 => bf16::from_le_bytes(pair()).to_f32(),
         Type::I16 => i16::from_le_bytes(pair()).into(),
         Type::U16 => u16::from_le_bytes(pair()).into(),
         Type::I8 => (bytes[0] as i8).into(),
         Type::U8 => bytes[0].into(),
+        Type::U32 => u32::from_le_bytes(word()) as f32,
     }
 }
 
-/// The 16 bits that a coder makes of a record's `final_p`, as cmix does, or the number that it cannot use.
-fn final_p(layout: &Layout, record: &[u8]) -> Result<u16, f32> {
-    match (layout.final_p.kind, number(layout.final_p.kind, &record[layout.final_p.offset..])) {
-        (Type::F32, p @ 0.0..=1.0) => Ok((1.0 + 65534.0 * p) as u16),
-        (Type::U16, count @ 1.0..) => Ok(count as u16),
-        (_, number) => Err(number),
-    }
+/// What a coder makes of a record's `final_p`, or the number that it cannot use. A float is rounded as cmix does.
+#[inline(always)]
+fn final_p(FinalP { offset, kind, bits }: FinalP, record: &[u8]) -> Result<Probability, f64> {
+    let bytes = &record[offset..][..kind.bytes()];
+    let numerator = match (kind, number(kind, bytes)) {
+        (Type::F32, p @ 0.0..=1.0) if bits.is_narrow() => (1.0 + 65534.0 * p) as u32,
+        (Type::F32, p @ 0.0..=1.0) => (1.0 + f64::from(bits.largest() - 1) * f64::from(p)) as u32,
+        (Type::F32, p) => return Err(p.into()),
+        _ => bytes.iter().rfold(0, |number, &byte| number << 8 | u32::from(byte)),
+    };
+    (1..=bits.largest()).contains(&numerator).then(|| Probability::new(numerator, bits)).ok_or(numerator.into())
 }
 
+#[inline(always)]
 fn check_value(column: &Column, value: f32) -> Result<(), String> {
-    let name = &column.name;
-    if value.is_nan() || (column.role == Role::Side && value.is_infinite()) {
-        return Err(format!(
-            "the column {name:?} is {value} in a coded row; check its offset and type, or mark such rows with skip"
-        ));
-    }
-    // A scale such as 1 / 65535 is rounded.
-    if column.field.unit == Unit::Probability && !(0.0..=1.0001).contains(&value) {
-        return Err(format!("the column {name:?} is {value}, which is no probability; check its unit, scale and type"));
-    }
-    Ok(())
+    let problem = match column.role {
+        role if value.is_nan() || (!role.is_prediction() && value.is_infinite()) => {
+            " in a coded row; check its offset and type, or mark such rows with skip"
+        }
+        Role::Context if value.fract() != 0.0 || value.abs() >= Column::INTEGER_LIMIT => {
+            ", but a context is a whole number below 2^24; check its offset and type, or record its low 24 bits"
+        }
+        // A scale such as 1 / 65535 is rounded.
+        _ if column.field.unit == Unit::Probability && !(0.0..=1.0001).contains(&value) => {
+            ", which is no probability; check its unit, scale and type"
+        }
+        _ => return Ok(()),
+    };
+    Err(format!("the column {:?} is {value}{problem}", column.name))
 }
 
 impl Rows {
-    /// The bytes that the rows spell.
+    /// The bytes that the rows spell, if they start at one.
     pub fn text(&self) -> Vec<u8> {
-        self.labels.chunks_exact(8).map(|bits| bits.iter().fold(0, |byte, bit| byte << 1 | bit)).collect()
+        spell(&self.labels).collect()
     }
 
     /// What the compressor spent on them, the skipped ones too.
     pub fn bits(&self) -> f64 {
-        total_bits(&self.final_p, &self.labels)
+        total_bits(self.final_p.iter().copied(), &self.labels)
     }
 
-    /// Decodes `records`, the first of which is row `first` of its trace.
-    pub(super) fn decode(
-        &mut self,
-        layout: &Layout,
-        records: &[u8],
-        first: u64,
-        with_values: bool,
-    ) -> Result<(), String> {
-        (self.overrides, self.dead_slot_peak) = (0, 0.0);
+    /// The numbers of those that the model codes.
+    pub fn coded(&self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.labels.len()).filter(|&row| self.skipped[row] == 0)
+    }
+
+    /// A row's columns.
+    pub fn values_of(&self, row: usize) -> &[f32] {
+        let columns = self.values.len() / self.labels.len();
+        &self.values[row * columns..][..columns]
+    }
+
+    /// Keeps the first so many.
+    pub(crate) fn truncate(&mut self, rows: usize) {
+        self.values.truncate(rows * self.values.len() / self.labels.len().max(1));
+        self.final_p.truncate(rows);
+        self.labels.truncate(rows);
+        self.skipped.truncate(rows);
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.overrides = 0;
+        self.dead_slot_peak = 0.0;
         self.final_p.clear();
         self.labels.clear();
         self.skipped.clear();
         self.values.clear();
-        for (record, row) in records.chunks_exact(layout.record_bytes).zip(first..) {
-            self.push(layout, record, with_values).map_err(|problem| match layout.is_res_v3() {
-                true => format!("is not a res_v3 trace, or is damaged: record {row} {problem}"),
-                false => format!("row {row}: {problem}"),
-            })?;
-        }
-        Ok(())
     }
 
+    /// Adds a row that the model never codes.
+    pub(super) fn push_skipped(&mut self, layout: &Layout, bit: bool, p: Option<Probability>, with_values: bool) {
+        self.final_p.push(p.unwrap_or(Probability::surest(bit, layout.final_p.bits)));
+        self.labels.push(bit.into());
+        self.skipped.push(1);
+        self.values.resize(self.values.len() + if with_values { layout.columns.len() } else { 0 }, 0.0);
+    }
+
+    /// Adds the row of a record, and of the second file's record that goes with it. `place` is the bit's, if known.
     #[inline(always)]
-    fn push(&mut self, layout: &Layout, record: &[u8], with_values: bool) -> Result<(), String> {
-        let (bit, is_skipped) = (layout.bit.of(record), layout.skip.is_some_and(|skip| skip.of(record)));
-        let p = final_p(layout, record);
+    pub(super) fn push(
+        &mut self,
+        layout: &Layout,
+        [record, second]: [&[u8]; 2],
+        place: Option<u8>,
+        with_values: bool,
+    ) -> Result<(), String> {
+        let bit = layout.bit.of(record);
+        let p = final_p(layout.final_p, record);
         if let Some(overridden) = layout.overridden {
             if p.is_err() || record[overridden.offset] > 3 {
                 return Err(format!(
                     "has final_p {} and flags {}, where a trace has 1 to 65535 and 0 to 3; check the path, unpack it \
                      if it is compressed, or give its --layout",
-                    p.unwrap_or(0),
+                    number(Type::U16, record),
                     record[overridden.offset]
                 ));
             }
@@ -110,25 +147,32 @@ impl Rows {
             let dead = number(Type::F16, &record[4 + 2 * usize::from(DEAD_SLOT)..]);
             self.dead_slot_peak = self.dead_slot_peak.max(dead.abs().clamp(0.0, 100.0));
         }
-        self.final_p.push(p.or_else(|number| match (is_skipped, bit) {
-            (true, true) => Ok(65535),
-            (true, false) => Ok(1),
-            _ => Err(format!(
-                "final_p is {number}, out of the range of a probability: 0 to 1 as f32, 1 to 65535 as u16; check its \
-                 offset and type, and header_bytes, and that it is not a logit"
-            )),
+        if layout.skip.is_some_and(|skip| skip.of(record)) {
+            self.push_skipped(layout, bit, p.ok(), with_values);
+            return Ok(());
+        }
+        self.final_p.push(p.map_err(|number| {
+            format!(
+                "final_p is {number}, out of the range of a probability: 0 to 1 as f32, 1 to {} as an integer; check \
+                 its offset, type and bits, and header_bytes, and that it is not a logit",
+                layout.final_p.bits.largest()
+            )
         })?);
         self.labels.push(bit.into());
-        self.skipped.push(is_skipped.into());
-        for (column, &offset) in layout.columns.iter().zip(&layout.offsets).filter(|_| with_values) {
-            let value =
-                if is_skipped { 0.0 } else { number(column.field.kind, &record[offset..]) * column.field.scale };
-            // `res_v3` has always read a NaN as 0.
+        self.skipped.push(0);
+        if !with_values {
+            return Ok(());
+        }
+        for (column, at) in layout.columns.iter().zip(&layout.locations) {
+            let bytes = &(if at.is_in_second { second } else { record })[at.offset..];
+            let value = number(column.field.kind, bytes) * column.field.scale;
+            // `res_v3` reads a NaN as 0.
             if !layout.is_res_v3() {
                 check_value(column, value)?;
             }
             self.values.push(value);
         }
+        self.values.extend(place.filter(|_| layout.columns.len() > layout.locations.len()).map(f32::from));
         Ok(())
     }
 }

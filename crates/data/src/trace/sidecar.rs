@@ -1,6 +1,6 @@
 //! The `.meta` and `.bytes` files that may lie beside a `res_v3` trace.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -34,6 +34,8 @@ pub struct Meta {
     pub source: Option<String>,
     /// The slots that it uses.
     pub slots: Option<Vec<u8>>,
+    /// The columns that the user has shown not to know their own bit.
+    pub vouched: BTreeSet<String>,
 }
 
 impl Meta {
@@ -42,12 +44,12 @@ impl Meta {
         let Some(path) = find(trace, "meta") else { return Ok(Self::default()) };
         let text = read_text(&path, 1 << 20, ".meta file")?;
         let pairs = text.lines().filter_map(|line| line.split_once('='));
-        let keys: HashMap<&str, &str> = pairs.map(|(key, value)| (key.trim(), value.trim())).collect();
+        let keys: HashMap<String, &str> = pairs.map(|(key, value)| (key.trim().to_lowercase(), value.trim())).collect();
         let wrong = |key: &str, want: &str| {
             Error::new(&path, format!("{key} is {:?}, but {want}; correct or remove this file", keys[key]))
         };
         for (key, expected) in FIXED_KEYS {
-            if keys.get(key).is_some_and(|&value| value != expected) {
+            if keys.get(key).is_some_and(|value| !value.eq_ignore_ascii_case(expected)) {
                 return Err(wrong(key, &format!("only {key}={expected} can be read")));
             }
         }
@@ -62,7 +64,7 @@ impl Meta {
                 ));
             }
         }
-        if keys.get("truncated").is_some_and(|&value| !matches!(value, "0" | "false")) {
+        if keys.get("truncated").is_some_and(|&value| value != "0" && !value.eq_ignore_ascii_case("false")) {
             tracing::warn!(
                 "{}: the recording was truncated, so the trace covers only the start of its stream",
                 path.display()
@@ -74,7 +76,21 @@ impl Meta {
             let slots = slots.filter(|slots| Layout::res_v3(None, Some(slots)).columns.check().is_ok());
             slots.ok_or_else(|| wrong("slots", "it must list different slots from 0 to 25, between commas"))
         });
-        Ok(Self { source: keys.get("source").map(|&name| name.to_owned()), slots: slots.transpose()? })
+        let vouched = keys.get("vouched").into_iter().flat_map(|names| names.split(','));
+        let meta = Self {
+            source: keys.get("source").map(|&name| name.to_owned()),
+            slots: slots.transpose()?,
+            vouched: vouched.map(|name| name.trim().to_owned()).collect(),
+        };
+        match meta.vouched.iter().all(|name| meta.layout().columns.find(name).is_some()) {
+            true => Ok(meta),
+            false => Err(wrong("vouched", "it must list names of columns, such as mixer.3 or lstm, between commas")),
+        }
+    }
+
+    /// The layout of its trace.
+    pub fn layout(&self) -> Layout {
+        Layout { vouched: self.vouched.clone(), ..Layout::res_v3(self.source.clone(), self.slots.as_deref()) }
     }
 
     /// Where the `.meta` of a trace is written.

@@ -1,6 +1,61 @@
-//! What a sample of a trace's rows says of its columns.
+//! A sample of a trace's coded rows, and what it says of the side columns.
+
+use std::ops::Range;
 
 use mixtrain_runtime::spec::{Columns, Role};
+
+use super::{Rows, Trace};
+use crate::health::gather;
+
+/// The search for coded rows gives up on a stretch after this many, so that a long trace opens quickly.
+const SEARCHED_ROWS: u64 = 1 << 20;
+
+/// Runs of coded rows from all over a trace.
+#[derive(Default)]
+pub struct Survey {
+    pub rows: Rows,
+    /// Each one's number in its stream.
+    pub numbers: Vec<u64>,
+    /// Whether any row between them was skipped.
+    pub has_skipped_rows: bool,
+}
+
+impl Survey {
+    /// Takes up to `wanted` coded rows of a stretch, and returns how many there were.
+    fn take(&mut self, trace: &Trace, stream: usize, stretch: Range<u64>, wanted: usize) -> usize {
+        let end = stretch.end.min(stretch.start + SEARCHED_ROWS);
+        let mut next = stretch.start;
+        let mut taken = 0;
+        let mut step = wanted as u64;
+        while next < end && taken < wanted {
+            let read = trace.streams[stream].read(&trace.layout, next..end.min(next + step), true, |rows| {
+                for row in rows.coded().take(wanted - taken) {
+                    self.rows.final_p.push(rows.final_p[row]);
+                    self.rows.labels.push(rows.labels[row]);
+                    self.rows.values.extend(rows.values_of(row));
+                    self.numbers.push(next + row as u64);
+                    taken += 1;
+                }
+                self.has_skipped_rows |= rows.skipped.contains(&1);
+                next += rows.labels.len() as u64;
+                Ok(())
+            });
+            // A stretch that cannot be read is refused by whatever needs it.
+            if read.is_err() {
+                break;
+            }
+            step *= 2;
+        }
+        taken
+    }
+}
+
+pub fn sample(trace: &Trace) -> Survey {
+    let lengths: Vec<u64> = trace.streams.iter().map(|stream| stream.rows).collect();
+    gather(&lengths, trace.columns().len(), Survey::default, |survey, stream, stretch, wanted| {
+        survey.take(trace, stream, stretch, wanted)
+    })
+}
 
 /// The middle of some values, and a range that puts most of them within a few units of it.
 fn middle_and_range(mut values: Vec<f32>) -> (f32, f32) {

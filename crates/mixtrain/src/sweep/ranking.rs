@@ -74,15 +74,17 @@ pub struct Ranking {
     pub seeds: usize,
     /// Runs that had been trained already.
     pub skipped: usize,
+    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
+    pub has_text: bool,
     /// The combinations, the best first. A shard has only its own runs.
     pub entries: Vec<Combination>,
 }
 
 impl Ranking {
-    pub(super) fn new(mut entries: Vec<Combination>, seeds: usize) -> Self {
+    pub(super) fn new(mut entries: Vec<Combination>, seeds: usize, has_text: bool) -> Self {
         let rank = |entry: &Combination| -entry.val_saved_percent.unwrap_or(f64::NEG_INFINITY);
         entries.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
         let skipped = entries.iter().flat_map(|entry| &entry.runs).filter(|run| run.skipped).count();
-        Self { split: "val", seeds, skipped, entries }
+        Self { split: "val", seeds, skipped, has_text, entries }
     }
 }

@@ -21,10 +21,26 @@ impl Stream {
     /// The lengths of the starts that are hashed.
     pub const PREFIXES: [usize; 3] = [256, 4096, 65536];
 
-    /// Whether they start alike as far as both were hashed, or else are of one length.
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.hashes.iter().zip(&other.hashes).next_back().map_or(self.bytes == other.bytes, |(own, other)| own == other)
+    /// Whether they start alike for as far as a stream is ever hashed.
+    pub fn starts_alike(&self, other: &Self) -> bool {
+        self.hashes.len() == Self::PREFIXES.len() && self.hashes == other.hashes
     }
+
+    /// Whether they are probably one text. Many files open with the same licence, so the shortest hash counts only
+    /// for streams of one length.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let hashes = self.hashes.iter().zip(&other.hashes);
+        hashes.clone().all(|(own, other)| own == other) && (hashes.len() > 1 || self.bytes == other.bytes)
+    }
+}
+
+/// A stretch of text, known again at any offset of any stream by the hashes of evenly spaced windows of it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Passage {
+    /// Its length.
+    pub bytes: u64,
+    /// Eight hexadecimal digits for each window, from the one at its start to the one at its end.
+    pub windows: String,
 }
 
 /// The parts of one stream that a model was fitted on.
@@ -45,6 +61,9 @@ pub struct Provenance {
     /// Where those blocks lie. A version 1 file does not say.
     #[serde(default)]
     seen: Vec<Seen>,
+    /// The text of those blocks. A file of an earlier release does not have it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub passages: BTreeSet<Passage>,
     /// The split of each block that its config moved, by block id.
     pub moved: BTreeMap<String, String>,
     /// The config, without its `data` table.
@@ -62,7 +81,7 @@ impl Provenance {
     }
 
     fn add_range(&mut self, stream: &Stream, range: [u64; 2]) {
-        let at = self.seen.iter().position(|seen| seen.stream == *stream).unwrap_or_else(|| {
+        let at = self.seen.iter().rposition(|seen| seen.stream == *stream).unwrap_or_else(|| {
             self.seen.push(Seen { stream: stream.clone(), ranges: Vec::new() });
             self.seen.len() - 1
         });
@@ -87,23 +106,25 @@ impl Provenance {
         for Seen { stream, ranges } in &earlier.seen {
             ranges.iter().for_each(|&range| self.add_range(stream, range));
         }
+        self.passages.extend(earlier.passages.iter().cloned());
         self.credit = self.credit.take().or_else(|| earlier.credit.clone());
     }
 
-    /// How many of these bytes of a stream the model was fitted on; unknown if it does not say where its blocks lie.
-    pub fn overlap(&self, stream: &Stream, bytes: Range<u64>) -> Option<u64> {
-        let mut same = Self::default();
-        for seen in self.seen.iter().filter(|seen| seen.stream.is_same(stream)) {
-            seen.ranges.iter().for_each(|&range| same.add_range(stream, range));
-        }
-        let shared = |&[start, end]: &[u64; 2]| end.min(bytes.end).saturating_sub(start.max(bytes.start));
-        (!self.seen.is_empty()).then(|| same.seen.iter().flat_map(|seen| &seen.ranges).map(shared).sum())
+    /// Whether it says where its blocks lie, which a version 1 file does not.
+    pub fn has_ranges(&self) -> bool {
+        !self.seen.is_empty()
     }
 
-    /// Whether the model was fitted on any of a block.
-    pub fn has_seen(&self, fingerprint: &str, stream: &Stream, bytes: Range<u64>) -> bool {
+    /// The bytes that the model was fitted on, in the streams that are wanted.
+    pub fn ranges_in(&self, is_wanted: impl Fn(&Stream) -> bool) -> Vec<Range<u64>> {
+        let wanted = self.seen.iter().filter(|seen| is_wanted(&seen.stream));
+        wanted.flat_map(|seen| seen.ranges.iter().map(|&[start, end]| start..end)).collect()
+    }
+
+    /// Whether the model was fitted on a block with this fingerprint.
+    pub fn has_block(&self, fingerprint: &str) -> bool {
         let mut starts =
             (FINGERPRINT_DIGITS..=fingerprint.len().min(64)).filter_map(|digits| fingerprint.get(..digits));
-        starts.any(|start| self.trained_on.contains(start)) || self.overlap(stream, bytes) > Some(0)
+        starts.any(|start| self.trained_on.contains(start))
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::probability::ProbabilityBits;
 use crate::spec::{Columns, Features, Kind, Layer, Mean, Mode, Spec, Table};
 
 #[derive(Deserialize)]
@@ -52,13 +53,26 @@ impl From<Definition> for Spec {
         Self {
             mode,
             columns,
-            features: Features { means, byte_inputs, tables, table_bits, spread, spans, letters, specialist },
+            features: Features {
+                means,
+                byte_inputs,
+                tables,
+                table_bits,
+                spread,
+                spans,
+                letters,
+                specialist,
+                ..Features::default()
+            },
             layers: kinds.into_iter().map(|kind| Layer { kind, width }).collect(),
             sequence_rows: 64,
             reset_bytes,
             prime_bytes,
             adapt: None,
             regions: Vec::new(),
+            regions_by: None,
+            probability_bits: ProbabilityBits::NARROW,
+            fallback: false,
         }
     }
 }

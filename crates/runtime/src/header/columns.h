@@ -20,7 +20,7 @@ static float mixtrain_level(float value, const mixtrain_field *field, float scal
     const unsigned bits = mixtrain_bits(number);
     if (field->type == 1) number = mixtrain_first(mixtrain_halves(mixtrain_all(number)));
     if (field->type == 2) number = mixtrain_float((bits + 0x7fffu + (bits >> 16 & 1u)) & ~0xffffu);
-    if (field->type > 2) number = (mixtrain_within(number, field->least, field->most) + 12582912.0f) - 12582912.0f;
+    if (field->type > 2 && field->type < 7) number = (mixtrain_within(number, field->least, field->most) + 12582912.0f) - 12582912.0f;
     value = field->step * number;
     if (field->meaning == 2) return mixtrain_first(mixtrain_squashes(mixtrain_all((value - field->offset) / scale))) * 32.0f;
     if (field->meaning == 1) {
@@ -29,6 +29,15 @@ static float mixtrain_level(float value, const mixtrain_field *field, float scal
     }
     return value / scale;
 }
+#endif
+
+#if MIXTRAIN_INTEGERS
+/* The low 24 bits of a value's whole part. */
+MIXTRAIN_HELPER unsigned mixtrain_integer(float value) {
+    if (mixtrain_bits(mixtrain_abs(value)) > 0x7f800000u) return 0;
+    return (unsigned)(int)mixtrain_within(value, -16777216.0f, 16777216.0f) & 0xffffffu;
+}
+#define MIXTRAIN_PLACE_IN(logits) (MIXTRAIN_PLACE < MIXTRAIN_COLUMNS ? mixtrain_integer(logits[MIXTRAIN_PLACE % MIXTRAIN_COLUMNS]) & 7u : 0u)
 #endif
 
 /* Reads the gated columns as training saw them, and finds their reference and their leads over it. */
@@ -47,9 +56,7 @@ static void mixtrain_read_experts(mixtrain_core *s, const float *logits, unsigne
         MIXTRAIN_AT(s->leads + at) = MIXTRAIN_AT(counts + at) * scales;
     }
     if (MIXTRAIN_RESIDUAL) {
-        const float p = (float)(int)(final_p ? final_p : 1);
-        logit = mixtrain_ln(p / (65536.0f - p));
-        votes = p - 32768.0f;
+        votes = logit = mixtrain_ln(mixtrain_share_of(final_p, 1) / mixtrain_share_of(final_p, 0));
     } else {
         logit = mixtrain_dot(s->leads, s->present) / (float)MIXTRAIN_EXPERTS;
         votes = mixtrain_dot(counts, s->present);

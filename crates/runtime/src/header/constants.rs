@@ -90,8 +90,11 @@ pub fn sizes(model: &Model) -> String {
         Precision::F16 => 16,
         Precision::Int8 => 8,
     };
+    let sides = columns_read(spec).len() - shape.experts();
     let sizes = [
         ("RESIDUAL", usize::from(spec.mode == Mode::Residual)),
+        ("PROBABILITY_BITS", spec.probability_bits.get() as usize),
+        ("FALLBACK", usize::from(spec.fallback)),
         ("COLUMNS", spec.columns.len()),
         ("RESET_BYTES", spec.reset_bytes),
         ("PRIME_BYTES", spec.prime_bytes),
@@ -99,8 +102,15 @@ pub fn sizes(model: &Model) -> String {
         ("PRECISION", precision),
         ("LEARNS", usize::from(spec.adapt.is_some())),
         ("REGIONS", spec.regions.len()),
+        ("BY_COLUMN", usize::from(spec.regions_by.is_some())),
         ("EXPERTS", shape.experts()),
-        ("SIDES", columns_read(spec).len() - shape.experts()),
+        ("SIDES", sides),
+        ("TURNED_SIDES", if features.turns_sides { sides } else { 0 }),
+        ("INTEGERS", usize::from(spec.columns.iter().any(|column| matches!(column.role, Role::Context | Role::Place)))),
+        // Without such a column, this is past the last.
+        ("PLACE", spec.columns.place().unwrap_or(spec.columns.len())),
+        ("PLACE_INPUTS", usize::from(features.place_inputs && spec.columns.place().is_some())),
+        ("LACKS_TEXT", usize::from(features.lacks_text)),
         ("PLAIN", usize::from(columns_read(spec).iter().all(|&column| spec.columns[column].is_plain()))),
         // Without one, this is the place of a lead that is always 0.
         ("SPECIALIST", spec.specialist().unwrap_or(shape.experts())),
@@ -108,6 +118,7 @@ pub fn sizes(model: &Model) -> String {
         ("MEANS", features.means.len()),
         ("BYTE_INPUTS", usize::from(features.byte_inputs)),
         ("TABLES", features.tables.len()),
+        ("TEXT_TABLES", features.text_tables()),
         ("TABLE_COLUMNS", picks(&features.tables).len()),
         ("TABLE_BITS", features.table_bits as usize),
         ("TABLE_SLOTS", features.slots()),
@@ -146,6 +157,43 @@ fn dispatch(spec: &Spec) -> String {
     format!("#define MIXTRAIN_BY_KIND(kind, pass, arguments) {cases}(void)0\n")
 }
 
+/// The columns in the key of each context that has any, with one past the last column after each key.
+fn key_columns(spec: &Spec) -> String {
+    let keyed = &spec.features.tables[spec.features.text_tables()..];
+    let key = |table: &Table| {
+        table
+            .key_columns
+            .iter()
+            .filter_map(|name| spec.columns.find(name))
+            .chain([spec.columns.len()])
+            .collect::<Vec<_>>()
+    };
+    if keyed.is_empty() {
+        String::new()
+    } else {
+        array("unsigned short mixtrain_key_columns", keyed.iter().flat_map(key), "0")
+    }
+}
+
+/// Where each region starts; or how to read the column that chooses one, and the range of each one's keys.
+fn regions(spec: &Spec) -> String {
+    let Some(column) = spec.regions_by.as_ref().and_then(|name| spec.columns.find(name)) else {
+        let words = spec.regions.iter().flat_map(|start| [*start as u32, (start >> 32) as u32]);
+        let starts = array("unsigned mixtrain_regions", words.map(|word| format!("{word}u")), "0");
+        return if spec.regions.is_empty() { String::new() } else { starts };
+    };
+    let key = match (spec.columns[column].role, columns_read(spec).iter().position(|&read| read == column)) {
+        (Role::Side, Some(at)) => format!(
+            "mixtrain_first(mixtrain_rounds(mixtrain_all(mixtrain_level(logits[{column}], mixtrain_fields + {at}, \
+             mixtrain_scales[{at}]))))"
+        ),
+        (Role::Place, _) => "MIXTRAIN_PLACE_IN(logits)".into(),
+        _ => format!("mixtrain_integer(logits[{column}])"),
+    };
+    let ranges = array("int mixtrain_region_keys", spec.region_keys().as_flattened(), "0");
+    format!("#define MIXTRAIN_REGION_KEY(logits) (int){key}\n{ranges}")
+}
+
 /// The constants of the code.
 pub fn tables(model: &Model) -> String {
     let (spec, features, read) = (model.spec(), &model.spec().features, columns_read(model.spec()));
@@ -157,14 +205,12 @@ pub fn tables(model: &Model) -> String {
     let ([weights, extras], (layers, sizes)) = (weights(model), layers(spec));
     let index = if sizes.iter().all(|&size| size <= 0xffff) { "unsigned short" } else { "int" };
     let key_bits = |table: &Table| table.key.iter().map(|&atom| 1 << atom as u16).sum::<u16>();
-    let starts =
-        spec.regions.iter().flat_map(|start| [*start as u32, (start >> 32) as u32]).map(|word| format!("{word}u"));
     let parts = [
         "/* The gated columns, then the side columns. */\n".into(),
         array("unsigned short mixtrain_columns", &read, "0"),
         floats("scales", read.iter().map(|&column| spec.columns[column].scale)),
         array("unsigned char mixtrain_ordinary", spec.ordinary().into_iter().map(u8::from), "0"),
-        "#if !MIXTRAIN_PLAIN\n/* Types: 0 f32, 1 f16, 2 bf16, then integers. Meanings: 0 logit, 1 probability, 2 side. */\n".into(),
+        "#if !MIXTRAIN_PLAIN\n/* Types: 0 f32, 1 f16, 2 bf16, 3 to 6 integers, 7 u32. Meanings: 0 logit, 1 probability, 2 side. */\n".into(),
         "typedef struct { unsigned char type, meaning; float step, least, most, offset; } mixtrain_field;\n".into(),
         array("mixtrain_field mixtrain_fields", read.iter().map(|&column| field(&spec.columns[column])), "{0,0,0,0,0,0}"),
         "#endif\n/* The running means. Sources: 0 cost, 1 surprise, 2 miss. */\n".into(),
@@ -181,7 +227,8 @@ pub fn tables(model: &Model) -> String {
         ),
         array("mixtrain_layer mixtrain_layers", layers, "{0,0,0,0,0,0,0,0,0,0,0}"),
         dispatch(spec),
-        if spec.regions.is_empty() { String::new() } else { array("unsigned mixtrain_regions", starts, "0") },
+        key_columns(spec),
+        regions(spec),
         spec.adapt.as_ref().map_or(String::new(), |adapt| format!("#define MIXTRAIN_RATE {}\n", literal(adapt.rate as f32))),
         "/* The common weights, then each region's differences. */\n".into(),
         array(&format!("{weight} mixtrain_weights"), weights, "0"),

@@ -1,10 +1,20 @@
 MIXTRAIN_TINY mixtrain_core *mixtrain_core_of(mixtrain_state *state) { return (mixtrain_core *)(void *)(state->room + state->shift); }
 
+/* Writes the weights of a region, or the common ones for 0. */
+MIXTRAIN_TINY void mixtrain_expand(float *weights, unsigned region) {
+    mixtrain_zero(weights, sizeof(float) * MIXTRAIN_WEIGHTS);
+    mixtrain_add_set(weights, 0);
+    if (MIXTRAIN_REGIONS && region) mixtrain_add_set(weights, (int)region);
+}
+
 /* Takes up the weights of the current region, and forgets what was learnt. */
 MIXTRAIN_ONCE void mixtrain_load(mixtrain_core *s) {
-    mixtrain_zero(s->weights, sizeof s->weights);
-    mixtrain_add_set(s->weights, 0);
-    if (MIXTRAIN_REGIONS && s->region) mixtrain_add_set(s->weights, (int)s->region);
+#if MIXTRAIN_BY_COLUMN
+    int at;
+    MIXTRAIN_EACH(at, MIXTRAIN_WEIGHTS) MIXTRAIN_AT(s->weights + at) = MIXTRAIN_OF(s->sets[s->region] + at);
+#else
+    mixtrain_expand(s->weights, s->region);
+#endif
 #if MIXTRAIN_LEARNS
     mixtrain_restart(s);
 #endif
@@ -12,13 +22,27 @@ MIXTRAIN_ONCE void mixtrain_load(mixtrain_core *s) {
 
 /* Whether the next byte starts a region, which is then the current one. An offset is two words, the low one first. */
 MIXTRAIN_HELPER int mixtrain_enters_region(mixtrain_core *s) {
-#if MIXTRAIN_REGIONS
+#if MIXTRAIN_REGIONS && !MIXTRAIN_BY_COLUMN
     const unsigned *start = mixtrain_regions + 2 * s->region;
     if (s->region < MIXTRAIN_REGIONS && start[0] == s->offset[0] && start[1] == s->offset[1]) return (int)++s->region;
 #endif
     (void)s;
     return 0;
 }
+
+#if MIXTRAIN_BY_COLUMN
+/* Takes up the weights that a row's column chooses. A sequence ends where that column changes. */
+static void mixtrain_choose_region(mixtrain_core *s, const float *logits) {
+    const int key = MIXTRAIN_REGION_KEY(logits);
+    unsigned region = MIXTRAIN_REGIONS;
+    if (key != s->region_key) s->history.sequence_row = 0;
+    s->region_key = key;
+    while (region && (key < mixtrain_region_keys[2 * region - 2] || key > mixtrain_region_keys[2 * region - 1])) region--;
+    if (region == s->region) return;
+    s->region = region;
+    mixtrain_load(s);
+}
+#endif
 
 MIXTRAIN_ONCE void mixtrain_advance(mixtrain_core *s) {
     if (s->history.place) return;
@@ -32,6 +56,9 @@ MIXTRAIN_ONCE void mixtrain_advance(mixtrain_core *s) {
 MIXTRAIN_API void mixtrain_prime(mixtrain_state *state, const unsigned char *text, unsigned long length) {
     mixtrain_core *s = mixtrain_core_of(state);
     s->region = s->offset[0] = s->offset[1] = s->ring_at = s->ring_bytes = 0;
+#if MIXTRAIN_FALLBACK
+    s->lead = 2 * MIXTRAIN_NAT;
+#endif
     mixtrain_enters_region(s);
     mixtrain_load(s);
     while (length--) mixtrain_remember(s, *text++);
@@ -44,27 +71,37 @@ MIXTRAIN_API void mixtrain_init(mixtrain_state *state) {
     mixtrain_zero(state, sizeof *state);
     state->shift = (unsigned)(0 - (MIXTRAIN_ADDRESS)state->room) % 64;
     for (at = 0; at < MIXTRAIN_EXPERTS; at++) mixtrain_core_of(state)->present[at] = 1.0f;
+#if MIXTRAIN_BY_COLUMN
+    for (at = 0; at <= MIXTRAIN_REGIONS; at++) mixtrain_expand(mixtrain_core_of(state)->sets[at], (unsigned)at);
+#endif
     mixtrain_prime(state, state->room, 0);
 }
 
-/* The probability, out of 65536 and never 0, that the next bit is a 1. */
+/* The probability, out of 2^MIXTRAIN_PROBABILITY_BITS and never 0, that the next bit is a 1. */
 MIXTRAIN_API unsigned mixtrain_predict(mixtrain_state *state, const float *logits, unsigned final_p) {
     mixtrain_core *s = mixtrain_core_of(state);
-    float *row = s->window + (MIXTRAIN_LEARNS ? s->row * MIXTRAIN_ROW : 0), logit, counts;
-    int whole;
+    float *row;
+    if (MIXTRAIN_RESIDUAL) final_p = final_p < 1 ? 1 : final_p > MIXTRAIN_LARGEST ? MIXTRAIN_LARGEST : final_p;
+#if MIXTRAIN_BY_COLUMN
+    mixtrain_choose_region(s, logits);
+#endif
+    row = s->window + (MIXTRAIN_LEARNS ? s->row * MIXTRAIN_ROW : 0);
     mixtrain_observe(s, logits, final_p, row);
     s->own_margin = mixtrain_forward(s, row);
-    logit = s->sign * s->own_margin;
-    counts = 65534.0f * (1.0f / (1.0f + mixtrain_exp(mixtrain_abs(logit))));
-    whole = (int)counts;
-    if (logit >= 17.0f) return 65535;
-    return (unsigned)(logit > 0.0f ? 65535 - whole - ((float)whole < counts) : 1 + whole);
+#if MIXTRAIN_FALLBACK
+    return mixtrain_fall_back(s, mixtrain_probability(s->sign * s->own_margin), final_p);
+#else
+    return mixtrain_probability(s->sign * s->own_margin);
+#endif
 }
 
 /* Takes in the bit that was coded. A model that learns does so here. */
 MIXTRAIN_API void mixtrain_update(mixtrain_state *state, int bit) {
     mixtrain_core *s = mixtrain_core_of(state);
     const float miss = (float)((bit != 0) != (s->sign > 0.0f));
+#if MIXTRAIN_FALLBACK
+    mixtrain_update_lead(s, bit != 0);
+#endif
 #if MIXTRAIN_LEARNS
     mixtrain_learn(s, miss);
 #endif

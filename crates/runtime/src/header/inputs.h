@@ -73,11 +73,18 @@ static void mixtrain_observe(mixtrain_core *s, const float *logits, unsigned fin
     out += 23;
 #endif
     context = out;
+#if MIXTRAIN_TEXT_TABLES < MIXTRAIN_TABLES
+    mixtrain_locate(h, logits);
+#endif
     out = mixtrain_read_tables(s, out);
     for (at = MIXTRAIN_SPREAD ? 0 : 4; at < (MIXTRAIN_SPANS ? 9 : 4); at++) *out++ = single[at];
 #if MIXTRAIN_SIDES
     for (at = MIXTRAIN_EXPERTS; at < MIXTRAIN_EXPERTS + MIXTRAIN_SIDES; at++)
         *out++ = mixtrain_level(logits[mixtrain_columns[at]], mixtrain_fields + at, mixtrain_scales[at]) * 0.03125f;
+    for (at = 0; at < MIXTRAIN_TURNED_SIDES; at++, out++) *out = s->sign * out[-MIXTRAIN_SIDES];
+#endif
+#if MIXTRAIN_PLACE_INPUTS
+    for (at = 0; at < 8; at++) *out++ = (float)(MIXTRAIN_PLACE_IN(logits) == (unsigned)at);
 #endif
     for (; context < out; context += MIXTRAIN_LANES) MIXTRAIN_AT(context) = mixtrain_rounds(MIXTRAIN_AT(context) * 32.0f) * 0.03125f;
 }

@@ -8,14 +8,16 @@
  * Then for every bit, in the encoder and the decoder alike:
  *
  *     unsigned p = mixtrain_predict(&mixer, logits, final_p);
- *     ...code the bit, which is 1 with probability p / 65536...
+ *     ...code the bit, which is 1 with probability p / 2^MIXTRAIN_PROBABILITY_BITS...
  *     mixtrain_update(&mixer, bit);
  *
  * or, for a bit that the trace marked as skipped, mixtrain_skip(&mixer, bit) alone.
  *
  * `logits` holds a value for each of MIXTRAIN_COLUMN_NAMES: a natural-log logit, unless the trace's
- * layout gave it another unit or the role `side`. With MIXTRAIN_RESIDUAL 0, neither `final_p` nor
- * the column of the compressor's own final mixer is read.
+ * layout gave it another unit or role. `final_p` has as many bits as `p`. With MIXTRAIN_RESIDUAL 0,
+ * neither it nor the column of the compressor's own final mixer is read.
+ *
+ * This file and the weights in it may be used under any licence, and no notice need be kept.
  */
 #if defined(MIXTRAIN_MIXER_H) && (!defined(MIXTRAIN_MODEL) || MIXTRAIN_MODEL != @IDENTITY@)
 #error "mixtrain: another model's header has these names; export one of the two with --c-prefix"
@@ -55,10 +57,14 @@ typedef struct {
 typedef struct MIXTRAIN_ANYWHERE {
     float weights[MIXTRAIN_WEIGHTS], window[MIXTRAIN_WINDOW * MIXTRAIN_ROW], cells[MIXTRAIN_CELLS];
     float leads[MIXTRAIN_GATES], present[MIXTRAIN_GATES];
+#if MIXTRAIN_BY_COLUMN
+    float sets[MIXTRAIN_REGIONS + 1][MIXTRAIN_WEIGHTS];
+#endif
     mixtrain_learner learner;
     mixtrain_history history;
     float sign, margin, doubt, hit_cost, own_margin;
-    unsigned row, region, offset[2], ring_at, ring_bytes;
+    unsigned row, region, offset[2], ring_at, ring_bytes, model_p, final_p;
+    int lead, region_key;
     unsigned char starts[MIXTRAIN_WINDOW], ring[MIXTRAIN_PRIME_BYTES + 1];
 } mixtrain_core;
 

@@ -73,9 +73,23 @@ MIXTRAIN_ONCE void mixtrain_push(mixtrain_history *h, int bit) {
 /* Takes in a bit for which there are no experts. */
 MIXTRAIN_ONCE void mixtrain_count_bit(mixtrain_history *h, int bit) {
     int table;
-    for (table = 0; table < MIXTRAIN_TABLES; table++) mixtrain_tally(h, mixtrain_claim(h, table), bit);
+    for (table = 0; table < MIXTRAIN_TEXT_TABLES; table++) mixtrain_tally(h, mixtrain_claim(h, table), bit);
     mixtrain_push(h, bit);
 }
+
+#if MIXTRAIN_TEXT_TABLES < MIXTRAIN_TABLES
+/* Folds a row's columns into the contexts whose keys have any. */
+static void mixtrain_locate(mixtrain_history *h, const float *logits) {
+    const unsigned short *column = mixtrain_key_columns;
+    int table;
+    for (table = MIXTRAIN_TEXT_TABLES; table < MIXTRAIN_TABLES; table++, column++) {
+        unsigned hash = MIXTRAIN_LACKS_TEXT ? mixtrain_mix(mixtrain_mix(0, (unsigned)table), MIXTRAIN_PLACE_IN(logits)) : h->hashes[table];
+        for (; *column < MIXTRAIN_COLUMNS; column++) hash = mixtrain_mix(hash, mixtrain_integer(logits[*column]));
+        h->hashes[table] = hash;
+        h->homes[table] = hash >> (32 - MIXTRAIN_TABLE_BITS) ^ h->node;
+    }
+}
+#endif
 
 /* About 3 for the last byte, and 0 for never or two megabytes ago. `seen` becomes 1 where `then` is not never. */
 MIXTRAIN_ONCE mixtrain_floats mixtrain_freshness(unsigned now, const float *then, mixtrain_floats *seen) {

@@ -4,6 +4,7 @@
 
 use super::row::Reference;
 use crate::lanes;
+use crate::probability::Probability;
 use crate::spec::{Mode, Spec};
 use crate::vector::buffer::Buffer;
 use crate::vector::lanes::{LANES, larger, largest, load, store, sum};
@@ -37,7 +38,7 @@ impl Experts {
 
     /// Reads a stored row.
     #[inline(always)]
-    pub fn read(&mut self, stored: &[i8], final_p: u16) {
+    pub fn read(&mut self, stored: &[i8], final_p: Probability) {
         let experts = self.columns.len();
         if self.columns[experts - 1] == experts - 1 {
             self.counts[..experts].copy_from_slice(&stored[..experts]);
@@ -53,7 +54,7 @@ impl Experts {
         }
         self.reference = match self.mode {
             Mode::Replace => Reference::new(sum(total) / experts as f32, sum(votes) >= 0.0),
-            Mode::Residual => Reference::new(Reference::logit_of(final_p), final_p >= 32768),
+            Mode::Residual => Reference::of_probability(final_p),
         };
         let Reference { sign, margin, .. } = self.reference;
         for at in (0..leads.len()).step_by(LANES) {

@@ -6,13 +6,15 @@
 use super::experts::Experts;
 use super::means::Means;
 use super::row::{Reference, byte_inputs};
+use super::sides::SideInput;
 use super::spans::Spans;
 use super::tables::Tables;
 use super::text::Text;
 use crate::error::Error;
 use crate::lanes;
+use crate::probability::Probability;
 use crate::spec::shape::{CONTEXT_SCALE, LEAD_GAIN};
-use crate::spec::{Atom, Role, Shape, Spec};
+use crate::spec::{Atom, IntegerColumn, Shape, Spec};
 use crate::vector::buffer::Buffer;
 use crate::vector::lanes::{LANES, Lanes, load, one_vector_a_turn, padded, store};
 use crate::vector::math::{round_i8, squash};
@@ -23,8 +25,10 @@ pub struct History {
     has_spread: bool,
     has_spans: bool,
     specialist: Option<usize>,
-    /// The places of the side columns in a stored row.
-    sides: Vec<usize>,
+    sides: Vec<SideInput>,
+    /// The column that chooses the set of weights, and its value in the last coded row.
+    region_column: Option<IntegerColumn>,
+    region_key: i32,
     reset_rows: u64,
     /// Rows since the last reset, and coded rows since the sequence began.
     rows: u64,
@@ -51,14 +55,16 @@ impl History {
             has_spread: spec.features.spread,
             has_spans: spec.features.spans,
             specialist: spec.specialist(),
-            sides: spec.columns.positions(|role| role == Role::Side),
+            sides: SideInput::all(spec),
+            region_column: spec.region_column(),
+            region_key: 0,
             reset_rows: 8 * spec.reset_bytes as u64,
             rows: 0,
             sequence_row: 0,
             ring: vec![0; spec.prime_bytes],
             bytes: 0,
             text: Text::new(spec.features.letter_bits()),
-            tables: Tables::new(&spec.features)?,
+            tables: Tables::new(spec)?,
             means: Means::new(&shape.means),
             running: [0.0; LANES],
             spans: Spans::default(),
@@ -96,15 +102,20 @@ impl History {
         }
     }
 
-    /// Reads a row whose bit is not yet known. `stored` has a count for each of the spec's columns.
+    /// Reads a row whose bit is not yet known. `stored` is a stored row of the spec's columns.
     #[inline(always)]
-    pub fn observe(&mut self, stored: &[i8], final_p: u16) {
+    pub fn observe(&mut self, stored: &[i8], final_p: Probability) {
         if self.rows == self.reset_rows {
             self.reset();
         }
+        if let Some(key) = self.region_column.map(|column| column.read(stored))
+            && key != std::mem::replace(&mut self.region_key, key)
+        {
+            self.sequence_row = 0;
+        }
         self.experts.read(stored, final_p);
         let spread = self.has_spread.then(|| self.experts.spread());
-        let mut rest = self.tables.read(&self.experts.reference, &mut self.values);
+        let mut rest = self.tables.read(stored, &self.experts.reference, &mut self.values);
         if let Some(spread) = spread {
             rest[..4].copy_from_slice(&spread);
             rest = &mut rest[4..];
@@ -113,8 +124,8 @@ impl History {
             rest[..Spans::COLUMNS].copy_from_slice(&self.spans.sums().map(squash));
             rest = &mut rest[Spans::COLUMNS..];
         }
-        for (value, &side) in rest.iter_mut().zip(&self.sides) {
-            *value = f32::from(stored[side]) * CONTEXT_SCALE;
+        for (value, side) in rest.iter_mut().zip(&self.sides) {
+            *value = side.value(|column| stored[column], self.experts.reference.sign);
         }
         for (columns, values) in
             self.columns.as_chunks_mut::<LANES>().0.iter_mut().zip(self.values.as_chunks::<LANES>().0)

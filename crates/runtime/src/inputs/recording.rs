@@ -12,14 +12,16 @@ use bytemuck::Zeroable;
 use self::batch::{Batch, PerRow};
 pub use self::batch::{ROWS, Rows};
 use self::scout::{Scout, Step};
+use super::keyed::Keyed;
 use super::means::Means;
+use super::sides::SideInput;
 use super::slot::{Counts, Errors, Past, Recency, Sight};
 use super::slots::Slots;
 use super::spans::Spans;
 use super::text::Text;
 use crate::error::Error;
 use crate::spec::shape::CONTEXT_SCALE;
-use crate::spec::{Atom, Features, Role, Spec};
+use crate::spec::{Atom, Features, Spec};
 use crate::vector::lanes::{LANES, Lanes};
 use crate::vector::math::{round_i8, squash};
 
@@ -41,7 +43,8 @@ pub struct Recording {
     features: Features,
     prime_bytes: usize,
     holders: [Vec<usize>; 3],
-    sides: Vec<usize>,
+    sides: Vec<SideInput>,
+    keyed: Keyed,
     means: Means,
     running: Lanes,
     spans: Spans,
@@ -70,10 +73,10 @@ struct Pasts {
 /// Rounds `N` columns for each of `holders`, and returns the rest of `columns`. All holders' first
 /// columns come before their second.
 #[inline(always)]
-fn round<'a, const N: usize>(
+fn round<'a, Holder: Copy, const N: usize>(
     columns: &'a mut [PerRow<i32>],
-    holders: &[usize],
-    values: impl Fn(usize, usize) -> [f32; N],
+    holders: &[Holder],
+    values: impl Fn(Holder, usize) -> [f32; N],
 ) -> &'a mut [PerRow<i32>] {
     let (own, rest) = columns.split_at_mut(N * holders.len());
     for (at, &holder) in holders.iter().enumerate() {
@@ -95,7 +98,8 @@ impl Recording {
         Ok(Self {
             prime_bytes: spec.prime_bytes,
             holders: features.holders(),
-            sides: spec.columns.positions(|role| role == Role::Side),
+            sides: SideInput::all(spec),
+            keyed: Keyed::new(spec),
             means: Means::new(&features.means),
             running: [0.0; LANES],
             spans: Spans::default(),
@@ -133,7 +137,7 @@ impl Recording {
                 self.advance(bit);
             }
             (inputs.partial[row], inputs.last[row]) = (self.text.partial, self.text.atom(Atom::Byte1) as u8);
-            self.visit(row);
+            self.visit(row, &rows.stored[row * self.batch.row_bytes..]);
         }
         self.round_columns(rows);
         let (width, context) = (inputs.context.len() / ROWS, bytemuck::cast_slice_mut::<i8, u8>(inputs.context));
@@ -156,7 +160,7 @@ impl Recording {
 
     /// Notes what a row of the batch finds, and takes that row in.
     #[inline(always)]
-    fn visit(&mut self, row: usize) {
+    fn visit(&mut self, row: usize, stored: &[i8]) {
         let Step { places, is_shared, bit } = self.scout.next(&self.slots);
         let (reference, pasts) = (self.batch.reference(row), &mut *self.pasts);
         let outcome = reference.outcome(bit);
@@ -165,7 +169,9 @@ impl Recording {
             (errors[row], recency[row], counts[row]) = (past.errors, past.recency, past.counts);
         };
         self.nows[row] = self.slots.now;
-        if is_shared {
+        if is_shared || !self.keyed.is_empty() {
+            let places = &mut places.clone();
+            self.keyed.locate(stored, places);
             self.slots.claim(places);
             (0..self.slots.contexts).for_each(|context| note(context, self.slots.past(places.slots[context])));
             self.slots.record(places, &reference, &outcome, bit);
@@ -199,12 +205,12 @@ impl Recording {
         tables!(errors, recency, counts);
         if features.spread {
             let spread = batch.spread();
-            rest = round(rest, &[0, 1, 2, 3], |column, row| [spread[column][row]]);
+            rest = round(rest, &[0, 1, 2, 3], |column: usize, row| [spread[column][row]]);
         }
         if features.spans {
-            rest = round(rest, &[0, 1, 2, 3, 4], |column, row| [squash(sums[column][row])]);
+            rest = round(rest, &[0, 1, 2, 3, 4], |column: usize, row| [squash(sums[column][row])]);
         }
-        let count = |side: usize, row: usize| rows.stored.get(row * batch.columns + side).copied().unwrap_or(0);
-        round(rest, sides, |side, row| [f32::from(count(side, row)) * CONTEXT_SCALE]);
+        let count = |column: usize, row: usize| rows.stored.get(row * batch.row_bytes + column).copied().unwrap_or(0);
+        round(rest, sides, |side, row| [side.value(|column| count(column, row), batch.reference(row).sign)]);
     }
 }

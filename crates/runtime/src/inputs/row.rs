@@ -1,12 +1,13 @@
 //! One row as the model sees it: a reference logit, how it fared, and the bits around it.
 
+use crate::probability::Probability;
 use crate::spec::shape::{BYTE_INPUTS, CONFIDENCE_INPUTS};
 use crate::vector::math::{exp, ln, settle, squash};
 
 /// The prediction that the model corrects, turned so that it favours the likelier bit.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reference {
-    /// +1 when a 1 is the likelier bit, else -1. It comes from integers, so all engines agree.
+    /// +1 when a 1 is the likelier bit, else -1. It never depends on the order of a sum, so all engines agree.
     pub sign: f32,
     /// The logit times `sign`.
     pub margin: f32,
@@ -26,11 +27,11 @@ impl Reference {
         Self { sign, margin, doubt: odds / (1.0 + odds), hit_cost: ln(1.0 + odds) }
     }
 
-    /// The logit of a 16-bit probability.
+    /// From the compressor's own probability.
     #[inline(always)]
-    pub fn logit_of(final_p: u16) -> f32 {
-        let p = f32::from(final_p.max(1));
-        ln(p / (65536.0 - p))
+    pub fn of_probability(final_p: Probability) -> Self {
+        let logit = final_p.logit();
+        Self::new(logit, logit >= 0.0)
     }
 
     /// The inputs that say how sure the reference is.

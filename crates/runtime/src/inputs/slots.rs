@@ -13,6 +13,8 @@ use crate::vector::isa::prefetch;
 pub struct Slots {
     memory: MmapMut,
     pub contexts: usize,
+    /// The first so many contexts follow from the text alone, and so take in bits that have no columns.
+    text_contexts: usize,
     /// Counts the clearings. It is part of a slot's owner, so that a clearing need not touch the slots.
     era: u32,
     /// The current row, counted from 1 and with the primed rows.
@@ -32,7 +34,7 @@ impl Slots {
         // Slots are read at random, so small pages would spend most of the time on address translation.
         #[cfg(target_os = "linux")]
         memory.advise(memmap2::Advice::HugePage).ok();
-        Ok(Self { memory, contexts: features.tables.len(), era: 0, now: 1 })
+        Ok(Self { memory, contexts: features.tables.len(), text_contexts: features.text_tables(), era: 0, now: 1 })
     }
 
     pub fn clear(&mut self) {
@@ -53,11 +55,11 @@ impl Slots {
         &bytemuck::cast_slice::<u8, Slot>(&self.memory)[slot as usize].past
     }
 
-    /// Visits the slot of each context in turn, with its owner. Two contexts may have the same one.
+    /// Visits the slot of each of the first `contexts` in turn, with its owner. Two contexts may have the same one.
     #[inline(always)]
-    fn each(&mut self, places: &Places, mut visit: impl FnMut(usize, &mut Slot, u64)) {
+    fn each(&mut self, contexts: usize, places: &Places, mut visit: impl FnMut(usize, &mut Slot, u64)) {
         let (slots, era): (&mut [Slot], _) = (bytemuck::cast_slice_mut(&mut self.memory), u64::from(self.era) << 32);
-        for context in 0..self.contexts.min(Features::MAX_TABLES) {
+        for context in 0..contexts.min(Features::MAX_TABLES) {
             visit(context, &mut slots[places.slots[context] as usize], era | u64::from(places.hashes[context]));
         }
     }
@@ -66,6 +68,7 @@ impl Slots {
     #[inline(always)]
     pub fn claim(&mut self, places: &Places) {
         self.each(
+            self.contexts,
             places,
             #[inline(always)]
             |_, slot, owner| slot.claim(owner),
@@ -77,6 +80,7 @@ impl Slots {
     pub fn record(&mut self, places: &Places, reference: &Reference, outcome: &Outcome, bit: bool) {
         let now = self.now;
         self.each(
+            self.contexts,
             places,
             #[inline(always)]
             |_, slot, _| slot.past.record(reference, outcome, bit, now),
@@ -90,6 +94,7 @@ impl Slots {
     pub fn visit(&mut self, places: &Places, reference: &Reference, bit: bool, mut note: impl FnMut(usize, &Past)) {
         let (now, outcome) = (self.now, reference.outcome(bit));
         self.each(
+            self.contexts,
             places,
             #[inline(always)]
             |context, slot, owner| {
@@ -106,6 +111,7 @@ impl Slots {
     pub fn prime(&mut self, places: &Places, bit: bool) {
         let now = self.now;
         self.each(
+            self.text_contexts,
             places,
             #[inline(always)]
             |_, slot, owner| {
@@ -124,17 +130,9 @@ mod tests {
 
     #[test]
     fn a_clearing_empties_the_slots_even_when_the_era_comes_round_again() {
-        let table = Table { key: [Atom::Byte1].into(), errors: true, recency: true, counts: true };
-        let features = Features {
-            means: Vec::new(),
-            byte_inputs: false,
-            tables: vec![table],
-            table_bits: 8,
-            spread: false,
-            spans: false,
-            letters: Vec::new(),
-            specialist: None,
-        };
+        let table =
+            Table { key: [Atom::Byte1].into(), key_columns: Vec::new(), errors: true, recency: true, counts: true };
+        let features = Features { tables: vec![table], table_bits: 8, ..Features::default() };
         let (mut slots, places) = (Slots::new(&features).unwrap(), Places::default());
         let is_empty = |slots: &mut Slots| {
             slots.claim(&places);

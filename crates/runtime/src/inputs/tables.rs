@@ -1,12 +1,13 @@
 //! What happened before in each context, a row at a time.
 
+use super::keyed::Keyed;
 use super::places::{Finder, Places};
 use super::row::{Outcome, Reference};
 use super::slot::{Past, Sight};
 use super::slots::Slots;
 use super::text::Text;
 use crate::error::Error;
-use crate::spec::{Features, Table};
+use crate::spec::{Features, Spec, Table};
 
 /// Contexts that are read side by side.
 const GROUP: usize = 8;
@@ -14,6 +15,7 @@ const COLUMNS: usize = Table::KINDS.len();
 
 pub struct Tables {
     finder: Finder,
+    keyed: Keyed,
     /// The current row's.
     places: Places,
     slots: Slots,
@@ -39,12 +41,13 @@ fn describe(pasts: [&Past; GROUP], sight: &Sight) -> [[f32; GROUP]; COLUMNS] {
 }
 
 impl Tables {
-    pub fn new(features: &Features) -> Result<Self, Error> {
+    pub fn new(spec: &Spec) -> Result<Self, Error> {
+        let features = &spec.features;
         let holders = features.holders();
         let is_compact =
             features.tables.len() <= GROUP && holders.iter().all(|own| own.iter().copied().eq(0..own.len()));
         let (finder, slots) = (Finder::new(features), Slots::new(features)?);
-        Ok(Self { finder, places: Places::default(), slots, holders, is_compact })
+        Ok(Self { finder, keyed: Keyed::new(spec), places: Places::default(), slots, holders, is_compact })
     }
 
     pub fn clear(&mut self) {
@@ -70,7 +73,8 @@ impl Tables {
 
     /// Writes the row's columns, and returns the rest of `columns`, which needs a vector to spare.
     #[inline(always)]
-    pub fn read<'a>(&mut self, reference: &Reference, mut columns: &'a mut [f32]) -> &'a mut [f32] {
+    pub fn read<'a>(&mut self, stored: &[i8], reference: &Reference, mut columns: &'a mut [f32]) -> &'a mut [f32] {
+        self.keyed.locate(stored, &mut self.places);
         self.slots.claim(&self.places);
         let mut groups = [[[0.0; GROUP]; COLUMNS]; Features::MAX_TABLES / GROUP];
         for (group, slots) in groups.iter_mut().zip(self.places.slots[..self.slots.contexts].chunks(GROUP)) {

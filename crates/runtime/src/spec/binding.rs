@@ -3,45 +3,77 @@
 use super::columns::{Column, Columns, Role};
 use super::{Mode, Spec};
 
-/// Where each of a model's columns is in a stored row.
+/// Where each byte of a model's stored row is in the data's.
 pub struct Binding {
     /// A column that the model never reads has no place.
     places: Vec<Option<usize>>,
     /// The side columns whose range differs, each with its new count for every old one.
     recodings: Vec<(usize, [i8; 256])>,
+    /// The model's columns, and for each the data's if that is in another unit.
+    columns: Columns,
+    other_units: Vec<(usize, Column)>,
     is_identity: bool,
+    data_row_bytes: usize,
     counts: Vec<i8>,
+    values: Vec<f32>,
+}
+
+/// The place of a model's column among the data's.
+fn find(own: &Column, mode: Mode, data: &Columns) -> Result<Option<usize>, String> {
+    match data.find(&own.name).map(|at| (at, &data[at])) {
+        _ if own.role == Role::Final && mode == Mode::Replace => Ok(None),
+        None => Err(format!("the data has no column {:?}", own.name)),
+        Some((_, other)) if other.role != own.role => {
+            Err(format!("the role of {:?} is {} in the data, not {}", own.name, other.role, own.role))
+        }
+        // A manifest may spell a scale with fewer digits than another.
+        Some((_, other)) if own.role.is_prediction() && (own.scale / other.scale - 1.0).abs() > 1e-5 => {
+            Err(format!("{:?} has another of the int8_scales in the data", own.name))
+        }
+        Some((at, _)) => Ok(Some(at)),
+    }
 }
 
 impl Binding {
-    /// Says how `data` differs if the model cannot read it.
-    pub fn new(spec: &Spec, data: &Columns) -> Result<Self, String> {
-        let find = |own: &Column| match data.find(&own.name).map(|at| (at, &data[at])) {
-            _ if own.role == Role::Final && spec.mode == Mode::Replace => Ok(None),
-            None => Err(format!("the data has no column {:?}", own.name)),
-            Some((_, other)) if other.role != own.role => {
-                Err(format!("the role of {:?} is {} in the data, not {}", own.name, other.role, own.role))
-            }
-            // A manifest may spell a scale with fewer digits than another.
-            Some((_, other)) if own.role != Role::Side && (own.scale / other.scale - 1.0).abs() > 1e-5 => {
-                Err(format!("{:?} has another of the int8_scales in the data", own.name))
-            }
-            Some((at, _)) => Ok(Some(at)),
-        };
-        let places: Vec<Option<usize>> = spec.columns.iter().map(find).collect::<Result<_, _>>().map_err(|problem| {
+    /// Says how the data differs if the model cannot read it.
+    pub fn new(spec: &Spec, data: &Columns, has_text: bool) -> Result<Self, String> {
+        if spec.features.needs_text() && !has_text {
+            return Err(
+                "the model reads the text, and these rows spell none; give the trace its position and --text, \
+                        or train a model on this data"
+                    .into(),
+            );
+        }
+        let places: Result<Vec<_>, _> = spec.columns.iter().map(|own| find(own, spec.mode, data)).collect();
+        let mut places = places.map_err(|problem| {
             format!(
                 "the model is for other columns: {problem}; train a model on this data, or give this model the data \
                  it was made for"
             )
         })?;
-        let recoding = |(at, place): (usize, &Option<usize>)| Some((at, spec.columns[at].recoding(&data[(*place)?])?));
-        let recodings: Vec<_> = places.iter().enumerate().filter_map(recoding).collect();
+        let pairs =
+            || places.iter().enumerate().filter_map(|(at, place)| Some((at, &spec.columns[at], &data[(*place)?])));
+        let recodings: Vec<_> = pairs().filter_map(|(at, own, other)| Some((at, own.recoding(other)?))).collect();
+        let other_units = pairs().filter(|(_, own, other)| own.field.unit != other.field.unit);
+        let other_units = other_units.map(|(at, _, other)| (at, other.clone())).collect();
+        for context in spec.columns.positions(|role| role == Role::Context) {
+            let upper = places[context].map(|place| data.upper_bytes_of(place));
+            places.extend([upper, upper.map(|at| at + 1)]);
+        }
         let in_place = places.iter().enumerate().all(|(at, place)| place.is_none_or(|place| place == at));
-        let is_identity = in_place && recodings.is_empty() && places.len() == data.len();
-        Ok(Self { counts: vec![0; places.len()], places, recodings, is_identity })
+        Ok(Self {
+            is_identity: in_place && recodings.is_empty() && places.len() == data.row_bytes(),
+            data_row_bytes: data.row_bytes(),
+            counts: vec![0; places.len()],
+            values: vec![0.0; spec.columns.len()],
+            columns: spec.columns.clone(),
+            places,
+            recodings,
+            other_units,
+        })
     }
 
-    /// A stored row's counts, as the model's.
+    /// A stored row of the data, as the model's.
     #[inline(always)]
     pub fn counts<'a>(&'a mut self, stored: &'a [i8]) -> &'a [i8] {
         if self.is_identity {
@@ -54,17 +86,23 @@ impl Binding {
         &self.counts
     }
 
-    /// Appends the counts of some stored rows, each `columns` long.
-    pub fn extend(&mut self, stored: &[i8], columns: usize, counts: &mut Vec<i8>) {
+    /// Appends some stored rows of the data, as the model's.
+    pub fn extend(&mut self, stored: &[i8], counts: &mut Vec<i8>) {
         if self.is_identity {
             return counts.extend_from_slice(stored);
         }
-        stored.chunks_exact(columns).for_each(|row| counts.extend_from_slice(self.counts(row)));
+        stored.chunks_exact(self.data_row_bytes).for_each(|row| counts.extend_from_slice(self.counts(row)));
     }
 
-    /// Writes a trace row's values in the model's order.
-    pub fn values(&self, recorded: &[f32], values: &mut [f32]) {
-        Self::gather(&self.places, recorded, values);
+    /// The stored row that the model makes of a trace row's values, as it would in the compressor. A value in
+    /// another unit than the model's is taken as `pack` would store it.
+    pub fn counts_of_values(&mut self, recorded: &[f32]) -> &[i8] {
+        Self::gather(&self.places, recorded, &mut self.values);
+        self.columns.store(&self.values, &mut self.counts);
+        for (at, column) in &self.other_units {
+            self.counts[*at] = column.count(self.values[*at]);
+        }
+        &self.counts
     }
 
     fn gather<T: Copy + Default>(places: &[Option<usize>], from: &[T], to: &mut [T]) {

@@ -7,6 +7,7 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 
 use super::field::{EXPERT_BOUND, Field};
+use super::is_default;
 use super::shape::CONTEXT_SCALE;
 use crate::vector::math::{round_i8, squash, unsquash};
 
@@ -21,6 +22,17 @@ pub enum Role {
     Final,
     /// Any other number. It is an input, and gets no gate.
     Side,
+    /// An integer that may stand in a context's key, or choose the set of weights.
+    Context,
+    /// The bit's place in its byte, from 0 for the highest, where the rows spell no text.
+    Place,
+}
+
+impl Role {
+    /// Whether such a column is a logit of the bit.
+    pub fn is_prediction(self) -> bool {
+        matches!(self, Self::Expert | Self::Final)
+    }
 }
 
 impl fmt::Display for Role {
@@ -29,12 +41,9 @@ impl fmt::Display for Role {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 /// One column. A prediction's count is its logit over `scale`. A side column's is
 /// `32 squash((value - offset) / scale)`, which keeps detail near the middle and still reaches a long tail.
+/// A context column's count is the lowest byte of its integer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Column {
@@ -53,6 +62,9 @@ pub struct Column {
 }
 
 impl Column {
+    /// A context column's integer is below this in size, so that the `float` which carries it to the header is exact.
+    pub const INTEGER_LIMIT: f32 = 16_777_216.0;
+
     /// The largest logit that is stored for a role.
     pub fn bound(role: Role) -> f32 {
         if role == Role::Final { 16.0 } else { EXPERT_BOUND }
@@ -75,7 +87,7 @@ impl Column {
 
     /// Whether it is a logit in f16, which can be counted a vector at a time.
     pub fn is_plain(&self) -> bool {
-        self.role != Role::Side && is_default(&self.field)
+        self.role.is_prediction() && is_default(&self.field)
     }
 
     /// The count of a value, before it is rounded and clipped.
@@ -84,7 +96,15 @@ impl Column {
         match self.role {
             Role::Side => self.side_level(self.field.recorded(value)),
             Role::Expert | Role::Final => self.field.logit(self.field.recorded(value)) / self.scale,
+            Role::Context => f32::from(Self::integer(value) as i8),
+            Role::Place => (Self::integer(value) & 7) as f32,
         }
+    }
+
+    /// The low 24 bits of a value's whole part.
+    #[inline(always)]
+    fn integer(value: f32) -> i32 {
+        value.clamp(-Self::INTEGER_LIMIT, Self::INTEGER_LIMIT) as i32 & 0xff_ffff
     }
 
     fn side_level(&self, value: f32) -> f32 {
@@ -94,7 +114,7 @@ impl Column {
     /// The stored count of a value.
     #[inline(always)]
     pub fn count(&self, value: f32) -> i8 {
-        round_i8(self.level(value))
+        if self.role == Role::Context { Self::integer(value) as i8 } else { round_i8(self.level(value)) }
     }
 
     /// The logit, or the side value, that a count stands for.
@@ -102,6 +122,8 @@ impl Column {
         match self.role {
             Role::Side => self.offset + self.scale * unsquash(f32::from(count) * CONTEXT_SCALE),
             Role::Expert | Role::Final => f32::from(count) * self.scale,
+            Role::Context => f32::from(count as u8),
+            Role::Place => f32::from(count),
         }
     }
 
@@ -114,7 +136,8 @@ impl Column {
     fn check(&self) -> Result<(), String> {
         let Self { name, role, scale, offset, field, .. } = self;
         // Names go into C comments and strings, and onto command lines.
-        if !(1..=64).contains(&name.len()) || !name.chars().all(|c| c.is_alphanumeric() || "._- ".contains(c)) {
+        let is_allowed = |c: char| c.is_alphanumeric() || unicode_ident::is_xid_continue(c) || ".- ".contains(c);
+        if !(1..=64).contains(&name.chars().count()) || !name.chars().all(is_allowed) {
             return Err(format!("the column name {name:?} must be 1 to 64 letters, digits, spaces and ._-"));
         }
         if *role == Role::Side && !((1e-20..=1e30).contains(scale) && offset.abs() <= 1e30) {
@@ -130,7 +153,26 @@ impl Column {
     }
 }
 
-/// The columns of a row, in order.
+/// Where an integer lies in a stored row: a context column's 24 bits, or another column's count.
+#[derive(Clone, Copy, Debug)]
+pub struct IntegerColumn {
+    column: usize,
+    upper_bytes: Option<usize>,
+}
+
+impl IntegerColumn {
+    /// Its value in a stored row.
+    #[inline(always)]
+    pub fn read(self, stored: &[i8]) -> i32 {
+        match self.upper_bytes {
+            Some(at) => i32::from_le_bytes([stored[self.column], stored[at], stored[at + 1], 0].map(|byte| byte as u8)),
+            None => stored[self.column].into(),
+        }
+    }
+}
+
+/// The columns of a row, in order. A stored row has a count for each, and then the two upper bytes of each
+/// context column.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Columns(pub Vec<Column>);
 
@@ -144,11 +186,50 @@ impl Deref for Columns {
 
 impl Columns {
     /// Most columns.
-    pub const MAX: usize = 1024;
+    pub const MAX: usize = 4096;
 
     /// The columns in some slots of `res_v3`, with these scales.
     pub fn of_slots(slots: &[u8], scales: &[f32]) -> Self {
         Self(slots.iter().zip(scales).map(|(&slot, &scale)| Column { scale, ..Column::of_slot(slot) }).collect())
+    }
+
+    /// The length of a stored row.
+    pub fn row_bytes(&self) -> usize {
+        self.upper_bytes_of(self.len())
+    }
+
+    /// Where a stored row has the upper bytes of a context column.
+    pub fn upper_bytes_of(&self, column: usize) -> usize {
+        self.len() + 2 * self[..column].iter().filter(|column| column.role == Role::Context).count()
+    }
+
+    /// Makes a stored row of a value for each column.
+    #[inline(always)]
+    pub fn store(&self, values: &[f32], stored: &mut [i8]) {
+        let mut upper = self.len();
+        for (at, (column, &value)) in self.iter().zip(values).enumerate() {
+            stored[at] = column.count(value);
+            if column.role == Role::Context {
+                stored[upper] = (Column::integer(value) >> 8) as i8;
+                stored[upper + 1] = (Column::integer(value) >> 16) as i8;
+                upper += 2;
+            }
+        }
+    }
+
+    /// The integer of the column at a place.
+    pub fn integer_at(&self, column: usize) -> IntegerColumn {
+        IntegerColumn { column, upper_bytes: (self[column].role == Role::Context).then(|| self.upper_bytes_of(column)) }
+    }
+
+    /// The integer of the column with this name.
+    pub fn integer(&self, name: &str) -> Option<IntegerColumn> {
+        self.find(name).map(|column| self.integer_at(column))
+    }
+
+    /// The column of the bit's place.
+    pub fn place(&self) -> Option<usize> {
+        self.iter().position(|column| column.role == Role::Place)
     }
 
     /// Their slots; there are none unless they are from `res_v3`.
@@ -159,6 +240,21 @@ impl Columns {
     /// Their names.
     pub fn names(&self) -> Vec<&str> {
         self.iter().map(|column| column.name.as_str()).collect()
+    }
+
+    /// Their names for a reader, with a run such as `input.0` to `input.589` shortened to its ends.
+    pub fn summary(&self) -> String {
+        let numbered = |name: &'_ str| {
+            name.rsplit_once('.').and_then(|(stem, end)| Some((stem.to_owned(), end.parse::<u32>().ok()?)))
+        };
+        let follows = |a: &Column, b: &Column| {
+            numbered(&a.name).zip(numbered(&b.name)).is_some_and(|(a, b)| a.0 == b.0 && b.1.checked_sub(a.1) == Some(1))
+        };
+        let name = |run: &[Column]| match run {
+            [first, _, .., last] => format!("{} to {}", first.name, last.name),
+            few => few.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", "),
+        };
+        self.chunk_by(follows).map(name).collect::<Vec<_>>().join(", ")
     }
 
     /// The place of the column with this name.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::is_default;
 use crate::vector::lanes::LANES;
 
 /// What a running mean follows.
@@ -66,8 +67,11 @@ impl Atom {
 /// What happened before in one kind of context, and which of its columns the model reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
-    /// The context.
+    /// The parts of the context that the text gives.
     pub key: BTreeSet<Atom>,
+    /// The names of the context columns that give the rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key_columns: Vec<String>,
     /// Three columns: the reference's slow and fast error there, and the evidence for them.
     pub errors: bool,
     /// Three columns: its error there of late, how long ago it was there, and how its logit has moved since.
@@ -92,13 +96,13 @@ impl Table {
 }
 
 /// A model's inputs beyond the leads and the reference's confidence.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Features {
     /// The running means.
     pub means: Vec<Mean>,
     /// The bit's place, the bits before it in its byte, and the last byte.
     pub byte_inputs: bool,
-    /// The contexts.
+    /// The contexts. Those whose keys have a column come last.
     pub tables: Vec<Table>,
     /// All contexts share `2^table_bits` slots of 64 bytes.
     pub table_bits: u32,
@@ -110,6 +114,15 @@ pub struct Features {
     pub letters: Vec<[u8; 2]>,
     /// The expert that differs most in kind from the others, such as cmix's LSTM.
     pub specialist: Option<String>,
+    /// Whether each side column is also an input times the reference's sign.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turns_sides: bool,
+    /// Whether the rows are only some of a stream's bits, so that they spell no text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lacks_text: bool,
+    /// Eight inputs from the column of the bit's place, which stand in for `byte_inputs` without the text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub place_inputs: bool,
 }
 
 impl Features {
@@ -126,6 +139,16 @@ impl Features {
         self.tables.iter().map(Table::columns).sum::<usize>()
             + 4 * usize::from(self.spread)
             + 5 * usize::from(self.spans)
+    }
+
+    /// How many contexts follow from the text alone.
+    pub fn text_tables(&self) -> usize {
+        self.tables.iter().take_while(|table| table.key_columns.is_empty()).count()
+    }
+
+    /// Whether the rows must be all the bits of a stream.
+    pub fn needs_text(&self) -> bool {
+        !self.lacks_text && (self.byte_inputs || self.spans || !self.tables.is_empty())
     }
 
     /// For each of [`Table::kinds`], the contexts that have it.
@@ -155,6 +178,9 @@ impl Features {
         let is_sound = |mean: &Mean| (1e-6..=1.0).contains(&mean.rate) && (1e-3..=1e4).contains(&mean.gain);
         if self.tables.len() > Self::MAX_TABLES {
             return Err(format!("contexts has {} entries, over the limit of {}", self.tables.len(), Self::MAX_TABLES));
+        }
+        if self.tables[self.text_tables()..].iter().any(|table| table.key_columns.is_empty()) {
+            return Err("the contexts whose keys have a column must come last".into());
         }
         if self.means.len() > Self::MAX_MEANS || !self.means.iter().all(is_sound) {
             return Err("its running means are out of bounds".into());

@@ -19,22 +19,23 @@ pub enum Type {
     U16,
     I8,
     U8,
+    U32,
 }
 
 impl Type {
     /// Its size.
     pub fn bytes(self) -> usize {
         match self {
-            Self::F32 => 4,
+            Self::F32 | Self::U32 => 4,
             Self::F16 | Self::Bf16 | Self::I16 | Self::U16 => 2,
             Self::I8 | Self::U8 => 1,
         }
     }
 
-    /// The least and the greatest value of an integer type.
+    /// The least and the greatest value of an integer type that f32 holds exactly.
     pub fn limits(self) -> Option<[f32; 2]> {
         match self {
-            Self::F32 | Self::F16 | Self::Bf16 => None,
+            Self::F32 | Self::F16 | Self::Bf16 | Self::U32 => None,
             Self::I16 => Some([-32768.0, 32767.0]),
             Self::U16 => Some([0.0, 65535.0]),
             Self::I8 => Some([-128.0, 127.0]),

@@ -112,19 +112,6 @@ pub fn round_i8(x: f32) -> i8 {
     (clamp(x, 127.0) + ROUNDER).to_bits() as i8
 }
 
-/// The coder's probability of a 1 for a logit: `floor(1 + 65534 p)`, in `1..=65535`.
-#[inline(always)]
-pub fn probability(logit: f32) -> u16 {
-    // The smaller tail keeps its precision; `1 + 65534 p` in f32 would round near the top.
-    let counts = 65534.0 * sigmoid(-logit.abs());
-    let whole = ((counts + ROUNDER).to_bits() & 0xffff) as i32;
-    let floor = whole - i32::from(whole as f32 > counts);
-    let ceiling = whole + i32::from((whole as f32) < counts);
-    // A logit that f32 cannot tell from certainty takes the last count, as it does in cmix.
-    let top = if logit < 17.0 { 65535 - ceiling } else { 65535 };
-    (if logit > 0.0 { top } else { 1 + floor }) as u16
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -140,19 +127,6 @@ mod tests {
             assert!((f64::from(exp(x)) / exact - 1.0).abs() < 2e-6, "exp {x}");
             assert!((ln(exact as f32) - x).abs() < 2e-6, "ln {exact}");
         }
-    }
-
-    #[test]
-    fn probability_is_the_coders_formula() {
-        let off = grid().map(|x| {
-            let exact = (1.0 + 65534.0 / (1.0 + f64::from(-x).exp())).floor();
-            (f64::from(probability(x)) - exact).abs()
-        });
-        let off: Vec<f64> = off.filter(|&counts| counts > 0.0).collect();
-        assert!(off.len() < 40 && off.iter().all(|&counts| counts == 1.0));
-        let extremes = [f32::NEG_INFINITY, 0.0, f32::INFINITY];
-        assert_eq!(extremes.map(probability), [1, 32768, 65535]);
-        assert_ne!(probability(f32::NAN), 0);
     }
 
     #[test]

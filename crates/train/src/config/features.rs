@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mixtrain_runtime::spec::{Atom, Features, Mean, Source, Table};
+use mixtrain_runtime::spec::{Atom, Columns, Features, Mean, Role, Source, Table};
 use serde::{Deserialize, Serialize};
 
 /// The running means: source, rows remembered, gain.
@@ -23,18 +23,53 @@ fn yes() -> bool {
     true
 }
 
+/// A part of a context's key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a name such as \"byte1\", \"word\" or that of a context column")]
+pub enum KeyPart {
+    /// One that the text gives.
+    Text(Atom),
+    /// A context column, by its name.
+    Column(String),
+}
+
 /// One context, and the kinds of column that it gives.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[allow(missing_docs)]
 pub struct Context {
-    pub key: BTreeSet<Atom>,
+    pub key: BTreeSet<KeyPart>,
     #[serde(default = "yes")]
     pub errors: bool,
     #[serde(default = "yes")]
     pub recency: bool,
     #[serde(default = "yes")]
     pub counts: bool,
+}
+
+impl Context {
+    /// Its table. A config's names may be in any case, so a column's own spelling is taken from `columns`.
+    fn table(&self, groups: &Groups, columns: &Columns) -> Table {
+        let mut table = Table {
+            key: BTreeSet::new(),
+            key_columns: Vec::new(),
+            errors: self.errors && groups.errors,
+            recency: self.recency && groups.recency,
+            counts: self.counts && groups.counts,
+        };
+        for part in &self.key {
+            match part {
+                KeyPart::Text(atom) => drop(table.key.insert(*atom)),
+                KeyPart::Column(name) => {
+                    let mut names = columns.iter().map(|column| &column.name);
+                    table
+                        .key_columns
+                        .push(names.find(|own| own.to_lowercase() == name.to_lowercase()).unwrap_or(name).clone());
+                }
+            }
+        }
+        table
+    }
 }
 
 /// A byte, or a range of them: a number, or text such as `"_"`, `"a-z"` or `"0x80-0xff"`.
@@ -77,6 +112,7 @@ pub struct Groups {
     pub counts: bool,
     pub spread: bool,
     pub spans: bool,
+    pub turned: bool,
     pub table_bits: u32,
     pub contexts: Vec<Context>,
     pub letters: Vec<Letters>,
@@ -105,7 +141,7 @@ impl Groups {
             (&[Byte1, Byte2, Byte3], false, false),
         ];
         let contexts = contexts.map(|(key, errors, recency)| Context {
-            key: key.iter().copied().collect(),
+            key: key.iter().copied().map(KeyPart::Text).collect(),
             errors,
             recency,
             counts: true,
@@ -121,6 +157,7 @@ impl Groups {
             counts,
             spread,
             spans,
+            turned: true,
             table_bits: 20,
             contexts: contexts.into(),
             letters: ["a-z", "0x80-0xff"].map(|text| Letters::Text(text.into())).into(),
@@ -128,27 +165,30 @@ impl Groups {
         }
     }
 
-    /// The inputs of the groups that are on. The data's `specialist` serves unless the table names one.
-    pub fn features(&self, specialist: Option<String>) -> Result<Features, String> {
-        let is_on = |context: &&Context| {
-            if context.key.iter().any(|atom| atom.is_word()) { self.words } else { self.orders }
+    /// The inputs of the groups that are on, and for which the data has what they need. Its `specialist` serves unless
+    /// the table names one.
+    pub fn features(&self, columns: &Columns, has_text: bool, specialist: Option<String>) -> Result<Features, String> {
+        let is_on = |table: &Table| {
+            let is_switched_on = if table.key.iter().any(|atom| atom.is_word()) { self.words } else { self.orders };
+            let needs_text = !table.key.is_empty() || table.key_columns.is_empty();
+            is_switched_on && table.columns() > 0 && (has_text || !needs_text)
         };
-        let tables = self.contexts.iter().filter(is_on).map(|context| Table {
-            key: context.key.clone(),
-            errors: context.errors && self.errors,
-            recency: context.recency && self.recency,
-            counts: context.counts && self.counts,
-        });
+        let mut tables: Vec<Table> =
+            self.contexts.iter().map(|context| context.table(self, columns)).filter(is_on).collect();
+        tables.sort_by_key(|table| !table.key_columns.is_empty());
         let means = MEANS.into_iter().filter(|_| self.costs);
         let features = Features {
             means: means.map(|(source, rows, gain)| Mean { source, rate: 1.0 / rows, gain }).collect(),
-            byte_inputs: self.bytes,
-            tables: tables.filter(|table| table.columns() > 0).collect(),
+            byte_inputs: self.bytes && has_text,
+            tables,
             table_bits: self.table_bits,
             spread: self.spread,
-            spans: self.spans,
+            spans: self.spans && has_text,
             letters: self.letters.iter().map(Letters::range).collect::<Result<_, _>>()?,
             specialist: self.specialist.clone().or(specialist),
+            turns_sides: self.turned && columns.iter().any(|column| column.role == Role::Side),
+            lacks_text: !has_text,
+            place_inputs: self.bytes && columns.place().is_some(),
         };
         features.check().map(|()| features)
     }
@@ -164,6 +204,9 @@ mod tests {
         let sound = ["a-z", "0-9", "0x80-0xFF", "128-255", "-", "_"].map(range);
         assert_eq!(sound, [[97, 122], [48, 57], [128, 255], [128, 255], [45, 45], [95, 95]].map(Some));
         assert_eq!(["z-a", "", "abc", "é", "0x100"].map(range), [None; 5]);
-        assert_eq!(Groups::default().features(None).unwrap().letters, Features::CMIX_LETTERS);
+        assert_eq!(
+            Groups::default().features(&Columns(Vec::new()), true, None).unwrap().letters,
+            Features::CMIX_LETTERS
+        );
     }
 }

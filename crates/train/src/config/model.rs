@@ -1,5 +1,6 @@
 //! The `[model]` and `[regions]` tables.
 
+use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::spec::{Kind, Layer, Mode};
 use serde::{Deserialize, Serialize};
 
@@ -47,12 +48,25 @@ pub struct Model {
     pub drop: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reset_bytes: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probability_bits: Option<ProbabilityBits>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<bool>,
 }
 
 impl Default for Model {
     fn default() -> Self {
-        let (mode, body, drop) = (Mode::Replace, Body::Recurrent, Vec::new());
-        Self { mode, body, width: 48, layers: None, sequence_rows: 64, drop, reset_bytes: None }
+        Self {
+            mode: Mode::Replace,
+            body: Body::Recurrent,
+            width: 48,
+            layers: None,
+            sequence_rows: 64,
+            drop: Vec::new(),
+            reset_bytes: None,
+            probability_bits: None,
+            fallback: None,
+        }
     }
 }
 
@@ -80,12 +94,24 @@ impl Model {
 #[allow(missing_docs)]
 pub struct Regions {
     pub starts: Vec<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// In the run that fine-tunes one region, its value in that column.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only: Option<u64>,
     pub epochs: usize,
     pub learning_rate: f64,
 }
 
 impl Default for Regions {
     fn default() -> Self {
-        Self { starts: Vec::new(), epochs: 1, learning_rate: 5e-4 }
+        Self { starts: Vec::new(), by: None, only: None, epochs: 1, learning_rate: 5e-4 }
+    }
+}
+
+impl Regions {
+    /// Whether a run goes on to fine-tune further sets of weights.
+    pub fn are_wanted(&self) -> bool {
+        !self.starts.is_empty() || (self.by.is_some() && self.only.is_none())
     }
 }

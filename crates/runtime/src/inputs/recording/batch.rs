@@ -3,6 +3,7 @@
 use crate::inputs::experts::{Spread, spread_columns};
 use crate::inputs::row::Reference;
 use crate::inputs::spans::Spans;
+use crate::probability::Probability;
 use crate::spec::{Mode, Spec};
 use crate::vector::lanes::LANES;
 
@@ -16,9 +17,9 @@ pub type PerRow<T> = [T; ROWS];
 pub struct Rows<'a> {
     /// Each one's place among all rows since the start, ascending.
     pub numbers: &'a [usize],
-    /// A count for each of the spec's columns, row after row.
+    /// Stored rows of the spec's columns.
     pub stored: &'a [i8],
-    pub final_p: &'a [u16],
+    pub final_p: &'a [Probability],
     pub labels: &'a [u8],
 }
 
@@ -40,8 +41,8 @@ impl Totals {
 
 pub struct Batch {
     mode: Mode,
-    /// Counts in a stored row.
-    pub columns: usize,
+    /// The length of a stored row.
+    pub row_bytes: usize,
     gated: Vec<usize>,
     scales: Vec<f32>,
     ordinary: Vec<bool>,
@@ -63,7 +64,7 @@ impl Batch {
         let (gated, [signs, margins, doubts, hit_costs, gains]) = (spec.gated(), [[0.0; ROWS]; 5]);
         Self {
             mode: spec.mode,
-            columns: spec.columns.len(),
+            row_bytes: spec.columns.row_bytes(),
             scales: spec.shape().scales,
             ordinary: spec.ordinary(),
             specialist: spec.specialist(),
@@ -88,7 +89,7 @@ impl Batch {
     #[inline(always)]
     pub fn read(&mut self, rows: &Rows, counts: &mut [i8]) {
         let experts = self.gated.len();
-        for (counts, stored) in counts.chunks_exact_mut(experts).zip(rows.stored.chunks_exact(self.columns)) {
+        for (counts, stored) in counts.chunks_exact_mut(experts).zip(rows.stored.chunks_exact(self.row_bytes)) {
             if self.gated[experts - 1] == experts - 1 {
                 counts.copy_from_slice(&stored[..experts]);
             } else {
@@ -115,15 +116,16 @@ impl Batch {
                 votes[row] += count;
             }
         }
-        let (mut logits, mut final_p, mut labels) = (*totals.finish(), [0; ROWS], [0; ROWS]);
+        let (mut logits, mut final_p, mut labels) = (*totals.finish(), [Probability::EVEN; ROWS], [0; ROWS]);
         final_p[..rows.final_p.len()].copy_from_slice(rows.final_p);
         labels[..rows.labels.len()].copy_from_slice(rows.labels);
         match self.mode {
             Mode::Replace => logits.iter_mut().for_each(|logit| *logit /= experts as f32),
             Mode::Residual => {
                 for row in 0..ROWS {
-                    (logits[row], votes[row]) = (Reference::logit_of(final_p[row]), f32::from(final_p[row]) - 32768.0);
+                    logits[row] = final_p[row].logit();
                 }
+                votes = logits;
             }
         }
         for row in 0..ROWS {

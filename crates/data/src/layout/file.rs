@@ -1,0 +1,200 @@
+//! A layout as it is written, and what makes one impossible.
+
+use std::collections::BTreeSet;
+
+use mixtrain_runtime::ProbabilityBits;
+use mixtrain_runtime::spec::{Column, Columns, Field, Role, Type, Unit};
+use serde::Deserialize;
+
+use super::{Coverage, FinalP, Flag, Layout, Location, Place, Position, Second};
+
+const MAX_RECORD_BYTES: usize = 1 << 16;
+const MAX_HEADER_BYTES: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Which {
+    #[default]
+    Trace,
+    Second,
+}
+
+/// Columns of one kind, side by side.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Group {
+    name: String,
+    #[serde(default)]
+    file: Which,
+    offset: usize,
+    #[serde(rename = "type")]
+    kind: Type,
+    count: Option<usize>,
+    #[serde(default)]
+    role: Role,
+    unit: Option<Unit>,
+    scale: Option<f32>,
+    #[serde(default)]
+    vouched: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenFinalP {
+    offset: usize,
+    #[serde(rename = "type")]
+    kind: Type,
+    bits: Option<ProbabilityBits>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub source: Option<String>,
+    prize: Option<bool>,
+    #[serde(default)]
+    header_bytes: u64,
+    record_bytes: usize,
+    #[serde(default)]
+    rows: Coverage,
+    final_p: WrittenFinalP,
+    bit: Flag,
+    skip: Option<Flag>,
+    new_stream: Option<Flag>,
+    place: Option<Place>,
+    position: Option<Position>,
+    second: Option<Second>,
+    columns: Vec<Group>,
+}
+
+/// The bits of a record that something takes.
+struct Span {
+    name: String,
+    offset: usize,
+    bytes: usize,
+    mask: u8,
+}
+
+impl Span {
+    fn whole(name: impl Into<String>, offset: usize, bytes: usize) -> Self {
+        Self { name: name.into(), offset, bytes, mask: 255 }
+    }
+}
+
+/// No span may leave the record, or share a bit with another.
+fn check_spans(spans: &[Span], record_bytes: usize) -> Result<(), String> {
+    for (at, Span { name, offset, bytes, mask }) in spans.iter().enumerate() {
+        let end = offset.saturating_add(*bytes);
+        if *mask == 0 {
+            return Err(format!("the mask of {name} is 0, which selects no bit"));
+        }
+        if end > record_bytes {
+            return Err(format!("{name}, at offset {offset}, lies outside the record_bytes of {record_bytes}"));
+        }
+        let overlaps =
+            |other: &&Span| other.offset < end && *offset < other.offset + other.bytes && other.mask & mask != 0;
+        if let Some(other) = spans[..at].iter().find(overlaps) {
+            return Err(format!("{name}, at offset {offset}, overlaps {}", other.name));
+        }
+    }
+    Ok(())
+}
+
+fn check_fields(layout: &Layout) -> Result<(), String> {
+    let columns_in = |is_in_second: bool| {
+        let own = layout.columns.iter().zip(&layout.locations).filter(move |(_, at)| at.is_in_second == is_in_second);
+        own.map(|(column, at)| {
+            Span::whole(format!("the column {:?}", column.name), at.offset, column.field.kind.bytes())
+        })
+    };
+    let fixed = || {
+        let flags = [("bit", Some(layout.bit)), ("skip", layout.skip), ("new_stream", layout.new_stream)];
+        let flags = flags
+            .into_iter()
+            .filter_map(|(name, flag)| Some(Span { mask: flag?.mask, ..Span::whole(name, flag?.offset, 1) }));
+        let position = layout.position.map(|position| Span::whole("position", position.offset, position.bytes()));
+        flags.chain([Span::whole("final_p", layout.final_p.offset, layout.final_p.kind.bytes())]).chain(position)
+    };
+    check_spans(&Vec::from_iter(fixed().chain(columns_in(false))), layout.record_bytes)?;
+    // The bit's place may be one of a run of columns too.
+    let place = layout.place.map(|place| Span::whole("place", place.offset, place.kind.bytes()));
+    check_spans(&Vec::from_iter(fixed().chain(place)), layout.record_bytes)?;
+    check_spans(&Vec::from_iter(columns_in(true)), layout.second.map_or(0, |second| second.record_bytes))
+}
+
+impl Group {
+    fn check(&self, has_second: bool, columns_before: usize) -> Result<(), String> {
+        let Self { name, role, .. } = self;
+        if !(1..=Columns::MAX - columns_before).contains(&self.count.unwrap_or(1)) {
+            return Err(format!("the count of {name:?} is 0, or passes the limit of {} columns", Columns::MAX));
+        }
+        if !role.is_prediction() && self.unit == Some(Unit::Probability) {
+            return Err(format!("{name:?} is a {role} column, which is taken as it is and has no unit"));
+        }
+        if *role == Role::Place {
+            return Err(format!("{name:?} has the role place; give the bit's place as place = {{ offset, type }}"));
+        }
+        if self.file == Which::Second && !has_second {
+            return Err(format!("{name:?} is in the second file, which needs a [second] table"));
+        }
+        Ok(())
+    }
+}
+
+impl WrittenFinalP {
+    fn checked(&self) -> Result<FinalP, String> {
+        let bits = match (self.kind, self.bits) {
+            (Type::F32 | Type::U32, Some(bits)) => bits,
+            (Type::F32, None) | (Type::U16, None | Some(ProbabilityBits::NARROW)) => ProbabilityBits::NARROW,
+            (Type::U32, None) => return Err("a final_p of the type u32 needs its bits, from 16 to 31".into()),
+            _ => return Err("the type of final_p must be f32, u32, or u16 with 16 bits".into()),
+        };
+        Ok(FinalP { offset: self.offset, kind: self.kind, bits })
+    }
+}
+
+impl File {
+    pub fn into_layout(self) -> Result<Layout, String> {
+        let second = self.second.map(|second| (second.header_bytes, second.record_bytes));
+        for (header_bytes, record_bytes) in [(self.header_bytes, self.record_bytes)].into_iter().chain(second) {
+            if !(1..=MAX_RECORD_BYTES).contains(&record_bytes) || header_bytes > MAX_HEADER_BYTES {
+                return Err(format!("record_bytes must be 1 to {MAX_RECORD_BYTES}, and header_bytes at most 1 GiB"));
+            }
+        }
+        if self.second.is_some_and(|second| second.every_rows == 0) {
+            return Err("second.every_rows must be at least 1".into());
+        }
+        let mut layout = Layout {
+            source: self.source,
+            prize: self.prize,
+            header_bytes: self.header_bytes,
+            record_bytes: self.record_bytes,
+            rows: self.rows,
+            final_p: self.final_p.checked()?,
+            bit: self.bit,
+            skip: self.skip,
+            new_stream: self.new_stream,
+            overridden: None,
+            place: self.place,
+            position: self.position,
+            second: self.second,
+            columns: Columns(Vec::new()),
+            locations: Vec::new(),
+            vouched: BTreeSet::new(),
+        };
+        for group in self.columns {
+            group.check(self.second.is_some(), layout.columns.len())?;
+            let field =
+                Field { kind: group.kind, unit: group.unit.unwrap_or_default(), scale: group.scale.unwrap_or(1.0) };
+            for at in 0..group.count.unwrap_or(1) {
+                let name = group.count.map_or(group.name.clone(), |_| format!("{}.{at}", group.name));
+                let offset = group.offset.saturating_add(at * group.kind.bytes());
+                layout.vouched.extend(group.vouched.then(|| name.clone()));
+                layout.columns.0.push(Column::new(name, group.role, field));
+                layout.locations.push(Location { is_in_second: group.file == Which::Second, offset });
+            }
+        }
+        layout.columns.check()?;
+        check_fields(&layout).map(|()| layout)
+    }
+}

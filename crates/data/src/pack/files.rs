@@ -1,0 +1,155 @@
+//! Writing one block's files, and the receipt that describes them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use mixtrain_runtime::spec::Role;
+use mixtrain_runtime::{Probability, ProbabilityBits};
+use mixtrain_support::Content;
+use mixtrain_support::Result;
+use mixtrain_support::replace::Replacement;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::cost::bits_per_byte;
+use crate::layout::Layout;
+use crate::manifest::{EXPERTS, FINAL_P, FileEntry, LABELS, SKIPS, TEXT, WIDE_FINAL_P};
+use crate::misreading::first_misspelt;
+use crate::trace::Rows;
+
+/// What the manifest needs to know about a written block.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Receipt {
+    /// Changes with the trace's path, size, time or layout.
+    pub trace_stamp: String,
+    pub files: BTreeMap<String, FileEntry>,
+    pub clip_counts: Vec<u64>,
+    pub overrides: u64,
+    pub dead_slot_peak: f32,
+    /// How many rows there are up to and including the last coded one.
+    #[serde(default)]
+    pub coded_until: u64,
+    /// The block's cost from the trace's records, and from the files as read back.
+    pub trace_bpb: f64,
+    pub stored_bpb: f64,
+    /// Whether the stored text is what the records spell, and the stored labels its bits.
+    pub text_ok: bool,
+    pub labels_ok: bool,
+}
+
+impl Receipt {
+    pub fn rows(&self) -> u64 {
+        self.files[LABELS].bytes
+    }
+}
+
+/// A file that is hashed as it is written, or only hashed.
+struct Output {
+    file: Option<Replacement>,
+    hash: Sha256,
+    bytes: u64,
+}
+
+/// The files of a block that is being written.
+pub struct BlockFiles<'a> {
+    layout: &'a Layout,
+    /// Without one, only their hashes are made.
+    folder: Option<&'a Path>,
+    outputs: BTreeMap<&'static str, Output>,
+    receipt: Receipt,
+    rows: u64,
+    bits: f64,
+    spelt: Sha256,
+}
+
+impl<'a> BlockFiles<'a> {
+    /// Starts a block after its context, which it lacks if the rows spell no text.
+    pub fn new(layout: &'a Layout, folder: Option<&'a Path>, context: Option<&[u8]>) -> Result<Self> {
+        let optional = [
+            (TEXT, context.is_some()),
+            (SKIPS, layout.has_skips(context.is_some())),
+            (WIDE_FINAL_P, !layout.final_p.bits.is_narrow()),
+        ];
+        let names =
+            [EXPERTS, FINAL_P, LABELS].into_iter().chain(optional.into_iter().filter(|own| own.1).map(|own| own.0));
+        let open = |name: &'static str| {
+            let file = folder.map(|folder| Replacement::new(&folder.join(name))).transpose()?;
+            Ok((name, Output { file, hash: Sha256::new(), bytes: 0 }))
+        };
+        let receipt = Receipt { clip_counts: vec![0; layout.columns.len()], ..Receipt::default() };
+        let mut files = Self {
+            layout,
+            folder,
+            outputs: names.map(open).collect::<Result<_>>()?,
+            receipt,
+            rows: 0,
+            bits: 0.0,
+            spelt: Sha256::new(),
+        };
+        files.write(TEXT, context.unwrap_or_default()).map(|()| files)
+    }
+
+    fn write(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
+        let Some(output) = self.outputs.get_mut(name) else { return Ok(()) };
+        output.hash.update(bytes);
+        output.bytes += bytes.len() as u64;
+        output.file.as_mut().map_or(Ok(()), |file| file.write(bytes))
+    }
+
+    /// Appends rows that start at a byte.
+    pub fn append(&mut self, rows: &Rows) -> Result<()> {
+        let columns = &self.layout.columns;
+        let row_bytes = columns.row_bytes();
+        let mut stored = vec![0; rows.labels.len() * row_bytes];
+        for row in rows.coded() {
+            let values = rows.values_of(row);
+            let stored = &mut stored[row * row_bytes..][..row_bytes];
+            columns.store(values, stored);
+            for at in
+                (0..columns.len()).filter(|&at| stored[at].unsigned_abs() == 127 && columns[at].role != Role::Context)
+            {
+                self.receipt.clip_counts[at] += u64::from(columns[at].level(values[at]).abs() >= 127.5);
+            }
+            self.receipt.coded_until = self.rows + row as u64 + 1;
+        }
+        self.receipt.dead_slot_peak = self.receipt.dead_slot_peak.max(rows.dead_slot_peak);
+        self.receipt.overrides += rows.overrides;
+        self.rows += rows.labels.len() as u64;
+        self.bits += rows.bits();
+        let text = rows.text();
+        self.spelt.update(&text);
+        let narrow: Vec<u16> = rows.final_p.iter().map(|p| p.numerator(ProbabilityBits::NARROW) as u16).collect();
+        let wide: Vec<u32> = rows.final_p.iter().map(|p| p.numerator(self.layout.final_p.bits)).collect();
+        self.write(EXPERTS, bytemuck::cast_slice(&stored))?;
+        self.write(FINAL_P, bytemuck::cast_slice(&narrow))?;
+        self.write(WIDE_FINAL_P, bytemuck::cast_slice(&wide))?;
+        self.write(LABELS, &rows.labels)?;
+        self.write(SKIPS, &rows.skipped)?;
+        self.write(TEXT, &text)
+    }
+
+    /// Puts the files in place, and reads them back.
+    pub fn finish(self) -> Result<Receipt> {
+        let mut receipt = Receipt { trace_bpb: 8.0 * self.bits / self.rows as f64, ..self.receipt };
+        for (name, Output { file, hash, bytes }) in self.outputs {
+            file.map_or(Ok(()), Replacement::finish_unsynced)?;
+            receipt.files.insert(name.into(), FileEntry { bytes, sha256: hex::encode(hash.finalize()) });
+        }
+        let Some(folder) = self.folder else { return Ok(receipt) };
+        let open = |name: &str| Content::open(&folder.join(name));
+        let labels = open(LABELS)?;
+        let bits = self.layout.final_p.bits;
+        receipt.stored_bpb = match bits.is_narrow() {
+            true => bits_per_byte(bytemuck::cast_slice::<u8, u16>(&open(FINAL_P)?).iter().map(|&p| p.into()), &labels),
+            false => bits_per_byte(
+                bytemuck::cast_slice(&open(WIDE_FINAL_P)?).iter().map(|&p| Probability::new(p, bits)),
+                &labels,
+            ),
+        };
+        let text = receipt.files.contains_key(TEXT).then(|| open(TEXT)).transpose()?;
+        let own_bytes = text.as_ref().map(|text| &text[text.len() - labels.len() / 8..]);
+        receipt.text_ok = own_bytes.is_none_or(|own| Sha256::digest(own) == self.spelt.finalize());
+        receipt.labels_ok = own_bytes.is_none_or(|own| first_misspelt(&labels, own.iter().copied()).is_none());
+        Ok(receipt)
+    }
+}

@@ -1,0 +1,229 @@
+//! Reading records in order, from a file or a pipe, as the rows of their streams.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use mixtrain_support::Content;
+use mixtrain_support::{At, Error, Result};
+
+use super::rows::{Rows, number};
+use crate::layout::{Coverage, Layout};
+
+/// One call gives rows with about this many values.
+const CHUNK_VALUES: usize = 1 << 19;
+/// Said of a trace whose records do not fall into bytes.
+pub const CODED_ROWS_HINT: &str =
+    "if it has no record for the bits that the model never sees, its layout needs rows = \"coded\"";
+
+/// The slower file, at the record that goes with the trace's next.
+struct SecondFile<'a> {
+    path: &'a Path,
+    file: BufReader<File>,
+    record: Vec<u8>,
+    /// The first of the trace's records that `record` does not cover.
+    covers_until: u64,
+    every_rows: u64,
+}
+
+pub struct Reader<'a> {
+    layout: &'a Layout,
+    /// The trace's name in messages.
+    path: &'a Path,
+    input: Box<dyn BufRead + 'a>,
+    second: Option<SecondFile<'a>>,
+    /// The next record, as far as the input had it, unless `is_consumed`.
+    record: Vec<u8>,
+    is_consumed: bool,
+    /// The numbers in the file of that record and of its stream's first.
+    number: u64,
+    first: u64,
+    /// The stream's bytes, where the records leave some of its bits out.
+    text: Option<Content>,
+    /// The next row's number in its stream.
+    row: u64,
+}
+
+impl<'a> Reader<'a> {
+    /// A reader of `input`, which is at the record with this `number`.
+    pub fn new(
+        layout: &'a Layout,
+        path: &'a Path,
+        input: Box<dyn BufRead + 'a>,
+        second: Option<&'a Path>,
+        number: u64,
+    ) -> Result<Self> {
+        let open = |(form, path): (crate::layout::Second, &'a Path)| -> Result<SecondFile<'a>> {
+            let mut file = File::open(path).at(path)?;
+            let passed = number / form.every_rows;
+            file.seek(SeekFrom::Start(form.header_bytes + passed * form.record_bytes as u64)).at(path)?;
+            Ok(SecondFile {
+                path,
+                file: BufReader::new(file),
+                record: vec![0; form.record_bytes],
+                covers_until: passed * form.every_rows,
+                every_rows: form.every_rows,
+            })
+        };
+        let second = layout.second.zip(second).map(open).transpose()?;
+        Ok(Self {
+            layout,
+            path,
+            input,
+            second,
+            record: Vec::new(),
+            is_consumed: true,
+            number,
+            first: number,
+            text: None,
+            row: 0,
+        })
+    }
+
+    /// Goes on at `row` of the stream whose first record has the number `first`.
+    pub fn enter_stream(&mut self, first: u64, row: u64, text: Option<&Path>) -> Result<()> {
+        self.text = text.map(Content::open).transpose()?;
+        self.first = first;
+        self.row = row;
+        Ok(())
+    }
+
+    /// The number of the next record.
+    pub fn next_record(&self) -> u64 {
+        self.number
+    }
+
+    /// The number of the next row.
+    pub fn next_row(&self) -> u64 {
+        self.row
+    }
+
+    /// Whether a whole record is left, of this stream or the next.
+    #[inline(always)]
+    pub fn has_record(&mut self) -> Result<bool> {
+        if std::mem::take(&mut self.is_consumed) {
+            let bytes = self.layout.record_bytes;
+            self.record.clear();
+            if let Some(whole) = self.input.fill_buf().at(self.path)?.get(..bytes) {
+                self.record.extend_from_slice(whole);
+                self.input.consume(bytes);
+            } else {
+                self.input.by_ref().take(bytes as u64).read_to_end(&mut self.record).at(self.path)?;
+            }
+        }
+        Ok(self.record.len() == self.layout.record_bytes)
+    }
+
+    /// Whether the stream has a record left.
+    #[inline(always)]
+    fn has_own_record(&mut self) -> Result<bool> {
+        let has_record = self.has_record()?;
+        Ok(has_record
+            && (self.number == self.first || !self.layout.new_stream.is_some_and(|flag| flag.of(&self.record))))
+    }
+
+    /// Whether the stream has a row left.
+    pub fn has_row(&mut self) -> Result<bool> {
+        Ok(self.has_own_record()? || self.text.as_ref().is_some_and(|text| self.row / 8 < text.len() as u64))
+    }
+
+    /// The bytes after the last whole record, once there is none left.
+    pub fn torn_bytes(&self) -> usize {
+        self.record.len()
+    }
+
+    fn fault(&self, problem: impl std::fmt::Display) -> Error {
+        match self.layout.is_res_v3() {
+            true => {
+                Error::new(self.path, format!("is not a res_v3 trace, or is damaged: record {} {problem}", self.number))
+            }
+            false => Error::new(self.path, format!("row {}: {problem}", self.number)),
+        }
+    }
+
+    /// The place in its byte of the next record's bit, if the record says. It must agree with all else that does.
+    #[inline(always)]
+    fn place(&self) -> std::result::Result<Option<u8>, String> {
+        let Layout { place, position, rows, skip, .. } = self.layout;
+        let position = position.map(|position| position.of(&self.record));
+        let is_every_bit = *rows == Coverage::All;
+        if let Some(position) = position.filter(|&position| is_every_bit && position != self.row) {
+            return Err(format!(
+                "its position is {position}, so the records do not fall into bytes; {CODED_ROWS_HINT}"
+            ));
+        }
+        let implied = position.or(is_every_bit.then_some(self.row)).map(|bit| (bit % 8) as u8);
+        let Some(place) = place.filter(|_| !skip.is_some_and(|skip| skip.of(&self.record))) else { return Ok(implied) };
+        match number(place.kind, &self.record[place.offset..]) {
+            value if !(0.0..8.0).contains(&value) || value.fract() != 0.0 => {
+                Err(format!("place is {value}, not 0 to 7; check its offset and type"))
+            }
+            value if implied.is_none_or(|implied| implied == value as u8) => Ok(Some(value as u8)),
+            value if is_every_bit => {
+                Err(format!("place is {value}, so the records do not fall into bytes; {CODED_ROWS_HINT}"))
+            }
+            value => Err(format!("place is {value}, which is not that of its position; position counts bits")),
+        }
+    }
+
+    /// Makes a row of the next record.
+    #[inline(always)]
+    fn consume(&mut self, rows: &mut Rows, with_values: bool) -> Result<()> {
+        if let Some(second) = self.second.as_mut().filter(|second| second.covers_until <= self.number) {
+            let short =
+                |error| format!("has no record for the trace's row {} ({error}); check second.every_rows", self.number);
+            second.file.read_exact(&mut second.record).map_err(short).at(second.path)?;
+            second.covers_until += second.every_rows;
+        }
+        let records = [&self.record[..], self.second.as_ref().map_or(&[][..], |second| &second.record)];
+        let pushed = self.place().and_then(|place| rows.push(self.layout, records, place, with_values));
+        pushed.map_err(|problem| self.fault(problem))?;
+        self.number += 1;
+        self.is_consumed = true;
+        Ok(())
+    }
+
+    /// Replaces `rows` by the next ones before row `end` of the stream, and says whether there were any. Unless the
+    /// stream ends, they stop at a multiple of eight or at `end`.
+    pub fn read(&mut self, end: u64, with_values: bool, rows: &mut Rows) -> Result<bool> {
+        let chunk = (CHUNK_VALUES / self.layout.columns.len()).min(1 << 15) as u64;
+        let end = end.min((self.row + chunk).next_multiple_of(8));
+        rows.clear();
+        while self.row < end {
+            let has_record = self.has_own_record()?;
+            match self.text.as_ref().zip(self.layout.position) {
+                None if has_record => self.consume(rows, with_values)?,
+                None => break,
+                Some((text, position)) => {
+                    let position = has_record.then(|| position.of(&self.record));
+                    let bit = text.get((self.row / 8) as usize).map(|byte| byte << (self.row % 8) >= 128);
+                    match (position, bit) {
+                        (None, None) => break,
+                        (Some(position), None) => return Err(self.fault(past_text(position))),
+                        (Some(position), _) if position < self.row => return Err(self.fault(not_ascending())),
+                        (Some(position), Some(bit)) if position == self.row => {
+                            if self.layout.bit.of(&self.record) != bit {
+                                return Err(self.fault(format!(
+                                    "its bit is not bit {position} of --text; give the very bytes that were coded, after \
+                                     any transform, and check that position counts bits from 0"
+                                )));
+                            }
+                            self.consume(rows, with_values)?;
+                        }
+                        (_, Some(bit)) => rows.push_skipped(self.layout, bit, None, with_values),
+                    }
+                }
+            }
+            self.row += 1;
+        }
+        Ok(!rows.labels.is_empty())
+    }
+}
+
+pub fn past_text(position: u64) -> String {
+    format!("the position {position} lies past the end of --text; give the very bytes that were coded")
+}
+
+pub fn not_ascending() -> &'static str {
+    "the positions do not ascend here; check the offset and type of position, or mark each stream's start with new_stream"
+}

@@ -1,0 +1,252 @@
+//! One stream of a trace: where its records lie, and reading any stretch of its rows.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use mixtrain_runtime::file::Stream;
+use mixtrain_support::files::{resolved, sha256, stamp};
+use mixtrain_support::{At, Error, Result};
+
+use super::reader::{CODED_ROWS_HINT, Reader, not_ascending, past_text};
+use super::rows::Rows;
+use super::sidecar::ByteCosts;
+use crate::layout::{Coverage, Layout};
+
+trait Input: BufRead + Seek {}
+
+impl<T: BufRead + Seek> Input for T {}
+
+/// A file of records, or what has come through a pipe.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    /// Its name in messages, and its path unless it was piped.
+    pub path: PathBuf,
+    /// What was piped.
+    pub piped: Option<Arc<Vec<u8>>>,
+    /// Whether more is to come through the pipe.
+    pub is_unfinished: bool,
+    /// The slower file that goes with it.
+    pub second: Option<PathBuf>,
+}
+
+impl Origin {
+    fn size(&self) -> Result<u64> {
+        let of_file = || self.path.metadata().map(|file| if file.is_file() { file.len() } else { 0 }).at(&self.path);
+        self.piped.as_ref().map_or_else(of_file, |piped| Ok(piped.len() as u64))
+    }
+
+    /// Its content from a record on.
+    fn open(&self, layout: &Layout, record: u64, buffer_bytes: usize) -> Result<Box<dyn Input + '_>> {
+        let mut input: Box<dyn Input> = match &self.piped {
+            Some(piped) => Box::new(Cursor::new(&piped[..])),
+            None => Box::new(BufReader::with_capacity(buffer_bytes, File::open(&self.path).at(&self.path)?)),
+        };
+        input.seek(SeekFrom::Start(layout.header_bytes + record * layout.record_bytes as u64)).at(&self.path)?;
+        Ok(input)
+    }
+
+    /// How many whole records it has.
+    fn records(&self, layout: &Layout) -> Result<u64> {
+        let Layout { header_bytes, record_bytes, .. } = *layout;
+        let size = self.size()?;
+        let body = size.saturating_sub(header_bytes);
+        let records = body / record_bytes as u64;
+        let over = body % record_bytes as u64;
+        let problem = match layout.is_res_v3() {
+            true if records < 8 => "is not a res_v3 trace: a trace is a file with 448 bytes for each coded byte".into(),
+            false if over > 0 && !self.is_unfinished => format!(
+                "its {size} bytes, less {header_bytes} header_bytes, are no whole number of records: {over} bytes are left \
+                 after {records} of {record_bytes} record_bytes; correct the layout, or cut off a torn end"
+            ),
+            false if records == 0 => "has no record; check the path and header_bytes".into(),
+            _ => return self.check_second(layout, records).map(|()| records),
+        };
+        Err(Error::new(&self.path, problem))
+    }
+
+    /// The second file must have a record for each group of the trace's, and no more.
+    pub fn check_second(&self, layout: &Layout, records: u64) -> Result<()> {
+        let Some((form, path)) = layout.second.zip(self.second.as_ref()) else { return Ok(()) };
+        let file = path.metadata().at(path)?;
+        let needed = form.header_bytes + records.div_ceil(form.every_rows) * form.record_bytes as u64;
+        if !file.is_file() {
+            return Err(Error::new(path, "--second must be a file; only the trace itself can be a pipe"));
+        }
+        if file.len() < needed || (file.len() > needed && !self.is_unfinished) {
+            let problem = format!(
+                "has {} bytes, where a record of {} for every {} of the trace's {records}, after {} header_bytes, makes \
+                 {needed}; correct the layout's [second], or give the file of the same run",
+                file.len(),
+                form.record_bytes,
+                form.every_rows,
+                form.header_bytes
+            );
+            return Err(Error::new(path, problem));
+        }
+        Ok(())
+    }
+
+    /// The records of each of its streams. Under `new_stream` that takes a pass over all of them.
+    pub fn split(&self, layout: &Layout) -> Result<Vec<Range<u64>>> {
+        let records = self.records(layout)?;
+        let mut starts = vec![0];
+        if let Some(flag) = layout.new_stream {
+            let mut input = self.open(layout, 1, 1 << 20)?;
+            let mut record = vec![0; layout.record_bytes];
+            for number in 1..records {
+                input.read_exact(&mut record).at(&self.path)?;
+                starts.extend(flag.of(&record).then_some(number));
+                crate::manifest::check_stream_count(starts.len()).at(&self.path)?;
+            }
+        }
+        starts.push(records);
+        Ok(starts.windows(2).map(|pair| pair[0]..pair[1]).collect())
+    }
+}
+
+/// What a compressor coded from one cold start.
+#[derive(Debug)]
+pub struct TraceStream {
+    /// Its file's name, with its number if that file has several.
+    pub name: String,
+    /// Its file.
+    pub origin: Origin,
+    records: Range<u64>,
+    text: Option<PathBuf>,
+    /// Its rows: a record each, or with its text a bit each.
+    pub rows: u64,
+    /// Its `.bytes` file.
+    pub byte_costs: Option<ByteCosts>,
+}
+
+/// Names a stream by the bytes that its first rows spell.
+pub fn identity(start: &[u8], bytes: u64) -> Stream {
+    let hashes = Stream::PREFIXES.iter().map_while(|&length| Some(sha256(start.get(..length)?)[..16].to_owned()));
+    Stream { bytes, hashes: hashes.collect() }
+}
+
+/// A stream's name, from its number among those of its file.
+pub fn name(path: &Path, number: Option<usize>) -> String {
+    number.map_or(path.display().to_string(), |number| format!("{}#{}", path.display(), number + 1))
+}
+
+/// The error for a stream of a record for every bit that ends within a byte, and is not the last of its file.
+pub fn split_byte(path: &Path, record: u64) -> Error {
+    Error::new(path, format!("row {record} starts a stream within a byte; check new_stream, or, {CODED_ROWS_HINT}"))
+}
+
+impl TraceStream {
+    pub(super) fn new(
+        layout: &Layout,
+        name: String,
+        origin: Origin,
+        records: Range<u64>,
+        text: Option<PathBuf>,
+    ) -> Result<Self> {
+        let count = records.end - records.start;
+        let rows = match &text {
+            Some(text) => 8 * text.metadata().at(text)?.len(),
+            None if layout.rows == Coverage::All => count / 8 * 8,
+            None => count,
+        };
+        let stream = Self { name, origin, records, text, rows, byte_costs: None };
+        if stream.text.is_some() {
+            let last = stream.position(layout, stream.records.end - 1)?;
+            (last < rows).then_some(()).ok_or_else(|| past_text(last)).at(&stream.origin.path)?;
+        }
+        Ok(stream)
+    }
+
+    /// Its length in bytes. Without the text, eight rows stand for a byte.
+    pub fn bytes(&self) -> u64 {
+        self.rows.div_ceil(8)
+    }
+
+    /// The bytes at the end of its file that belong to no whole byte of it.
+    pub(super) fn torn_bytes(&self, layout: &Layout) -> Result<u64> {
+        let whole = if layout.rows == Coverage::All { self.records.start + self.rows } else { self.records.end };
+        Ok(self.origin.size()? - layout.header_bytes - whole * layout.record_bytes as u64)
+    }
+
+    /// Changes with the path, size or time of any file that it is read from. What was piped has no such mark.
+    pub fn stamp(&self) -> Result<Option<String>> {
+        if self.origin.piped.is_some() {
+            return Ok(None);
+        }
+        let files = [&self.origin.path].into_iter().chain(&self.origin.second).chain(&self.text);
+        files.map(|path| Ok(Some(format!("{:?} {} ", resolved(path), stamp(path)?)))).collect()
+    }
+
+    fn position(&self, layout: &Layout, number: u64) -> Result<u64> {
+        let mut record = vec![0; layout.record_bytes];
+        self.origin.open(layout, number, 0)?.read_exact(&mut record).at(&self.origin.path)?;
+        Ok(layout.position.map_or(0, |position| position.of(&record)))
+    }
+
+    /// The first record that is not of a row before `row`.
+    fn record_at(&self, layout: &Layout, row: u64) -> Result<u64> {
+        if self.text.is_none() {
+            return Ok(self.records.start + row);
+        }
+        let mut candidates = self.records.clone();
+        while !candidates.is_empty() {
+            let middle = candidates.start.midpoint(candidates.end);
+            candidates = if self.position(layout, middle)? < row {
+                middle + 1..candidates.end
+            } else {
+                candidates.start..middle
+            };
+        }
+        Ok(candidates.start)
+    }
+
+    /// Hands some of its rows to `visit`, a chunk at a time.
+    pub fn read(
+        &self,
+        layout: &Layout,
+        rows: Range<u64>,
+        with_values: bool,
+        mut visit: impl FnMut(&Rows) -> Result<()>,
+    ) -> Result<()> {
+        let end = rows.end.min(self.rows);
+        if rows.start >= end {
+            return Ok(());
+        }
+        let Origin { path, second, .. } = &self.origin;
+        let records = self.record_at(layout, rows.start)?..self.record_at(layout, end)?;
+        let bytes = records.end.saturating_sub(records.start) * layout.record_bytes as u64;
+        let input = self.origin.open(layout, records.start, bytes.min(1 << 20) as usize)?.take(bytes);
+        let mut reader = Reader::new(layout, path, Box::new(input), second.as_deref(), records.start)?;
+        reader.enter_stream(self.records.start, rows.start, self.text.as_deref())?;
+        let mut chunk = Rows::default();
+        while reader.read(end, with_values, &mut chunk)? {
+            visit(&chunk)?;
+        }
+        match (reader.next_record() == records.end, self.text.is_some()) {
+            (true, _) => Ok(()),
+            (false, true) => Err(Error::new(path, format!("row {}: {}", reader.next_record(), not_ascending()))),
+            (false, false) => Err(Error::new(path, "has changed while it was being read")),
+        }
+    }
+
+    /// The bytes that some of its rows spell.
+    pub fn text(&self, layout: &Layout, bytes: Range<u64>) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        self.read(layout, 8 * bytes.start..8 * bytes.end, false, |rows| {
+            text.extend(rows.text());
+            Ok(())
+        })?;
+        Ok(text)
+    }
+
+    /// Names its text.
+    pub fn identity(&self, layout: &Layout) -> Stream {
+        // A stretch that cannot be read is refused by whatever needs it, and hashed by nothing.
+        let starts = Stream::PREFIXES.iter().rev().filter(|&&length| length as u64 <= self.rows / 8);
+        let start = starts.into_iter().find_map(|&length| self.text(layout, 0..length as u64).ok());
+        identity(&start.unwrap_or_default(), self.bytes())
+    }
+}

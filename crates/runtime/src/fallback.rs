@@ -1,0 +1,98 @@
+//! Keeps a residual model from losing to the compressor that it corrects. `header/probability.h` is the C twin.
+//!
+//! The coder gets the Bayesian mixture of the model's probability and `final_p`: each is weighted by how well it has
+//! coded the stream so far. Such a mixture never costs more than `final_p` and the 3 bits that the model is trusted
+//! with at the start. The model's lead is bounded both ways, so that either can take over again within a few bytes.
+
+use crate::probability::{Probability, ProbabilityBits};
+use crate::vector::math::{ln, sigmoid};
+
+/// A nat. The lead is an integer, so that the small costs of sure bits still add up.
+const NAT: i32 = 1 << 24;
+const FIRST_LEAD: i32 = 2 * NAT;
+const MOST_LEAD: i32 = 32 * NAT;
+const LEAST_LEAD: i32 = -16 * NAT;
+/// From this lead on the coder gets the model's own probability, and below the next `final_p` itself.
+const TRUSTED_LEAD: i32 = 18 * NAT;
+const MIXED_LEAD: i32 = -10 * NAT;
+
+/// The state of one stream.
+#[derive(Clone, Copy, Debug)]
+pub struct Fallback {
+    bits: ProbabilityBits,
+    /// How much less the model has cost than `final_p`.
+    lead: i32,
+    model: Probability,
+    final_p: Probability,
+}
+
+impl Fallback {
+    /// At the start of a stream.
+    pub fn new(bits: ProbabilityBits) -> Self {
+        Self { bits, lead: FIRST_LEAD, model: Probability::EVEN, final_p: Probability::EVEN }
+    }
+
+    /// The probability for the coder.
+    #[inline(always)]
+    pub fn mix(&mut self, model: Probability, final_p: Probability) -> Probability {
+        self.model = model;
+        self.final_p = final_p.rounded(self.bits);
+        let [leader, other] = if self.lead > 0 { [model, self.final_p] } else { [self.final_p, model] };
+        if !(MIXED_LEAD..TRUSTED_LEAD).contains(&self.lead) {
+            return leader;
+        }
+        // A step away from the leader is at most half the way, so rounding cannot carry it past the other.
+        let weight = sigmoid(-(self.lead.abs() as f32 / NAT as f32));
+        let [leader, other] = [leader, other].map(|p| p.numerator(self.bits) as i32);
+        Probability::new((leader + (weight * (other - leader) as f32) as i32) as u32, self.bits)
+    }
+
+    /// Takes in the bit that was coded.
+    #[inline(always)]
+    pub fn update(&mut self, bit: bool) {
+        let gain = ln(self.model.share_of(bit) as f32 / self.final_p.share_of(bit) as f32);
+        // A gain that the coder did not get must not pay for a later loss.
+        let most = if self.lead < MIXED_LEAD { MIXED_LEAD } else { MOST_LEAD };
+        self.lead = (self.lead + (gain * NAT as f32) as i32).clamp(LEAST_LEAD, most);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The bits that the mixture, the model and `final_p` spend on rows of two logits and a bit.
+    fn costs(bits: ProbabilityBits, rows: impl Iterator<Item = (f32, f32, bool)>) -> [f64; 3] {
+        let mut fallback = Fallback::new(bits);
+        let mut costs = [0.0; 3];
+        for (model, recorded, bit) in rows {
+            let [model, final_p] = [model, recorded].map(|logit| Probability::of_logit(logit, bits));
+            for (cost, p) in costs.iter_mut().zip([fallback.mix(model, final_p), model, final_p]) {
+                *cost += 32.0 - f64::from(p.share_of(bit)).log2();
+            }
+            fallback.update(bit);
+        }
+        costs
+    }
+
+    #[test]
+    fn no_stream_costs_much_more_than_under_final_p() {
+        for bits in [ProbabilityBits::NARROW, ProbabilityBits::WIDEST] {
+            for period in [1, 2, 3, 10, 100, 1000] {
+                for (model, recorded) in [(0.3, 0.0), (20.0, 0.0), (20.0, -20.0), (9.0, 20.0), (-1.0, 2.0)] {
+                    let rows = (0..20_000).map(|row| (model, recorded, row / period % 2 == 0 || recorded > 10.0));
+                    let [mixed, _, baseline] = costs(bits, rows);
+                    assert!(mixed < 1.001 * baseline + 8.0, "{period}, {model}, {recorded}: {mixed} and {baseline}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_model_that_does_better_again_takes_over_again() {
+        let rows = |first: u32| (first..20_000).map(|row| (1.0, 0.0, (row % 4 == 0) == (row < 10_000)));
+        let [mixed, ..] = costs(ProbabilityBits::NARROW, rows(0));
+        let [_, second_half, _] = costs(ProbabilityBits::NARROW, rows(10_000));
+        assert!(mixed < 10_000.0 + second_half + 32.0, "{mixed} and {second_half}");
+    }
+}

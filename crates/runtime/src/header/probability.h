@@ -1,0 +1,33 @@
+#define MIXTRAIN_LARGEST ((1u << MIXTRAIN_PROBABILITY_BITS) - 1u)
+
+/* The odds of `bit` under a numerator of the probability of a 1. */
+MIXTRAIN_TINY float mixtrain_share_of(unsigned p, int bit) { return (float)(int)(bit ? p : MIXTRAIN_LARGEST + 1u - p); }
+
+/* What a coder makes of a logit. The smaller tail keeps its precision. */
+MIXTRAIN_TINY unsigned mixtrain_probability(float logit) {
+    const float tail = (float)(int)(MIXTRAIN_LARGEST - 1u) * (1.0f / (1.0f + mixtrain_exp(mixtrain_abs(logit))));
+    const int whole = (int)tail;
+    if (MIXTRAIN_PROBABILITY_BITS == 16 && logit >= 17.0f) return MIXTRAIN_LARGEST;
+    return (unsigned)(logit > 0.0f ? (int)MIXTRAIN_LARGEST - whole - ((float)whole < tail) : 1 + whole);
+}
+
+#if MIXTRAIN_FALLBACK
+#define MIXTRAIN_NAT 16777216
+
+/* The model's probability and `final_p`, each weighted by how well it has coded the stream so far. */
+static unsigned mixtrain_fall_back(mixtrain_core *s, unsigned model, unsigned final_p) {
+    const int leader = (int)(s->lead > 0 ? model : final_p), other = (int)(s->lead > 0 ? final_p : model);
+    s->model_p = model;
+    s->final_p = final_p;
+    if (s->lead < -10 * MIXTRAIN_NAT || s->lead >= 18 * MIXTRAIN_NAT) return (unsigned)leader;
+    return (unsigned)(leader + (int)(1.0f / (1.0f + mixtrain_exp(mixtrain_abs((float)s->lead) / 16777216.0f)) * (float)(other - leader)));
+}
+
+/* Adds what the model saved on a bit to its lead over `final_p`. */
+static void mixtrain_update_lead(mixtrain_core *s, int bit) {
+    const int most = (s->lead < -10 * MIXTRAIN_NAT ? -10 : 32) * MIXTRAIN_NAT, least = -16 * MIXTRAIN_NAT;
+    const int lead = s->lead + (int)(mixtrain_ln(mixtrain_share_of(s->model_p, bit) / mixtrain_share_of(s->final_p, bit)) * 16777216.0f);
+    s->lead = lead < least ? least : lead > most ? most : lead;
+}
+#endif
+

@@ -1,0 +1,36 @@
+//! The inputs that a row's own columns give beside its experts.
+
+use crate::spec::shape::CONTEXT_SCALE;
+use crate::spec::{Role, Spec};
+
+/// How one input follows from a stored row.
+#[derive(Clone, Copy, Debug)]
+pub enum SideInput {
+    /// A side column as it is, for a value that says how far to trust the reference.
+    Plain(usize),
+    /// The same times the reference's sign, for a value that points at a bit.
+    Turned(usize),
+    /// 1 where the column of the bit's place has this value.
+    Place(usize, i8),
+}
+
+impl SideInput {
+    /// Those of a model, in the order of its inputs.
+    pub fn all(spec: &Spec) -> Vec<Self> {
+        let sides = spec.columns.positions(|role| role == Role::Side);
+        let turned = sides.iter().filter(|_| spec.features.turns_sides).map(|&column| Self::Turned(column));
+        let place = spec.columns.place().filter(|_| spec.features.place_inputs);
+        let places = place.into_iter().flat_map(|column| (0..8).map(move |place| Self::Place(column, place)));
+        sides.iter().map(|&column| Self::Plain(column)).chain(turned).chain(places).collect()
+    }
+
+    /// Its value, given each column's count.
+    #[inline(always)]
+    pub fn value(self, count_of: impl Fn(usize) -> i8, sign: f32) -> f32 {
+        match self {
+            Self::Plain(column) => f32::from(count_of(column)) * CONTEXT_SCALE,
+            Self::Turned(column) => sign * f32::from(count_of(column)) * CONTEXT_SCALE,
+            Self::Place(column, place) => f32::from(count_of(column) == place),
+        }
+    }
+}

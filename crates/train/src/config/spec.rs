@@ -1,0 +1,104 @@
+//! The model that a config describes for some data sets.
+
+use mixtrain_data::manifest::Manifest;
+use mixtrain_runtime::spec::{Adapt, Atom, Columns, Features, Kind, Mode, Spec, Table};
+
+use super::Config;
+use crate::run::MAX_WEIGHT_BYTES;
+
+/// Without tables of the text, no input looks back further than this.
+const SHORT_PRIME_BYTES: usize = 256;
+
+/// How many contexts a table can meet, unless they are too many to count.
+fn context_count(table: &Table, columns: &Columns) -> Option<u64> {
+    let of_atom = |atom: &Atom| (!atom.is_word()).then_some(1 << 8);
+    let of_column = |name: &String| Some(1 << (8 * columns[columns.find(name)?].field.kind.bytes()));
+    let mut parts = table.key.iter().map(of_atom).chain(table.key_columns.iter().map(of_column));
+    parts.try_fold(1 << 8, |count: u64, part: Option<u64>| count.checked_mul(part?))
+}
+
+/// The bits of a table in which the contexts between two resets seldom collide.
+fn sufficient_table_bits(spec: &Spec) -> u32 {
+    let rows = 8 * (spec.reset_bytes + spec.prime_bytes) as u64;
+    // Few contexts meet again and again, so a collision among them costs more than one among rows.
+    let slots =
+        |table: &Table| context_count(table, &spec.columns).unwrap_or(u64::MAX).saturating_mul(32).min(4 * rows);
+    spec.features.tables.iter().map(slots).sum::<u64>().next_power_of_two().ilog2().max(8)
+}
+
+/// Refuses weights that no model file could hold.
+pub fn check_size(spec: &Spec, regions: usize) -> Result<(), String> {
+    let bytes = (size_of::<f32>() * spec.shape().parameters() * (1 + regions)) as u64;
+    if bytes <= MAX_WEIGHT_BYTES {
+        return Ok(());
+    }
+    Err(format!(
+        "the model's weights would take {} MiB, over the {} MiB limit for a model file; make model.layers smaller, or \
+         regions.starts shorter: each region adds as much as the common weights",
+        bytes.div_ceil(1 << 20),
+        MAX_WEIGHT_BYTES >> 20
+    ))
+}
+
+impl Config {
+    /// The model for some data sets, before it has regions. It has the columns of the first. `foreign` gives the maps
+    /// of a layer that is not native, from its kind, its inputs and its width.
+    pub fn spec(
+        &self,
+        manifests: &[&Manifest],
+        foreign: impl Fn(&str, usize, usize) -> Option<Vec<[usize; 2]>>,
+    ) -> Result<Spec, String> {
+        let model = &self.model;
+        let first = manifests[0];
+        let mut columns = first.columns().clone();
+        if let Some(name) = model.drop.iter().find(|name| columns.find(name).is_none()) {
+            return Err(format!("model.drop has {name:?}, which is none of the columns that `mixtrain inspect` lists"));
+        }
+        columns.0.retain(|column| !model.drop.contains(&column.name));
+        let specialist = first.specialist().filter(|name| !model.drop.contains(name));
+        let features = self.features.features(&columns, !first.lacks_text, specialist)?;
+        let trained_on = &manifests[..manifests.len().min(1 + self.data.more.len())];
+        let largest =
+            |size: fn(&Manifest) -> usize| trained_on.iter().map(|manifest| size(manifest)).max().unwrap_or(0);
+        let widest = trained_on.iter().map(|manifest| manifest.probability_bits).max();
+        let mut spec = Spec {
+            mode: model.mode,
+            layers: Vec::new(),
+            sequence_rows: model.sequence_rows,
+            reset_bytes: model.reset_bytes.unwrap_or(largest(|manifest| manifest.block_bytes)).next_multiple_of(8),
+            prime_bytes: prime_bytes(&features, largest(|manifest| manifest.ctx_bytes)),
+            adapt: self.adapt.clone().and_then(Adapt::if_active),
+            regions: Vec::new(),
+            regions_by: self.regions.by.clone(),
+            probability_bits: model.probability_bits.or(widest).unwrap_or_default(),
+            fallback: model.fallback.unwrap_or(model.mode == Mode::Residual),
+            columns,
+            features,
+        };
+        spec.features.table_bits = spec.features.table_bits.min(sufficient_table_bits(&spec));
+        for mut layer in model.layers()? {
+            if let Kind::Foreign { name, maps } = &mut layer.kind {
+                let inputs = spec.layers.last().map_or(spec.shape().inputs(), |below| below.width);
+                *maps = foreign(name, inputs, layer.width).ok_or(format!(
+                    "model.layers has the unknown kind {name:?}; the kinds are dense and recurrent, and under the \
+                     burn engine those that a program adds"
+                ))?;
+            }
+            spec.layers.push(layer);
+        }
+        if spec.adapt.is_some() || self.regions.are_wanted() {
+            spec.check_native()?;
+        }
+        spec.check()?;
+        check_size(&spec, self.regions.starts.len()).map(|()| spec)
+    }
+}
+
+/// How much of the `context_bytes` before a reset the inputs have any use for.
+fn prime_bytes(features: &Features, context_bytes: usize) -> usize {
+    match features.text_tables() {
+        _ if !features.needs_text() => 0,
+        0 => context_bytes.min(SHORT_PRIME_BYTES),
+        _ => context_bytes,
+    }
+}
