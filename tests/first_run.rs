@@ -53,7 +53,7 @@ fn every_shipped_config_is_written_out_and_trains() {
         site.json(&format!("init {name}"));
         assert_eq!(site.read(&format!("{name}.toml")), fs::read(&path).unwrap());
         let outcome = site.json(&format!("train {name}.toml --data data --set train.max_steps=2"));
-        assert_eq!(outcome["mode"], if name == "residual" { "residual" } else { "replace" });
+        assert_eq!(outcome["mode"], if name == "residual" || name.ends_with("-head") { "residual" } else { "replace" });
     }
 }
 

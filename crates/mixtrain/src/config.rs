@@ -32,6 +32,8 @@ impl Config {
         ("adaptive", include_str!("../../../configs/adaptive.toml")),
         ("cmix-lex", include_str!("../../../configs/cmix-lex.toml")),
         ("enwik9", include_str!("../../../configs/enwik9.toml")),
+        ("cmix-neif-head", include_str!("../../../configs/cmix-neif-head.toml")),
+        ("paq8px-head", include_str!("../../../configs/paq8px-head.toml")),
     ];
 
     fn new(text: &str, file: &Path) -> Result<Self> {
