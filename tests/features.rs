@@ -8,7 +8,9 @@ use mixtrain_train::tile::TileShape;
 #[test]
 fn every_prepared_row_is_the_decoders_bit_for_bit() {
     // Their tables are so small that contexts often meet in one slot.
-    for fixture in Fixture::variety().chain([Mode::Replace, Mode::Residual].map(Fixture::with_outrages)) {
+    for fixture in
+        Fixture::variety().chain(Fixture::wide()).chain([Mode::Replace, Mode::Residual].map(Fixture::with_outrages))
+    {
         let (shape, name) = (&fixture.shape, &fixture.name);
         let (tiles, mut history) = (TileShape::new(shape), History::new(&fixture.spec).unwrap());
         for prepared in fixture.corpus.blocks() {
@@ -18,11 +20,11 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
             let mut places = sequences.flat_map(|tile| (0..tile.rows).map(move |row| (tile, row)));
             history.prime(block.context());
             for (at, (&label, final_p)) in block.labels().iter().zip(block.probabilities(0..block.rows())).enumerate() {
-                if block.is_skipped(at) {
+                if block.is_skipped(at) || history.observe(binding.counts(block.stored(at..at + 1)), final_p).is_some()
+                {
                     history.skip(label == 1);
                     continue;
                 }
-                history.observe(binding.counts(block.stored(at..at + 1)), final_p);
                 let (tile, row) = places.next().unwrap();
                 assert_eq!(row, history.sequence_row() % 64, "{name}: row {at}");
                 assert_eq!(&tile.counts[row * shape.experts()..][..shape.experts()], history.counts(), "{name}");
@@ -30,7 +32,13 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
                 let bytes = [tile.partial[row], tile.last[row], tile.labels[row]];
                 assert_eq!(bytes, [history.partial(), history.last_byte(), label], "{name}: row {at}");
                 assert!(row > 0 || tile.means == history.means(), "{name}: row {at}");
-                assert!(shape.mode == Mode::Replace || tile.reference[row] == final_p.logit(), "{name}: row {at}");
+                let logit = history.reference().sign * history.reference().margin;
+                assert!(!shape.has_given_reference() || tile.reference[row] == logit, "{name}: row {at}");
+                if let Some(&number) = tile.numbers.get(row) {
+                    let mut pooled = vec![0; shape.pooled];
+                    prepared.pooled.read(number, &mut pooled);
+                    assert_eq!(pooled, history.pooled_counts(), "{name}: row {at}");
+                }
                 history.record(label == 1);
             }
             assert!(places.next().is_none(), "{name}");

@@ -5,7 +5,7 @@ use mixtrain_runtime::Predictor;
 use mixtrain_runtime::file::Precision;
 use mixtrain_runtime::header::code_bytes;
 use mixtrain_runtime::spec::{Adapt, Spec};
-use mixtrain_testkit::draw::SEEDS;
+use mixtrain_testkit::draw::{SEEDS, WIDE_SEEDS};
 use mixtrain_testkit::fixture::Fixture;
 
 use crate::runtime::{EARLIER, Row, SKIPPED, predict, rows};
@@ -51,6 +51,10 @@ fn every_kind_of_model_gives_the_runtimes_probabilities() {
     let kinds = [
         ("int8", "--set model.width=21".to_owned()),
         ("f16", "--set model.mode=residual --set model.body=dense ".to_owned() + &off("costs counts spread")),
+        (
+            "int8",
+            "--set model.weight_bits=4 --set model.sure_logit=6 --set model.pools=3 --set model.gates=2".to_owned(),
+        ),
         ("f32", off("bytes errors spans")),
         ("int8", "--set adapt.rate=1e-3 --set regions.starts=[0,600]".to_owned()),
         ("int8", "--set model.body=linear ".to_owned() + &off("costs bytes orders words spread spans")),
@@ -92,7 +96,7 @@ fn real_blocks_give_the_runtimes_probabilities_in_little_code() {
             let code: usize = sizes.map(|size| size.parse::<usize>().unwrap()).sum();
             let bound = code_bytes(site.model("model").spec());
             assert!(
-                (2000..=bound).contains(&code) && (mode == "adaptive" || bound < 8000),
+                (2000..=bound).contains(&code) && (mode == "adaptive" || bound < 10_500),
                 "{mode}, {compiler}: {code}"
             );
         }
@@ -117,7 +121,7 @@ fn a_compiler_that_cannot_be_held_strict_stops_and_names_the_flag() {
 #[ignore = "needs gcc and clang"]
 fn drawn_specs_give_the_runtimes_probabilities() {
     let site = Site::empty();
-    for seed in SEEDS {
+    for seed in SEEDS.chain(WIDE_SEEDS) {
         let (fixture, at) = (Fixture::drawn(seed), seed as usize);
         let layers = (seed % 4 == 3).then(|| {
             vec!["second", "output"]
@@ -127,11 +131,19 @@ fn drawn_specs_give_the_runtimes_probabilities() {
                 .collect()
         });
         let adapt = (seed % 3 != 1).then_some(Adapt { rate: 1e-3, every_rows: [64, 1, 37, 200][at % 4], layers });
-        let spec =
-            Spec { adapt, regions: [vec![], vec![40, 300], vec![0]][at % 5 % 3].clone(), ..fixture.spec.clone() };
+        let weight_bits =
+            (seed % 6 != 0 && seed % 4 != 1 || seed == 13).then(|| (3 + seed as u32 % 6).try_into().unwrap());
+        let adapt = adapt.filter(|_| seed % 6 != 2);
+        let spec = Spec {
+            adapt,
+            weight_bits,
+            regions: [vec![], vec![40, 300], vec![0]][at % 5 % 3].clone(),
+            ..fixture.spec.clone()
+        };
         let set = |set: usize| fixture.weights.iter().map(|weight| weight / (1 + 9 * set) as f32).collect();
         let sets: Vec<Vec<f32>> = (0..=spec.regions.len()).map(set).collect();
-        let precision = [Precision::Int8, Precision::F16, Precision::F32][at / 2 % 3];
+        let precisions = [Precision::Int8, Precision::F16, Precision::F32];
+        let precision = precisions[if weight_bits.is_some() { 0 } else { at / 2 % 3 }];
         site.write(
             "drawn",
             mixtrain_runtime::Model::new(&spec, &sets, precision, &Default::default()).unwrap().to_bytes(),

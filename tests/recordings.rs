@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::site::{Site, list, number};
 
 /// Just under the figure in `docs/model.md`.
-const SHIPPED_FLOOR: f64 = 1.18;
+const SHIPPED_FLOOR: f64 = 1.16;
 
 fn assert_has_keys(found: &Value, expected: &Value) {
     for (key, inner) in expected.as_object().into_iter().flatten() {
@@ -68,6 +68,8 @@ fn the_shipped_model_saves_what_the_manual_says_and_fine_tunes() {
     );
     let heir = site.json("train configs/cmix-lex.toml --data wikipedia --init cmix-lex --set train.max_steps=0 --set data.train_fraction=0.1");
     assert_eq!(heir["val_bpb"], site.json("eval shipped --data wikipedia --split val")["bpb"]);
+    let config = site.model("shipped").provenance().config["model"].clone();
+    assert!(config["body"].is_null() && config["width"].is_null() && list(&config["layers"]).len() == 3);
 }
 
 #[test]

@@ -85,6 +85,8 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
         ("model-v1-replace-int8", "f773f6173fb585005f3122f30d048be56f018f382637d0c76f72e2f59d8f511e"),
         ("model-v1-residual-f16", "38f864792acafd931cfe652e20438682aaeea755ea22d01cfc3775214a460f81"),
         ("model-v2-learning-int8", "1c372eb8f0421da96b294b3d4c3b4799969f20267eb261b74ef4189e89135822"),
+        ("model-v2-cmix-lex", "a68d867964dfeec6e421a29bd35423e0a1068e37a3dff7ff2f2721d722c6dfa9"),
+        ("model-v3-pooled-integer", "7b6f100cb558d92c78e6313df23ea3677f6de3b52bfabdb6a7f0114d2eecbc48"),
     ];
     for (name, hash) in hashes {
         let model = golden(name);

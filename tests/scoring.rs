@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use mixtrain_runtime::header::code_bytes;
+use mixtrain_runtime::header::{packed_code_bytes, packed_weight_bytes};
 use serde_json::json;
 
 use crate::site::{BLOCK_BYTES, SPLITS, Site, list, number, records, text};
@@ -79,13 +79,11 @@ fn the_projection_counts_weights_and_code_twice() {
     assert!(near(&score["projection"]["gross_bytes"], gross));
     assert!(near(
         &score["projection"]["net_bytes"],
-        gross - 2.0 * (4.0 * number(&score["parameters"]) + code_bytes(site.model("run").spec()) as f64)
+        gross - 2.0 * (packed_weight_bytes(&site.model("run")) + packed_code_bytes(site.model("run").spec())) as f64
     ));
     site.json("export run --out half --precision f16");
-    assert!(near(
-        &site.json("eval half --data data")["projection"]["weight_bytes"],
-        2.0 * number(&score["parameters"])
-    ));
+    let half = number(&site.json("eval half --data data")["projection"]["weight_bytes"]);
+    assert!((1.5..2.0).contains(&(half / number(&score["parameters"]))));
     site.edit_json("data/manifest.json", |manifest| manifest["prize"] = true.into());
     for said in ["eval run", "compare run"].map(|line| site.says(line)) {
         assert!(

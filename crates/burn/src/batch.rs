@@ -2,6 +2,7 @@
 
 use burn::tensor::{Device, Tensor, TensorData};
 use mixtrain_cpu::Inputs;
+pub use mixtrain_cpu::Source;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::lanes::padded;
 use mixtrain_train::Dropout;
@@ -19,23 +20,29 @@ pub struct Batch {
     pub sign: Tensor<3>,
     /// The bit, as +1 or -1.
     pub bit: Tensor<3>,
+    /// What a wide model's pools sum. Their places among the inputs and the leads are left for them.
+    pub pooled: Option<Tensor<3>>,
     /// What dropout multiplies the first layer's outputs by.
     pub mask: Option<Tensor<3>>,
 }
 
 impl Batch {
     /// From each sequence's tiles. `slot` is the first one's place in its batch, for dropout.
-    pub fn new(shape: &Shape, sequences: &[&[u32]], slot: usize, dropout: Dropout, device: &Device) -> Self {
+    pub fn new(shape: &Shape, sequences: &[Source], slot: usize, dropout: Dropout, device: &Device) -> Self {
         let (tiles, rows, widths) =
-            (TileShape::new(shape), shape.sequence_rows, [shape.inputs(), shape.gates(), 1, 1, 1]);
-        let unpack = |made: &mut Inputs, words: &&[u32]| {
+            (TileShape::new(shape), shape.sequence_rows, [shape.inputs(), shape.gates(), 1, 1, 1, shape.pooled]);
+        let unpack = |made: &mut Inputs, source: &Source| {
             let mut parts = widths.map(|width| Vec::with_capacity(rows * width));
-            for tile in tiles.read(words) {
+            for tile in tiles.read(source.words) {
                 made.fill(shape, &tile);
-                let [inputs, leads, margin, sign, bit] = &mut parts;
+                if shape.pools > 0 {
+                    made.fill_pooled(shape, &tile, source.pooled);
+                }
+                let [inputs, leads, margin, sign, bit, pooled] = &mut parts;
                 for row in 0..tile.rows {
                     inputs.extend_from_slice(&made.inputs[row * made.input_stride..][..shape.inputs()]);
                     leads.extend_from_slice(&made.leads[row * made.lead_stride..][..shape.gates()]);
+                    pooled.extend_from_slice(&made.pooled[row * made.pooled_stride..][..shape.pooled]);
                     margin.push(made.margin[row]);
                     sign.push(made.sign[row]);
                     bit.push(if tile.labels[row] == 0 { -1.0 } else { 1.0 });
@@ -44,13 +51,15 @@ impl Batch {
             parts.iter_mut().zip(widths).for_each(|(part, width)| part.resize(rows * width, 0.0));
             parts
         };
-        let unpacked: Vec<[Vec<f32>; 5]> = sequences.par_iter().map_init(|| Inputs::new(shape), unpack).collect();
+        let unpacked: Vec<[Vec<f32>; 6]> = sequences.par_iter().map_init(|| Inputs::new(shape), unpack).collect();
         let tensor = |values: Vec<f32>, width| {
             Tensor::from_data(TensorData::new(values, [sequences.len(), rows, width]), device)
         };
-        let [inputs, leads, margin, sign, bit] = std::array::from_fn(|part| {
+        let joined = |part: usize| {
             tensor(unpacked.iter().map(|parts| &parts[part][..]).collect::<Vec<_>>().concat(), widths[part])
-        });
+        };
+        let pooled = (shape.pools > 0).then(|| joined(5));
+        let [inputs, leads, margin, sign, bit] = std::array::from_fn(joined);
         let mask = shape.layers.first().filter(|_| dropout.rate > 0.0).map(|layer| {
             let (threshold, gain) = (dropout.threshold(), dropout.gain());
             let starts = (slot..slot + sequences.len()).map(|sequence| sequence * tiles.tiles * TILE_ROWS);
@@ -60,6 +69,6 @@ impl Batch {
                 units.map(|unit| if Dropout::keeps(dropout.key, threshold, unit as u32) { gain } else { 0.0 });
             tensor(factors.collect(), layer.width)
         });
-        Self { inputs, leads, margin, sign, bit, mask }
+        Self { inputs, leads, margin, sign, bit, pooled, mask }
     }
 }

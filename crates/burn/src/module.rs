@@ -6,7 +6,7 @@ use burn::module::{Module, Param};
 use burn::nn::Linear;
 use burn::tensor::activation::log_sigmoid;
 use burn::tensor::{Device, Gradients, Tensor, TensorData};
-use mixtrain_runtime::spec::shape::Tensor as Stored;
+use mixtrain_runtime::spec::shape::{LEAD_SCALE, Tensor as Stored};
 use mixtrain_runtime::spec::{Layer, Shape};
 use mixtrain_train::{Error, Result};
 
@@ -55,6 +55,8 @@ pub struct Mixer {
     /// From the last hidden layer, if there is one, to the gates.
     output: Option<Param<Tensor<2>>>,
     bias: Param<Tensor<1>>,
+    /// From all experts to the pools of a wide model.
+    pools: Option<Linear>,
 }
 
 impl Mixer {
@@ -66,15 +68,27 @@ impl Mixer {
         };
         let matrix = |tensor| Param::from_tensor(Tensor::<2>::from_data(data(tensor), device));
         let vector = |tensor| Param::from_tensor(Tensor::<1>::from_data(data(tensor), device));
-        let (bias, rest) = design.tensors.split_last().expect("every model has gates");
+        let (layers, pools) =
+            design.tensors.split_at(design.tensors.len() - if design.shape.pools > 0 { 2 } else { 0 });
+        let pools =
+            pools.first_chunk().map(|[weight, bias]| Linear { weight: matrix(weight), bias: Some(vector(bias)) });
+        let (bias, rest) = layers.split_last().expect("every model has gates");
         let (maps, output) = rest.as_chunks();
         let maps = maps.iter().map(|[weight, bias]| Linear { weight: matrix(weight), bias: Some(vector(bias)) });
-        Self { maps: maps.collect(), output: output.first().map(matrix), bias: vector(bias) }
+        Self { maps: maps.collect(), output: output.first().map(matrix), bias: vector(bias), pools }
     }
 
     /// Each row's logit of a 1.
     pub fn forward(&self, design: &Design, batch: &Batch) -> Result<Tensor<3>> {
         let (mut values, mut maps, [sequences, rows, _]) = (batch.inputs.clone(), &self.maps[..], batch.inputs.dims());
+        let mut leads = batch.leads.clone();
+        if let Some((map, pooled)) = self.pools.as_ref().zip(batch.pooled.clone()) {
+            let shape = &design.shape;
+            let pools = map.forward(pooled);
+            values = Tensor::cat(vec![values.narrow(2, 0, shape.pools_at()), pools.clone()], 2);
+            let constant = leads.clone().narrow(2, shape.gates() - 1, 1);
+            leads = Tensor::cat(vec![leads.narrow(2, 0, shape.experts()), pools.mul_scalar(LEAD_SCALE), constant], 2);
+        }
         for (at, (layer, kind)) in design.shape.layers.iter().zip(&design.kinds).enumerate() {
             let own;
             (own, maps) = maps.split_at(design.shape.matrices.iter().filter(|matrix| matrix.layer == at).count());
@@ -91,7 +105,7 @@ impl Mixer {
             Some(weight) => Linear { weight: weight.clone(), bias: Some(self.bias.clone()) }.forward(values),
             None => self.bias.val().unsqueeze(),
         };
-        Ok((batch.margin.clone() + (batch.leads.clone() * gates).sum_dim(2)) * batch.sign.clone())
+        Ok((batch.margin.clone() + (leads * gates).sum_dim(2)) * batch.sign.clone())
     }
 
     /// The batch's summed loss in nats.
@@ -109,6 +123,15 @@ impl Mixer {
         let of_map =
             |map: &Linear| [Some(of(&map.weight, gradients)), map.bias.as_ref().map(|bias| of(bias, gradients))];
         let output = [self.output.as_ref().map(|weight| of(weight, gradients)), Some(of(&self.bias, gradients))];
-        Tensor::cat(self.maps.iter().flat_map(of_map).chain(output).flatten().collect(), 0)
+        Tensor::cat(
+            self.maps
+                .iter()
+                .flat_map(of_map)
+                .chain(output)
+                .chain(self.pools.iter().flat_map(of_map))
+                .flatten()
+                .collect(),
+            0,
+        )
     }
 }

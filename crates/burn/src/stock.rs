@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use burn::tensor::{Device, Tensor};
 use mixtrain_cpu::Optimizer;
-use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::spec::{Shape, WeightBits};
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
@@ -14,7 +14,7 @@ use mixtrain_train::tile::{TILE_ROWS, TileShape};
 use mixtrain_train::{Dropout, Error, Result};
 
 use crate::adapter::{Adapter, Language};
-use crate::batch::Batch;
+use crate::batch::{Batch, Source};
 use crate::connection::Connection;
 use crate::kind::LayerKind;
 use crate::module::{Design, Mixer};
@@ -88,6 +88,10 @@ impl Engine for Burn {
         self.kinds.iter().find(|known| known.name() == kind).map(|kind| kind.maps(inputs, width))
     }
 
+    fn has_pools_and_rounding(&self) -> bool {
+        true
+    }
+
     fn trainer<'a>(
         &self,
         shape: &Shape,
@@ -101,6 +105,7 @@ impl Engine for Burn {
             design: Design::new(shape, &self.kinds)?,
             corpus,
             weights: Buffer::of(&state.weights),
+            bits: None,
             gradient: Buffer::zeros(shape.flat_len()),
             optimizer: Optimizer::new(self.isa, shape, &state.optimizer),
             loss: 0.0,
@@ -113,7 +118,8 @@ impl Engine for Burn {
         let mixer = place.run(|device| Ok(Mixer::new(&design, weights, &device)))?;
         Ok(Box::new(move |block| {
             checks::block(&design.shape, block)?;
-            let sequences: Vec<&[u32]> = block.words().chunks(tiles.sequence_words()).collect();
+            let source = |words| Source { words, pooled: &block.pooled };
+            let sequences: Vec<Source> = block.words().chunks(tiles.sequence_words()).map(source).collect();
             let (rows, mut all) = (design.shape.sequence_rows, Vec::new());
             for piece in sequences.chunks(PIECE_ROWS.div_ceil(rows)) {
                 let logits = place.run(|device| {
@@ -136,21 +142,33 @@ struct Steps<'a> {
     design: Design,
     corpus: &'a Corpus,
     weights: Buffer,
+    /// What they are rounded to for each gradient.
+    bits: Option<WeightBits>,
     gradient: Buffer,
     optimizer: Optimizer,
     loss: f64,
 }
 
 impl Trainer for Steps<'_> {
+    fn round_weights(&mut self, bits: WeightBits) -> Result<()> {
+        self.bits = Some(bits);
+        Ok(())
+    }
+
     fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()> {
-        let Self { place, design, corpus, weights, gradient, loss, .. } = self;
+        let Self { place, design, corpus, weights, bits, gradient, loss, .. } = self;
         checks::sequences(corpus, batch)?;
-        let sequences: Vec<&[u32]> = batch.iter().map(|&id| corpus.sequence(id)).collect();
+        let source = |&id: &u32| Source { words: corpus.sequence(id), pooled: corpus.pooled(id) };
+        let sequences: Vec<Source> = batch.iter().map(source).collect();
+        let mut weights = weights.to_vec();
+        if let Some(bits) = *bits {
+            bits.round(&design.shape, &mut weights);
+        }
         gradient.fill(0.0);
         place.run(|device| {
             let (device, length) = (device.autodiff(), PIECE_ROWS.div_ceil(design.shape.sequence_rows));
             for (index, piece) in sequences.chunks(length).enumerate() {
-                let mixer = Mixer::new(design, weights, &device);
+                let mixer = Mixer::new(design, &weights, &device);
                 let nats = mixer.loss(design, &Batch::new(&design.shape, piece, index * length, dropout, &device))?;
                 let found = place.read(mixer.gradient(&nats.backward()))?;
                 design.places().zip(found).for_each(|(index, value)| gradient[index] += value);

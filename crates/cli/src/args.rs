@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use mixtrain::{Config, Context, Device, Engine, Kernel, Products, Scope, Split};
+use mixtrain::{Config, Context, Device, Engine, Kernel, Pricing, Products, Scope, Split};
 use mixtrain_data::trace::TraceFiles;
 use mixtrain_runtime::vector::isa::Isa;
 use serde::de::DeserializeOwned;
@@ -141,6 +141,26 @@ pub struct TuningArg {
     /// Change model.reset_bytes, features.table_bits or a key of adapt, such as adapt.rate=0; no weight changes
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     pub set: Vec<Assignment>,
+}
+
+/// How a command prices its models.
+#[derive(Args)]
+pub struct PriceArgs {
+    /// Build each model's header with this C compiler and any flags, to measure its time and its size under xz [default: estimate them]
+    #[arg(long, value_name = "COMMAND")]
+    cc: Option<String>,
+    /// Work out net bytes and hours for a stream of this length [default: the recorded one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    stream_bytes: Option<u64>,
+}
+
+impl PriceArgs {
+    pub fn pricing(&self) -> Pricing {
+        let mut pricing = Pricing::default();
+        pricing.compiler.clone_from(&self.cc);
+        pricing.stream_bytes = self.stream_bytes;
+        pricing
+    }
 }
 
 /// The rows that a command scores.

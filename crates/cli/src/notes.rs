@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use mixtrain::{Comparison, Entry, Pair, Projection, Summary};
+use mixtrain::{Comparison, Entry, Pair, Price, Projection, Summary};
 use mixtrain_data::Reading;
 use mixtrain_score::saved_percent;
 
@@ -48,18 +48,16 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: boo
         let saved = percent(summary.stream_saved_percent);
         lines.push(format!("The model skips {rows} more rows. Of the whole stream's cost it saves {saved}."));
     }
-    if is_trace {
-        return lines;
-    }
-    lines.push(match summary.leave_one_out_range {
-        None => "One block gives no interval.".into(),
-        range => format!(
+    match summary.leave_one_out_range {
+        _ if is_trace => {}
+        None => lines.push("One block gives no interval.".into()),
+        range => lines.push(format!(
             "Worst block: {} ({}). With any one block left out: {}.",
             summary.worst_block,
             percent(summary.worst_block_saved_percent),
             interval(range, percent)
-        ),
-    });
+        )),
+    }
     let Some(projection) = projection else {
         lines.push("No projection: the manifest lacks cmix_full_corpus_bits_per_byte.".into());
         return lines;
@@ -75,7 +73,7 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: boo
     if let Some(net) = projection.net.as_ref().filter(|_| projection.prize) {
         let (weights, code) = (count(net.weight_bytes), count(net.code_bytes));
         let saved = bytes(net.net_bytes, net.net_bytes_ci95);
-        lines.push(format!("Net of {weights} bytes of weights and {code} of code, counted twice: {saved}."));
+        lines.push(format!("Net of {weights} bytes of packed weights and {code} of code, counted twice: {saved}."));
         if net.net_bytes < 0.0 {
             lines.push("The net is negative: on this corpus the model costs more than it saves.".into());
         }
@@ -84,17 +82,72 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: boo
     lines
 }
 
+/// What a model costs, and how that is known.
+pub fn price_notes(price: Option<&Price>, network_share: Option<f64>) -> Vec<String> {
+    let sure = network_share
+        .filter(|&share| share < 1.0)
+        .map(|share| format!("The network codes {:.1}% of the rows; the others are sure.", 100.0 * share));
+    let cost = price.map(|price| {
+        let source = price
+            .compiler
+            .as_ref()
+            .map_or("estimated; --cc measures them".into(), |compiler| format!("measured with {compiler}"));
+        let [bytes, time] = price_cells(Some(price));
+        format!("Its header packs into {bytes} bytes, and takes {time} microseconds a bit ({source}).")
+    });
+    sure.into_iter().chain(cost).collect()
+}
+
+/// All the sentences on one entry of a comparison.
+pub fn entry_notes(comparison: &Comparison, entry: &Entry) -> Vec<String> {
+    let mut lines =
+        caveats(&entry.summary, entry.projection.as_ref(), comparison.is_trace, Per::new(comparison.has_text));
+    lines.extend(price_notes(entry.price.as_ref(), entry.network_share));
+    lines
+}
+
+/// The headings over [`price_cells`].
+pub const PRICE_HEADER: [&str; 2] = ["packed bytes", "µs/bit"];
+
+/// The packed weights and code, and the microseconds a bit.
+pub fn price_cells(price: Option<&Price>) -> [String; 2] {
+    let cells =
+        |price: &Price| [count(price.weight_bytes + price.code_bytes), format!("{:.2}", price.ns_per_bit / 1e3)];
+    price.map(cells).unwrap_or_default()
+}
+
+/// A name, which says so if its score is not held out.
+pub fn labelled(name: &str, in_sample: bool) -> String {
+    if in_sample { format!("{name} (in-sample)") } else { name.into() }
+}
+
+/// An entry's net bytes on the whole stream.
+pub fn net_bytes(entry: &Entry) -> Option<f64> {
+    Some(entry.projection.as_ref()?.net.as_ref()?.net_bytes)
+}
+
 /// The columns of a comparison's table.
-pub fn comparison_header(per: Per) -> [&'static str; 6] {
-    ["", "mode", "weights", per.heading(), "saved", "95% interval"]
+pub fn comparison_header(comparison: &Comparison) -> Vec<&'static str> {
+    let scores = ["", "mode", "weights", Per::new(comparison.has_text).heading(), "saved", "95% interval"];
+    scores.into_iter().chain(PRICE_HEADER).chain(comparison.prize.then_some("net bytes")).collect()
 }
 
 /// The cells under [`comparison_header`].
-pub fn comparison_cells(entry: &Entry, per: Per) -> [String; 6] {
+pub fn comparison_cells(comparison: &Comparison, entry: &Entry) -> Vec<String> {
     let Summary { bpb: cost, saved_percent, saved_percent_ci95, .. } = entry.summary;
-    let (mode, parameters) = (entry.mode.clone().unwrap_or_default(), entry.parameters.map(count).unwrap_or_default());
-    let name = entry.column.as_ref().map_or(entry.name.clone(), |column| format!("best expert ({column})"));
-    [name, mode, parameters, per.cost(cost), percent(saved_percent), interval(saved_percent_ci95, percent)]
+    let scores = [
+        entry
+            .column
+            .as_ref()
+            .map_or(labelled(&entry.name, entry.in_sample), |column| format!("best expert ({column})")),
+        entry.mode.clone().unwrap_or_default(),
+        entry.parameters.map(count).unwrap_or_default(),
+        Per::new(comparison.has_text).cost(cost),
+        percent(saved_percent),
+        interval(saved_percent_ci95, percent),
+    ];
+    let net = comparison.prize.then(|| net_bytes(entry).map(signed_count).unwrap_or_default());
+    scores.into_iter().chain(price_cells(entry.price.as_ref())).chain(net).collect()
 }
 
 pub fn pair_note(Pair { name, against, points, ci95, .. }: &Pair) -> String {

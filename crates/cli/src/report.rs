@@ -11,8 +11,7 @@ use mixtrain_support::guard::{Kind, mentions};
 use mixtrain_train::LogEntry;
 
 use self::chart::Series;
-use crate::notes::{caveats, comparison_cells, comparison_header, headline, pair_note};
-use crate::output::Per;
+use crate::notes::{comparison_cells, comparison_header, entry_notes, headline, labelled, net_bytes, pair_note};
 
 /// What an earlier report looks like.
 pub const PAGE: Kind = Kind {
@@ -38,7 +37,7 @@ fn figure(title: &str, caption: &str, svg: String, shown: &[Coloured]) -> Markup
             div role="img" aria-label=(title) { (PreEscaped(svg)) }
             ul.legend {
                 @for (colour, entry) in shown {
-                    li { span style={ "background:" (chart::css(*colour)) } {} (entry.name) }
+                    li { span style={ "background:" (chart::css(*colour)) } {} (labelled(&entry.name, entry.in_sample)) }
                 }
             }
             figcaption { (caption) }
@@ -51,6 +50,28 @@ fn intervals(all: &[Coloured], baseline: &str) -> Result<Markup> {
         all.iter().map(|(_, entry)| (entry.summary.saved_percent, entry.summary.saved_percent_ci95)).collect();
     let caption = format!("Each saving with its 95% interval over blocks. The black line is {baseline}.");
     Ok(figure("The saving", &caption, chart::intervals(&savings, SAVED)?, all))
+}
+
+/// What each model gains against its time: net bytes in the prize, and otherwise its saving.
+fn against_time(all: &[Coloured], prize: bool) -> Result<Option<Markup>> {
+    let is_net = prize && all.iter().any(|(_, entry)| net_bytes(entry).is_some());
+    let point = |entry: &Entry| {
+        let gain = if is_net { net_bytes(entry)? / 1e3 } else { entry.summary.saved_percent };
+        Some((entry.price.as_ref()?.ns_per_bit / 1e3, gain))
+    };
+    let models: Vec<Coloured> = all.iter().copied().filter(|(_, entry)| point(entry).is_some()).collect();
+    let dot = |&(colour, entry): &Coloured| Series { colour, dashed: false, points: Vec::from_iter(point(entry)) };
+    let [title, axis, caption] = match is_net {
+        true => [
+            "Net bytes against time",
+            "net, KB",
+            "The saving on the whole stream, less twice the packed weights and code.",
+        ],
+        false => ["The saving against time", SAVED, "The time is that of the model alone."],
+    };
+    let dots: Vec<Series> = models.iter().map(dot).collect();
+    let svg = (!models.is_empty()).then(|| chart::lines(&dots, "microseconds a bit", axis)).transpose()?;
+    Ok(svg.map(|svg| figure(title, &format!("{caption} Up and to the left is better."), svg, &models)))
 }
 
 fn curves(all: &[Coloured], baseline: &str) -> Result<Option<Markup>> {
@@ -67,8 +88,9 @@ fn curves(all: &[Coloured], baseline: &str) -> Result<Option<Markup>> {
         }
     };
     let series: Vec<Series> = runs.iter().flat_map(|run| [curve(run, false), curve(run, true)]).collect();
-    let caption =
-        format!("Solid: val. Dashed: the epoch's training rows, under dropout. The black line is {baseline}.");
+    let caption = format!(
+        "Solid: val, or the training blocks of an in-sample fit. Dashed: the epoch's training rows, under dropout. The black line is {baseline}."
+    );
     let svg = (!runs.is_empty()).then(|| chart::lines(&series, "epoch", SAVED)).transpose()?;
     Ok(svg.map(|svg| figure("Training", &caption, svg, &runs)))
 }
@@ -146,6 +168,7 @@ fn figures(comparison: &Comparison) -> Result<Vec<Markup>> {
         return Ok(Vec::new());
     }
     let mut figures = vec![intervals(&all, baseline)?];
+    figures.extend(against_time(&all, comparison.prize)?);
     figures.extend(curves(&all, baseline)?);
     figures.push(along_corpus(&all, comparison.has_text)?);
     figures.extend(sources(&all, baseline)?);
@@ -161,7 +184,6 @@ pub fn pruning(pruned: &Pruned) -> Result<String> {
 
 pub fn page(comparison: &Comparison) -> Result<String> {
     let title = format!("{TITLE} {} on {}", comparison.baseline, comparison.dataset);
-    let per = Per::new(comparison.has_text);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -176,15 +198,15 @@ pub fn page(comparison: &Comparison) -> Result<String> {
                 p { (headline(comparison)) }
                 div.scroll {
                     table {
-                        tr { @for name in comparison_header(per) { th { (name) } } }
+                        tr { @for name in comparison_header(comparison) { th { (name) } } }
                         @for entry in &comparison.entries {
-                            tr.contender[entry.kind != EntryKind::Baseline] { @for cell in comparison_cells(entry, per) { td { (cell) } } }
+                            tr.contender[entry.kind != EntryKind::Baseline] { @for cell in comparison_cells(comparison, entry) { td { (cell) } } }
                         }
                     }
                 }
                 @for warning in &comparison.warnings { p { b { "Warning. " } (warning) } }
                 @for pair in &comparison.differences { p { (pair_note(pair)) } }
-                @for entry in comparison.contenders() { p { b { (entry.name) } ". " (caveats(&entry.summary, entry.projection.as_ref(), comparison.is_trace, per).join(" ")) } }
+                @for entry in comparison.contenders() { p { b { (entry.name) } ". " (entry_notes(comparison, entry).join(" ")) } }
                 main { @for figure in figures(comparison)? { (figure) } }
             }
         }

@@ -1,6 +1,7 @@
 //! The fused step behind the `Engine` trait.
 
-use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::spec::{Shape, WeightBits};
+use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
 use mixtrain_train::optimizer::Update;
@@ -9,6 +10,7 @@ use mixtrain_train::{Dropout, Result};
 
 use crate::int16::Pairs;
 use crate::optimizer::Optimizer;
+use crate::sequence::Source;
 use crate::step::Fused;
 
 /// The fused engine on one instruction set.
@@ -36,23 +38,40 @@ impl Engine for Cpu {
         Description { engine: "fused", device: "cpu", adapter }
     }
 
+    fn has_pools_and_rounding(&self) -> bool {
+        true
+    }
+
     fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, _: usize, state: &State) -> Result<Box<dyn Trainer + 'a>> {
         // Constant gates leave nothing to multiply.
         let pairs = self.pairs.filter(|_| !shape.layers.is_empty());
         let model = Fused::new(self.isa, pairs, shape, &state.weights);
         let optimizer = Optimizer::new(self.isa, shape, &state.optimizer);
         let products = if pairs.is_some() { "int16" } else { "f32" };
-        Ok(Box::new(Steps { corpus, model, optimizer, products, loss: 0.0 }))
+        Ok(Box::new(Steps {
+            corpus,
+            shape: shape.clone(),
+            weights: Buffer::of(&state.weights),
+            bits: None,
+            model,
+            optimizer,
+            products,
+            loss: 0.0,
+        }))
     }
 
     fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
         let model = Fused::new(self.isa, None, shape, weights);
-        Ok(Box::new(move |block| Ok(model.logits(block.words()))))
+        Ok(Box::new(move |block| Ok(model.logits(Source { words: block.words(), pooled: &block.pooled }))))
     }
 }
 
 struct Steps<'a> {
     corpus: &'a Corpus,
+    shape: Shape,
+    /// The weights that the steps move. The model has a copy, which is rounded once there are `bits`.
+    weights: Buffer,
+    bits: Option<WeightBits>,
     model: Fused,
     optimizer: Optimizer,
     products: &'static str,
@@ -60,8 +79,18 @@ struct Steps<'a> {
 }
 
 impl Trainer for Steps<'_> {
+    fn round_weights(&mut self, bits: WeightBits) -> Result<()> {
+        self.bits = Some(bits);
+        Ok(())
+    }
+
     fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()> {
-        let batch: Vec<&[u32]> = batch.iter().map(|&id| self.corpus.sequence(id)).collect();
+        self.model.matrices.flat.copy_from_slice(&self.weights);
+        if let Some(bits) = self.bits {
+            bits.round(&self.shape, &mut self.model.matrices.flat);
+        }
+        let source = |&id: &u32| Source { words: self.corpus.sequence(id), pooled: self.corpus.pooled(id) };
+        let batch: Vec<Source> = batch.iter().map(source).collect();
         self.loss += self.model.backward(&batch, dropout);
         Ok(())
     }
@@ -71,7 +100,7 @@ impl Trainer for Steps<'_> {
     }
 
     fn descend(&mut self, update: &Update) -> Result<()> {
-        self.optimizer.step(&mut self.model.matrices.flat, &self.model.gradient, update);
+        self.optimizer.step(&mut self.weights, &self.model.gradient, update);
         Ok(())
     }
 
@@ -80,7 +109,7 @@ impl Trainer for Steps<'_> {
     }
 
     fn state(&mut self) -> Result<State> {
-        Ok(State { weights: self.model.matrices.flat.to_vec(), optimizer: self.optimizer.state() })
+        Ok(State { weights: self.weights.to_vec(), optimizer: self.optimizer.state() })
     }
 
     fn products(&self) -> &'static str {

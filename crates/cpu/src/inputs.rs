@@ -6,14 +6,18 @@
 use mixtrain_runtime::inputs::means::Means;
 use mixtrain_runtime::inputs::row::{Reference, byte_inputs};
 use mixtrain_runtime::lanes;
-use mixtrain_runtime::spec::shape::{CONTEXT_SCALE, LEAD_GAIN, LEAD_SCALE};
-use mixtrain_runtime::spec::{Mode, Shape};
+use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::spec::shape::{CONTEXT_SCALE, LEAD_GAIN, LEAD_SCALE, POOLED_SCALE};
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::lanes::{LANES, Lanes, load, one_vector_a_turn, padded, store, sum};
 use mixtrain_runtime::vector::math::squash;
+use mixtrain_train::pooled::PooledColumns;
 use mixtrain_train::tile::{TILE_ROWS, Tile};
 
 use crate::wide::{vectors, vectors_mut};
+
+/// How far ahead a row is fetched from its block.
+const PREFETCH_ROWS: usize = 4;
 
 type PerRow = [f32; TILE_ROWS];
 
@@ -33,6 +37,11 @@ pub struct Inputs {
     pub leads: Buffer,
     /// The floats from one row of those to the next.
     pub lead_stride: usize,
+    /// What a wide model's pools read of each row, then the constant 1.
+    pub pooled: Buffer,
+    /// The floats from one row of that to the next.
+    pub pooled_stride: usize,
+    pooled_counts: Vec<i8>,
     /// The side that the reference favours, as +1 or -1.
     pub sign: PerRow,
     /// Its logit times that.
@@ -53,10 +62,13 @@ impl Inputs {
     /// Room for the tiles of a model.
     pub fn new(shape: &Shape) -> Self {
         let experts = shape.experts();
-        let (input_stride, lead_stride) = (padded(shape.inputs() + 1) + LANES, padded(shape.gates()) + LANES);
-        let (mut scales, mut present) = (Buffer::zeros(experts), Buffer::zeros(experts));
+        let input_stride = padded(shape.inputs() + 1) + LANES;
+        let lead_stride = padded(shape.gates()) + LANES;
+        let mut scales = Buffer::zeros(experts);
+        let mut present = Buffer::zeros(experts);
         scales[..experts].copy_from_slice(&shape.scales);
         present[..experts].fill(1.0);
+        let pooled_stride = shape.pool_matrix().map_or(0, |matrix| matrix.rows);
         let byte_tables = (0..=255u8).map(|byte| {
             let inputs = byte_inputs(byte.max(1), byte);
             [lanes!(|i| inputs[i]), lanes!(|i| inputs[15 + i % 8])]
@@ -66,6 +78,9 @@ impl Inputs {
             input_stride,
             leads: Buffer::zeros(TILE_ROWS * lead_stride),
             lead_stride,
+            pooled: Buffer::zeros(TILE_ROWS * pooled_stride),
+            pooled_stride,
+            pooled_counts: vec![0; pooled_stride],
             sign: [0.0; TILE_ROWS],
             margin: [0.0; TILE_ROWS],
             miss: [0.0; TILE_ROWS],
@@ -77,7 +92,7 @@ impl Inputs {
         }
     }
 
-    /// Makes the inputs of the rows that `tile` has.
+    /// Makes the inputs of the rows that `tile` has, but for the pools, which [`Self::put_pools`] adds.
     #[inline(always)]
     pub fn fill(&mut self, shape: &Shape, tile: &Tile) {
         let (logit, votes) = self.reference_logits(shape, tile);
@@ -87,12 +102,16 @@ impl Inputs {
         for row in 0..TILE_ROWS {
             let reference = Reference::new(logit[row], votes[row] >= 0.0);
             let outcome = reference.outcome(labels[row] != 0);
-            (self.sign[row], self.margin[row], self.miss[row]) = (reference.sign, reference.margin, outcome.miss);
-            (cost[row], surprise[row]) = (outcome.cost, outcome.surprise);
+            self.sign[row] = reference.sign;
+            self.margin[row] = reference.margin;
+            self.miss[row] = outcome.miss;
+            cost[row] = outcome.cost;
+            surprise[row] = outcome.surprise;
             [confidence[0][row], confidence[1][row], confidence[2][row], _] = reference.confidence();
         }
 
-        let (means, mut running) = (self.means, [0.0; LANES]);
+        let means = self.means;
+        let mut running = [0.0; LANES];
         running[..tile.means.len()].copy_from_slice(tile.means);
         for (row, scaled) in vectors_mut(&mut self.scaled_means).iter_mut().enumerate().take(TILE_ROWS) {
             *scaled = means.scaled(running);
@@ -102,27 +121,53 @@ impl Inputs {
         self.write(shape, tile, &confidence);
     }
 
+    /// After [`Self::fill`], reads what the pools sum from the tile's block.
+    #[inline(always)]
+    pub fn fill_pooled(&mut self, shape: &Shape, tile: &Tile, columns: &PooledColumns) {
+        let numbers = &tile.numbers[..tile.rows];
+        for (row, (&number, pooled)) in numbers.iter().zip(self.pooled.chunks_exact_mut(self.pooled_stride)).enumerate()
+        {
+            if let Some(&later) = numbers.get(row + PREFETCH_ROWS) {
+                columns.prefetch(later);
+            }
+            columns.read(number, &mut self.pooled_counts);
+            let factor = self.sign[row] * POOLED_SCALE;
+            for (own, counts) in vectors_mut(pooled).iter_mut().zip(self.pooled_counts.as_chunks::<LANES>().0) {
+                let counts = floats(counts, 0);
+                *own = lanes!(|i| counts[i] * factor);
+                one_vector_a_turn();
+            }
+            pooled[shape.pooled] = 1.0;
+        }
+    }
+
+    /// Writes a row's pools among its inputs and its leads.
+    #[inline(always)]
+    pub fn put_pools(&mut self, shape: &Shape, row: usize, pools: &[f32]) {
+        self.inputs[row * self.input_stride + shape.pools_at()..][..pools.len()].copy_from_slice(pools);
+        let leads = &mut self.leads[row * self.lead_stride + shape.experts()..];
+        leads.iter_mut().zip(pools).for_each(|(lead, pool)| *lead = LEAD_SCALE * pool);
+    }
+
     /// Each row's logit, and a number whose sign is the reference's.
     #[inline(always)]
     fn reference_logits(&self, shape: &Shape, tile: &Tile) -> (PerRow, PerRow) {
         let [mut logit, mut votes] = [[0.0; TILE_ROWS]; 2];
-        match shape.mode {
-            Mode::Residual => {
-                logit.copy_from_slice(tile.reference);
-                votes = logit;
+        if shape.has_given_reference() {
+            logit.copy_from_slice(tile.reference);
+            return (logit, logit);
+        }
+        for row in 0..tile.rows {
+            let [mut total, mut count] = [[0.0; LANES]; 2];
+            for at in (0..self.scales.len()).step_by(LANES) {
+                let counts = floats(tile.counts, row * shape.experts() + at);
+                let scales = load(&self.scales, at);
+                let present = load(&self.present, at);
+                total = lanes!(|i| total[i] + counts[i] * scales[i]);
+                count = lanes!(|i| count[i] + counts[i] * present[i]);
             }
-            Mode::Replace => {
-                for row in 0..tile.rows {
-                    let [mut total, mut count] = [[0.0; LANES]; 2];
-                    for at in (0..self.scales.len()).step_by(LANES) {
-                        let counts = floats(tile.counts, row * shape.experts() + at);
-                        let (scales, present) = (load(&self.scales, at), load(&self.present, at));
-                        total = lanes!(|i| total[i] + counts[i] * scales[i]);
-                        count = lanes!(|i| count[i] + counts[i] * present[i]);
-                    }
-                    (logit[row], votes[row]) = (sum(total) / shape.experts() as f32, sum(count));
-                }
-            }
+            logit[row] = sum(total) / shape.experts() as f32;
+            votes[row] = sum(count);
         }
         (logit, votes)
     }
@@ -130,12 +175,19 @@ impl Inputs {
     /// Writes each row's inputs and leads, and the constant 1 after each.
     #[inline(always)]
     fn write(&mut self, shape: &Shape, tile: &Tile, confidence: &[PerRow; 3]) {
-        let (confidence_at, bytes_at, context_at) = (shape.confidence_at(), shape.bytes_at(), shape.context_at());
-        let (experts, context, has_bytes) = (shape.experts(), shape.context, shape.byte_inputs);
-        let (scales, present, means) = (vectors(&self.scales), vectors(&self.present), vectors(&self.scaled_means));
+        let confidence_at = shape.confidence_at();
+        let bytes_at = shape.bytes_at();
+        let context_at = shape.context_at();
+        let experts = shape.experts();
+        let context = shape.context;
+        let has_bytes = shape.byte_inputs;
+        let scales = vectors(&self.scales);
+        let present = vectors(&self.present);
+        let means = vectors(&self.scaled_means);
         let rows = self.inputs.chunks_exact_mut(self.input_stride).zip(self.leads.chunks_exact_mut(self.lead_stride));
         for (row, (inputs, leads)) in (0..tile.rows.min(TILE_ROWS)).zip(rows) {
-            let (sign, margin) = (self.sign[row], self.margin[row]);
+            let sign = self.sign[row];
+            let margin = self.margin[row];
             let own = vectors_mut(inputs).iter_mut().zip(vectors_mut(leads));
             let counts = tile.counts[row * experts..].as_chunks::<LANES>().0;
             for (((input, own), counts), (&scales, &present)) in own.zip(counts).zip(scales.iter().zip(present)) {
@@ -163,8 +215,8 @@ impl Inputs {
                 *input = lanes!(|i| counts[i] * CONTEXT_SCALE);
                 one_vector_a_turn();
             }
-            inputs[context_at + context] = 1.0;
-            leads[experts] = 1.0;
+            inputs[shape.inputs()] = 1.0;
+            leads[shape.gates() - 1] = 1.0;
         }
     }
 }

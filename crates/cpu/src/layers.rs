@@ -44,7 +44,8 @@ impl Mask {
     #[inline(always)]
     fn apply<S: Simd>(mask: Option<Self>, unit: usize, (value, slope): (Wide<S>, Wide<S>)) -> (Wide<S>, Wide<S>) {
         let Some(Self { key, threshold, gain }) = mask else { return (value, slope) };
-        let ([first, second], mut steps) = (Dropout::MIX, value);
+        let [first, second] = Dropout::MIX;
+        let mut steps = value;
         steps.lanes = lanes!(|i| f32::from_bits(first.wrapping_mul(i as u32)));
         let hash = steps.add_words(steps.bits(key.wrapping_add(unit as u32).wrapping_mul(first)));
         let factor = hash.xor(hash.shr(15)).mul_words(hash.bits(second)).if_at_least(threshold, gain);

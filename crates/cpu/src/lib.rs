@@ -21,3 +21,4 @@ pub use engine::Cpu;
 pub use inputs::Inputs;
 pub use optimizer::Optimizer;
 pub use peak::peak_flops;
+pub use sequence::Source;

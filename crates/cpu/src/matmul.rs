@@ -94,7 +94,9 @@ impl Product<'_> {
     /// Runs the product in code that is already compiled for `simd`.
     #[inline(always)]
     pub fn multiply<S: Simd, A: Arithmetic<S>>(mut self, simd: S, arithmetic: A) {
-        let ([m, k, n], lanes, on) = (self.size, S::F32_LANES, (simd, arithmetic));
+        let [m, k, n] = self.size;
+        let lanes = S::F32_LANES;
+        let on = (simd, arithmetic);
         if self.size.contains(&0) {
             return;
         }
@@ -108,7 +110,8 @@ impl Product<'_> {
         // As many threes as leave an even number.
         let threes =
             if S::REGISTER_COUNT >= 32 { (vectors / 3).saturating_sub(usize::from(vectors % 3 == 1)) } else { 0 };
-        let (after_threes, after_twos) = (3 * threes * lanes, n - (vectors - 3 * threes) % 2 * lanes);
+        let after_threes = 3 * threes * lanes;
+        let after_twos = n - (vectors - 3 * threes) % 2 * lanes;
         self.panels::<S, A, 3>(on, 0..after_threes);
         self.panels::<S, A, 2>(on, after_threes..after_twos);
         self.panels::<S, A, 1>(on, after_twos..n);
@@ -121,7 +124,8 @@ impl Product<'_> {
         let [rows, inner, _] = self.size;
         let width = if inner * cols.len() <= CACHED_FLOATS { cols.len().max(1) } else { VECTORS * S::F32_LANES };
         for start in cols.step_by(width) {
-            let (cols, mut row) = (start..start + width, 0);
+            let cols = start..start + width;
+            let mut row = 0;
             while row < rows {
                 let cols = cols.clone();
                 row += match rows - row {
@@ -169,7 +173,8 @@ impl Product<'_> {
         // SAFETY: `multiply` checked that the last element of each operand is in bounds, and
         // callers keep `row + ROWS <= m` and `col + VECTORS * lanes <= n`. Accesses are unaligned.
         unsafe {
-            let (mut lefts, right) = ([a.values.as_ptr(); ROWS], self.b.0.as_ptr().add(col));
+            let mut lefts = [a.values.as_ptr(); ROWS];
+            let right = self.b.0.as_ptr().add(col);
             for r in 0..ROWS {
                 lefts[r] = lefts[r].add(a.index(row + r, 0));
             }
@@ -200,7 +205,8 @@ impl Product<'_> {
             let out = self.c.0.as_mut_ptr().add(row * c_stride + col);
             for r in 0..ROWS {
                 for v in 0..VECTORS {
-                    let (at, sum) = (out.add(r * c_stride).cast::<S::f32s>().add(v), sums[r][v]);
+                    let at = out.add(r * c_stride).cast::<S::f32s>().add(v);
+                    let sum = sums[r][v];
                     let old = if self.accumulate { Some(at.read_unaligned()) } else { None };
                     at.write_unaligned(arithmetic.finish(simd, sum, old));
                 }

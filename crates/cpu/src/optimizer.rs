@@ -45,7 +45,8 @@ impl Side {
             return;
         }
         multiply(isa, Left::plain(&self.basis, n), &self.spread, [n, n], &mut self.transposed, false);
-        let (basis, pulled) = (&mut *self.basis, &*self.transposed);
+        let basis = &mut *self.basis;
+        let pulled = &*self.transposed;
         isa.run(
             #[inline(always)]
             || {
@@ -88,7 +89,8 @@ struct Layer {
 impl Layer {
     #[inline(always)]
     fn update(&mut self, isa: Isa, weights: &mut [f32], gradient: &[f32], scale: f32, update: &Update) {
-        let (Matrix { rows, cols, .. }, [beta1, beta2]) = (self.matrix, update.betas);
+        let Matrix { rows, cols, .. } = self.matrix;
+        let [beta1, beta2] = update.betas;
         let moments = self.first.iter_mut().zip(self.direction.iter_mut());
         for (((first, direction), own), summed) in moments.zip(self.gradient.iter_mut()).zip(gradient) {
             *own = summed * scale;

@@ -4,10 +4,11 @@ use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::spec::shape::Matrix;
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_runtime::vector::lanes::padded;
 use pulp::{Simd, WithSimd};
 
 use crate::int16::{Pairs, Rows, Weights};
-use crate::matmul::{Left, Product, transpose};
+use crate::matmul::{Left, Product};
 
 /// Rows of floats, and the distance from one to the next.
 pub type Strided<'a> = (&'a [f32], usize);
@@ -36,29 +37,52 @@ pub struct Extent {
 pub struct Matrices {
     isa: Isa,
     pub flat: Buffer,
-    /// Each matrix after the first transposed, at its own offset.
+    /// The rows of each matrix whose inputs need a gradient, transposed, at the matrix's own offset.
     transposed: Buffer,
+    /// For each matrix, the length of a row of that.
+    gradient_widths: Vec<usize>,
     pairs: Option<Pairs>,
     /// With `pairs`, each matrix and its transpose.
     rounded: Vec<[Weights; 2]>,
 }
 
+/// The inputs of a matrix that other weights make, and that so need a gradient.
+fn learnt_inputs(shape: &Shape, matrix: &Matrix) -> std::ops::Range<usize> {
+    match matrix.layer {
+        0 if !shape.layers.is_empty() => shape.pools_at()..shape.inputs(),
+        _ if Some(*matrix) == shape.pool_matrix() => 0..0,
+        _ => 0..matrix.bias_row,
+    }
+}
+
 impl Matrices {
     /// With `pairs` the products are in integers.
-    pub fn new(isa: Isa, pairs: Option<Pairs>, flat: &[f32]) -> Self {
-        Self { isa, flat: Buffer::of(flat), transposed: Buffer::zeros(flat.len()), pairs, rounded: Vec::new() }
+    pub fn new(isa: Isa, pairs: Option<Pairs>, shape: &Shape, flat: &[f32]) -> Self {
+        let gradient_widths = shape.matrices.iter().map(|matrix| padded(learnt_inputs(shape, matrix).len())).collect();
+        Self {
+            isa,
+            flat: Buffer::of(flat),
+            transposed: Buffer::zeros(flat.len()),
+            gradient_widths,
+            pairs,
+            rounded: Vec::new(),
+        }
     }
 
     /// Makes the other forms from `flat`. Only a forward product in f32 can do without.
     pub fn refresh(&mut self, shape: &Shape) {
-        let Self { isa, flat, transposed, pairs, rounded } = self;
+        let Self { isa, flat, transposed, pairs, rounded, .. } = self;
         rounded.clear();
         for matrix in &shape.matrices {
-            let hidden = if matrix.layer == 0 { 0 } else { matrix.bias_row };
-            let (own, transposed) = (&flat[matrix.span()], &mut transposed[matrix.span()][..hidden * matrix.cols]);
-            transpose(own, hidden, matrix.cols, transposed);
+            let learnt = learnt_inputs(shape, matrix);
+            let width = padded(learnt.len());
+            let own = &flat[matrix.span()];
+            let transposed = &mut transposed[matrix.span()][..width * matrix.cols];
+            for (input, row) in own.chunks_exact(matrix.cols).skip(learnt.start).take(learnt.len()).enumerate() {
+                transposed[input..].iter_mut().step_by(width).zip(row).for_each(|(to, weight)| *to = *weight);
+            }
             if pairs.is_some() {
-                rounded.push([(own, matrix.cols), (&*transposed, hidden)].map(|rows| isa.dispatch(Rounding(rows))));
+                rounded.push([(own, matrix.cols), (&*transposed, width)].map(|rows| isa.dispatch(Rounding(rows))));
             }
         }
     }
@@ -74,16 +98,18 @@ impl Matrices {
         operands: &mut Operands,
         sums: &mut [f32],
     ) {
-        let (Extent { rows, phase }, cols) = (extent, matrix.cols);
+        let Extent { rows, phase } = extent;
+        let cols = matrix.cols;
         if let Some(pairs) = self.pairs {
             operands.inputs.fill(simd, inputs, rows, phase);
             return operands.inputs.times(pairs, &self.rounded[matrix.layer][0], sums);
         }
-        let (a, b) = (Left::plain(inputs.0, inputs.1), (&self.flat[matrix.span()], cols));
+        let a = Left::plain(inputs.0, inputs.1);
+        let b = (&self.flat[matrix.span()], cols);
         Product { a, b, c: (sums, cols), size: [rows, matrix.bias_row + 1, cols], accumulate: false }.run(self.isa);
     }
 
-    /// From the gradient of those sums to that of the weights and, unless the matrix is the first, of its inputs.
+    /// From the gradient of those sums to that of the weights, and of the inputs that need one.
     #[inline(always)]
     pub fn backward<S: Simd>(
         &self,
@@ -95,20 +121,24 @@ impl Matrices {
         Gradients { weights, accumulate, inputs: back }: &mut Gradients,
     ) {
         let (Extent { rows, phase }, Matrix { bias_row: hidden, cols, layer, .. }) = (extent, matrix);
-        let (gradient, accumulate) = (&mut weights[matrix.span()], *accumulate);
+        let gradient = &mut weights[matrix.span()];
+        let accumulate = *accumulate;
+        let width = self.gradient_widths[layer];
         if let Some(pairs) = self.pairs {
             operands.sums.fill(simd, (sums, cols), rows, phase);
             operands.inputs.transposed_times(pairs, &operands.sums, gradient, accumulate);
-            if layer > 0 {
+            if width > 0 {
                 operands.sums.times(pairs, &self.rounded[layer][1], back);
             }
             return;
         }
-        let (a, size) = (Left::transposed(inputs.0, inputs.1), [hidden + 1, rows, cols]);
+        let a = Left::transposed(inputs.0, inputs.1);
+        let size = [hidden + 1, rows, cols];
         Product { a, b: (sums, cols), c: (gradient, cols), size, accumulate }.run(self.isa);
-        if layer > 0 {
-            let (b, size) = ((&self.transposed[matrix.span()], hidden), [rows, cols, hidden]);
-            Product { a: Left::plain(sums, cols), b, c: (back, hidden), size, accumulate: false }.run(self.isa);
+        if width > 0 {
+            let b = (&self.transposed[matrix.span()], width);
+            Product { a: Left::plain(sums, cols), b, c: (back, width), size: [rows, cols, width], accumulate: false }
+                .run(self.isa);
         }
     }
 }
@@ -119,7 +149,7 @@ pub struct Gradients<'a> {
     pub weights: &'a mut [f32],
     /// Whether to add to those or overwrite them.
     pub accumulate: bool,
-    /// That of the output of the layer below.
+    /// That of the output of the layer below, or of the pools.
     pub inputs: &'a mut [f32],
 }
 

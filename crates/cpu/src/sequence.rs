@@ -2,16 +2,27 @@
 
 use mixtrain_runtime::lanes;
 use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::spec::shape::LEAD_SCALE;
 use mixtrain_runtime::vector::buffer::Buffer;
-use mixtrain_runtime::vector::lanes::{LANES, dot, load, store};
+use mixtrain_runtime::vector::lanes::{LANES, dot, load, padded, store};
 use mixtrain_runtime::vector::math::{exp, ln, sigmoid};
 use mixtrain_train::Dropout;
+use mixtrain_train::pooled::PooledColumns;
 use mixtrain_train::tile::{TILE_ROWS, Tile, TileShape};
 use pulp::Simd;
 
 use crate::inputs::Inputs;
 use crate::layers::{Activations, Mask};
 use crate::products::{Extent, Gradients, Matrices, Operands, Strided};
+
+/// The tiles of one or more sequences, and the pooled columns of their block.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    /// The tiles.
+    pub words: &'a [u32],
+    /// The columns.
+    pub pooled: &'a PooledColumns,
+}
 
 /// What every sequence of a step shares.
 pub struct Pass<'a, S> {
@@ -23,11 +34,13 @@ pub struct Pass<'a, S> {
 }
 
 /// What the forward pass leaves of one tile.
-struct Slab {
+struct TileActivations {
     extent: Extent,
     inputs: Inputs,
     layers: Vec<Activations>,
     gates: Buffer,
+    /// The pools of a wide model, and on the way back their gradient.
+    pools: Buffer,
     /// For each matrix.
     operands: Vec<Operands>,
     /// Each row's logit times its sign.
@@ -50,13 +63,14 @@ fn feed_gates<'a>(shape: &Shape, inputs: &'a Inputs, below: &'a [Activations]) -
     (&values[if below.is_empty() { shape.inputs() } else { 0 }..], stride)
 }
 
-impl Slab {
+impl TileActivations {
     fn new(shape: &Shape) -> Self {
         Self {
             extent: Extent { rows: 0, phase: 0 },
             inputs: Inputs::new(shape),
             layers: shape.matrices[..shape.layers.len()].iter().map(Activations::new).collect(),
             gates: Buffer::zeros(TILE_ROWS * shape.output().cols),
+            pools: Buffer::zeros(TILE_ROWS * shape.pool_matrix().map_or(0, |matrix| matrix.cols)),
             operands: shape.matrices.iter().map(Operands::new).collect(),
             margin: [0.0; TILE_ROWS],
         }
@@ -68,12 +82,30 @@ impl Slab {
         &mut self,
         pass: &Pass<S>,
         tile: &Tile,
+        pooled: &PooledColumns,
         slot: usize,
         carries: &mut [Buffer],
     ) {
-        let (rows, shape, output) = (tile.rows, pass.shape, pass.shape.output());
+        let rows = tile.rows;
+        let shape = pass.shape;
+        let output = pass.shape.output();
         self.extent = Extent { rows, phase: slot.wrapping_add(pass.dropout.key as usize) };
         self.inputs.fill(shape, tile);
+        if let Some(matrix) = shape.pool_matrix() {
+            self.inputs.fill_pooled(shape, tile, pooled);
+            let inputs = (&*self.inputs.pooled, self.inputs.pooled_stride);
+            pass.matrices.forward(
+                pass.simd,
+                matrix,
+                self.extent,
+                inputs,
+                &mut self.operands[matrix.layer],
+                &mut self.pools,
+            );
+            for (row, pools) in self.pools.chunks_exact(matrix.cols).take(rows).enumerate() {
+                self.inputs.put_pools(shape, row, &pools[..shape.pools]);
+            }
+        }
         for (at, (layer, carry)) in shape.layers.iter().zip(carries).enumerate() {
             let (below, [own, ..]) = self.layers.split_at_mut(at) else { unreachable!("each layer has activations") };
             let inputs = feed(&self.inputs, below);
@@ -103,17 +135,21 @@ impl Slab {
         }
     }
 
-    /// Turns the gates into their gradient, and returns the tile's loss in nats.
+    /// Turns the gates into their gradient, and the pools into what the gates give of theirs. Returns the tile's loss in nats.
     #[inline(always)]
-    fn lose(&mut self, cols: usize) -> f32 {
+    fn loss_and_gradient(&mut self, shape: &Shape) -> f32 {
+        let cols = shape.output().cols;
         let [mut loss, mut slope] = [[0.0; TILE_ROWS]; 2];
         for row in 0..TILE_ROWS {
-            let (margin, miss) = (self.margin[row], self.inputs.miss[row]);
+            let margin = self.margin[row];
+            let miss = self.inputs.miss[row];
             // The last term carries a NaN through, which the clamp inside `exp` would hide.
             loss[row] = ln(1.0 + exp(-margin.abs())) + (-margin).max(0.0) + miss * margin;
             slope[row] = miss - sigmoid(-margin);
         }
         for (row, gates) in self.gates.chunks_exact_mut(cols).take(self.extent.rows).enumerate() {
+            let pools = self.pools.iter_mut().skip(row * padded(shape.pools)).take(shape.pools);
+            pools.zip(&gates[shape.experts()..]).for_each(|(pool, gate)| *pool = LEAD_SCALE * slope[row] * gate);
             for at in (0..cols).step_by(LANES) {
                 let leads = load(&self.inputs.leads, row * self.inputs.lead_stride + at);
                 store(gates, at, lanes!(|i| slope[row] * leads[i]));
@@ -124,7 +160,9 @@ impl Slab {
 
     #[inline(always)]
     fn backward<S: Simd>(&mut self, pass: &Pass<S>, carries: &mut [Buffer], to: &mut Gradients) {
-        let (extent, shape, output) = (self.extent, pass.shape, pass.shape.output());
+        let extent = self.extent;
+        let shape = pass.shape;
+        let output = pass.shape.output();
         let from = (feed_gates(shape, &self.inputs, &self.layers), &*self.gates);
         pass.matrices.backward(pass.simd, output, extent, from, &mut self.operands[output.layer], to);
         for (at, (layer, carry)) in shape.layers.iter().zip(carries).enumerate().rev() {
@@ -132,24 +170,31 @@ impl Slab {
             let from = (feed(&self.inputs, &self.layers[..at]), &*self.layers[at].sums);
             pass.matrices.backward(pass.simd, shape.matrices[at], extent, from, &mut self.operands[at], to);
         }
+        if let Some(matrix) = shape.pool_matrix() {
+            let pools = &mut self.pools[..extent.rows * matrix.cols];
+            pools.iter_mut().zip(to.inputs.iter()).for_each(|(pool, through_layers)| *pool += through_layers);
+            let from = ((&*self.inputs.pooled, self.inputs.pooled_stride), &*self.pools);
+            pass.matrices.backward(pass.simd, matrix, extent, from, &mut self.operands[matrix.layer], to);
+        }
     }
 }
 
 /// One thread's room for a sequence.
 pub struct Sequence {
     /// One for each tile, made when it is first needed. Scoring needs only the first.
-    slabs: Vec<Slab>,
+    tiles: Vec<TileActivations>,
     /// Each layer's memory, or on the way back its gradient.
     carries: Vec<Buffer>,
-    /// The gradient of a hidden layer's output.
+    /// The gradient of a hidden layer's output, or of the pools.
     back: Buffer,
 }
 
 impl Sequence {
     pub fn new(shape: &Shape) -> Self {
         let carries: Vec<Buffer> = shape.layers.iter().map(|layer| Buffer::zeros(layer.width)).collect();
-        let back = Buffer::zeros(TILE_ROWS * carries.iter().map(|carry| carry.len()).max().unwrap_or(0));
-        Self { slabs: vec![Slab::new(shape)], carries, back }
+        let back =
+            Buffer::zeros(TILE_ROWS * carries.iter().map(|carry| carry.len()).fold(padded(shape.pools), usize::max));
+        Self { tiles: vec![TileActivations::new(shape)], carries, back }
     }
 
     fn forget(&mut self) {
@@ -158,12 +203,12 @@ impl Sequence {
 
     /// Writes the model's logit for each row of the tiles.
     #[inline(always)]
-    pub fn logits<S: Simd>(&mut self, pass: &Pass<S>, words: &[u32], out: &mut [f32]) {
+    pub fn logits<S: Simd>(&mut self, pass: &Pass<S>, source: Source, out: &mut [f32]) {
         self.forget();
-        let slab = &mut self.slabs[0];
-        for (tile, out) in pass.tiles.read(words).zip(out.chunks_mut(TILE_ROWS)) {
-            slab.forward::<S, false>(pass, &tile, 0, &mut self.carries);
-            for ((out, margin), sign) in out.iter_mut().zip(&slab.margin).zip(&slab.inputs.sign) {
+        let activations = &mut self.tiles[0];
+        for (tile, out) in pass.tiles.read(source.words).zip(out.chunks_mut(TILE_ROWS)) {
+            activations.forward::<S, false>(pass, &tile, source.pooled, 0, &mut self.carries);
+            for ((out, margin), sign) in out.iter_mut().zip(&activations.margin).zip(&activations.inputs.sign) {
                 *out = margin * sign;
             }
         }
@@ -171,14 +216,20 @@ impl Sequence {
 
     /// Runs the `slot`th sequence of a batch, and returns how many of its tiles have rows.
     #[inline(always)]
-    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, words: &[u32], slot: usize) -> usize {
+    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, source: Source, slot: usize) -> usize {
         self.forget();
         let mut tiles = 0;
-        for tile in pass.tiles.read(words) {
-            if self.slabs.len() == tiles {
-                self.slabs.push(Slab::new(pass.shape));
+        for tile in pass.tiles.read(source.words) {
+            if self.tiles.len() == tiles {
+                self.tiles.push(TileActivations::new(pass.shape));
             }
-            self.slabs[tiles].forward::<S, true>(pass, &tile, slot * pass.tiles.tiles + tiles, &mut self.carries);
+            self.tiles[tiles].forward::<S, true>(
+                pass,
+                &tile,
+                source.pooled,
+                slot * pass.tiles.tiles + tiles,
+                &mut self.carries,
+            );
             tiles += 1;
         }
         tiles
@@ -189,10 +240,10 @@ impl Sequence {
     pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, tiles: usize, gradient: &mut [f32], accumulate: bool) -> f64 {
         self.forget();
         let mut loss = 0.0;
-        for (done, slab) in self.slabs[..tiles].iter_mut().rev().enumerate() {
-            loss += f64::from(slab.lose(pass.shape.output().cols));
+        for (done, activations) in self.tiles[..tiles].iter_mut().rev().enumerate() {
+            loss += f64::from(activations.loss_and_gradient(pass.shape));
             let mut to = Gradients { weights: gradient, accumulate: accumulate || done > 0, inputs: &mut self.back };
-            slab.backward(pass, &mut self.carries, &mut to);
+            activations.backward(pass, &mut self.carries, &mut to);
         }
         loss
     }

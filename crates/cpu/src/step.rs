@@ -16,7 +16,7 @@ use rayon::prelude::*;
 
 use crate::int16::Pairs;
 use crate::products::Matrices;
-use crate::sequence::{Pass, Sequence};
+use crate::sequence::{Pass, Sequence, Source};
 
 /// Tiles that one thread adds into one gradient, unless a sequence has more.
 const LEAF_TILES: usize = 4;
@@ -58,7 +58,8 @@ pub struct Fused {
 impl Fused {
     /// Starts from flat `weights`. With `pairs` its products are in integers, and it cannot score.
     pub fn new(isa: Isa, pairs: Option<Pairs>, shape: &Shape, weights: &[f32]) -> Self {
-        let (matrices, gradient) = (Matrices::new(isa, pairs, weights), Buffer::zeros(shape.flat_len()));
+        let matrices = Matrices::new(isa, pairs, shape, weights);
+        let gradient = Buffer::zeros(shape.flat_len());
         Self { isa, shape: shape.clone(), matrices, gradient, sequences: Pool::new(), gradients: Pool::new() }
     }
 
@@ -68,14 +69,14 @@ impl Fused {
     }
 
     /// Finds the gradient of the batch's summed loss, and returns that loss in nats.
-    pub fn backward(&mut self, batch: &[&[u32]], dropout: Dropout) -> f64 {
+    pub fn backward(&mut self, batch: &[Source], dropout: Dropout) -> f64 {
         self.matrices.refresh(&self.shape);
         let (gradient, loss) = self.subtree(dropout, batch, 0);
         self.gradients.give(std::mem::replace(&mut self.gradient, gradient));
         loss
     }
 
-    fn subtree(&self, dropout: Dropout, batch: &[&[u32]], slot: usize) -> (Buffer, f64) {
+    fn subtree(&self, dropout: Dropout, batch: &[Source], slot: usize) -> (Buffer, f64) {
         let leaf = LEAF_TILES.div_ceil(TileShape::new(&self.shape).tiles);
         if batch.len() <= leaf {
             return self.isa.dispatch(Leaf { model: self, dropout, batch, slot });
@@ -92,12 +93,15 @@ impl Fused {
     }
 
     /// The model's logit for each row of the tiles of some sequences.
-    pub fn logits(&self, words: &[u32]) -> Vec<f32> {
+    pub fn logits(&self, Source { words, pooled }: Source) -> Vec<f32> {
         let tiles = TileShape::new(&self.shape);
-        let (length, rows) = (tiles.sequence_words(), tiles.tiles * TILE_ROWS);
-        let (mut out, share) = (vec![0.0; words.len() / length * rows], 16usize.div_ceil(tiles.tiles));
+        let length = tiles.sequence_words();
+        let rows = tiles.tiles * TILE_ROWS;
+        let mut out = vec![0.0; words.len() / length * rows];
+        let share = 16usize.div_ceil(tiles.tiles);
         let shares = words.par_chunks(share * length).zip(out.par_chunks_mut(share * rows));
-        shares.for_each(|(words, out)| self.isa.dispatch(Scoring { model: self, words, out }));
+        shares
+            .for_each(|(words, out)| self.isa.dispatch(Scoring { model: self, source: Source { words, pooled }, out }));
         out
     }
 }
@@ -106,7 +110,7 @@ impl Fused {
 struct Leaf<'a> {
     model: &'a Fused,
     dropout: Dropout,
-    batch: &'a [&'a [u32]],
+    batch: &'a [Source<'a>],
     slot: usize,
 }
 
@@ -115,13 +119,15 @@ impl WithSimd for Leaf<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
-        let (Self { model, batch, slot, .. }, pass) = (&self, &self.model.pass(simd, self.dropout));
+        let Self { model, batch, slot, .. } = &self;
+        let pass = &self.model.pass(simd, self.dropout);
         let mut sequence = model.sequences.take(|| Sequence::new(&model.shape));
-        let (mut gradient, mut loss) = (model.gradients.take(|| Buffer::zeros(model.gradient.len())), 0.0);
-        for (index, words) in batch.iter().enumerate() {
-            let tiles = sequence.forward(pass, words, slot + index);
+        let mut gradient = model.gradients.take(|| Buffer::zeros(model.gradient.len()));
+        let mut loss = 0.0;
+        for (index, &source) in batch.iter().enumerate() {
+            let tiles = sequence.forward(pass, source, slot + index);
             // A shuffled batch lies all over memory.
-            let next = batch.get(index + 1).map_or(&[][..], |next| &next[..pass.tiles.words]);
+            let next = batch.get(index + 1).map_or(&[][..], |next| &next.words[..pass.tiles.words]);
             next.iter().step_by(16).for_each(|word| prefetch(word));
             loss += sequence.backward(pass, tiles, &mut gradient, index > 0);
         }
@@ -133,7 +139,7 @@ impl WithSimd for Leaf<'_> {
 /// Sequences that one thread scores.
 struct Scoring<'a> {
     model: &'a Fused,
-    words: &'a [u32],
+    source: Source<'a>,
     out: &'a mut [f32],
 }
 
@@ -142,11 +148,13 @@ impl WithSimd for Scoring<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let (Self { model, words, out }, dropout) = (self, Dropout::default());
-        let (pass, mut sequence) = (&model.pass(simd, dropout), model.sequences.take(|| Sequence::new(&model.shape)));
+        let Self { model, source: Source { words, pooled }, out } = self;
+        let dropout = Dropout::default();
+        let pass = &model.pass(simd, dropout);
+        let mut sequence = model.sequences.take(|| Sequence::new(&model.shape));
         for (words, out) in words.chunks(pass.tiles.sequence_words()).zip(out.chunks_mut(pass.tiles.tiles * TILE_ROWS))
         {
-            sequence.logits(pass, words, out);
+            sequence.logits(pass, Source { words, pooled }, out);
         }
         model.sequences.give(sequence);
     }

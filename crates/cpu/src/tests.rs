@@ -10,14 +10,14 @@ use crate::int16::Pairs;
 
 #[test]
 fn probabilities_are_the_runtimes() {
-    for fixture in Fixture::variety() {
+    for fixture in Fixture::variety().chain(Fixture::wide()) {
         Isa::available().into_iter().for_each(|isa| fixture.assert_probabilities(&Cpu::exact(isa)));
     }
 }
 
 #[test]
 fn integer_products_give_nearly_the_exact_gradient() {
-    for fixture in Fixture::variety() {
+    for fixture in Fixture::variety().chain(Fixture::wide()) {
         for (batch, isa) in
             fixture.batches().iter().flat_map(|batch| Isa::available().into_iter().map(move |isa| (batch, isa)))
         {
@@ -35,10 +35,11 @@ fn the_preconditioner_finds_orthonormal_eigenvectors() {
     let fixture = Fixture::small();
     let OptimizerState { spreads, bases, .. } = fixture.trained(&Cpu::exact(Isa::best()), true, 4, 400).optimizer;
     let n = fixture.shape.matrices[0].rows;
-    let (rows, columns) =
-        (|all: &[f32]| -> Vec<Vec<f32>> { all[..n * n].chunks(n).map(<[f32]>::to_vec).collect() }, 0..n);
+    let rows = |all: &[f32]| -> Vec<Vec<f32>> { all[..n * n].chunks(n).map(<[f32]>::to_vec).collect() };
+    let columns = 0..n;
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
-    let (spread, basis) = (rows(&spreads), rows(&bases));
+    let spread = rows(&spreads);
+    let basis = rows(&bases);
     let off_diagonal = |basis: &[Vec<f32>]| -> f32 {
         let pulled: Vec<Vec<f32>> =
             basis.iter().map(|vector| spread.iter().map(|row| dot(row, vector)).collect()).collect();

@@ -18,7 +18,9 @@ pub struct Wide<S, const N: usize = LANES> {
 /// Applies an operation of `Simd` to each register of some operands, whatever type it takes their bits for.
 macro_rules! each {
     ($first:ident $(, $other:ident)* => |$simd:ident| $value:expr) => {{
-        let (mut out, $simd, bytes) = ($first, $first.simd, size_of::<S::f32s>());
+        let mut out = $first;
+        let $simd = $first.simd;
+        let bytes = size_of::<S::f32s>();
         for register in 0..N / S::F32_LANES {
             let span = register * bytes..(register + 1) * bytes;
             let $first = pod_read_unaligned(&cast_slice(&$first.lanes)[span.clone()]);
@@ -114,9 +116,12 @@ impl<S: Simd, const N: usize> Wide<S, N> {
     pub fn sigmoid(self) -> Self {
         let x = self.max(self.all(-EXP_LIMIT)).min(self.all(EXP_LIMIT));
         // With the exponent's bias in it, the whole part needs only a shift to become its power of two.
-        let (slope, rounder, one) = (x.all(-LOG2_E), x.all(ROUNDER + 127.0), x.all(1.0));
+        let slope = x.all(-LOG2_E);
+        let rounder = x.all(ROUNDER + 127.0);
+        let one = x.all(1.0);
         let shifted = x.mul_add(slope, rounder);
-        let (fraction, mut power) = (x.mul_add(slope, rounder - shifted), x.all(EXP2_TERMS[4]));
+        let fraction = x.mul_add(slope, rounder - shifted);
+        let mut power = x.all(EXP2_TERMS[4]);
         for term in [EXP2_TERMS[3], EXP2_TERMS[2], EXP2_TERMS[1], EXP2_TERMS[0], 1.0] {
             power = power.mul_add(fraction, x.all(term));
         }

@@ -6,8 +6,8 @@ use mixtrain_data::Block;
 use mixtrain_runtime::Probability;
 use mixtrain_score::breakdown::Breakdown;
 use mixtrain_score::capture::Capture;
-use mixtrain_score::projection::Projection;
-use mixtrain_score::{BlockScore, Difference, Summary, baseline};
+use mixtrain_score::projection::{Price, Projection};
+use mixtrain_score::{BlockScore, Difference, Summary, baseline, replay};
 use mixtrain_support::stores::Store;
 use mixtrain_train::{LogEntry, run};
 use rayon::prelude::*;
@@ -15,9 +15,13 @@ use serde::Serialize;
 
 use crate::context::Context;
 use crate::error::{Error, Result, ensure};
-use crate::scoring::{Runner, appraise, check_recorded, score};
+use crate::price::Pricing;
+use crate::scoring::{Runner, check_recorded, network_share, score};
 use crate::selection::{Blocks, Scope, Selection};
 use crate::trained::Trained;
+
+/// Rows on which a model's gates are sampled.
+const SAMPLE_ROWS: usize = 1 << 15;
 
 /// What an entry is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -49,6 +53,12 @@ pub struct Entry {
     /// Its score.
     #[serde(flatten)]
     pub summary: Summary,
+    /// The share of the rows that a model's network codes. The others are sure.
+    pub network_share: Option<f64>,
+    /// Whether it was fitted on any of the rows.
+    pub in_sample: bool,
+    /// A model's packed size and its time.
+    pub price: Option<Price>,
     /// What the saving is worth on the whole corpus.
     pub projection: Option<Projection>,
     /// Its score on each block, or on each stretch of a trace.
@@ -74,7 +84,10 @@ impl Entry {
             column: None,
             mode: None,
             parameters: None,
+            network_share: None,
+            in_sample: !summary.trained_on_blocks.is_empty(),
             summary,
+            price: None,
             projection: None,
             blocks,
             breakdown,
@@ -83,26 +96,37 @@ impl Entry {
         }
     }
 
-    fn of_model(trained: &Trained, selection: &Selection, runner: &Runner, context: &Context) -> Result<Self> {
+    fn of_model(
+        trained: &Trained,
+        selection: &Selection,
+        runner: &Runner,
+        pricing: &Pricing,
+        context: &Context,
+    ) -> Result<Self> {
         let scores = score(&trained.model, selection, runner, None, &context.reporter())?;
+        let network_share = Some(network_share(&trained.model, selection, &scores)?);
         let entry = Self::new(trained.path.display().to_string(), EntryKind::Model, scores.blocks);
-        let (sample, projection) = appraise(trained, selection, &entry.summary)?;
+        let price = pricing.price(&trained.model, selection)?;
+        let sampled = selection.blocks().filter(|_| price.is_some()).map(|blocks| &blocks.blocks[0]);
+        let weights = sampled.map(|block| replay::mean_weights(&trained.model, block, SAMPLE_ROWS)).transpose()?;
         Ok(Self {
             mode: Some(trained.model.spec().mode.to_string()),
             parameters: Some(trained.parameters()),
-            projection,
+            network_share,
+            projection: pricing.project(selection, &entry.blocks, price.as_ref()),
+            price,
             log: if trained.is_run() { run::read_log(&trained.path)? } else { Vec::new() },
-            weights: sample.map(|sample| sample.weights).unwrap_or_default(),
+            weights: weights.unwrap_or_default(),
             breakdown: scores.breakdown,
             ..entry
         })
     }
 
-    fn of_capture(capture: &Capture, selection: &Selection) -> Result<Self> {
+    fn of_capture(capture: &Capture, selection: &Selection, pricing: &Pricing) -> Result<Self> {
         let (name, mut scores, mut breakdown) =
             (capture.folder().display().to_string(), Vec::new(), Breakdown::default());
         let same_data = selection.blocks().filter(|own| own.data.digest() == capture.subject().dataset_digest);
-        let Blocks { data, blocks, warmup_rows, .. } = same_data.ok_or_else(|| {
+        let Blocks { blocks, warmup_rows, .. } = same_data.ok_or_else(|| {
             let path = selection.path().display().to_string();
             Error::new(format!("{name}: is a capture of different data from {path}; give the --data that was captured"))
         })?;
@@ -115,7 +139,7 @@ impl Entry {
             breakdown.add_block(block, &probabilities, *warmup_rows);
         }
         let entry = Self::new(name, EntryKind::Capture, scores);
-        let projection = Projection::new(data.manifest(), &entry.summary, None);
+        let projection = pricing.project(selection, &entry.blocks, None);
         Ok(Self { mode: capture.subject().mode.clone(), projection, breakdown, ..entry })
     }
 }
@@ -162,6 +186,8 @@ pub struct Comparison {
     pub split: String,
     /// The recorded compressor.
     pub baseline: String,
+    /// Whether its weights and code count twice, as in the Hutter Prize.
+    pub prize: bool,
     /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
     pub has_text: bool,
     /// The name of the data set or the trace.
@@ -209,8 +235,8 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
     ensure(selection.blocks().is_some() || !models.is_empty(), "name a model to compare along a trace, or pack it")?;
     let runner = Runner::open(context, &selection, &trained)?;
     let entry = |contender: &Contender| match contender {
-        Contender::Model(trained) => Entry::of_model(trained, &selection, &runner, context),
-        Contender::Capture(capture) => Entry::of_capture(capture, &selection),
+        Contender::Model(trained) => Entry::of_model(trained, &selection, &runner, &scope.pricing, context),
+        Contender::Capture(capture) => Entry::of_capture(capture, &selection, &scope.pricing),
     };
     let contenders: Vec<Entry> = contenders.iter().map(entry).collect::<Result<_>>()?;
     let pair = |entry: &Entry| {
@@ -234,6 +260,7 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
     Ok(Comparison {
         split: selection.split_name(),
         baseline,
+        prize: selection.is_in_prize(),
         has_text: selection.has_text(),
         dataset,
         data: selection.path().display().to_string(),

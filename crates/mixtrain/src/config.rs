@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use mixtrain_support::At;
 use mixtrain_support::files::{is_json, read_text};
-use mixtrain_train::config::Config as Settings;
+use mixtrain_train::config::{Config as Settings, Train};
 use serde_json::Value;
 
 use crate::error::{Error, Result, ensure};
@@ -30,7 +30,9 @@ impl Config {
         ("replace", include_str!("../../../configs/replace.toml")),
         ("residual", include_str!("../../../configs/residual.toml")),
         ("adaptive", include_str!("../../../configs/adaptive.toml")),
+        ("in-sample", include_str!("../../../configs/in-sample.toml")),
         ("cmix-lex", include_str!("../../../configs/cmix-lex.toml")),
+        ("cmix-lex-wide", include_str!("../../../configs/cmix-lex-wide.toml")),
         ("enwik9", include_str!("../../../configs/enwik9.toml")),
         ("cmix-neif-head", include_str!("../../../configs/cmix-neif-head.toml")),
         ("paq8px-head", include_str!("../../../configs/paq8px-head.toml")),
@@ -92,6 +94,14 @@ impl Config {
             settings.model.layers.is_none() || short_form <= last_set("model.layers"),
             "model.body and model.width do nothing beside model.layers; set that instead",
         )?;
+        if settings.train.in_sample {
+            let mut keys = self.keys.clone();
+            for (key, value) in Train::IN_SAMPLE_DEFAULTS.into_iter().filter(|own| self.keys["train"][own.0].is_null())
+            {
+                keys["train"][key] = value.into();
+            }
+            settings = keys::typed(&keys).at(file)?;
+        }
         let data = &mut settings.data;
         let lists = [data.path.as_mut_slice(), &mut data.more[..], &mut data.val_only[..]];
         for (key, paths) in ["data.path", "data.more", "data.val_only"].into_iter().zip(lists) {

@@ -106,6 +106,22 @@ pub(crate) fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>>
     Ok(engine)
 }
 
+/// Opens the engine that trains a model for which the fused engine has no GPU kernels: the CPU's, unless the user
+/// asked for the adapter.
+pub(crate) fn stand_in(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
+    const LACK: &str =
+        "the fused engine's GPU kernels have neither model.pools nor the rounded steps of model.weight_bits";
+    ensure(context.kernel == Kernel::Auto, format!("{LACK}; leave out --kernel"))?;
+    let mut own = context.clone();
+    if device == Device::Auto {
+        tracing::warn!("{LACK}, so this model is trained on the CPU; --engine burn trains it on the GPU");
+        return open(&own, Device::Cpu);
+    }
+    tracing::warn!("{LACK}, so the burn engine trains this model");
+    own.engine = crate::context::Engine::Burn;
+    open(&own, device)
+}
+
 /// What this machine offers. Fields have the names of the JSON keys.
 #[derive(Debug, Serialize)]
 #[allow(missing_docs)]

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mixtrain_data::manifest::Half;
+use mixtrain_runtime::header::packed_weight_bytes;
 use mixtrain_runtime::spec::{Mode, Spec};
 use mixtrain_score::capture::{CaptureWriter, Subject};
-use mixtrain_score::projection::Projection;
+use mixtrain_score::projection::{Price, Projection};
 use mixtrain_score::stream::StreamScore;
 use mixtrain_score::{BlockScore, Summary};
 use serde::Serialize;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::scoring::{Runner, appraise, check_recorded, score};
+use crate::scoring::{Runner, check_recorded, network_share, score};
 use crate::selection::{Scope, Selection};
 use crate::trained::Trained;
 
@@ -59,7 +60,7 @@ pub struct RegionGain {
     pub starts: Vec<u64>,
     /// In percentage points of the baseline's cost.
     pub points: f64,
-    /// The size of the stored differences.
+    /// What they add to the packed weights.
     pub added_bytes: usize,
     /// Bytes off the whole archive, less twice the added ones. It needs the whole corpus's cost.
     pub net_bytes: Option<f64>,
@@ -98,6 +99,12 @@ pub struct Evaluation {
     pub summary: Summary,
     /// Those of the stream's `early` and `late` halves.
     pub halves: BTreeMap<String, Summary>,
+    /// The share of those rows that the network codes. The others are sure.
+    pub network_share: f64,
+    /// Whether the model was fitted on any of them.
+    pub in_sample: bool,
+    /// Its packed size and its time. A model that only burn can run has none.
+    pub price: Option<Price>,
     /// What the saving is worth on the whole corpus.
     pub projection: Option<Projection>,
     /// What its regions gain, if it has any.
@@ -120,7 +127,7 @@ fn region_gain(
     let starts = trained.model.spec().regions.clone();
     let bits = (summary.common_bpb? - summary.bpb) * summary.rows as f64 / 8.0;
     let baseline_bits = summary.cmix_bpb * summary.rows as f64 / 8.0;
-    let added_bytes = trained.weight_bytes() / (1 + starts.len()) * starts.len();
+    let added_bytes = packed_weight_bytes(&trained.model).saturating_sub(packed_weight_bytes(&trained.model.common()?));
     let gross = selection.blocks().map_or(Some(bits / 8.0), |blocks| {
         let (manifest, skipped) = (blocks.data.manifest(), scores.iter().map(|score| score.skipped_bits).sum::<f64>());
         let archive_bytes = manifest.anchors.cmix_full_corpus_bits_per_byte? * manifest.corpus_bytes as f64 / 8.0;
@@ -163,6 +170,9 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
     let of_half = |half: Half| Some((half.to_string(), Summary::of_half(&scores.blocks, half)?));
     let halves = Half::ALL.into_iter().filter_map(of_half).collect();
     let regions = region_gain(&trained, &selection, &scores.blocks, &summary);
+    let network_share = network_share(&trained.model, &selection, &scores)?;
+    let price = options.scope.pricing.price(&trained.model, &selection)?;
+    let projection = options.scope.pricing.project(&selection, &scores.blocks, price.as_ref());
     let (warmup_bytes, trace) = match &selection {
         Selection::Blocks(blocks) => (blocks.warmup_rows as u64 / 8, None),
         Selection::Trace(_, start) => {
@@ -193,7 +203,10 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
         parameters: trained.parameters(),
         warmup_bytes,
         reset_bytes: if options.carry_state { Spec::MAX_PERIOD } else { spec.reset_bytes },
-        projection: appraise(&trained, &selection, &summary)?.1,
+        network_share,
+        in_sample: !summary.trained_on_blocks.is_empty(),
+        price,
+        projection,
         summary,
         halves,
         regions,

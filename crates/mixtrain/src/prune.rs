@@ -7,6 +7,7 @@ use mixtrain_score::saliency::least_missed;
 use mixtrain_support::At;
 use mixtrain_support::guard::{Guard, Kind};
 use mixtrain_support::replace::replace;
+use mixtrain_train::config::Model;
 use mixtrain_train::run::{self, Record};
 use mixtrain_train::sets::Set;
 use serde::Serialize;
@@ -74,7 +75,7 @@ pub struct Pruned {
 /// Removes experts step by step, training afresh after each, and writes the config of the last fit.
 pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Result<Pruned> {
     let (mut settings, PruneOptions { out, keep }) = (config.resolve()?, options);
-    let sets = Set::open_all(&settings.data)?;
+    let sets = Set::open_all(&settings)?;
     let columns = sets[0].data.manifest().columns();
     let mut kept: Vec<String> = columns.experts().into_iter().map(|column| columns[column].name.clone()).collect();
     kept.retain(|name| !settings.model.drop.contains(name));
@@ -83,6 +84,14 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
         format!("--keep is {keep}, but must be from 1 to the {} experts", kept.len()),
     )?;
     ensure(
+        settings.model.pools.unwrap_or(0) == 0 && settings.model.gates.is_none(),
+        "prune judges each expert by its own gate; leave out model.pools and model.gates",
+    )?;
+    ensure(!settings.train.in_sample, "prune judges experts on held-out blocks; leave out train.in_sample")?;
+    if kept.len() > Model::MOST_UNPOOLED_EXPERTS {
+        settings.model.pools = Some(0);
+    }
+    ensure(
         sets.iter().any(|set| !set.val.is_empty()),
         "prune reports on val, but data.train leaves no val block; keep one",
     )?;
@@ -90,7 +99,7 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     Guard::new([config.file()]).admit(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
 
     let engine = engines::open(context, context.device)?;
-    let workshop = Workshop { context, engine: &*engine, progress: &context.reporter() };
+    let workshop = Workshop { context, engine: &*engine, device: context.device, progress: &context.reporter() };
     let sampled = sets.iter().find(|set| !set.train.is_empty()).unwrap_or(&sets[0]);
     let (blocks, mut steps, mut dropped) =
         (sampled.data.open_blocks(&sampled.train)?, Vec::<PruneStep>::new(), Vec::new());

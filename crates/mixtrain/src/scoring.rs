@@ -1,19 +1,20 @@
 //! A model's scores on a selection, from whatever must run it.
 
+use mixtrain_cpu::Cpu;
 use mixtrain_data::seen::TrainingText;
 use mixtrain_data::{Block, Reading};
 use mixtrain_runtime::spec::Spec;
 use mixtrain_runtime::{Model, Probability};
 use mixtrain_score::breakdown::Breakdown;
 use mixtrain_score::capture::CaptureWriter;
-use mixtrain_score::projection::Projection;
-use mixtrain_score::replay::{self, Replay, Sample};
+use mixtrain_score::replay::{self, Replay};
 use mixtrain_score::stream::{StreamScore, stream};
 use mixtrain_score::{BlockScore, Summary};
 use mixtrain_support::At;
 use mixtrain_support::progress::{Progress, Silent};
 use mixtrain_train::cache::Cache;
 use mixtrain_train::engine::Engine;
+use mixtrain_train::plan::Plan;
 use rayon::prelude::*;
 
 use crate::context::Context;
@@ -21,9 +22,6 @@ use crate::engines;
 use crate::error::{Error, Result};
 use crate::selection::{Blocks, Selection};
 use crate::trained::Trained;
-
-/// Rows on which a model's speed and gates are sampled.
-const SAMPLE_ROWS: usize = 1 << 15;
 
 /// What runs a model over blocks.
 pub(crate) enum Runner {
@@ -46,7 +44,12 @@ impl Runner {
         if selection.blocks().is_none() || !models.iter().any(|trained| is_plain(&trained.model)) {
             return Ok(Self::Runtime);
         }
-        Ok(Self::Engine(engines::open(context, context.device)?, context.cache()?))
+        let mut engine = engines::open(context, context.device)?;
+        if !engine.has_pools_and_rounding() && models.iter().any(|trained| trained.model.spec().pools.is_some()) {
+            tracing::info!("the fused engine's GPU kernels have no pools, so the CPU scores");
+            engine = Box::new(Cpu::exact(context.isa));
+        }
+        Ok(Self::Engine(engine, context.cache()?))
     }
 
     pub fn name(&self) -> &'static str {
@@ -203,15 +206,15 @@ pub(crate) fn check_recorded(selection: &Selection, scores: &[BlockScore]) {
     }
 }
 
-/// What the start of the first block shows of a model, and what its saving is worth on the whole corpus.
-pub(crate) fn appraise(
-    trained: &Trained,
-    selection: &Selection,
-    summary: &Summary,
-) -> Result<(Option<Sample>, Option<Projection>)> {
-    let Some(Blocks { data, blocks, .. }) = selection.blocks() else { return Ok((None, None)) };
-    let runs = trained.model.spec().check_native().is_ok();
-    let sample = runs.then(|| replay::sample(&trained.model, &blocks[0], SAMPLE_ROWS)).transpose()?;
-    let price = sample.as_ref().map(|sample| trained.price(sample.ns_per_bit));
-    Ok((sample, Projection::new(data.manifest(), summary, price)))
+/// The share of the scored rows that the network codes. The others are sure.
+pub(crate) fn network_share(model: &Model, selection: &Selection, scores: &Scores) -> Result<f64> {
+    let sure_in = |block: &Block, first: usize| {
+        let plan = Plan::new(block.clone(), model.spec())?;
+        Ok((first..block.rows()).filter(|&row| plan.is_sure(row)).count() as u64)
+    };
+    let sure_rows: u64 = match selection.blocks().filter(|_| model.spec().sure.is_some()) {
+        Some(own) => own.blocks.par_iter().map(|block| sure_in(block, own.warmup_rows)).sum::<Result<_>>()?,
+        None => scores.streams.iter().map(|stream| stream.sure_rows).sum(),
+    };
+    Ok(1.0 - sure_rows as f64 / Summary::new(&scores.blocks).rows.max(1) as f64)
 }

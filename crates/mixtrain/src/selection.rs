@@ -12,6 +12,7 @@ use mixtrain_train::sets::apply_moves;
 use rayon::prelude::*;
 
 use crate::error::{Error, Result, ensure};
+use crate::price::Pricing;
 use crate::trained::Trained;
 
 /// What to score models on, and how to run them.
@@ -34,6 +35,8 @@ pub struct Scope {
     pub warmup_bytes: Option<usize>,
     /// Keys and values for `model.reset_bytes`, `features.table_bits` and the keys of `adapt`, which change no weight.
     pub set: Vec<(String, String)>,
+    /// How the models are priced.
+    pub pricing: Pricing,
 }
 
 impl Default for Scope {
@@ -47,6 +50,7 @@ impl Default for Scope {
             split: Some(Split::Test),
             warmup_bytes: None,
             set: Vec::new(),
+            pricing: Pricing::default(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Every combination of some config values, ranked on `val`.
+//! Every combination of some config values, ranked on `val` by what they save or by their net bytes.
 
 mod grid;
 mod ranking;
@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Instant;
 
-use mixtrain_data::Split;
+use mixtrain_data::{Block, Split};
+use mixtrain_runtime::Model;
 use mixtrain_runtime::spec::Kind;
-use mixtrain_score::Summary;
+use mixtrain_score::{BlockScore, Summary};
 use mixtrain_support::At;
 use mixtrain_support::stores::check_unclaimed;
 use mixtrain_train::config::Config as Settings;
@@ -19,15 +20,21 @@ use mixtrain_train::run::{Record, is_run};
 use mixtrain_train::sets::{Set, manifests};
 
 use self::grid::Assignment;
-pub use self::ranking::{Combination, Ranking, SweepRun};
+pub use self::ranking::{By, Combination, Rank, Ranking, SweepRun};
 use crate::config::Config;
 use crate::context::{Context, Device};
 use crate::engines;
 use crate::error::{Result, ensure};
+use crate::price::Pricing;
 use crate::scoring::{Runner, score_alone};
-use crate::selection::{Scope, Selection};
+use crate::selection::{Blocks, Scope, Selection};
 use crate::train::{TrainOptions, Workshop, validate};
 use crate::trained::Trained;
+
+/// A model is timed on up to so many blocks.
+const PRICED_BLOCKS: usize = 16;
+const LACKS_COST: &str =
+    "net bytes need the cost of the whole stream, and the manifest lacks cmix_full_corpus_bits_per_byte";
 
 /// The options of [`sweep`].
 #[derive(Clone, Debug)]
@@ -43,12 +50,24 @@ pub struct SweepOptions {
     pub shard: Option<(usize, usize)>,
     /// Devices to keep busy, a run on each at a time. With none, the context's.
     pub devices: Vec<Device>,
+    /// How the combinations are ordered.
+    pub rank: Rank,
+    /// How their models are priced.
+    pub pricing: Pricing,
 }
 
 impl SweepOptions {
     /// One seed of the config as it is, in `out`.
     pub fn new(out: impl Into<PathBuf>) -> Self {
-        Self { out: out.into(), grid: Vec::new(), seeds: 1, shard: None, devices: Vec::new() }
+        Self {
+            out: out.into(),
+            grid: Vec::new(),
+            seeds: 1,
+            shard: None,
+            devices: Vec::new(),
+            rank: Rank::default(),
+            pricing: Pricing::default(),
+        }
     }
 
     /// How many runs these options make of a config. It fails on whatever would be refused before the first.
@@ -78,7 +97,7 @@ fn adopt_earlier_runs(tasks: &mut [Task], out: &Path) -> Result<()> {
         if earlier.is_empty() {
             break;
         }
-        let sets = Set::open_all(&task.settings.data)?;
+        let sets = Set::open_all(&task.settings)?;
         if let Some(at) = earlier.iter().position(|(record, _)| record.is_of(&task.settings, &sets)) {
             task.out = earlier.remove(at).1;
         }
@@ -89,15 +108,25 @@ fn adopt_earlier_runs(tasks: &mut [Task], out: &Path) -> Result<()> {
 fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>, Vec<Task>)> {
     let (combinations, mut tasks) = (grid::combinations(&options.grid, options.seeds)?, Vec::<Task>::new());
     check_unclaimed(&options.out)?;
+    let mut in_sample = None;
     let with = |set: &[Assignment]| set.iter().try_fold(config.clone(), |config, (key, value)| config.set(key, value));
     for (at, combination) in combinations.iter().enumerate() {
         with(combination)?.resolve()?;
         let (tuning, fitting): (Vec<_>, Vec<_>) =
             combination.iter().cloned().partition(|(key, _)| key.starts_with("adapt."));
         let mut settings = with(&fitting)?.resolve()?;
-        let sets = Set::open_all(&settings.data)?;
+        let sets = Set::open_all(&settings)?;
         let has_val = sets.iter().any(|set| !set.val.is_empty());
-        ensure(has_val, "a sweep ranks on val, but data.train leaves no val block; keep one")?;
+        ensure(has_val, "a sweep ranks on val, but data.train leaves no val block; keep one, or set train.in_sample")?;
+        ensure(
+            *in_sample.get_or_insert(settings.train.in_sample) == settings.train.in_sample,
+            "an in-sample score cannot be ranked against a held-out one; take train.in_sample out of the grid",
+        )?;
+        let knows_cost = |set: &Set| set.data.manifest().anchors.cmix_full_corpus_bits_per_byte.is_some();
+        ensure(
+            options.rank.by != By::Net || sets.iter().find(|set| !set.val.is_empty()).is_some_and(knows_cost),
+            LACKS_COST,
+        )?;
         // The size of a layer that a program adds is known only once an engine is open.
         if settings.model.layers().is_ok_and(|layers| layers.iter().all(|layer| Kind::NATIVE.contains(&layer.kind))) {
             settings.spec(&manifests(&sets), |_, _, _| None).at(sets[0].data.path())?;
@@ -128,7 +157,7 @@ fn perform(task: &Task, workshop: &Workshop) -> Result<(usize, Vec<SweepRun>)> {
     let (Task { settings, out, uses }, engine) = (task, workshop.engine);
     ensure(!workshop.progress.interrupted(), "interrupted; the same command goes on from here")?;
     tracing::info!("{}", out.display());
-    let (sets, options) = (Set::open_all(&settings.data)?, TrainOptions { resume: true, ..TrainOptions::new(out) });
+    let (sets, options) = (Set::open_all(settings)?, TrainOptions { resume: true, ..TrainOptions::new(out) });
     let outcome = match workshop.run(settings, &sets, &options, Instant::now()) {
         Err(error) if error.is_divergence() => {
             tracing::warn!("{error}");
@@ -154,6 +183,44 @@ fn perform(task: &Task, workshop: &Workshop) -> Result<(usize, Vec<SweepRun>)> {
     Ok((parameters, uses.iter().map(run).collect::<Result<_>>()?))
 }
 
+/// Gives a combination the price of a model, and its net bytes. `scores` are of the rows of `selection`.
+fn appraise(
+    entry: &mut Combination,
+    model: &Model,
+    selection: &Selection,
+    scores: &[BlockScore],
+    pricing: &Pricing,
+) -> Result<()> {
+    entry.price = pricing.price(model, selection)?;
+    let Some((saved, price)) = entry.val_saved_percent.zip(entry.price.as_ref()) else { return Ok(()) };
+    // Scores that save just the combination's mean stand for all its seeds.
+    let saving = |score: &BlockScore| {
+        let mut own = score.clone();
+        own.bpb = score.cmix_bpb * (1.0 - saved / 100.0);
+        own
+    };
+    let projection = pricing.project(selection, &scores.iter().map(saving).collect::<Vec<_>>(), Some(price));
+    entry.net_bytes = projection.and_then(|projection| projection.net).map(|net| net.net_bytes);
+    Ok(())
+}
+
+/// The same for the model that a task has trained, on the first of its sets that has blocks to validate on.
+fn appraise_run(entry: &mut Combination, task: &Task, tuning: &[Assignment], pricing: &Pricing) -> Result<()> {
+    entry.in_sample = task.settings.train.in_sample;
+    let sets = Set::open_all(&task.settings)?;
+    let Some(set) = sets.iter().find(|set| !set.val.is_empty()).filter(|_| entry.val_bpb.is_some()) else {
+        return Ok(());
+    };
+    let sampled: Vec<usize> = set.val.iter().copied().step_by(set.val.len().div_ceil(PRICED_BLOCKS)).collect();
+    let blocks = Blocks::of(set.data.clone(), &sampled, Some(Split::Val), None)?;
+    let recorded = |block: &Block| {
+        BlockScore::new(block, &Vec::from_iter(block.probabilities(0..block.rows())), blocks.warmup_rows)
+    };
+    let scores: Vec<BlockScore> = blocks.blocks.iter().map(recorded).collect();
+    let model = Trained { path: task.out.clone(), model: Trained::open_model(&task.out)? }.tuned(tuning)?.model;
+    appraise(entry, &model, &Selection::Blocks(blocks), &scores, pricing)
+}
+
 /// Trains every combination of some config values, and ranks them on `val`. Keys of `adapt` need no run of their own.
 pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Result<Ranking> {
     let (combinations, tasks) = plan(config, options)?;
@@ -161,10 +228,10 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
     let engines: Vec<Box<dyn Engine>> =
         devices.iter().map(|&device| engines::open(context, device)).collect::<Result<_>>()?;
     let (queue, found, progress) = (Mutex::new(tasks.iter().enumerate()), Mutex::new(Vec::new()), &context.reporter());
-    let work = |engine: &dyn Engine| {
+    let work = |engine: &dyn Engine, device: Device| {
         let next = || queue.lock().expect("no holder panics").next();
         while let Some((at, task)) = next() {
-            let outcome = perform(task, &Workshop { context, engine, progress });
+            let outcome = perform(task, &Workshop { context, engine, device, progress });
             if outcome.is_err() {
                 // The other devices finish the runs that they have begun.
                 while next().is_some() {}
@@ -173,24 +240,32 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
         }
     };
     std::thread::scope(|scope| {
-        engines[1..].iter().for_each(|engine| drop(scope.spawn(|| work(&**engine))));
-        work(&*engines[0]);
+        for (engine, &device) in engines.iter().zip(devices).skip(1) {
+            scope.spawn(move || work(&**engine, device));
+        }
+        work(&*engines[0], devices[0]);
     });
     let mut found = found.into_inner().expect("no holder panics");
     found.sort_by_key(|(at, _)| *at);
     let mut groups = vec![None; combinations.len()];
     for (at, outcome) in found {
         let (parameters, runs) = outcome?;
-        for ((combination, _), run) in tasks[at].uses.iter().zip(runs) {
-            groups[*combination].get_or_insert((tasks[at].settings.model.mode, parameters, Vec::new())).2.push(run);
+        for ((combination, tuning), run) in tasks[at].uses.iter().zip(runs) {
+            groups[*combination].get_or_insert((&tasks[at], tuning, parameters, Vec::new())).3.push(run);
         }
     }
-    let entries = combinations.iter().zip(groups).filter_map(|(settings, group)| {
-        group.map(|(mode, parameters, runs)| Combination::new(settings, mode, parameters, runs))
-    });
-    let first_sets = tasks.first().map(|task| Set::open_all(&task.settings.data)).transpose()?;
-    let has_text = first_sets.is_none_or(|sets| !sets[0].data.manifest().lacks_text);
-    Ok(Ranking::new(entries.collect(), options.seeds, has_text))
+    // Models are timed once all training is over, so that it does not slow them.
+    let mut entries = Vec::new();
+    for (settings, group) in combinations.iter().zip(groups) {
+        let Some((task, tuning, parameters, runs)) = group else { continue };
+        let mut entry = Combination::new(settings, task.settings.model.mode, parameters, runs);
+        appraise_run(&mut entry, task, tuning, &options.pricing)?;
+        entries.push(entry);
+    }
+    let first_sets = tasks.first().map(|task| Set::open_all(&task.settings)).transpose()?;
+    let manifest = first_sets.as_ref().map(|sets| sets[0].data.manifest());
+    let prize = manifest.is_some_and(|manifest| manifest.is_in_prize());
+    Ok(Ranking::new(entries, options.rank, options.seeds, prize, manifest.is_none_or(|manifest| !manifest.lacks_text)))
 }
 
 /// Ranks values of `model.reset_bytes` and of the keys of `adapt` for a trained model, with no training.
@@ -201,13 +276,25 @@ pub fn sweep_model(
     scope: &Scope,
     context: &Context,
 ) -> Result<Ranking> {
+    sweep_model_by(model, grid, scope, Rank::default(), context)
+}
+
+/// As [`sweep_model`], in another order.
+pub fn sweep_model_by(
+    model: impl AsRef<Path>,
+    grid: &[(String, Vec<String>)],
+    scope: &Scope,
+    rank: Rank,
+    context: &Context,
+) -> Result<Ranking> {
     let (trained, combinations) = (Trained::open(model.as_ref(), &[])?, grid::combinations(grid, 1)?);
     let tune = |combination: &Vec<Assignment>| trained.clone().tuned(&[&scope.set[..], combination].concat());
     combinations.iter().try_for_each(|combination| tune(combination).map(drop))?;
     let selection = Selection::open(&Scope { split: Some(Split::Val), ..scope.clone() }, &[&trained])?;
     let seed = trained.model.provenance().config["train"]["seed"].as_u64().unwrap_or(0);
     let entry = |combination: &Vec<Assignment>| -> Result<Combination> {
-        let scores = score_alone(&tune(combination)?.model, &selection, &Runner::Runtime, None, &context.reporter())?;
+        let model = tune(combination)?.model;
+        let scores = score_alone(&model, &selection, &Runner::Runtime, None, &context.reporter())?;
         let summary = Summary::new(&scores.blocks);
         if !summary.trained_on_blocks.is_empty() {
             tracing::warn!("not a held-out score: the model was trained on {}", summary.trained_on_blocks.join(", "));
@@ -215,7 +302,12 @@ pub fn sweep_model(
         let (run, val_bpb, val_saved_percent) =
             (trained.path.display().to_string(), Some(summary.bpb), Some(summary.saved_percent));
         let runs = vec![SweepRun { run, seed, skipped: false, val_bpb, val_saved_percent }];
-        Ok(Combination::new(combination, trained.model.spec().mode, trained.parameters(), runs))
+        let mut entry = Combination::new(combination, model.spec().mode, trained.parameters(), runs);
+        entry.in_sample = !summary.trained_on_blocks.is_empty();
+        appraise(&mut entry, &model, &selection, &scores.blocks, &scope.pricing)?;
+        ensure(rank.by != By::Net || entry.net_bytes.is_some(), LACKS_COST)?;
+        Ok(entry)
     };
-    Ok(Ranking::new(combinations.iter().map(entry).collect::<Result<_>>()?, 1, selection.has_text()))
+    let entries = combinations.iter().map(entry).collect::<Result<_>>()?;
+    Ok(Ranking::new(entries, rank, 1, selection.is_in_prize(), selection.has_text()))
 }

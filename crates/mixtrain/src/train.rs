@@ -15,13 +15,13 @@ use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::stores::run::MODEL;
 use mixtrain_train::config::{Config as Settings, Regions};
 use mixtrain_train::engine::Engine;
-use mixtrain_train::sequences::region_values;
+use mixtrain_train::plan::{Plan, region_values};
 use mixtrain_train::sets::Set;
 use mixtrain_train::{Job, Outcome, SetScore, run};
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::context::Context;
+use crate::context::{Context, Device};
 use crate::engines;
 use crate::error::Result;
 use crate::scoring::{Runner, score};
@@ -66,6 +66,8 @@ pub struct Training {
 pub(crate) struct Workshop<'a> {
     pub context: &'a Context,
     pub engine: &'a dyn Engine,
+    /// What it was opened on.
+    pub device: Device,
     pub progress: &'a dyn Progress,
 }
 
@@ -92,7 +94,7 @@ fn regions_by_offset(settings: &Settings) -> Result<Vec<Region>> {
     let region = |(at, &start): (usize, &u64)| {
         let mut own = fine_tuning(settings);
         own.data.within = Some([start.max(first), starts.get(at + 1).map_or(last, |&next| next.min(last))]);
-        Ok(Region { key: start, sets: Set::open_all(&own.data)?, settings: own })
+        Ok(Region { key: start, sets: Set::open_all(&own)?, settings: own })
     };
     starts.iter().enumerate().map(region).collect()
 }
@@ -106,7 +108,11 @@ fn regions_by_column(settings: &Settings, sets: &[Set], spec: &Spec) -> Result<V
         own.regions.only = Some(value);
         Region { key: value, settings: own, sets: sets.to_vec() }
     };
-    Ok(region_values(&blocks.concat(), spec).at(sets[0].data.path())?.into_iter().map(region).collect())
+    Ok(region_values(&Plan::all(blocks.concat(), spec)?, spec)
+        .at(sets[0].data.path())?
+        .into_iter()
+        .map(region)
+        .collect())
 }
 
 /// A model's score on the `val` blocks of each set that has any, and on all of them, through the runtime.
@@ -138,6 +144,10 @@ impl Workshop<'_> {
             init,
             open,
             engine,
+            stand_in: &|| {
+                engines::stand_in(self.context, self.device)
+                    .map_err(|error| mixtrain_train::Error::Other(error.to_string()))
+            },
             choices: &self.context.choices(),
             cache,
             progress,
@@ -195,8 +205,8 @@ impl Workshop<'_> {
 /// Fits a mixer on the `train` blocks, and keeps the weights that do best on `val`.
 pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Result<Training> {
     let (started, settings) = (Instant::now(), config.resolve()?);
-    let (sets, engine) = (Set::open_all(&settings.data)?, engines::open(context, context.device)?);
-    let workshop = Workshop { context, engine: &*engine, progress: &context.reporter() };
+    let (sets, engine) = (Set::open_all(&settings)?, engines::open(context, context.device)?);
+    let workshop = Workshop { context, engine: &*engine, device: context.device, progress: &context.reporter() };
     let outcome = workshop.run(&settings, &sets, options, started)?;
     Ok(Training {
         run: options.out.to_string_lossy().into(),

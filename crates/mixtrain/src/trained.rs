@@ -1,12 +1,10 @@
-//! A model that a user names: a run, a file, or the one that is built in.
+//! A model that a user names: a run, a file, or one that is built in.
 
 use std::path::{Path, PathBuf};
 
 use mixtrain_data::DataSet;
 use mixtrain_runtime::Model;
-use mixtrain_runtime::header::code_bytes;
 use mixtrain_runtime::spec::{Adapt, Spec};
-use mixtrain_score::projection::Price;
 use mixtrain_support::At;
 use mixtrain_support::files::resolved;
 use mixtrain_train::run;
@@ -15,8 +13,11 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::keys;
 
-/// The name and the file of the built-in model.
-const BUILT_IN: (&str, &[u8]) = ("cmix-lex", include_bytes!("../../../models/cmix-lex.safetensors"));
+/// The name and the file of each built-in model.
+const BUILT_IN: [(&str, &[u8]); 2] = [
+    ("cmix-lex", include_bytes!("../../../models/cmix-lex.safetensors")),
+    ("cmix-lex-wide", include_bytes!("../../../models/cmix-lex-wide.safetensors")),
+];
 
 /// The keys that change how a model runs, and none of its weights.
 #[derive(Serialize, Deserialize)]
@@ -57,14 +58,17 @@ pub struct Trained {
 }
 
 impl Trained {
-    /// Whether `path` is the built-in model's name, and no run or file has that name. The folder of the
+    /// Whether `path` is a built-in model's name, and no run or file has that name. The folder of the
     /// compressor's source, which may well lie here, is neither.
     pub fn is_built_in(path: &Path) -> bool {
-        path.as_os_str() == BUILT_IN.0 && !path.is_file() && !run::is_run(path)
+        BUILT_IN.iter().any(|own| path.as_os_str() == own.0) && !path.is_file() && !run::is_run(path)
     }
 
     pub(crate) fn open_model(path: &Path) -> mixtrain_support::Result<Model> {
-        if Self::is_built_in(path) { Model::from_bytes(BUILT_IN.1).at(path) } else { run::open_model(path) }
+        match BUILT_IN.iter().find(|own| path.as_os_str() == own.0).filter(|_| Self::is_built_in(path)) {
+            Some((_, file)) => Model::from_bytes(file).at(path),
+            None => run::open_model(path),
+        }
     }
 
     /// Opens a model, and sets some of `model.reset_bytes`, `features.table_bits` and the keys of `adapt`.
@@ -129,15 +133,5 @@ impl Trained {
             tracing::warn!("{} has changed since {} was trained on it", data.path().display(), self.path.display());
         }
         Ok(data)
-    }
-
-    /// The size of its weights. `export` writes them as they are, unless it is given another precision.
-    pub(crate) fn weight_bytes(&self) -> usize {
-        self.model.families().iter().map(|family| family.bytes).sum()
-    }
-
-    /// What it costs a compressor.
-    pub(crate) fn price(&self, ns_per_bit: f64) -> Price {
-        Price { weight_bytes: self.weight_bytes(), code_bytes: code_bytes(self.model.spec()), ns_per_bit }
     }
 }

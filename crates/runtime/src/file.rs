@@ -13,8 +13,8 @@ pub(crate) use self::precision::scale_name;
 pub use self::provenance::{Passage, Provenance, Stream};
 use crate::error::Error;
 use crate::probability::ProbabilityBits;
-use crate::spec::shape::Tensor;
-use crate::spec::{Layer, Spec};
+use crate::spec::shape::{Matrix, Tensor};
+use crate::spec::{Spec, WeightBits};
 
 /// The `format` in a model file's metadata.
 pub const FORMAT: &str = "mixtrain-model";
@@ -41,7 +41,8 @@ pub struct Model {
     slots: Vec<u8>,
     precision: Precision,
     provenance: Provenance,
-    /// The common weights, flat, and then each region's differences from them.
+    /// The common weights, flat, and then each region's differences from them. Under `weight_bits` a region has its
+    /// own weights instead, since integer products need each set's levels.
     sets: Vec<Vec<f32>>,
     file: Container,
 }
@@ -51,6 +52,11 @@ pub(crate) fn tensors_of(spec: &Spec, set: usize) -> Vec<Tensor> {
     let prefix = if set == 0 { String::new() } else { format!("region{set}.") };
     let rename = |tensor: Tensor| Tensor { name: format!("{prefix}{}", tensor.name), ..tensor };
     spec.shape().tensors().into_iter().map(rename).collect()
+}
+
+/// `weights` plus `sign` times `others`.
+fn combine(weights: &[f32], sign: f32, others: &[f32]) -> Vec<f32> {
+    weights.iter().zip(others).map(|(weight, other)| weight + sign * other).collect()
 }
 
 impl Model {
@@ -83,10 +89,17 @@ impl Model {
         };
         spec.check().map_err(Error::damaged)?;
         let precision: Precision = file.get("precision")?;
+        if spec.weight_bits.is_some() && precision != Precision::Int8 {
+            return Err(Error::damaged("it has weight_bits, but its weights are no integers"));
+        }
         let load_set = |set: usize| {
             let mut weights = vec![0.0; spec.shape().flat_len()];
             for tensor in tensors_of(&spec, set) {
-                for (&index, value) in tensor.indices.iter().zip(precision.load(&tensor, &file)?) {
+                for (&index, value) in tensor.indices.iter().zip(precision.load(
+                    spec.weight_bits.unwrap_or(WeightBits::EIGHT),
+                    &tensor,
+                    &file,
+                )?) {
                     if value.is_nan() || value.abs() > MAX_WEIGHT {
                         let name = &tensor.name;
                         return Err(Error::new(format!("{name} holds the weight {value}, beyond ±{MAX_WEIGHT}")));
@@ -117,12 +130,16 @@ impl Model {
     }
 
     /// Rounds flat weights to a precision. `sets` has the common weights, then each region's differences.
+    /// A spec with `weight_bits` is always stored in int8.
     pub fn new(spec: &Spec, sets: &[Vec<f32>], precision: Precision, provenance: &Provenance) -> Result<Self, Error> {
+        let precision = if spec.weight_bits.is_some() { Precision::Int8 } else { precision };
         let mut file = Self::empty_file(spec, precision, provenance);
         for (set, weights) in sets.iter().enumerate() {
+            let is_whole = set > 0 && spec.weight_bits.is_some();
+            let weights = if is_whole { &combine(&sets[0], 1.0, weights) } else { weights };
             for tensor in tensors_of(spec, set) {
                 let values: Vec<f32> = tensor.indices.iter().map(|&index| weights[index]).collect();
-                precision.store(&tensor, &values, &mut file);
+                precision.store(spec.weight_bits.unwrap_or(WeightBits::EIGHT), &tensor, &values, &mut file);
             }
         }
         Self::load(file)
@@ -141,12 +158,18 @@ impl Model {
         Self::load(file)
     }
 
-    /// The model in another precision.
+    /// The model in another precision. One that becomes int8 gets integer products.
     pub fn rounded(&self, precision: Precision) -> Result<Self, Error> {
         if precision == self.precision {
             return Ok(self.clone());
         }
-        Self::new(&self.spec, &self.sets, precision, &self.provenance)
+        let spec =
+            Spec { weight_bits: (precision == Precision::Int8).then_some(WeightBits::EIGHT), ..self.spec.clone() };
+        let mut sets = self.sets.clone();
+        if self.spec.weight_bits.is_some() {
+            sets[1..].iter_mut().for_each(|set| *set = combine(set, -1.0, &self.sets[0]));
+        }
+        Self::new(&spec, &sets, precision, &self.provenance)
     }
 
     /// A model that learns, as one that does not.
@@ -190,9 +213,23 @@ impl Model {
         &self.sets[0]
     }
 
-    /// Those, and then each region's differences.
-    pub(crate) fn sets(&self) -> &[Vec<f32>] {
-        &self.sets
+    /// The flat weights of a region, or the common ones for 0.
+    pub(crate) fn whole_set(&self, set: usize) -> Vec<f32> {
+        let is_difference = set > 0 && self.spec.weight_bits.is_none();
+        if is_difference { combine(&self.sets[0], 1.0, &self.sets[set]) } else { self.sets[set].clone() }
+    }
+
+    /// The levels of a weight tensor of an int8 model.
+    pub(crate) fn levels(&self, tensor: &Tensor) -> Vec<i8> {
+        let bits = self.spec.weight_bits.unwrap_or(WeightBits::EIGHT);
+        precision::load_levels(bits, tensor, &self.file).expect("the tensor was read when the model was")
+    }
+
+    /// Those of one of a set's matrices, and each output's scale. A matrix without inputs has neither.
+    pub(crate) fn integers(&self, set: usize, matrix: &Matrix) -> (Vec<i8>, Vec<f32>) {
+        let is_own = |tensor: &Tensor| tensor.shape.len() == 2 && matrix.span().contains(&tensor.indices[0]);
+        let Some(tensor) = tensors_of(&self.spec, set).into_iter().find(is_own) else { return Default::default() };
+        (self.levels(&tensor), precision::widen(&self.file.tensors[&scale_name(&tensor)].bytes))
     }
 
     /// The stored tensors.
@@ -211,7 +248,7 @@ impl Model {
                 name,
             }
         };
-        let layers = Layer::names(self.spec.layers.len()).into_iter().map(String::from);
+        let layers = self.spec.shape().families().into_iter().map(String::from);
         layers.chain((1..self.sets.len()).map(|set| format!("region{set}"))).map(family).collect()
     }
 }

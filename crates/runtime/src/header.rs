@@ -1,9 +1,11 @@
 //! A model as C: the templates in `header/`, with the model's constants and the user's prefix put in.
 
 mod constants;
+mod packing;
 
 use sha2::{Digest, Sha256};
 
+pub use self::constants::packed_weight_bytes;
 use crate::file::Model;
 use crate::spec::{Kind, Spec};
 
@@ -54,20 +56,31 @@ impl Form {
     }
 }
 
-/// The most that a model's code and constants take at `-Os`, beside the weights. Tests hold it to this.
-pub fn code_bytes(spec: &Spec) -> usize {
-    let columns = spec.columns.len();
+/// The most that a model's instructions take at `-Os`.
+fn instruction_bytes(spec: &Spec) -> usize {
     let features = &spec.features;
     let optional_parts = [
-        (!spec.columns.iter().all(|column| column.is_plain()), 800 + 20 * columns),
+        (!spec.columns.iter().all(|column| column.is_plain()), 800),
         (spec.adapt.is_some(), 3500),
         (!spec.regions.is_empty(), 300),
         (spec.regions_by.is_some(), 600),
         (spec.fallback, 500),
+        (spec.weight_bits.is_some(), 900),
+        (spec.pools.is_some(), 700),
         (features.place_inputs || features.text_tables() < features.tables.len(), 500),
     ];
-    7900 + 8 * columns.saturating_sub(25)
-        + optional_parts.iter().filter(|part| part.0).map(|part| part.1).sum::<usize>()
+    8700 + optional_parts.iter().filter(|part| part.0).map(|part| part.1).sum::<usize>()
+}
+
+/// The most that its code and constants take, beside the weights. Tests hold it to this.
+pub fn code_bytes(spec: &Spec) -> usize {
+    let column_bytes = if spec.columns.iter().all(|column| column.is_plain()) { 8 } else { 28 };
+    instruction_bytes(spec) + column_bytes * spec.columns.len()
+}
+
+/// About what those take in an object file under xz. It is a line through the sizes that gcc and clang give.
+pub fn packed_code_bytes(spec: &Spec) -> usize {
+    4200 + instruction_bytes(spec) * 2 / 5 + 2 * spec.columns.len()
 }
 
 fn layer_code(kind: &Kind) -> &'static str {
@@ -89,6 +102,12 @@ fn code(model: &Model, form: Form) -> String {
         include_str!("header/tables.h"),
         include_str!("header/inputs.h"),
         &Kind::NATIVE.each_ref().map(layer_code).concat(),
+        if model.spec().is_integer() { include_str!("header/integer.h") } else { include_str!("header/product.h") },
+        if model.spec().weight_bits.is_some() {
+            include_str!("header/unpack.h")
+        } else {
+            include_str!("header/expand.h")
+        },
         include_str!("header/network.h"),
         if model.spec().adapt.is_some() { include_str!("header/learner.h") } else { "" },
         include_str!("header/entries.h"),

@@ -1,17 +1,16 @@
 //! A row's inputs, from its columns and from earlier bits. `header/inputs.h` is the C twin.
 
-mod experts;
+pub mod experts;
 mod history;
-mod keyed;
+pub mod keyed;
 pub mod means;
-mod places;
-pub mod recording;
+pub mod places;
 pub mod row;
 pub mod sides;
-mod slot;
-mod slots;
-mod spans;
+pub mod slot;
+pub mod slots;
+pub mod spans;
 mod tables;
-mod text;
+pub mod text;
 
 pub use history::History;

@@ -1,27 +1,55 @@
 //! The layers for one row, and the weights that they run on. `header/network.h` is the C twin.
 
 mod dense;
+mod integer;
 mod learner;
 mod product;
 mod recurrent;
 mod stage;
 
+use self::integer::IntegerMatrix;
 use self::learner::Learner;
 use self::stage::Stage;
 use crate::file::Model;
-use crate::spec::shape::LEAD_SCALE;
+use crate::inputs::History;
+use crate::spec::Shape;
+use crate::spec::shape::{LEAD_SCALE, Matrix};
 use crate::vector::buffer::Buffer;
+use crate::vector::isa::Isa;
 use crate::vector::lanes::dot;
-use crate::vector::math::{sigmoid, tame};
+use crate::vector::math::{clamp_finite, sigmoid};
+
+/// The common weights, or those of a region.
+struct Set {
+    /// Flat. A model that learns moves them.
+    floats: Buffer,
+    /// In an integer model, each matrix.
+    integers: Vec<IntegerMatrix>,
+}
+
+impl Set {
+    /// From the inputs of a stage's row to its sums.
+    #[inline(always)]
+    fn multiply(&mut self, stage: &mut Stage, row: usize) {
+        match self.integers.get_mut(stage.matrix.layer) {
+            Some(matrix) => matrix.forward(&stage.inputs, &mut stage.sums),
+            None => stage.multiply(&self.floats, row),
+        }
+    }
+}
 
 pub struct Network {
-    /// The common weights, and each region's differences.
-    sets: Vec<Vec<f32>>,
-    weights: Buffer,
+    shape: Shape,
+    sets: Vec<Set>,
+    /// The place of the one in use.
+    set: usize,
+    /// The hidden layers and the output layer.
     stages: Vec<Stage>,
-    experts: usize,
+    pools: Option<Stage>,
+    /// What each gate multiplies: the leads, the pools, and then zeros.
+    gated: Buffer,
     /// Whether each layer's output is bounded.
-    tames: bool,
+    clamps_outputs: bool,
     learner: Option<Learner>,
     /// The current row's place in the learner's window.
     row: usize,
@@ -30,88 +58,114 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(model: &Model) -> Self {
-        let (spec, shape) = (model.spec(), model.spec().shape());
+    pub fn new(model: &Model, isa: Isa) -> Self {
+        let spec = model.spec();
+        let shape = spec.shape();
         let window = spec.adapt.as_ref().map_or(1, |adapt| adapt.every_rows);
-        let stages = shape.matrices.iter().map(|&matrix| {
+        let stages = shape.matrices[..=shape.layers.len()].iter().map(|&matrix| {
             let inputs = if matrix.layer == 0 { shape.inputs() } else { matrix.inputs };
             Stage::new(shape.layers.get(matrix.layer).map(|layer| layer.kind.clone()), matrix, inputs, window)
         });
+        let set = |set: usize| {
+            let floats = Buffer::of(&model.whole_set(set));
+            let integer = |matrix: &Matrix| {
+                let (levels, scales) = model.integers(set, matrix);
+                IntegerMatrix::new(matrix, &levels, &scales, &floats, isa)
+            };
+            Set { integers: shape.matrices.iter().filter(|_| spec.is_integer()).map(integer).collect(), floats }
+        };
         Self {
-            sets: model.sets().to_vec(),
-            weights: Buffer::zeros(shape.flat_len()),
+            sets: (0..=spec.regions.len()).map(set).collect(),
+            set: 0,
             stages: stages.collect(),
-            experts: shape.experts(),
-            tames: shape.is_deep() || spec.adapt.is_some(),
+            pools: shape.pool_matrix().map(|matrix| Stage::new(None, matrix, matrix.inputs, 1)),
+            gated: Buffer::zeros(shape.gates()),
+            clamps_outputs: spec.clamps_outputs(),
             learner: spec.adapt.as_ref().map(|adapt| Learner::new(adapt, &shape)),
             row: 0,
             margin: 0.0,
+            shape,
         }
     }
 
     /// Takes up the weights of a region, or the common ones for 0, and forgets what was learnt.
     pub fn load(&mut self, set: usize) {
-        self.weights.copy_from_slice(&self.sets[0]);
-        if set > 0 {
-            self.weights.iter_mut().zip(&self.sets[set]).for_each(|(weight, difference)| *weight += difference);
-        }
-        self.row = 0;
         if let Some(learner) = &mut self.learner {
-            learner.restart(&mut self.weights);
+            learner.undo(&mut self.sets[self.set].floats);
+            learner.restart(&mut self.sets[set].floats);
         }
+        self.set = set;
+        self.row = 0;
     }
 
     pub fn weights(&self) -> &[f32] {
-        &self.weights
-    }
-
-    /// Where the next row's inputs go.
-    #[inline(always)]
-    pub fn inputs(&mut self) -> &mut [f32] {
-        self.stages[0].inputs_of(self.row)
+        &self.sets[self.set].floats
     }
 
     /// The last prediction's gates, the bias last.
     pub fn gates(&self) -> &[f32] {
         let output = &self.stages[self.stages.len() - 1];
-        &output.sums[self.row * output.matrix.cols..][..=self.experts]
+        &output.sums[self.row * output.matrix.cols..][..self.shape.gates()]
     }
 
-    /// The model's margin, from the reference's. `leads` ends in zeros, up to a whole vector.
+    /// Writes the first layer's inputs, and what the gates multiply.
     #[inline(always)]
-    pub fn forward(&mut self, reference: f32, leads: &[f32], starts_sequence: bool) -> f32 {
-        let (row, hidden) = (self.row, self.stages.len() - 1);
+    fn read(&mut self, history: &History) {
+        let inputs = self.stages[0].inputs_of(self.row);
+        history.write_inputs(inputs);
+        self.gated[..history.leads().len()].copy_from_slice(history.leads());
+        if let Some(stage) = &mut self.pools {
+            history.write_pooled(&mut stage.inputs);
+            self.sets[self.set].multiply(stage, 0);
+            let pools = &mut stage.sums[..self.shape.pools];
+            pools.iter_mut().for_each(|pool| *pool = clamp_finite(*pool));
+            inputs[self.shape.pools_at()..][..pools.len()].copy_from_slice(pools);
+            self.gated[self.shape.experts()..][..pools.len()].copy_from_slice(pools);
+        }
+    }
+
+    /// The model's margin on the row that `history` has observed.
+    #[inline(always)]
+    pub fn forward(&mut self, history: &History) -> f32 {
+        self.read(history);
+        let row = self.row;
+        let hidden = self.stages.len() - 1;
+        let starts_sequence = history.sequence_row() == 0;
+        let set = &mut self.sets[self.set];
         for layer in 0..hidden {
             let (below, above) = self.stages.split_at_mut(layer + 1);
             let stage = &mut below[layer];
             let out = &mut above[0].inputs_of(row)[..stage.matrix.hidden()];
-            stage.add_up(&self.weights, row);
-            stage.forward(row, starts_sequence, out, self.learner.is_some());
-            if self.tames {
-                out.iter_mut().for_each(|value| *value = tame(*value));
+            set.multiply(stage, row);
+            stage.activate(row, starts_sequence, out, self.learner.is_some());
+            if self.clamps_outputs {
+                out.iter_mut().for_each(|value| *value = clamp_finite(*value));
             }
         }
-        self.stages[hidden].add_up(&self.weights, row);
+        set.multiply(&mut self.stages[hidden], row);
         if let Some(learner) = &mut self.learner {
             learner.starts[row] = starts_sequence;
         }
         let gates = self.stages[hidden].sums_of(row);
-        self.margin = reference + (LEAD_SCALE * dot(gates, leads) + gates[self.experts]);
+        let bias = gates[self.shape.gates() - 1];
+        self.margin = history.reference().margin + (LEAD_SCALE * dot(gates, &self.gated) + bias);
         self.margin
     }
 
     /// Takes in how the predicted row came out, and makes a step if the window is full.
     #[inline(always)]
-    pub fn learn(&mut self, miss: f32, leads: &[f32]) {
+    pub fn learn(&mut self, miss: f32) {
         let Some(learner) = &mut self.learner else { return };
-        let (slope, output) = (miss - sigmoid(-self.margin), self.stages.len() - 1);
+        let slope = miss - sigmoid(-self.margin);
+        let output = self.stages.len() - 1;
         let gates = self.stages[output].sums_of(self.row);
-        gates.fill(0.0);
-        gates.iter_mut().zip(leads).for_each(|(gate, lead)| *gate = tame(slope * (LEAD_SCALE * lead)));
-        gates[self.experts] = slope;
+        for (gate, value) in gates.iter_mut().zip(self.gated.iter()) {
+            *gate = clamp_finite(slope * (LEAD_SCALE * value));
+        }
+        gates[self.shape.gates() - 1] = slope;
         self.row += 1;
         if self.row == learner.starts.len() {
-            learner.step(&mut self.stages, &mut self.weights);
+            learner.step(&mut self.stages, &mut self.sets[self.set].floats);
             self.row = 0;
         }
     }

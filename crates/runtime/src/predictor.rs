@@ -30,7 +30,9 @@ impl Counter {
         };
         self.values[..values.len()].copy_from_slice(values);
         for (stored, at) in stored.as_chunks_mut::<LANES>().0.iter_mut().zip((0..).step_by(LANES)) {
-            let (values, scales, mut counts) = (load(&self.values, at), load(scales, at), [0; LANES]);
+            let values = load(&self.values, at);
+            let scales = load(scales, at);
+            let mut counts = [0; LANES];
             for lane in 0..LANES {
                 counts[lane] = round_i8(as_f16(values[lane]) / scales[lane]);
             }
@@ -57,6 +59,8 @@ pub struct Predictor {
     /// The next row's number in its stream.
     row: u64,
     awaits_update: bool,
+    /// Whether the last prediction skipped the network.
+    is_sure: bool,
 }
 
 impl Predictor {
@@ -127,18 +131,21 @@ impl Predictor {
     /// As [`Self::update`]. It fails, and changes nothing, if the bit was not predicted first.
     pub fn try_update(&mut self, bit: bool) -> Result<(), Error> {
         self.expect_update(true)?;
+        self.awaits_update = false;
+        if self.is_sure {
+            return self.skip(bit);
+        }
         let Self { history, network, .. } = self;
         self.isa.run(
             #[inline(always)]
             || {
-                network.learn(history.reference().outcome(bit).miss, history.leads());
+                network.learn(history.reference().outcome(bit).miss);
                 history.record(bit);
             },
         );
         if let Some(fallback) = &mut self.fallback {
             fallback.update(bit);
         }
-        self.awaits_update = false;
         self.advance();
         Ok(())
     }
@@ -147,7 +154,10 @@ impl Predictor {
     /// and changes nothing, if the last prediction has had no update.
     pub fn skip(&mut self, bit: bool) -> Result<(), Error> {
         self.expect_update(false)?;
-        self.history.skip(bit);
+        self.isa.run(
+            #[inline(always)]
+            || self.history.skip(bit),
+        );
         self.advance();
         Ok(())
     }
@@ -175,21 +185,23 @@ impl Predictor {
 
     fn predict_stored(&mut self, final_p: Probability) -> Probability {
         self.awaits_update = true;
+        let sure = self.isa.run(
+            #[inline(always)]
+            || self.history.observe(&self.stored, final_p.rounded(self.bits)),
+        );
+        self.is_sure = sure.is_some();
+        if let Some(probability) = sure {
+            return probability;
+        }
         if let Some(key) = self.region_column.map(|column| column.read(&self.stored)) {
             let region = self.region_keys.iter().position(|&[least, most]| (least..=most).contains(&key));
             self.enter(region.map_or(0, |at| at + 1));
         }
-        let Self { history, network, stored, bits, .. } = self;
-        let own = self.isa.run(
+        let margin = self.isa.run(
             #[inline(always)]
-            || {
-                history.observe(stored, final_p.rounded(*bits));
-                history.write_inputs(network.inputs());
-                let reference = history.reference();
-                let margin = network.forward(reference.margin, history.leads(), history.sequence_row() == 0);
-                Probability::of_logit(reference.sign * margin, *bits)
-            },
+            || self.network.forward(&self.history),
         );
+        let own = Probability::of_logit(self.history.reference().sign * margin, self.bits);
         self.fallback.as_mut().map_or(own, |fallback| fallback.mix(own, final_p))
     }
 }
@@ -198,7 +210,8 @@ impl Predictor {
 impl Predictor {
     /// A predictor on a chosen instruction set.
     pub fn on(model: &Model, isa: Isa) -> Result<Self, Error> {
-        let (spec, columns) = (model.spec(), &model.spec().columns);
+        let spec = model.spec();
+        let columns = &model.spec().columns;
         spec.check_native().map_err(Error::new)?;
         let read = columns.positions(|role| role != Role::Final || spec.mode == Mode::Residual);
         let scales: Vec<f32> = columns.iter().map(|column| column.scale).collect();
@@ -213,7 +226,7 @@ impl Predictor {
             counter,
             stored: vec![0; padded(columns.row_bytes())],
             history: History::new(spec)?,
-            network: Network::new(model),
+            network: Network::new(model, isa),
             bits: spec.probability_bits,
             fallback: spec.fallback.then(|| Fallback::new(spec.probability_bits)),
             starts: spec.regions.iter().filter(|_| spec.regions_by.is_none()).map(|byte| 8 * byte).collect(),
@@ -222,6 +235,7 @@ impl Predictor {
             region: 0,
             row: 0,
             awaits_update: false,
+            is_sure: false,
         };
         predictor.prime(&[]);
         Ok(predictor)
@@ -255,7 +269,12 @@ impl Predictor {
         &self.history
     }
 
-    /// Before its update, the last prediction's gate for each expert read, then its bias.
+    /// Whether the last prediction skipped the network, so that it has no gates.
+    pub fn is_sure(&self) -> bool {
+        self.is_sure
+    }
+
+    /// Before its update, the last prediction's gate for each gated column and each pool, then its bias.
     pub fn gates(&self) -> &[f32] {
         self.network.gates()
     }

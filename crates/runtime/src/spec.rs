@@ -6,7 +6,10 @@ mod columns;
 mod features;
 mod field;
 mod layers;
+mod pools;
 pub mod shape;
+mod sure;
+mod weight_bits;
 
 use std::fmt;
 
@@ -18,8 +21,10 @@ pub use self::columns::{Column, Columns, IntegerColumn, Role};
 pub use self::features::{Atom, Features, Mean, Source, Table};
 pub use self::field::{Field, Type, Unit, as_f16};
 pub use self::layers::{Kind, Layer, OUTPUT};
+pub use self::pools::Pools;
 pub use self::shape::Shape;
-use crate::inputs::sides::SideInput;
+pub use self::sure::Sure;
+pub use self::weight_bits::WeightBits;
 use crate::probability::ProbabilityBits;
 
 /// Leaves a key out of a file where it says nothing, so that a model which needs no newer version gets none.
@@ -75,6 +80,15 @@ pub struct Spec {
     /// Whether a residual model gives way to `final_p` while it is doing worse.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fallback: bool,
+    /// How it reads more experts than could each have a gate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pools: Option<Pools>,
+    /// The rows that skip the network.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sure: Option<Sure>,
+    /// The bits that its weights are rounded to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub weight_bits: Option<WeightBits>,
 }
 
 impl Spec {
@@ -87,7 +101,28 @@ impl Spec {
 
     /// The columns that get a gate.
     pub fn gated(&self) -> Vec<usize> {
-        self.columns.positions(|role| role == Role::Expert || (role == Role::Final && self.mode == Mode::Residual))
+        let is_gated = |column: &usize| match self.columns[*column].role {
+            Role::Expert => self.pools.as_ref().is_none_or(|pools| pools.gated.contains(column)),
+            role => role == Role::Final && self.mode == Mode::Residual,
+        };
+        (0..self.columns.len()).filter(is_gated).collect()
+    }
+
+    /// The columns that feed the pools.
+    pub fn pooled(&self) -> Vec<usize> {
+        if self.pools.is_some() { self.columns.experts() } else { Vec::new() }
+    }
+
+    /// Whether its products are in integers. The steps of a model that learns are far below a level, so its are not.
+    pub fn is_integer(&self) -> bool {
+        self.weight_bits.is_some() && self.adapt.is_none()
+    }
+
+    /// Whether the runtime bounds each layer's output, since sums could otherwise overflow. Integer products bound
+    /// their own inputs.
+    pub fn clamps_outputs(&self) -> bool {
+        let is_deep = self.layers.len() > 2 || self.layers.first().is_some_and(|first| first.kind != Kind::Dense);
+        !self.is_integer() && (is_deep || self.adapt.is_some() || self.pools.is_some())
     }
 
     /// The specialist's place among the gated columns.
@@ -140,23 +175,26 @@ impl Spec {
         let is_new_column =
             |column: &Column| matches!(column.role, Role::Context | Role::Place) || column.field.kind == Type::U32;
         let has_new_inputs = turns_sides || lacks_text || self.columns.iter().any(is_new_column);
-        if has_new_inputs || self.regions_by.is_some() || !self.probability_bits.is_narrow() || self.fallback {
-            3
-        } else {
-            2
-        }
+        let has_new_network = self.pools.is_some() || self.sure.is_some() || self.weight_bits.is_some();
+        let has_new_output = !self.probability_bits.is_narrow() || self.fallback;
+        if has_new_inputs || has_new_network || has_new_output || self.regions_by.is_some() { 3 } else { 2 }
     }
 
     /// Positions and sizes.
     pub fn shape(&self) -> Shape {
-        let scales = self.gated().iter().map(|&column| self.columns[column].scale).collect();
-        let context = self.features.context_columns() + SideInput::all(self).len();
-        Shape::new(self.mode, scales, &self.features, context, &self.layers, self.sequence_rows)
+        Shape::new(self)
     }
 
     /// The same spec without the parts that have no bearing on a row's inputs.
     pub fn inputs_alone(&self) -> Self {
-        Self { layers: Vec::new(), fallback: false, ..self.plain() }
+        Self {
+            layers: Vec::new(),
+            fallback: false,
+            pools: self.pools.clone().map(|pools| Pools { count: 1, ..pools }),
+            sure: self.sure.map(|sure| Sure::beyond(sure.logit)),
+            weight_bits: None,
+            ..self.plain()
+        }
     }
 
     /// The same spec with one frozen set of weights, which is what an engine trains.
@@ -181,6 +219,8 @@ impl Spec {
             return Err(format!("regions must start at up to {} ascending offsets", Self::MAX_REGIONS));
         }
         self.columns.check()?;
+        self.pools.as_ref().map_or(Ok(()), |pools| pools.check(&self.columns, self.mode, self.layers.len()))?;
+        self.sure.as_ref().map_or(Ok(()), Sure::check)?;
         if let Some(name) = &self.features.specialist
             && self.columns.find(name).is_none_or(|column| self.columns[column].role != Role::Expert)
         {

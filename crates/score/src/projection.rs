@@ -1,28 +1,42 @@
 //! What a saving would be worth on the whole corpus.
 
-use mixtrain_data::manifest::Manifest;
 use serde::Serialize;
 
 use crate::summary::{Interval, Summary};
 
 /// What a model costs the compressor that runs it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Price {
-    /// The size of the weights.
+    /// What the C header's weights take once the program is packed.
     pub weight_bytes: usize,
-    /// The size of the C header's code.
+    /// The same of its code.
     pub code_bytes: usize,
-    /// The time of predict and update.
+    /// The time of predict and update, with a bit's share of a reset.
     pub ns_per_bit: f64,
+    /// The compiler that built the header for these figures. Without one, the code's size and the time are estimates.
+    pub compiler: Option<String>,
+}
+
+impl Price {
+    #[doc(hidden)]
+    pub fn new(weight_bytes: usize, code_bytes: usize, ns_per_bit: f64, compiler: Option<String>) -> Self {
+        Self { weight_bytes, code_bytes, ns_per_bit, compiler }
+    }
+
+    /// The bytes that it adds to an entry for the Hutter Prize, whose compressor and archive each hold the model.
+    pub fn prize_bytes(&self) -> usize {
+        2 * (self.weight_bytes + self.code_bytes)
+    }
 }
 
 /// A saving less its price.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Net {
-    /// The size of the weights.
+    /// The packed size of the weights.
     pub weight_bytes: usize,
-    /// The size of the C header's code.
+    /// The packed size of the C header's code.
     pub code_bytes: usize,
     /// The gross less twice the weights and code, as the Hutter Prize counts them.
     pub net_bytes: f64,
@@ -50,20 +64,18 @@ pub struct Projection {
 }
 
 impl Projection {
-    /// There is none when the manifest lacks the whole corpus's cost.
-    pub fn new(manifest: &Manifest, summary: &Summary, price: Option<Price>) -> Option<Self> {
-        let corpus_bytes = manifest.corpus_bytes;
-        let archive_bytes = manifest.anchors.cmix_full_corpus_bits_per_byte? * corpus_bytes as f64 / 8.0;
+    #[doc(hidden)]
+    pub fn new(corpus_bytes: u64, archive_bytes: f64, prize: bool, summary: &Summary, price: Option<&Price>) -> Self {
         let saved = |spent: usize| {
             let bytes = |percent: f64| percent / 100.0 * archive_bytes - spent as f64;
             (bytes(summary.stream_saved_percent), summary.stream_saved_percent_ci95.map(|ends| ends.map(bytes)))
         };
-        let net = price.map(|Price { weight_bytes, code_bytes, ns_per_bit }| {
-            let (net_bytes, net_bytes_ci95) = saved(2 * (weight_bytes + code_bytes));
+        let net = price.map(|price @ &Price { weight_bytes, code_bytes, ns_per_bit, .. }| {
+            let (net_bytes, net_bytes_ci95) = saved(price.prize_bytes());
             let added_hours = ns_per_bit * 8.0 * corpus_bytes as f64 / 3.6e12;
             Net { weight_bytes, code_bytes, net_bytes, net_bytes_ci95, added_hours }
         });
         let (gross_bytes, gross_bytes_ci95) = saved(0);
-        Some(Self { corpus_bytes, prize: manifest.is_in_prize(), gross_bytes, gross_bytes_ci95, net })
+        Self { corpus_bytes, prize, gross_bytes, gross_bytes_ci95, net }
     }
 }

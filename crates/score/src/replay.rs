@@ -43,7 +43,7 @@ impl Replay {
         self.predictor.prime_at(block.context(), self.end);
     }
 
-    /// Runs the first `rows` rows. `code` gets each row, its probability and, unless the row is skipped,
+    /// Runs the first `rows` rows. `code` gets each row, its probability and, unless the row is skipped or sure,
     /// the predictor, and gives the bit. The predictor sees the columns, `final_p` and those bits alone.
     pub fn run(
         &mut self,
@@ -56,7 +56,7 @@ impl Replay {
                 self.skip(code(row, final_p, None));
             } else {
                 let p = self.predictor.predict_counts(self.binding.counts(block.stored(row..row + 1)), final_p);
-                let bit = code(row, p, Some(&self.predictor));
+                let bit = code(row, p, Some(&self.predictor).filter(|predictor| !predictor.is_sure()));
                 self.predictor.update(bit);
             }
         }
@@ -94,12 +94,13 @@ pub fn probabilities(model: &Model, block: &Block) -> Result<Vec<Probability>> {
     Ok(Replay::new(model, block)?.probabilities(block))
 }
 
-/// The weight that the last prediction gave each gated column's logit.
-pub fn column_weights(predictor: &Predictor, mode: Mode) -> impl Iterator<Item = f32> {
-    let gates = predictor.gates().split_last().map_or(&[][..], |(_, gates)| gates);
-    // What the gates leave goes to the reference, which in replace mode is the experts' mean.
+/// The weight that the last prediction gave each gated column's logit. What a wide model gives it through the pools
+/// and the reference is left out.
+pub fn column_weights(predictor: &Predictor, spec: &Spec) -> impl Iterator<Item = f32> {
+    let gates = &predictor.gates()[..predictor.history().counts().len()];
+    // What the gates leave goes to the reference, which may be the mean of these columns.
     let left = 1.0 - LEAD_SCALE * gates.iter().sum::<f32>();
-    let share = if mode == Mode::Replace { left / gates.len() as f32 } else { 0.0 };
+    let share = if spec.mode == Mode::Replace && spec.pools.is_none() { left / gates.len() as f32 } else { 0.0 };
     gates.iter().map(move |gate| LEAD_SCALE * gate + share)
 }
 
@@ -111,30 +112,21 @@ fn ns_per_bit(replay: &mut Replay, spec: &Spec, block: &Block, rows: usize, seco
     1e9 * (seconds + resets_left_out * start.elapsed().as_secs_f64()) / rows as f64
 }
 
-/// What the start of a block shows of a model's speed and habits.
-#[derive(Clone, Debug)]
-pub struct Sample {
-    /// The time of predict and update, with a bit's share of a reset.
-    pub ns_per_bit: f64,
-    /// For each gated column, its name and its mean share of the model's logit.
-    pub weights: Vec<(String, f64)>,
-}
-
-/// Runs at most `rows` rows of a block.
-pub fn sample(model: &Model, block: &Block, rows: usize) -> Result<Sample> {
-    let (spec, rows, mut replay) = (model.spec(), rows.min(block.rows()), Replay::new(model, block)?);
-    let (mut sums, start) = (vec![0.0; spec.gated().len()], Instant::now());
-    replay.run(block, rows, |row, _, predictor| {
+/// Each gated column's name, and its mean weight on the network's rows among the first `rows` of a block.
+pub fn mean_weights(model: &Model, block: &Block, rows: usize) -> Result<Vec<(String, f64)>> {
+    let spec = model.spec();
+    let gated = spec.gated();
+    let mut sums = vec![0.0; gated.len()];
+    let mut network_rows = 0;
+    Replay::new(model, block)?.run(block, rows.min(block.rows()), |row, _, predictor| {
         if let Some(predictor) = predictor {
-            sums.iter_mut()
-                .zip(column_weights(predictor, spec.mode))
-                .for_each(|(sum, weight)| *sum += f64::from(weight));
+            sums.iter_mut().zip(column_weights(predictor, spec)).for_each(|(sum, weight)| *sum += f64::from(weight));
+            network_rows += 1;
         }
         block.labels()[row] == 1
     });
-    let ns_per_bit = ns_per_bit(&mut replay, spec, block, rows, start.elapsed().as_secs_f64());
-    let (names, coded) = (spec.gated().into_iter().map(|at| spec.columns[at].name.clone()), block.coded_rows(0..rows));
-    Ok(Sample { ns_per_bit, weights: names.zip(sums.into_iter().map(|sum| sum / coded.max(1) as f64)).collect() })
+    let names = gated.into_iter().map(|at| spec.columns[at].name.clone());
+    Ok(names.zip(sums.into_iter().map(|sum| sum / f64::from(network_rows.max(1)))).collect())
 }
 
 /// One block, coded and decoded.

@@ -48,7 +48,7 @@ fn sample(model: &Model, blocks: &[Block]) -> Result<Vec<Row>> {
                     slope: p - f64::from(block.labels()[row]),
                     curvature: p * (1.0 - p),
                     values: logits.map(f64::from).collect(),
-                    weights: column_weights(predictor, spec.mode).map(f64::from).collect(),
+                    weights: column_weights(predictor, spec).map(f64::from).collect(),
                 }
             }));
             block.labels()[row] == 1

@@ -30,6 +30,8 @@ pub struct StreamScore {
     pub name: String,
     /// Its rows, the skipped ones too.
     pub rows: u64,
+    /// Scored rows that were sure, and so skipped the network.
+    pub sure_rows: u64,
     /// Its size under the model.
     pub coded_bytes: u64,
     /// For a model that learns, that size when it does not.
@@ -62,6 +64,7 @@ struct Walk<'a> {
     /// Under the model, and under `final_p`; and the bytes that each has given up.
     coders: [Encoder; 2],
     coded_bytes: [u64; 2],
+    sure_rows: u64,
     breakdown: Breakdown,
 }
 
@@ -72,6 +75,7 @@ impl Walk<'_> {
             let bit = rows.labels[row] == 1;
             if rows.skipped[row] == 0 {
                 *p = self.predictor.predict_counts(self.binding.counts_of_values(rows.values_of(row)), *p);
+                self.sure_rows += u64::from(self.predictor.is_sure());
                 self.predictor.update(bit);
             } else {
                 self.predictor.skip(bit).at(self.trace.path())?;
@@ -131,11 +135,13 @@ impl Job<'_> {
             search: self.training_text.search(&identity, trace.has_text),
             coders: [trace_bits.max(model.probability_bits()), trace_bits].map(Encoder::new),
             coded_bytes: [0; 2],
+            sure_rows: 0,
             breakdown: Breakdown::default(),
         };
         let scored = self.warmup_bytes.min(stream.bytes())..stream.bytes();
         walk.cost(0..scored.start)?;
         walk.breakdown = Breakdown::default();
+        walk.sure_rows = 0;
         let stretches = (STRETCHES / trace.streams.len() as u64).max(1);
         let length = (scored.end - scored.start).div_ceil(stretches).max(LEAST_STRETCH_BYTES);
         let starts = scored.clone().step_by(length as usize);
@@ -154,6 +160,7 @@ impl Job<'_> {
         let archives = StreamScore {
             name: stream.name.clone(),
             rows: stream.rows,
+            sure_rows: walk.sure_rows,
             coded_bytes: walk.coded_bytes[0] + own,
             frozen_coded_bytes: None,
             cmix_coded_bytes: walk.coded_bytes[1] + baseline,

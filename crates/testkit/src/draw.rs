@@ -8,6 +8,8 @@ use crate::foreign::Foreign;
 
 /// The seeds that the property tests take.
 pub const SEEDS: std::ops::Range<u64> = 0..12;
+/// Further ones, whose models have pools.
+pub const WIDE_SEEDS: std::ops::Range<u64> = 12..17;
 
 const ATOMS: [Atom; Atom::COUNT] = {
     use Atom::*;
@@ -62,5 +64,10 @@ pub fn case(seed: u64) -> (Foreign, Config) {
     config.model.sequence_rows = if seed == 3 { 1024 } else { [64, 64, 24, 100, 128, 256][random.below(6)] };
     config.model.reset_bytes = (seed != 3 && random.below(2) == 1).then(|| 8 * (2 + random.below(12)));
     config.model.drop = (experts > 2 && random.below(3) == 0).then(|| "expert.1".to_owned()).into_iter().collect();
+    config.model.sure_logit = (seed > 4 && !seed.is_multiple_of(3)).then_some(3.5);
+    let is_wide = WIDE_SEEDS.contains(&seed);
+    config.model.pools = Some(if is_wide { 1 + random.below(40) } else { 0 });
+    config.model.gates = is_wide.then(|| 1 + random.below(20));
+    let experts = if is_wide { 4 * experts + 3 } else { experts };
     (Foreign { seed, experts, sides, has_final, skipped }, config)
 }

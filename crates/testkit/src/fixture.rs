@@ -9,6 +9,7 @@ use mixtrain_score::replay;
 use mixtrain_support::progress::Silent;
 use mixtrain_train::Dropout;
 use mixtrain_train::cache::Cache;
+use mixtrain_train::calibrate::{fit_pools, fit_sure_rows};
 use mixtrain_train::config::{Config, Groups, Train};
 use mixtrain_train::engine::{Engine, State, Trainer};
 use mixtrain_train::optimizer::OptimizerState;
@@ -37,9 +38,12 @@ pub struct Fixture {
 
 impl Fixture {
     fn prepare(folder: TempDir, data: &DataSet, config: &Config) -> Self {
-        let spec = config.spec(&[data.manifest()], |_, _, _| None).unwrap();
+        let mut spec = config.spec(&[data.manifest()], |_, _, _| None).unwrap();
+        let blocks = data.open_blocks(&[0, 1]).unwrap();
+        fit_pools(&mut spec, &blocks);
+        fit_sure_rows(&mut spec, &blocks).unwrap();
         let cache = Cache { folder: folder.path().join("cache"), limit: 1 << 30 };
-        let corpus = Corpus::new(cache.prepare(data.open_blocks(&[0, 1]).unwrap(), &spec, &Silent).unwrap());
+        let corpus = Corpus::new(cache.prepare(blocks, &spec, &Silent).unwrap());
         let (shape, mut random) = (spec.shape(), Random::new(1, 0));
         let mut weights = vec![0.0; shape.flat_len()];
         for tensor in shape.tensors() {
@@ -87,6 +91,11 @@ impl Fixture {
     /// The usual one, and those of all seeds.
     pub fn variety() -> impl Iterator<Item = Self> {
         [Self::usual()].into_iter().chain(draw::SEEDS.map(Self::drawn))
+    }
+
+    /// Those that have pools.
+    pub fn wide() -> impl Iterator<Item = Self> {
+        draw::WIDE_SEEDS.map(Self::drawn)
     }
 
     /// Every 100th row has all experts at their bound, and the bit against them.

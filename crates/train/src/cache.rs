@@ -5,13 +5,13 @@
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, Once};
+use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, SystemTime};
 
+use crate::recording::Recording;
 use etcetera::BaseStrategy;
 use memmap2::Mmap;
 use mixtrain_data::Block;
-use mixtrain_runtime::inputs::recording::Recording;
 use mixtrain_runtime::spec::Spec;
 use mixtrain_score::replay;
 use mixtrain_support::files::{map, resolved, sha256};
@@ -23,8 +23,8 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::pass;
+use crate::plan::Plan;
 use crate::prepared::Prepared;
-use crate::sequences::sequence_lengths;
 use crate::tile::TileShape;
 
 /// Changes whenever the feature pass writes something else for the same spec.
@@ -60,12 +60,12 @@ fn make(
     path: &Path,
     recording: &mut Recording,
     spec: &Spec,
-    block: &Block,
+    plan: &Plan,
     progress: &dyn Progress,
 ) -> Result<Option<Mmap>> {
-    block.check_hashes()?;
+    plan.block.check_hashes()?;
     let (mut file, mut checksum) = (Replacement::new(path)?, checksum_of_name(path));
-    pass::run(recording, spec, block, progress, |tiles| {
+    pass::run(recording, spec, plan, progress, |tiles| {
         checksum.update(tiles);
         file.write(tiles)
     })?;
@@ -97,7 +97,7 @@ impl Drop for Claim {
 
 /// A block's file that the cache lacked, and the place for its map.
 struct Wanted<'a> {
-    block: &'a Block,
+    plan: &'a Plan,
     path: &'a Path,
     size: u64,
     tiles: &'a mut Option<Mmap>,
@@ -111,7 +111,8 @@ fn fetch_unclaimed(wanted: &mut [Wanted], spec: &Spec, progress: &dyn Progress) 
     (0..workers).into_par_iter().with_max_len(1).try_for_each(|_| {
         // Its tables are large, and a worker that only waits needs none.
         let mut recording = None;
-        while let Some(Wanted { block, path, size, tiles }) = next() {
+        while let Some(Wanted { plan, path, size, tiles }) = next() {
+            let block = &plan.block;
             let Some(_claim) = Claim::take(path)? else { continue };
             **tiles = reuse(path, *size);
             if tiles.is_some() {
@@ -122,7 +123,7 @@ fn fetch_unclaimed(wanted: &mut [Wanted], spec: &Spec, progress: &dyn Progress) 
                 Some(recording) => recording,
                 none => none.insert(Recording::new(spec).at(block.root())?),
             };
-            let made = make(path, recording, spec, block, progress)?.or_else(|| reuse(path, *size));
+            let made = make(path, recording, spec, plan, progress)?.or_else(|| reuse(path, *size));
             **tiles = Some(made.ok_or("is damaged and cannot be replaced; delete it").at(path)?);
         }
         Ok(())
@@ -131,7 +132,7 @@ fn fetch_unclaimed(wanted: &mut [Wanted], spec: &Spec, progress: &dyn Progress) 
 
 /// Maps all the wanted files, whichever process makes them.
 fn fetch(mut wanted: Vec<Wanted>, spec: &Spec, progress: &dyn Progress) -> Result<()> {
-    progress.start("preparing features", wanted.iter().map(|file| file.block.rows() as u64).sum(), "rows");
+    progress.start("preparing features", wanted.iter().map(|file| file.plan.block.rows() as u64).sum(), "rows");
     let notice = Once::new();
     loop {
         fetch_unclaimed(&mut wanted, spec, progress)?;
@@ -141,7 +142,7 @@ fn fetch(mut wanted: Vec<Wanted>, spec: &Spec, progress: &dyn Progress) -> Resul
         // A report is the callback's only chance to ask for a stop.
         progress.advance(0);
         if progress.interrupted() {
-            return Err(Error::new(first.block.folder(), "interrupted while preparing features"));
+            return Err(Error::new(first.plan.block.folder(), "interrupted while preparing features"));
         }
         std::thread::sleep(POLL_INTERVAL);
     }
@@ -170,25 +171,31 @@ impl Cache {
 
     /// Runs the feature pass over the blocks that the cache lacks, and maps all of them.
     pub fn prepare(&self, blocks: Vec<Block>, spec: &Spec, progress: &dyn Progress) -> Result<Vec<Prepared>> {
-        if blocks.iter().any(|block| resolved(&self.folder).starts_with(resolved(block.root()))) {
+        self.prepare_planned(Plan::all(blocks, spec)?, spec, progress)
+    }
+
+    /// The same for blocks whose rows are divided already.
+    pub fn prepare_planned(&self, plans: Vec<Plan>, spec: &Spec, progress: &dyn Progress) -> Result<Vec<Prepared>> {
+        if plans.iter().any(|plan| resolved(&self.folder).starts_with(resolved(plan.block.root()))) {
             return Err(Error::new(
                 &self.folder,
                 "the feature cache may not lie inside the data set's folder; give another --cache-dir",
             ));
         }
         let sequence_bytes = 4 * TileShape::new(&spec.shape()).sequence_words();
-        let size = |block: &Block| (sequence_lengths(block, spec).len() * sequence_bytes + CHECKSUM_BYTES) as u64;
-        let paths: Vec<PathBuf> = blocks.iter().map(|block| self.path(block, spec)).collect::<Result<_>>()?;
-        let mut maps: Vec<_> = blocks.par_iter().zip(&paths).map(|(block, path)| reuse(path, size(block))).collect();
-        let missing = blocks.iter().zip(&paths).zip(&mut maps).filter(|(_, tiles)| tiles.is_none());
+        let size = |plan: &Plan| (plan.lengths().count() * sequence_bytes + CHECKSUM_BYTES) as u64;
+        let paths: Vec<PathBuf> = plans.iter().map(|plan| self.path(&plan.block, spec)).collect::<Result<_>>()?;
+        let mut maps: Vec<_> = plans.par_iter().zip(&paths).map(|(plan, path)| reuse(path, size(plan))).collect();
+        let missing = plans.iter().zip(&paths).zip(&mut maps).filter(|(_, tiles)| tiles.is_none());
         let wanted: Vec<_> =
-            missing.map(|((block, path), tiles)| Wanted { block, path, size: size(block), tiles }).collect();
+            missing.map(|((plan, path), tiles)| Wanted { plan, path, size: size(plan), tiles }).collect();
         if !wanted.is_empty() {
-            self.make_room(&paths, blocks.iter().map(size).sum(), wanted.iter().map(|file| file.size).sum())?;
+            self.make_room(&paths, plans.iter().map(size).sum(), wanted.iter().map(|file| file.size).sum())?;
             fetch(wanted, spec, progress)?;
         }
-        let prepared = blocks.into_iter().zip(maps.into_iter().flatten());
-        Ok(prepared.map(|(block, tiles)| Prepared::new(block, tiles, spec)).collect())
+        let spec = Arc::new(spec.clone());
+        let prepared = plans.into_iter().zip(maps.into_iter().flatten());
+        Ok(prepared.map(|(plan, tiles)| Prepared::new(plan, tiles, &spec)).collect())
     }
 
     /// Evicts the oldest files until those `in_use`, `whole` bytes of which `missing` are not yet

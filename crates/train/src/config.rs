@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use mixtrain_runtime::spec::{Adapt, Columns, Layer, Spec};
+use mixtrain_runtime::spec::{Adapt, Columns, Layer, Pools, Spec, Sure};
 use serde::{Deserialize, Serialize};
 
 pub use self::features::{Context, Groups, KeyPart, Letters};
@@ -75,6 +75,8 @@ pub struct Train {
     pub clip: f64,
     pub precondition_every: usize,
     pub checkpoint_seconds: f64,
+    pub rounded_share: f64,
+    pub in_sample: bool,
 }
 
 impl Default for Train {
@@ -91,8 +93,15 @@ impl Default for Train {
             clip: 1.0,
             precondition_every: 20,
             checkpoint_seconds: 180.0,
+            rounded_share: 0.3,
+            in_sample: false,
         }
     }
+}
+
+impl Train {
+    /// The keys whose defaults are others in an in-sample fit, where whatever holds a model back from its data only costs.
+    pub const IN_SAMPLE_DEFAULTS: [(&str, f64); 2] = [("dropout", 0.0), ("weight_decay", 0.01)];
 }
 
 fn within<T: PartialOrd + Display>(key: &str, value: T, limits: RangeInclusive<T>) -> Result<(), String> {
@@ -110,6 +119,9 @@ impl Config {
         within("model.width", model.width, usize::from(model.body != Body::Linear)..=Layer::MAX_WIDTH)?;
         within("model.reset_bytes", model.reset_bytes.unwrap_or(1), 1..=Spec::MAX_PERIOD)?;
         within("model.sequence_rows", model.sequence_rows, Spec::SEQUENCE_ROWS)?;
+        within("model.pools", model.pools.unwrap_or(0), 0..=Pools::MAX)?;
+        within("model.gates", model.gates.unwrap_or(1), 1..=Columns::MAX)?;
+        model.sure_logit.filter(|&logit| logit != 0.0).map_or(Ok(()), |logit| Sure::beyond(logit as f32).check())?;
         let layers = model.layers().map_err(|problem| format!("model.{problem}; correct it"))?;
         features
             .features(&Columns(Vec::new()), true, None)
@@ -135,6 +147,7 @@ impl Config {
         within("train.warmup", train.warmup, 0.0..=0.9)?;
         within("train.weight_decay", train.weight_decay, 0.0..=100.0)?;
         within("train.dropout", train.dropout, 0.0..=0.9)?;
+        within("train.rounded_share", train.rounded_share, 0.0..=1.0)?;
         within("train.clip", train.clip, 1e-6..=1e6)?;
         within("train.checkpoint_seconds", train.checkpoint_seconds, 0.0..=1e6)
     }

@@ -1,9 +1,9 @@
 //! What the loop and the scores ask of an engine.
 
-use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::spec::{Shape, WeightBits};
 
 use crate::dropout::Dropout;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::optimizer::{OptimizerState, Update};
 use crate::prepared::{Corpus, Prepared};
 
@@ -48,6 +48,11 @@ pub trait Engine: Send + Sync {
         None
     }
 
+    /// Whether it has the pools of wide models, and [`Trainer::round_weights`]. One that has not is given neither.
+    fn has_pools_and_rounding(&self) -> bool {
+        false
+    }
+
     /// Starts to train from `state`, on batches of at most `batch` sequences.
     fn trainer<'a>(
         &self,
@@ -65,6 +70,12 @@ pub trait Engine: Send + Sync {
 pub trait Trainer {
     /// Announces the sequences of the coming steps, so that they can be fetched ahead.
     fn plan(&mut self, _order: &[u32]) {}
+
+    /// From now on, finds each gradient at the weights as they round to `bits`. The steps still move the unrounded
+    /// ones, which is the straight-through estimator.
+    fn round_weights(&mut self, _bits: WeightBits) -> Result<()> {
+        Err(Error::Other("this engine cannot train on rounded weights; use --device cpu or --engine burn".into()))
+    }
 
     /// Finds the gradient of the summed loss of `batch`, which is the next sequences of the plan.
     fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()>;

@@ -50,6 +50,10 @@ pub struct Outcome {
     pub seconds_to_first_step: Option<f64>,
     pub step_rows_per_second: Option<f64>,
     pub scoring_rows_per_second: Option<f64>,
+    /// The share of the training rows that the network codes. The others are sure.
+    pub network_share: Option<f64>,
+    /// Whether the `val` figures are those of the training blocks, so that none is held out.
+    pub in_sample: bool,
     pub best_epoch: f64,
     pub val_bpb: Option<f64>,
     pub val_cmix_bpb: Option<f64>,
@@ -88,6 +92,8 @@ pub struct Fit<'a> {
     /// The baseline's cost on the training rows, and on each set's validation rows.
     train_baseline: Cost,
     val_baselines: Vec<Cost>,
+    /// The cost of the training rows that are sure, and so are in no step.
+    train_sure: Cost,
     kernel: Option<Kernel>,
     products: Option<&'static str>,
     checkpoint: Checkpoint,
@@ -112,11 +118,13 @@ impl<'a> Fit<'a> {
             };
             blocks.par_iter().map(cost).collect::<Vec<_>>().into_iter().sum()
         };
+        let sure_costs: Vec<Cost> = train.blocks().par_iter().map(|own| own.plan.sure_cost(&checkpoint.spec)).collect();
         Self {
             earlier_seconds: checkpoint.position.seconds,
             shape: checkpoint.spec.shape(),
             train_baseline: baseline(train.blocks(), false),
             val_baselines: val.iter().map(|blocks| baseline(blocks, true)).collect(),
+            train_sure: sure_costs.into_iter().sum(),
             kernel: None,
             products: None,
             saved: Instant::now(),
@@ -210,6 +218,9 @@ impl<'a> Fit<'a> {
         let mut batches = order.chunks(self.schedule.batch).peekable();
         while let Some(batch) = batches.next() {
             let (rows, position) = (self.train.rows(batch), &mut self.checkpoint.position);
+            if let Some(bits) = self.checkpoint.spec.weight_bits.filter(|_| self.schedule.is_rounded(position.step)) {
+                trainer.round_weights(bits)?;
+            }
             trainer.backward(batch, self.schedule.dropout(position.step))?;
             trainer.descend(&self.schedule.update(position.step, rows))?;
             position.step += 1;
@@ -258,10 +269,12 @@ impl<'a> Fit<'a> {
         Model::new(&self.checkpoint.spec, &[weights.to_vec()], Precision::F32, &self.checkpoint.provenance)
     }
 
-    /// The cost on each set's validation rows.
+    /// The cost on each set's validation rows, with the weights as the model file has them.
     fn score(&mut self) -> Result<Vec<Cost>> {
-        let (began, mut scorer) =
-            (Instant::now(), self.job.engine.scorer(&self.shape, &self.checkpoint.state.weights)?);
+        let began = Instant::now();
+        let mut weights = self.checkpoint.state.weights.clone();
+        self.checkpoint.spec.weight_bits.inspect(|bits| bits.round(&self.shape, &mut weights));
+        let mut scorer = self.job.engine.scorer(&self.shape, &weights)?;
         let mut cost = |prepared: &Prepared| -> Result<Cost> {
             let probabilities = prepared.probabilities(&scorer(prepared)?);
             Ok(prepared.block.cost(|row| probabilities[row], prepared.block.warmup_rows()))
@@ -287,12 +300,18 @@ impl<'a> Fit<'a> {
             epoch: position.step as f64 / self.schedule.epoch_steps as f64,
             step: position.step,
             seconds,
-            train_bpb: (position.rows > 0).then(|| 8.0 * position.nats / LN_2 / position.rows as f64),
+            train_bpb: (position.rows > 0).then(|| {
+                let Cost { bits, rows } = self.train_sure;
+                let sure_share = rows as f64 / self.train_baseline.rows.max(1) as f64;
+                let network_bpb = 8.0 * position.nats / LN_2 / position.rows as f64;
+                network_bpb * (1.0 - sure_share) + 8.0 * bits / self.train_baseline.rows.max(1) as f64
+            }),
             train_cmix_bpb: self.train_baseline.bpb(),
             val_bpb,
             val_cmix_bpb: val_bpb.and(Some(self.val_baselines.iter().copied().sum::<Cost>().bpb())),
             best: val_bpb.is_none()
                 || position.log.iter().rfind(|old| old.best).is_none_or(|old| val_bpb < old.val_bpb),
+            in_sample: record.config.train.in_sample,
             sets,
         };
         if !position.is_cut_short {
@@ -302,12 +321,13 @@ impl<'a> Fit<'a> {
                 best.clone_from(&state.weights);
             }
         }
+        let split = if entry.in_sample { "in-sample" } else { "val" };
         match entry.val_saved_percent().zip(val_bpb) {
             Some((saved, _)) if self.job.sets[0].data.manifest().lacks_text => {
-                tracing::info!("epoch {:.2}: {saved:+.3}% saved on val", entry.epoch)
+                tracing::info!("epoch {:.2}: {saved:+.3}% saved, {split}", entry.epoch)
             }
             Some((saved, bpb)) => {
-                tracing::info!("epoch {:.2}: val {bpb:.6} bits per byte, {saved:+.3}% saved", entry.epoch)
+                tracing::info!("epoch {:.2}: {split} {bpb:.6} bits per byte, {saved:+.3}% saved", entry.epoch)
             }
             None => tracing::info!("epoch {:.2}: no val blocks, so the latest weights are kept", entry.epoch),
         }
@@ -361,6 +381,9 @@ impl<'a> Fit<'a> {
             seconds_to_first_step: self.first_step,
             step_rows_per_second: self.stepping.rate(),
             scoring_rows_per_second: self.scoring.rate(),
+            network_share: (self.train_baseline.rows > 0)
+                .then(|| 1.0 - self.train_sure.rows as f64 / self.train_baseline.rows as f64),
+            in_sample: best.in_sample,
             best_epoch: best.epoch,
             val_bpb: best.val_bpb,
             val_cmix_bpb: best.val_cmix_bpb,

@@ -10,6 +10,7 @@ use crate::arithmetic::Choices;
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::engine::Engine;
+use crate::error::Result;
 use crate::sets::Set;
 
 /// Everything that the loop is given.
@@ -26,7 +27,9 @@ pub struct Job<'a> {
     /// Opens that model.
     pub open: fn(&Path) -> mixtrain_support::Result<Model>,
     pub engine: &'a dyn Engine,
-    /// What that engine was opened with.
+    /// Opens the engine that takes over a model which that one cannot train.
+    pub stand_in: &'a (dyn Fn() -> Result<Box<dyn Engine>> + Sync),
+    /// What the engine was opened with.
     pub choices: &'a Choices,
     pub cache: &'a Cache,
     pub progress: &'a dyn Progress,

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 pub mod cache;
+pub mod calibrate;
 mod checkpoint;
 pub mod config;
 mod dropout;
@@ -15,11 +16,13 @@ mod job;
 mod log;
 pub mod optimizer;
 mod pass;
+pub mod plan;
+pub mod pooled;
 pub mod prepared;
 pub mod random;
+mod recording;
 pub mod run;
 pub mod schedule;
-pub mod sequences;
 pub mod sets;
 mod start;
 pub mod tile;

@@ -45,6 +45,9 @@ pub struct LogEntry {
     pub val_cmix_bpb: Option<f64>,
     /// Whether these weights became the run's model.
     pub best: bool,
+    /// Whether the `val` figures are those of the training blocks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_sample: bool,
     /// The score on each data set that has `val` blocks.
     #[serde(default)]
     pub sets: Vec<SetScore>,

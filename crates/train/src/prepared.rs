@@ -1,38 +1,42 @@
 //! Blocks with their tiles, and the numbering of their sequences.
 
+use std::sync::Arc;
+
 use memmap2::Mmap;
 use mixtrain_data::Block;
+use mixtrain_runtime::Probability;
 use mixtrain_runtime::fallback::Fallback;
 use mixtrain_runtime::spec::Spec;
-use mixtrain_runtime::{Probability, ProbabilityBits};
 use rayon::prelude::*;
 
-use crate::sequences::{Sequence, sequences};
+use crate::plan::Plan;
+use crate::pooled::PooledColumns;
 use crate::tile::{TILE_ROWS, TileShape};
 
 /// A block that is ready for an engine.
 pub struct Prepared {
     /// The block.
     pub block: Block,
+    /// Which of its rows the tiles have.
+    pub plan: Plan,
+    /// What a wide model reads of it beside the tiles.
+    pub pooled: PooledColumns,
     tiles: Mmap,
     shape: TileShape,
-    /// All its sequences, and the lengths of those that have tiles.
-    sequences: Vec<Sequence>,
+    /// The rows in each sequence that has tiles.
     lengths: Vec<u16>,
-    bits: ProbabilityBits,
-    has_fallback: bool,
+    spec: Arc<Spec>,
 }
 
 impl Prepared {
-    pub(crate) fn new(block: Block, tiles: Mmap, spec: &Spec) -> Self {
-        let sequences = sequences(&block, spec);
+    pub(crate) fn new(plan: Plan, tiles: Mmap, spec: &Arc<Spec>) -> Self {
         Self {
-            lengths: sequences.iter().filter(|sequence| sequence.is_wanted).map(|sequence| sequence.rows).collect(),
+            block: plan.block.clone(),
+            pooled: PooledColumns::new(&plan.block, spec),
+            lengths: plan.lengths().collect(),
             shape: TileShape::new(&spec.shape()),
-            bits: spec.probability_bits,
-            has_fallback: spec.fallback,
-            sequences,
-            block,
+            spec: Arc::clone(spec),
+            plan,
             tiles,
         }
     }
@@ -47,17 +51,19 @@ impl Prepared {
         &bytemuck::cast_slice(&self.tiles)[..self.sequences() * self.shape.sequence_words()]
     }
 
-    /// What the coder gets on each row of the block, from a logit for each row of its tiles. A row that is in no tile
-    /// keeps the compressor's probability.
+    /// What the coder gets on each row of the block, from a logit for each row of its tiles. A row that is skipped,
+    /// or is another region's, keeps the compressor's probability.
     pub fn probabilities(&self, logits: &[f32]) -> Vec<Probability> {
         let block = &self.block;
+        let bits = self.spec.probability_bits;
         let padded: Vec<Probability> =
-            logits.par_iter().with_min_len(1 << 14).map(|&logit| Probability::of_logit(logit, self.bits)).collect();
+            logits.par_iter().with_min_len(1 << 14).map(|&logit| Probability::of_logit(logit, bits)).collect();
         let mut padded = padded.chunks(self.shape.tiles * TILE_ROWS);
         let mut all: Vec<Probability> = block.probabilities(0..block.rows()).collect();
-        let mut coded = (0..block.rows()).filter(|&row| !block.is_skipped(row));
-        let mut fallback = self.has_fallback.then(|| Fallback::new(self.bits));
-        for sequence in &self.sequences {
+        self.plan.code_sure_rows(&self.spec, |row, probability| all[row] = probability);
+        let mut coded = self.plan.network_rows(0..block.rows());
+        let mut fallback = self.spec.fallback.then(|| Fallback::new(bits));
+        for sequence in &self.plan.sequences {
             let rows = coded.by_ref().take(sequence.rows.into());
             if !sequence.is_wanted {
                 rows.for_each(drop);
@@ -108,7 +114,12 @@ impl Corpus {
         &block.words()[index * block.shape.sequence_words()..][..block.shape.sequence_words()]
     }
 
-    /// The coded rows in some sequences.
+    /// The pooled columns of the block that a sequence is from.
+    pub fn pooled(&self, id: u32) -> &PooledColumns {
+        &self.locate(id).0.pooled
+    }
+
+    /// The rows in some sequences.
     pub fn rows(&self, ids: &[u32]) -> usize {
         ids.iter().map(|&id| self.locate(id)).map(|(block, index)| usize::from(block.lengths[index])).sum()
     }

@@ -55,6 +55,11 @@ impl Schedule {
         order
     }
 
+    /// Whether a model with `weight_bits` takes this step on rounded weights.
+    pub fn is_rounded(&self, step: usize) -> bool {
+        step as f64 + 0.5 > (1.0 - self.config.rounded_share) * (self.config.epochs * self.epoch_steps) as f64
+    }
+
     /// The dropout of a step.
     pub fn dropout(&self, step: usize) -> Dropout {
         Dropout {

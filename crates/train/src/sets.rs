@@ -7,7 +7,7 @@ use mixtrain_data::{DataSet, Split};
 use mixtrain_runtime::file::Provenance;
 use mixtrain_support::{Error, Result};
 
-use crate::config::Data;
+use crate::config::{Config, Data};
 
 /// Stands for every block that no list names.
 const EVERY_BLOCK: &str = "all";
@@ -19,7 +19,7 @@ pub struct Set {
     pub data: DataSet,
     /// The blocks to fit on.
     pub train: Vec<usize>,
-    /// Empty in a final fit.
+    /// The blocks to validate on. A fit on every block has none, and an in-sample fit has its training blocks.
     pub val: Vec<usize>,
     /// The split of each block that the config moved, by id.
     pub moved: BTreeMap<String, String>,
@@ -60,8 +60,22 @@ impl Set {
         Self { train: (0..kept).map(|at| all[at * all.len() / kept]).collect(), val, moved, data }
     }
 
-    /// Opens the sets of a `[data]` table, in its order. Block ids there are those of the first.
-    pub fn open_all(config: &Data) -> Result<Vec<Self>> {
+    /// Opens the sets of a config, in its order.
+    pub fn open_all(config: &Config) -> Result<Vec<Self>> {
+        let data = &config.data;
+        if !config.train.in_sample {
+            return Self::open_splits(data);
+        }
+        if !data.val.is_empty() || !data.val_only.is_empty() {
+            let problem = "train.in_sample scores the blocks that it trains on; leave out data.val and --val-data";
+            return Err(Error::new("the config".as_ref(), problem));
+        }
+        let sets = Self::open_splits(&Data { train: vec![EVERY_BLOCK.into()], ..data.clone() })?;
+        Ok(sets.into_iter().map(|set| Self { val: set.train.clone(), ..set }).collect())
+    }
+
+    /// Opens the sets of a `[data]` table. Block ids there are those of the first.
+    fn open_splits(config: &Data) -> Result<Vec<Self>> {
         let unnamed = || Error::new("the config".as_ref(), "names no data set; give --data, or set data.path");
         let first = DataSet::open(config.path.as_ref().ok_or_else(unnamed)?)?;
         let mut targets = targets(&first, config)?;

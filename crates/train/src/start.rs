@@ -11,6 +11,7 @@ use mixtrain_support::At;
 use mixtrain_support::files::lock_folder;
 use mixtrain_support::stores::run::CHECKPOINT;
 
+use crate::calibrate::{fit_pools, fit_sure_rows};
 use crate::checkpoint::{Checkpoint, Position, stored_spec};
 use crate::config::{Train, check_size};
 use crate::engine::State;
@@ -18,16 +19,16 @@ use crate::error::Result;
 use crate::fit::{Fit, Outcome};
 use crate::job::Job;
 use crate::optimizer::OptimizerState;
+use crate::plan::{Plan, region_values};
 use crate::prepared::Corpus;
 use crate::run::{Record, open_model};
 use crate::schedule::Schedule;
-use crate::sequences::{region_values, sequence_lengths};
 use crate::sets::{Set, manifests};
 
 /// A refresh of the preconditioner takes the cube of a matrix's side, which past this is more than the steps take.
 const MOST_PRECONDITIONED_INPUTS: usize = 1536;
 
-/// Checks that a new run of `spec` can start from a model, and takes over how that model reads side columns.
+/// Checks that a new run of `spec` can start from a model, and takes over how that model reads its columns.
 fn adopt(spec: &mut Spec, model: &Model) -> std::result::Result<(), String> {
     spec.features.turns_sides &= model.spec().features.turns_sides;
     let parts = |spec: &Spec| {
@@ -35,12 +36,20 @@ fn adopt(spec: &mut Spec, model: &Model) -> std::result::Result<(), String> {
         [
             ("model.mode", spec.mode.to_string()),
             ("model.layers, or model.body and model.width", format!("{:?}", spec.layers)),
+            (
+                "model.pools or model.gates",
+                format!("{:?}", spec.pools.as_ref().map(|own| (own.count, own.gated.len()))),
+            ),
             ("the columns", format!("{columns:?}")),
             ("[features]", format!("{:?}", Features { table_bits: 0, ..spec.features.clone() })),
         ]
     };
     if let Some(((name, _), _)) = parts(spec).into_iter().zip(parts(model.spec())).find(|(own, other)| own != other) {
         return Err(format!("--init needs a model of this run's shape, but differs in {name}; make them agree"));
+    }
+    spec.pools.clone_from(&model.spec().pools);
+    if spec.sure.map(|sure| sure.logit) == model.spec().sure.map(|sure| sure.logit) {
+        spec.sure = model.spec().sure;
     }
     for (own, other) in spec.columns.0.iter_mut().zip(model.spec().columns.iter()) {
         if own.role == Role::Side {
@@ -58,6 +67,8 @@ fn announce_changes(spec: &Spec, old: &Spec) {
             ("the context that a reset reads, the data's ctx_bytes,", format!("{} bytes", spec.prime_bytes)),
             ("model.sequence_rows", spec.sequence_rows.to_string()),
             ("features.table_bits", spec.features.table_bits.to_string()),
+            ("model.sure_logit", spec.sure.map_or(0.0, |sure| sure.logit).to_string()),
+            ("model.weight_bits", spec.weight_bits.map_or("not set".into(), |bits| bits.get().to_string())),
             ("adapt.rate", spec.adapt.as_ref().map_or(0.0, |adapt| adapt.rate).to_string()),
             ("the number of regions", spec.regions.len().to_string()),
         ]
@@ -70,7 +81,8 @@ fn announce_changes(spec: &Spec, old: &Spec) {
 fn provenance(job: &Job, train: &[Block]) -> Provenance {
     let (Job { config, sets, .. }, mut provenance) = (job, Provenance::default());
     (provenance.dataset_digest, provenance.moved) = (sets[0].data.digest(), sets[0].moved.clone());
-    provenance.config = serde_json::json!({"model": config.model, "features": config.features, "train": config.train});
+    provenance.config =
+        serde_json::json!({"model": config.model.provenance(), "features": config.features, "train": config.train});
     provenance.credit.clone_from(&config.data.credit);
     provenance.passages.extend(passages(train));
     for Set { data, train, .. } in *sets {
@@ -103,18 +115,22 @@ fn check_resumable(job: &Job, schedule: &Schedule, position: &Position) -> std::
     Err(format!("cannot resume: {}; restore that, or choose another --out", changes.join(", and ")))
 }
 
-/// The spec of the run in the folder, or else that of a new one.
-fn spec_of(job: &Job, record: &Record) -> Result<Spec> {
+/// The spec of the run in the folder, or else that of a new one, which is fitted to the training blocks.
+fn spec_of(job: &Job, record: &Record, mut spec: Spec, train: &[Block]) -> Result<Spec> {
     let first = &job.sets[0].data;
-    let foreign = |kind: &str, inputs: usize, width: usize| job.engine.foreign_maps(kind, inputs, width);
-    let mut spec = job.config.spec(&manifests(job.sets), foreign).at(first.path())?;
     let path = job.out.join(CHECKPOINT);
     let init = record.clone().admit(job.out, job.sets, job.resume)?.init;
     if path.exists() {
         return Ok(stored_spec(&path, spec, job.config, first.manifest().ctx_bytes)?);
     }
-    if let Some(init) = &init {
-        adopt(&mut spec, &(job.open)(init)?).at(init)?;
+    match &init {
+        Some(init) => adopt(&mut spec, &(job.open)(init)?).at(init)?,
+        None => fit_pools(&mut spec, train),
+    }
+    // The regions of a model share its sure rows, whatever their weights.
+    let is_inherited = init.is_some() && spec.sure == init.as_ref().and_then(|init| (job.open)(init).ok()?.spec().sure);
+    if !is_inherited {
+        fit_sure_rows(&mut spec, train)?;
     }
     Ok(spec)
 }
@@ -152,7 +168,7 @@ fn starting_point(
 
 /// The config's `[train]` table, with plain AdamW for a model that has too many inputs to precondition.
 fn fitting(job: &Job, spec: &Spec) -> Train {
-    let is_too_wide = spec.shape().inputs() > MOST_PRECONDITIONED_INPUTS;
+    let is_too_wide = spec.shape().inputs().max(spec.pooled().len()) > MOST_PRECONDITIONED_INPUTS;
     let own = job.config.train.clone();
     Train { precondition_every: if is_too_wide { 0 } else { own.precondition_every }, ..own }
 }
@@ -182,7 +198,7 @@ fn announce_leaks(sets: &[Set], val: &[Vec<Block>], provenance: &Provenance) {
     }
 }
 
-/// Opens the training blocks of all sets, and each set's validation blocks that have a row to score.
+/// Opens the training blocks of all sets, and each set's validation blocks.
 fn open_blocks(sets: &[Set], spec: &Spec, region: Option<u64>) -> Result<(Vec<Block>, Vec<Vec<Block>>)> {
     let mut train = Vec::new();
     let mut val = Vec::new();
@@ -191,7 +207,7 @@ fn open_blocks(sets: &[Set], spec: &Spec, region: Option<u64>) -> Result<(Vec<Bl
         let blocks = data.open_sound_blocks(&[&train_indices[..], val_indices].concat())?.0;
         let mut blocks = blocks.into_iter().map(|block| block.restricted_to(region));
         train.extend(blocks.by_ref().take(train_indices.len()));
-        val.push(blocks.filter(|block| region.is_none() || !sequence_lengths(block, spec).is_empty()).collect());
+        val.push(blocks.collect::<Vec<_>>());
     }
     let has_rows = |block: &Block| block.recorded_cost(block.warmup_rows()).rows > 0;
     let all_val: Vec<&Block> = val.iter().flatten().collect();
@@ -210,15 +226,24 @@ pub fn train(job: Job) -> Result<Outcome> {
     // A name that is no path is a built-in model's.
     let absolute = |path: &Path| std::path::absolute(path).ok().filter(|_| path.exists()).unwrap_or(path.into());
     let record = Record::new(config, sets, job.init.map(absolute))?;
-    let spec = spec_of(&job, &record)?;
+    record.clone().admit(out, sets, job.resume)?;
+    let foreign = |kind: &str, inputs: usize, width: usize| engine.foreign_maps(kind, inputs, width);
+    let spec = config.spec(&manifests(sets), foreign).at(first.path())?;
     let (train, val) = open_blocks(sets, &spec, config.regions.only)?;
-    let sequences: usize = train.iter().map(|block| sequence_lengths(block, &spec).len()).sum();
+    let spec = spec_of(&job, &record, spec, &train)?;
+    let is_rounded = spec.weight_bits.is_some() && config.train.rounded_share > 0.0;
+    let needs_stand_in = (spec.pools.is_some() || is_rounded) && !engine.has_pools_and_rounding();
+    let stand_in = needs_stand_in.then(job.stand_in).transpose()?;
+    let engine = stand_in.as_deref().unwrap_or(engine);
+    let job = Job { engine, ..job };
+    let plans = Plan::all(train.clone(), &spec)?;
+    let sequences: usize = plans.iter().map(|plan| plan.lengths().count()).sum();
     if !(1..=u32::MAX as usize).contains(&sequences) {
-        let problem = "the train split must have from 1 to 2^32 sequences; see to skip, or set data.train_fraction";
+        let problem = "the train split must have from 1 to 2^32 sequences; see to skip and model.sure_logit, or set data.train_fraction";
         return Ok(Err(problem).at(first.path())?);
     }
     if spec.regions_by.is_some() && config.regions.are_wanted() {
-        region_values(&train, &spec).and_then(|values| check_size(&spec, values.len())).at(first.path())?;
+        region_values(&plans, &spec).and_then(|values| check_size(&spec, values.len())).at(first.path())?;
     }
     let schedule = Schedule::new(&fitting(&job, &spec), sequences, spec.sequence_rows);
     let provenance = provenance(&job, &train);
@@ -234,8 +259,9 @@ pub fn train(job: Job) -> Result<Outcome> {
             checkpoint.record.write(out)?;
         }
         // A model that has its regions is complete, and the checkpoint holds its common weights alone.
-        let has_regions =
-            |model: Model| !model.spec().regions.is_empty() && model.weights() == checkpoint.best_weights();
+        let mut common = checkpoint.best_weights().to_vec();
+        spec.weight_bits.inspect(|bits| bits.round(&spec.shape(), &mut common));
+        let has_regions = |model: Model| !model.spec().regions.is_empty() && model.weights() == common;
         let is_complete = open_model(out).is_ok_and(has_regions);
         let corpus = Corpus::new(Vec::new());
         let fit = Fit::new(job, schedule, &corpus, &[], checkpoint);
@@ -247,15 +273,23 @@ pub fn train(job: Job) -> Result<Outcome> {
     if let Some(init) = job.init.filter(|_| checkpoint.position.step == 0) {
         announce_changes(&checkpoint.spec, (job.open)(init)?.spec());
     }
-    announce_leaks(sets, &val, &checkpoint.provenance);
+    if !config.train.in_sample {
+        announce_leaks(sets, &val, &checkpoint.provenance);
+    }
     if first.manifest().lacks_text && config.regions.only.is_none() {
         tracing::warn!(
             "the rows spell no text, so the inputs of bytes, words and their contexts are off; on cmix they about \
              double the saving: give the layout each bit's position, and pack with --text"
         );
     }
-    let (counts, blocks) = (val.iter().map(Vec::len).collect::<Vec<_>>(), [val.concat(), train].concat());
-    let mut prepared = job.cache.prepare(blocks, &checkpoint.spec, job.progress)?.into_iter();
+    let mut val: Vec<Vec<Plan>> =
+        val.into_iter().map(|blocks| Plan::all(blocks, &spec)).collect::<mixtrain_support::Result<_>>()?;
+    // A region is validated on the blocks that have a row of it.
+    val.iter_mut()
+        .for_each(|plans| plans.retain(|plan| config.regions.only.is_none() || plan.lengths().next().is_some()));
+    let counts: Vec<usize> = val.iter().map(Vec::len).collect();
+    let plans = val.into_iter().flatten().chain(plans).collect();
+    let mut prepared = job.cache.prepare_planned(plans, &checkpoint.spec, job.progress)?.into_iter();
     let val: Vec<Vec<_>> = counts.into_iter().map(|count| prepared.by_ref().take(count).collect()).collect();
     let corpus = Corpus::new(prepared.collect());
     let mut fit = Fit::new(job, schedule, &corpus, &val, checkpoint);

@@ -1,4 +1,4 @@
-//! A tile: up to 64 consecutive coded rows, with all that an engine needs of them.
+//! A tile: up to 64 consecutive rows of the network, with all that an engine needs of them.
 //!
 //! ```text
 //! rows        u32                  how many are in use; the others are zeros
@@ -8,16 +8,17 @@
 //! partial     u8  [64]             the finished bits of the row's byte, under a leading 1
 //! last        u8  [64]             the byte before that one
 //! labels      u8  [64]
-//! reference   f32 [64]             the logit of `final_p`, in residual mode alone
+//! reference   f32 [64]             the reference's logit, unless that is the mean of the gated columns
+//! numbers     u32 [64]             in a wide model, each row's number in its block, which has its pooled columns
 //! ```
 //!
 //! Every sequence takes the same number of tiles, and fills them from the first. Recurrent layers
 //! start at zero in a sequence's first tile, and carry their cells through its others.
 
-use mixtrain_runtime::spec::{Mode, Shape};
+use mixtrain_runtime::spec::Shape;
 
 /// Rows in a tile.
-pub const TILE_ROWS: usize = mixtrain_runtime::inputs::recording::ROWS;
+pub const TILE_ROWS: usize = crate::recording::ROWS;
 
 /// The 32-bit word at which each part of a tile starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,6 +31,7 @@ pub struct TileShape {
     pub last: usize,
     pub labels: usize,
     pub reference: usize,
+    pub numbers: usize,
     /// The length of a tile.
     pub words: usize,
     /// Tiles in a sequence.
@@ -49,20 +51,22 @@ pub struct Tile<'a> {
     pub last: &'a [u8],
     pub labels: &'a [u8],
     pub reference: &'a [f32],
+    pub numbers: &'a [u32],
 }
 
 impl TileShape {
     /// The tiles of a model.
     pub fn new(shape: &Shape) -> Self {
-        let reference = if shape.mode == Mode::Residual { 4 } else { 0 };
+        let reference = if shape.has_given_reference() { 4 } else { 0 };
+        let numbers = if shape.pools > 0 { 4 } else { 0 };
         let mut end = 1 + shape.means.len();
-        let [counts, context, partial, last, labels, reference] = [shape.experts(), shape.context, 1, 1, 1, reference]
-            .map(|row_bytes| {
+        let [counts, context, partial, last, labels, reference, numbers] =
+            [shape.experts(), shape.context, 1, 1, 1, reference, numbers].map(|row_bytes| {
                 end += row_bytes * TILE_ROWS / 4;
                 end - row_bytes * TILE_ROWS / 4
             });
         let tiles = shape.sequence_rows.div_ceil(TILE_ROWS);
-        Self { means: 1, counts, context, partial, last, labels, reference, words: end, tiles }
+        Self { means: 1, counts, context, partial, last, labels, reference, numbers, words: end, tiles }
     }
 
     /// The length of a sequence.
@@ -81,7 +85,8 @@ impl TileShape {
             partial: bytemuck::cast_slice(&words[self.partial..self.last]),
             last: bytemuck::cast_slice(&words[self.last..self.labels]),
             labels: bytemuck::cast_slice(&words[self.labels..self.reference]),
-            reference: bytemuck::cast_slice(&words[self.reference..]),
+            reference: bytemuck::cast_slice(&words[self.reference..self.numbers]),
+            numbers: &words[self.numbers..],
         };
         sequence.chunks_exact(self.words).map(tile).take_while(|tile| tile.rows > 0)
     }

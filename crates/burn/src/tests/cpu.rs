@@ -11,7 +11,7 @@ use super::reference::{assert_adamw, assert_gradients};
 fn loss_and_gradients_are_stock_autodiffs() {
     let engines: Vec<Cpu> = Isa::available().into_iter().map(Cpu::exact).collect();
     let engines: Vec<&dyn Engine> = engines.iter().map(|engine| engine as _).collect();
-    for fixture in Fixture::variety() {
+    for fixture in Fixture::variety().chain(Fixture::wide()) {
         assert_gradients(&fixture, &engines);
         engines.iter().for_each(|engine| fixture.assert_probabilities(*engine));
     }

@@ -51,7 +51,7 @@ fn every_native_kind_is_there() {
 
 #[test]
 fn probabilities_are_the_runtimes() {
-    Fixture::variety().for_each(|fixture| fixture.assert_probabilities(&stock()));
+    Fixture::variety().chain(Fixture::wide()).for_each(|fixture| fixture.assert_probabilities(&stock()));
 }
 
 #[test]

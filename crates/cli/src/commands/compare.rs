@@ -7,9 +7,9 @@ use mixtrain::{Comparison, Entry};
 use mixtrain_support::guard::Guard;
 use mixtrain_support::replace::replace;
 
-use crate::args::{Common, DeviceArgs, ScopeArgs};
-use crate::notes::{caveats, comparison_cells, comparison_header, headline, pair_note, readings_note};
-use crate::output::{Output, Per, table};
+use crate::args::{Common, DeviceArgs, PriceArgs, ScopeArgs};
+use crate::notes::{comparison_cells, comparison_header, entry_notes, headline, pair_note, readings_note};
+use crate::output::{Output, table};
 use crate::report;
 
 /// Put models beside the recorded compressor and the baselines
@@ -25,20 +25,24 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     #[command(flatten)]
+    price: PriceArgs,
+    #[command(flatten)]
     device: DeviceArgs,
 }
 
 /// A comparison as text.
 pub fn paragraphs(comparison: &Comparison) -> Vec<String> {
-    let per = Per::new(comparison.has_text);
     let notes = |entry: &Entry| {
-        let lines = caveats(&entry.summary, entry.projection.as_ref(), comparison.is_trace, per);
+        let lines = entry_notes(comparison, entry);
         if lines.is_empty() { String::new() } else { format!("{}\n  {}", entry.name, lines.join("\n  ")) }
     };
     let differences = comparison.differences.iter().map(pair_note).collect::<Vec<_>>().join("\n");
     let start = [
         headline(comparison),
-        table(comparison_header(per), comparison.entries.iter().map(|entry| comparison_cells(entry, per))),
+        table(
+            comparison_header(comparison),
+            comparison.entries.iter().map(|entry| comparison_cells(comparison, entry)),
+        ),
         differences,
     ];
     start.into_iter().chain(comparison.contenders().map(notes)).collect()
@@ -46,7 +50,8 @@ pub fn paragraphs(comparison: &Comparison) -> Vec<String> {
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
-        let scope = self.scope.scope();
+        let mut scope = self.scope.scope();
+        scope.pricing = self.price.pricing();
         if let Some(path) = &self.html {
             let traces = scope.data.iter().chain(&scope.more).chain(&scope.seconds).chain(&scope.texts);
             Guard::new(self.models.iter().chain(traces).chain(&scope.layout)).admit(path, &report::PAGE)?;

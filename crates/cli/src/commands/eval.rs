@@ -6,8 +6,8 @@ use anyhow::Result;
 use mixtrain::{BlockScore, EvalOptions, Evaluation, RegionGain, StreamScore, Summary, TraceScore};
 use mixtrain_score::saved_percent;
 
-use crate::args::{Common, DeviceArgs, ScopeArgs};
-use crate::notes::{caveats, readings_note};
+use crate::args::{Common, DeviceArgs, PriceArgs, ScopeArgs};
+use crate::notes::{caveats, price_notes, readings_note};
 use crate::output::{Output, Per, count, interval, percent, signed_count, table};
 
 /// Score a model against the recorded compressor, on blocks or on whole traces
@@ -16,7 +16,7 @@ use crate::output::{Output, Per, count, interval, percent, signed_count, table};
     after_help = "Examples:\n  mixtrain eval runs/first\n  mixtrain eval mixer.safetensors --data a.res --data b.res"
 )]
 pub struct Args {
-    /// A run folder, a model file, or cmix-lex for the built-in model
+    /// A run folder, a model file, or the built-in cmix-lex or cmix-lex-wide
     model: PathBuf,
     #[command(flatten)]
     scope: ScopeArgs,
@@ -32,6 +32,8 @@ pub struct Args {
     /// Run the runtime through all the blocks, or the trace, without a reset
     #[arg(long)]
     carry_state: bool,
+    #[command(flatten)]
+    price: PriceArgs,
     #[command(flatten)]
     device: DeviceArgs,
 }
@@ -161,6 +163,7 @@ impl Args {
         (options.scope, options.capture) = (self.scope.scope(), self.capture.clone());
         (options.scope.warmup_bytes, options.runtime, options.carry_state) =
             (self.warmup_bytes, self.runtime, self.carry_state);
+        options.scope.pricing = self.price.pricing();
         let found = mixtrain::evaluate(&self.model, &options, &self.device.context(common))?;
         let [rows, table, note] =
             found.trace.as_ref().map_or_else(|| on_blocks(&found), |trace| on_trace(&found, trace));
@@ -169,6 +172,7 @@ impl Args {
         let notes: Vec<String> = [note]
             .into_iter()
             .chain(caveats)
+            .chain(price_notes(found.price.as_ref(), Some(found.network_share)))
             .chain(found.regions.as_ref().map(|gain| regions_note(gain, found.prize)))
             .collect();
         let title =

@@ -14,7 +14,7 @@ use crate::output::{Output, count, families, percent};
     after_help = "Example:\n  mixtrain export runs/first --out mixer.safetensors --precision int8 --c-header mixer.h"
 )]
 pub struct Args {
-    /// A run folder, a model file, or cmix-lex for the built-in model
+    /// A run folder, a model file, or the built-in cmix-lex or cmix-lex-wide
     run: PathBuf,
     /// The safetensors file to write
     #[arg(long, value_name = "FILE", required_unless_present = "c_header")]

@@ -28,7 +28,7 @@ const MISSING_SHOWN: usize = 12;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mixtrain inspect blocks/manifest.json")]
 pub struct Args {
-    /// A data set's folder or manifest, a trace, a run folder, a model file, or cmix-lex for the built-in model
+    /// A data set's folder or manifest, a trace, a run folder, a model file, or the built-in cmix-lex or cmix-lex-wide
     path: PathBuf,
     #[command(flatten)]
     trace: TraceArgs,

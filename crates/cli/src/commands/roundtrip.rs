@@ -13,7 +13,7 @@ use crate::output::{Output, count, percent, table};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mixtrain roundtrip mixer.safetensors --data blocks")]
 pub struct Args {
-    /// A run folder, a model file, or cmix-lex for the built-in model
+    /// A run folder, a model file, or the built-in cmix-lex or cmix-lex-wide
     model: PathBuf,
     #[command(flatten)]
     scope: ScopeArgs,

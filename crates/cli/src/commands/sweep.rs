@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use mixtrain::{Combination, Device, Ranking, SweepOptions};
+use mixtrain::{By, Combination, Device, Rank, Ranking, SweepOptions};
 
 use super::inspect::is_model;
-use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, TraceArgs, assignment};
-use crate::output::{Output, Per, count, percent, table};
+use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, PriceArgs, TraceArgs, assignment, named};
+use crate::notes::{PRICE_HEADER, labelled, price_cells};
+use crate::output::{Output, Per, count, percent, signed_count, table};
 use crate::slurm::SlurmArgs;
 use crate::terminal;
 
@@ -38,6 +39,14 @@ pub struct Args {
     /// Where the runs go, one on each at a time: auto, gpu, wgpu, cpu, or cards such as gpu:0,gpu:1
     #[arg(long, default_value = "auto", value_delimiter = ',')]
     device: Vec<Device>,
+    /// What counts: the percent saved, or the bytes saved on the whole stream less twice the packed weights and code
+    #[arg(long, default_value = "saved", ignore_case = true, value_parser = named::<By>(&["saved", "net"]))]
+    rank: By,
+    /// Rank the models that take more microseconds than this for a bit after all others
+    #[arg(long, value_name = "MICROSECONDS", value_parser = microseconds)]
+    max_time: Option<f64>,
+    #[command(flatten)]
+    price: PriceArgs,
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
@@ -49,6 +58,10 @@ pub struct Args {
 fn shard(text: &str) -> Result<(usize, usize), &'static str> {
     let pair = text.split_once('/').and_then(|(share, all)| share.trim().parse().ok().zip(all.trim().parse().ok()));
     pair.filter(|(share, all)| (1..=*all).contains(share)).ok_or("write it as I/N with I from 1 to N, such as 1/4")
+}
+
+fn microseconds(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|time: &f64| *time > 0.0 && time.is_finite()).ok_or("write a number above 0, such as 1.5")
 }
 
 /// The values between the commas that no bracket or quote encloses.
@@ -64,31 +77,42 @@ fn values(list: &str) -> Vec<String> {
 
 fn describe(ranking: &Ranking, note: String) -> Output {
     let per = Per::new(ranking.has_text);
+    let shows_net = ranking.prize || ranking.rank.by == By::Net;
     let cells = |entry: &Combination| {
         let (cost, saved) = (
             entry.val_bpb.map_or("diverged".into(), |cost| per.cost(cost)),
             entry.val_saved_percent.map_or("-".into(), percent),
         );
         let spread = entry.spread.map_or("-".into(), |spread| format!("{spread:.3}"));
-        [entry.name.clone(), entry.mode.to_string(), count(entry.parameters), cost, saved, spread]
+        let name = labelled(&entry.name, entry.in_sample) + if entry.too_slow { " (too slow)" } else { "" };
+        let net = shows_net.then(|| entry.net_bytes.map(signed_count).unwrap_or_default());
+        let scores = [name, entry.mode.to_string(), count(entry.parameters), cost, saved, spread];
+        Vec::from_iter(scores.into_iter().chain(price_cells(entry.price.as_ref())).chain(net))
     };
-    let cost = format!("val {}", per.heading());
+    let cost = format!("{} {}", if ranking.split == "val" { "val" } else { "in-sample" }, per.heading());
     let header = ["", "mode", "weights", &cost, "saved", "sd over seeds"];
-    Output::new(ranking, [table(header, ranking.entries.iter().map(cells)), note])
+    let header = header.into_iter().chain(PRICE_HEADER).chain(shows_net.then_some("net bytes"));
+    let is_none_in_time = ranking.entries.first().is_some_and(|best| best.too_slow);
+    let verdict = if is_none_in_time { "No model is within --max-time." } else { "" };
+    Output::new(ranking, [table(header, ranking.entries.iter().map(cells)), verdict.into(), note])
 }
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let grid = self.grid.iter().map(|(key, list)| (key.clone(), values(list))).collect::<Vec<_>>();
         let (ConfigArgs { config, data, val_data, set }, context) = (&self.config, self.engine.context(common));
+        let mut rank = Rank::default();
+        rank.by = self.rank;
+        rank.max_ns_per_bit = self.max_time.map(|microseconds| 1e3 * microseconds);
         if is_model(config)? {
             ensure!(
                 val_data.is_empty() && self.seeds == 1 && self.shard.is_none() && !self.slurm.is_asked(),
                 "a trained model takes no --val-data, --seeds, --shard or --slurm"
             );
-            let scope = self.trace.scope(data, set);
+            let mut scope = self.trace.scope(data, set);
+            scope.pricing = self.price.pricing();
             return Ok(describe(
-                &mixtrain::sweep_model(config, &grid, &scope, &context)?,
+                &mixtrain::sweep_model_by(config, &grid, &scope, rank, &context)?,
                 "Nothing was trained.".into(),
             ));
         }
@@ -99,6 +123,8 @@ impl Args {
         let mut options = SweepOptions::new(self.out.clone().unwrap_or(self.config.default_out("-sweep")));
         (options.grid, options.seeds, options.shard, options.devices) =
             (grid, self.seeds.into(), self.shard, self.device.clone());
+        options.rank = rank;
+        options.pricing = self.price.pricing();
         let config = self.config.load()?;
         if self.slurm.is_asked() {
             let words: Vec<OsString> = std::env::args_os().skip(1).collect();

@@ -38,9 +38,10 @@ impl Args {
         let (weights, rows, rate) =
             (count(outcome.parameters), count(outcome.rows_trained), outcome.rows_per_second / 1e6);
         let per = Per::new(found.has_text);
+        let split = if outcome.in_sample { "in-sample, on the blocks that it trained on" } else { "on val" };
         let verdict = match (outcome.val_bpb, outcome.val_cmix_bpb, outcome.val_saved_percent) {
             (Some(own), Some(other), Some(saved)) => format!(
-                "Best on val, at epoch {best_epoch:.2}: {} bits per {} against {} for {baseline}, {} saved.",
+                "Best {split}, at epoch {best_epoch:.2}: {} bits per {} against {} for {baseline}, {} saved.",
                 per.cost(own),
                 per.name(),
                 per.cost(other),
@@ -58,8 +59,12 @@ impl Args {
         let row = |set: &SetScore| {
             [set.data.clone(), per.cost(set.val_bpb), per.cost(set.val_cmix_bpb), percent(set.val_saved_percent)]
         };
-        let sets = (outcome.sets.len() > 1)
-            .then(|| table(["val of", "model", baseline, "saved"], outcome.sets.iter().map(row)));
+        let sets = (outcome.sets.len() > 1).then(|| {
+            table(
+                [if outcome.in_sample { "in-sample" } else { "val of" }, "model", baseline, "saved"],
+                outcome.sets.iter().map(row),
+            )
+        });
         Ok(Output::new(&found, [text, sets.unwrap_or_default()]))
     }
 }

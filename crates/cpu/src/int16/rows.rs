@@ -24,9 +24,11 @@ const FRACTIONS: usize = 1 << FRACTION_BITS;
 
 /// `ROUNDER` plus a fraction. Each lane goes through all fractions, in steps near the golden ratio.
 static DITHER: [Lanes; FRACTIONS] = {
-    let (mut table, mut at) = ([[0.0; LANES]; FRACTIONS], 0);
+    let mut table = [[0.0; LANES]; FRACTIONS];
+    let mut at = 0;
     while at < FRACTIONS * LANES {
-        let (row, lane) = (at / LANES, at % LANES);
+        let row = at / LANES;
+        let lane = at % LANES;
         table[row][lane] = ROUNDER + ((39 * row + 27 * lane) % FRACTIONS) as f32 / FRACTIONS as f32;
         at += 1;
     }
@@ -48,26 +50,32 @@ pub struct Rows {
 impl Rows {
     /// Room for rows of `used` values.
     pub fn new(used: usize) -> Self {
-        let (cols, words) = (padded(used), Buffer::zeros(TILE_ROWS / 2 * padded(used)));
+        let cols = padded(used);
+        let words = Buffer::zeros(TILE_ROWS / 2 * padded(used));
         Self { rows: 0, used, cols, across: words.clone(), down: words, unit: 0.0 }
     }
 
     /// Takes `rows` rows that lie `stride` apart. Over any 64 neighbouring `phase`s the rounding has no bias.
     #[inline(always)]
     pub fn fill<S: Simd>(&mut self, simd: S, (values, stride): (&[f32], usize), rows: usize, phase: usize) {
-        let (cols, row_at) = (self.cols, |row: usize| &values[row * stride..][..self.cols]);
+        let cols = self.cols;
+        let row_at = |row: usize| &values[row * stride..][..self.cols];
         let size = largest(simd, (0..rows).map(row_at));
         let scale = (MOST - 1) as f32 / size;
-        (self.rows, self.unit) = (rows, size / (MOST - 1) as f32);
-        let (width, wide) = (cols / LANES, |lanes: Lanes| Wide::new(simd, lanes));
+        self.rows = rows;
+        self.unit = size / (MOST - 1) as f32;
+        let width = cols / LANES;
+        let wide = |lanes: Lanes| Wide::new(simd, lanes);
         let across = self.across.as_chunks_mut::<HALF>().0.chunks_exact_mut(2 * width);
         let words = across.zip(vectors_mut(&mut self.down).chunks_exact_mut(width));
         for (row, (across, down)) in (0..rows).step_by(2).zip(words) {
             // An odd last row is paired with zeros.
             let (below, below_scale) = if row + 1 < rows { (row + 1, scale) } else { (row, 0.0) };
             let dither = |row: usize| wide(DITHER[phase.wrapping_add(row) % FRACTIONS]);
-            let (upper_dither, lower_dither) = (dither(row), dither(row + 1));
-            let (uppers, lowers) = (&vectors(row_at(row))[..width], &vectors(row_at(below))[..width]);
+            let upper_dither = dither(row);
+            let lower_dither = dither(row + 1);
+            let uppers = &vectors(row_at(row))[..width];
+            let lowers = &vectors(row_at(below))[..width];
             let (upper_words, lower_words) = across.split_at_mut(width);
             for at in 0..width {
                 let upper = wide(uppers[at]).mul_add(upper_dither.all(scale), upper_dither);
@@ -83,7 +91,8 @@ impl Rows {
 
     /// `out = self weights`.
     pub fn times(&self, pairs: Pairs, weights: &Weights, out: &mut [f32]) {
-        let (a, cols) = (Left::plain(&self.across, self.cols / 2), weights.cols);
+        let a = Left::plain(&self.across, self.cols / 2);
+        let cols = weights.cols;
         let size = [self.rows, words(self.used), cols];
         let product = Product { a, b: (&weights.words, cols), c: (out, cols), size, accumulate: false };
         pairs.run(product, self.unit * weights.unit);
@@ -91,7 +100,8 @@ impl Rows {
 
     /// `out (+)= selfᵀ other`.
     pub fn transposed_times(&self, pairs: Pairs, other: &Self, out: &mut [f32], accumulate: bool) {
-        let (a, cols) = (Left::transposed(&self.down, self.cols), other.cols);
+        let a = Left::transposed(&self.down, self.cols);
+        let cols = other.cols;
         let size = [self.used, self.rows.div_ceil(2), cols];
         pairs.run(Product { a, b: (&other.down, cols), c: (out, cols), size, accumulate }, self.unit * other.unit);
     }

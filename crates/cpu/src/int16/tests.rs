@@ -25,7 +25,8 @@ fn assert_all(found: &[f32], expected: f32) {
 fn the_largest_sums_do_not_overflow() {
     for (pairs, sign) in sets().flat_map(|pairs| [(pairs, 1.0), (pairs, -1.0)]) {
         for inputs in [16, 128, 1536] {
-            let (rows, mut out) = (rounded(&vec![3.0 * sign; 64 * inputs], inputs, 0), vec![0.0; 64 * 16]);
+            let rows = rounded(&vec![3.0 * sign; 64 * inputs], inputs, 0);
+            let mut out = vec![0.0; 64 * 16];
             rows.times(pairs, &Weights::new(Scalar::new(), &vec![-0.5; inputs * 16], 16), &mut out);
             assert_all(&out, -1.5 * sign * inputs as f32);
             let mut gradient = vec![0.0; inputs * 16];

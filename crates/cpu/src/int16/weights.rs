@@ -25,7 +25,8 @@ impl Weights {
     /// From a row-major matrix that is whole vectors both ways.
     #[inline(always)]
     pub fn new<S: Simd>(simd: S, values: &[f32], cols: usize) -> Self {
-        let (mut words, mut sizes) = (Buffer::zeros(values.len() / 2), vec![0.0; cols]);
+        let mut words = Buffer::zeros(values.len() / 2);
+        let mut sizes = vec![0.0; cols];
         for row in values.chunks_exact(cols) {
             sizes.iter_mut().zip(row).for_each(|(size, value)| *size += value.abs());
         }
@@ -35,7 +36,8 @@ impl Weights {
         let of_values = largest(simd, [values].into_iter()) / f32::from(i16::MAX - 1);
         // Written so that a NaN is kept.
         let unit = if of_sums > of_values { of_sums } else { of_values };
-        let (scale, half) = (Wide::new(simd, [1.0 / unit; LANES]), Wide::new(simd, [ROUNDER + 0.5; LANES]));
+        let scale = Wide::new(simd, [1.0 / unit; LANES]);
+        let half = Wide::new(simd, [ROUNDER + 0.5; LANES]);
         for (words, values) in words.chunks_exact_mut(HALF * cols).zip(values.chunks_exact(LANES * cols)) {
             let (low, high) = values.split_at(HALF * cols);
             for (word, (&low, &high)) in vectors_mut(words).iter_mut().zip(vectors(low).iter().zip(vectors(high))) {

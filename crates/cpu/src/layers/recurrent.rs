@@ -24,21 +24,28 @@ pub fn forward<S: Simd, const TRAIN: bool>(
     mask: Option<Mask>,
     cells: &mut [f32],
 ) {
-    let (width, wide) = (layer.hidden / LANES, |lanes: Lanes| Wide::new(simd, lanes));
-    let (cells, sums) = (&mut vectors_mut(cells)[..width], vectors_mut(&mut layer.sums).chunks_exact_mut(3 * width));
+    let width = layer.hidden / LANES;
+    let wide = |lanes: Lanes| Wide::new(simd, lanes);
+    let cells = &mut vectors_mut(cells)[..width];
+    let sums = vectors_mut(&mut layer.sums).chunks_exact_mut(3 * width);
     let outs = vectors_mut(&mut layer.out).chunks_exact_mut(width + 1);
     let gates = vectors_mut(&mut layer.gates).chunks_exact_mut(width);
     for (row, ((sums, out), gates)) in (0..rows).zip(sums.zip(outs).zip(gates)) {
-        let ([keeps, updates, shown], out) = (parts(sums, width), &mut out[..width]);
+        let [keeps, updates, shown] = parts(sums, width);
+        let out = &mut out[..width];
         for at in 0..width {
-            let ([keep, opening], update) = (sigmoids(simd, [keeps[at], shown[at]]), wide(updates[at]));
+            let [keep, opening] = sigmoids(simd, [keeps[at], shown[at]]);
+            let update = wide(updates[at]);
             let (gate, slope) = Mask::apply(mask, (row * width + at) * LANES, silu(wide(shown[at]), opening));
             let carried = keep * (wide(cells[at]) - update);
             let cell = update + carried;
-            (cells[at], out[at]) = (cell.lanes, (cell * gate).lanes);
+            cells[at] = cell.lanes;
+            out[at] = (cell * gate).lanes;
             if TRAIN {
-                (keeps[at], updates[at]) = (carried.lanes, keep.lanes);
-                (shown[at], gates[at]) = ((cell * slope).lanes, gate.lanes);
+                keeps[at] = carried.lanes;
+                updates[at] = keep.lanes;
+                shown[at] = (cell * slope).lanes;
+                gates[at] = gate.lanes;
             }
         }
     }
@@ -46,18 +53,25 @@ pub fn forward<S: Simd, const TRAIN: bool>(
 
 #[inline(always)]
 pub fn backward<S: Simd>(simd: S, layer: &mut Activations, rows: usize, back: &[f32], carry: &mut [f32]) {
-    let (width, wide) = (layer.hidden / LANES, |lanes: Lanes| Wide::new(simd, lanes));
-    let (carry, sums) = (&mut vectors_mut(carry)[..width], vectors_mut(&mut layer.sums));
+    let width = layer.hidden / LANES;
+    let wide = |lanes: Lanes| Wide::new(simd, lanes);
+    let carry = &mut vectors_mut(carry)[..width];
+    let sums = vectors_mut(&mut layer.sums);
     for row in (0..rows).rev() {
         let [keeps, updates, shown] = parts(&mut sums[3 * row * width..], width);
-        let (back, gates) = (&vectors(back)[row * width..][..width], &vectors(&layer.gates)[row * width..][..width]);
+        let back = &vectors(back)[row * width..][..width];
+        let gates = &vectors(&layer.gates)[row * width..][..width];
         for at in 0..width {
-            let (carried, keep, out) = (wide(keeps[at]), wide(updates[at]), wide(back[at]));
+            let carried = wide(keeps[at]);
+            let keep = wide(updates[at]);
+            let out = wide(back[at]);
             let cell = out.mul_add(wide(gates[at]), wide(carry[at]));
             let earlier = cell * keep;
             let update = cell - earlier;
-            (carry[at], keeps[at]) = (earlier.lanes, (update * carried).lanes);
-            (updates[at], shown[at]) = (update.lanes, (out * wide(shown[at])).lanes);
+            carry[at] = earlier.lanes;
+            keeps[at] = (update * carried).lanes;
+            updates[at] = update.lanes;
+            shown[at] = (out * wide(shown[at])).lanes;
         }
     }
 }

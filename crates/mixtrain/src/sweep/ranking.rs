@@ -1,10 +1,33 @@
 //! A sweep's result.
 
 use mixtrain_runtime::spec::Mode;
-use serde::Serialize;
+use mixtrain_score::projection::Price;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::grid::{Assignment, name};
+
+/// What a sweep ranks by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum By {
+    /// The percent saved.
+    #[default]
+    Saved,
+    /// The bytes saved on the whole stream, less twice the packed weights and code.
+    Net,
+}
+
+/// How a sweep orders its combinations.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Rank {
+    /// What counts.
+    pub by: By,
+    /// Combinations that take longer than this for a bit come after all others.
+    pub max_ns_per_bit: Option<f64>,
+}
 
 /// One seed of one combination.
 #[derive(Clone, Debug, Serialize)]
@@ -40,6 +63,14 @@ pub struct Combination {
     pub val_saved_percent: Option<f64>,
     /// Its standard deviation over seeds.
     pub spread: Option<f64>,
+    /// The packed size and the time of its first seed's model.
+    pub price: Option<Price>,
+    /// The mean bytes saved on the whole stream, less twice that size. It needs the whole stream's cost.
+    pub net_bytes: Option<f64>,
+    /// Whether that time is over the limit.
+    pub too_slow: bool,
+    /// Whether its model was fitted on the rows that it is scored on.
+    pub in_sample: bool,
     /// Each seed's run.
     pub runs: Vec<SweepRun>,
 }
@@ -59,6 +90,10 @@ impl Combination {
             val_bpb: mean(&|run| run.val_bpb),
             val_saved_percent: saved,
             spread: variance.map(|variance| (variance * seeds / (seeds - 1.0)).sqrt()),
+            price: None,
+            net_bytes: None,
+            too_slow: false,
+            in_sample: false,
             runs,
         }
     }
@@ -68,8 +103,12 @@ impl Combination {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Ranking {
-    /// Always `val`.
+    /// `val`, or `train` where every combination is an in-sample fit.
     pub split: &'static str,
+    /// The order of the combinations.
+    pub rank: Rank,
+    /// Whether weights and code count twice for this compressor, as in the Hutter Prize.
+    pub prize: bool,
     /// Runs of each combination.
     pub seeds: usize,
     /// Runs that had been trained already.
@@ -81,10 +120,19 @@ pub struct Ranking {
 }
 
 impl Ranking {
-    pub(super) fn new(mut entries: Vec<Combination>, seeds: usize, has_text: bool) -> Self {
-        let rank = |entry: &Combination| -entry.val_saved_percent.unwrap_or(f64::NEG_INFINITY);
-        entries.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
+    pub(super) fn new(mut entries: Vec<Combination>, rank: Rank, seeds: usize, prize: bool, has_text: bool) -> Self {
+        for entry in &mut entries {
+            let time = entry.price.as_ref().map_or(f64::INFINITY, |price| price.ns_per_bit);
+            entry.too_slow = entry.val_bpb.is_some() && rank.max_ns_per_bit.is_some_and(|limit| time > limit);
+        }
+        let merit = |entry: &Combination| match rank.by {
+            By::Saved => entry.val_saved_percent.unwrap_or(f64::NEG_INFINITY),
+            By::Net => entry.net_bytes.unwrap_or(f64::NEG_INFINITY),
+        };
+        let class = |entry: &Combination| (entry.val_bpb.is_none(), entry.too_slow);
+        entries.sort_by(|a, b| class(a).cmp(&class(b)).then(merit(b).total_cmp(&merit(a))));
         let skipped = entries.iter().flat_map(|entry| &entry.runs).filter(|run| run.skipped).count();
-        Self { split: "val", seeds, skipped, has_text, entries }
+        let split = if !entries.is_empty() && entries.iter().all(|entry| entry.in_sample) { "train" } else { "val" };
+        Self { split, rank, prize, seeds, skipped, has_text, entries }
     }
 }

@@ -1,6 +1,7 @@
 //! How weights are stored in each precision.
 //!
-//! An int8 layer has an f16 scale for each output, and f16 biases.
+//! An int8 layer has an f16 scale for each output, and f16 biases. Levels of under eight bits are stored end to end,
+//! from the lowest bit of each byte up.
 
 use std::fmt;
 
@@ -10,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::container::{Container, Stored};
 use crate::error::Error;
+use crate::spec::WeightBits;
 use crate::spec::shape::Tensor;
-use crate::vector::math::round_i8;
 
 /// The type of the stored weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +22,7 @@ pub enum Precision {
     F32,
     /// Two bytes a weight.
     F16,
-    /// One byte a weight.
+    /// Integers of one byte, or of as few bits as the spec has.
     Int8,
 }
 
@@ -41,13 +42,39 @@ fn halves(values: &[f32], shape: &[usize]) -> Stored {
     Stored { dtype: Dtype::F16, shape: shape.to_vec(), bytes }
 }
 
-fn widen(bytes: &[u8]) -> Vec<f32> {
+pub(super) fn widen(bytes: &[u8]) -> Vec<f32> {
     bytes.as_chunks().0.iter().map(|&pair| f16::from_le_bytes(pair).to_f32()).collect()
 }
 
+fn store_levels(bits: WeightBits, levels: &[i8], shape: Vec<usize>) -> Stored {
+    if bits == WeightBits::EIGHT {
+        return Stored { dtype: Dtype::I8, shape, bytes: bytemuck::cast_slice(levels).to_vec() };
+    }
+    let width = bits.get() as usize;
+    let mut bytes = vec![0; (levels.len() * width).div_ceil(8)];
+    for at in 0..levels.len() * width {
+        bytes[at / 8] |= (levels[at / width] as u8 >> (at % width) & 1) << (at % 8);
+    }
+    Stored { dtype: Dtype::U8, shape: vec![bytes.len()], bytes }
+}
+
+/// The levels of an int8 weight tensor.
+pub(super) fn load_levels(bits: WeightBits, tensor: &Tensor, file: &Container) -> Result<Vec<i8>, Error> {
+    if bits == WeightBits::EIGHT {
+        return Ok(bytemuck::cast_slice(file.tensor(&tensor.name, Dtype::I8, &tensor.shape)?).to_vec());
+    }
+    let width = bits.get() as usize;
+    let bytes = file.tensor(&tensor.name, Dtype::U8, &[(tensor.indices.len() * width).div_ceil(8)])?;
+    let level = |start: usize| {
+        let pair = u16::from_le_bytes([bytes[start / 8], bytes.get(start / 8 + 1).copied().unwrap_or(0)]);
+        ((pair >> (start % 8) << (8 - width)) as i8) >> (8 - width)
+    };
+    Ok((0..tensor.indices.len()).map(|at| level(at * width)).collect())
+}
+
 impl Precision {
-    /// Rounds a tensor's values, and adds them to `file`.
-    pub(crate) fn store(self, tensor: &Tensor, values: &[f32], file: &mut Container) {
+    /// Rounds a tensor's values, and adds them to `file`. In int8, a weight has so many `bits`.
+    pub(crate) fn store(self, bits: WeightBits, tensor: &Tensor, values: &[f32], file: &mut Container) {
         let shape = tensor.shape.clone();
         let stored = match (self, &tensor.shape[..]) {
             (Self::F32, _) => Stored {
@@ -56,18 +83,9 @@ impl Precision {
                 bytes: values.iter().flat_map(|value| value.to_le_bytes()).collect(),
             },
             (Self::Int8, &[_, outputs]) => {
-                let largest = |output: usize| {
-                    values[output..].iter().step_by(outputs).fold(0.0, |most, value| value.abs().max(most))
-                };
-                let scales: Vec<f32> = (0..outputs).map(|output| (largest(output) / 127.0).max(1e-7)).collect();
-                let scales = halves(&scales, &[outputs]);
-                let counts = values
-                    .iter()
-                    .zip(widen(&scales.bytes).into_iter().cycle())
-                    .map(|(value, scale)| round_i8(value / scale) as u8);
-                let bytes = counts.collect();
-                file.tensors.insert(scale_name(tensor), scales);
-                Stored { dtype: Dtype::I8, shape, bytes }
+                let scales = bits.scales(values, outputs);
+                file.tensors.insert(scale_name(tensor), halves(&scales, &[outputs]));
+                store_levels(bits, &bits.levels(values, &scales), shape)
             }
             _ => halves(values, &shape),
         };
@@ -75,16 +93,16 @@ impl Precision {
     }
 
     /// A tensor's values from `file`.
-    pub(crate) fn load(self, tensor: &Tensor, file: &Container) -> Result<Vec<f32>, Error> {
+    pub(crate) fn load(self, bits: WeightBits, tensor: &Tensor, file: &Container) -> Result<Vec<f32>, Error> {
         let bytes = |dtype: Dtype| file.tensor(&tensor.name, dtype, &tensor.shape);
         Ok(match (self, &tensor.shape[..]) {
             (Self::F32, _) => bytes(Dtype::F32)?.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),
             (Self::Int8, &[_, outputs]) => {
                 let scales = widen(file.tensor(&scale_name(tensor), Dtype::F16, &[outputs])?);
-                bytes(Dtype::I8)?
+                load_levels(bits, tensor, file)?
                     .iter()
                     .zip(scales.iter().cycle())
-                    .map(|(&count, scale)| f32::from(count as i8) * scale)
+                    .map(|(&level, scale)| f32::from(level) * scale)
                     .collect()
             }
             _ => widen(bytes(Dtype::F16)?),

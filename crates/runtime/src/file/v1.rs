@@ -47,9 +47,10 @@ impl From<Definition> for Spec {
             Body::Dense => vec![Kind::Dense, Kind::Dense],
             Body::Recurrent => vec![Kind::Dense, Kind::Recurrent],
         };
-        let (Inputs { means, byte_inputs, tables, table_bits, spread, spans }, columns) =
-            (features, Columns::of_slots(&columns.slots, &columns.scales));
-        let (letters, specialist) = (Features::CMIX_LETTERS.into(), columns.last_expert());
+        let Inputs { means, byte_inputs, tables, table_bits, spread, spans } = features;
+        let columns = Columns::of_slots(&columns.slots, &columns.scales);
+        let letters = Features::CMIX_LETTERS.into();
+        let specialist = columns.last_expert();
         Self {
             mode,
             columns,
@@ -73,6 +74,9 @@ impl From<Definition> for Spec {
             regions_by: None,
             probability_bits: ProbabilityBits::NARROW,
             fallback: false,
+            pools: None,
+            sure: None,
+            weight_bits: None,
         }
     }
 }

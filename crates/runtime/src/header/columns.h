@@ -13,7 +13,29 @@ MIXTRAIN_HELPER mixtrain_floats mixtrain_halves(mixtrain_floats x) {
     return size.f;
 }
 
-#if !MIXTRAIN_PLAIN
+#if MIXTRAIN_UNIFORM
+/* Logits as their trace would record them, where it has all in one type: 0 f32, 1 f16, 2 bf16, or 3 to 6 an integer. */
+MIXTRAIN_TINY mixtrain_floats mixtrain_recorded(mixtrain_floats x) {
+    mixtrain_vector v;
+    v.f = x;
+    if (MIXTRAIN_FIELD_TYPE == 1 && MIXTRAIN_FIELD_STEP_IS_ONE) return mixtrain_halves(x);
+    v.i &= ((v.i & 0x7fffffff) - 0x7f800001) >> 31;
+    if (!MIXTRAIN_FIELD_STEP_IS_ONE) v.f /= MIXTRAIN_FIELD_STEP;
+    if (MIXTRAIN_FIELD_TYPE == 1) v.f = mixtrain_halves(v.f);
+    if (MIXTRAIN_FIELD_TYPE == 2) v.u = (v.u + 0x7fffu + (v.u >> 16 & 1u)) & ~0xffffu;
+    if (MIXTRAIN_FIELD_TYPE > 2) {
+        /* The limits are the bits of the greatest number, and of the least one's size. */
+        const mixtrain_ints limit = MIXTRAIN_FIELD_MOST + ((v.i >> 31) & (MIXTRAIN_FIELD_LEAST - MIXTRAIN_FIELD_MOST));
+        const mixtrain_ints excess = (v.i & 0x7fffffff) - limit;
+        v.i -= excess & ~(excess >> 31);
+        v.f = (v.f + 12582912.0f) - 12582912.0f;
+    }
+    if (!MIXTRAIN_FIELD_STEP_IS_ONE) v.f *= MIXTRAIN_FIELD_STEP;
+    return v.f;
+}
+#endif
+
+#if !MIXTRAIN_UNIFORM || MIXTRAIN_SIDES
 /* A value as its trace would record it, in counts. */
 static float mixtrain_level(float value, const mixtrain_field *field, float scale) {
     float number = mixtrain_bits(mixtrain_abs(value)) > 0x7f800000u ? 0.0f : value / field->step;
@@ -40,32 +62,47 @@ MIXTRAIN_HELPER unsigned mixtrain_integer(float value) {
 #define MIXTRAIN_PLACE_IN(logits) (MIXTRAIN_PLACE < MIXTRAIN_COLUMNS ? mixtrain_integer(logits[MIXTRAIN_PLACE % MIXTRAIN_COLUMNS]) & 7u : 0u)
 #endif
 
-/* Reads the gated columns as training saw them, and finds their reference and their leads over it. */
-static void mixtrain_read_experts(mixtrain_core *s, const float *logits, unsigned final_p) {
-    float counts[MIXTRAIN_GATES] = {0}, logit, votes, odds;
+/* The counts of `count` predictions, as training saw them. They are those from `first` on in `mixtrain_columns`. */
+MIXTRAIN_ONCE void mixtrain_read_counts(float *counts, const float *logits, int first, int count) {
     int at;
-#if MIXTRAIN_PLAIN
-    for (at = 0; at < MIXTRAIN_EXPERTS; at++) counts[at] = logits[mixtrain_columns[at]];
+#if MIXTRAIN_UNIFORM
+    /* Columns that lie side by side are copied in whole vectors, as far as those go. */
+    const int is_run = mixtrain_columns[first + count - 1] - mixtrain_columns[first] == count - 1;
+    const int copied = is_run ? count - count % MIXTRAIN_LANES : 0;
+    MIXTRAIN_EACH(at, copied) MIXTRAIN_AT(counts + at) = MIXTRAIN_OF(logits + mixtrain_columns[first] + at);
+    for (at = copied; at < count; at++) counts[at] = logits[mixtrain_columns[first + at]];
 #else
-    for (at = 0; at < MIXTRAIN_EXPERTS; at++) counts[at] = mixtrain_level(logits[mixtrain_columns[at]], mixtrain_fields + at, mixtrain_scales[at]);
+    for (at = 0; at < count; at++) counts[at] = mixtrain_level(logits[mixtrain_columns[first + at]], mixtrain_fields + first + at, mixtrain_scales[first + at]);
 #endif
-    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) {
-        const mixtrain_floats scales = MIXTRAIN_OF(mixtrain_scales + at);
-        if (MIXTRAIN_PLAIN) MIXTRAIN_AT(counts + at) = mixtrain_halves(MIXTRAIN_AT(counts + at)) / scales;
+    MIXTRAIN_EACH(at, count) {
+#if MIXTRAIN_UNIFORM
+        MIXTRAIN_AT(counts + at) = mixtrain_recorded(MIXTRAIN_AT(counts + at)) / MIXTRAIN_OF(mixtrain_scales + first + at);
+#endif
         MIXTRAIN_AT(counts + at) = mixtrain_rounds(MIXTRAIN_AT(counts + at));
-        MIXTRAIN_AT(s->leads + at) = MIXTRAIN_AT(counts + at) * scales;
     }
+}
+
+/* Finds a row's reference, and the gated columns' leads over it. */
+static void mixtrain_read_experts(mixtrain_core *s, const float *logits, unsigned final_p) {
+    float *counts = s->counts, logit, votes;
+    int at;
+    mixtrain_read_counts(counts, logits, 0, MIXTRAIN_EXPERTS);
+    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(s->leads + at) = MIXTRAIN_AT(counts + at) * MIXTRAIN_OF(mixtrain_scales + at);
+#if MIXTRAIN_POOLS
+    mixtrain_read_counts(s->pooled, logits, MIXTRAIN_EXPERTS + MIXTRAIN_SIDES, MIXTRAIN_POOLED);
+#endif
     if (MIXTRAIN_RESIDUAL) {
         votes = logit = mixtrain_ln(mixtrain_share_of(final_p, 1) / mixtrain_share_of(final_p, 0));
     } else {
-        logit = mixtrain_dot(s->leads, s->present) / (float)MIXTRAIN_EXPERTS;
-        votes = mixtrain_dot(counts, s->present);
+#if MIXTRAIN_POOLS
+        votes = logit = MIXTRAIN_REFERENCE_UNIT * mixtrain_dot(s->pooled, s->reference, MIXTRAIN_POOLED);
+#else
+        logit = mixtrain_dot(s->leads, s->present, MIXTRAIN_EXPERTS) / (float)MIXTRAIN_EXPERTS;
+        votes = mixtrain_dot(counts, s->present, MIXTRAIN_EXPERTS);
+#endif
     }
     s->sign = votes >= 0.0f ? 1.0f : -1.0f;
     s->margin = s->sign * logit;
-    odds = mixtrain_exp(-s->margin);
-    s->doubt = odds / (1.0f + odds);
-    s->hit_cost = mixtrain_ln(1.0f + odds);
     MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS)
         MIXTRAIN_AT(s->leads + at) = s->sign * MIXTRAIN_AT(s->leads + at) - s->margin * MIXTRAIN_AT(s->present + at);
 }

@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 
+use super::packing::{entropy_bytes, pack};
 use crate::file::container::Stored;
 use crate::file::{Model, Precision, scale_name, tensors_of};
-use crate::spec::{Column, Kind, Mode, Role, Spec, Table, Unit};
+use crate::spec::shape::Matrix;
+use crate::spec::{Atom, Column, Field, Kind, Mode, Role, Spec, Table, Type, Unit};
 use crate::vector::lanes::{LANES, padded};
 
 /// A constant array. It ends in a spare zero, since C has no empty arrays.
@@ -24,52 +26,120 @@ fn floats(name: &str, values: impl Iterator<Item = f32>) -> String {
     array(&format!("float mixtrain_{name}"), values.chain([1.0; 6]).map(literal), "1")
 }
 
-/// A tensor's elements: counts for int8, bit patterns for floats.
+/// The bit patterns of a tensor of floats.
 fn elements(tensor: &Stored) -> Vec<i64> {
-    let element = |bytes: &[u8]| match bytes {
-        &[count] => i64::from(count as i8),
-        _ => bytes.iter().rev().fold(0, |word, &byte| word << 8 | i64::from(byte)),
-    };
+    let element = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | i64::from(byte));
     tensor.bytes.chunks(tensor.dtype.bitsize() / 8).map(element).collect()
 }
 
 /// The weights of every set; and each layer's biases, followed by its scales if the weights are int8.
 fn weights(model: &Model) -> [Vec<i64>; 2] {
-    let (stored, mut weights, mut extras, mut scales) = (&model.file().tensors, Vec::new(), Vec::new(), Vec::new());
+    let stored = &model.file().tensors;
+    let mut weights = Vec::new();
+    let mut extras = Vec::new();
+    let mut scales = Vec::new();
     for tensor in (0..=model.spec().regions.len()).flat_map(|set| tensors_of(model.spec(), set)) {
         if tensor.shape.len() == 1 {
             extras.extend(elements(&stored[&tensor.name]));
             extras.append(&mut scales);
         } else {
-            weights.extend(elements(&stored[&tensor.name]));
+            match model.precision() {
+                Precision::Int8 => weights.extend(model.levels(&tensor).into_iter().map(i64::from)),
+                Precision::F16 | Precision::F32 => weights.extend(elements(&stored[&tensor.name])),
+            }
             scales = stored.get(&scale_name(&tensor)).map(elements).unwrap_or_default();
         }
     }
     [weights, extras]
 }
 
-/// The rows of `mixtrain_layers`, and the floats that all layers take: of weights, of a row of the window, and of cells.
-fn layers(spec: &Spec) -> (Vec<String>, [usize; 3]) {
-    let (shape, [mut weights_at, mut row_at, mut cell_at]) = (spec.shape(), [0; 3]);
-    let learners = spec.adapt.as_ref().map(|adapt| adapt.learners(spec.layers.len()));
-    let rows = shape.matrices.iter().map(|matrix| {
-        let layer = spec.layers.get(matrix.layer);
-        let kind = Kind::NATIVE.iter().position(|kind| layer.is_some_and(|layer| layer.kind == *kind)).unwrap_or(0);
-        let learns = usize::from(learners.as_ref().is_some_and(|learners| learners[matrix.layer]));
-        let sums_at = row_at + if matrix.layer == 0 { padded(shape.inputs()) + LANES } else { padded(matrix.inputs) };
-        let (inputs, units, hidden, cols) = (matrix.inputs, matrix.units, matrix.hidden(), matrix.cols);
-        let row =
-            [inputs, units, matrix.parts * units, hidden, cols, kind, learns, weights_at, row_at, sums_at, cell_at];
-        // A layer's sums are followed by room for one more part.
-        [weights_at, row_at, cell_at] = [weights_at + (inputs + 1) * cols, sums_at + cols + hidden, cell_at + hidden];
-        format!("{{{}}}", row.map(|number| number.to_string()).join(","))
-    });
-    (rows.collect(), [weights_at, row_at, cell_at])
+/// The elements of `mixtrain_weights`: those of every set, or their code if the model has `weight_bits`.
+fn packed(model: &Model, weights: Vec<i64>) -> Vec<i64> {
+    let Some(bits) = model.spec().weight_bits else { return weights };
+    let length = weights.len() / (1 + model.spec().regions.len());
+    let levels = |set: &[i64]| set.iter().map(|&level| level as i8).collect();
+    let sets: Vec<Vec<i8>> = weights.chunks(length.max(1)).map(levels).collect();
+    pack(&sets, bits).into_iter().map(i64::from).collect()
 }
 
-/// The columns that the model reads: the gated ones, then the side ones.
+/// What the header's weights, biases and scales take once the program is packed.
+pub fn packed_weight_bytes(model: &Model) -> usize {
+    let [weights, extras] = weights(model);
+    let [weight_bytes, extra_bytes] = match model.precision() {
+        Precision::F32 => [4, 4],
+        Precision::F16 => [2, 2],
+        Precision::Int8 => [1, 2],
+    };
+    let reference = model.spec().pools.iter().flat_map(|pools| &pools.reference).map(|&weight| weight.into());
+    let own = match model.spec().weight_bits {
+        Some(_) => packed(model, weights).len(),
+        None => entropy_bytes(&weights, weight_bytes),
+    };
+    own + entropy_bytes(&extras, extra_bytes) + entropy_bytes(&reference.collect::<Vec<_>>(), 2)
+}
+
+/// The rows of `mixtrain_layers`, and the floats that all layers take: of weights, of a row of the window, and of cells.
+fn layers(spec: &Spec) -> (Vec<String>, [usize; 3]) {
+    let shape = spec.shape();
+    let learners = spec.adapt.as_ref().map(|adapt| adapt.learners(spec.layers.len())).unwrap_or_default();
+    let [mut weights_at, mut row_at, mut cell_at] = [0; 3];
+    let mut rows = Vec::new();
+    for matrix in &shape.matrices {
+        let Matrix { inputs, units, cols, .. } = *matrix;
+        let hidden = matrix.hidden();
+        let layer = spec.layers.get(matrix.layer);
+        let kind = Kind::NATIVE.iter().position(|kind| layer.is_some_and(|layer| layer.kind == *kind)).unwrap_or(0);
+        let learns = usize::from(learners.get(matrix.layer) == Some(&true));
+        let sums_at = row_at + if matrix.layer == 0 { padded(shape.inputs()) + LANES } else { padded(inputs) };
+        let row =
+            [inputs, units, matrix.parts * units, hidden, cols, kind, learns, weights_at, row_at, sums_at, cell_at];
+        rows.push(format!("{{{}}}", row.map(|number| number.to_string()).join(",")));
+        weights_at += cols * if spec.is_integer() { 2 + padded(inputs) / 4 } else { inputs + 1 };
+        // The pools have no place in a row. A layer's sums are followed by room for one more part.
+        if Some(*matrix) != shape.pool_matrix() {
+            row_at = sums_at + cols + hidden;
+            cell_at += hidden;
+        }
+    }
+    (rows, [weights_at, row_at, cell_at])
+}
+
+/// The columns that the model reads: the gated ones, then the side ones, then the pooled ones.
 fn columns_read(spec: &Spec) -> Vec<usize> {
-    [spec.gated(), spec.columns.positions(|role| role == Role::Side)].concat()
+    [spec.gated(), spec.columns.positions(|role| role == Role::Side), spec.pooled()].concat()
+}
+
+/// How the trace records the predictions, if it has all as logits of one type. They can then be read in vectors.
+fn uniform_field(spec: &Spec) -> Option<Field> {
+    let mut fields = [spec.gated(), spec.pooled()].concat().into_iter().map(|column| spec.columns[column].field);
+    let first = fields.next().filter(|first| first.unit == Unit::Logit && first.kind != Type::U32)?;
+    fields.all(|field| field == first).then_some(first)
+}
+
+/// The macros of that type, of the sure rows, and of the pools' reference.
+fn estimate(spec: &Spec) -> String {
+    let field = uniform_field(spec).map(|Field { kind, scale, .. }| {
+        let [least, most] = kind.limits().unwrap_or_default().map(|limit| limit.abs().to_bits());
+        format!(
+            "#define MIXTRAIN_FIELD_TYPE {}\n#define MIXTRAIN_FIELD_STEP {}\n#define MIXTRAIN_FIELD_STEP_IS_ONE {}\n\
+             #define MIXTRAIN_FIELD_LEAST {least}\n#define MIXTRAIN_FIELD_MOST {most}\n",
+            kind as u8,
+            literal(scale),
+            u8::from(scale == 1.0)
+        )
+    });
+    let sure = spec.sure.map(|sure| {
+        let [one, margin, lead] = sure.weights.map(literal);
+        format!(
+            "#define MIXTRAIN_SURE_LOGIT {}\n\
+             #define MIXTRAIN_SURE_MARGIN(margin, lead) ({one} + {margin} * (margin) + {lead} * (lead))\n",
+            literal(sure.logit)
+        )
+    });
+    let unit = spec.pools.as_ref().map(|pools| format!("#define MIXTRAIN_REFERENCE_UNIT {}\n", literal(pools.unit)));
+    let weights = spec.pools.as_ref().filter(|_| spec.mode == Mode::Replace);
+    let weights = weights.map(|pools| array("short mixtrain_reference", &pools.reference, "0"));
+    [field, sure, unit, weights].into_iter().flatten().collect()
 }
 
 /// For each column of the contexts, 16 times its place among a context's ten, plus the context.
@@ -80,17 +150,25 @@ fn picks(tables: &[Table]) -> Vec<usize> {
     Table::KINDS.into_iter().enumerate().flat_map(holders).collect()
 }
 
+/// Whether the contexts that have each kind of column come before those that lack it, so that whole vectors can be copied.
+fn holders_come_first(spec: &Spec) -> bool {
+    spec.features.holders().iter().all(|own| own.iter().copied().eq(0..own.len()))
+}
+
 /// The macros of the interface.
 pub fn sizes(model: &Model) -> String {
-    let (spec, shape, features) = (model.spec(), model.spec().shape(), &model.spec().features);
-    let ([weights, row, cells], sets) = (layers(spec).1, 1 + spec.regions.len());
+    let spec = model.spec();
+    let shape = model.spec().shape();
+    let features = &model.spec().features;
+    let [weights, row, cells] = layers(spec).1;
+    let sets = 1 + spec.regions.len();
     let [set_weights, set_extras] = self::weights(model).map(|values| values.len() / sets);
     let precision = match model.precision() {
         Precision::F32 => 32,
         Precision::F16 => 16,
         Precision::Int8 => 8,
     };
-    let sides = columns_read(spec).len() - shape.experts();
+    let sides = spec.columns.positions(|role| role == Role::Side).len();
     let sizes = [
         ("RESIDUAL", usize::from(spec.mode == Mode::Residual)),
         ("PROBABILITY_BITS", spec.probability_bits.get() as usize),
@@ -100,10 +178,15 @@ pub fn sizes(model: &Model) -> String {
         ("PRIME_BYTES", spec.prime_bytes),
         ("SEQUENCE_ROWS", spec.sequence_rows),
         ("PRECISION", precision),
+        ("WEIGHT_BITS", spec.weight_bits.map_or(0, |bits| bits.get() as usize)),
+        ("INTEGER", usize::from(spec.is_integer())),
+        ("HAS_SURE_ROWS", usize::from(spec.sure.is_some())),
         ("LEARNS", usize::from(spec.adapt.is_some())),
         ("REGIONS", spec.regions.len()),
         ("BY_COLUMN", usize::from(spec.regions_by.is_some())),
         ("EXPERTS", shape.experts()),
+        ("POOLS", shape.pools),
+        ("POOLED", shape.pooled),
         ("SIDES", sides),
         ("TURNED_SIDES", if features.turns_sides { sides } else { 0 }),
         ("INTEGERS", usize::from(spec.columns.iter().any(|column| matches!(column.role, Role::Context | Role::Place)))),
@@ -111,22 +194,25 @@ pub fn sizes(model: &Model) -> String {
         ("PLACE", spec.columns.place().unwrap_or(spec.columns.len())),
         ("PLACE_INPUTS", usize::from(features.place_inputs && spec.columns.place().is_some())),
         ("LACKS_TEXT", usize::from(features.lacks_text)),
-        ("PLAIN", usize::from(columns_read(spec).iter().all(|&column| spec.columns[column].is_plain()))),
+        ("UNIFORM", usize::from(uniform_field(spec).is_some())),
         // Without one, this is the place of a lead that is always 0.
-        ("SPECIALIST", spec.specialist().unwrap_or(shape.experts())),
+        ("SPECIALIST", spec.specialist().unwrap_or(shape.gates() - 1)),
         ("INPUTS", shape.inputs()),
         ("MEANS", features.means.len()),
         ("BYTE_INPUTS", usize::from(features.byte_inputs)),
         ("TABLES", features.tables.len()),
         ("TEXT_TABLES", features.text_tables()),
         ("TABLE_COLUMNS", picks(&features.tables).len()),
+        ("HOLDERS_COME_FIRST", usize::from(holders_come_first(spec))),
         ("TABLE_BITS", features.table_bits as usize),
         ("TABLE_SLOTS", features.slots()),
         ("SPREAD", usize::from(features.spread)),
         ("SPANS", usize::from(features.spans)),
         ("LAYERS", spec.layers.len()),
+        ("MATRICES", shape.matrices.len()),
+        ("MOST_INPUTS", shape.matrices.iter().map(|matrix| matrix.rows).max().unwrap_or(0)),
         ("WIDEST", shape.matrices.iter().map(|matrix| matrix.cols).max().unwrap_or(0)),
-        ("TAMES", usize::from(shape.is_deep() || spec.adapt.is_some())),
+        ("CLAMPS_OUTPUTS", usize::from(spec.clamps_outputs())),
         ("WEIGHTS", weights),
         ("LEARNT", if spec.adapt.is_some() { shape.flat_len() } else { LANES }),
         ("WINDOW", spec.adapt.as_ref().map_or(1, |adapt| adapt.every_rows)),
@@ -196,42 +282,53 @@ fn regions(spec: &Spec) -> String {
 
 /// The constants of the code.
 pub fn tables(model: &Model) -> String {
-    let (spec, features, read) = (model.spec(), &model.spec().features, columns_read(model.spec()));
+    let spec = model.spec();
+    let features = &model.spec().features;
+    let read = columns_read(model.spec());
     let (weight, extra) = match model.precision() {
         Precision::F32 => ("unsigned", "unsigned"),
         Precision::F16 => ("unsigned short", "unsigned short"),
+        Precision::Int8 if spec.weight_bits.is_some() => ("unsigned char", "unsigned short"),
         Precision::Int8 => ("signed char", "unsigned short"),
     };
-    let ([weights, extras], (layers, sizes)) = (weights(model), layers(spec));
+    let [weights, extras] = weights(model);
+    let (layers, sizes) = layers(spec);
     let index = if sizes.iter().all(|&size| size <= 0xffff) { "unsigned short" } else { "int" };
-    let key_bits = |table: &Table| table.key.iter().map(|&atom| 1 << atom as u16).sum::<u16>();
+    let key = |at: usize| {
+        let atoms = features.tables.get(at).into_iter().flat_map(|table| &table.key);
+        (at << Atom::COUNT) + atoms.map(|&atom| 1 << atom as usize).sum::<usize>()
+    };
     let parts = [
-        "/* The gated columns, then the side columns. */\n".into(),
+        "/* The gated columns, then the side columns, then the pooled ones. */\n".into(),
         array("unsigned short mixtrain_columns", &read, "0"),
         floats("scales", read.iter().map(|&column| spec.columns[column].scale)),
         array("unsigned char mixtrain_ordinary", spec.ordinary().into_iter().map(u8::from), "0"),
-        "#if !MIXTRAIN_PLAIN\n/* Types: 0 f32, 1 f16, 2 bf16, 3 to 6 integers, 7 u32. Meanings: 0 logit, 1 probability, 2 side. */\n".into(),
+        "#if !MIXTRAIN_UNIFORM || MIXTRAIN_SIDES\n/* Types: 0 f32, 1 f16, 2 bf16, 3 to 6 integers, 7 u32. Meanings: 0 logit, 1 probability, 2 side. */\n".into(),
         "typedef struct { unsigned char type, meaning; float step, least, most, offset; } mixtrain_field;\n".into(),
         array("mixtrain_field mixtrain_fields", read.iter().map(|&column| field(&spec.columns[column])), "{0,0,0,0,0,0}"),
         "#endif\n/* The running means. Sources: 0 cost, 1 surprise, 2 miss. */\n".into(),
         array("unsigned char mixtrain_sources", features.means.iter().map(|mean| mean.source as u8), "0"),
         array("float mixtrain_rates", features.means.iter().map(|mean| literal(mean.rate)), "0"),
         floats("gains", features.means.iter().map(|mean| mean.gain)),
-        "/* For each context, a bit for each atom of its key; then a bit for each byte that is a letter. */\n".into(),
-        array("unsigned short mixtrain_tables", features.tables.iter().map(key_bits), "0"),
+        "/* For each context, its number above a bit for each atom of its key; then a bit for each byte that is a letter. */\n".into(),
+        array("unsigned mixtrain_tables", (0..padded(features.tables.len())).map(key), "0"),
         array("unsigned mixtrain_letters", features.letter_bits().map(|bits| format!("{bits}u")), "0"),
-        array("unsigned char mixtrain_picks", picks(&features.tables), "0"),
+        match holders_come_first(spec) {
+            true => array("unsigned char mixtrain_holders", Table::KINDS.map(|kind| features.holders()[kind].len()), "0"),
+            false => array("unsigned char mixtrain_picks", picks(&features.tables), "0"),
+        },
         format!(
             "typedef struct {{\n    {index} inputs, units, outputs, hidden, cols, kind, learns, weights_at, inputs_at, \
              sums_at, cell_at;\n}} mixtrain_layer;\n"
         ),
         array("mixtrain_layer mixtrain_layers", layers, "{0,0,0,0,0,0,0,0,0,0,0}"),
         dispatch(spec),
+        estimate(spec),
         key_columns(spec),
         regions(spec),
         spec.adapt.as_ref().map_or(String::new(), |adapt| format!("#define MIXTRAIN_RATE {}\n", literal(adapt.rate as f32))),
-        "/* The common weights, then each region's differences. */\n".into(),
-        array(&format!("{weight} mixtrain_weights"), weights, "0"),
+        "/* The common weights, then each region's differences. Rounded weights are arithmetically coded. */\n".into(),
+        array(&format!("{weight} mixtrain_weights"), packed(model, weights), "0"),
         "/* Each layer's biases, and then its scales if the weights are int8. */\n".into(),
         array(&format!("{extra} mixtrain_extras"), extras, "0"),
     ];

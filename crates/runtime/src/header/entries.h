@@ -1,19 +1,14 @@
 MIXTRAIN_TINY mixtrain_core *mixtrain_core_of(mixtrain_state *state) { return (mixtrain_core *)(void *)(state->room + state->shift); }
 
-/* Writes the weights of a region, or the common ones for 0. */
-MIXTRAIN_TINY void mixtrain_expand(float *weights, unsigned region) {
-    mixtrain_zero(weights, sizeof(float) * MIXTRAIN_WEIGHTS);
-    mixtrain_add_set(weights, 0);
-    if (MIXTRAIN_REGIONS && region) mixtrain_add_set(weights, (int)region);
-}
-
 /* Takes up the weights of the current region, and forgets what was learnt. */
 MIXTRAIN_ONCE void mixtrain_load(mixtrain_core *s) {
-#if MIXTRAIN_BY_COLUMN
+#if !MIXTRAIN_KEEPS_SETS
+    mixtrain_expand(s->weights, s->region);
+#elif MIXTRAIN_LEARNS
     int at;
     MIXTRAIN_EACH(at, MIXTRAIN_WEIGHTS) MIXTRAIN_AT(s->weights + at) = MIXTRAIN_OF(s->sets[s->region] + at);
 #else
-    mixtrain_expand(s->weights, s->region);
+    (void)s;
 #endif
 #if MIXTRAIN_LEARNS
     mixtrain_restart(s);
@@ -67,12 +62,19 @@ MIXTRAIN_API void mixtrain_prime(mixtrain_state *state, const unsigned char *tex
 
 /* Starts a stream. */
 MIXTRAIN_API void mixtrain_init(mixtrain_state *state) {
+    mixtrain_core *s;
     int at;
     mixtrain_zero(state, sizeof *state);
     state->shift = (unsigned)(0 - (MIXTRAIN_ADDRESS)state->room) % 64;
-    for (at = 0; at < MIXTRAIN_EXPERTS; at++) mixtrain_core_of(state)->present[at] = 1.0f;
-#if MIXTRAIN_BY_COLUMN
-    for (at = 0; at <= MIXTRAIN_REGIONS; at++) mixtrain_expand(mixtrain_core_of(state)->sets[at], (unsigned)at);
+    s = mixtrain_core_of(state);
+    for (at = 0; at < MIXTRAIN_EXPERTS; at++) s->present[at] = 1.0f;
+#if MIXTRAIN_POOLS && !MIXTRAIN_RESIDUAL
+    for (at = 0; at < MIXTRAIN_POOLED; at++) s->reference[at] = (float)mixtrain_reference[at];
+#endif
+#if MIXTRAIN_WEIGHT_BITS
+    mixtrain_unpack(s);
+#elif MIXTRAIN_KEEPS_SETS
+    for (at = 0; at <= MIXTRAIN_REGIONS; at++) mixtrain_expand(s->sets[at], (unsigned)at);
 #endif
     mixtrain_prime(state, state->room, 0);
 }
@@ -82,11 +84,16 @@ MIXTRAIN_API unsigned mixtrain_predict(mixtrain_state *state, const float *logit
     mixtrain_core *s = mixtrain_core_of(state);
     float *row;
     if (MIXTRAIN_RESIDUAL) final_p = final_p < 1 ? 1 : final_p > MIXTRAIN_LARGEST ? MIXTRAIN_LARGEST : final_p;
+    mixtrain_read_experts(s, logits, final_p);
+#if MIXTRAIN_HAS_SURE_ROWS
+    s->is_sure = s->margin > MIXTRAIN_SURE_LOGIT;
+    if (s->is_sure) return MIXTRAIN_RESIDUAL ? final_p : mixtrain_probability(s->sign * MIXTRAIN_SURE_MARGIN(s->margin, s->leads[MIXTRAIN_SPECIALIST]));
+#endif
 #if MIXTRAIN_BY_COLUMN
     mixtrain_choose_region(s, logits);
 #endif
     row = s->window + (MIXTRAIN_LEARNS ? s->row * MIXTRAIN_ROW : 0);
-    mixtrain_observe(s, logits, final_p, row);
+    mixtrain_observe(s, logits, row);
     s->own_margin = mixtrain_forward(s, row);
 #if MIXTRAIN_FALLBACK
     return mixtrain_fall_back(s, mixtrain_probability(s->sign * s->own_margin), final_p);
@@ -95,10 +102,20 @@ MIXTRAIN_API unsigned mixtrain_predict(mixtrain_state *state, const float *logit
 #endif
 }
 
+/* Takes in a bit that the model does not code. */
+MIXTRAIN_API void mixtrain_skip(mixtrain_state *state, int bit) {
+    mixtrain_count_bit(mixtrain_core_of(state), bit != 0);
+    mixtrain_advance(mixtrain_core_of(state));
+}
+
 /* Takes in the bit that was coded. A model that learns does so here. */
 MIXTRAIN_API void mixtrain_update(mixtrain_state *state, int bit) {
     mixtrain_core *s = mixtrain_core_of(state);
     const float miss = (float)((bit != 0) != (s->sign > 0.0f));
+    if (MIXTRAIN_HAS_SURE_ROWS && s->is_sure) {
+        mixtrain_skip(state, bit);
+        return;
+    }
 #if MIXTRAIN_FALLBACK
     mixtrain_update_lead(s, bit != 0);
 #endif
@@ -107,12 +124,6 @@ MIXTRAIN_API void mixtrain_update(mixtrain_state *state, int bit) {
 #endif
     mixtrain_record(s, miss, bit != 0);
     mixtrain_advance(s);
-}
-
-/* Takes in a bit that the model does not code. */
-MIXTRAIN_API void mixtrain_skip(mixtrain_state *state, int bit) {
-    mixtrain_count_bit(&mixtrain_core_of(state)->history, bit != 0);
-    mixtrain_advance(mixtrain_core_of(state));
 }
 
 @INSTANCE@#if defined(MIXTRAIN_POP_CLANG)

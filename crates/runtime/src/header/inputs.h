@@ -11,10 +11,11 @@ MIXTRAIN_ONCE void mixtrain_reset(mixtrain_core *s) {
     int place;
     mixtrain_zero(h, sizeof *h);
     h->partial = 1;
-    mixtrain_select(h);
+    if (!++s->era) mixtrain_zero(s->slots, sizeof s->slots);
+    mixtrain_select(s);
     for (back = s->ring_bytes; back; back--)
         for (place = 7; place >= 0; place--)
-            mixtrain_count_bit(h, s->ring[(s->ring_at + sizeof s->ring - back) % sizeof s->ring] >> place & 1);
+            mixtrain_count_bit(s, s->ring[(s->ring_at + sizeof s->ring - back) % sizeof s->ring] >> place & 1);
 }
 
 /* How the experts disagree, before it is squashed. */
@@ -28,10 +29,10 @@ MIXTRAIN_HELPER void mixtrain_read_spread(mixtrain_core *s, float *out) {
         highest = mixtrain_float((int)bits > (int)mixtrain_bits(highest) ? bits : mixtrain_bits(highest));
         lowest = mixtrain_float(bits > (mixtrain_bits(lowest) | 0x80000000u) ? bits : mixtrain_bits(lowest));
     }
-    out[0] = 32.0f * mixtrain_dot(s->leads, s->leads) / (float)MIXTRAIN_EXPERTS;
+    out[0] = 32.0f * mixtrain_dot(s->leads, s->leads, MIXTRAIN_EXPERTS) / (float)MIXTRAIN_EXPERTS;
     out[1] = highest;
     out[2] = lowest;
-    out[3] = 4.0f * ((s->doubt - mixtrain_dot(doubts, s->present) / (float)MIXTRAIN_EXPERTS) / (s->doubt * (1.0f - s->doubt) + 1e-5f));
+    out[3] = 4.0f * ((s->doubt - mixtrain_dot(doubts, s->present, MIXTRAIN_EXPERTS) / (float)MIXTRAIN_EXPERTS) / (s->doubt * (1.0f - s->doubt) + 1e-5f));
 }
 
 /* The last `count` of some bits, the highest first. */
@@ -40,11 +41,14 @@ MIXTRAIN_ONCE void mixtrain_spell(float *out, unsigned bits, unsigned count) {
 }
 
 /* Writes a row's inputs from left to right, and may write a vector past their end. */
-static void mixtrain_observe(mixtrain_core *s, const float *logits, unsigned final_p, float *out) {
+static void mixtrain_observe(mixtrain_core *s, const float *logits, float *out) {
     mixtrain_history *h = &s->history;
     float *context, single[16] = {0};
     int at;
-    mixtrain_read_experts(s, logits, final_p);
+    const float odds = mixtrain_exp(-s->margin);
+    s->doubt = odds / (1.0f + odds);
+    s->hit_cost = mixtrain_ln(1.0f + odds);
+    (void)logits;
     MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(out + at) = mixtrain_squashes(2.0f * MIXTRAIN_AT(s->leads + at));
     out += MIXTRAIN_EXPERTS;
     MIXTRAIN_EACH(at, MIXTRAIN_MEANS) MIXTRAIN_AT(out + at) = mixtrain_squashes(MIXTRAIN_OF(mixtrain_gains + at) * MIXTRAIN_AT(h->means + at));
@@ -96,9 +100,9 @@ static void mixtrain_record(mixtrain_core *s, float miss, int bit) {
     const float gain = cost - mixtrain_ln(1.0f + mixtrain_exp((2.0f * miss - 1.0f) * (s->margin + s->leads[MIXTRAIN_SPECIALIST])));
     int at;
     mixtrain_record_tables(s, s->sign * error, bit);
-    mixtrain_push(h, bit);
+    mixtrain_push(s, bit);
     for (at = 0; at < MIXTRAIN_MEANS; at++)
-        h->means[at] = mixtrain_settle(h->means[at] + mixtrain_rates[at] * (sources[mixtrain_sources[at]] - h->means[at]));
+        h->means[at] = mixtrain_flush_subnormal(h->means[at] + mixtrain_rates[at] * (sources[mixtrain_sources[at]] - h->means[at]));
     h->byte_gain += gain;
     h->word_gain += gain;
     h->byte_cost += cost;

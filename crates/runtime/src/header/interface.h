@@ -32,19 +32,23 @@
 #define MIXTRAIN_ANYWHERE
 #endif
 #define MIXTRAIN_PAD(count) (((count) + 15) / 16 * 16)
-#define MIXTRAIN_GATES MIXTRAIN_PAD(MIXTRAIN_EXPERTS + 1)
+#define MIXTRAIN_GATED (MIXTRAIN_EXPERTS + MIXTRAIN_POOLS)
+#define MIXTRAIN_GATES MIXTRAIN_PAD(MIXTRAIN_GATED + 1)
+/* Whether the state holds every set of weights, ready for use. */
+#define MIXTRAIN_KEEPS_SETS (MIXTRAIN_BY_COLUMN || MIXTRAIN_WEIGHT_BITS)
 
+/* A context's past. A slot whose era is not the state's was written before the last reset, and counts as empty. */
 typedef struct {
-    float errors[3], variances[3], logit, counts[2];
-    unsigned visited, came[2], hash, unused[3];
+    /* Three sums of the error, three of the variance, and the counts of 0s and 1s. */
+    float sums[8], logit;
+    unsigned visited, came[2], hash, era, unused[2];
 } mixtrain_slot;
 
-/* What a reset clears. Arrays have spare elements, so that none is empty. */
+/* What a reset clears. The first four arrays have a lane for each context. */
 typedef struct {
-    mixtrain_slot slots[MIXTRAIN_TABLE_SLOTS];
+    unsigned keys[16], hashes[16], homes[16], slots[16];
     float means[16], byte_gain, word_gain, byte_cost, word_cost, last_byte_cost;
-    unsigned keys[MIXTRAIN_TABLES + 1], hashes[MIXTRAIN_TABLES + 1], homes[MIXTRAIN_TABLES + 1];
-    unsigned atoms[9], node, partial, place, now, bytes, sequence_row;
+    unsigned atoms[9], partial, place, now, bytes, sequence_row;
 } mixtrain_history;
 
 /* What a model that learns keeps beside its weights. */
@@ -55,16 +59,26 @@ typedef struct {
 
 /* Every array of floats is a whole number of cache lines. */
 typedef struct MIXTRAIN_ANYWHERE {
-    float weights[MIXTRAIN_WEIGHTS], window[MIXTRAIN_WINDOW * MIXTRAIN_ROW], cells[MIXTRAIN_CELLS];
-    float leads[MIXTRAIN_GATES], present[MIXTRAIN_GATES];
-#if MIXTRAIN_BY_COLUMN
+#if !MIXTRAIN_KEEPS_SETS || MIXTRAIN_LEARNS
+    float weights[MIXTRAIN_WEIGHTS];
+#endif
+    float window[MIXTRAIN_WINDOW * MIXTRAIN_ROW], cells[MIXTRAIN_CELLS];
+    float leads[MIXTRAIN_GATES + 16], counts[MIXTRAIN_GATES], present[MIXTRAIN_GATES];
+#if MIXTRAIN_POOLS
+    float pooled[MIXTRAIN_PAD(MIXTRAIN_POOLED)], reference[MIXTRAIN_PAD(MIXTRAIN_POOLED)];
+#endif
+#if MIXTRAIN_KEEPS_SETS
     float sets[MIXTRAIN_REGIONS + 1][MIXTRAIN_WEIGHTS];
 #endif
     mixtrain_learner learner;
+    mixtrain_slot slots[MIXTRAIN_TABLE_SLOTS];
     mixtrain_history history;
     float sign, margin, doubt, hit_cost, own_margin;
-    unsigned row, region, offset[2], ring_at, ring_bytes, model_p, final_p;
-    int lead, region_key;
+    unsigned era, row, region, offset[2], ring_at, ring_bytes, model_p, final_p;
+    int lead, region_key, is_sure;
+#if MIXTRAIN_WEIGHT_BITS
+    signed char levels[MIXTRAIN_SET_WEIGHTS + 1];
+#endif
     unsigned char starts[MIXTRAIN_WINDOW], ring[MIXTRAIN_PRIME_BYTES + 1];
 } mixtrain_core;
 

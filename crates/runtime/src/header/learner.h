@@ -4,7 +4,7 @@ static void mixtrain_restart(mixtrain_core *s) {
     mixtrain_zero(&s->learner, sizeof s->learner);
     s->row = 0;
     MIXTRAIN_EACH(at, MIXTRAIN_WEIGHTS)
-        MIXTRAIN_AT(s->learner.anchor + at) = MIXTRAIN_AT(s->weights + at) = mixtrain_tames(MIXTRAIN_AT(s->weights + at));
+        MIXTRAIN_AT(s->learner.anchor + at) = MIXTRAIN_AT(s->weights + at) = mixtrain_clamp_finite(MIXTRAIN_AT(s->weights + at));
 }
 
 /* Turns the sums of the layer before `above` into their gradient. */
@@ -20,7 +20,7 @@ static void mixtrain_backward(mixtrain_core *s, const mixtrain_layer *above) {
     for (row = MIXTRAIN_WINDOW; row--;) {
         float *own = s->window + row * MIXTRAIN_ROW;
         mixtrain_product(back, s->learner.zeros, hidden, own + above->sums_at, 1, transposed, hidden, cols);
-        MIXTRAIN_EACH(at, hidden) MIXTRAIN_AT(back + at) = mixtrain_tames(MIXTRAIN_AT(back + at));
+        MIXTRAIN_EACH(at, hidden) MIXTRAIN_AT(back + at) = mixtrain_clamp_finite(MIXTRAIN_AT(back + at));
         if (row + 1 == MIXTRAIN_WINDOW || s->starts[(row + 1) % MIXTRAIN_WINDOW]) mixtrain_zero(later, sizeof later);
         MIXTRAIN_BY_KIND(below->kind, _backward, (own + below->sums_at, hidden, later, back));
     }
@@ -39,7 +39,7 @@ static float mixtrain_descend(mixtrain_core *s, const mixtrain_layer *layer, flo
         mixtrain_product(gradient, l->zeros, cols, is_bias ? &one : s->window + layer->inputs_at + row, is_bias ? 0 : MIXTRAIN_ROW,
                          s->window + layer->sums_at, MIXTRAIN_ROW, MIXTRAIN_WINDOW);
         for (col = 0; col < cols; col += MIXTRAIN_LANES, at += MIXTRAIN_LANES) {
-            const mixtrain_floats own = mixtrain_tames(MIXTRAIN_AT(gradient + col));
+            const mixtrain_floats own = mixtrain_clamp_finite(MIXTRAIN_AT(gradient + col));
             const mixtrain_floats trace = MIXTRAIN_AT(l->trace + at), weight = MIXTRAIN_AT(s->weights + at);
             mixtrain_floats step;
             mixtrain_vector root;
@@ -48,7 +48,7 @@ static float mixtrain_descend(mixtrain_core *s, const mixtrain_layer *layer, flo
             step = own * root.f;
             MIXTRAIN_AT(agreement + col % 16) += own * trace;
             MIXTRAIN_AT(l->trace + at) = (0.998f * trace + step + 1e-9f) - 1e-9f;
-            MIXTRAIN_AT(s->weights + at) = mixtrain_tames(weight - (rate * step + 2e-4f * (weight - MIXTRAIN_AT(l->anchor + at))));
+            MIXTRAIN_AT(s->weights + at) = mixtrain_clamp_finite(weight - (rate * step + 2e-4f * (weight - MIXTRAIN_AT(l->anchor + at))));
         }
     }
     return mixtrain_sum(agreement);
@@ -61,8 +61,8 @@ static void mixtrain_learn(mixtrain_core *s, float miss) {
     const float slope = miss - 1.0f / (1.0f + mixtrain_exp(s->own_margin));
     float *gates = s->window + s->row * MIXTRAIN_ROW + layer->sums_at, rate, agreement = 0.0f;
     int at;
-    MIXTRAIN_EACH(at, MIXTRAIN_GATES) MIXTRAIN_AT(gates + at) = mixtrain_tames(slope * (0.25f * MIXTRAIN_AT(s->leads + at)));
-    gates[MIXTRAIN_EXPERTS] = slope;
+    MIXTRAIN_EACH(at, MIXTRAIN_GATES) MIXTRAIN_AT(gates + at) = mixtrain_clamp_finite(slope * (0.25f * MIXTRAIN_AT(s->leads + at)));
+    gates[MIXTRAIN_GATED] = slope;
     s->starts[s->row] = s->history.sequence_row == 0;
     if (++s->row < MIXTRAIN_WINDOW) return;
     s->row = 0;
@@ -74,7 +74,7 @@ static void mixtrain_learn(mixtrain_core *s, float miss) {
         if (layer->learns) agreement += mixtrain_descend(s, layer, rate);
         if (layer == lowest) break;
     }
-    agreement = mixtrain_settle(agreement);
+    agreement = mixtrain_flush_subnormal(agreement);
     l->size += (mixtrain_abs(agreement) + 1e-9f - l->size) / mixtrain_within(l->steps, 0.0f, 256.0f);
     l->level = mixtrain_within(l->level + 0.01f * mixtrain_within(agreement / l->size, -8.0f, 8.0f), -3.0f, 3.0f);
 }

@@ -12,7 +12,7 @@ typedef union { mixtrain_floats f; mixtrain_ints i; mixtrain_words u; float lane
 MIXTRAIN_TINY unsigned mixtrain_bits(float x) { mixtrain_word w; w.f = x; return w.u; }
 MIXTRAIN_TINY float mixtrain_float(unsigned bits) { mixtrain_word w; w.u = bits; return w.f; }
 MIXTRAIN_TINY float mixtrain_abs(float x) { return mixtrain_float(mixtrain_bits(x) & 0x7fffffffu); }
-MIXTRAIN_TINY float mixtrain_settle(float x) { return (x + 1e-9f) - 1e-9f; }
+MIXTRAIN_TINY float mixtrain_flush_subnormal(float x) { return (x + 1e-9f) - 1e-9f; }
 MIXTRAIN_TINY float mixtrain_within(float x, float least, float most) { return x < least ? least : x > most ? most : x; }
 
 MIXTRAIN_TINY mixtrain_floats mixtrain_all(float x) {
@@ -44,7 +44,7 @@ MIXTRAIN_TINY mixtrain_floats mixtrain_clamps(mixtrain_floats x, int limit) {
 }
 
 /* Within 4096, and a multiple of about 1e-16. */
-MIXTRAIN_TINY mixtrain_floats mixtrain_tames(mixtrain_floats x) { return (mixtrain_clamps(x, 0x45800000) + 1e-9f) - 1e-9f; }
+MIXTRAIN_TINY mixtrain_floats mixtrain_clamp_finite(mixtrain_floats x) { return (mixtrain_clamps(x, 0x45800000) + 1e-9f) - 1e-9f; }
 
 /* The nearest whole numbers within 127. */
 MIXTRAIN_ONCE mixtrain_floats mixtrain_rounds(mixtrain_floats x) {
@@ -97,11 +97,26 @@ MIXTRAIN_ONCE float mixtrain_sum(const float *v) {
     return (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
 }
 
-/* The sum of a product for each expert, in 16 lanes. One side has zeros up to a whole vector. */
-MIXTRAIN_ONCE float mixtrain_dot(const float *a, const float *b) {
-    float lanes[16] = {0};
-    int at;
-    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(lanes + at % 16) += MIXTRAIN_OF(a + at) * MIXTRAIN_OF(b + at);
+/* The sum of `count` products, in 16 lanes. One side has zeros up to a whole vector. */
+MIXTRAIN_ONCE float mixtrain_dot(const float *a, const float *b, int count) {
+    float lanes[16];
+    int lane, at;
+    MIXTRAIN_EACH(lane, 16) {
+        mixtrain_floats sum = {0};
+        for (at = lane; at < count; at += 16) sum += MIXTRAIN_OF(a + at) * MIXTRAIN_OF(b + at);
+        MIXTRAIN_AT(lanes + lane) = sum;
+    }
     return mixtrain_sum(lanes);
+}
+
+/* The value of a stored float. */
+MIXTRAIN_ONCE float mixtrain_stored(unsigned bits) {
+#if MIXTRAIN_PRECISION == 32
+    return mixtrain_float(bits);
+#else
+    const unsigned size = bits & 0x7fffu;
+    const float value = size < 0x400u ? (float)(int)size / 16777216.0f : mixtrain_float((size << 13) + 0x38000000u);
+    return mixtrain_float(mixtrain_bits(value) | (bits & 0x8000u) << 16);
+#endif
 }
 

@@ -9,10 +9,10 @@ MIXTRAIN_HELPER void mixtrain_recurrent_forward(float *sums, int hidden, float *
         MIXTRAIN_AT(cell + at) = after;
         MIXTRAIN_AT(out + at) = gate * after;
         if (MIXTRAIN_LEARNS) {
-            MIXTRAIN_AT(own) = mixtrain_tames(carried);
+            MIXTRAIN_AT(own) = mixtrain_clamp_finite(carried);
             MIXTRAIN_AT(own + hidden) = keep;
-            MIXTRAIN_AT(own + 2 * hidden) = mixtrain_tames(after * (open + gate * (1.0f - open)));
-            MIXTRAIN_AT(own + 3 * hidden) = mixtrain_tames(gate);
+            MIXTRAIN_AT(own + 2 * hidden) = mixtrain_clamp_finite(after * (open + gate * (1.0f - open)));
+            MIXTRAIN_AT(own + 3 * hidden) = mixtrain_clamp_finite(gate);
         }
     }
 }
@@ -22,12 +22,12 @@ MIXTRAIN_HELPER void mixtrain_recurrent_backward(float *sums, int hidden, float 
     MIXTRAIN_EACH(at, hidden) {
         float *own = sums + at;
         const mixtrain_floats out = MIXTRAIN_OF(back + at);
-        const mixtrain_floats cell = mixtrain_tames(MIXTRAIN_AT(later + at) + out * MIXTRAIN_AT(own + 3 * hidden));
-        const mixtrain_floats kept = mixtrain_tames(cell * MIXTRAIN_AT(own + hidden)), update = cell - kept;
+        const mixtrain_floats cell = mixtrain_clamp_finite(MIXTRAIN_AT(later + at) + out * MIXTRAIN_AT(own + 3 * hidden));
+        const mixtrain_floats kept = mixtrain_clamp_finite(cell * MIXTRAIN_AT(own + hidden)), update = cell - kept;
         MIXTRAIN_AT(later + at) = kept;
-        MIXTRAIN_AT(own) = mixtrain_tames(update * MIXTRAIN_AT(own));
+        MIXTRAIN_AT(own) = mixtrain_clamp_finite(update * MIXTRAIN_AT(own));
         MIXTRAIN_AT(own + hidden) = update;
-        MIXTRAIN_AT(own + 2 * hidden) = mixtrain_tames(out * MIXTRAIN_AT(own + 2 * hidden));
+        MIXTRAIN_AT(own + 2 * hidden) = mixtrain_clamp_finite(out * MIXTRAIN_AT(own + 2 * hidden));
     }
 }
 

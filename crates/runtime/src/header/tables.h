@@ -3,51 +3,72 @@ MIXTRAIN_TINY unsigned mixtrain_mix(unsigned hash, unsigned value) {
     return mixed ^ mixed >> 15;
 }
 
-MIXTRAIN_TINY mixtrain_slot *mixtrain_slot_of(mixtrain_history *h, int table) {
-    return &h->slots[(h->homes[table] ^ h->node) % MIXTRAIN_TABLE_SLOTS];
+/* The same in each lane. */
+MIXTRAIN_TINY mixtrain_words mixtrain_mixes(mixtrain_words hashes, unsigned value) {
+    const mixtrain_words mixed = ((hashes ^ value) + 0x3c6ef372u) * 0x9e3779b1u;
+    return mixed ^ mixed >> 15;
 }
 
-MIXTRAIN_ONCE mixtrain_slot *mixtrain_claim(mixtrain_history *h, int table) {
-    mixtrain_slot *slot = mixtrain_slot_of(h, table);
+#define MIXTRAIN_WORDS_AT(words) (*(mixtrain_words *)(void *)(words))
+#ifdef __GNUC__
+#define MIXTRAIN_PREFETCH(s, slot) __builtin_prefetch((s)->slots + (slot) % MIXTRAIN_TABLE_SLOTS)
+#else
+#define MIXTRAIN_PREFETCH(s, slot) (void)0
+#endif
+
+/* A context's slot, which is emptied unless it holds that context's past. */
+MIXTRAIN_TINY mixtrain_slot *mixtrain_claim(mixtrain_core *s, int table) {
+    mixtrain_slot *slot = s->slots + s->history.slots[table];
     /* A mask, because whether a context has been seen cannot be predicted. */
-    const unsigned mask = 0u - (unsigned)(slot->hash == h->hashes[table]);
+    const unsigned hash = s->history.hashes[table], era = s->era, mask = 0u - (unsigned)!((slot->hash ^ hash) | (slot->era ^ era));
     int at;
-    MIXTRAIN_EACH(at, 16) *(mixtrain_words *)((unsigned *)(void *)slot + at) &= mask;
-    slot->hash = h->hashes[table];
+    MIXTRAIN_EACH(at, 12) MIXTRAIN_WORDS_AT((unsigned *)(void *)slot + at) &= mask;
+    slot->hash = hash;
+    slot->era = era;
     return slot;
 }
 
-MIXTRAIN_ONCE void mixtrain_tally(const mixtrain_history *h, mixtrain_slot *slot, int bit) {
-    slot->counts[0] = mixtrain_settle(0.9f * slot->counts[0] + (float)!bit);
-    slot->counts[1] = mixtrain_settle(0.9f * slot->counts[1] + (float)bit);
-    slot->came[bit] = h->now;
+/* In rows of a slot's sums: their decays, where `fading` joins those, and what flushes the counts' subnormals. Then the
+ * decays on a bit that has no experts, and what either bit adds. */
+static const float mixtrain_updates[6][8] = {
+    {0.98f, 0.6f, 0, 0.98f, 0.6f, 0, 0.9f, 0.9f}, {0, 0, 1, 0, 0, 1, 0, 0}, {0, 0, 0, 0, 0, 0, 1e-9f, 1e-9f},
+    {1, 1, 1, 1, 1, 1, 0.9f, 0.9f}, {0, 0, 0, 0, 0, 0, 1, 0}, {0, 0, 0, 0, 0, 0, 0, 1},
+};
+
+MIXTRAIN_TINY void mixtrain_add_to_sums(mixtrain_slot *slot, int at, mixtrain_floats decays, const float *news) {
+    const mixtrain_floats flush = MIXTRAIN_OF(mixtrain_updates[2] + at);
+    MIXTRAIN_AT(slot->sums + at) = (decays * MIXTRAIN_AT(slot->sums + at) + MIXTRAIN_OF(news + at) + flush) - flush;
 }
 
-/* Moves on to the next row, and finds its contexts. */
-MIXTRAIN_ONCE void mixtrain_select(mixtrain_history *h) {
-    const unsigned lead = 1u << h->place % 4;
+/* Moves on to the next row, and finds its contexts. Those of half a byte lie within 16 slots of their home. */
+MIXTRAIN_ONCE void mixtrain_select(mixtrain_core *s) {
+    mixtrain_history *h = &s->history;
+    const unsigned lead = 1u << h->place % 4, node = lead | (h->partial & (lead - 1));
     int table, atom;
-    h->node = lead | (h->partial & (lead - 1));
     h->now++;
-    for (table = 0; table < MIXTRAIN_TABLES; table++) {
+    MIXTRAIN_EACH(table, MIXTRAIN_TABLES) {
+        mixtrain_words hashes = MIXTRAIN_WORDS_AT(h->keys + table);
         if (h->place == 0) {
-            h->keys[table] = mixtrain_mix(0, (unsigned)table);
-            for (atom = 0; atom < 9; atom++)
-                if (mixtrain_tables[table] >> atom & 1) h->keys[table] = mixtrain_mix(h->keys[table], h->atoms[atom]);
+            const mixtrain_words own = *(const mixtrain_words *)(mixtrain_tables + table);
+            hashes = mixtrain_mixes(own >> 9, 0);
+            for (atom = 0; atom < 9; atom++) hashes ^= (hashes ^ mixtrain_mixes(hashes, h->atoms[atom])) & (0u - (own >> atom & 1u));
+            MIXTRAIN_WORDS_AT(h->keys + table) = hashes;
         }
-        h->hashes[table] = mixtrain_mix(h->keys[table], h->partial);
-        if (lead == 1) h->homes[table] = h->hashes[table] >> (32 - MIXTRAIN_TABLE_BITS);
-#ifdef __GNUC__
-        /* This row's slot, and the two of which the next row's is one. */
-        __builtin_prefetch(mixtrain_slot_of(h, table));
-        __builtin_prefetch(&h->slots[(h->homes[table] ^ (2 * h->node & 15)) % MIXTRAIN_TABLE_SLOTS]);
-        __builtin_prefetch(&h->slots[(h->homes[table] ^ (2 * h->node & 15) ^ 1) % MIXTRAIN_TABLE_SLOTS]);
-#endif
+        MIXTRAIN_WORDS_AT(h->hashes + table) = hashes = mixtrain_mixes(hashes, h->partial);
+        if (lead == 1) MIXTRAIN_WORDS_AT(h->homes + table) = hashes >> (32 - MIXTRAIN_TABLE_BITS);
+        MIXTRAIN_WORDS_AT(h->slots + table) = MIXTRAIN_WORDS_AT(h->homes + table) ^ node;
+    }
+    /* A half byte's first slot, and the two of which the next row's is one. */
+    for (table = 0; table < (lead == 1 ? MIXTRAIN_TEXT_TABLES : 0); table++) MIXTRAIN_PREFETCH(s, h->slots[table]);
+    for (table = 0; table < (lead < 8 ? MIXTRAIN_TEXT_TABLES : 0); table++) {
+        MIXTRAIN_PREFETCH(s, h->homes[table] ^ 2 * node);
+        MIXTRAIN_PREFETCH(s, h->homes[table] ^ (2 * node + 1));
     }
 }
 
 /* The atoms are bytes 1 to 3, words 1 to 3, and bytes 4 to 6, each counted back from the latest. */
-MIXTRAIN_ONCE void mixtrain_push(mixtrain_history *h, int bit) {
+MIXTRAIN_ONCE void mixtrain_push(mixtrain_core *s, int bit) {
+    mixtrain_history *h = &s->history;
     h->partial = 2 * h->partial + (unsigned)bit;
     if (++h->place == 8) {
         unsigned byte = h->partial - 256, *atoms = h->atoms;
@@ -67,14 +88,18 @@ MIXTRAIN_ONCE void mixtrain_push(mixtrain_history *h, int bit) {
         h->partial = 1;
         h->place = 0;
     }
-    mixtrain_select(h);
+    mixtrain_select(s);
 }
 
 /* Takes in a bit for which there are no experts. */
-MIXTRAIN_ONCE void mixtrain_count_bit(mixtrain_history *h, int bit) {
-    int table;
-    for (table = 0; table < MIXTRAIN_TEXT_TABLES; table++) mixtrain_tally(h, mixtrain_claim(h, table), bit);
-    mixtrain_push(h, bit);
+MIXTRAIN_ONCE void mixtrain_count_bit(mixtrain_core *s, int bit) {
+    int table, at;
+    for (table = 0; table < MIXTRAIN_TEXT_TABLES; table++) {
+        mixtrain_slot *slot = mixtrain_claim(s, table);
+        MIXTRAIN_EACH(at, 8) mixtrain_add_to_sums(slot, at, MIXTRAIN_OF(mixtrain_updates[3] + at), mixtrain_updates[4 + bit]);
+        slot->came[bit] = s->history.now;
+    }
+    mixtrain_push(s, bit);
 }
 
 #if MIXTRAIN_TEXT_TABLES < MIXTRAIN_TABLES
@@ -86,7 +111,7 @@ static void mixtrain_locate(mixtrain_history *h, const float *logits) {
         unsigned hash = MIXTRAIN_LACKS_TEXT ? mixtrain_mix(mixtrain_mix(0, (unsigned)table), MIXTRAIN_PLACE_IN(logits)) : h->hashes[table];
         for (; *column < MIXTRAIN_COLUMNS; column++) hash = mixtrain_mix(hash, mixtrain_integer(logits[*column]));
         h->hashes[table] = hash;
-        h->homes[table] = hash >> (32 - MIXTRAIN_TABLE_BITS) ^ h->node;
+        h->slots[table] = hash >> (32 - MIXTRAIN_TABLE_BITS);
     }
 }
 #endif
@@ -109,22 +134,22 @@ static float *mixtrain_read_tables(mixtrain_core *s, float *out) {
     /* The slots' first twelve words, a slot to a lane. The columns then take their place. */
     union { float f[12][16]; unsigned u[12][16]; } w;
     int table, at;
-    if (MIXTRAIN_TABLES % MIXTRAIN_LANES) mixtrain_zero(&w, sizeof w);
-    for (table = 0; table < MIXTRAIN_TABLES; table++) mixtrain_claim(h, table);
+    for (at = 0; at < (MIXTRAIN_TABLES % MIXTRAIN_LANES ? 12 : 0); at++) MIXTRAIN_AT(w.f[at] + MIXTRAIN_TABLES / MIXTRAIN_LANES * MIXTRAIN_LANES % 16) = mixtrain_all(0.0f);
+    for (table = 0; table < MIXTRAIN_TABLES; table++) mixtrain_claim(s, table);
     for (table = 0; table < MIXTRAIN_TABLES; table++) {
-        const mixtrain_slot *slot = mixtrain_slot_of(h, table);
-        w.f[0][table] = slot->errors[0];
-        w.f[1][table] = slot->errors[1];
-        w.f[2][table] = slot->variances[0];
-        w.f[3][table] = slot->errors[2];
+        const mixtrain_slot *slot = s->slots + h->slots[table];
+        w.f[0][table] = slot->sums[0];
+        w.f[1][table] = slot->sums[1];
+        w.f[2][table] = slot->sums[3];
+        w.f[3][table] = slot->sums[2];
         w.u[4][table] = slot->visited;
         w.f[5][table] = slot->logit;
-        w.f[6][table] = slot->counts[likely];
-        w.f[7][table] = slot->counts[!likely];
+        w.f[6][table] = slot->sums[6 + likely];
+        w.f[7][table] = slot->sums[7 - likely];
         w.u[8][table] = slot->came[likely];
         w.u[9][table] = slot->came[!likely];
-        w.f[10][table] = slot->variances[1];
-        w.f[11][table] = slot->variances[2];
+        w.f[10][table] = slot->sums[4];
+        w.f[11][table] = slot->sums[5];
     }
     MIXTRAIN_EACH(at, MIXTRAIN_TABLES) {
         const mixtrain_floats pro = MIXTRAIN_AT(w.f[6] + at), con = MIXTRAIN_AT(w.f[7] + at);
@@ -141,25 +166,27 @@ static float *mixtrain_read_tables(mixtrain_core *s, float *out) {
         MIXTRAIN_AT(w.f[8] + at) = mixtrain_freshness(h->now, w.f[8] + at, &seen);
         MIXTRAIN_AT(w.f[9] + at) = mixtrain_freshness(h->now, w.f[9] + at, &seen);
     }
+#if MIXTRAIN_HOLDERS_COME_FIRST
+    for (at = 0; at < 10; out += mixtrain_holders[at++]) MIXTRAIN_EACH(table, MIXTRAIN_TABLES) MIXTRAIN_AT(out + table) = MIXTRAIN_AT(w.f[at] + table);
+#else
     for (at = 0; at < MIXTRAIN_TABLE_COLUMNS; at++) *out++ = w.f[mixtrain_picks[at] / 16][mixtrain_picks[at] % 16];
+#endif
     return out;
 }
 
+/* Takes in a bit, and the reference's error on it. */
 static void mixtrain_record_tables(mixtrain_core *s, float error, int bit) {
-    mixtrain_history *h = &s->history;
-    const float variance = s->doubt * (1.0f - s->doubt);
+    const float variance = s->doubt * (1.0f - s->doubt), logit = s->sign * s->margin;
+    const float news[8] = {error, error, error, variance, variance, variance, (float)!bit, (float)bit};
+    const unsigned now = s->history.now;
     int table, at;
     for (table = 0; table < MIXTRAIN_TABLES; table++) {
-        mixtrain_slot *slot = mixtrain_slot_of(h, table);
-        const float fading = 4096.0f / (4096.0f + (float)(int)((h->now - slot->visited) & 0x7fffffffu));
-        const float decays[3] = {0.98f, 0.6f, fading};
-        for (at = 0; at < 3; at++) {
-            slot->errors[at] = decays[at] * slot->errors[at] + error;
-            slot->variances[at] = decays[at] * slot->variances[at] + variance;
-        }
-        slot->logit = s->sign * s->margin;
-        slot->visited = h->now;
-        mixtrain_tally(h, slot, bit);
+        mixtrain_slot *slot = s->slots + s->history.slots[table];
+        const float fading = 4096.0f / (4096.0f + (float)(int)((now - slot->visited) & 0x7fffffffu));
+        MIXTRAIN_EACH(at, 8)
+            mixtrain_add_to_sums(slot, at, MIXTRAIN_OF(mixtrain_updates[0] + at) + fading * MIXTRAIN_OF(mixtrain_updates[1] + at), news);
+        slot->logit = logit;
+        slot->visited = slot->came[bit] = now;
     }
 }
 

@@ -4,76 +4,214 @@
 
 use super::row::Reference;
 use crate::lanes;
-use crate::probability::Probability;
-use crate::spec::{Mode, Spec};
+use crate::probability::{Probability, ProbabilityBits};
+use crate::spec::shape::POOLED_SCALE;
+use crate::spec::{Mode, Spec, Sure};
 use crate::vector::buffer::Buffer;
-use crate::vector::lanes::{LANES, larger, largest, load, store, sum};
+use crate::vector::lanes::{LANES, Lanes, larger, largest, load, one_vector_a_turn, padded, store, sum};
 use crate::vector::math::{exps, squash};
 
-pub struct Experts {
-    mode: Mode,
+/// The counts of some of a row's columns.
+pub struct Counts {
     columns: Vec<usize>,
     counts: Vec<i8>,
-    scales: Buffer,
-    /// 1 for each expert, and for each ordinary one.
-    present: Buffer,
-    ordinary: Buffer,
-    pub leads: Buffer,
-    pub reference: Reference,
 }
 
-impl Experts {
-    pub fn new(spec: &Spec) -> Self {
-        let columns = spec.gated();
-        let (ones, leads) = (vec![1.0; columns.len()], Buffer::zeros(columns.len()));
-        let ordinary = Buffer::of(&spec.ordinary().into_iter().map(f32::from).collect::<Vec<_>>());
-        let (counts, scales, present) = (vec![0; leads.len()], Buffer::of(&spec.shape().scales), Buffer::of(&ones));
-        Self { mode: spec.mode, columns, counts, scales, present, ordinary, leads, reference: Reference::default() }
+impl Counts {
+    /// Room for `columns`, which ascend.
+    pub fn new(columns: Vec<usize>) -> Self {
+        Self { counts: vec![0; padded(columns.len())], columns }
     }
 
-    /// The last row's counts.
-    pub fn counts(&self) -> &[i8] {
+    /// Takes them from a stored row.
+    #[inline(always)]
+    pub fn read(&mut self, stored: &[i8]) {
+        match self.columns[..] {
+            [first, .., last] if last - first + 1 == self.columns.len() => {
+                self.counts[..=last - first].copy_from_slice(&stored[first..=last]);
+            }
+            _ => self.counts.iter_mut().zip(&self.columns).for_each(|(count, &column)| *count = stored[column]),
+        }
+    }
+
+    /// The last row's.
+    pub fn get(&self) -> &[i8] {
         &self.counts[..self.columns.len()]
     }
 
-    /// Reads a stored row.
+    /// The same as vectors, each with the place of its first lane.
     #[inline(always)]
-    pub fn read(&mut self, stored: &[i8], final_p: Probability) {
-        let experts = self.columns.len();
-        if self.columns[experts - 1] == experts - 1 {
-            self.counts[..experts].copy_from_slice(&stored[..experts]);
-        } else {
-            self.counts.iter_mut().zip(&self.columns).for_each(|(count, &column)| *count = stored[column]);
+    pub fn vectors(&self) -> impl Iterator<Item = (Lanes, usize)> {
+        let vectors = self.counts.as_chunks::<LANES>().0.iter();
+        vectors
+            .map(
+                #[inline(always)]
+                |&counts| lanes!(|i| f32::from(counts[i])),
+            )
+            .zip((0..).step_by(LANES))
+    }
+}
+
+/// A row's reference before anything is derived from it. It is all that a sure row needs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Estimate {
+    /// +1 when a 1 is the likelier bit, else -1.
+    pub sign: f32,
+    /// The logit times `sign`.
+    pub margin: f32,
+}
+
+/// Reads the predictions of one row after another.
+pub struct Experts {
+    mode: Mode,
+    bits: ProbabilityBits,
+    sure: Option<Sure>,
+    specialist: Option<usize>,
+    gated: Counts,
+    scales: Buffer,
+    /// 1 for each gated column, and for each ordinary one.
+    present: Buffer,
+    ordinary: Buffer,
+    pooled: Counts,
+    /// The weights of the pooled experts in the reference, and what a unit of their sum is worth.
+    mixture: Option<(Buffer, f32)>,
+    estimate: Estimate,
+    pub(super) leads: Buffer,
+    pub(super) reference: Reference,
+}
+
+impl Experts {
+    /// For the columns of a model.
+    pub fn new(spec: &Spec) -> Self {
+        let gated = spec.gated();
+        let floats = |weights: &[i16]| Buffer::of(&weights.iter().copied().map(f32::from).collect::<Vec<_>>());
+        Self {
+            mode: spec.mode,
+            bits: spec.probability_bits,
+            sure: spec.sure,
+            specialist: spec.specialist(),
+            scales: Buffer::of(&spec.shape().scales),
+            present: Buffer::of(&vec![1.0; gated.len()]),
+            ordinary: Buffer::of(&spec.ordinary().into_iter().map(f32::from).collect::<Vec<_>>()),
+            pooled: Counts::new(spec.pooled()),
+            mixture: spec.pools.as_ref().map(|pools| (floats(&pools.reference), pools.unit)),
+            estimate: Estimate::default(),
+            leads: Buffer::zeros(gated.len()),
+            reference: Reference::default(),
+            gated: Counts::new(gated),
         }
-        let ([mut total, mut votes], leads) = ([[0.0; LANES]; 2], &mut *self.leads);
-        for (&counts, at) in self.counts.as_chunks::<LANES>().0.iter().zip((0..).step_by(LANES)) {
-            let (counts, scales) = (lanes!(|i| f32::from(counts[i])), load(&self.scales, at));
-            let logits = lanes!(|i| counts[i] * scales[i]);
-            (total, votes) = (lanes!(|i| total[i] + logits[i]), lanes!(|i| votes[i] + counts[i]));
-            store(leads, at, logits);
+    }
+
+    /// The last row's counts in the gated columns.
+    pub fn counts(&self) -> &[i8] {
+        self.gated.get()
+    }
+
+    /// Those in the pooled columns.
+    pub fn pooled_counts(&self) -> &[i8] {
+        self.pooled.get()
+    }
+
+    /// The mean of the gated columns' logits, and a number whose sign is that of their counts' sum.
+    #[inline(always)]
+    fn mean(&self) -> [f32; 2] {
+        let [mut total, mut votes] = [[0.0; LANES]; 2];
+        for (counts, at) in self.gated.vectors() {
+            let scales = load(&self.scales, at);
+            total = lanes!(|i| total[i] + counts[i] * scales[i]);
+            votes = lanes!(|i| votes[i] + counts[i]);
         }
-        self.reference = match self.mode {
-            Mode::Replace => Reference::new(sum(total) / experts as f32, sum(votes) >= 0.0),
-            Mode::Residual => Reference::of_probability(final_p),
+        [sum(total) / self.counts().len() as f32, sum(votes)]
+    }
+
+    /// Reads a stored row, and finds its reference.
+    #[inline(always)]
+    pub fn estimate(&mut self, stored: &[i8], final_p: Probability) -> Estimate {
+        self.gated.read(stored);
+        self.pooled.read(stored);
+        let [logit, votes] = match (self.mode, &self.mixture) {
+            (Mode::Residual, _) => [final_p.logit(); 2],
+            (Mode::Replace, None) => self.mean(),
+            (Mode::Replace, Some((weights, unit))) => {
+                let mut total = [0.0; LANES];
+                for (counts, at) in self.pooled.vectors() {
+                    let weights = load(weights, at);
+                    total = lanes!(|i| total[i] + counts[i] * weights[i]);
+                    one_vector_a_turn();
+                }
+                [unit * sum(total); 2]
+            }
         };
-        let Reference { sign, margin, .. } = self.reference;
-        for at in (0..leads.len()).step_by(LANES) {
-            let (logits, present) = (load(leads, at), load(&self.present, at));
-            store(leads, at, lanes!(|i| sign * logits[i] - margin * present[i]));
+        let sign = if votes >= 0.0 { 1.0 } else { -1.0 };
+        self.estimate = Estimate { sign, margin: sign * logit };
+        self.estimate
+    }
+
+    /// What it found for the last row.
+    #[inline(always)]
+    pub fn last_estimate(&self) -> Estimate {
+        self.estimate
+    }
+
+    /// Whether that row skips the network.
+    #[inline(always)]
+    pub fn is_sure(&self) -> bool {
+        self.sure.is_some_and(|sure| self.estimate.margin > sure.logit)
+    }
+
+    /// The specialist's lead on that row, or 0 if there is none.
+    #[inline(always)]
+    pub fn specialist_lead(&self) -> f32 {
+        let Estimate { sign, margin } = self.estimate;
+        self.specialist.map_or(0.0, |at| sign * (f32::from(self.counts()[at]) * self.scales[at]) - margin)
+    }
+
+    /// The probability that codes that row, if it is sure.
+    #[inline(always)]
+    pub fn sure_probability(&self, final_p: Probability) -> Option<Probability> {
+        let sure = self.sure.filter(|_| self.is_sure())?;
+        let Estimate { sign, margin } = self.estimate;
+        Some(match self.mode {
+            Mode::Replace => Probability::of_logit(sign * sure.margin(margin, self.specialist_lead()), self.bits),
+            Mode::Residual => final_p,
+        })
+    }
+
+    /// Goes on from that row's estimate to its whole reference and its leads.
+    #[inline(always)]
+    pub(super) fn find_leads(&mut self) {
+        let Estimate { sign, margin } = self.estimate;
+        self.reference = Reference::new(sign * margin, sign > 0.0);
+        for (counts, at) in self.gated.vectors() {
+            let scales = load(&self.scales, at);
+            let present = load(&self.present, at);
+            store(&mut self.leads, at, lanes!(|i| sign * (counts[i] * scales[i]) - margin * present[i]));
+        }
+    }
+
+    /// Writes what the pools read of that row, in whole vectors.
+    #[inline(always)]
+    pub(super) fn write_pooled(&self, inputs: &mut [f32]) {
+        let factor = self.estimate.sign * POOLED_SCALE;
+        for (counts, at) in self.pooled.vectors() {
+            store(inputs, at, lanes!(|i| counts[i] * factor));
+            one_vector_a_turn();
         }
     }
 
     /// The columns of [`Spread`].
     #[inline(always)]
-    pub fn spread(&self) -> [f32; 4] {
+    pub(super) fn spread(&self) -> [f32; 4] {
         let Reference { margin, doubt, .. } = self.reference;
         let mut spread = Spread::<LANES>::NONE;
         for at in (0..self.leads.len()).step_by(LANES) {
-            let (leads, present, ordinary) = (load(&self.leads, at), load(&self.present, at), load(&self.ordinary, at));
+            let leads = load(&self.leads, at);
+            let present = load(&self.present, at);
+            let ordinary = load(&self.ordinary, at);
             spread.add(leads, [margin; LANES], present, ordinary);
         }
         let Spread { squares, doubts, above, below } = spread;
-        spread_columns([sum(squares), sum(doubts), largest(above), largest(below)], doubt, self.columns.len())
+        spread_columns([sum(squares), sum(doubts), largest(above), largest(below)], doubt, self.counts().len())
     }
 }
 

@@ -87,7 +87,10 @@ impl History {
     /// Forgets everything, then reads the ring's text as a block reads its context.
     #[inline(never)]
     fn reset(&mut self) {
-        (self.rows, self.sequence_row, self.spans, self.running) = (0, 0, Spans::default(), [0.0; LANES]);
+        self.rows = 0;
+        self.sequence_row = 0;
+        self.spans = Spans::default();
+        self.running = [0.0; LANES];
         self.text.clear();
         self.tables.clear();
         self.tables.select(&self.text);
@@ -102,9 +105,14 @@ impl History {
         }
     }
 
-    /// Reads a row whose bit is not yet known. `stored` is a stored row of the spec's columns.
+    /// Reads a row whose bit is not yet known. `stored` is a stored row of the spec's columns. A sure row gives
+    /// its probability here, and its bit is then taken in by [`Self::skip`].
     #[inline(always)]
-    pub fn observe(&mut self, stored: &[i8], final_p: Probability) {
+    pub fn observe(&mut self, stored: &[i8], final_p: Probability) -> Option<Probability> {
+        self.experts.estimate(stored, final_p);
+        if self.experts.is_sure() {
+            return self.experts.sure_probability(final_p);
+        }
         if self.rows == self.reset_rows {
             self.reset();
         }
@@ -113,7 +121,7 @@ impl History {
         {
             self.sequence_row = 0;
         }
-        self.experts.read(stored, final_p);
+        self.experts.find_leads();
         let spread = self.has_spread.then(|| self.experts.spread());
         let mut rest = self.tables.read(stored, &self.experts.reference, &mut self.values);
         if let Some(spread) = spread {
@@ -130,13 +138,21 @@ impl History {
         for (columns, values) in
             self.columns.as_chunks_mut::<LANES>().0.iter_mut().zip(self.values.as_chunks::<LANES>().0)
         {
-            let (values, mut rounded) = (*values, [0; LANES]);
+            let values = *values;
+            let mut rounded = [0; LANES];
             for lane in 0..LANES {
                 rounded[lane] = round_i8(values[lane] / CONTEXT_SCALE);
             }
             *columns = rounded;
             one_vector_a_turn();
         }
+        None
+    }
+
+    /// Writes what the pools read of the observed row, in whole vectors.
+    #[inline(always)]
+    pub fn write_pooled(&self, inputs: &mut [f32]) {
+        self.experts.write_pooled(inputs);
     }
 
     /// Writes the observed row's inputs, in whole vectors from left to right, so `inputs` needs a
@@ -150,7 +166,9 @@ impl History {
         }
         let means = self.means.scaled(self.running);
         store(inputs, shape.experts(), lanes!(|i| squash(means[i])));
-        let (confidence_at, bytes_at, context_at) = (shape.confidence_at(), shape.bytes_at(), shape.context_at());
+        let confidence_at = shape.confidence_at();
+        let bytes_at = shape.bytes_at();
+        let context_at = shape.context_at();
         inputs[confidence_at..bytes_at].copy_from_slice(&experts.reference.confidence());
         if shape.byte_inputs {
             inputs[bytes_at..context_at].copy_from_slice(&byte_inputs(text.partial, self.last_byte()));
@@ -173,7 +191,8 @@ impl History {
         self.sequence_row = if self.sequence_row + 1 == self.shape.sequence_rows { 0 } else { self.sequence_row + 1 };
     }
 
-    /// Takes in a bit that the model does not code. It moves the contexts and their counts alone.
+    /// Takes in a bit that the network does not code. It moves the contexts and their counts alone.
+    #[inline(always)]
     pub fn skip(&mut self, bit: bool) {
         if self.rows == self.reset_rows {
             self.reset();
@@ -209,6 +228,11 @@ impl History {
     /// The counts of its gated columns.
     pub fn counts(&self) -> &[i8] {
         self.experts.counts()
+    }
+
+    /// Those of its pooled columns.
+    pub fn pooled_counts(&self) -> &[i8] {
+        self.experts.pooled_counts()
     }
 
     /// Its leads, then zeros up to a whole vector.

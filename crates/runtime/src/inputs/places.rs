@@ -47,7 +47,8 @@ impl Finder {
         };
         let atoms: BTreeSet<Atom> = features.tables.iter().flat_map(|table| table.key.iter().copied()).collect();
         let keys = atoms.into_iter().map(|atom| (atom, lanes(&|table| table.key.contains(&atom)))).collect();
-        let (in_use, shift) = (lanes(&|_| true), 32 - features.table_bits);
+        let in_use = lanes(&|_| true);
+        let shift = 32 - features.table_bits;
         Self { keys, in_use, shift, byte_hashes: Words::default(), homes: Words::default() }
     }
 
@@ -57,12 +58,14 @@ impl Finder {
         if text.partial == 1 {
             self.byte_hashes = each(|lane| mix(0, lane as u32));
             for (atom, has) in &self.keys {
-                let (old, value) = (self.byte_hashes, text.atom(*atom));
+                let old = self.byte_hashes;
+                let value = text.atom(*atom);
                 self.byte_hashes = each(|lane| old[lane] ^ (old[lane] ^ mix(old[lane], value)) & has[lane]);
                 one_vector_a_turn();
             }
         }
-        let (node, hashes) = (text.half_byte() as u32, each(|lane| mix(self.byte_hashes[lane], text.partial.into())));
+        let node = text.half_byte() as u32;
+        let hashes = each(|lane| mix(self.byte_hashes[lane], text.partial.into()));
         if node == 1 {
             self.homes = each(|lane| hashes[lane] >> self.shift & self.in_use[lane]);
         }

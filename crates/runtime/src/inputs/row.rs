@@ -1,8 +1,7 @@
 //! One row as the model sees it: a reference logit, how it fared, and the bits around it.
 
-use crate::probability::Probability;
 use crate::spec::shape::{BYTE_INPUTS, CONFIDENCE_INPUTS};
-use crate::vector::math::{exp, ln, settle, squash};
+use crate::vector::math::{exp, flush_subnormal, ln, squash};
 
 /// The prediction that the model corrects, turned so that it favours the likelier bit.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,13 +24,6 @@ impl Reference {
         let margin = sign * logit;
         let odds = exp(-margin);
         Self { sign, margin, doubt: odds / (1.0 + odds), hit_cost: ln(1.0 + odds) }
-    }
-
-    /// From the compressor's own probability.
-    #[inline(always)]
-    pub fn of_probability(final_p: Probability) -> Self {
-        let logit = final_p.logit();
-        Self::new(logit, logit >= 0.0)
     }
 
     /// The inputs that say how sure the reference is.
@@ -66,7 +58,7 @@ pub struct Outcome {
 /// Moves a running mean towards `value`.
 #[inline(always)]
 pub fn follow(mean: f32, value: f32, rate: f32) -> f32 {
-    settle(mean + rate * (value - mean))
+    flush_subnormal(mean + rate * (value - mean))
 }
 
 /// The inputs for a bit's place, the bits before it (`partial`, under a leading 1) and the last byte.

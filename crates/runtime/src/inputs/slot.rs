@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::row::{Outcome, Reference};
-use crate::vector::math::{rough_ln, settle, squash};
+use crate::vector::math::{flush_subnormal, rough_ln, squash};
 
 /// Errors are kept as `bit - p`, each beside the variance `p (1 - p)` that it is measured against.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -127,18 +127,24 @@ impl Past {
     #[inline(always)]
     pub fn count(&mut self, bit: bool, now: u32) {
         let Counts { counts, came } = &mut self.counts;
-        *counts = [settle(0.9 * counts[0] + f32::from(!bit)), settle(0.9 * counts[1] + f32::from(bit))];
+        *counts =
+            [flush_subnormal(0.9 * counts[0] + f32::from(!bit)), flush_subnormal(0.9 * counts[1] + f32::from(bit))];
         came[usize::from(bit)] = now;
     }
 
     /// Takes in a bit, and how the reference fared on it.
     #[inline(always)]
     pub fn record(&mut self, reference: &Reference, outcome: &Outcome, bit: bool, now: u32) {
-        let (error, variance) = (reference.sign * outcome.error, reference.doubt * (1.0 - reference.doubt));
-        let (decays, news, sums) = ([0.98, 0.6, 0.98, 0.6], [error, error, variance, variance], self.errors.sums);
+        let error = reference.sign * outcome.error;
+        let variance = reference.doubt * (1.0 - reference.doubt);
+        let decays = [0.98, 0.6, 0.98, 0.6];
+        let news = [error, error, variance, variance];
+        let sums = self.errors.sums;
         self.errors.sums = std::array::from_fn(|at| decays[at] * sums[at] + news[at]);
-        let (decay, old) = (4096.0 / (4096.0 + age(now, self.recency.visited)), self.recency);
-        let (error, variance) = (decay * old.error + error, decay * old.variance + variance);
+        let decay = 4096.0 / (4096.0 + age(now, self.recency.visited));
+        let old = self.recency;
+        let error = decay * old.error + error;
+        let variance = decay * old.variance + variance;
         self.recency = Recency { error, variance, logit: reference.sign * reference.margin, visited: now };
         self.count(bit, now);
     }

@@ -38,7 +38,8 @@ impl Slots {
     }
 
     pub fn clear(&mut self) {
-        (self.era, self.now) = (self.era.wrapping_add(1), 1);
+        self.era = self.era.wrapping_add(1);
+        self.now = 1;
         if self.era == 0 {
             self.memory.fill(0);
         }
@@ -92,7 +93,8 @@ impl Slots {
     /// unless two contexts have one slot.
     #[inline(always)]
     pub fn visit(&mut self, places: &Places, reference: &Reference, bit: bool, mut note: impl FnMut(usize, &Past)) {
-        let (now, outcome) = (self.now, reference.outcome(bit));
+        let now = self.now;
+        let outcome = reference.outcome(bit);
         self.each(
             self.contexts,
             places,
@@ -133,7 +135,8 @@ mod tests {
         let table =
             Table { key: [Atom::Byte1].into(), key_columns: Vec::new(), errors: true, recency: true, counts: true };
         let features = Features { tables: vec![table], table_bits: 8, ..Features::default() };
-        let (mut slots, places) = (Slots::new(&features).unwrap(), Places::default());
+        let mut slots = Slots::new(&features).unwrap();
+        let places = Places::default();
         let is_empty = |slots: &mut Slots| {
             slots.claim(&places);
             bytemuck::bytes_of(slots.past(0)).iter().all(|&byte| byte == 0)

@@ -44,7 +44,8 @@ impl Spans {
         let Self { word_gain, word_cost, byte_cost, .. } = *self;
         *self = Self { last_byte_cost: byte_cost, ..Self::default() };
         if word_goes_on {
-            (self.word_gain, self.word_cost) = (word_gain, word_cost);
+            self.word_gain = word_gain;
+            self.word_cost = word_cost;
         }
     }
 }

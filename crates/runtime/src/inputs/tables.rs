@@ -46,7 +46,8 @@ impl Tables {
         let holders = features.holders();
         let is_compact =
             features.tables.len() <= GROUP && holders.iter().all(|own| own.iter().copied().eq(0..own.len()));
-        let (finder, slots) = (Finder::new(features), Slots::new(features)?);
+        let finder = Finder::new(features);
+        let slots = Slots::new(features)?;
         Ok(Self { finder, keyed: Keyed::new(spec), places: Places::default(), slots, holders, is_compact })
     }
 

@@ -42,7 +42,8 @@ impl Text {
     /// Takes in a bit, and returns the byte if the bit finishes one.
     #[inline(always)]
     pub fn push(&mut self, bit: bool) -> Option<u8> {
-        let (finished, byte) = (self.partial >= 128, self.partial << 1 | u8::from(bit));
+        let finished = self.partial >= 128;
+        let byte = self.partial << 1 | u8::from(bit);
         self.partial = if finished { 1 } else { byte };
         if finished {
             let [byte1, byte2, byte3, word, previous, third, byte4, byte5, _] = self.atoms;

@@ -2,7 +2,7 @@
 
 use crate::lanes;
 use crate::vector::lanes::{LANES, Lanes, load, one_vector_a_turn, store};
-use crate::vector::math::{sigmoid, tame};
+use crate::vector::math::{clamp_finite, sigmoid};
 
 /// SiLU and its slope.
 #[inline(always)]
@@ -19,7 +19,7 @@ pub fn forward(sums: &mut [f32], out: &mut [f32], learns: bool) {
         let (value, slope) = silu(load(sums, at));
         store(out, at, value);
         if learns {
-            store(sums, at, lanes!(|i| tame(slope[i])));
+            store(sums, at, lanes!(|i| clamp_finite(slope[i])));
         }
         one_vector_a_turn();
     }
@@ -29,6 +29,6 @@ pub fn forward(sums: &mut [f32], out: &mut [f32], learns: bool) {
 #[inline(always)]
 pub fn backward(sums: &mut [f32], back: &[f32]) {
     for (sum, back) in sums.iter_mut().zip(back) {
-        *sum = tame(*sum * back);
+        *sum = clamp_finite(*sum * back);
     }
 }

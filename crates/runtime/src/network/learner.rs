@@ -7,7 +7,7 @@
 //! The rate follows its own gradient. `trace` sums the recent steps. While new gradients agree with it,
 //! longer steps would have paid, and the rate rises. Once the steps are noise they disagree, and it falls.
 //!
-//! Whatever is multiplied is [`tame`], so that no value is subnormal and flushing those changes nothing.
+//! Whatever is multiplied has been through [`clamp_finite`], so that no value is subnormal and flushing those changes nothing.
 
 use super::product::add_product;
 use super::stage::Stage;
@@ -16,7 +16,7 @@ use crate::spec::shape::Matrix;
 use crate::spec::{Adapt, Shape};
 use crate::vector::buffer::Buffer;
 use crate::vector::lanes::{LANES, load, one_vector_a_turn, store, sum};
-use crate::vector::math::{clamp, exp, rough_inverse_root, settle, tame};
+use crate::vector::math::{clamp, clamp_finite, exp, flush_subnormal, rough_inverse_root};
 
 /// Steps that the second moment remembers, that the size of the agreement does, and over which the rate starts up.
 const SECOND_STEPS: f32 = 1024.0;
@@ -66,9 +66,16 @@ impl Learner {
         }
     }
 
+    /// Puts back the weights that it last started from, if it has moved them.
+    pub fn undo(&self, weights: &mut [f32]) {
+        if self.steps > 0.0 {
+            weights.copy_from_slice(&self.anchor);
+        }
+    }
+
     /// Starts afresh from stored weights.
     pub fn restart(&mut self, weights: &mut [f32]) {
-        weights.iter_mut().for_each(|weight| *weight = tame(*weight));
+        weights.iter_mut().for_each(|weight| *weight = clamp_finite(*weight));
         self.anchor.copy_from_slice(weights);
         self.second.fill(0.0);
         self.trace.fill(0.0);
@@ -78,7 +85,8 @@ impl Learner {
     /// Turns the sums of `below` into their gradient, from that of the sums of `above`.
     #[inline(always)]
     fn backward(&mut self, below: &mut Stage, above: &Stage, weights: &[f32]) {
-        let (Matrix { bias_row: hidden, cols, .. }, window) = (above.matrix, self.starts.len());
+        let Matrix { bias_row: hidden, cols, .. } = above.matrix;
+        let window = self.starts.len();
         for (input, row) in weights[above.matrix.span()].chunks_exact(cols).take(hidden).enumerate() {
             row.iter().enumerate().for_each(|(col, &weight)| self.transposed[col * hidden + input] = weight);
         }
@@ -86,7 +94,7 @@ impl Learner {
         for row in (0..window).rev() {
             back.fill(0.0);
             add_product(above.sums[row * cols..][..cols].iter().copied(), &self.transposed, back);
-            back.iter_mut().for_each(|value| *value = tame(*value));
+            back.iter_mut().for_each(|value| *value = clamp_finite(*value));
             below.backward(row, row + 1 < window && !self.starts[row + 1], back);
         }
     }
@@ -95,7 +103,9 @@ impl Learner {
     #[inline(always)]
     fn descend(&mut self, stage: &Stage, weights: &mut [f32], rate: f32) -> f32 {
         let Matrix { offset, inputs, bias_row, cols, .. } = stage.matrix;
-        let (share, mut agreement, gradient) = (1.0 / self.steps, [0.0; LANES], &mut self.scratch[..cols]);
+        let share = 1.0 / self.steps;
+        let mut agreement = [0.0; LANES];
+        let gradient = &mut self.scratch[..cols];
         for row in (0..inputs).chain([bias_row]) {
             gradient.fill(0.0);
             if row == bias_row {
@@ -106,14 +116,22 @@ impl Learner {
             }
             for col in (0..cols).step_by(LANES) {
                 let at = offset + row * cols + col;
-                let (own, second, trace) = (load(gradient, col), load(&self.second, at), load(&self.trace, at));
-                let (own, weight, anchor) = (lanes!(|i| tame(own[i])), load(weights, at), load(&self.anchor, at));
+                let own = load(gradient, col);
+                let second = load(&self.second, at);
+                let trace = load(&self.trace, at);
+                let own = lanes!(|i| clamp_finite(own[i]));
+                let weight = load(weights, at);
+                let anchor = load(&self.anchor, at);
                 let second = lanes!(|i| second[i] + share * (own[i] * own[i] + FLOOR - second[i]));
                 let step = lanes!(|i| own[i] * rough_inverse_root(second[i]));
                 agreement = lanes!(|i| agreement[i] + own[i] * trace[i]);
                 store(&mut self.second, at, second);
-                store(&mut self.trace, at, lanes!(|i| settle(TRACE_DECAY * trace[i] + step[i])));
-                store(weights, at, lanes!(|i| tame(weight[i] - (rate * step[i] + PULL * (weight[i] - anchor[i])))));
+                store(&mut self.trace, at, lanes!(|i| flush_subnormal(TRACE_DECAY * trace[i] + step[i])));
+                store(
+                    weights,
+                    at,
+                    lanes!(|i| clamp_finite(weight[i] - (rate * step[i] + PULL * (weight[i] - anchor[i])))),
+                );
                 one_vector_a_turn();
             }
         }
@@ -125,7 +143,8 @@ impl Learner {
     pub fn step(&mut self, stages: &mut [Stage], weights: &mut [f32]) {
         let lowest = self.learns.iter().position(|&learns| learns).unwrap_or(stages.len());
         self.steps = SECOND_STEPS.min(self.steps + 1.0);
-        let (rate, mut agreement) = (self.rate * exp(self.level) * (self.steps / WARMUP_STEPS).min(1.0), 0.0);
+        let rate = self.rate * exp(self.level) * (self.steps / WARMUP_STEPS).min(1.0);
+        let mut agreement = 0.0;
         for layer in (lowest..stages.len()).rev() {
             let (below, above) = stages.split_at_mut(layer);
             if layer > lowest {
@@ -135,7 +154,7 @@ impl Learner {
                 agreement += self.descend(&above[0], weights, rate);
             }
         }
-        let agreement = settle(agreement);
+        let agreement = flush_subnormal(agreement);
         self.size += (agreement.abs() + 1e-9 - self.size) / SIZE_STEPS.min(self.steps);
         self.level = clamp(self.level + LEVEL_STEP * clamp(agreement / self.size, 8.0), LEVEL_LIMIT);
     }

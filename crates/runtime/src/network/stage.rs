@@ -8,7 +8,7 @@ use crate::vector::buffer::Buffer;
 use crate::vector::lanes::LANES;
 
 pub struct Stage {
-    /// The output layer has no activation.
+    /// The output layer and the pools have no activation.
     kind: Option<Kind>,
     pub matrix: Matrix,
     /// Each of these has a row for each row of the window.
@@ -47,10 +47,11 @@ impl Stage {
         &mut self.sums[row * self.matrix.cols..][..self.matrix.cols]
     }
 
-    /// Each sum starts from its bias.
+    /// From a row's inputs to its sums, each of which starts from its bias.
     #[inline(always)]
-    pub fn add_up(&mut self, weights: &[f32], row: usize) {
-        let (Matrix { inputs, bias_row, cols, .. }, weights) = (self.matrix, &weights[self.matrix.span()]);
+    pub fn multiply(&mut self, weights: &[f32], row: usize) {
+        let Matrix { inputs, bias_row, cols, .. } = self.matrix;
+        let weights = &weights[self.matrix.span()];
         let sums = &mut self.sums[row * cols..][..cols];
         sums.copy_from_slice(&weights[bias_row * cols..][..cols]);
         add_product(self.inputs[row * self.input_stride..][..inputs].iter().copied(), weights, sums);
@@ -58,9 +59,11 @@ impl Stage {
 
     /// Turns a row's sums into its output.
     #[inline(always)]
-    pub fn forward(&mut self, row: usize, starts_sequence: bool, out: &mut [f32], learns: bool) {
-        let (cols, hidden) = (self.matrix.cols, self.matrix.hidden());
-        let (sums, gates) = (&mut self.sums[row * cols..][..cols], &mut self.gates[row * hidden..][..hidden]);
+    pub fn activate(&mut self, row: usize, starts_sequence: bool, out: &mut [f32], learns: bool) {
+        let cols = self.matrix.cols;
+        let hidden = self.matrix.hidden();
+        let sums = &mut self.sums[row * cols..][..cols];
+        let gates = &mut self.gates[row * hidden..][..hidden];
         if starts_sequence {
             self.cell.fill(0.0);
         }
@@ -74,8 +77,10 @@ impl Stage {
     /// Turns a row's sums into their gradient. Rows come last first.
     #[inline(always)]
     pub fn backward(&mut self, row: usize, has_later_rows: bool, back: &[f32]) {
-        let (cols, hidden) = (self.matrix.cols, self.matrix.hidden());
-        let (sums, gates) = (&mut self.sums[row * cols..][..cols], &self.gates[row * hidden..][..hidden]);
+        let cols = self.matrix.cols;
+        let hidden = self.matrix.hidden();
+        let sums = &mut self.sums[row * cols..][..cols];
+        let gates = &self.gates[row * hidden..][..hidden];
         if !has_later_rows {
             self.later.fill(0.0);
         }

@@ -315,7 +315,8 @@ mod tests {
     fn a_side_value_keeps_its_meaning_under_another_range() {
         let field = Field { kind: Type::F32, ..Field::default() };
         let side = |offset, scale| Column { offset, scale, ..Column::new("s".into(), Role::Side, field) };
-        let (own, other) = (side(40_001.0, 1.0), side(40_002.0, 1.5));
+        let own = side(40_001.0, 1.0);
+        let other = side(40_002.0, 1.5);
         let recoding = own.recoding(&other).unwrap();
         for value in [40_000.0, 40_001.0, 40_002.0, 40_003.0] {
             assert!(recoding[other.count(value) as u8 as usize].abs_diff(own.count(value)) <= 1);

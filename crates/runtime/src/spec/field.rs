@@ -102,7 +102,8 @@ pub fn as_f16(logit: f32) -> f32 {
     const INFINITY: u32 = 0x7f80_0000;
     let bits = logit.abs().to_bits();
     // Floats near a half have the spacing of the subnormal f16s. No branches, so that this vectorises.
-    let (subnormal, normal) = ((logit.abs() + 0.5) - 0.5, f32::from_bits((bits + 0xfff + (bits >> 13 & 1)) & !0x1fff));
+    let subnormal = (logit.abs() + 0.5) - 0.5;
+    let normal = f32::from_bits((bits + 0xfff + (bits >> 13 & 1)) & !0x1fff);
     let size = if bits < SMALLEST_NORMAL { subnormal } else { normal };
     let size = if bits < ROUNDS_TO_INFINITY { size } else { EXPERT_BOUND };
     let size = if bits <= INFINITY { size } else { 0.0 };

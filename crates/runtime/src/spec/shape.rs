@@ -1,17 +1,18 @@
 //! Where every input, gate and weight lies. It follows from the spec, and all engines share it.
 //!
 //! ```text
-//! inputs   leads | running means | confidence | byte bits | context columns | 1
-//! gates    experts | bias
-//! weights  a matrix for each layer | output     (row-major; a matrix's last row in use is its bias)
+//! inputs   leads | running means | confidence | byte bits | context columns | pools | 1
+//! gates    experts | pools | bias
+//! weights  a matrix for each layer | output | pools     (row-major; a matrix's last row in use is its bias)
 //! ```
 //!
 //! Matrices are padded with zeros to whole vectors both ways, and so is each part of a layer's sums.
 //! Padding gets no gradient, so it stays zero, and it is never stored.
 
-use super::Mode;
-use super::features::{Features, Mean};
-use super::layers::{Kind, Layer, OUTPUT};
+use super::features::Mean;
+use super::layers::{Kind, Layer};
+use super::{Mode, Spec};
+use crate::inputs::sides::SideInput;
 use crate::vector::lanes::padded;
 
 /// Inputs that describe the reference's confidence.
@@ -20,7 +21,11 @@ pub const CONFIDENCE_INPUTS: usize = 4;
 pub const BYTE_INPUTS: usize = 23;
 /// The value of one count of a context column.
 pub const CONTEXT_SCALE: f32 = 1.0 / 32.0;
-/// What a lead is multiplied by before its gate.
+/// What a pooled expert's count is multiplied by, beside the reference's sign.
+pub const POOLED_SCALE: f32 = 1.0 / 32.0;
+/// The name of the pools' matrix.
+pub const POOLS: &str = "pools";
+/// What a lead or a pool is multiplied by before its gate.
 pub const LEAD_SCALE: f32 = 0.25;
 /// What a lead is multiplied by before it is squashed into an input.
 pub const LEAD_GAIN: f32 = 2.0;
@@ -28,7 +33,7 @@ pub const LEAD_GAIN: f32 = 2.0;
 /// One affine map's place in the flat weights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Matrix {
-    /// The layer that it belongs to. The output layer comes after the hidden ones.
+    /// The layer that it belongs to. The output layer comes after the hidden ones, and the pools after that.
     pub layer: usize,
     /// Index of its first weight.
     pub offset: usize,
@@ -84,33 +89,32 @@ pub struct Shape {
     pub byte_inputs: bool,
     /// Context columns in a row, the side columns among them.
     pub context: usize,
+    /// The pools. There are none where each expert has a gate.
+    pub pools: usize,
+    /// The experts that feed them.
+    pub pooled: usize,
     /// The hidden layers.
     pub layers: Vec<Layer>,
     /// The most rows in a sequence.
     pub sequence_rows: usize,
-    /// One for each native layer, any number for a foreign one, and last the output layer's.
+    /// One for each native layer, any number for a foreign one, then the output layer's, and last any pools'.
     pub matrices: Vec<Matrix>,
 }
 
 impl Shape {
-    pub(super) fn new(
-        mode: Mode,
-        scales: Vec<f32>,
-        features: &Features,
-        context: usize,
-        layers: &[Layer],
-        sequence_rows: usize,
-    ) -> Self {
-        let (means, byte_inputs) = (features.means.clone(), features.byte_inputs);
+    pub(super) fn new(spec: &Spec) -> Self {
+        let layers = &spec.layers;
         let mut shape = Self {
-            mode,
-            scales,
-            means,
-            byte_inputs,
-            context,
-            layers: layers.to_vec(),
-            sequence_rows,
-            matrices: vec![],
+            mode: spec.mode,
+            scales: spec.gated().iter().map(|&column| spec.columns[column].scale).collect(),
+            means: spec.features.means.clone(),
+            byte_inputs: spec.features.byte_inputs,
+            context: spec.features.context_columns() + SideInput::all(spec).len(),
+            pools: spec.pools.as_ref().map_or(0, |pools| pools.count),
+            pooled: spec.pooled().len(),
+            layers: layers.clone(),
+            sequence_rows: spec.sequence_rows,
+            matrices: Vec::new(),
         };
         // The inputs of the next layer, and their rows. Without a layer before it, the output has only a bias.
         let mut below = [if layers.is_empty() { 0 } else { shape.inputs() }; 2];
@@ -122,11 +126,16 @@ impl Shape {
             below = [layer.width, padded(layer.width)];
         }
         shape.push(layers.len(), below, 1, shape.gates());
+        if shape.pools > 0 {
+            shape.push(layers.len() + 1, [shape.pooled; 2], 1, shape.pools);
+        }
         shape
     }
 
     fn push(&mut self, layer: usize, [inputs, bias_row]: [usize; 2], parts: usize, units: usize) {
-        let (offset, rows, cols) = (self.flat_len(), padded(bias_row + 1), parts * padded(units));
+        let offset = self.flat_len();
+        let rows = padded(bias_row + 1);
+        let cols = parts * padded(units);
         self.matrices.push(Matrix { layer, offset, inputs, bias_row, parts, units, rows, cols });
     }
 
@@ -150,19 +159,39 @@ impl Shape {
         self.bytes_at() + if self.byte_inputs { BYTE_INPUTS } else { 0 }
     }
 
+    /// Index of the first pool among the inputs.
+    pub fn pools_at(&self) -> usize {
+        self.context_at() + self.context
+    }
+
     /// Inputs, without the constant 1.
     pub fn inputs(&self) -> usize {
-        self.context_at() + self.context
+        self.pools_at() + self.pools
     }
 
     /// Gates, the bias included.
     pub fn gates(&self) -> usize {
-        self.experts() + 1
+        self.experts() + self.pools + 1
     }
 
     /// The output layer's matrix.
     pub fn output(&self) -> Matrix {
-        self.matrices[self.matrices.len() - 1]
+        self.matrices[self.matrices.len() - 1 - usize::from(self.pools > 0)]
+    }
+
+    /// The matrix that sums the experts into the pools.
+    pub fn pool_matrix(&self) -> Option<Matrix> {
+        self.matrices.last().copied().filter(|_| self.pools > 0)
+    }
+
+    /// Whether the reference is other than the mean of the gated columns, so that an engine must be given it.
+    pub fn has_given_reference(&self) -> bool {
+        self.mode == Mode::Residual || self.pools > 0
+    }
+
+    /// The name of each layer, and then of any pools.
+    pub fn families(&self) -> Vec<&'static str> {
+        Layer::names(self.layers.len()).into_iter().chain((self.pools > 0).then_some(POOLS)).collect()
     }
 
     /// Length of the flat weights, padding included.
@@ -172,17 +201,20 @@ impl Shape {
 
     /// The tensors that a file stores: each matrix's weights, if it has inputs, and then its biases.
     pub fn tensors(&self) -> Vec<Tensor> {
-        let (families, mut tensors) = (Layer::names(self.layers.len()), Vec::new());
+        let families = self.families();
+        let mut tensors = Vec::new();
         for (at, matrix) in self.matrices.iter().enumerate() {
-            let family = families.get(matrix.layer).copied().unwrap_or(OUTPUT);
+            let family = families[matrix.layer];
             let earlier = self.matrices[..at].iter().filter(|other| other.layer == matrix.layer).count();
             let stem = if earlier == 0 { family.to_owned() } else { format!("{family}.{earlier}") };
             let starts = (0..matrix.parts).map(|part| part * matrix.hidden());
             let cols: Vec<usize> = starts.flat_map(|start| start..start + matrix.units).collect();
             let row = |row: usize| cols.iter().map(move |col| matrix.offset + row * matrix.cols + col);
-            let (shape, indices) = (vec![matrix.inputs, cols.len()], (0..matrix.inputs).flat_map(row).collect());
+            let shape = vec![matrix.inputs, cols.len()];
+            let indices = (0..matrix.inputs).flat_map(row).collect();
             tensors.push(Tensor { family, name: format!("{stem}.weight"), shape, indices });
-            let (shape, indices) = (vec![cols.len()], row(matrix.bias_row).collect());
+            let shape = vec![cols.len()];
+            let indices = row(matrix.bias_row).collect();
             tensors.push(Tensor { family, name: format!("{stem}.bias"), shape, indices });
         }
         tensors.retain(|tensor| !tensor.indices.is_empty());
@@ -192,10 +224,5 @@ impl Shape {
     /// Weights that are trained and stored.
     pub fn parameters(&self) -> usize {
         self.matrices.iter().map(|matrix| (matrix.inputs + 1) * matrix.parts * matrix.units).sum()
-    }
-
-    /// Whether sums could overflow unless the runtime bounds each layer's output.
-    pub fn is_deep(&self) -> bool {
-        self.layers.len() > 2 || self.layers.first().is_some_and(|first| first.kind != Kind::Dense)
     }
 }

@@ -93,16 +93,16 @@ pub fn rough_inverse_root(x: f32) -> f32 {
     f32::from_bits(0x5f37_59df - (x.to_bits() >> 1))
 }
 
-/// `x` settled and held within ±4096, so that a product of two such values is neither subnormal nor huge.
+/// `x` flushed and held within ±4096, so that a product of two such values is neither subnormal nor huge.
 #[inline(always)]
-pub fn tame(x: f32) -> f32 {
-    settle(clamp(x, 4096.0))
+pub fn clamp_finite(x: f32) -> f32 {
+    flush_subnormal(clamp(x, 4096.0))
 }
 
 /// Rounds a decaying value to a multiple of about 1e-16, so that it never becomes subnormal.
 /// Fast-math programs flush subnormals to zero, and would otherwise drift from the others.
 #[inline(always)]
-pub fn settle(x: f32) -> f32 {
+pub fn flush_subnormal(x: f32) -> f32 {
     (x + 1e-9) - 1e-9
 }
 

@@ -1,7 +1,7 @@
 //! The `[model]` and `[regions]` tables.
 
 use mixtrain_runtime::ProbabilityBits;
-use mixtrain_runtime::spec::{Kind, Layer, Mode};
+use mixtrain_runtime::spec::{Kind, Layer, Mode, WeightBits};
 use serde::{Deserialize, Serialize};
 
 /// A short form of a list of layers.
@@ -52,6 +52,14 @@ pub struct Model {
     pub probability_bits: Option<ProbabilityBits>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sure_logit: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight_bits: Option<WeightBits>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pools: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gates: Option<usize>,
 }
 
 impl Default for Model {
@@ -66,11 +74,27 @@ impl Default for Model {
             reset_bytes: None,
             probability_bits: None,
             fallback: None,
+            sure_logit: None,
+            weight_bits: None,
+            pools: None,
+            gates: None,
         }
     }
 }
 
 impl Model {
+    /// A model with more experts than this has pools, unless the config says otherwise.
+    pub const MOST_UNPOOLED_EXPERTS: usize = 128;
+
+    /// The table as a model file tells of it: with `layers` or their short form, whichever counts.
+    pub fn provenance(&self) -> serde_json::Value {
+        let mut table = serde_json::json!(self);
+        if let (Some(keys), Some(_)) = (table.as_object_mut(), &self.layers) {
+            keys.retain(|key, _| key != "body" && key != "width");
+        }
+        table
+    }
+
     /// The hidden layers. A foreign one does not yet know its maps.
     pub fn layers(&self) -> Result<Vec<Layer>, String> {
         let Some(texts) = &self.layers else { return Ok(self.body.layers(self.width)) };

@@ -1,11 +1,10 @@
 //! The experts of a batch, with a row to a lane. Lanes past its last row hold what an earlier batch left.
 
-use crate::inputs::experts::{Spread, spread_columns};
-use crate::inputs::row::Reference;
-use crate::inputs::spans::Spans;
-use crate::probability::Probability;
-use crate::spec::{Mode, Spec};
-use crate::vector::lanes::LANES;
+use mixtrain_runtime::inputs::experts::{Spread, spread_columns};
+use mixtrain_runtime::inputs::row::Reference;
+use mixtrain_runtime::inputs::spans::Spans;
+use mixtrain_runtime::spec::Spec;
+use mixtrain_runtime::vector::lanes::LANES;
 
 /// The most rows in a batch.
 pub const ROWS: usize = 64;
@@ -19,11 +18,12 @@ pub struct Rows<'a> {
     pub numbers: &'a [usize],
     /// Stored rows of the spec's columns.
     pub stored: &'a [i8],
-    pub final_p: &'a [Probability],
+    /// The logit of each one's reference, unless that is the mean of the gated columns.
+    pub references: &'a [f32],
     pub labels: &'a [u8],
 }
 
-/// Sums over the experts, in the order in which [`sum`](crate::vector::lanes::sum) adds a row's vectors.
+/// Sums over the experts, in the order in which [`sum`](mixtrain_runtime::vector::lanes::sum) adds a row's vectors.
 /// A lane that has no expert stays zero.
 #[derive(Clone, Copy)]
 struct Totals([PerRow<f32>; LANES]);
@@ -40,7 +40,7 @@ impl Totals {
 }
 
 pub struct Batch {
-    mode: Mode,
+    has_given_reference: bool,
     /// The length of a stored row.
     pub row_bytes: usize,
     gated: Vec<usize>,
@@ -61,9 +61,10 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(spec: &Spec) -> Self {
-        let (gated, [signs, margins, doubts, hit_costs, gains]) = (spec.gated(), [[0.0; ROWS]; 5]);
+        let gated = spec.gated();
+        let [signs, margins, doubts, hit_costs, gains] = [[0.0; ROWS]; 5];
         Self {
-            mode: spec.mode,
+            has_given_reference: spec.shape().has_given_reference(),
             row_bytes: spec.columns.row_bytes(),
             scales: spec.shape().scales,
             ordinary: spec.ordinary(),
@@ -81,7 +82,8 @@ impl Batch {
 
     #[inline(always)]
     pub fn reference(&self, row: usize) -> Reference {
-        let (sign, margin) = (self.signs[row], self.margins[row]);
+        let sign = self.signs[row];
+        let margin = self.margins[row];
         Reference { sign, margin, doubt: self.doubts[row], hit_cost: self.hit_costs[row] }
     }
 
@@ -96,7 +98,9 @@ impl Batch {
                 counts.iter_mut().zip(&self.gated).for_each(|(count, &column)| *count = stored[column]);
             }
         }
-        let ([totals, _], mut votes, mut words) = (&mut self.totals, [0.0; ROWS], [0; ROWS]);
+        let [totals, _] = &mut self.totals;
+        let mut votes = [0.0; ROWS];
+        let mut words = [0; ROWS];
         let bytes: &[u8] = bytemuck::cast_slice(&counts[..ROWS * experts]);
         for (expert, (logits, &scale)) in self.leads.iter_mut().zip(&self.scales).enumerate() {
             // Four experts are turned from rows to lanes at once.
@@ -108,7 +112,8 @@ impl Batch {
                     rows.for_each(|(word, row)| *word = row.iter().rfold(0, |word, &byte| word << 8 | i32::from(byte)));
                 }
             }
-            let (total, shift) = (&mut totals.0[expert % LANES], 24 - 8 * (expert % 4));
+            let total = &mut totals.0[expert % LANES];
+            let shift = 24 - 8 * (expert % 4);
             for row in 0..ROWS {
                 let count = (words[row] << shift >> 24) as f32;
                 logits[row] = count * scale;
@@ -116,24 +121,24 @@ impl Batch {
                 votes[row] += count;
             }
         }
-        let (mut logits, mut final_p, mut labels) = (*totals.finish(), [Probability::EVEN; ROWS], [0; ROWS]);
-        final_p[..rows.final_p.len()].copy_from_slice(rows.final_p);
+        let mut logits = *totals.finish();
+        let mut labels = [0; ROWS];
         labels[..rows.labels.len()].copy_from_slice(rows.labels);
-        match self.mode {
-            Mode::Replace => logits.iter_mut().for_each(|logit| *logit /= experts as f32),
-            Mode::Residual => {
-                for row in 0..ROWS {
-                    logits[row] = final_p[row].logit();
-                }
-                votes = logits;
-            }
+        if self.has_given_reference {
+            logits[..rows.references.len()].copy_from_slice(rows.references);
+            votes = logits;
+        } else {
+            logits.iter_mut().for_each(|logit| *logit /= experts as f32);
         }
         for row in 0..ROWS {
             let Reference { sign, margin, doubt, hit_cost } = Reference::new(logits[row], votes[row] >= 0.0);
-            (self.signs[row], self.margins[row], self.doubts[row], self.hit_costs[row]) =
-                (sign, margin, doubt, hit_cost);
+            self.signs[row] = sign;
+            self.margins[row] = margin;
+            self.doubts[row] = doubt;
+            self.hit_costs[row] = hit_cost;
         }
-        let (signs, margins) = (self.signs, self.margins);
+        let signs = self.signs;
+        let margins = self.margins;
         for leads in &mut self.leads {
             for row in 0..ROWS {
                 leads[row] = signs[row] * leads[row] - margins[row];
@@ -149,12 +154,14 @@ impl Batch {
     #[inline(always)]
     pub fn spread(&mut self) -> [PerRow<f32>; 4] {
         const PART: usize = 2 * LANES;
-        let ([squares, doubts], [mut above, mut below]) = (&mut self.totals, [[0.0; ROWS]; 2]);
+        let [squares, doubts] = &mut self.totals;
+        let [mut above, mut below] = [[0.0; ROWS]; 2];
         for at in (0..ROWS).step_by(PART) {
             let part = |all: &PerRow<f32>| -> [f32; PART] { all[at..at + PART].try_into().expect("the lengths agree") };
             let mut spread = Spread::NONE;
             for lane in 0..LANES.min(self.leads.len()) {
-                (spread.squares, spread.doubts) = ([0.0; PART], [0.0; PART]);
+                spread.squares = [0.0; PART];
+                spread.doubts = [0.0; PART];
                 for expert in (lane..self.leads.len()).step_by(LANES) {
                     let ordinary = [f32::from(self.ordinary[expert]); PART];
                     spread.add(part(&self.leads[expert]), part(&self.margins), [1.0; PART], ordinary);
@@ -165,7 +172,9 @@ impl Batch {
             above[at..at + PART].copy_from_slice(&spread.above);
             below[at..at + PART].copy_from_slice(&spread.below);
         }
-        let (squares, doubts, mut columns) = (squares.finish(), doubts.finish(), [[0.0; ROWS]; 4]);
+        let squares = squares.finish();
+        let doubts = doubts.finish();
+        let mut columns = [[0.0; ROWS]; 4];
         for row in 0..ROWS {
             [columns[0][row], columns[1][row], columns[2][row], columns[3][row]] =
                 spread_columns([squares[row], doubts[row], above[row], below[row]], self.doubts[row], self.leads.len());

@@ -1,4 +1,4 @@
-//! What [`History`](super::History) makes of a recording, bit for bit, in batches.
+//! What [`History`](mixtrain_runtime::inputs::History) makes of a recording, bit for bit, in batches.
 //!
 //! A decoder must take one row after another. Here every bit is known, so slots are fetched well before they are
 //! needed, and only what is carried from row to row is done a row at a time. All else runs over a batch, with a row
@@ -12,18 +12,18 @@ use bytemuck::Zeroable;
 use self::batch::{Batch, PerRow};
 pub use self::batch::{ROWS, Rows};
 use self::scout::{Scout, Step};
-use super::keyed::Keyed;
-use super::means::Means;
-use super::sides::SideInput;
-use super::slot::{Counts, Errors, Past, Recency, Sight};
-use super::slots::Slots;
-use super::spans::Spans;
-use super::text::Text;
-use crate::error::Error;
-use crate::spec::shape::CONTEXT_SCALE;
-use crate::spec::{Atom, Features, Spec};
-use crate::vector::lanes::{LANES, Lanes};
-use crate::vector::math::{round_i8, squash};
+use mixtrain_runtime::Error;
+use mixtrain_runtime::inputs::keyed::Keyed;
+use mixtrain_runtime::inputs::means::Means;
+use mixtrain_runtime::inputs::sides::SideInput;
+use mixtrain_runtime::inputs::slot::{Counts, Errors, Past, Recency, Sight};
+use mixtrain_runtime::inputs::slots::Slots;
+use mixtrain_runtime::inputs::spans::Spans;
+use mixtrain_runtime::inputs::text::Text;
+use mixtrain_runtime::spec::shape::CONTEXT_SCALE;
+use mixtrain_runtime::spec::{Atom, Features, Spec};
+use mixtrain_runtime::vector::lanes::{LANES, Lanes};
+use mixtrain_runtime::vector::math::{round_i8, squash};
 
 /// Where the inputs of a batch go. Each has room for all its rows.
 #[allow(missing_docs)]
@@ -119,7 +119,9 @@ impl Recording {
     /// Starts afresh after `earlier`, on the rows whose bits are `bytes`. No reset falls among them.
     pub fn start(&mut self, earlier: &[u8], bytes: &[u8]) {
         let earlier = &earlier[earlier.len().saturating_sub(self.prime_bytes)..];
-        (self.first, self.spans, self.running) = (8 * earlier.len(), Spans::default(), [0.0; LANES]);
+        self.first = 8 * earlier.len();
+        self.spans = Spans::default();
+        self.running = [0.0; LANES];
         self.text.clear();
         self.slots.clear();
         self.scout.start([earlier, bytes].concat(), &self.slots);
@@ -136,7 +138,8 @@ impl Recording {
                 self.slots.prime(places, bit);
                 self.advance(bit);
             }
-            (inputs.partial[row], inputs.last[row]) = (self.text.partial, self.text.atom(Atom::Byte1) as u8);
+            inputs.partial[row] = self.text.partial;
+            inputs.last[row] = self.text.atom(Atom::Byte1) as u8;
             self.visit(row, &rows.stored[row * self.batch.row_bytes..]);
         }
         self.round_columns(rows);
@@ -162,11 +165,14 @@ impl Recording {
     #[inline(always)]
     fn visit(&mut self, row: usize, stored: &[i8]) {
         let Step { places, is_shared, bit } = self.scout.next(&self.slots);
-        let (reference, pasts) = (self.batch.reference(row), &mut *self.pasts);
+        let reference = self.batch.reference(row);
+        let pasts = &mut *self.pasts;
         let outcome = reference.outcome(bit);
         let mut note = |context: usize, past: &Past| {
             let Pasts { errors, recency, counts } = &mut pasts[context];
-            (errors[row], recency[row], counts[row]) = (past.errors, past.recency, past.counts);
+            errors[row] = past.errors;
+            recency[row] = past.recency;
+            counts[row] = past.counts;
         };
         self.nows[row] = self.slots.now;
         if is_shared || !self.keyed.is_empty() {
@@ -194,7 +200,8 @@ impl Recording {
     #[inline(always)]
     fn round_columns(&mut self, rows: &Rows) {
         let Self { features, holders: [errors, recency, counts], sides, batch, pasts, nows, sums, columns, .. } = self;
-        let (pasts, mut rest) = (&**pasts, &mut columns[..]);
+        let pasts = &**pasts;
+        let mut rest = &mut columns[..];
         macro_rules! tables {
             ($($kind:ident),*) => {$(
                 rest = round(rest, $kind, #[inline(always)] |context, row| {

@@ -1,10 +1,10 @@
 //! Runs ahead through a known text, and fetches each row's slots before its turn.
 
-use crate::inputs::places::{Finder, Places};
-use crate::inputs::slots::Slots;
-use crate::inputs::text::Text;
-use crate::spec::Features;
-use crate::vector::lanes::one_vector_a_turn;
+use mixtrain_runtime::inputs::places::{Finder, Places};
+use mixtrain_runtime::inputs::slots::Slots;
+use mixtrain_runtime::inputs::text::Text;
+use mixtrain_runtime::spec::Features;
+use mixtrain_runtime::vector::lanes::one_vector_a_turn;
 
 /// Rows between a fetch and its use: enough to wait out main memory, even among rows that are only primed.
 const LEAD: usize = 16;
@@ -33,13 +33,15 @@ pub struct Scout {
 
 impl Scout {
     pub fn new(features: &Features) -> Self {
-        let (finder, text) = (Finder::new(features), Text::new(features.letter_bits()));
+        let finder = Finder::new(features);
+        let text = Text::new(features.letter_bits());
         let (places, is_shared, bits) = Default::default();
         Self { finder, bytes: Vec::new(), text, position: 0, places, is_shared, bits }
     }
 
     pub fn start(&mut self, bytes: Vec<u8>, slots: &Slots) {
-        (self.bytes, self.position) = (bytes, 0);
+        self.bytes = bytes;
+        self.position = 0;
         self.text.clear();
         (0..LEAD / 8).for_each(|byte| self.scout(byte, slots.contexts));
     }
@@ -47,7 +49,8 @@ impl Scout {
     /// Zeros follow the text.
     #[inline(always)]
     fn scout(&mut self, byte: usize, contexts: usize) {
-        let (value, first) = (self.bytes.get(byte).copied().unwrap_or(0), byte % (RING / 8) * 8);
+        let value = self.bytes.get(byte).copied().unwrap_or(0);
+        let first = byte % (RING / 8) * 8;
         for place in 0..8 {
             self.places[first + place] = self.finder.find(&self.text);
             if place % 4 == 0 {
@@ -61,7 +64,8 @@ impl Scout {
 
     #[inline(always)]
     pub fn next(&mut self, slots: &Slots) -> Step<'_> {
-        let (at, ahead) = (self.position % RING, self.position + LEAD);
+        let at = self.position % RING;
+        let ahead = self.position + LEAD;
         if ahead.is_multiple_of(8) {
             self.scout(ahead / 8, slots.contexts);
         }

@@ -1,0 +1,67 @@
+//! What a model costs the compressor that runs it: packed bytes, and time.
+
+mod compiled;
+mod sample;
+
+use mixtrain_runtime::Model;
+use mixtrain_runtime::header::{packed_code_bytes, packed_weight_bytes};
+use mixtrain_score::projection::{Price, Projection};
+use mixtrain_score::{BlockScore, Summary};
+
+use self::sample::Sample;
+use crate::error::{Result, ensure};
+use crate::selection::Selection;
+
+/// How models are priced.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Pricing {
+    /// A C compiler and any flags, with which the header is built, timed and packed. Without one, the time is that of
+    /// the Rust runtime, which does the same work, and the size of the code is an estimate.
+    pub compiler: Option<String>,
+    /// The length of the stream that the model will code, if that is not the recorded one.
+    pub stream_bytes: Option<u64>,
+}
+
+impl Pricing {
+    /// What some scores' saving is worth on the user's stream. There is none when a manifest lacks its corpus's cost.
+    pub(crate) fn project(
+        &self,
+        selection: &Selection,
+        scores: &[BlockScore],
+        price: Option<&Price>,
+    ) -> Option<Projection> {
+        let summary = Summary::new(scores);
+        let (recorded_bytes, bits_per_byte) = match selection {
+            Selection::Blocks(blocks) => {
+                let manifest = blocks.data.manifest();
+                (manifest.corpus_bytes, manifest.anchors.cmix_full_corpus_bits_per_byte?)
+            }
+            Selection::Trace(..) => {
+                let bytes = ((summary.rows + summary.skipped_rows) as u64).div_ceil(8);
+                let bits = 8.0 * summary.cmix_cost_bytes + scores.iter().map(|score| score.skipped_bits).sum::<f64>();
+                (bytes, bits / bytes.max(1) as f64)
+            }
+        };
+        let bytes = self.stream_bytes.unwrap_or(recorded_bytes);
+        Some(Projection::new(bytes, bits_per_byte * bytes as f64 / 8.0, selection.is_in_prize(), &summary, price))
+    }
+
+    /// A model's price, timed on rows from all over a selection. One with a layer that only burn can run has none.
+    pub(crate) fn price(&self, model: &Model, selection: &Selection) -> Result<Option<Price>> {
+        ensure(self.stream_bytes != Some(0), "--stream-bytes must be at least 1")?;
+        if model.spec().check_native().is_err() {
+            return Ok(None);
+        }
+        let sample = Sample::new(model, selection)?;
+        let weight_bytes = packed_weight_bytes(model);
+        Ok(Some(match &self.compiler {
+            None => Price::new(weight_bytes, packed_code_bytes(model.spec()), sample.time_runtime(model)?, None),
+            Some(compiler) => {
+                let built = compiled::measure(model, &sample, compiler)?;
+                let code_bytes = built.packed_bytes.saturating_sub(weight_bytes);
+                Price::new(weight_bytes, code_bytes, built.ns_per_bit, Some(compiler.clone()))
+            }
+        }))
+    }
+}

@@ -1,0 +1,80 @@
+//! A model's header, built with the user's compiler, packed by xz, and timed.
+
+use std::path::Path;
+use std::process::Command;
+
+use mixtrain_runtime::Model;
+use mixtrain_runtime::header::{self, Form};
+use mixtrain_runtime::spec::{Columns, Role, Unit};
+use mixtrain_runtime::vector::math::sigmoid;
+use mixtrain_support::At;
+
+use super::sample::Sample;
+use crate::error::{Error, Result};
+
+/// What the manual tells an entrant to build with. The user's own flags follow, and so win.
+const FLAGS: [&str; 2] = ["-Os", "-march=native"];
+
+/// What was measured.
+pub struct Built {
+    /// The object file, weights and all, under `xz -9e`.
+    pub packed_bytes: usize,
+    pub ns_per_bit: f64,
+}
+
+/// Runs a program in a folder, and returns what it prints.
+fn run(folder: &Path, program: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
+    let failure =
+        |cause: &str| Error::new(format!("--cc needs to run {}, which failed: {}", program.display(), cause.trim()));
+    let output = Command::new(program).args(arguments).current_dir(folder).output();
+    let output = output.map_err(|error| failure(&error.to_string()))?;
+    if output.status.success() { Ok(output.stdout) } else { Err(failure(&String::from_utf8_lossy(&output.stderr))) }
+}
+
+/// What a compressor would pass for a stored row.
+fn values(columns: &Columns, counts: &[i8]) -> impl Iterator<Item = f32> {
+    columns.iter().enumerate().map(|(at, column)| match column.role {
+        Role::Context => columns.integer_at(at).read(counts) as f32,
+        role if role.is_prediction() && column.field.unit == Unit::Probability => sigmoid(column.value(counts[at])),
+        _ => column.value(counts[at]),
+    })
+}
+
+/// The sample as `timer.c` reads it.
+fn rows_file(model: &Model, sample: &Sample) -> Vec<u8> {
+    let columns = &model.spec().columns;
+    let zeros = vec![0; columns.row_bytes()];
+    let mut words = Vec::new();
+    for row in &sample.rows {
+        words.extend(values(columns, row.counts.as_ref().unwrap_or(&zeros)).map(f32::to_bits));
+        words.extend([row.final_p.numerator(model.probability_bits()), row.bit.into(), row.counts.is_none().into()]);
+    }
+    words.into_iter().flat_map(u32::to_ne_bytes).collect()
+}
+
+/// Builds a model's C files with `compiler`, which may have flags, and times them on a sample.
+pub fn measure(model: &Model, sample: &Sample, compiler: &str) -> Result<Built> {
+    let words: Vec<&str> = compiler.split_whitespace().collect();
+    let (program, own_flags) = words.split_first().ok_or_else(|| Error::new("--cc names no compiler"))?;
+    let program =
+        if program.contains('/') { std::path::absolute(program).at(program.as_ref())? } else { program.into() };
+    let scratch = tempfile::tempdir().at(&std::env::temp_dir())?;
+    let folder = scratch.path();
+    let source = |form: Form| header::write(model, form, header::PREFIX).map(String::into_bytes).map_err(Error::new);
+    let files = [
+        ("mixer.h", source(Form::Declarations)?),
+        ("mixer.c", source(Form::Source)?),
+        ("timer.c", include_bytes!("timer.c").to_vec()),
+        ("rows", rows_file(model, sample)),
+    ];
+    for (name, content) in files {
+        std::fs::write(folder.join(name), content).at(folder)?;
+    }
+    let compile = |arguments: &[&str]| run(folder, &program, &[&FLAGS[..], own_flags, arguments].concat());
+    compile(&["-c", "mixer.c", "-o", "mixer.o"])?;
+    compile(&["timer.c", "mixer.o", "-o", "timer"])?;
+    let packed = run(folder, "xz".as_ref(), &["-9e", "--stdout", "mixer.o"])?;
+    let printed = run(folder, &folder.join("timer"), &[&sample.rows.len().to_string()])?;
+    let ns_per_bit = String::from_utf8_lossy(&printed).trim().parse().at(&folder.join("timer"))?;
+    Ok(Built { packed_bytes: packed.len(), ns_per_bit })
+}

@@ -1,0 +1,108 @@
+//! Rows to time a model on. Sure rows come in bursts, so they are taken from several places, and run as one stream.
+
+use std::time::Instant;
+
+use mixtrain_data::trace::spell;
+use mixtrain_runtime::spec::{Binding, Spec};
+use mixtrain_runtime::{Model, Predictor, Probability};
+use mixtrain_support::At;
+
+use crate::error::{Error, Result};
+use crate::selection::Selection;
+
+/// The places, and the rows from each.
+const PLACES: usize = 16;
+const PLACE_ROWS: usize = 2048;
+/// Rows that are timed together. Each such lap counts with its quickest pass, which no other process interrupted.
+const LAP_ROWS: usize = 512;
+const PASSES: usize = 3;
+
+/// One row, as a model stores it.
+pub struct Row {
+    /// There are none in a skipped row.
+    pub counts: Option<Vec<i8>>,
+    pub final_p: Probability,
+    pub bit: bool,
+}
+
+/// Some rows of whole bytes.
+pub struct Sample {
+    pub rows: Vec<Row>,
+}
+
+impl Sample {
+    pub fn new(model: &Model, selection: &Selection) -> Result<Self> {
+        let mut rows = Vec::new();
+        match selection {
+            Selection::Blocks(blocks) => {
+                let blocks = &blocks.blocks;
+                let mut binding =
+                    Binding::new(model.spec(), blocks[0].columns(), blocks[0].has_text()).at(blocks[0].root())?;
+                for place in 0..PLACES {
+                    let block = &blocks[place * blocks.len() / PLACES];
+                    let start = (place * blocks.len() % PLACES) * (block.rows() / 8) / PLACES * 8;
+                    rows.extend((start..block.rows().min(start + PLACE_ROWS)).map(|row| Row {
+                        counts: (!block.is_skipped(row)).then(|| binding.counts(block.stored(row..row + 1)).to_vec()),
+                        final_p: block.probability(row),
+                        bit: block.labels()[row] == 1,
+                    }));
+                }
+            }
+            Selection::Trace(trace, _) => {
+                let mut binding = Binding::new(model.spec(), trace.columns(), trace.has_text).at(trace.path())?;
+                for place in 0..PLACES {
+                    let stream = &trace.streams[place * trace.streams.len() / PLACES];
+                    let start = (place * trace.streams.len() % PLACES) as u64 * stream.bytes() / PLACES as u64 * 8;
+                    stream.read(&trace.layout, start..start + PLACE_ROWS as u64, true, |read| {
+                        rows.extend(
+                            (0..read.labels.len()).map(|row| Row {
+                                counts: (read.skipped[row] == 0)
+                                    .then(|| binding.counts_of_values(read.values_of(row)).to_vec()),
+                                final_p: read.final_p[row],
+                                bit: read.labels[row] == 1,
+                            }),
+                        );
+                        Ok(())
+                    })?;
+                }
+            }
+        }
+        Ok(Self { rows })
+    }
+
+    /// The bytes that the rows spell.
+    fn text(&self) -> Vec<u8> {
+        spell(&self.rows.iter().map(|row| u8::from(row.bit)).collect::<Vec<_>>()).collect()
+    }
+
+    /// The nanoseconds that the runtime takes for a bit, with that bit's share of a reset.
+    pub fn time_runtime(&self, model: &Model) -> Result<f64> {
+        let Spec { reset_bytes, prime_bytes, .. } = *model.spec();
+        let endless =
+            model.retuned(|spec| spec.reset_bytes = Spec::MAX_PERIOD).map_err(|error| Error::new(error.to_string()))?;
+        let mut predictor = Predictor::try_new(&endless).map_err(|error| Error::new(error.to_string()))?;
+        let text = self.text();
+        let mut laps = vec![f64::INFINITY; self.rows.len().div_ceil(LAP_ROWS)];
+        let mut priming = f64::INFINITY;
+        for _ in 0..PASSES {
+            let start = Instant::now();
+            predictor.prime(&text);
+            priming = priming.min(start.elapsed().as_secs_f64());
+            predictor.prime(&[]);
+            for (lap, rows) in laps.iter_mut().zip(self.rows.chunks(LAP_ROWS)) {
+                let start = Instant::now();
+                for Row { counts, final_p, bit } in rows {
+                    let Some(counts) = counts else {
+                        predictor.skip(*bit).expect("every prediction has had its update");
+                        continue;
+                    };
+                    std::hint::black_box(predictor.predict_counts(counts, *final_p));
+                    predictor.update(*bit);
+                }
+                *lap = lap.min(start.elapsed().as_secs_f64());
+            }
+        }
+        let reset = priming * prime_bytes as f64 / text.len().min(prime_bytes).max(1) as f64;
+        Ok(1e9 * (laps.iter().sum::<f64>() / self.rows.len().max(1) as f64 + reset / (8 * reset_bytes) as f64))
+    }
+}

@@ -1,0 +1,49 @@
+//! The shape for hundreds or thousands of experts, of which only a few can have a gate of their own.
+//!
+//! All experts feed a few **pools**. A pool is a learnt weighted sum of them, like one of a compressor's first-layer
+//! mixers, and the network reads it and gates it as it does an expert's lead.
+
+use serde::{Deserialize, Serialize};
+
+use super::Mode;
+use super::columns::{Columns, Role};
+
+/// How a wide model reads its experts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pools {
+    /// How many pools there are.
+    pub count: usize,
+    /// The places of the experts that also have a gate of their own, ascending.
+    pub gated: Vec<usize>,
+    /// A replace model's reference is the sum of each expert's count times its weight here, times `unit`. The plain
+    /// mean would not do, since most of so many experts say little. A residual model has no such weights.
+    pub reference: Vec<i16>,
+    /// The logit that one unit of that sum is worth.
+    pub unit: f32,
+}
+
+impl Pools {
+    /// Most pools.
+    pub const MAX: usize = 256;
+    /// The largest weight in the reference.
+    pub const MAX_REFERENCE_WEIGHT: i16 = 511;
+
+    /// Says what is out of bounds.
+    pub(super) fn check(&self, columns: &Columns, mode: Mode, hidden_layers: usize) -> Result<(), String> {
+        if !(1..=Self::MAX).contains(&self.count) {
+            return Err(format!("model.pools is {}, outside the limits of 1 to {}", self.count, Self::MAX));
+        }
+        if hidden_layers == 0 {
+            return Err("model.pools needs a hidden layer to gate the pools; set it to 0, or add a layer".into());
+        }
+        let is_expert = |&at: &usize| columns.get(at).is_some_and(|column| column.role == Role::Expert);
+        if self.gated.is_empty() || !self.gated.is_sorted_by(|a, b| a < b) || !self.gated.iter().all(is_expert) {
+            return Err("its gated columns are not experts in ascending order".into());
+        }
+        let weights = if mode == Mode::Replace { columns.experts().len() } else { 0 };
+        if self.reference.len() != weights || !(1e-12..=1e3).contains(&self.unit) {
+            return Err("its reference's weights are out of bounds".into());
+        }
+        Ok(())
+    }
+}

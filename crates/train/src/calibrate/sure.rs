@@ -1,0 +1,110 @@
+//! The three weights that code a replace model's sure rows, by logistic regression.
+
+use mixtrain_data::Block;
+use mixtrain_runtime::spec::{Mode, Spec, Sure};
+use mixtrain_support::Result;
+
+use super::{cost, sample};
+use crate::plan::estimate_rows;
+
+/// Rows times columns in the sample.
+const SAMPLE_VALUES: usize = 1 << 27;
+/// Rows are tallied on a grid of so many margins past the threshold, and as many leads, at these spacings.
+const SIDE: usize = 64;
+const MARGIN_SPACING: f32 = 0.25;
+const LEAD_SPACING: f32 = 0.5;
+/// How firmly each weight is held to the reference as it is. Misses are so rare that little data may have none.
+const PRIOR: [f64; 3] = [0.25, 16.0, 16.0];
+
+/// The sure rows at one point of the grid.
+#[derive(Clone, Copy, Default)]
+struct Cell {
+    /// The sums of 1, the margin and the specialist's lead.
+    sums: [f64; 3],
+    misses: f64,
+}
+
+fn dot(a: [f64; 3], b: [f64; 3]) -> f64 {
+    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+}
+
+impl Cell {
+    fn inputs(&self) -> [f64; 3] {
+        self.sums.map(|sum| sum / self.sums[0])
+    }
+}
+
+/// `x` such that `matrix x = vector`, for a positive definite matrix.
+fn solve(mut matrix: [[f64; 3]; 3], mut vector: [f64; 3]) -> [f64; 3] {
+    for (pivot, row) in (0..9).map(|at| (at / 3, at % 3)).filter(|(pivot, row)| pivot != row) {
+        let factor = matrix[row][pivot] / matrix[pivot][pivot];
+        matrix[row] = std::array::from_fn(|col| matrix[row][col] - factor * matrix[pivot][col]);
+        vector[row] -= factor * vector[pivot];
+    }
+    std::array::from_fn(|row| vector[row] / matrix[row][row])
+}
+
+/// Newton's method from `start`, with each step halved until it pays.
+fn regress(cells: &[Cell], start: [f64; 3]) -> [f64; 3] {
+    let loss = |weights: [f64; 3]| {
+        let of_cell = |cell: &Cell| {
+            let margin = dot(weights, cell.inputs());
+            cell.sums[0] * cost(margin) + cell.misses * margin
+        };
+        cells.iter().map(of_cell).sum::<f64>() + 0.5 * dot(PRIOR, [0, 1, 2].map(|i| (weights[i] - start[i]).powi(2)))
+    };
+    let mut weights = start;
+    for _ in 0..16 {
+        let mut gradient = [0, 1, 2].map(|i| PRIOR[i] * (weights[i] - start[i]));
+        let mut hessian = [0, 1, 2].map(|i| [0, 1, 2].map(|j| if i == j { PRIOR[i] } else { 0.0 }));
+        for cell in cells {
+            let inputs = cell.inputs();
+            let doubt = 1.0 / (1.0 + dot(weights, inputs).exp());
+            for i in 0..3 {
+                gradient[i] += (cell.misses - cell.sums[0] * doubt) * inputs[i];
+                (0..3).for_each(|j| hessian[i][j] += cell.sums[0] * doubt * (1.0 - doubt) * inputs[i] * inputs[j]);
+            }
+        }
+        let step = solve(hessian, gradient);
+        let before = loss(weights);
+        let mut trials = (0..12).map(|halvings| [0, 1, 2].map(|i| weights[i] - step[i] / f64::from(1 << halvings)));
+        let Some(better) = trials.find(|&trial| loss(trial) < before) else { break };
+        weights = better;
+    }
+    weights
+}
+
+/// Fits how a replace model codes its sure rows.
+pub fn fit_sure_rows(spec: &mut Spec, blocks: &[Block]) -> Result<()> {
+    let Some(Sure { logit, .. }) = spec.sure.filter(|_| spec.mode == Mode::Replace) else { return Ok(()) };
+    let mut cells = vec![Cell::default(); SIDE * SIDE];
+    for stretches in sample(blocks, SAMPLE_VALUES / spec.columns.len()).chunk_by(|a, b| a.0 == b.0) {
+        let block = &blocks[stretches[0].0];
+        let rows = stretches.iter().flat_map(|(_, rows)| rows.clone());
+        estimate_rows(
+            block,
+            spec,
+            rows,
+            #[inline(always)]
+            |row, experts, _| {
+                if experts.is_sure() {
+                    let estimate = experts.last_estimate();
+                    let lead = experts.specialist_lead();
+                    let places = [(estimate.margin - logit) / MARGIN_SPACING, lead / LEAD_SPACING + 0.75 * SIDE as f32];
+                    let [across, down] = places.map(|place| (place as usize).min(SIDE - 1));
+                    let cell = &mut cells[across * SIDE + down];
+                    cell.sums
+                        .iter_mut()
+                        .zip([1.0, estimate.margin, lead])
+                        .for_each(|(sum, own)| *sum += f64::from(own));
+                    cell.misses += f64::from((block.labels()[row] == 1) != (estimate.sign > 0.0));
+                }
+            },
+        )?;
+    }
+    cells.retain(|cell| cell.sums[0] > 0.0);
+    let weights = regress(&cells, Sure::beyond(logit).weights.map(f64::from));
+    // Three decimals are enough, and hide how one library's logarithm differs from another's.
+    spec.sure = Some(Sure { logit, weights: weights.map(|weight| ((1e3 * weight).round() / 1e3) as f32) });
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! The columns that a wide model pools. They are too many to copy into its tiles, so a tile has its rows' numbers,
+//! and an engine reads the columns from the block.
+
+use mixtrain_data::Block;
+use mixtrain_runtime::spec::Spec;
+
+/// The pooled columns of one block.
+pub struct PooledColumns {
+    block: Block,
+    /// Where they lie in the block's rows, as runs of a start and a length.
+    runs: Vec<(usize, usize)>,
+}
+
+impl PooledColumns {
+    /// For a model that can read this block.
+    pub(crate) fn new(block: &Block, spec: &Spec) -> Self {
+        let names = spec.pooled().into_iter().map(|column| &spec.columns[column].name);
+        let places: Vec<usize> = names.filter_map(|name| block.columns().find(name)).collect();
+        let runs = places.chunk_by(|place, next| place + 1 == *next).map(|run| (run[0], run.len())).collect();
+        Self { block: block.clone(), runs }
+    }
+
+    /// Copies the counts of the row with this number to the start of `counts`.
+    #[inline(always)]
+    pub fn read(&self, number: u32, counts: &mut [i8]) {
+        let stored = self.block.stored(number as usize..number as usize + 1);
+        let mut done = 0;
+        for &(start, length) in &self.runs {
+            counts[done..done + length].copy_from_slice(&stored[start..start + length]);
+            done += length;
+        }
+    }
+
+    /// Starts to bring that row into the cache.
+    #[inline(always)]
+    pub fn prefetch(&self, number: u32) {
+        let stored = self.block.stored(number as usize..number as usize + 1);
+        stored.iter().step_by(64).for_each(|count| mixtrain_runtime::vector::isa::prefetch(count));
+    }
+}

@@ -1,0 +1,87 @@
+//! Net bytes, time, and in-sample fits.
+
+use serde_json::Value;
+
+use crate::site::{Site, list, number, text};
+
+fn names(ranking: &Value) -> Vec<&str> {
+    list(&ranking["entries"]).iter().map(|entry| entry["name"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_sweep_ranks_by_net_bytes_under_a_limit_on_time() {
+    let site = Site::new();
+    let sweep = |flags: &str| {
+        site.json(&format!("sweep tiny.toml --out sweep --grid model.width=2,160 --set train.epochs=1 {flags}"))
+    };
+    let ranking = sweep("--rank net");
+    assert_eq!(names(&ranking), ["model.width=2", "model.width=160"]);
+    let [small, large] = [0, 1].map(|at| &ranking["entries"][at]);
+    let alone = site.json(&format!("eval {} --split val", small["runs"][0]["run"].as_str().unwrap()));
+    assert!((number(&small["net_bytes"]) - number(&alone["projection"]["net_bytes"])).abs() < 0.01);
+    assert_eq!(small["price"]["weight_bytes"], alone["price"]["weight_bytes"]);
+
+    // On a long enough stream, the weights count for nothing.
+    assert_eq!(names(&sweep("--rank net --stream-bytes 1000000000000000")), names(&sweep("")));
+
+    let [quick, slow] = [small, large].map(|entry| number(&entry["price"]["ns_per_bit"]));
+    assert!(slow > 5.0 * quick, "{quick} and {slow}");
+    let limited = sweep(&format!("--max-time {}", (quick * slow).sqrt() / 1e3));
+    assert_eq!(names(&limited)[0], "model.width=2");
+    assert_eq!([0, 1].map(|at| limited["entries"][at]["too_slow"] == true), [false, true]);
+}
+
+#[test]
+fn a_traces_net_is_its_archives_difference_less_twice_the_price() {
+    let site = Site::trained();
+    let score = site.json("eval run --data trace.res");
+    let spent = 2.0 * (number(&score["price"]["weight_bytes"]) + number(&score["price"]["code_bytes"]));
+    let saved = number(&score["cmix_coded_bytes"]) - number(&score["coded_bytes"]);
+    assert!((number(&score["projection"]["net_bytes"]) - (saved - spent)).abs() < 3.0);
+    site.edit_json("data/manifest.json", |manifest| manifest["prize"] = true.into());
+    assert!(site.says("compare run --html report.html").contains("net bytes"));
+    assert!(text(&site.read("report.html")).contains("Net bytes against time"));
+    site.refuses("eval run --cc no-such-compiler", &["--cc", "no-such-compiler"]);
+}
+
+#[test]
+#[ignore = "needs gcc, clang and xz"]
+fn the_estimated_price_is_near_the_measured_one() {
+    let site = Site::new();
+    for (run, flags) in
+        ["--set model.weight_bits=4 --set model.sure_logit=4", "--set adapt.rate=1e-4"].into_iter().enumerate()
+    {
+        site.json(&format!("train tiny.toml --out {run} --set model.width=48 --set train.max_steps=20 {flags}"));
+        let size = |score: &Value| number(&score["price"]["weight_bytes"]) + number(&score["price"]["code_bytes"]);
+        let estimated = site.json(&format!("eval {run}"));
+        for compiler in ["gcc", "clang"] {
+            let measured = site.json(&format!("eval {run} --cc {compiler}"));
+            assert_eq!(measured["price"]["compiler"], compiler);
+            assert!((size(&estimated) / size(&measured) - 1.0).abs() < 0.15, "{estimated} and {measured}");
+            assert!(number(&measured["price"]["ns_per_bit"]) > 20.0);
+        }
+    }
+}
+
+#[test]
+fn an_in_sample_fit_takes_every_block_and_always_says_so() {
+    let site = Site::new();
+    let said = site.says("train tiny.toml --out run --set train.in_sample=true");
+    assert!(said.contains("Best in-sample") && !said.contains("on val"), "{said}");
+    let config = site.read_json("run/config.json");
+    assert!(config["train"]["dropout"] == 0.0 && number(&config["train"]["weight_decay"]) < 0.05);
+    let run = site.json("train run/config.json --out run --resume");
+    let score = site.json("eval run --split all");
+    assert!(run["in_sample"] == true && score["in_sample"] == true);
+    assert_eq!(list(&score["trained_on_blocks"]).len(), crate::site::SPLITS.len());
+    assert!((number(&score["bpb"]) / number(&run["val_bpb"]) - 1.0).abs() < 1e-9);
+    assert!(site.says("compare run").contains("run (in-sample)"));
+
+    let sweep = "sweep tiny.toml --out sweep --set train.epochs=1 --grid";
+    let ranking = site.json(&format!("{sweep} train.dropout=0.3 --set train.in_sample=true"));
+    assert!(ranking["split"] == "train" && ranking["entries"][0]["in_sample"] == true);
+    let run = ranking["entries"][0]["runs"][0]["run"].as_str().unwrap();
+    assert_eq!(site.read_json(&format!("{run}/config.json"))["train"]["dropout"], 0.3);
+    site.refuses(&format!("{sweep} train.in_sample=true,false"), &["held-out"]);
+    site.refuses("train tiny.toml --set train.in_sample=true --set data.val=[\"b001\"]", &["data.val"]);
+}
