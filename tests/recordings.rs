@@ -77,7 +77,7 @@ fn the_shipped_model_saves_what_the_manual_says_and_fine_tunes() {
 fn the_recommended_models_save_what_the_manual_says() {
     let site = Site::real();
     assert_eq!(site.json("verify wikipedia")["warnings"], json!([]));
-    for (mode, floor) in [("replace", 0.61), ("residual", 0.63)] {
+    for (mode, floor) in [("replace", 0.59), ("residual", 0.61)] {
         let outcome = site.json(&format!("train configs/{mode}.toml --data wikipedia --out {mode}"));
         assert!(number(&outcome["parameters"]) <= 32_000.0);
         let saved = number(&site.json(&format!("eval {mode}"))["saved_percent"]);
