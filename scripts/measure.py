@@ -1,7 +1,6 @@
 """Runs a command that prints JSON, and measures its time and memory. Linux only."""
 
 import json
-import os
 import subprocess
 import tempfile
 import threading
@@ -18,9 +17,8 @@ class Measured:
 
     result: dict[str, Any]
     seconds: float
-    # Anonymous memory alone, sampled every 50 ms; and all that was resident, mapped files included.
+    # Anonymous memory alone, sampled every 50 ms.
     heap_mib: float
-    resident_mib: float
 
 
 def heap_mib(pid: int) -> float:
@@ -46,14 +44,14 @@ def measure(command: Sequence[object]) -> Measured:
                 samples.append(heap_mib(process.pid))
 
         threading.Thread(target=watch, daemon=True).start()
-        _, status, usage = os.wait4(process.pid, 0)
+        status = process.wait()
         seconds = time.perf_counter() - start
         done.set()
         out.seek(0)
         log.seek(0)
         if status != 0:
             raise SystemExit(f"{' '.join(words)} failed:\n{log.read()}")
-        return Measured(json.load(out), seconds, max(samples), usage.ru_maxrss / 1024)
+        return Measured(json.load(out), seconds, max(samples))
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

@@ -63,7 +63,7 @@ fn every_command_has_an_example_and_completes() {
     let (help, script) = (site.says("--help"), site.says("completions bash"));
     let listed = help.split("Commands:\n").nth(1).unwrap().lines().map_while(|line| line.split_whitespace().next());
     let commands: Vec<&str> = listed.filter(|&command| command != "help").collect();
-    assert_eq!(commands.len(), 17);
+    assert_eq!(commands.len(), 18);
     for command in commands {
         let help = site.says(&format!("{command} --help"));
         assert!(

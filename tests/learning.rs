@@ -142,3 +142,14 @@ fn regions_take_over_at_their_offsets_and_are_charged_for() {
     assert!(number(&found["stretches"][3]["bpb"]) < 0.99 * number(&common["stretches"][3]["bpb"]));
     site.refuses("train tiny.toml --out none --set regions.starts=[0,9000]", &["train split is empty", "9000"]);
 }
+
+#[test]
+fn regions_on_several_devices_make_the_model_of_one() {
+    let site = Site::new();
+    let train = "train tiny.toml --set regions.starts=[0,500,2068] --set train.epochs=1";
+    let [one, two] = [("one", "cpu"), ("two", "cpu,cpu")]
+        .map(|(out, devices)| site.json(&format!("{train} --out {out} --device {devices}")));
+    assert_eq!(one["rows_trained"], two["rows_trained"]);
+    assert!(site.read("one/model.safetensors") == site.read("two/model.safetensors"));
+    site.refuses("train tiny.toml --out none --device cpu,cpu", &["only regions", "sweep"]);
+}

@@ -4,6 +4,7 @@
 //! in the folder that `MIXTRAIN_TRACES` names.
 
 mod bad_input;
+mod bench;
 mod captures;
 mod coded_rows;
 mod columns;

@@ -156,7 +156,7 @@ impl Site {
             .env("XDG_CACHE_HOME", self.path("cache"))
             .env("XDG_RUNTIME_DIR", self.folder.path());
         if !self.vulkan {
-            command.env("VK_DRIVER_FILES", "/none").env("VK_ICD_FILENAMES", "/none");
+            command.env("VK_DRIVER_FILES", "/none").env("VK_ICD_FILENAMES", "/none").env("CUDA_VISIBLE_DEVICES", "");
         }
         command
     }

@@ -1,5 +1,6 @@
 //! The model as a burn `Module`, built from its shape.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use burn::module::{Module, Param};
@@ -7,10 +8,11 @@ use burn::nn::Linear;
 use burn::tensor::activation::log_sigmoid;
 use burn::tensor::{Device, Gradients, Tensor, TensorData};
 use mixtrain_runtime::spec::shape::{LEAD_SCALE, Tensor as Stored};
-use mixtrain_runtime::spec::{Layer, Shape};
+use mixtrain_runtime::spec::{Kind, Layer, Shape};
 use mixtrain_train::{Error, Result};
 
 use crate::batch::Batch;
+use crate::connection::panic_message;
 use crate::kind::LayerKind;
 
 /// What a model computes, and where its weights lie among the flat ones.
@@ -45,6 +47,15 @@ impl Design {
     pub fn places(&self) -> impl Iterator<Item = usize> {
         self.tensors.iter().flat_map(|tensor| &tensor.indices).copied()
     }
+}
+
+/// A layer's outputs. A panic in a user's kind is reported as that layer's, or it would be taken for the device's.
+fn forward_layer(layer: &Layer, kind: &dyn LayerKind, maps: &[Linear], input: Tensor<3>) -> Result<Tensor<3>> {
+    if !matches!(layer.kind, Kind::Foreign { .. }) {
+        return Ok(kind.forward(maps, input));
+    }
+    catch_unwind(AssertUnwindSafe(|| kind.forward(maps, input)))
+        .map_err(|panic| Error::Other(format!("the code of the layer {layer} panicked: {}", panic_message(&*panic))))
 }
 
 /// The weights of a mixer.
@@ -92,7 +103,7 @@ impl Mixer {
         for (at, (layer, kind)) in design.shape.layers.iter().zip(&design.kinds).enumerate() {
             let own;
             (own, maps) = maps.split_at(design.shape.matrices.iter().filter(|matrix| matrix.layer == at).count());
-            values = kind.forward(own, values);
+            values = forward_layer(layer, &**kind, own, values)?;
             let (found, expected) = (values.dims(), [sequences, rows, layer.width]);
             if found != expected {
                 return Err(Error::Other(format!("the layer {layer} gave a tensor of {found:?}, not of {expected:?}")));

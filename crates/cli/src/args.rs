@@ -52,21 +52,23 @@ pub struct EngineArgs {
     /// mixtrain's own step, or a burn Module under stock autodiff
     #[arg(long, default_value = "fused", ignore_case = true, value_parser = named::<Engine>(&["fused", "burn"]))]
     pub engine: Engine,
-    /// The fused engine's kernels on a GPU: one for the whole pass, one for each operation, or the faster that fits
+    /// The fused engine's kernels on a GPU: as few as the model allows, one for each stage, or the faster
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = named::<Kernel>(&["auto", "fused", "general"]))]
     pub kernel: Kernel,
     /// What the fused engine's training steps multiply: 16-bit numbers where those are quicker, or f32
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = named::<Products>(&["auto", "f32"]))]
     pub products: Products,
-    /// Keep at most this much training data on the GPU, and stream the rest
-    #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = size)]
-    pub gpu_memory: u64,
+    /// Keep at most this much training data on the GPU, and stream the rest [default: what it has free]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub gpu_memory: Option<u64>,
 }
 
 impl EngineArgs {
     pub fn context(&self, common: &Common) -> Context {
         let mut context = common.context();
-        (context.engine, context.kernel, context.gpu_memory) = (self.engine, self.kernel, self.gpu_memory);
+        context.engine = self.engine;
+        context.kernel = self.kernel;
+        context.gpu_memory = self.gpu_memory.unwrap_or(context.gpu_memory);
         context.products = self.products;
         context
     }

@@ -1,5 +1,6 @@
 //! The commands, a file to each.
 
+mod bench;
 mod compare;
 mod completions;
 mod demo;
@@ -41,6 +42,7 @@ pub enum Command {
     Writer(writer::Args),
     Init(init::Args),
     Devices(devices::Args),
+    Bench(bench::Args),
     Completions(completions::Args),
 }
 
@@ -64,6 +66,7 @@ impl Command {
             Self::Writer(args) => args.run(),
             Self::Init(args) => args.run(),
             Self::Devices(args) => args.run(common),
+            Self::Bench(args) => args.run(common),
             Self::Completions(args) => args.run(program()),
         }
     }

@@ -30,6 +30,11 @@ impl Cpu {
     pub fn new(isa: Isa, exact: bool) -> Self {
         Self { isa, pairs: Pairs::new(isa).filter(|_| !exact) }
     }
+
+    /// Whether its training steps multiply 16-bit integers.
+    pub fn has_integer_products(&self) -> bool {
+        self.pairs.is_some()
+    }
 }
 
 impl Engine for Cpu {

@@ -59,12 +59,12 @@ pub enum Engine {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Kernel {
-    /// The faster of those that fit the model.
+    /// The faster of the two, which do the same arithmetic.
     #[default]
     Auto,
-    /// One kernel for the forward and the backward pass.
+    /// As few dispatches as the model allows.
     Fused,
-    /// A kernel for each operation.
+    /// A dispatch for each stage.
     General,
 }
 
@@ -107,7 +107,7 @@ pub struct Context {
     pub kernel: Kernel,
     /// The precision of its training steps.
     pub products: Products,
-    /// The most bytes of training data that stay on an adapter. The rest is streamed.
+    /// The most bytes of training data that stay on an adapter; by default, all that it has room for. The rest is streamed.
     pub gpu_memory: u64,
     /// The folder of the feature cache, if not `mixtrain` in the user's cache folder.
     pub cache_dir: Option<PathBuf>,
@@ -127,7 +127,7 @@ impl Default for Context {
             engine: Engine::default(),
             kernel: Kernel::default(),
             products: Products::default(),
-            gpu_memory: 4 << 30,
+            gpu_memory: u64::MAX,
             cache_dir: None,
             cache_limit: 64 << 30,
             isa: Isa::best(),

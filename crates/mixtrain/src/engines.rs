@@ -1,59 +1,79 @@
 //! Opening the engine and the device that a context asks for.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use mixtrain_cpu::{Cpu, peak_flops};
 use mixtrain_train::engine::Engine;
 use serde::Serialize;
 
+#[cfg(feature = "gpu")]
+pub(crate) use self::built::adapter;
+#[cfg(not(feature = "gpu"))]
+pub(crate) use self::built::require_cpu;
 use crate::context::{Context, Device, Kernel};
 use crate::error::{Result, ensure};
 
 #[cfg(feature = "gpu")]
 mod built {
-    pub use mixtrain_burn::{Adapter, adapters};
-    use mixtrain_burn::{Burn, Gpu, Kernels};
+    use mixtrain_burn::Burn;
     use mixtrain_cpu::Cpu;
+    use mixtrain_gpu::adapter::{Found, find};
+    pub use mixtrain_gpu::{Adapter, adapters};
+    use mixtrain_gpu::{Gpu, Kernels};
     use mixtrain_train::engine::Engine;
 
     use crate::context::{self, Context, Device, Kernel};
     use crate::error::{Error, Result};
 
-    fn on_adapter(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
-        let adapters = adapters();
+    /// The adapter that `device` names, or none for the CPU.
+    pub fn adapter(device: Device) -> Result<Option<Adapter>> {
+        if device == Device::Cpu {
+            return Ok(None);
+        }
+        let Found { adapters, obstacle } = find();
         let adapter = adapters.iter().find(|adapter| match device {
             Device::Adapter(index) => adapter.index == index,
             _ => !adapter.software || device == Device::Wgpu,
         });
-        let adapter = adapter.ok_or_else(|| match (adapters.first(), device) {
-            (None, _) => Error::new("no GPU adapter was found"),
-            (_, Device::Adapter(index)) => {
-                Error::new(format!("there is no gpu:{index} among those of `mixtrain devices`"))
+        let lack = match (adapter, obstacle, adapters.first(), device) {
+            (Some(adapter), obstacle, ..) => {
+                obstacle.inspect(|obstacle| tracing::warn!("{obstacle}"));
+                return Ok(Some(adapter.clone()));
             }
-            (Some(first), _) => Error::new(format!("no GPU was found, only the software adapter {}", first.name)),
-        })?;
+            // A job that was given a card would take many times as long on the CPU, and seldom be watched.
+            (_, Some(obstacle), ..) => return Err(Error::new(format!("{obstacle}. To do without, use --device cpu"))),
+            (_, _, None, _) => "no GPU adapter was found".into(),
+            (.., Device::Adapter(index)) => format!("there is no gpu:{index} among those of `mixtrain devices`"),
+            (_, _, Some(first), _) => format!("no GPU was found, only the software adapter {}", first.name),
+        };
+        if device != Device::Auto {
+            return Err(Error::new(format!("{lack}; install the GPU's Vulkan driver, or use --device cpu")));
+        }
+        tracing::info!("{lack}; using the CPU");
+        Ok(None)
+    }
+
+    fn gpu(context: &Context, adapter: &Adapter) -> Result<Gpu> {
         let kernels = match context.kernel {
             Kernel::Auto => Kernels::Auto,
             Kernel::Fused => Kernels::Fused,
             Kernel::General => Kernels::General,
         };
-        Ok(match context.engine {
-            context::Engine::Fused => Box::new(Gpu::open(adapter, context.gpu_memory, kernels, context.is_exact())?),
-            context::Engine::Burn => Box::new(Burn::new(Some(adapter), context.isa, context.kinds.clone())?),
-        })
+        Ok(Gpu::open(adapter, context.gpu_memory, kernels, context.is_exact())?)
     }
 
     pub fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
-        match (device != Device::Cpu).then(|| on_adapter(context, device)) {
-            Some(Ok(engine)) => return Ok(engine),
-            Some(Err(error)) if device == Device::Auto => tracing::info!("{error}; using the CPU"),
-            Some(Err(error)) => {
-                return Err(Error::new(format!("{error}; install the GPU's Vulkan driver, or use --device cpu")));
+        let adapter = adapter(device)?;
+        let opened: Result<Box<dyn Engine>> = match (context.engine, &adapter) {
+            (context::Engine::Fused, None) => Ok(Box::new(Cpu::new(context.isa, context.is_exact()))),
+            (context::Engine::Fused, Some(adapter)) => gpu(context, adapter).map(|gpu| Box::new(gpu) as _),
+            (context::Engine::Burn, _) => {
+                Ok(Box::new(Burn::new(adapter.as_ref(), context.isa, context.kinds.clone())?))
             }
-            None => {}
-        }
-        Ok(match context.engine {
-            context::Engine::Fused => Box::new(Cpu::new(context.isa, context.is_exact())),
-            context::Engine::Burn => Box::new(Burn::new(None, context.isa, context.kinds.clone())?),
-        })
+        };
+        opened.map_err(|error| Error::new(format!("{error}; update its driver, or use --device cpu")))
     }
 }
 
@@ -76,19 +96,27 @@ mod built {
         pub name: String,
         pub backend: String,
         pub software: bool,
+        pub pci_address: Option<String>,
+        pub free_memory: Option<u64>,
     }
 
     pub fn adapters() -> Vec<Adapter> {
         Vec::new()
     }
 
-    pub fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
-        ensure(context.engine == context::Engine::Fused, format!("this program has no burn engine: {CURE}"))?;
+    /// Fails if `device` names an adapter.
+    pub fn require_cpu(device: Device) -> Result<()> {
         let needs_gpu = !matches!(device, Device::Auto | Device::Cpu);
         ensure(!needs_gpu, format!("this program has no GPU code: {CURE}, or use --device cpu"))?;
         if device == Device::Auto {
             tracing::info!("this program was built without the gpu feature; using the CPU");
         }
+        Ok(())
+    }
+
+    pub fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
+        ensure(context.engine == context::Engine::Fused, format!("this program has no burn engine: {CURE}"))?;
+        require_cpu(device)?;
         Ok(Box::new(Cpu::new(context.isa, context.is_exact())))
     }
 }
@@ -104,6 +132,45 @@ pub(crate) fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>>
     )?;
     tracing::info!("device: {} ({})", described.device, described.adapter);
     Ok(engine)
+}
+
+/// An engine, and what it was opened on.
+pub(crate) struct Opened {
+    pub engine: Box<dyn Engine>,
+    pub device: Device,
+}
+
+/// Opens the context's engine on each of `devices`, or on the context's own if there are none.
+pub(crate) fn open_each(context: &Context, devices: &[Device]) -> Result<Vec<Opened>> {
+    let devices = if devices.is_empty() { &[context.device] } else { devices };
+    devices.iter().map(|&device| Ok(Opened { engine: open(context, device)?, device })).collect()
+}
+
+/// Keeps each of so many `engines` at one task at a time. `work` gets an engine's index and a task's, and what it finds
+/// comes back in the order of the tasks. After an error the engines finish what they have begun, and take no more.
+pub(crate) fn share_out<Found: Send>(
+    engines: usize,
+    tasks: usize,
+    work: impl Fn(usize, usize) -> Result<Found> + Sync,
+) -> Result<Vec<Found>> {
+    let next = AtomicUsize::new(0);
+    let found = Mutex::new(BTreeMap::new());
+    let serve = |engine: usize| {
+        for task in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&task| task < tasks) {
+            let outcome = work(engine, task);
+            if outcome.is_err() {
+                next.store(tasks, Ordering::Relaxed);
+            }
+            found.lock().expect("no holder panics").insert(task, outcome);
+        }
+    };
+    std::thread::scope(|scope| {
+        for engine in 1..engines {
+            scope.spawn(move || serve(engine));
+        }
+        serve(0);
+    });
+    found.into_inner().expect("no holder panics").into_values().collect()
 }
 
 /// Opens the engine that trains a model for which the fused engine has no GPU kernels: the CPU's, unless the user
@@ -128,19 +195,52 @@ pub(crate) fn stand_in(context: &Context, device: Device) -> Result<Box<dyn Engi
 pub struct Devices {
     pub adapters: Vec<built::Adapter>,
     pub cpu: String,
+    /// What `auto` takes: `cpu` or `wgpu`, or `none` if it would stop with the `obstacle`.
     pub auto: &'static str,
     pub adapter: String,
+    pub obstacle: Option<String>,
     pub cpu_peak_flops: Option<f64>,
 }
 
 /// Lists the adapters, says which device `auto` takes, and if asked measures the CPU's multiply-add peak.
 pub fn devices(context: &Context, peak: bool) -> Result<Devices> {
-    let auto = built::open(context, Device::Auto)?.describe();
+    let auto = built::open(context, Device::Auto).map(|engine| engine.describe());
     Ok(Devices {
         adapters: built::adapters(),
         cpu: Cpu::exact(context.isa).describe().adapter,
-        auto: auto.device,
-        adapter: auto.adapter,
+        auto: auto.as_ref().map_or("none", |auto| auto.device),
+        adapter: auto.as_ref().map(|auto| auto.adapter.clone()).unwrap_or_default(),
+        obstacle: auto.err().map(|error| error.to_string()),
         cpu_peak_flops: peak.then(|| peak_flops(context.isa)),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn tasks_run_at_once_and_come_back_in_order() {
+        let all_busy = Barrier::new(3);
+        let found = share_out(3, 6, |engine, task| {
+            all_busy.wait();
+            Ok((task, engine))
+        });
+        let (tasks, mut engines): (Vec<_>, Vec<_>) = found.unwrap().into_iter().unzip();
+        engines.sort();
+        assert_eq!(tasks, [0, 1, 2, 3, 4, 5]);
+        assert_eq!(engines, [0, 0, 1, 1, 2, 2]);
+    }
+
+    #[test]
+    fn an_error_stops_later_tasks() {
+        let begun = AtomicUsize::new(0);
+        let found = share_out(1, 6, |_, task| {
+            begun.fetch_add(1, Ordering::Relaxed);
+            ensure(task != 1, "it failed")
+        });
+        assert!(found.is_err() && begun.into_inner() == 2);
+    }
 }

@@ -21,6 +21,7 @@
 //!
 //! The documented items are stable. Options and results may gain fields, so start from `new` or `default`.
 
+mod bench;
 mod compare;
 mod config;
 mod context;
@@ -38,6 +39,7 @@ mod sweep;
 mod train;
 mod trained;
 
+pub use bench::{BenchOptions, BenchRun, Benchmark, Check, Setup, StageTime, bench};
 pub use compare::{Comparison, Entry, EntryKind, Pair, compare};
 pub use config::Config;
 pub use context::{Context, Device, Engine, Kernel, Products, Progress};
@@ -54,6 +56,7 @@ pub use mixtrain_runtime::spec::Mode;
 pub use mixtrain_score::projection::{Price, Projection};
 pub use mixtrain_score::stream::StreamScore;
 pub use mixtrain_score::{BlockScore, Summary};
+pub use mixtrain_train::trial::TrialErrors;
 pub use mixtrain_train::{Outcome, SetScore};
 pub use price::Pricing;
 pub use prune::{PruneOptions, PruneStep, Pruned, prune};

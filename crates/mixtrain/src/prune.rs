@@ -98,8 +98,8 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     let (written, is_ours) = (out.join(CONFIG), |start: &[u8]| start.starts_with(CONFIG_START.as_bytes()));
     Guard::new([config.file()]).admit(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
 
-    let engine = engines::open(context, context.device)?;
-    let workshop = Workshop { context, engine: &*engine, device: context.device, progress: &context.reporter() };
+    let engines = engines::open_each(context, &[])?;
+    let workshop = Workshop { context, engines: &engines, progress: &context.reporter() };
     let sampled = sets.iter().find(|set| !set.train.is_empty()).unwrap_or(&sets[0]);
     let (blocks, mut steps, mut dropped) =
         (sampled.data.open_blocks(&sampled.train)?, Vec::<PruneStep>::new(), Vec::new());

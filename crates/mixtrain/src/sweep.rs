@@ -5,7 +5,6 @@ mod ranking;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::Instant;
 
 use mixtrain_data::{Block, Split};
@@ -15,7 +14,6 @@ use mixtrain_score::{BlockScore, Summary};
 use mixtrain_support::At;
 use mixtrain_support::stores::check_unclaimed;
 use mixtrain_train::config::Config as Settings;
-use mixtrain_train::engine::Engine;
 use mixtrain_train::run::{Record, is_run};
 use mixtrain_train::sets::{Set, manifests};
 
@@ -154,7 +152,7 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
 
 /// A task's weights, and its run for each of its uses.
 fn perform(task: &Task, workshop: &Workshop) -> Result<(usize, Vec<SweepRun>)> {
-    let (Task { settings, out, uses }, engine) = (task, workshop.engine);
+    let (Task { settings, out, uses }, engine) = (task, &workshop.engines[0].engine);
     ensure(!workshop.progress.interrupted(), "interrupted; the same command goes on from here")?;
     tracing::info!("{}", out.display());
     let (sets, options) = (Set::open_all(settings)?, TrainOptions { resume: true, ..TrainOptions::new(out) });
@@ -224,32 +222,13 @@ fn appraise_run(entry: &mut Combination, task: &Task, tuning: &[Assignment], pri
 /// Trains every combination of some config values, and ranks them on `val`. Keys of `adapt` need no run of their own.
 pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Result<Ranking> {
     let (combinations, tasks) = plan(config, options)?;
-    let devices = if options.devices.is_empty() { &[context.device][..] } else { &options.devices };
-    let engines: Vec<Box<dyn Engine>> =
-        devices.iter().map(|&device| engines::open(context, device)).collect::<Result<_>>()?;
-    let (queue, found, progress) = (Mutex::new(tasks.iter().enumerate()), Mutex::new(Vec::new()), &context.reporter());
-    let work = |engine: &dyn Engine, device: Device| {
-        let next = || queue.lock().expect("no holder panics").next();
-        while let Some((at, task)) = next() {
-            let outcome = perform(task, &Workshop { context, engine, device, progress });
-            if outcome.is_err() {
-                // The other devices finish the runs that they have begun.
-                while next().is_some() {}
-            }
-            found.lock().expect("no holder panics").push((at, outcome));
-        }
-    };
-    std::thread::scope(|scope| {
-        for (engine, &device) in engines.iter().zip(devices).skip(1) {
-            scope.spawn(move || work(&**engine, device));
-        }
-        work(&*engines[0], devices[0]);
-    });
-    let mut found = found.into_inner().expect("no holder panics");
-    found.sort_by_key(|(at, _)| *at);
+    let engines = engines::open_each(context, &options.devices)?;
+    let progress = &context.reporter();
+    let found = engines::share_out(engines.len(), tasks.len(), |engine, task| {
+        perform(&tasks[task], &Workshop { context, engines: &engines[engine..=engine], progress })
+    })?;
     let mut groups = vec![None; combinations.len()];
-    for (at, outcome) in found {
-        let (parameters, runs) = outcome?;
+    for (at, (parameters, runs)) in found.into_iter().enumerate() {
         for ((combination, tuning), run) in tasks[at].uses.iter().zip(runs) {
             groups[*combination].get_or_insert((&tasks[at], tuning, parameters, Vec::new())).3.push(run);
         }

@@ -14,7 +14,6 @@ use mixtrain_support::replace::replace;
 use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::stores::run::MODEL;
 use mixtrain_train::config::{Config as Settings, Regions};
-use mixtrain_train::engine::Engine;
 use mixtrain_train::plan::{Plan, region_values};
 use mixtrain_train::sets::Set;
 use mixtrain_train::{Job, Outcome, SetScore, run};
@@ -23,7 +22,7 @@ use serde::Serialize;
 use crate::config::Config;
 use crate::context::{Context, Device};
 use crate::engines;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::scoring::{Runner, score};
 use crate::selection::{Blocks, Selection};
 use crate::trained::Trained;
@@ -38,12 +37,14 @@ pub struct TrainOptions {
     pub resume: bool,
     /// A run, a model file or `cmix-lex`, whose weights to start from.
     pub init: Option<PathBuf>,
+    /// The first trains the common weights, and then each takes a region at a time. With none, the context's.
+    pub devices: Vec<Device>,
 }
 
 impl TrainOptions {
     /// A new run in `out`.
     pub fn new(out: impl Into<PathBuf>) -> Self {
-        Self { out: out.into(), resume: false, init: None }
+        Self { out: out.into(), resume: false, init: None, devices: Vec::new() }
     }
 }
 
@@ -62,12 +63,11 @@ pub struct Training {
     pub outcome: Outcome,
 }
 
-/// An open engine, and what else the runs of one call share.
+/// Open engines, and what else the runs of one call share.
 pub(crate) struct Workshop<'a> {
     pub context: &'a Context,
-    pub engine: &'a dyn Engine,
-    /// What it was opened on.
-    pub device: Device,
+    /// A run takes the first, and its regions take all.
+    pub engines: &'a [engines::Opened],
     pub progress: &'a dyn Progress,
 }
 
@@ -134,8 +134,9 @@ pub(crate) fn validate(
 
 impl Workshop<'_> {
     fn fit(&self, config: &Settings, sets: &[Set], options: &TrainOptions, started: Instant) -> Result<Outcome> {
-        let (TrainOptions { out, resume, init }, cache) = (options, &self.context.cache()?);
-        let (init, open, engine, progress) = (init.as_deref(), Trained::open_model, self.engine, self.progress);
+        let (TrainOptions { out, resume, init, .. }, cache) = (options, &self.context.cache()?);
+        let (init, open, engine, progress) =
+            (init.as_deref(), Trained::open_model, &*self.engines[0].engine, self.progress);
         Ok(mixtrain_train::train(Job {
             config,
             sets,
@@ -145,7 +146,7 @@ impl Workshop<'_> {
             open,
             engine,
             stand_in: &|| {
-                engines::stand_in(self.context, self.device)
+                engines::stand_in(self.context, self.engines[0].device)
                     .map_err(|error| mixtrain_train::Error::Other(error.to_string()))
             },
             choices: &self.context.choices(),
@@ -160,20 +161,27 @@ impl Workshop<'_> {
         let common = run::open_model(out)?;
         let mut weights = vec![common.weights().to_vec()];
         let mut provenance = common.provenance().clone();
-        for (at, Region { key, settings, sets }) in regions.iter().enumerate() {
+        let outcomes = engines::share_out(self.engines.len(), regions.len(), |engine, at| {
+            let Region { key, settings, sets } = &regions[at];
             let place = settings.regions.by.as_ref().map_or("from byte".into(), |column| format!("where {column} is"));
             tracing::info!("region {} of {}, {place} {key}", at + 1, regions.len());
             let mut options = TrainOptions { resume: true, ..TrainOptions::new(run::region_folder(out, at)) };
             // The run may have been moved since this region began.
             options.init = (!run::is_run(&options.out)).then(|| out.into());
-            let own = self.fit(settings, sets, &options, Instant::now())?;
-            (all.rows_trained, all.seconds) = (all.rows_trained + own.rows_trained, all.seconds + own.seconds);
+            let workshop = Workshop { engines: &self.engines[engine..=engine], ..*self };
+            Ok((engine, workshop.fit(settings, sets, &options, Instant::now())?))
+        })?;
+        let mut busy_seconds = vec![0.0; self.engines.len()];
+        for (at, (engine, own)) in outcomes.into_iter().enumerate() {
+            busy_seconds[engine] += own.seconds;
+            all.rows_trained += own.rows_trained;
             all.parameters += own.parameters;
-            let tuned = run::open_model(&options.out)?;
+            let tuned = run::open_model(&run::region_folder(out, at))?;
             // Under `data.train_fraction`, a region may take blocks that the common weights left out.
             provenance.inherit(tuned.provenance());
             weights.push(tuned.weights().iter().zip(common.weights()).map(|(own, common)| own - common).collect());
         }
+        all.seconds += busy_seconds.into_iter().fold(0.0, f64::max);
         all.rows_per_second = all.rows_trained as f64 / all.seconds;
         let spec = Spec { regions: regions.iter().map(|region| region.key).collect(), ..common.spec().clone() };
         let model = Model::new(&spec, &weights, Precision::F32, &provenance).at(out)?;
@@ -205,8 +213,13 @@ impl Workshop<'_> {
 /// Fits a mixer on the `train` blocks, and keeps the weights that do best on `val`.
 pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Result<Training> {
     let (started, settings) = (Instant::now(), config.resolve()?);
-    let (sets, engine) = (Set::open_all(&settings)?, engines::open(context, context.device)?);
-    let workshop = Workshop { context, engine: &*engine, device: context.device, progress: &context.reporter() };
+    ensure(
+        options.devices.len() <= 1 || settings.regions.are_wanted(),
+        "only regions train on several devices at once, and this config has none; give one device, or use `sweep`",
+    )?;
+    let sets = Set::open_all(&settings)?;
+    let engines = engines::open_each(context, &options.devices)?;
+    let workshop = Workshop { context, engines: &engines, progress: &context.reporter() };
     let outcome = workshop.run(&settings, &sets, options, started)?;
     Ok(Training {
         run: options.out.to_string_lossy().into(),

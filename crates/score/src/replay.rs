@@ -11,9 +11,11 @@ use serde::Serialize;
 
 use crate::coder::{Decoder, Encoder};
 
-/// How many blocks to work on at once: a thread to each, while their tables fit in 1 GiB.
+/// How many blocks to work on at once. Every thread gets one, while their tables take at most 512 MiB for each thread,
+/// which a machine or a job that has so many cores can spare.
 pub fn workers(spec: &Spec) -> usize {
-    ((1 << 30) / (64 * spec.features.slots())).clamp(1, rayon::current_num_threads())
+    let threads = rayon::current_num_threads();
+    (threads.saturating_mul(512 << 20) / (64 * spec.features.slots())).clamp(1, threads)
 }
 
 /// A runtime on the blocks of one data set.

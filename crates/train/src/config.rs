@@ -74,6 +74,8 @@ pub struct Train {
     pub dropout: f64,
     pub clip: f64,
     pub precondition_every: usize,
+    pub window_rows: usize,
+    pub window_passes: usize,
     pub checkpoint_seconds: f64,
     pub rounded_share: f64,
     pub in_sample: bool,
@@ -92,6 +94,8 @@ impl Default for Train {
             dropout: 0.1,
             clip: 1.0,
             precondition_every: 20,
+            window_rows: 1 << 25,
+            window_passes: 1,
             checkpoint_seconds: 180.0,
             rounded_share: 0.3,
             in_sample: false,
@@ -149,6 +153,8 @@ impl Config {
         within("train.dropout", train.dropout, 0.0..=0.9)?;
         within("train.rounded_share", train.rounded_share, 0.0..=1.0)?;
         within("train.clip", train.clip, 1e-6..=1e6)?;
+        within("train.window_rows", train.window_rows, 1..=1 << 40)?;
+        within("train.window_passes", train.window_passes, 1..=1000)?;
         within("train.checkpoint_seconds", train.checkpoint_seconds, 0.0..=1e6)
     }
 

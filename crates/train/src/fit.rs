@@ -15,17 +15,13 @@ use serde::Serialize;
 
 use crate::arithmetic::Arithmetic;
 use crate::checkpoint::{Checkpoint, Position};
-use crate::engine::{Description, Kernel, Trainer};
+use crate::engine::{Description, Kernel, Scorer, Trainer};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::log::{LogEntry, SetScore};
 use crate::prepared::{Corpus, Prepared};
 use crate::run;
 use crate::schedule::Schedule;
-
-/// The loss is collected about this often, which also bounds how far the host runs ahead of a GPU.
-const LOSS_ROWS: usize = 1 << 22;
-const LOSS_STEPS: usize = 64;
 
 /// A finished run. Fields have the names of `train`'s JSON keys.
 #[derive(Clone, Debug, Serialize)]
@@ -80,6 +76,26 @@ impl Pace {
     fn rate(&self) -> Option<f64> {
         (self.rows > 0).then(|| self.rows as f64 / self.seconds)
     }
+}
+
+/// The cost of some blocks after their warm-up. While the engine takes a block, other threads add up the earlier ones.
+fn validation_cost(scorer: &mut Scorer, blocks: &[Prepared]) -> Result<Cost> {
+    let mut costs = vec![Cost::default(); blocks.len()];
+    // No more logits wait in memory than there are threads to take them.
+    let threads = rayon::current_num_threads();
+    for (blocks, costs) in blocks.chunks(threads).zip(costs.chunks_mut(threads)) {
+        rayon::in_place_scope(|scope| -> Result<()> {
+            for (prepared, cost) in blocks.iter().zip(costs) {
+                let logits = scorer(prepared)?;
+                scope.spawn(move |_| {
+                    let probabilities = prepared.probabilities(&logits);
+                    *cost = prepared.block.cost(|row| probabilities[row], prepared.block.warmup_rows());
+                });
+            }
+            Ok(())
+        })?;
+    }
+    Ok(costs.into_iter().sum())
 }
 
 pub struct Fit<'a> {
@@ -212,8 +228,7 @@ impl<'a> Fit<'a> {
     /// Steps to the end of the epoch, or of the run.
     fn epoch(&mut self, trainer: &mut dyn Trainer) -> Result<()> {
         let (mut began, order) = (Instant::now(), self.schedule.order(self.checkpoint.position.step));
-        let loss_steps = (LOSS_ROWS / (self.schedule.batch * self.shape.sequence_rows)).clamp(1, LOSS_STEPS);
-        let mut timed_rows = self.train.rows(&order);
+        let mut timed_rows = 0;
         trainer.plan(&order);
         let mut batches = order.chunks(self.schedule.batch).peekable();
         while let Some(batch) = batches.next() {
@@ -223,6 +238,7 @@ impl<'a> Fit<'a> {
             }
             trainer.backward(batch, self.schedule.dropout(position.step))?;
             trainer.descend(&self.schedule.update(position.step, rows))?;
+            timed_rows += rows;
             position.step += 1;
             position.rows += rows as u64;
             position.rows_trained += rows as u64;
@@ -230,9 +246,10 @@ impl<'a> Fit<'a> {
                 position.nats += trainer.loss(true)?;
                 self.first_step = Some(self.job.started.elapsed().as_secs_f64());
                 // The first step compiles a GPU's kernels, so it does not count towards the pace.
-                (began, timed_rows) = (Instant::now(), timed_rows - rows);
+                began = Instant::now();
+                timed_rows = 0;
             }
-            if position.step % loss_steps == 0 {
+            if position.step % self.schedule.loss_steps == 0 {
                 self.collect_loss(trainer, false)?;
             }
             self.job.progress.advance(rows as u64);
@@ -275,11 +292,7 @@ impl<'a> Fit<'a> {
         let mut weights = self.checkpoint.state.weights.clone();
         self.checkpoint.spec.weight_bits.inspect(|bits| bits.round(&self.shape, &mut weights));
         let mut scorer = self.job.engine.scorer(&self.shape, &weights)?;
-        let mut cost = |prepared: &Prepared| -> Result<Cost> {
-            let probabilities = prepared.probabilities(&scorer(prepared)?);
-            Ok(prepared.block.cost(|row| probabilities[row], prepared.block.warmup_rows()))
-        };
-        let costs = self.val.iter().map(|blocks| blocks.iter().map(&mut cost).sum()).collect();
+        let costs = self.val.iter().map(|blocks| validation_cost(&mut scorer, blocks)).collect();
         self.scoring.add(self.val.iter().flatten().map(|prepared| prepared.block.rows()).sum(), began);
         costs
     }

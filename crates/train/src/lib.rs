@@ -26,6 +26,7 @@ pub mod schedule;
 pub mod sets;
 mod start;
 pub mod tile;
+pub mod trial;
 
 pub use arithmetic::Choices;
 pub use dropout::Dropout;

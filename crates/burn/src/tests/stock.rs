@@ -6,15 +6,19 @@ use burn::nn::Linear;
 use burn::tensor::Tensor;
 use burn::tensor::activation::silu;
 use mixtrain_cpu::Cpu;
+use mixtrain_gpu::{Adapter, Gpu, Kernels};
 use mixtrain_runtime::spec::Kind;
 use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_testkit::engines::{assert_refuses_bad_values, shaped};
 use mixtrain_testkit::fixture::{DROPOUT, Fixture};
+use mixtrain_train::Error;
 use mixtrain_train::engine::Engine;
 
-use super::reference::{adapter, assert_adamw, assert_gradients, assert_refuses_bad_values, shaped, stock};
-use crate::{Burn, Gpu, Kernels, LayerKind, kinds};
+use super::reference::{adapter, assert_adamw, assert_gradients, stock};
+use crate::{Burn, LayerKind, kinds};
 
-/// `silu(a) * b`, with a third map that it never uses. It gives `extra` more units than it should.
+/// `silu(a) * b`, with a third map that it never uses. It gives `extra` more units than it should, and under the
+/// name `broken` it panics.
 struct Gated {
     name: &'static str,
     extra: usize,
@@ -30,6 +34,7 @@ impl LayerKind for Gated {
     }
 
     fn forward(&self, maps: &[Linear], input: Tensor<3>) -> Tensor<3> {
+        assert!(self.name != "broken", "a mistake of its author's");
         silu(maps[0].forward(input.clone())) * maps[1].forward(input)
     }
 }
@@ -107,16 +112,37 @@ fn a_faulty_or_missing_kind_is_an_error() {
     assert!(fault(&stock()).to_string().contains("no kind of layer for gated:5"));
 }
 
+fn assert_blames_the_layer(adapter: Option<&Adapter>) {
+    let engine = Burn::new(adapter, Isa::best(), vec![Arc::new(Gated { name: "broken", extra: 0 })]).unwrap();
+    let fixture = shaped(3, &["broken:5"], 8, &engine);
+    let mut trainer = engine.trainer(&fixture.shape, &fixture.corpus, 3, &fixture.state(false)).unwrap();
+    let error = trainer.backward(&[0], DROPOUT).unwrap_err();
+    assert!(
+        matches!(&error, Error::Other(text) if text.ends_with("broken:5 panicked: a mistake of its author's")),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_panic_in_a_kind_names_the_layer() {
+    assert_blames_the_layer(None);
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn a_panic_in_a_kind_is_not_a_lost_device() {
+    assert_blames_the_layer(Some(&adapter()));
+}
+
 #[test]
 fn bad_values_are_errors() {
-    assert_refuses_bad_values(&stock());
+    assert_refuses_bad_values(&stock(), &stock());
 }
 
 #[test]
 #[ignore = "needs Vulkan"]
 fn wgpu_gives_the_cpus_numbers() {
-    let (adapter, _turn) = adapter();
-    let engine = Burn::new(Some(&adapter), Isa::best(), Vec::new()).unwrap();
+    let engine = Burn::new(Some(&adapter()), Isa::best(), Vec::new()).unwrap();
     let fixture = shaped(3, &["dense:8", "recurrent:8"], 8, &engine);
     assert_eq!((engine.describe().engine, engine.describe().device), ("burn", "wgpu"));
     assert_gradients(&fixture, &[&engine]);
@@ -126,10 +152,20 @@ fn wgpu_gives_the_cpus_numbers() {
 #[test]
 #[ignore = "needs Vulkan"]
 fn the_kernels_refuse_a_foreign_kind() {
-    let ((adapter, _turn), fixture) = (adapter(), shaped(3, &["gated:5"], 64, &with_kind("gated", 0).unwrap()));
-    let gpu = Gpu::open(&adapter, 1 << 30, Kernels::Auto, false).unwrap();
+    let fixture = shaped(3, &["gated:5"], 64, &with_kind("gated", 0).unwrap());
+    let gpu = Gpu::open(&adapter(), 1 << 30, Kernels::Auto, false).unwrap();
     let trainer = gpu.trainer(&fixture.shape, &fixture.corpus, 3, &fixture.state(true));
     for error in [trainer.err(), gpu.scorer(&fixture.shape, &fixture.weights).err()] {
         assert!(error.unwrap().to_string().contains("gated:5; use --engine burn"));
     }
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn a_lost_device_is_an_error() {
+    let fixture = Fixture::small();
+    let engine = Burn::new(Some(&adapter()), Isa::best(), Vec::new()).unwrap();
+    let mut trainer = engine.trainer(&fixture.shape, &fixture.corpus, 3, &fixture.state(true)).unwrap();
+    engine.lose_device();
+    assert!(matches!(trainer.backward(&[0], DROPOUT), Err(Error::Device(_))));
 }

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain::{Outcome, SetScore, TrainOptions, Training};
+use mixtrain::{Device, Outcome, SetScore, TrainOptions, Training};
 
-use crate::args::{Common, ConfigArgs, DeviceArgs};
+use crate::args::{Common, ConfigArgs, EngineArgs};
 use crate::output::{Output, Per, count, percent, table};
 use crate::terminal;
 
@@ -24,16 +24,21 @@ pub struct Args {
     /// Start from the weights of a run, a model file, or cmix-lex
     #[arg(long, value_name = "MODEL")]
     init: Option<PathBuf>,
+    /// Where it trains: auto (a GPU if there is one), gpu, gpu:N as `devices` lists it, wgpu (any adapter) or cpu.
+    /// Regions train at once on a list such as gpu:0,gpu:1
+    #[arg(long, default_value = "auto", value_delimiter = ',')]
+    device: Vec<Device>,
     #[command(flatten)]
-    device: DeviceArgs,
+    engine: EngineArgs,
 }
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let mut options = TrainOptions::new(self.out.clone().unwrap_or(self.config.default_out("")));
         (options.resume, options.init) = (self.resume, self.init.clone());
+        options.devices.clone_from(&self.device);
         terminal::catch_interrupts()?;
-        let found = mixtrain::train(&self.config.load()?, &options, &self.device.context(common))?;
+        let found = mixtrain::train(&self.config.load()?, &options, &self.engine.context(common))?;
         let Training { run, baseline, outcome: outcome @ Outcome { mode, seconds, best_epoch, .. }, .. } = &found;
         let (weights, rows, rate) =
             (count(outcome.parameters), count(outcome.rows_trained), outcome.rows_per_second / 1e6);

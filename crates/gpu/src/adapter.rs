@@ -1,0 +1,150 @@
+//! Finding adapters, and opening devices on them.
+
+mod nvidia;
+mod portable;
+mod vulkan;
+
+use std::path::Path;
+
+use burn::cubecl::future::block_on;
+use burn::cubecl::wgpu::vulkan::try_request_vulkan_device;
+use burn_wgpu::WgpuSetup;
+use serde::Serialize;
+use wgpu::{Backend, Backends, DeviceDescriptor, DeviceType, Dx12Compiler, Instance, InstanceDescriptor, MemoryHints};
+
+/// The most promising first.
+const RANKS: [DeviceType; 5] =
+    [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other, DeviceType::Cpu];
+
+/// What CubeCL writes a device's kernels in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    /// Runs on any adapter.
+    Wgsl,
+    /// Has cooperative matrices, on Vulkan alone.
+    Spirv,
+}
+
+/// An adapter that wgpu can see.
+#[derive(Clone, Debug, Serialize)]
+pub struct Adapter {
+    /// Its place in [`adapters`].
+    pub index: usize,
+    /// Its name.
+    pub name: String,
+    /// Its graphics API.
+    pub backend: String,
+    /// Whether the CPU emulates it.
+    pub software: bool,
+    /// Its place on the PCI bus, if it has one.
+    pub pci_address: Option<String>,
+    /// The bytes of its memory that were free when it was found, if Vulkan drives it.
+    pub free_memory: Option<u64>,
+    #[serde(skip)]
+    instance: Instance,
+    /// Cards of one make differ in nothing else.
+    #[serde(skip)]
+    handle: wgpu::Adapter,
+}
+
+/// The adapters that this process may use.
+pub struct Found {
+    /// The most promising comes first.
+    pub adapters: Vec<Adapter>,
+    /// Why no NVIDIA card is among them, if one is there to be used.
+    pub obstacle: Option<String>,
+}
+
+/// Leaves the NVIDIA cards that an `allowance` names, in its order, and every other adapter.
+fn keep_allowed(handles: &mut Vec<wgpu::Adapter>, cards: &[wgpu::Adapter], allowance: &str) {
+    let card = |handle: &wgpu::Adapter| nvidia::Card {
+        pci_address: handle.get_info().device_pci_bus_id,
+        uuid: vulkan::uuid(handle),
+    };
+    let allowed = nvidia::allowed(&cards.iter().map(card).collect::<Vec<_>>(), allowance);
+    handles.retain(|handle| handle.get_info().vendor != nvidia::VENDOR);
+    handles.splice(..0, allowed.into_iter().map(|index| cards[index].clone()));
+}
+
+/// Looks for adapters.
+pub fn find() -> Found {
+    let backends = Backends::PRIMARY;
+    let mut descriptor = InstanceDescriptor { backends, ..InstanceDescriptor::new_without_display_handle() };
+    // FXC, which wgpu would fall back on, may refuse a barrier in a loop. Without DXC there is then no DirectX adapter.
+    descriptor.backend_options.dx12.shader_compiler = Dx12Compiler::default_dynamic_dxc();
+    let instance = Instance::new(descriptor);
+    let mut handles = block_on(instance.enumerate_adapters(backends));
+    let is_nvidia = |handle: &wgpu::Adapter| handle.get_info().vendor == nvidia::VENDOR;
+    // A card appears once for each API that drives it, and must be counted once.
+    let first_api = handles.iter().find(|handle| is_nvidia(handle)).map(|handle| handle.get_info().backend);
+    let is_card = |handle: &&wgpu::Adapter| is_nvidia(handle) && Some(handle.get_info().backend) == first_api;
+    let cards: Vec<wgpu::Adapter> = handles.iter().filter(is_card).cloned().collect();
+    let allowance = nvidia::allowance();
+    if let Some(allowance) = &allowance {
+        keep_allowed(&mut handles, &cards, allowance);
+    }
+    let obstacle = match handles.iter().any(is_nvidia) {
+        true => None,
+        false => nvidia::obstacle(allowance.as_deref(), cards.len(), || nvidia::is_present(Path::new("/dev"))),
+    };
+    handles.sort_by_key(|handle| RANKS.iter().position(|&rank| rank == handle.get_info().device_type));
+    let adapter = |(index, handle): (usize, wgpu::Adapter)| {
+        let info = handle.get_info();
+        Adapter {
+            index,
+            name: info.name,
+            backend: info.backend.to_string(),
+            software: info.device_type == DeviceType::Cpu,
+            pci_address: Some(info.device_pci_bus_id).filter(|address| !address.is_empty()),
+            free_memory: vulkan::free_bytes(&handle),
+            instance: instance.clone(),
+            handle,
+        }
+    };
+    Found { adapters: handles.into_iter().enumerate().map(adapter).collect(), obstacle }
+}
+
+/// The adapters, the most promising first.
+pub fn adapters() -> Vec<Adapter> {
+    find().adapters
+}
+
+impl Adapter {
+    /// The bytes of its memory that are free now.
+    pub(crate) fn free_bytes(&self) -> Option<u64> {
+        vulkan::free_bytes(&self.handle)
+    }
+
+    /// Whether its memory is the host's.
+    pub(crate) fn shares_memory(&self) -> bool {
+        matches!(self.handle.get_info().device_type, DeviceType::IntegratedGpu | DeviceType::Cpu)
+    }
+
+    /// The language in which it has cooperative matrices, if it has any, and otherwise WGSL.
+    pub(crate) fn language_for_matrices(&self) -> Language {
+        let has_matrices = self.handle.features().contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+        if has_matrices && self.handle.get_info().backend == Backend::Vulkan { Language::Spirv } else { Language::Wgsl }
+    }
+
+    /// A new device on this very adapter, with all its features and limits, as CubeCL expects. It is one for WGSL if
+    /// the adapter lacks something that CubeCL's SPIR-V needs.
+    pub(crate) fn setup(&self, language: Language) -> Result<WgpuSetup, Box<dyn std::error::Error>> {
+        let Self { instance, handle, .. } = self.clone();
+        let backend = handle.get_info().backend;
+        if language == Language::Spirv
+            && let Some((device, queue)) = block_on(try_request_vulkan_device(&handle))?
+        {
+            return Ok(WgpuSetup { backend, instance, adapter: handle, device, queue });
+        }
+        let (device, queue) = block_on(handle.request_device(&DeviceDescriptor {
+            required_features: handle.features().difference(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS),
+            required_limits: handle.limits(),
+            memory_hints: MemoryHints::MemoryUsage,
+            // SAFETY: these are the features that CubeCL asks for when it opens a device, and only it writes shaders.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+            ..DeviceDescriptor::default()
+        }))?;
+        let adapter = if backend == Backend::Vulkan { portable::stand_in(handle) } else { handle };
+        Ok(WgpuSetup { backend, instance, adapter, device, queue })
+    }
+}

@@ -1,0 +1,165 @@
+//! An open adapter, and what becomes of its faults.
+//!
+//! wgpu reports a fault through a callback, and CubeCL's own callback panics on the device's thread. Ours take its
+//! place, so that a refused allocation can be tried again smaller and all else ends in an [`Error::Device`].
+
+use std::any::Any;
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use burn::cubecl::prelude::Client;
+use burn::tensor::{Device, Tensor};
+use burn_wgpu::CubeBackend;
+use mixtrain_train::{Error, Result};
+
+use crate::adapter::{Adapter, Language};
+
+/// How long a wait may overlook that the device is gone.
+pub(crate) const PATIENCE: Duration = Duration::from_millis(100);
+
+/// CubeCL never closes a device, so one that is no longer in use is kept for the next caller.
+static IDLE: Mutex<Vec<&'static Open>> = Mutex::new(Vec::new());
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What a caught panic said.
+pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    text.unwrap_or("a panic without a message")
+}
+
+#[derive(Default)]
+struct Faults {
+    /// What the driver said when it lost the device.
+    lost: OnceLock<String>,
+    /// The first other fault. No result after it can be trusted.
+    failed: OnceLock<String>,
+    /// While an allocation is on trial, whether it has been refused.
+    refused: Mutex<Option<bool>>,
+}
+
+impl Faults {
+    fn note(&self, error: &wgpu::Error) {
+        match (error, &mut *lock(&self.refused)) {
+            (wgpu::Error::OutOfMemory { .. }, Some(refused)) => *refused = true,
+            _ => drop(self.failed.set(error.to_string().split_whitespace().collect::<Vec<_>>().join(" "))),
+        }
+    }
+
+    fn cause(&self) -> Option<&String> {
+        self.lost.get().or(self.failed.get())
+    }
+}
+
+/// A device that burn knows.
+pub struct Open {
+    /// What it was opened on.
+    pub adapter: Adapter,
+    language: Language,
+    /// The device as burn knows it.
+    pub device: Device,
+    pub(crate) client: Client,
+    /// The device as wgpu knows it.
+    pub wgpu: wgpu::Device,
+    pub(crate) queue: wgpu::Queue,
+    faults: Arc<Faults>,
+    /// One allocation is on trial at a time.
+    trial: Mutex<()>,
+}
+
+impl Open {
+    fn new(adapter: &Adapter, language: Language) -> std::result::Result<Self, String> {
+        let setup = adapter.setup(language).map_err(|error| error.to_string())?;
+        let (wgpu, faults) = (setup.device.clone(), Arc::new(Faults::default()));
+        let queue = setup.queue.clone();
+        let device = Device::wgpu_options().setup(setup).init().map_err(|error| error.to_string())?;
+        // A device has one callback of each kind, and CubeCL sets its own in `init`, so ours must come after it.
+        let (lost, failed) = (Arc::clone(&faults), Arc::clone(&faults));
+        wgpu.set_device_lost_callback(move |reason, message| {
+            drop(lost.lost.set(format!("{reason:?} {message}").trim_end().to_owned()));
+        });
+        wgpu.on_uncaptured_error(Arc::new(move |error| failed.note(&error)));
+        let tensor = Tensor::<1>::empty([1], &device).try_into_primitive::<CubeBackend>();
+        let client = tensor.map_err(|error| format!("{error:?}"))?.client;
+        Ok(Self { adapter: adapter.clone(), language, device, client, wgpu, queue, faults, trial: Mutex::new(()) })
+    }
+
+    /// The error for `cause`, or for the fault that lies behind it.
+    pub fn failure(&self, cause: impl Display) -> Error {
+        let cause = self.faults.cause().cloned().unwrap_or_else(|| cause.to_string());
+        Error::Device(format!("the device {} failed or was lost: {cause}", self.adapter.name))
+    }
+
+    /// Fails once the device has.
+    pub fn check(&self) -> Result<()> {
+        self.faults.cause().map_or(Ok(()), |cause| Err(self.failure(cause)))
+    }
+
+    /// Runs `work` on a sound device. wgpu answers some calls on a lost one with a panic, which becomes an error.
+    pub fn guard<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.check()?;
+        let outcome =
+            catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(self.failure(panic_message(&*panic))));
+        self.check().and(outcome)
+    }
+
+    /// What `allocate` gives, unless the driver had no memory for it.
+    pub fn attempt<T>(&self, allocate: impl FnOnce() -> Option<T>) -> Option<T> {
+        let _turn = lock(&self.trial);
+        *lock(&self.faults.refused) = Some(false);
+        let allocated = allocate();
+        let refused = lock(&self.faults.refused).take();
+        allocated.filter(|_| refused == Some(false))
+    }
+
+    /// Waits for the device, but not for one that is gone and will never answer.
+    pub fn wait<T, E: Display>(&self, future: impl Future<Output = std::result::Result<T, E>>) -> Result<T> {
+        struct Unpark(Thread);
+        impl Wake for Unpark {
+            fn wake(self: Arc<Self>) {
+                self.0.unpark();
+            }
+        }
+        let (mut future, waker) = (std::pin::pin!(future), Waker::from(Arc::new(Unpark(thread::current()))));
+        loop {
+            let polled = future.as_mut().poll(&mut Context::from_waker(&waker));
+            self.check()?;
+            match polled {
+                Poll::Ready(outcome) => return outcome.map_err(|error| self.failure(error)),
+                Poll::Pending => thread::park_timeout(PATIENCE),
+            }
+        }
+    }
+}
+
+/// The sole use of a device.
+pub struct Connection(pub &'static Open);
+
+impl Connection {
+    /// A device of its own on `adapter`.
+    pub fn new(adapter: &Adapter, language: Language) -> Result<Self> {
+        let is_same = |open: &mut &Open| {
+            (open.adapter.index, &open.adapter.name, open.language) == (adapter.index, &adapter.name, language)
+        };
+        if let Some(open) = lock(&IDLE).extract_if(.., is_same).find(|open| open.check().is_ok()) {
+            return Ok(Self(open));
+        }
+        let refusal = |cause| Error::Other(format!("the adapter {} cannot be opened: {cause}", adapter.name));
+        Ok(Self(Box::leak(Box::new(Open::new(adapter, language).map_err(refusal)?))))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let Self(open) = *self;
+        if open.guard(|| open.client.memory_cleanup().map_err(|error| open.failure(error))).is_ok() {
+            lock(&IDLE).push(open);
+        }
+    }
+}

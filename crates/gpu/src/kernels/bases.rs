@@ -1,0 +1,141 @@
+//! The refresh of the optimiser's bases: a round of orthogonal iteration.
+//!
+//! ```text
+//! device      spreads, bases, table   as in `optimizer`; a basis has its vectors as rows
+//!             pulled   [square]       each basis times its spread, until it is orthogonal
+//! workgroup   pivot    [side]         the vector that is being taken out of the others
+//!             dots     f32 [16, 16]   each thread's share of its vector's overlap with that
+//! registers   own      [length]       every 16th Four of a vector
+//! ```
+//!
+//! Modified Gram-Schmidt goes a group of 16 vectors at a time, with a workgroup to each group and 16 threads to each
+//! vector. In one dispatch every unfinished group takes out the group that the last dispatch finished, and the first
+//! of them then finishes itself. No thread reads device memory that another writes in the same dispatch.
+
+use burn::cubecl;
+use burn::cubecl::prelude::*;
+use mixtrain_train::optimizer::Update;
+
+use super::math::{Four, THREADS, total};
+use super::optimizer::{ENTRY, side_block_of};
+use super::products;
+
+const DAMPING: f32 = Update::DAMPING;
+
+/// The vectors of a workgroup, and the threads of a vector.
+pub const GROUP: usize = THREADS.isqrt();
+/// A thread's share of a vector stays in registers up to this length, which is a side of 512.
+const REGISTER_FOURS: usize = 8;
+
+/// The Fours of a vector that fall to each of its threads.
+pub fn share(side: usize) -> usize {
+    side.div_ceil(4 * GROUP)
+}
+
+/// The workgroup memory that a side needs.
+pub fn workgroup_bytes(side: usize) -> usize {
+    16 * GROUP * share(side) + 4 * THREADS
+}
+
+/// Multiplies each basis by its spread.
+#[cube(launch)]
+pub fn iterate(spreads: &[Four], bases: &[Four], table: &[u32], pulled: &mut [Four], matrices: usize, square: usize) {
+    if ABSOLUTE_POS < square / 4 {
+        let own = side_block_of(table, matrices, ABSOLUTE_POS);
+        let is_left = own.at < own.right;
+        let (start, size) = (select(is_left, own.left, own.right), select(is_left, own.rows, own.cols));
+        let mut trace = 0.0f32;
+        for corner in 0..size {
+            #[unroll]
+            for lane in 0..4usize {
+                trace += spreads[start + (4 * corner + lane) * size + corner].extract(lane);
+            }
+        }
+        let block = products::plain(bases, own.at - own.col, size, spreads, start + own.col, size, size, 4usize);
+        #[unroll]
+        for row in 0..4usize {
+            let at = own.at + row * size;
+            pulled[at] = block[row] / Four::new(max(trace, 1e-30)) + bases[at] * Four::new(DAMPING);
+        }
+    }
+}
+
+/// Takes the group before `group` out of it and of all later ones, and then moves `group` into the bases. A workgroup's
+/// `x` counts the groups from `group` on, and its `y` is a side. The longest side has `length` Fours for each thread.
+#[cube(launch)]
+pub fn orthonormalise(table: &[u32], pulled: &mut [Four], bases: &mut [Four], group: usize, #[comptime] length: usize) {
+    let mut pivot = Shared::<[Four]>::new_slice(comptime!(GROUP * length));
+    let mut dots = Shared::<[f32]>::new_slice(THREADS);
+    let entry = CUBE_POS_Y as usize / 2 * ENTRY + CUBE_POS_Y as usize % 2;
+    let start = table[entry + 3] as usize;
+    let fours = table[entry + 1] as usize;
+    let first = (group + CUBE_POS_X as usize) * GROUP;
+    let vector = UNIT_POS as usize / GROUP;
+    let lane = UNIT_POS as usize % GROUP;
+    let own_at = start + (first + vector) * fours;
+    let in_registers = comptime!(length <= REGISTER_FOURS);
+    if first < 4 * fours {
+        let mut own = Array::<Four>::new(length);
+        #[unroll(in_registers)]
+        for index in 0..length {
+            own[index] = Four::new(0.0);
+            if index * GROUP + lane < fours {
+                own[index] = pulled[own_at + index * GROUP + lane];
+            }
+        }
+        // The first 16 turns have the finished group's vectors as pivots, and the others this group's own.
+        for turn in select(group == 0, GROUP, 0)..select(CUBE_POS_X == 0, comptime!(2 * GROUP), GROUP) {
+            if turn < GROUP {
+                for four in range_stepped(UNIT_POS as usize, comptime!(GROUP * length), THREADS) {
+                    let at = start + (group * GROUP + turn - GROUP) * fours + min(four, fours - 1);
+                    pivot[four] = bases[at] * Four::new(select(four < fours, 1.0f32, 0.0f32));
+                }
+            } else if vector + GROUP == turn {
+                #[unroll(in_registers)]
+                for index in 0..length {
+                    pivot[index * GROUP + lane] = own[index];
+                }
+            }
+            sync_cube();
+            let mut dot = Four::new(0.0);
+            #[unroll(in_registers)]
+            for index in 0..length {
+                dot = fma(own[index], pivot[index * GROUP + lane], dot);
+            }
+            dots[UNIT_POS as usize] = total(dot);
+            sync_cube();
+            let mut squared_length = 1.0f32;
+            if turn >= GROUP {
+                squared_length = max(overlap(&dots, turn - GROUP), 1e-30);
+            }
+            let keeps = Four::new(select(vector + GROUP == turn, 1.0 / f32::sqrt(squared_length), 1.0f32));
+            let takes = Four::new(select(vector + GROUP > turn, overlap(&dots, vector) / squared_length, 0.0f32));
+            #[unroll(in_registers)]
+            for index in 0..length {
+                own[index] = keeps * own[index] - takes * pivot[index * GROUP + lane];
+            }
+            sync_cube();
+        }
+        #[unroll(in_registers)]
+        for index in 0..length {
+            if index * GROUP + lane < fours {
+                if CUBE_POS_X == 0 {
+                    bases[own_at + index * GROUP + lane] = own[index];
+                } else {
+                    pulled[own_at + index * GROUP + lane] = own[index];
+                }
+            }
+        }
+    }
+}
+
+/// A vector's dot product with the pivot.
+#[cube]
+fn overlap(dots: &[f32], vector: usize) -> f32 {
+    let mut sum = 0.0f32;
+    #[unroll]
+    for lane in 0..GROUP {
+        sum += dots[vector * GROUP + lane];
+    }
+    sum
+}

@@ -1,0 +1,41 @@
+//! The dropout of [`mixtrain_train::Dropout`].
+//!
+//! ```text
+//! units   [rows of the batch, padded width]   counted in this order, and hashed; no mask is stored
+//! ```
+
+use burn::cubecl;
+use burn::cubecl::prelude::*;
+use mixtrain_train::Dropout;
+use mixtrain_train::tile::TILE_ROWS;
+
+use super::math::Four;
+use super::strips::{STRIP_COLUMNS, own_quarter, own_row};
+use crate::plan::LayerOffsets;
+
+const MIX_FIRST: u32 = Dropout::MIX[0];
+const MIX_SECOND: u32 = Dropout::MIX[1];
+
+/// A step's dropout. `key` counts the units before the chunk too.
+#[derive(CubeType)]
+pub struct Mask {
+    pub key: u32,
+    pub threshold: u32,
+    pub gain: f32,
+}
+
+/// What dropout multiplies this thread's Four of a strip of outputs by.
+#[cube]
+pub fn kept(mask: &Mask, strip: usize, #[comptime] layer: LayerOffsets) -> Four {
+    let mut factors = Four::new(1.0);
+    if layer.has_dropout {
+        let row = CUBE_POS_X as usize * TILE_ROWS + own_row();
+        let first = (row * layer.width + strip) * STRIP_COLUMNS + 4 * own_quarter();
+        #[unroll]
+        for lane in 0..4usize {
+            let hash = ((first + lane) as u32 + mask.key) * MIX_FIRST;
+            factors.insert(lane, select((hash ^ (hash >> 15)) * MIX_SECOND >= mask.threshold, mask.gain, 0.0f32));
+        }
+    }
+    factors
+}

@@ -1,0 +1,174 @@
+//! A recurrent layer, which is a minGRU with an output gate: `cell = update + sigmoid(keep) * (cell - update)` and
+//! `output = cell * silu(shown)`.
+//!
+//! ```text
+//! sums        keep | update | shown
+//! retained    [width]                      `cell - update`, which spares the backward pass the row before
+//! summaries   f32 [tiles, layers, 2, width, 2, 16]   forward and backward: the gain and the offset of a whole tile
+//! ```
+//!
+//! The cell is linear in the one before it, and so is its gradient in the one after it. Each is a scan over the rows
+//! of a tile. The tiles of a longer sequence run side by side: each leaves a summary, and in the next dispatch finds
+//! its start from those of the others.
+
+use burn::cubecl;
+use burn::cubecl::prelude::*;
+use mixtrain_train::tile::TILE_ROWS;
+
+use crate::kernels::dropout::{Mask, kept};
+use crate::kernels::math::{Four, Stored, sigmoid, silu_slope};
+use crate::kernels::scan::{self, Affine};
+use crate::kernels::strips::{QUARTERS, own_quarter, read, write};
+use crate::plan::{LayerOffsets, Plan};
+
+/// The Fours of a tile's summaries for each strip of a layer's units.
+pub const SUMMARY_FOURS: usize = 4 * QUARTERS;
+
+/// A row's sums, with the gates' sigmoids.
+#[derive(CubeType)]
+struct Gates {
+    keep: Four,
+    update: Four,
+    shown: Four,
+    open: Four,
+}
+
+#[cube]
+fn gates<E: Float>(activations: &[Stored<E>], own: usize, strip: usize, #[comptime] layer: LayerOffsets) -> Gates {
+    let shown = read::<E>(activations, own, comptime!(layer.sums + 2 * layer.width) + strip);
+    Gates {
+        keep: sigmoid(read::<E>(activations, own, layer.sums + strip)),
+        update: read::<E>(activations, own, comptime!(layer.sums + layer.width) + strip),
+        shown,
+        open: sigmoid(shown),
+    }
+}
+
+/// What a row makes of the cell before it.
+#[cube]
+fn cell_map(gates: &Gates) -> Affine {
+    Affine { gain: gates.keep, offset: (Four::new(1.0) - gates.keep) * gates.update }
+}
+
+/// What a row makes of the gradient that later rows give its cell, given that of its output.
+#[cube]
+fn gradient_map(gates: &Gates, gradient: Four) -> Affine {
+    Affine { gain: gates.keep, offset: gates.keep * gradient * gates.shown * gates.open }
+}
+
+/// Where this thread's gain lies in a tile's summary. Its offset is `QUARTERS` further.
+#[cube]
+fn summary_at(
+    tile: usize,
+    strip: usize,
+    #[comptime] is_backward: bool,
+    #[comptime] layer: LayerOffsets,
+    #[comptime] plan: Plan,
+) -> usize {
+    let first = comptime!(layer.summaries + usize::from(is_backward) * layer.width * SUMMARY_FOURS / 2);
+    tile * plan.summary_fours + first + strip * comptime!(SUMMARY_FOURS / 2) + own_quarter()
+}
+
+/// The state that the sequence's other tiles hand to this one.
+#[cube]
+fn handed_over(
+    summaries: &[Four],
+    strip: usize,
+    #[comptime] is_backward: bool,
+    #[comptime] layer: LayerOffsets,
+    #[comptime] plan: Plan,
+) -> Four {
+    let tiles = comptime!(plan.shape.tile.tiles);
+    let mut state = Four::new(0.0);
+    if comptime!(tiles > 1) {
+        let place = CUBE_POS_X as usize % tiles;
+        let mut others = place;
+        if is_backward {
+            others = comptime!(tiles - 1) - place;
+        }
+        for turn in 0..others {
+            let mut other = turn;
+            if is_backward {
+                other = comptime!(tiles - 1) - turn;
+            }
+            let at = summary_at(CUBE_POS_X as usize - place + other, strip, is_backward, layer, plan);
+            state = fma(summaries[at], state, summaries[at + QUARTERS]);
+        }
+    }
+    state
+}
+
+/// Leaves what the whole tile makes of the cell before it, or of the gradient after it.
+#[cube]
+pub fn summarise<E: Float>(
+    activations: &[Stored<E>],
+    summaries: &mut [Four],
+    panel: &mut [Four],
+    own: usize,
+    mask: &Mask,
+    #[comptime] is_backward: bool,
+    #[comptime] layer: LayerOffsets,
+    #[comptime] plan: Plan,
+) {
+    for strip in 0..layer.width {
+        let row = gates::<E>(activations, own, strip, layer);
+        let mut offset = cell_map(&row).offset;
+        if is_backward {
+            let gradient = read::<E>(activations, own, layer.output_gradient + strip) * kept(mask, strip, layer);
+            offset = gradient_map(&row, gradient).offset;
+        }
+        let map = Affine { gain: row.keep, offset };
+        let whole = scan::compose(&scan::earlier_rows(panel, &map, is_backward), &map);
+        if scan::position(is_backward) == comptime!(TILE_ROWS - 1) {
+            let at = summary_at(CUBE_POS_X as usize, strip, is_backward, layer, plan);
+            summaries[at] = whole.gain;
+            summaries[at + QUARTERS] = whole.offset;
+        }
+    }
+}
+
+#[cube]
+pub fn forward<E: Float>(
+    activations: &mut [Stored<E>],
+    summaries: &[Four],
+    panel: &mut [Four],
+    own: usize,
+    strip: usize,
+    mask: &Mask,
+    #[comptime] layer: LayerOffsets,
+    #[comptime] plan: Plan,
+) {
+    let row = gates::<E>(&*activations, own, strip, layer);
+    let earlier = scan::earlier_rows(panel, &cell_map(&row), false);
+    let before = scan::apply(&earlier, handed_over(summaries, strip, false, layer, plan));
+    let retained = row.keep * (before - row.update);
+    let output = (row.update + retained) * row.shown * row.open;
+    write::<E>(activations, own, layer.outputs + strip, output * kept(mask, strip, layer));
+    if plan.trains {
+        write::<E>(activations, own, layer.retained + strip, retained);
+    }
+}
+
+#[cube]
+pub fn backward<E: Float>(
+    activations: &mut [Stored<E>],
+    summaries: &[Four],
+    panel: &mut [Four],
+    own: usize,
+    strip: usize,
+    mask: &Mask,
+    #[comptime] layer: LayerOffsets,
+    #[comptime] plan: Plan,
+) {
+    let row = gates::<E>(&*activations, own, strip, layer);
+    let gradient = read::<E>(&*activations, own, layer.output_gradient + strip) * kept(mask, strip, layer);
+    let retained = read::<E>(&*activations, own, layer.retained + strip);
+    let later = scan::earlier_rows(panel, &gradient_map(&row, gradient), true);
+    let of_cell =
+        scan::apply(&later, handed_over(summaries, strip, true, layer, plan)) + gradient * row.shown * row.open;
+    let of_update = of_cell * (Four::new(1.0) - row.keep);
+    let of_shown = gradient * (row.update + retained) * silu_slope(row.shown, row.open);
+    write::<E>(activations, own, layer.sums + strip, of_update * retained);
+    write::<E>(activations, own, comptime!(layer.sums + layer.width) + strip, of_update);
+    write::<E>(activations, own, comptime!(layer.sums + 2 * layer.width) + strip, of_shown);
+}

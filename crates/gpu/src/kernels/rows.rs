@@ -1,0 +1,156 @@
+//! Reading a row of a tile: its stored columns, its reference, and its experts' leads.
+//!
+//! ```text
+//! window   u32 [tiles, words]   as in `mixtrain_train::tile`; `tile` is the word at which one starts
+//! table    f32 [3, 16]          each running mean's source, rate and gain
+//!          f32 [gates]          each expert's scale, then zeros to the end of the strip
+//! ```
+
+use burn::cubecl;
+use burn::cubecl::prelude::*;
+use mixtrain_runtime::spec::{Mode, Shape};
+use mixtrain_train::tile::TileShape;
+
+use super::math::{Four, total};
+use super::strips::{QUARTERS, STRIP_COLUMNS, own_quarter, own_row, row_sum};
+
+/// The Fours of `table` at which its parts start.
+pub const SOURCES: usize = 0;
+pub const RATES: usize = QUARTERS;
+pub const GAINS: usize = 2 * QUARTERS;
+const SCALES: usize = 3 * QUARTERS;
+
+/// Where a row's inputs come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct InputShape {
+    pub tile: TileShape,
+    pub is_residual: bool,
+    pub experts: usize,
+    pub means: usize,
+    pub confidence_at: usize,
+    pub bytes_at: usize,
+    pub context_at: usize,
+    pub context: usize,
+}
+
+impl InputShape {
+    pub fn new(shape: &Shape) -> Self {
+        Self {
+            tile: TileShape::new(shape),
+            is_residual: shape.mode == Mode::Residual,
+            experts: shape.experts(),
+            means: shape.means.len(),
+            confidence_at: shape.confidence_at(),
+            bytes_at: shape.bytes_at(),
+            context_at: shape.context_at(),
+            context: shape.context,
+        }
+    }
+}
+
+/// The kernels' `table`.
+pub fn table(shape: &Shape) -> Vec<f32> {
+    assert!(shape.means.len() <= STRIP_COLUMNS, "a spec's running means fit one vector");
+    let mut table = vec![0.0; 4 * SCALES + shape.output().cols];
+    for (at, mean) in shape.means.iter().enumerate() {
+        table[4 * SOURCES + at] = f32::from(mean.source as u8);
+        table[4 * RATES + at] = mean.rate;
+        table[4 * GAINS + at] = mean.gain;
+    }
+    table[4 * SCALES..][..shape.experts()].copy_from_slice(&shape.scales);
+    table
+}
+
+/// A row's reference logit, and how it fared.
+#[derive(CubeType)]
+pub struct Reference {
+    pub sign: f32,
+    pub margin: f32,
+    pub miss: f32,
+}
+
+/// The byte of this thread's row, in the part of a tile that starts at the word `start`.
+#[cube]
+pub fn row_byte(window: &[u32], start: usize) -> u32 {
+    (window[start + own_row() / 4] >> (8 * (own_row() % 4)) as u32) & 255
+}
+
+/// The four int8 values from the byte `index` after the word `start` on. Other parts follow the columns in a tile, so
+/// the second word is always within it.
+#[cube]
+pub fn stored(window: &[u32], start: usize, index: usize) -> Four {
+    let shift = (8 * (index % 4)) as u32;
+    let word = (window[start + index / 4] >> shift) | ((window[start + index / 4 + 1] << 1) << (31 - shift));
+    let mut values = Four::new(0.0);
+    #[unroll]
+    for lane in 0..4usize {
+        values.insert(lane, (((word >> comptime!(8 * lane as u32)) & 255) ^ 128) as f32 - 128.0);
+    }
+    values
+}
+
+/// Of the four columns from `first` on, 1 for those before `end` and 0 for the others.
+#[cube]
+pub fn before(first: usize, end: usize) -> Four {
+    let mut flags = Four::new(0.0);
+    #[unroll]
+    for lane in 0..4usize {
+        flags.insert(lane, select(first + lane < end, 1.0f32, 0.0f32));
+    }
+    flags
+}
+
+/// The stored values of four experts from `first` on, with zeros after the last expert.
+#[cube]
+fn expert_values(window: &[u32], tile: usize, first: usize, #[comptime] shape: InputShape) -> Four {
+    let index = own_row() * shape.experts + min(first, shape.experts);
+    stored(window, tile + shape.tile.counts, index) * before(first, shape.experts)
+}
+
+/// The reference of this thread's row. The whole workgroup must call it.
+#[cube]
+pub fn reference(
+    window: &[u32],
+    table: &[Four],
+    panel: &mut [Four],
+    tile: usize,
+    #[comptime] shape: InputShape,
+) -> Reference {
+    // The first lane has the logit, and the second the votes that decide its sign.
+    let found = if shape.is_residual {
+        Four::new(f32::reinterpret(window[tile + shape.tile.reference + own_row()]))
+    } else {
+        let mut logits = Four::new(0.0);
+        let mut values = Four::new(0.0);
+        for strip in 0..comptime!(shape.experts.div_ceil(STRIP_COLUMNS)) {
+            let four = strip * QUARTERS + own_quarter();
+            let own = expert_values(window, tile, 4 * four, shape);
+            logits = fma(own, table[SCALES + four], logits);
+            values += own;
+        }
+        let mut part = Four::new(total(logits));
+        part.insert(1usize, total(values));
+        let mut sums = row_sum(panel, part);
+        sums.insert(0usize, sums.extract(0usize) / comptime!(shape.experts as f32));
+        sums
+    };
+    let logit = found.extract(0usize);
+    let sign = select(found.extract(1usize) >= 0.0, 1.0f32, -1.0f32);
+    // CubeCL cannot compare two booleans in SPIR-V.
+    let is_hit = select(row_byte(window, tile + shape.tile.labels) != 0, sign, -sign) > 0.0;
+    Reference { sign, margin: sign * logit, miss: select(is_hit, 0.0f32, 1.0f32) }
+}
+
+/// How far four experts from `first` on are ahead of the reference, with zeros after the last expert.
+#[cube]
+pub fn leads(
+    window: &[u32],
+    table: &[Four],
+    tile: usize,
+    first: usize,
+    reference: &Reference,
+    #[comptime] shape: InputShape,
+) -> Four {
+    let logits = expert_values(window, tile, first, shape) * table[SCALES + first / 4];
+    Four::new(reference.sign) * logits - Four::new(reference.margin) * before(first, shape.experts)
+}

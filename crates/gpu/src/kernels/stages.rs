@@ -1,0 +1,86 @@
+//! The kernel of a pass: a workgroup takes one tile through a run of the plan's stages.
+//!
+//! ```text
+//! device      window, table         as in `rows`
+//!             activations           as in `strips`, at the plan's offsets
+//!             summaries             as in `layers::recurrent`
+//!             results               as in `loss`
+//! workgroup   panel, staged         16 KiB, and 8 KiB more with f16 products
+//! ```
+
+use burn::cubecl;
+use burn::cubecl::prelude::*;
+
+use super::dropout::Mask;
+pub use super::layers::recurrent::SUMMARY_FOURS;
+use super::layers::{self, recurrent};
+use super::math::{Four, Stored};
+use super::multiplier::{Multiplier, multiply};
+use super::strips::{PANEL_STRIPS, STRIP, constant, write};
+use super::{inputs, loss};
+use crate::plan::{Operation, Plan, Run};
+
+/// Takes the window's tiles from `first_tile` on through `run`. `key` counts the dropout's units before them.
+#[cube(launch)]
+pub fn run_stages<M: Multiplier>(
+    window: &[u32],
+    table: &[Four],
+    weights: &[Stored<M::Element>],
+    activations: &mut [Stored<M::Element>],
+    summaries: &mut [Four],
+    results: &mut [f32],
+    first_tile: usize,
+    key: u32,
+    threshold: u32,
+    gain: f32,
+    #[comptime] run: Run,
+    #[comptime] plan: Plan,
+) {
+    let mut panel = Shared::<[Four]>::new_slice(comptime!(PANEL_STRIPS * STRIP));
+    let staged_fours = comptime!(if plan.fragment.is_some() { PANEL_STRIPS * STRIP } else { 1 });
+    let mut staged = Shared::<[Stored<M::Element>]>::new_aligned_slice(staged_fours, 16usize);
+    let tile = (first_tile + CUBE_POS_X as usize) * plan.shape.tile.words;
+    let own = CUBE_POS_X as usize * comptime!(plan.strips * STRIP) + UNIT_POS as usize;
+    let mask = Mask { key, threshold, gain };
+    #[unroll]
+    for index in run.first..run.end {
+        let stage = comptime!(plan.stages()[index]);
+        let layer = comptime!(plan.layers[stage.layer]);
+        match comptime!(stage.operation) {
+            Operation::Inputs => {
+                if comptime!(plan.depth == 0) {
+                    write::<M::Element>(activations, own, layer.inputs, constant());
+                } else {
+                    inputs::unpack::<M::Element>(window, table, activations, &mut panel, tile, own, layer, plan.shape);
+                }
+            }
+            Operation::Product | Operation::InputGradient => {
+                let product = comptime!(plan.product(stage).expect("these stages multiply"));
+                multiply::<M>(weights, activations, &mut panel, &mut staged, own, product, plan.fragment);
+            }
+            Operation::Summary | Operation::GradientSummary => {
+                let is_backward = comptime!(stage.operation == Operation::GradientSummary);
+                recurrent::summarise::<M::Element>(
+                    &*activations,
+                    summaries,
+                    &mut panel,
+                    own,
+                    &mask,
+                    is_backward,
+                    layer,
+                    plan,
+                );
+            }
+            Operation::Activation => {
+                layers::forward::<M::Element>(activations, &*summaries, &mut panel, own, &mask, layer, plan);
+            }
+            Operation::Mix => {
+                loss::mix::<M::Element>(window, table, activations, results, &mut panel, tile, own, plan);
+            }
+            Operation::ActivationGradient => {
+                layers::backward::<M::Element>(activations, &*summaries, &mut panel, own, &mask, layer, plan);
+            }
+        }
+        sync_cube();
+    }
+}

@@ -1,0 +1,151 @@
+//! The fused engine on a GPU, as CubeCL kernels on wgpu.
+//!
+//! Stored integers go up, inputs are made on the device, and a step reads nothing back. Work is cut into chunks and
+//! shards that keep within the adapter's limits. `plan.rs` and `kernels/strips.rs` are the places to start reading.
+//!
+//! This crate serves the `mixtrain` library and is not a stable interface.
+
+pub mod adapter;
+pub mod checks;
+mod choice;
+pub mod connection;
+mod descent;
+mod device;
+mod kernels;
+mod measure;
+mod model;
+mod optimizer;
+mod pass;
+mod plan;
+mod scorer;
+mod slots;
+mod staging;
+mod starvation;
+mod steps;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use mixtrain_runtime::spec::Shape;
+use mixtrain_train::Result;
+use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
+use mixtrain_train::optimizer::Update;
+use mixtrain_train::prepared::Corpus;
+
+use self::adapter::Language;
+pub use self::adapter::{Adapter, adapters};
+use self::choice::Examiner;
+pub use self::choice::Kernels;
+use self::descent::Descent;
+use self::device::Device;
+use self::measure::Timing;
+use self::pass::Pass;
+use self::plan::Plan;
+use self::scorer::Scores;
+use self::steps::Steps;
+
+/// Our kernels on an open adapter.
+#[derive(Clone)]
+pub struct Gpu {
+    device: Device,
+    /// The most bytes of training data that stay on the device, if it has room for them. `u64::MAX` sets no limit.
+    pub memory: u64,
+    /// How a step's stages are dispatched.
+    pub kernels: Kernels,
+    /// Whether kernels must pass a trial before they train. A caller that checks them itself may switch it off.
+    pub holds_trials: bool,
+}
+
+impl Gpu {
+    /// Opens a device of its own on `adapter`. With `exact`, no product is taken in half precision.
+    pub fn open(adapter: &Adapter, memory: u64, kernels: Kernels, exact: bool) -> Result<Self> {
+        // A software adapter is slower at cooperative matrices than without, so it gets them only for a named kernel.
+        let wants_half = !exact && (kernels != Kernels::Auto || !adapter.software);
+        let language = if wants_half { adapter.language_for_matrices() } else { Language::Wgsl };
+        Ok(Self { device: Device::new(adapter, language)?, memory, kernels, holds_trials: true })
+    }
+
+    /// The pass that the options name, taken on trust.
+    fn untried_pass(&self, shape: &Shape, batch: usize) -> Result<Pass> {
+        let plan = Plan::training(shape, self.device.fragment.filter(|_| !shape.layers.is_empty()))?;
+        Pass::new(&self.device, plan, self.kernels != Kernels::General, batch)
+    }
+
+    fn steps<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<Steps<'a>> {
+        checks::start(shape, corpus, batch, state)?;
+        // The CPU's part in a trial has no code for a foreign layer either, so that is refused first.
+        Plan::scoring(shape)?;
+        let device = &self.device;
+        device.open().guard(|| {
+            let pass = match self.holds_trials {
+                true => Examiner::new(device, shape, corpus, !state.optimizer.bases.is_empty())?
+                    .choose(self.kernels, batch)?,
+                false => self.untried_pass(shape, batch)?,
+            };
+            Steps::new(device, pass, shape, corpus, batch, state, self.memory)
+        })
+    }
+
+    /// The seconds that a step over `batch` sequences spends in each dispatch of its pass, and in the optimiser.
+    pub fn stage_seconds(
+        &self,
+        shape: &Shape,
+        corpus: &Corpus,
+        batch: usize,
+        state: &State,
+        update: Update,
+    ) -> Result<Vec<(String, f64)>> {
+        self.device.open().guard(|| {
+            let pass = self.untried_pass(shape, batch)?;
+            Timing::new(&self.device, shape, corpus, &state.weights, &pass)?.stages(&pass, batch, state, update)
+        })
+    }
+
+    /// The bytes a second at which the host streams `order`, `window` sequences at a time, to a device that does nothing with it.
+    pub fn feed_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
+        self.device.open().guard(|| measure::feed_rate(&self.device, corpus, order, window))
+    }
+
+    /// The device's floating-point operations a second, in the precision that it would train with.
+    pub fn peak_flops(&self) -> Result<f64> {
+        self.device.open().guard(|| measure::peak_flops(&self.device, self.device.fragment))
+    }
+
+    /// That precision.
+    pub fn products(&self) -> &'static str {
+        if self.device.fragment.is_some() { "f16" } else { "f32" }
+    }
+}
+
+impl Engine for Gpu {
+    fn describe(&self) -> Description {
+        Description { engine: "fused", device: "wgpu", adapter: self.device.open().adapter.name.clone() }
+    }
+
+    fn trainer<'a>(
+        &self,
+        shape: &Shape,
+        corpus: &'a Corpus,
+        batch: usize,
+        state: &State,
+    ) -> Result<Box<dyn Trainer + 'a>> {
+        let steps = self.steps(shape, corpus, batch, state)?;
+        if self.holds_trials {
+            let share = 100 * steps.store.slots.count() / corpus.sequences();
+            let Steps { pass, optimizer, .. } = &steps;
+            tracing::info!("using --kernel {}, with {} products", pass.name(), pass.products());
+            tracing::info!("{share}% of the training split stays on the device");
+            if matches!(optimizer, Descent::Host(_)) {
+                tracing::info!("the model is too wide for this adapter's optimiser, so that runs on the CPU");
+            }
+        }
+        Ok(Box::new(steps))
+    }
+
+    fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
+        checks::weights(shape, weights)?;
+        let open = self.device.open();
+        let mut scores = open.guard(|| Scores::new(&self.device, shape, weights))?;
+        Ok(Box::new(move |block| open.guard(|| scores.logits(block))))
+    }
+}

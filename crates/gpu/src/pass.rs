@@ -1,0 +1,193 @@
+//! The buffers and launches that take a chunk of sequences to its logits, or to its loss and gradient.
+
+use burn::cubecl::prelude::{CubeCount, CubeDim};
+use mixtrain_train::tile::TILE_ROWS;
+use mixtrain_train::{Dropout, Result};
+
+use crate::device::{Buffer, Device, Reading, grid, groups, launch, threads};
+use crate::kernels::multiplier::blocks::Blocks;
+use crate::kernels::multiplier::fragments::Fragments;
+use crate::kernels::multiplier::{self, Multiplier};
+use crate::kernels::strips::{PANEL_STRIPS, STRIP, STRIP_COLUMNS};
+use crate::kernels::{THREADS, buffers, stages};
+use crate::model::Model;
+use crate::plan::{Plan, Run};
+
+/// Beyond this many tiles a chunk only takes more memory.
+const MAX_TILES: usize = 2048;
+/// The most bytes of a chunk's activations, and of its partial gradients.
+const WORKING_BYTES: usize = 512 << 20;
+/// The weight gradient is cut into enough parts for this many workgroups, which fill the largest card.
+const GRADIENT_GROUPS: usize = 1024;
+/// One thread adds up a weight's parts, so more of them would cost more there than they gain.
+const MAX_PARTS: usize = 64;
+/// A part has at least this many tiles, so that writing it is a small share of its traffic.
+const PART_TILES: usize = 4;
+
+/// Some neighbouring sequences of a window.
+#[derive(Clone, Copy)]
+pub struct Chunk<'a> {
+    pub window: &'a Buffer,
+    pub first: usize,
+    pub count: usize,
+    /// The first one's place in its batch.
+    pub slot: usize,
+    pub dropout: Dropout,
+}
+
+pub struct Pass {
+    device: Device,
+    pub plan: Plan,
+    pub is_fused: bool,
+    /// The most sequences in a chunk.
+    pub chunk: usize,
+    /// The stages of each dispatch, and the workgroups that share a tile in it.
+    runs: Vec<(Run, usize)>,
+    activations: Buffer,
+    summaries: Buffer,
+    /// Each row's logit, or its loss since the last collection.
+    pub results: Buffer,
+    collected: Buffer,
+    blocks: Buffer,
+    block_count: usize,
+    /// The weight gradient in parts, which are added in a fixed order so that a run can be repeated.
+    partials: Buffer,
+    parts: usize,
+    stage_launcher: fn(&Self, &Model, Chunk, Run, (CubeCount, CubeDim)),
+    gradient_launcher: fn(&Self, usize, usize),
+}
+
+impl Pass {
+    /// Buffers for `sequences` at a time, or for as many as the adapter's limits allow.
+    pub fn new(device: &Device, plan: Plan, is_fused: bool, sequences: usize) -> Result<Self> {
+        match plan.fragment {
+            Some(_) => Self::with::<Fragments>(device, plan, is_fused, sequences),
+            None => Self::with::<Blocks>(device, plan, is_fused, sequences),
+        }
+    }
+
+    /// The same, with a multiplier for the plan's precision.
+    pub fn with<M: Multiplier>(device: &Device, plan: Plan, is_fused: bool, sequences: usize) -> Result<Self> {
+        let tile = plan.shape.tile;
+        let tile_words = plan.strips * STRIP * size_of::<M::Element>();
+        let room = device.buffer_bytes.min(WORKING_BYTES) / 4;
+        let chunk = sequences.min(MAX_TILES.min(room / tile_words.max(tile.words)) / tile.tiles).max(1);
+        let tiles = chunk * tile.tiles;
+        let blocks = plan.weight_blocks();
+        let parts = (GRADIENT_GROUPS / blocks.len()).min(MAX_PARTS).min(tiles / PART_TILES).min(room / (4 * plan.flat));
+        let parts = parts.max(1);
+        let stages = plan.stages();
+        // A product that has a dispatch to itself needs no other stage's strips, so it can be spread further.
+        let with_groups = |run: Run| {
+            let alone = plan.product(stages[run.first]).filter(|_| run.end == run.first + 1);
+            (run, alone.map_or(1, |product| product.outer.div_ceil(PANEL_STRIPS)))
+        };
+        Ok(Self {
+            device: device.clone(),
+            plan,
+            is_fused,
+            chunk,
+            runs: plan.runs(is_fused).into_iter().map(with_groups).collect(),
+            activations: device.empty(tiles * tile_words)?,
+            summaries: device.empty(4 * tiles * plan.summary_fours)?,
+            results: device.zeros(tiles * TILE_ROWS)?,
+            collected: device.empty(tiles)?,
+            blocks: device.upload(blocks.as_flattened())?,
+            block_count: blocks.len(),
+            partials: device.empty(if plan.trains { 4 * parts * plan.flat } else { 0 })?,
+            parts,
+            stage_launcher: Self::launch_stages::<M>,
+            gradient_launcher: Self::launch_weight_gradient::<M>,
+        })
+    }
+
+    /// The value of `--kernel` that asks for it.
+    pub fn name(&self) -> &'static str {
+        if self.is_fused { "fused" } else { "general" }
+    }
+
+    /// The precision of a product's operands. Its sum is always f32.
+    pub fn products(&self) -> &'static str {
+        if self.plan.fragment.is_some() { "f16" } else { "f32" }
+    }
+
+    /// The dispatches of a chunk.
+    pub fn dispatches(&self) -> usize {
+        self.runs.len() + 2 * usize::from(self.plan.trains)
+    }
+
+    /// The stages of the `index`th dispatch, unless it is one of the weight gradient's two.
+    pub fn stages_of(&self, index: usize) -> Option<Run> {
+        self.runs.get(index).map(|&(run, _)| run)
+    }
+
+    /// Leaves the logits; or adds to the losses, and writes the gradient or, after its batch's first chunk, adds to it.
+    pub fn run(&self, model: &Model, chunk: Chunk) {
+        (0..self.dispatches()).for_each(|index| self.dispatch(index, model, chunk));
+    }
+
+    /// The `index`th dispatch of that.
+    pub fn dispatch(&self, index: usize, model: &Model, chunk: Chunk) {
+        let tiles = chunk.count * self.plan.shape.tile.tiles;
+        let part_tiles = tiles.div_ceil(self.parts);
+        match self.runs.get(index) {
+            Some(&(run, groups)) => (self.stage_launcher)(self, model, chunk, run, grid(tiles, groups)),
+            None if index == self.runs.len() => (self.gradient_launcher)(self, tiles, part_tiles),
+            None => launch!(
+                self.device,
+                buffers::reduce,
+                groups((model.flat / THREADS).min(THREADS)),
+                [self.partials],
+                [model.gradient, model.squares],
+                tiles.div_ceil(part_tiles),
+                u32::from(chunk.slot > 0),
+                model.flat,
+                1.0 / self.plan.loss_scale()
+            ),
+        }
+    }
+
+    fn launch_stages<M: Multiplier>(&self, model: &Model, chunk: Chunk, run: Run, size: (CubeCount, CubeDim)) {
+        let tiles = self.plan.shape.tile.tiles;
+        let earlier_units = chunk.slot * tiles * TILE_ROWS * self.plan.layers[0].width * STRIP_COLUMNS;
+        launch!(
+            self.device,
+            stages::run_stages<M>,
+            size,
+            [chunk.window, model.table, model.operands()],
+            [self.activations, self.summaries, self.results],
+            chunk.first * tiles,
+            chunk.dropout.key.wrapping_add(earlier_units as u32),
+            chunk.dropout.threshold(),
+            chunk.dropout.gain(),
+            run,
+            self.plan
+        );
+    }
+
+    fn launch_weight_gradient<M: Multiplier>(&self, tiles: usize, part_tiles: usize) {
+        launch!(
+            self.device,
+            multiplier::weight_gradient<M>,
+            grid(self.block_count, tiles.div_ceil(part_tiles)),
+            [self.activations, self.blocks, self.partials],
+            [],
+            tiles,
+            part_tiles,
+            self.plan.strips * STRIP,
+            self.plan.flat,
+            self.plan.fragment
+        );
+    }
+
+    /// Floats that add up to the loss since the last call.
+    pub fn start_loss(&self) -> Reading {
+        let count = self.results.words() / TILE_ROWS;
+        launch!(self.device, buffers::collect, threads(count), [self.collected], [self.results], count);
+        self.device.start_read(&self.collected, count)
+    }
+
+    pub fn finish_loss(&self, reading: Reading) -> Result<f64> {
+        Ok(self.device.finish(reading)?.into_iter().map(f64::from).sum())
+    }
+}

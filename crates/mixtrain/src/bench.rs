@@ -1,0 +1,311 @@
+//! The benchmark: whether a device's engines agree with the CPU, and how fast they train.
+
+mod rows;
+mod subjects;
+mod timing;
+
+use std::time::Duration;
+
+use mixtrain_cpu::Cpu;
+use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_support::progress::Progress;
+use mixtrain_train::config::Train;
+use mixtrain_train::prepared::Corpus;
+use mixtrain_train::trial::{Findings, Trial, TrialErrors};
+use serde::Serialize;
+
+use self::rows::{Case, Recordings};
+use self::subjects::{Subject, Subjects};
+use crate::config::Config;
+use crate::context::Context;
+use crate::error::{Result, ensure};
+
+/// The experts that cmix's final mixer has, and those of its first layer.
+const USUAL_EXPERTS: usize = 24;
+const WIDE_EXPERTS: usize = 590;
+/// A card is also timed at this batch, in which the cost of a dispatch is small.
+const LARGE_BATCH_ROWS: usize = 1 << 18;
+
+/// How much is measured.
+struct Effort {
+    /// The rows of a model that reads [`USUAL_EXPERTS`].
+    rows: usize,
+    most_batch_rows: usize,
+    run_time: Duration,
+}
+
+/// These rows outgrow a processor's cache.
+const FULL: Effort = Effort { rows: 1 << 22, most_batch_rows: usize::MAX, run_time: Duration::from_millis(500) };
+const QUICK: Effort = Effort { rows: 1 << 16, most_batch_rows: 2048, run_time: Duration::from_millis(50) };
+
+/// The options of [`bench()`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct BenchOptions {
+    /// The models to measure, each with a name. With none, the shipped shapes.
+    pub configs: Vec<(String, Config)>,
+    /// The experts that those models read, if not cmix's 24.
+    pub experts: Option<usize>,
+    /// Take fewer shapes, rows and steps. The checks are as strict, but the speeds are rough.
+    pub quick: bool,
+}
+
+/// What takes a model's steps. Fields have the names of JSON keys.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Setup {
+    /// The model's name.
+    pub config: String,
+    /// `fused` or `burn`.
+    pub engine: &'static str,
+    /// The fused engine's kernels on an adapter: `fused` or `general`.
+    pub kernel: Option<&'static str>,
+    /// `f32`, `int16` or `f16`.
+    pub products: &'static str,
+}
+
+/// An engine's loss, gradient and optimiser steps, held to the CPU's in f32.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// What was checked.
+    #[serde(flatten)]
+    pub setup: Setup,
+    /// Whether it ran, and differs by no more than rounding.
+    pub agrees: bool,
+    /// By how much it differs, if it ran.
+    #[serde(flatten)]
+    pub errors: Option<TrialErrors>,
+    /// Why it did not run.
+    pub failure: Option<String>,
+}
+
+/// A part of a step.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct StageTime {
+    /// What it does.
+    pub name: String,
+    /// Its time in one step.
+    pub seconds: f64,
+}
+
+/// The speed of some training steps.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct BenchRun {
+    /// What took them.
+    #[serde(flatten)]
+    pub setup: Setup,
+    /// The model's weights.
+    pub parameters: usize,
+    /// The rows of a step.
+    pub batch_rows: usize,
+    /// Whether the device held a quarter of the rows, and not all.
+    pub streamed: bool,
+    /// The rows trained on in a second.
+    pub rows_per_second: f64,
+    /// The products' operations a second, as a share of what the device can do in the same precision.
+    pub share_of_peak: Option<f64>,
+    /// The parts of a step. A streamed run has none, since they are those of the resident one.
+    pub stages: Vec<StageTime>,
+}
+
+/// What [`bench()`] found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Benchmark {
+    /// `cpu` or `wgpu`.
+    pub device: &'static str,
+    /// The adapter's name, or the CPU's instruction set.
+    pub adapter: String,
+    /// The host's threads.
+    pub threads: usize,
+    /// Whether every check agrees.
+    pub agrees: bool,
+    /// A check for each model and engine.
+    pub checks: Vec<Check>,
+    /// How fast the host hands the first model's shuffled rows to a device that does nothing with them.
+    pub feed_rows_per_second: f64,
+    /// How fast the same threads copy as many bytes in order.
+    pub memcpy_rows_per_second: f64,
+    /// The runs of every engine that agrees.
+    pub runs: Vec<BenchRun>,
+}
+
+fn cases(options: &BenchOptions) -> Result<Vec<Case>> {
+    let experts = options.experts.unwrap_or(USUAL_EXPERTS);
+    ensure((1..=1023).contains(&experts), "a benchmark has from 1 to 1023 experts, beside the final mixer")?;
+    if !options.configs.is_empty() {
+        return options.configs.iter().map(|(name, config)| Case::new(name, config.clone(), experts)).collect();
+    }
+    let shipped = |name: &&str| Case::new(name, Config::shipped(name)?, experts);
+    if options.quick {
+        return ["replace", "cmix-lex"].iter().map(shipped).collect();
+    }
+    let wide = Config::shipped("replace")?.set("model.width", "128")?.set("model.sequence_rows", "1024")?;
+    let names = ["replace", "cmix-lex", "enwik9", "residual", "dense", "linear"];
+    names.iter().map(shipped).chain([Case::new("wide", wide, WIDE_EXPERTS)]).collect()
+}
+
+/// Holds a subject to what the CPU made of a trial.
+fn check(config: &str, subject: &dyn Subject, trial: &Trial, expected: &Findings) -> Check {
+    let engine = subject.engine();
+    let mut setup = Setup { config: config.into(), engine: engine.describe().engine, kernel: None, products: "f32" };
+    let found = engine.trainer(trial.shape, trial.corpus, trial.batch.len(), &trial.start).and_then(|mut trainer| {
+        setup.kernel = trainer.kernel().map(|kernel| kernel.name);
+        setup.products = trainer.products();
+        trial.run(&mut *trainer)
+    });
+    let errors = found.as_ref().ok().map(|found| trial.errors(found, expected));
+    let agrees = errors.is_some_and(|errors| errors.are_rounding(setup.products));
+    Check { setup, agrees, errors, failure: found.err().map(|error| error.to_string()) }
+}
+
+/// A multiply and an add for each weight: forward, for its gradient and, above the first layer, for its input's.
+fn operations_per_row(shape: &Shape) -> f64 {
+    let weights = shape.matrices.iter().map(|matrix| (matrix.layer, (matrix.inputs + 1) * matrix.parts * matrix.units));
+    weights.map(|(layer, weights)| if layer == 0 { 4 * weights } else { 6 * weights }).sum::<usize>() as f64
+}
+
+/// Times a subject at the batch of `train`: with its rows resident, and streamed if it has memory of its own.
+fn time(
+    setup: &Setup,
+    subject: &dyn Subject,
+    shape: &Shape,
+    corpus: &Corpus,
+    train: &Train,
+    effort: &Effort,
+) -> Result<Vec<BenchRun>> {
+    let steps = timing::Steps::new(shape, corpus, train);
+    let peak = subject.peak_flops(setup.products)?;
+    let run = |streamed: bool, rows_per_second: f64, stages: Vec<StageTime>| BenchRun {
+        setup: setup.clone(),
+        parameters: shape.parameters(),
+        batch_rows: steps.schedule.batch * shape.sequence_rows,
+        streamed,
+        rows_per_second,
+        share_of_peak: peak.map(|peak| rows_per_second * operations_per_row(shape) / peak),
+        stages,
+    };
+    let resident = steps.time(subject.engine(), effort.run_time)?;
+    let mut runs = vec![run(false, resident.rows_per_second, subject.stages(&steps)?.unwrap_or(resident.stages))];
+    if let Some(engine) = subject.with_memory(timing::bytes(corpus) as u64 / 4) {
+        runs.push(run(true, steps.time(&*engine, effort.run_time)?.rows_per_second, Vec::new()));
+    }
+    Ok(runs)
+}
+
+/// Checks the engines of the context's device against the CPU, and then times them, on rows that it makes up.
+/// Every engine is taken, whatever the context's choice of engine, kernel and products.
+pub fn bench(options: &BenchOptions, context: &Context) -> Result<Benchmark> {
+    let cases = cases(options)?;
+    let effort = if options.quick { &QUICK } else { &FULL };
+    let subjects = Subjects::open(context)?;
+    let described = subjects.usual[0].engine().describe();
+    tracing::info!("device: {} ({})", described.device, described.adapter);
+    let progress = context.reporter();
+    let announce = |work: &str, case: &Case| {
+        tracing::info!("{work} {}", case.name);
+        // A report is the callback's only chance to ask for a stop.
+        progress.advance(0);
+        ensure(!progress.interrupted(), "the benchmark was interrupted")
+    };
+
+    // Plain code shares the least with any engine under test.
+    let reference = Cpu::exact(Isa::available().pop().expect("plain code runs anywhere"));
+    let mut recordings = Recordings::new(context, QUICK.rows)?;
+    let mut checks = Vec::new();
+    for (index, case) in cases.iter().enumerate() {
+        announce("checking", case)?;
+        let (shape, corpus) = recordings.prepare(case)?;
+        let trial = Trial::new(&shape, &corpus, case.settings.train.precondition_every > 0);
+        let expected = trial.run_on(&reference)?;
+        let own = subjects.for_case(index).map(|subject| check(&case.name, subject, &trial, &expected));
+        checks.push(Vec::from_iter(own));
+    }
+
+    recordings = Recordings::new(context, effort.rows)?;
+    let mut feed = None;
+    let mut runs = Vec::new();
+    for (index, (case, checks)) in cases.iter().zip(&checks).enumerate() {
+        announce("timing", case)?;
+        let (shape, corpus) = recordings.prepare(case)?;
+        if feed.is_none() {
+            feed = Some(timing::feed(&*subjects.usual[0], &corpus, effort.run_time)?);
+        }
+        let own_batch = case.settings.train.batch_rows.min(effort.most_batch_rows);
+        for (subject, check) in subjects.for_case(index).zip(checks).filter(|(_, check)| check.agrees) {
+            let has_large_batch = subject.is_card() && !options.quick && own_batch < LARGE_BATCH_ROWS;
+            for batch_rows in [own_batch].into_iter().chain(has_large_batch.then_some(LARGE_BATCH_ROWS)) {
+                let train = Train { batch_rows, ..case.settings.train.clone() };
+                runs.extend(time(&check.setup, subject, &shape, &corpus, &train, effort)?);
+            }
+        }
+    }
+    let feed = feed.expect("there is a first model");
+    let checks = checks.concat();
+    Ok(Benchmark {
+        device: described.device,
+        adapter: described.adapter,
+        threads: rayon::current_num_threads(),
+        agrees: checks.iter().all(|check| check.agrees),
+        checks,
+        feed_rows_per_second: feed.rows_per_second,
+        memcpy_rows_per_second: feed.memcpy_rows_per_second,
+        runs,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
+
+    use super::*;
+
+    /// The CPU, with weights that are off by a factor. With a factor of zero it refuses to start.
+    struct Flawed(f32);
+
+    impl Engine for Flawed {
+        fn describe(&self) -> Description {
+            Cpu::exact(Isa::best()).describe()
+        }
+
+        fn trainer<'a>(
+            &self,
+            shape: &Shape,
+            corpus: &'a Corpus,
+            batch: usize,
+            state: &State,
+        ) -> mixtrain_train::Result<Box<dyn Trainer + 'a>> {
+            if self.0 == 0.0 {
+                return Err(mixtrain_train::Error::Other("the driver refused".into()));
+            }
+            let weights = state.weights.iter().map(|weight| self.0 * weight).collect();
+            Cpu::exact(Isa::best()).trainer(shape, corpus, batch, &State { weights, ..state.clone() })
+        }
+
+        fn scorer(&self, shape: &Shape, weights: &[f32]) -> mixtrain_train::Result<Scorer<'static>> {
+            Cpu::exact(Isa::best()).scorer(shape, weights)
+        }
+    }
+
+    impl Subject for Flawed {
+        fn engine(&self) -> &dyn Engine {
+            self
+        }
+    }
+
+    #[test]
+    fn an_engine_that_is_wrong_or_does_not_run_fails_its_check() {
+        let case = Case::new("dense", Config::shipped("dense").unwrap(), 3).unwrap();
+        let mut recordings = Recordings::new(&Context::default(), 4096).unwrap();
+        let (shape, corpus) = recordings.prepare(&case).unwrap();
+        let trial = Trial::new(&shape, &corpus, true);
+        let expected = trial.run_on(&Cpu::exact(Isa::best())).unwrap();
+        let [sound, wrong, refused] = [1.0, 1.01, 0.0].map(|factor| check("dense", &Flawed(factor), &trial, &expected));
+        assert!(sound.agrees && !wrong.agrees && !refused.agrees);
+        assert!(wrong.errors.is_some() && refused.failure.unwrap().contains("the driver refused"));
+    }
+}

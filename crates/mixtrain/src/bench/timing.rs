@@ -1,0 +1,148 @@
+//! Timing an engine's steps, and the host's feed.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use mixtrain_runtime::spec::Shape;
+use mixtrain_train::config::Train;
+use mixtrain_train::engine::{Engine, State};
+use mixtrain_train::optimizer::OptimizerState;
+use mixtrain_train::prepared::Corpus;
+use mixtrain_train::random::Random;
+use mixtrain_train::schedule::{EAGER_STEPS, Schedule};
+use rayon::prelude::*;
+
+use super::StageTime;
+use super::subjects::Subject;
+use crate::error::Result;
+
+/// The size of the windows that a large data set is streamed in.
+const WINDOW_BYTES: usize = 64 << 20;
+/// The feed and `memcpy` take turns at least so often, so that a slow spell of the machine bears on both.
+const FEED_ROUNDS: usize = 5;
+
+/// The size of a corpus's tiles.
+pub fn bytes(corpus: &Corpus) -> usize {
+    corpus.sequences() * size_of_val(corpus.sequence(0))
+}
+
+/// A run that never ends.
+pub struct Steps<'a> {
+    pub shape: &'a Shape,
+    pub corpus: &'a Corpus,
+    pub schedule: Schedule,
+    pub start: State,
+}
+
+pub struct Pace {
+    pub rows_per_second: f64,
+    /// The host's time in each call of a step. On a device that works behind the host's back, these say little.
+    pub stages: Vec<StageTime>,
+}
+
+impl<'a> Steps<'a> {
+    pub fn new(shape: &'a Shape, corpus: &'a Corpus, train: &Train) -> Self {
+        let train = Train { epochs: 1_000_000, max_steps: None, ..train.clone() };
+        let schedule = Schedule::new(&train, corpus.sequences(), shape.sequence_rows);
+        let optimizer = OptimizerState::new(shape, train.precondition_every > 0);
+        Self { shape, corpus, start: State { weights: schedule.initial_weights(shape), optimizer }, schedule }
+    }
+
+    /// Takes steps as training does, for at least `least_time`.
+    pub fn time(&self, engine: &dyn Engine, least_time: Duration) -> Result<Pace> {
+        let Self { shape, corpus, schedule, start } = self;
+        let mut trainer = engine.trainer(shape, corpus, schedule.batch, start)?;
+        // The first step compiles a device's kernels.
+        let first = &schedule.order(0)[..schedule.batch];
+        trainer.backward(first, schedule.dropout(0))?;
+        trainer.descend(&schedule.update(0, corpus.rows(first)))?;
+        trainer.loss(true)?;
+
+        let began = Instant::now();
+        let mut step = EAGER_STEPS;
+        let mut all_rows = 0;
+        let mut in_calls = [Duration::ZERO; 2];
+        while began.elapsed() < least_time {
+            let order = schedule.order(step);
+            trainer.plan(&order);
+            for batch in order.chunks(schedule.batch) {
+                let rows = corpus.rows(batch);
+                let called = Instant::now();
+                trainer.backward(batch, schedule.dropout(step))?;
+                let returned = Instant::now();
+                trainer.descend(&schedule.update(step, rows))?;
+                in_calls[0] += returned - called;
+                in_calls[1] += returned.elapsed();
+                step += 1;
+                all_rows += rows;
+                if step.is_multiple_of(schedule.loss_steps) {
+                    trainer.loss(false)?;
+                }
+                if began.elapsed() >= least_time {
+                    break;
+                }
+            }
+        }
+        trainer.loss(true)?;
+        let stage = |(name, time): (&str, Duration)| StageTime {
+            name: name.into(),
+            seconds: time.as_secs_f64() / (step - EAGER_STEPS) as f64,
+        };
+        Ok(Pace {
+            rows_per_second: all_rows as f64 / began.elapsed().as_secs_f64(),
+            stages: ["forward and backward", "optimiser"].into_iter().zip(in_calls).map(stage).collect(),
+        })
+    }
+}
+
+pub struct Feed {
+    pub rows_per_second: f64,
+    pub memcpy_rows_per_second: f64,
+}
+
+/// The bytes a second at which all threads copy a corpus's sequences, in `order`, to one window after another.
+pub fn gather_rate(corpus: &Corpus, order: &[u32], window: usize) -> f64 {
+    let words = corpus.sequence(0).len();
+    let mut target = vec![1; window * words];
+    let began = Instant::now();
+    for ids in order.chunks(window) {
+        target.par_chunks_mut(words).zip(ids).for_each(|(target, &id)| target.copy_from_slice(corpus.sequence(id)));
+        black_box(&target);
+    }
+    bytes(corpus) as f64 / began.elapsed().as_secs_f64()
+}
+
+/// The same for the corpus as it lies, with one long piece of each block to a thread.
+fn memcpy_rate(corpus: &Corpus, target: &mut [u32]) -> f64 {
+    let began = Instant::now();
+    for source in corpus.blocks().iter().flat_map(|block| block.words().chunks(target.len())).collect::<Vec<_>>() {
+        let piece = source.len().div_ceil(rayon::current_num_threads());
+        let pieces = target[..source.len()].par_chunks_mut(piece).zip(source.par_chunks(piece));
+        pieces.for_each(|(target, source)| target.copy_from_slice(source));
+        black_box(&target);
+    }
+    bytes(corpus) as f64 / began.elapsed().as_secs_f64()
+}
+
+/// The median rates of the subject's feed and of `memcpy`, over at least `least_time`.
+pub fn feed(subject: &dyn Subject, corpus: &Corpus, least_time: Duration) -> Result<Feed> {
+    let mut order = Vec::from_iter(0..corpus.sequences() as u32);
+    let rows_per_byte = corpus.rows(&order) as f64 / bytes(corpus) as f64;
+    let words = corpus.sequence(0).len();
+    let window = (WINDOW_BYTES / (4 * words)).min(order.len() / 4).max(1);
+    let mut target = vec![1; window * words];
+    let mut random = Random::new(0, 0);
+    let mut fed = Vec::new();
+    let mut copied = Vec::new();
+    let began = Instant::now();
+    while fed.len() < FEED_ROUNDS || began.elapsed() < least_time {
+        random.shuffle(&mut order);
+        fed.push(subject.feed_rate(corpus, &order, window)?);
+        copied.push(memcpy_rate(corpus, &mut target));
+    }
+    let median = |mut rates: Vec<f64>| {
+        rates.sort_by(f64::total_cmp);
+        rates[rates.len() / 2] * rows_per_byte
+    };
+    Ok(Feed { rows_per_second: median(fed), memcpy_rows_per_second: median(copied) })
+}

@@ -1,0 +1,156 @@
+//! Holding one engine to another on a few sequences: the loss, the gradient, and two steps of the optimiser.
+
+use std::fmt;
+
+use mixtrain_runtime::spec::Shape;
+use serde::Serialize;
+
+use crate::dropout::Dropout;
+use crate::engine::{Engine, State, Trainer};
+use crate::error::Result;
+use crate::optimizer::{OptimizerState, Update};
+use crate::prepared::Corpus;
+use crate::random::Random;
+
+/// About so many rows are tried, in at least two sequences.
+const ROWS: usize = 256;
+/// A tensor is measured by its own largest value, or by this share of the model's, since a small tensor's values may
+/// all be what is left of a cancellation.
+const LEAST_SCALE: f32 = 1e-2;
+/// Likewise a loss is measured by at least so many nats a row, since f32 keeps few digits of a confident row's.
+const LEAST_NATS: f64 = 1e-2;
+
+/// Sequences, and a seeded state from which rounding decides nothing.
+#[allow(missing_docs)]
+pub struct Trial<'a> {
+    pub shape: &'a Shape,
+    pub corpus: &'a Corpus,
+    pub batch: Vec<u32>,
+    pub start: State,
+}
+
+/// What an engine made of a trial.
+pub struct Findings {
+    loss: f64,
+    gradient: Vec<f32>,
+    movement: Vec<f32>,
+}
+
+/// How far one engine is from another. Fields have the names of JSON keys.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct TrialErrors {
+    /// As a share of the loss.
+    pub loss_error: f64,
+    /// The worst weight's, as a share of the largest gradient in its tensor.
+    pub gradient_error: f64,
+    /// The same for how far two steps move the weights.
+    pub step_error: f64,
+}
+
+impl TrialErrors {
+    /// Whether rounding explains them, in an engine that multiplies these `products`.
+    pub fn are_rounding(&self, products: &str) -> bool {
+        let tolerance = if products == "f32" { 2e-3 } else { 2e-2 };
+        [self.loss_error, self.gradient_error, self.step_error].iter().all(|&error| error <= tolerance)
+    }
+}
+
+impl fmt::Display for TrialErrors {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { loss_error, gradient_error, step_error } = self;
+        write!(
+            f,
+            "by {loss_error:.1e} in the loss, {gradient_error:.1e} in the gradient and {step_error:.1e} in a step"
+        )
+    }
+}
+
+/// Spreads of full rank over the rows and columns that are in use. Those of a run's first steps leave the bases to
+/// rounding, and any that reached the padding would move it.
+fn spreads(shape: &Shape) -> Vec<f32> {
+    let mut spreads = Vec::new();
+    for matrix in &shape.matrices {
+        let rows: Vec<bool> = (0..matrix.rows).map(|row| row < matrix.inputs || row == matrix.bias_row).collect();
+        let columns: Vec<bool> = (0..matrix.cols).map(|column| column % matrix.hidden() < matrix.units).collect();
+        for used in [rows, columns] {
+            for (one, other) in (0..used.len()).flat_map(|one| (0..used.len()).map(move |other| (one, other))) {
+                let distance = one.abs_diff(other);
+                spreads.push(if used[one] && used[other] && distance < 30 {
+                    0.5f32.powi(distance as i32)
+                } else {
+                    0.0
+                });
+            }
+        }
+    }
+    spreads
+}
+
+impl<'a> Trial<'a> {
+    /// With SOAP if `rotated`, and otherwise AdamW.
+    pub fn new(shape: &'a Shape, corpus: &'a Corpus, rotated: bool) -> Self {
+        let mut random = Random::new(0, 0);
+        // A run's gates start at zero, which would leave the hidden layers without a gradient to compare.
+        let mut weights = vec![0.0; shape.flat_len()];
+        for tensor in shape.tensors() {
+            let reach = 1.0 / (tensor.shape[0] as f32).sqrt();
+            let reach = if tensor.shape.len() == 2 { reach } else { reach.min(0.3) };
+            tensor.indices.iter().for_each(|&index| weights[index] = reach * random.signed());
+        }
+        let mut optimizer = OptimizerState::new(shape, rotated);
+        // Large second moments keep a step about linear in the gradient, and unequal ones make it depend on the bases.
+        optimizer.second.fill_with(|| 1e-5 * (1.1 + random.signed()));
+        if rotated {
+            optimizer.spreads = spreads(shape);
+        }
+        let count = (ROWS / shape.sequence_rows).max(2);
+        let batch = (0..count).map(|at| (at * corpus.sequences() / count) as u32).collect();
+        Self { shape, corpus, batch, start: State { weights, optimizer } }
+    }
+
+    /// Takes the steps with a trainer that has been given `start`.
+    pub fn run(&self, trainer: &mut dyn Trainer) -> Result<Findings> {
+        let update = Update {
+            gradient_scale: 1.0 / self.corpus.rows(&self.batch) as f32,
+            clip: 0.1,
+            rate: 1e-2,
+            weight_decay: 0.01,
+            betas: [0.9, 0.99],
+            corrections: [0.1, 0.01],
+            refresh: !self.start.optimizer.bases.is_empty(),
+        };
+        trainer.backward(&self.batch, Dropout { key: 1, rate: 0.1 })?;
+        let loss = trainer.loss(true)?;
+        let gradient = trainer.gradient()?;
+        trainer.descend(&update)?;
+        trainer.backward(&self.batch, Dropout::default())?;
+        trainer.descend(&Update { corrections: [0.19, 0.0199], refresh: false, ..update })?;
+        let movement = trainer.state()?.weights.iter().zip(&self.start.weights).map(|(now, was)| now - was).collect();
+        Ok(Findings { loss, gradient, movement })
+    }
+
+    /// Takes them with an engine's own trainer.
+    pub fn run_on(&self, engine: &dyn Engine) -> Result<Findings> {
+        self.run(&mut *engine.trainer(self.shape, self.corpus, self.batch.len(), &self.start)?)
+    }
+
+    /// How far `found` is from `expected`. A value that is no number is infinitely far.
+    pub fn errors(&self, found: &Findings, expected: &Findings) -> TrialErrors {
+        let tensors = self.shape.tensors();
+        let distance = |difference: f32| if difference.is_nan() { f32::INFINITY } else { difference.abs() };
+        let worst = |found: &[f32], expected: &[f32]| {
+            let least = LEAST_SCALE * expected.iter().fold(f32::MIN_POSITIVE, |most, value| value.abs().max(most));
+            let error = |indices: &[usize]| {
+                let scale = indices.iter().map(|&index| expected[index].abs()).fold(least, f32::max);
+                indices.iter().map(|&index| distance(found[index] - expected[index])).fold(0.0, f32::max) / scale
+            };
+            f64::from(tensors.iter().map(|tensor| error(&tensor.indices)).fold(0.0, f32::max))
+        };
+        let nats = expected.loss.max(LEAST_NATS * self.corpus.rows(&self.batch) as f64);
+        TrialErrors {
+            loss_error: f64::from(distance((found.loss - expected.loss) as f32)) / nats,
+            gradient_error: worst(&found.gradient, &expected.gradient),
+            step_error: worst(&found.movement, &expected.movement),
+        }
+    }
+}
