@@ -145,7 +145,7 @@ fn the_report_stands_alone_and_names_stay_text() {
     site.json("train tiny.toml --out <b>run");
     assert!(!site.says("compare <b>run --html out/report.html").contains('\u{1b}'));
     let page = text(&site.read("out/report.html")).replace("xmlns=\"http://www.w3.org/2000/svg\"", "");
-    assert_eq!(page.matches("<svg").count(), 6);
+    assert_eq!(page.matches("<svg").count(), 7);
     assert!(page.contains("&lt;script&gt;") && page.contains("&lt;b&gt;run"));
     assert!(["<script", "<img", "<b>run", "<link", "http", "NaN"].iter().all(|active| !page.contains(active)));
     site.json("compare --data data --html baselines.html");
