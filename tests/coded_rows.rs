@@ -111,7 +111,7 @@ fn the_leaders_two_files_go_from_the_writer_into_a_model() {
     let files = "trace.bin --second channel.bin --layout cmix-neif.toml";
     site.json(&format!("pack {files} --out data"));
     let block = mixtrain_data::DataSet::open(&site.path("data")).unwrap().open_block(0).unwrap();
-    let values = |row: usize| [43, 76].map(|column| block.logits(row).nth(column).unwrap().round() as usize);
+    let values = |row: usize| [43, 76].map(|column| block.logits(row).unwrap().nth(column).unwrap().round() as usize);
     assert!((0..99).all(|row| values(row) == [row / 8 % 5, row * 3 % 8]));
     site.write("tiny.toml", CONFIG);
     site.json("train tiny.toml --out run --set model.mode=residual --set regions.by=zone");

@@ -13,12 +13,16 @@ fn golden() -> Site {
 #[test]
 fn each_versions_data_set_run_and_capture_open_and_agree() {
     let site = golden();
-    for (run, data, capture) in [("run-v1", "data-v1", "capture-v1"), ("run-v2", "data-v2", "capture-v1-of-run-v2")] {
+    for (run, data, capture) in [
+        ("run-v1", "data-v1", "capture-v1"),
+        ("run-v2", "data-v2", "capture-v1-of-run-v2"),
+        ("run-v3", "data-v3", "capture-v2"),
+    ] {
         assert_eq!(site.json(&format!("verify {data}"))["ok"], true);
         site.json(&format!("eval {run} --runtime --capture fresh-{run}"));
         assert_eq!(site.json(&format!("fidelity {capture} fresh-{run}"))["max_abs_diff"], 0);
         let entries = &site.json(&format!("compare {run} {capture} --html page"))["entries"];
-        assert!((number(&entries[4]["bpb"]) - number(&entries[5]["bpb"])).abs() < 1e-4);
+        assert!((number(&entries[4]["saved_percent"]) - number(&entries[5]["saved_percent"])).abs() < 1e-3);
     }
 }
 
@@ -40,6 +44,23 @@ fn each_versions_checkpoint_goes_on() {
         };
         assert!(seconds(&site.read(&log)).starts_with(&seconds(&before)), "the run started again");
     }
+}
+
+#[test]
+fn a_model_of_version_3_gives_the_probabilities_that_it_first_gave() {
+    let site = golden();
+    site.json("eval model-v3-regions-f16.safetensors --data data-v3 --capture fresh");
+    assert_eq!(site.json("fidelity capture-v2-of-model-v3 fresh")["max_abs_diff"], 0);
+}
+
+#[test]
+fn a_run_of_version_3_goes_on() {
+    let site = golden();
+    let train = "train run-v3/config.json --data data-v3 --device cpu --set train.max_steps=70";
+    let resumed = site.json(&format!("{train} --out run-v3 --resume"));
+    let whole = site.json(&format!("{train} --out whole"));
+    assert!(resumed["steps"] == 70 && resumed["rows_trained"] == whole["rows_trained"]);
+    assert!((number(&resumed["val_saved_percent"]) - number(&whole["val_saved_percent"])).abs() < 0.01);
 }
 
 #[test]

@@ -43,6 +43,17 @@ pub fn differences(site: &Site, build: &str, earlier: &[u8], rows: &[Row]) -> us
 }
 
 #[test]
+#[cfg_attr(not(unix), ignore = "needs cc, which on Unix is also Rust's linker")]
+fn the_built_in_model_and_a_new_one_give_the_runtimes_probabilities() {
+    let site = Site::trained();
+    for model in ["cmix-lex", "run"] {
+        site.json(&format!("export {model} --out model --c-header mixer.h"));
+        let rows = rows(site.model("model").columns().len(), 4000);
+        assert_eq!(differences(&site, "cc -std=c99 -O2", EARLIER, &rows), 0, "{model}");
+    }
+}
+
+#[test]
 #[ignore = "needs gcc and clang"]
 fn every_kind_of_model_gives_the_runtimes_probabilities() {
     let site = Site::new();
@@ -74,7 +85,7 @@ fn real_blocks_give_the_runtimes_probabilities_in_little_code() {
     let site = Site::real();
     let block = DataSet::open(&site.path("wikipedia")).unwrap().open_block(7).unwrap();
     let row = |row: usize| Row {
-        logits: block.logits(row).collect(),
+        logits: block.logits(row).unwrap().collect(),
         final_p: block.final_p()[row],
         bit: block.labels()[row] == 1,
     };

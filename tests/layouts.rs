@@ -120,7 +120,13 @@ fn every_type_goes_from_the_writer_through_training_into_the_header() {
     site.json("pack trace.bin --layout types.toml --out data --all --block-bytes 1000 --splits ttvs --warmup-bytes 0");
     let block = DataSet::open(&site.path("data")).unwrap().open_block(0).unwrap();
     let expected = [1.7, 0.7, 1.2, 2.2, 1.2, 0.2, 3.2, 60.0];
-    assert!(block.logits(60).zip(expected).all(|(found, expected)| (found - expected).abs() < 0.07 + 0.01 * expected));
+    assert!(
+        block
+            .logits(60)
+            .unwrap()
+            .zip(expected)
+            .all(|(found, expected)| (found - expected).abs() < 0.07 + 0.01 * expected)
+    );
     assert_eq!(block.skipped().unwrap()[..5], [0, 0, 0, 0, 1]);
 
     site.json("train tiny.toml --out run --set model.mode=residual");

@@ -61,7 +61,5 @@ fn a_bad_value_is_an_error_and_no_panic() {
     assert!(config.set("", "").is_err() && Config::shipped("none").is_err() && "gpu:-1".parse::<Device>().is_err());
     let data = DataSet::open(&site.path("data")).unwrap();
     let block = data.open_block(0).unwrap();
-    assert!(
-        data.open_blocks(&[0, 8]).is_err() && block.try_logits(usize::MAX).is_none() && block.try_logits(0).is_some()
-    );
+    assert!(data.open_blocks(&[0, 8]).is_err() && block.logits(usize::MAX).is_none() && block.logits(0).is_some());
 }

@@ -92,7 +92,7 @@ impl Recording {
         let blocks = DataSet::open(&site.path("wikipedia")).unwrap().open_blocks(&[1, 3]).unwrap();
         let rows = blocks.iter().flat_map(|block| {
             let p = |row: usize| f64::from(block.final_p()[row]) / 65536.0;
-            (0..block.rows()).map(move |row| (block.labels()[row] == 1, p(row), block.logits(row).collect()))
+            (0..block.rows()).map(move |row| (block.labels()[row] == 1, p(row), block.logits(row).unwrap().collect()))
         });
         let mut recording = Self::new("mixer", 25, rows);
         recording.columns[23].0 = "lstm".into();

@@ -26,6 +26,7 @@ mod library;
 mod long_runs;
 mod made_up;
 mod miswritten;
+mod modules;
 mod mutations;
 mod outputs;
 mod packing;

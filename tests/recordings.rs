@@ -45,7 +45,7 @@ fn assert_no_leak(site: &Site, name: &str) {
     let (mut predictor, is_blind) = (Predictor::new(&model), model.spec().mode == mixtrain::Mode::Replace);
     predictor.prime(block.context());
     for (row, captured) in site.captured(&format!("{name}-captured"), block.id()).into_iter().enumerate() {
-        let logits: Vec<f32> = block.logits(row).take(if is_blind { 24 } else { 25 }).collect();
+        let logits: Vec<f32> = block.logits(row).unwrap().take(if is_blind { 24 } else { 25 }).collect();
         let p = predictor.predict(&logits, if is_blind { 1 } else { block.final_p()[row] });
         assert!(p.abs_diff(captured) <= 1, "{name}, row {row}");
         predictor.update(block.labels()[row] == 1);

@@ -113,21 +113,36 @@ impl Block {
         self.skipped.as_ref().map(|skipped| &skipped[..])
     }
 
-    /// A row's value in each column: a natural-log logit, or the number of a column that is no prediction.
-    ///
-    /// # Panics
-    /// If there is no such row.
-    pub fn logits(&self, row: usize) -> impl Iterator<Item = f32> {
-        let stored = self.stored(row..row + 1);
-        self.columns().iter().enumerate().map(|(at, column)| match column.role {
-            Role::Context => self.columns().integer_at(at).read(stored) as f32,
-            _ => column.value(stored[at]),
-        })
+    /// A row's natural-log logit in each column with the role [`Role::Expert`], unless there is no such row.
+    pub fn expert_logits(&self, row: usize) -> Option<impl Iterator<Item = f32>> {
+        let values = self.logits(row)?.zip(self.columns().iter());
+        Some(values.filter(|(_, column)| column.role == Role::Expert).map(|(logit, _)| logit))
     }
 
-    /// As [`Self::logits`], unless there is no such row.
-    pub fn try_logits(&self, row: usize) -> Option<impl Iterator<Item = f32>> {
-        (row < self.rows()).then(|| self.logits(row))
+    /// A row's value in every one of [`Self::columns`], unless there is no such row. A column with the role
+    /// [`Role::Final`] is the compressor's answer, so a model that reads all of these does not replace it.
+    pub fn logits(&self, row: usize) -> Option<impl Iterator<Item = f32>> {
+        let stored = (row < self.rows()).then(|| self.stored(row..row + 1))?;
+        Some(self.columns().iter().enumerate().map(|(at, column)| match column.role {
+            Role::Context => self.columns().integer_at(at).read(stored) as f32,
+            _ => column.value(stored[at]),
+        }))
+    }
+
+    /// The columns, each with its name and its role.
+    pub fn columns(&self) -> &Columns {
+        self.manifest.columns()
+    }
+
+    /// The rows at its start that a model sees, but that no score counts.
+    pub fn warmup_rows(&self) -> usize {
+        self.rows().min(8 * self.manifest.warmup_bytes)
+    }
+
+    /// Whether the model never codes a row.
+    #[inline(always)]
+    pub fn is_skipped(&self, row: usize) -> bool {
+        self.skipped.as_ref().is_some_and(|skipped| skipped.get(row).is_some_and(|&flag| flag != 0))
     }
 
     /// The bytes before the block. There are none where the rows spell no text.
@@ -231,17 +246,6 @@ impl Block {
         self.wide_final_p.as_ref().map_or(&[], |wide| bytemuck::cast_slice(wide))
     }
 
-    /// The rows at its start that the manifest leaves unscored.
-    pub fn warmup_rows(&self) -> usize {
-        self.rows().min(8 * self.manifest.warmup_bytes)
-    }
-
-    /// Whether the model never codes a row.
-    #[inline(always)]
-    pub fn is_skipped(&self, row: usize) -> bool {
-        self.skipped.as_ref().is_some_and(|skipped| skipped[row] != 0)
-    }
-
     /// How many of some rows the model codes.
     pub fn coded_rows(&self, rows: Range<usize>) -> usize {
         self.skipped().map_or(rows.len(), |skipped| skipped[rows].iter().filter(|&&flag| flag == 0).count())
@@ -275,11 +279,6 @@ impl Block {
         &self.manifest.blocks[self.index]
     }
 
-    /// The stored columns.
-    pub fn columns(&self) -> &Columns {
-        self.manifest.columns()
-    }
-
     /// Some rows as they are stored.
     pub fn stored(&self, rows: Range<usize>) -> &[i8] {
         let columns = self.manifest.row_bytes;
@@ -288,8 +287,8 @@ impl Block {
 
     /// The mean logit of a row's experts.
     pub fn mean_logit(&self, row: usize) -> f32 {
-        let experts = self.logits(row).zip(self.columns().iter()).filter(|(_, column)| column.role == Role::Expert);
-        let (sum, count) = experts.fold((0.0, 0.0), |(sum, count), (logit, _)| (sum + logit, count + 1.0));
+        let experts = self.expert_logits(row).into_iter().flatten();
+        let (sum, count) = experts.fold((0.0, 0.0), |(sum, count), logit| (sum + logit, count + 1.0));
         sum / count
     }
 

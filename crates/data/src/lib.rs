@@ -6,7 +6,7 @@
 //! let data = DataSet::open("blocks".as_ref())?;
 //! for block in data.open_blocks(&data.indices(Split::Train))? {
 //!     for (row, bit) in block.labels().iter().enumerate() {
-//!         let logits: Vec<f32> = block.logits(row).collect();
+//!         let logits: Vec<f32> = block.expert_logits(row).unwrap().collect();
 //!         println!("{bit} {logits:?}");
 //!     }
 //! }
@@ -45,4 +45,5 @@ pub use block::Block;
 pub use block::{Reading, check_size};
 pub use dataset::DataSet;
 pub use manifest::Split;
+pub use mixtrain_runtime::spec::{Column, Role};
 pub use mixtrain_support::{Error, Result};

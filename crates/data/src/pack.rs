@@ -124,7 +124,7 @@ fn finish(
         );
     }
     let can_be_scored: Vec<bool> = receipts.iter().map(|receipt| receipt.coded_until > 8 * plan.warmup_bytes).collect();
-    if options.splits.is_none() {
+    if options.splits.is_none() && can_be_scored.contains(&false) {
         plan.deal_splits_among(&can_be_scored);
     }
     let blocks_of = |split: Split| (0..receipts.len()).filter(|&at| plan.splits[at] == split).collect::<Vec<_>>();

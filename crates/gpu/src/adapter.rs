@@ -147,4 +147,13 @@ impl Adapter {
         let adapter = if backend == Backend::Vulkan { portable::stand_in(handle) } else { handle };
         Ok(WgpuSetup { backend, instance, adapter, device, queue })
     }
+
+    /// A device for a user's own burn code, which reports its faults as burn does.
+    pub fn open_for_burn(&self) -> mixtrain_train::Result<burn::tensor::Device> {
+        let refusal = |cause: String| {
+            mixtrain_train::Error::Device(format!("the adapter {} cannot be opened: {cause}", self.name))
+        };
+        let setup = self.setup(Language::Wgsl).map_err(|error| refusal(error.to_string()))?;
+        burn::tensor::Device::wgpu_options().setup(setup).init().map_err(|error| refusal(error.to_string()))
+    }
 }

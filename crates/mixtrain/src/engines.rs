@@ -43,13 +43,15 @@ mod built {
                 return Ok(Some(adapter.clone()));
             }
             // A job that was given a card would take many times as long on the CPU, and seldom be watched.
-            (_, Some(obstacle), ..) => return Err(Error::new(format!("{obstacle}. To do without, use --device cpu"))),
+            (_, Some(obstacle), ..) => {
+                return Err(Error::Device(format!("{obstacle}. To do without, use --device cpu")));
+            }
             (_, _, None, _) => "no GPU adapter was found".into(),
             (.., Device::Adapter(index)) => format!("there is no gpu:{index} among those of `mixtrain devices`"),
             (_, _, Some(first), _) => format!("no GPU was found, only the software adapter {}", first.name),
         };
         if device != Device::Auto {
-            return Err(Error::new(format!("{lack}; install the GPU's Vulkan driver, or use --device cpu")));
+            return Err(Error::Device(format!("{lack}; install the GPU's Vulkan driver, or use --device cpu")));
         }
         tracing::info!("{lack}; using the CPU");
         Ok(None)
@@ -73,7 +75,7 @@ mod built {
                 Ok(Box::new(Burn::new(adapter.as_ref(), context.isa, context.kinds.clone())?))
             }
         };
-        opened.map_err(|error| Error::new(format!("{error}; update its driver, or use --device cpu")))
+        opened.map_err(|error| Error::Device(format!("{error}; update its driver, or use --device cpu")))
     }
 }
 

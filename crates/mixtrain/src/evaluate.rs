@@ -137,6 +137,11 @@ fn region_gain(
     Some(RegionGain { starts, points: 100.0 * bits / baseline_bits, added_bytes, net_bytes })
 }
 
+/// The score of each half of the stream that has a block.
+pub(crate) fn halves(scores: &[BlockScore]) -> BTreeMap<String, Summary> {
+    Half::ALL.into_iter().filter_map(|half| Some((half.to_string(), Summary::of_half(scores, half)?))).collect()
+}
+
 fn open_capture(folder: &Path, trained: &Trained, selection: &Selection, runner: &Runner) -> Result<CaptureWriter> {
     let blocks =
         selection.blocks().ok_or_else(|| Error::new("--capture stores blocks; `mixtrain pack` the trace first"))?;
@@ -167,8 +172,7 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
     check_recorded(&selection, &scores.blocks);
 
     let (summary, spec) = (Summary::new(&scores.blocks), trained.model.spec());
-    let of_half = |half: Half| Some((half.to_string(), Summary::of_half(&scores.blocks, half)?));
-    let halves = Half::ALL.into_iter().filter_map(of_half).collect();
+    let halves = halves(&scores.blocks);
     let regions = region_gain(&trained, &selection, &scores.blocks, &summary);
     let network_share = network_share(&trained.model, &selection, &scores)?;
     let price = options.scope.pricing.price(&trained.model, &selection)?;

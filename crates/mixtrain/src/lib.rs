@@ -30,6 +30,8 @@ mod error;
 mod evaluate;
 mod export;
 mod keys;
+#[cfg(feature = "gpu")]
+mod modules;
 mod price;
 mod prune;
 mod roundtrip;
@@ -49,6 +51,8 @@ pub use error::{Error, Result};
 pub use evaluate::{EvalOptions, Evaluation, RegionGain, TraceScore, evaluate};
 pub use export::{ExportOptions, Exported, Rounding, export};
 #[cfg(feature = "gpu")]
+pub use mixtrain_burn::data::{Batch, ModuleFault, PreparedInputs, Sequence, SequenceBatcher, Sequences, Widths};
+#[cfg(feature = "gpu")]
 pub use mixtrain_burn::{LayerKind, burn};
 pub use mixtrain_data::Split;
 pub use mixtrain_runtime::file::Precision;
@@ -58,6 +62,8 @@ pub use mixtrain_score::stream::StreamScore;
 pub use mixtrain_score::{BlockScore, Summary};
 pub use mixtrain_train::trial::TrialErrors;
 pub use mixtrain_train::{Outcome, SetScore};
+#[cfg(feature = "gpu")]
+pub use modules::{BatchOptions, burn_device, evaluate_module, sequences};
 pub use price::Pricing;
 pub use prune::{PruneOptions, PruneStep, Pruned, prune};
 pub use roundtrip::{RoundTrips, roundtrip};

@@ -22,7 +22,7 @@ pub use self::ranking::{By, Combination, Rank, Ranking, SweepRun};
 use crate::config::Config;
 use crate::context::{Context, Device};
 use crate::engines;
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::price::Pricing;
 use crate::scoring::{Runner, score_alone};
 use crate::selection::{Blocks, Scope, Selection};
@@ -153,7 +153,9 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
 /// A task's weights, and its run for each of its uses.
 fn perform(task: &Task, workshop: &Workshop) -> Result<(usize, Vec<SweepRun>)> {
     let (Task { settings, out, uses }, engine) = (task, &workshop.engines[0].engine);
-    ensure(!workshop.progress.interrupted(), "interrupted; the same command goes on from here")?;
+    if workshop.progress.interrupted() {
+        return Err(Error::Interrupted("interrupted; the same sweep goes on from here".into()));
+    }
     tracing::info!("{}", out.display());
     let (sets, options) = (Set::open_all(settings)?, TrainOptions { resume: true, ..TrainOptions::new(out) });
     let outcome = match workshop.run(settings, &sets, &options, Instant::now()) {

@@ -9,15 +9,26 @@ use std::path::{Path, PathBuf};
 pub struct Error {
     path: PathBuf,
     problem: String,
+    is_interruption: bool,
 }
 
 /// A result whose error names a file.
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    #[doc(hidden)]
+    /// Blames `path` for a problem.
     pub fn new(path: &Path, problem: impl Display) -> Self {
-        Self { path: path.to_owned(), problem: problem.to_string() }
+        Self { path: path.to_owned(), problem: problem.to_string(), is_interruption: false }
+    }
+
+    /// The caller asked for a stop during some work on `path`.
+    pub fn interruption(path: &Path, work: &str) -> Self {
+        Self { is_interruption: true, ..Self::new(path, format!("interrupted while {work}")) }
+    }
+
+    /// Whether the caller asked for a stop, and the file is not at fault.
+    pub fn is_interruption(&self) -> bool {
+        self.is_interruption
     }
 
     /// The file at fault.

@@ -142,7 +142,7 @@ fn fetch(mut wanted: Vec<Wanted>, spec: &Spec, progress: &dyn Progress) -> Resul
         // A report is the callback's only chance to ask for a stop.
         progress.advance(0);
         if progress.interrupted() {
-            return Err(Error::new(first.plan.block.folder(), "interrupted while preparing features"));
+            return Err(Error::interruption(first.plan.block.folder(), "preparing features"));
         }
         std::thread::sleep(POLL_INTERVAL);
     }

@@ -12,6 +12,9 @@ pub enum Error {
     /// A device failed or was lost. The loop adds what became of the run.
     #[error("{0}")]
     Device(String),
+    /// The caller asked for a stop.
+    #[error("{0}")]
+    Interrupted(String),
     /// Any other cause.
     #[error("{0}")]
     Other(String),

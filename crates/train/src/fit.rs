@@ -360,7 +360,7 @@ impl<'a> Fit<'a> {
         self.saved = Instant::now();
         let step = self.checkpoint.position.step;
         if self.job.progress.interrupted() && step < self.schedule.last_step {
-            return Err(Error::Other(format!("interrupted and saved at step {step}; go on with --resume")));
+            return Err(Error::Interrupted(format!("interrupted and saved at step {step}; go on with --resume")));
         }
         Ok(())
     }

@@ -112,7 +112,7 @@ pub fn run(
         let mut coded = plan.network_rows(first..end).peekable();
         while let Some(&row) = coded.peek() {
             if words.is_empty() && progress.interrupted() {
-                return Err(Error::new(block.folder(), "interrupted while preparing features"));
+                return Err(Error::interruption(block.folder(), "preparing features"));
             }
             let sequence = sequences.next().expect("every row of the network is in a sequence");
             rows.gather(block, &mut binding, first, coded.by_ref().take(sequence.rows.into()));

@@ -38,7 +38,7 @@ pub struct Args {
     /// How many blocks, spread evenly along the stream
     #[arg(long, value_name = "N")]
     blocks: Option<usize>,
-    /// Bytes of the stream in a block
+    /// Bytes of the stream in a block; where the rows spell no text, eight rows stand for a byte
     #[arg(long, value_name = "N")]
     block_bytes: Option<u64>,
     /// Bytes of earlier text stored with each block

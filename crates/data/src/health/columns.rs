@@ -12,6 +12,8 @@ use super::{Finding, Severity, listed};
 /// Below this many bits a row, the stream is so regular that a column's cost says little about the column.
 const LEAST_INFORMATIVE_COST: f64 = 0.004;
 
+const CONSTANT_SIDE: &str = "constant in the rows sampled; if it is unused, put it in model.drop to save its weights";
+
 /// What is wrong with one column. `baseline` is the cost of `final_p`, in bits a row.
 fn diagnose_one(sample: &Sample, column: usize, baseline: f64) -> Option<(Severity, &'static str)> {
     let own = sample.tally(column, 0);
@@ -67,6 +69,11 @@ pub fn diagnose(sample: &Sample) -> Vec<Finding> {
         let name = sample.columns[column].name.as_str();
         if let Some(kind) = fault.filter(|kind| kind.0 != Severity::Fatal || !sample.vouched.contains(name)) {
             kinds.entry(kind).or_default().push(name);
+        }
+    }
+    for column in sample.columns.positions(|role| role == Role::Side) {
+        if sample.integers(column).windows(2).all(|pair| pair[0] == pair[1]) {
+            kinds.entry((Severity::Doubt, CONSTANT_SIDE)).or_default().push(&sample.columns[column].name);
         }
     }
     let finding = |((severity, cause), names): ((Severity, &str), Vec<&str>)| {

@@ -149,7 +149,7 @@ pub fn pack_pipe(
         if text.is_none() && !files.texts.is_empty() {
             return Err(files.wrong_text_count());
         }
-        if trace.layout.rows == Coverage::All && first % 8 != 0 {
+        if trace.layout.rows == Coverage::All && !first.is_multiple_of(8) {
             return Err(split_byte(path, first));
         }
         pass.reader.enter_stream(first, 0, text.map(|path| path.as_path()))?;

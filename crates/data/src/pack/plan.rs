@@ -13,6 +13,9 @@ const USUAL_BLOCKS: u64 = 48;
 /// A shorter stream is covered by blocks of about this size, where that gives at least so many.
 const SMALL_BLOCK_BYTES: u64 = 1 << 15;
 const FEWEST_BLOCKS: u64 = 12;
+/// A stream of this length has little to train on, but enough that a sixth of it will do for val and test.
+const SCARCE_BYTES: Range<u64> = 1 << 16..USUAL_BLOCKS * SMALL_BLOCK_BYTES;
+const SCARCE_LETTERS: &str = "tttvtttstttt";
 
 /// What the user chose; the rest is fitted to the trace's length.
 #[derive(Clone, Debug, Default)]
@@ -99,6 +102,9 @@ impl Plan {
             || options.splits.is_some()
             || options.first_byte.is_some();
         match *lengths {
+            [bytes] if !is_placed && options.keep_out.is_empty() && SCARCE_BYTES.contains(&bytes) => {
+                Self::scarce(bytes, options)
+            }
             [bytes] if options.all || (!is_placed && bytes <= USUAL_BLOCKS * USUAL_BLOCK_BYTES) => {
                 Self::whole(bytes, options)
             }
@@ -181,6 +187,22 @@ impl Plan {
         let mut plan = Self::sized(options.block_bytes.or(fitting).unwrap_or(usual), bytes, options)?;
         plan.ranges = cover(plan.first_byte..bytes, plan.block_bytes, &options.keep_out).take(MAX_BLOCKS + 1).collect();
         plan.with_lengths(&[bytes], options)
+    }
+
+    /// The same, with two blocks or more of both val and test, and the stream's end among those to train on.
+    fn scarce(bytes: u64, options: &Options) -> Result<Self, String> {
+        let blocks = (bytes / SMALL_BLOCK_BYTES).max(2 * FEWEST_BLOCKS) / FEWEST_BLOCKS * FEWEST_BLOCKS;
+        let block_bytes = bytes.div_ceil(blocks).next_multiple_of(8);
+        let ctx_bytes = options.ctx_bytes.or(Some((2 * block_bytes).min(SMALL_BLOCK_BYTES)));
+        Self::whole(
+            bytes,
+            &Options {
+                block_bytes: Some(block_bytes),
+                ctx_bytes,
+                splits: Some(SCARCE_LETTERS.into()),
+                ..options.clone()
+            },
+        )
     }
 
     /// Each of several streams whole, in one block unless it is long.
@@ -311,6 +333,13 @@ mod tests {
             let plan = Plan::new(&[bytes], &Options::default(), true).unwrap();
             assert!(Split::ALL.iter().all(|split| plan.splits.contains(split)), "{bytes}");
         }
+    }
+
+    #[test]
+    fn a_short_stream_is_mostly_trained_on_and_still_gives_intervals() {
+        let plan = Plan::new(&[300_000], &Options::default(), true).unwrap();
+        assert_eq!(Split::ALL.map(|split| plan.splits.iter().filter(|&&own| own == split).count()), [20, 2, 2]);
+        assert!(plan.bytes(0).start == 0 && plan.bytes(23).end == 300_000 && plan.splits[23] == Split::Train);
     }
 
     #[test]
