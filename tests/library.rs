@@ -63,3 +63,23 @@ fn a_bad_value_is_an_error_and_no_panic() {
     let block = data.open_block(0).unwrap();
     assert!(data.open_blocks(&[0, 8]).is_err() && block.logits(usize::MAX).is_none() && block.logits(0).is_some());
 }
+
+#[test]
+fn errors_can_be_matched_and_name_options_as_the_caller_knows_them() {
+    let site = Site::trained();
+    let mut context = Context::default();
+    context.device = mixtrain::Device::Cpu;
+    context.cache_dir = Some(site.path("cache"));
+    let config = Config::read(site.path("tiny.toml")).unwrap();
+    let taken = mixtrain::train(&config, &TrainOptions::new(site.path("run")), &context).unwrap_err();
+    assert!(matches!(&taken, mixtrain::Error::File(error) if error.path() == site.path("run")));
+    assert!(taken.to_string().contains("`resume`") && !taken.to_string().contains(" --"));
+    site.refuses("train tiny.toml --out run", &["--resume", "--out"]);
+
+    let mut options = EvalOptions::default();
+    options.scope.warmup_bytes = Some(1 << 20);
+    assert!(matches!(mixtrain::evaluate(site.path("run"), &options, &context), Err(mixtrain::Error::Invalid(_))));
+    let stopping = context.on_progress(|_| std::ops::ControlFlow::Break(()));
+    let stopped = mixtrain::train(&config, &TrainOptions::new(site.path("new")), &stopping);
+    assert!(matches!(stopped, Err(mixtrain::Error::Interrupted(_))));
+}

@@ -1,5 +1,6 @@
 //! Standard error: the log, the progress bar, and Ctrl-C.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
@@ -82,6 +83,19 @@ impl Write for AboveBar {
     }
 }
 
+/// The library names an option in backticks, as `warmup_bytes`. On the command line that is `--warmup-bytes`.
+fn spell_flags(message: &str) -> String {
+    static FLAGS: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
+        let program = <crate::Cli as clap::CommandFactory>::command();
+        let arguments = program.get_subcommands().flat_map(clap::Command::get_arguments).chain(program.get_arguments());
+        arguments.filter_map(clap::Arg::get_long).map(String::from).collect()
+    });
+    let spell = |message: String, flag: &String| {
+        message.replace(&format!("`{}`", flag.replace('-', "_")), &format!("--{flag}"))
+    };
+    if message.contains('`') { FLAGS.iter().fold(message.into(), spell) } else { message.into() }
+}
+
 /// A message alone, or after `warning:` or `error:`.
 struct Line;
 
@@ -94,7 +108,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         };
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
-        writeln!(out, "{prefix}{}", plain(&message))
+        writeln!(out, "{prefix}{}", plain(&spell_flags(&message)))
     }
 }
 

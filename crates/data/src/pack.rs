@@ -59,7 +59,7 @@ pub fn held_out_ranges(data: &DataSet, margin: Option<u64>) -> Result<Vec<Range<
     if manifest.streams.len() > 1 {
         return Err(Error::new(
             data.path(),
-            "--keep-out takes a data set of one stream; leave whole files out of the command instead",
+            "`keep_out` takes a data set of one stream; leave whole files out of the command instead",
         ));
     }
     let margin = margin.unwrap_or(manifest.ctx_bytes as u64);
@@ -69,7 +69,7 @@ pub fn held_out_ranges(data: &DataSet, margin: Option<u64>) -> Result<Vec<Range<
 }
 
 fn refusal(out: &Path, content: &str) -> Error {
-    Error::new(out, format!("holds {content}; choose another --out, or delete this one"))
+    Error::new(out, format!("holds {content}; choose another `out`, or delete this one"))
 }
 
 /// Refuses a folder that is another kind of store, or a part of one.
@@ -119,7 +119,7 @@ fn finish(
     }
     if options.kept_out_streams.iter().any(|other| !other.is_same(&streams[0].identity)) {
         warnings.push(
-            "a data set of --keep-out seems to be cut from another stream; its offsets are kept out all the same"
+            "a data set of `keep_out` seems to be cut from another stream; its offsets are kept out all the same"
                 .into(),
         );
     }
@@ -134,7 +134,7 @@ fn finish(
         Split::ALL.map(|split| (split, blocks_of(split).into_iter().filter(|&at| is_usable(at)).count()));
     for (split, _) in usable_blocks.into_iter().filter(|&(split, usable)| usable == 0 && !blocks_of(split).is_empty()) {
         warnings.push(format!(
-            "no {split} block has a coded row past its warm-up; choose other --splits, or lower --warmup-bytes"
+            "no {split} block has a coded row past its warm-up; choose other `splits`, or lower `warmup_bytes`"
         ));
     }
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -45,18 +45,18 @@ impl TraceFiles {
     pub(crate) fn read_layout(&self) -> Result<Layout> {
         let mut layout = Layout::read(self.layout.as_deref())?;
         let problem = match (layout.second, self.seconds.len()) {
-            (None, 1..) => "--second needs a layout with a [second] table".into(),
+            (None, 1..) => "`second` needs a layout with a [second] table".into(),
             (Some(_), given) if given != self.traces.len() => {
                 format!(
-                    "the layout has a [second] table, so give --second once for each of the {} traces",
+                    "the layout has a [second] table, so give `second` once for each of the {} traces",
                     self.traces.len()
                 )
             }
             _ if !self.texts.is_empty() && layout.rows == Coverage::All => {
-                "--text is for a layout with rows = \"coded\"; these records spell their text themselves".into()
+                "`text` is for a layout with rows = \"coded\"; these records spell their text themselves".into()
             }
             _ if !self.texts.is_empty() && layout.position.is_none() => {
-                "--text needs each bit's offset in the stream: give the layout position = { offset, type }".into()
+                "`text` needs each bit's offset in the stream: give the layout position = { offset, type }".into()
             }
             _ => {
                 if self.texts.is_empty() {
@@ -72,7 +72,7 @@ impl TraceFiles {
     pub(crate) fn wrong_text_count(&self) -> Error {
         Error::new(
             &self.traces[0],
-            format!("give --text once for each stream, in order, and not {} times", self.texts.len()),
+            format!("give `text` once for each stream, in order, and not {} times", self.texts.len()),
         )
     }
 }

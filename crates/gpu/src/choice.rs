@@ -69,7 +69,7 @@ impl<'a> Examiner<'a> {
                 let pass = Pass::new(device, plan, is_fused, batch)?;
                 match self.fault(plan, is_fused)? {
                     Some(why) => {
-                        tracing::warn!("doing without --kernel {} in {}, as {why}", pass.name(), pass.products())
+                        tracing::warn!("doing without `kernel` {} in {}, as {why}", pass.name(), pass.products())
                     }
                     None if device.is_software => return Ok(pass),
                     None => sound.push(pass),
@@ -86,7 +86,7 @@ impl<'a> Examiner<'a> {
         }
         let name = &device.open().adapter.name;
         Err(Error::Other(format!(
-            "no kernel passed its trial on {name}; try another --kernel, --products f32, a newer driver or --device cpu"
+            "no kernel passed its trial on {name}; try another `kernel`, `products` f32, a newer driver or `device` cpu"
         )))
     }
 }

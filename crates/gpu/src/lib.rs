@@ -133,7 +133,7 @@ impl Engine for Gpu {
         if self.holds_trials {
             let share = 100 * steps.store.slots.count() / corpus.sequences();
             let Steps { pass, optimizer, .. } = &steps;
-            tracing::info!("using --kernel {}, with {} products", pass.name(), pass.products());
+            tracing::info!("using `kernel` {}, with {} products", pass.name(), pass.products());
             tracing::info!("{share}% of the training split stays on the device");
             if matches!(optimizer, Descent::Host(_)) {
                 tracing::info!("the model is too wide for this adapter's optimiser, so that runs on the CPU");

@@ -83,7 +83,7 @@ impl<'a> Timing<'a> {
             Ok(())
         })?;
         pass.finish_loss(pass.start_loss())?;
-        tracing::debug!("{} sequences take {:.3} ms with --kernel {}", self.count, 1e3 * seconds, pass.name());
+        tracing::debug!("{} sequences take {:.3} ms with `kernel` {}", self.count, 1e3 * seconds, pass.name());
         Ok(seconds)
     }
 

@@ -27,7 +27,7 @@ impl Native {
             Kind::Dense => Ok(Self::Dense),
             Kind::Recurrent => Ok(Self::Recurrent),
             Kind::Foreign { .. } => {
-                Err(Error::Other(format!("the GPU has no kernels for the layer {layer}; use --engine burn")))
+                Err(Error::Other(format!("the GPU has no kernels for the layer {layer}; use `engine` burn")))
             }
         }
     }

@@ -161,7 +161,7 @@ impl<'a> Store<'a> {
             let rows = rate / (4 * self.words) as f64 * (self.corpus.rows(&[0]) as f64);
             tracing::warn!(
                 "the feed is the limit: the device waits while the host copies {:.1} GB/s, or {:.0} M rows/s; give \
-                 the run more cores or --gpu-memory, or set train.window_passes to use rows again while they are there",
+                 the run more cores or `gpu_memory`, or set train.window_passes to use rows again while they are there",
                 rate / 1e9,
                 rows / 1e6
             );

@@ -128,7 +128,7 @@ impl Entry {
         let same_data = selection.blocks().filter(|own| own.data.digest() == capture.subject().dataset_digest);
         let Blocks { blocks, warmup_rows, .. } = same_data.ok_or_else(|| {
             let path = selection.path().display().to_string();
-            Error::new(format!("{name}: is a capture of different data from {path}; give the --data that was captured"))
+            Error::new(format!("{name}: is a capture of different data from {path}; give the `data` that was captured"))
         })?;
         for block in blocks {
             let record = capture.record_of(block)?;

@@ -115,7 +115,7 @@ impl Config {
             data.val_only.clone_from(&self.val_data);
         }
         settings.check().at(file)?;
-        settings.data.path.as_ref().ok_or("names no data set; give --data, or set data.path").at(file)?;
+        settings.data.path.as_ref().ok_or("names no data set; give `data`, or set data.path").at(file)?;
         Ok(settings)
     }
 }

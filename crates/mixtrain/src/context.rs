@@ -163,7 +163,7 @@ impl Context {
 
     pub(crate) fn cache(&self) -> Result<Cache> {
         let folder = self.cache_dir.clone().or_else(Cache::default_folder);
-        let folder = folder.ok_or_else(|| Error::new("you have no home folder; give --cache-dir"))?;
+        let folder = folder.ok_or_else(|| Error::new("you have no home folder; give `cache_dir`"))?;
         Ok(Cache { folder, limit: self.cache_limit })
     }
 

@@ -44,14 +44,14 @@ mod built {
             }
             // A job that was given a card would take many times as long on the CPU, and seldom be watched.
             (_, Some(obstacle), ..) => {
-                return Err(Error::Device(format!("{obstacle}. To do without, use --device cpu")));
+                return Err(Error::Device(format!("{obstacle}. To do without, use `device` cpu")));
             }
             (_, _, None, _) => "no GPU adapter was found".into(),
             (.., Device::Adapter(index)) => format!("there is no gpu:{index} among those of `mixtrain devices`"),
             (_, _, Some(first), _) => format!("no GPU was found, only the software adapter {}", first.name),
         };
         if device != Device::Auto {
-            return Err(Error::Device(format!("{lack}; install the GPU's Vulkan driver, or use --device cpu")));
+            return Err(Error::Device(format!("{lack}; install the GPU's Vulkan driver, or use `device` cpu")));
         }
         tracing::info!("{lack}; using the CPU");
         Ok(None)
@@ -75,7 +75,7 @@ mod built {
                 Ok(Box::new(Burn::new(adapter.as_ref(), context.isa, context.kinds.clone())?))
             }
         };
-        opened.map_err(|error| Error::Device(format!("{error}; update its driver, or use --device cpu")))
+        opened.map_err(|error| Error::Device(format!("{error}; update its driver, or use `device` cpu")))
     }
 }
 
@@ -109,7 +109,7 @@ mod built {
     /// Fails if `device` names an adapter.
     pub fn require_cpu(device: Device) -> Result<()> {
         let needs_gpu = !matches!(device, Device::Auto | Device::Cpu);
-        ensure(!needs_gpu, format!("this program has no GPU code: {CURE}, or use --device cpu"))?;
+        ensure(!needs_gpu, format!("this program has no GPU code: {CURE}, or use `device` cpu"))?;
         if device == Device::Auto {
             tracing::info!("this program was built without the gpu feature; using the CPU");
         }
@@ -130,7 +130,7 @@ pub(crate) fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>>
     let has_kernels = (described.engine, described.device) == ("fused", "wgpu");
     ensure(
         has_kernels || context.kernel == Kernel::Auto,
-        "--kernel chooses among the fused engine's GPU kernels; leave it out, or give a GPU as --device",
+        "`kernel` chooses among the fused engine's GPU kernels; leave it out, or give a GPU as `device`",
     )?;
     tracing::info!("device: {} ({})", described.device, described.adapter);
     Ok(engine)
@@ -180,10 +180,10 @@ pub(crate) fn share_out<Found: Send>(
 pub(crate) fn stand_in(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
     const LACK: &str =
         "the fused engine's GPU kernels have neither model.pools nor the rounded steps of model.weight_bits";
-    ensure(context.kernel == Kernel::Auto, format!("{LACK}; leave out --kernel"))?;
+    ensure(context.kernel == Kernel::Auto, format!("{LACK}; leave out `kernel`"))?;
     let mut own = context.clone();
     if device == Device::Auto {
-        tracing::warn!("{LACK}, so this model is trained on the CPU; --engine burn trains it on the GPU");
+        tracing::warn!("{LACK}, so this model is trained on the CPU; `engine` burn trains it on the GPU");
         return open(&own, Device::Cpu);
     }
     tracing::warn!("{LACK}, so the burn engine trains this model");

@@ -144,7 +144,7 @@ pub(crate) fn halves(scores: &[BlockScore]) -> BTreeMap<String, Summary> {
 
 fn open_capture(folder: &Path, trained: &Trained, selection: &Selection, runner: &Runner) -> Result<CaptureWriter> {
     let blocks =
-        selection.blocks().ok_or_else(|| Error::new("--capture stores blocks; `mixtrain pack` the trace first"))?;
+        selection.blocks().ok_or_else(|| Error::new("`capture` stores blocks; `mixtrain pack` the trace first"))?;
     let subject = Subject {
         model_digest: trained.model.digest(),
         dataset_digest: blocks.data.digest(),

@@ -99,10 +99,10 @@ fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &
 /// `model` is a run folder, a model file, or `cmix-lex` for the built-in one.
 pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Context) -> Result<Exported> {
     let (path, ExportOptions { out, c_header, c_source, c_prefix, data, .. }) = (model.as_ref(), options);
-    ensure(out.is_some() || c_header.is_some(), "name a file to write, with --out or --c-header")?;
+    ensure(out.is_some() || c_header.is_some(), "name a file to write, with `out` or `c_header`")?;
     ensure(
         c_header.is_some() || (c_source.is_none() && c_prefix.is_none()),
-        "--c-source and --c-prefix need --c-header",
+        "`c_source` and `c_prefix` need `c_header`",
     )?;
     let trained = Trained::open(path, &options.set)?;
     trained.model.spec().check_native().at(path)?;

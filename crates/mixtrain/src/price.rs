@@ -49,7 +49,7 @@ impl Pricing {
 
     /// A model's price, timed on rows from all over a selection. One with a layer that only burn can run has none.
     pub(crate) fn price(&self, model: &Model, selection: &Selection) -> Result<Option<Price>> {
-        ensure(self.stream_bytes != Some(0), "--stream-bytes must be at least 1")?;
+        ensure(self.stream_bytes != Some(0), "`stream_bytes` must be at least 1")?;
         if model.spec().check_native().is_err() {
             return Ok(None);
         }

@@ -81,7 +81,7 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     kept.retain(|name| !settings.model.drop.contains(name));
     ensure(
         (1..=kept.len()).contains(keep),
-        format!("--keep is {keep}, but must be from 1 to the {} experts", kept.len()),
+        format!("`keep` is {keep}, but must be from 1 to the {} experts", kept.len()),
     )?;
     ensure(
         settings.model.pools.unwrap_or(0) == 0 && settings.model.gates.is_none(),

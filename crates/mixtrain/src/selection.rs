@@ -71,7 +71,7 @@ impl Blocks {
         ensure(
             warmup_bytes < block_bytes,
             format!(
-                "--warmup-bytes {warmup_bytes} leaves nothing of a block of {block_bytes} bytes to score; lower it"
+                "`warmup_bytes` {warmup_bytes} leaves nothing of a block of {block_bytes} bytes to score; lower it"
             ),
         )?;
         let (blocks, warnings) = data.open_sound_blocks(indices)?;
@@ -85,22 +85,22 @@ impl Blocks {
     pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
         ensure(
             scope.more.is_empty(),
-            "--data can be given several times only for traces; score one data set at a time",
+            "`data` can be given several times only for traces; score one data set at a time",
         )?;
         let runs: Vec<&Trained> = models.iter().copied().filter(|model| model.is_run()).collect();
         let data = match (&scope.data, runs.first()) {
             (Some(path), _) => DataSet::open(path)?,
             (None, Some(run)) => run.own_data()?,
-            (None, None) => return Err(Error::new("only a run folder knows its data set; give --data")),
+            (None, None) => return Err(Error::new("only a run folder knows its data set; give `data`")),
         };
-        ensure(scope.layout.is_none(), "--layout describes a trace, and --data is none; leave it out")?;
+        ensure(scope.layout.is_none(), "`layout` describes a trace, and `data` is none; leave it out")?;
         let has_no_files = scope.seconds.is_empty() && scope.texts.is_empty();
-        ensure(has_no_files, "--second and --text go with a trace, and --data is none; leave them out")?;
+        ensure(has_no_files, "`second` and `text` go with a trace, and `data` is none; leave them out")?;
         for other in runs.iter().skip(1).filter(|_| scope.data.is_none()) {
             if Record::read(&other.path)?.dataset_digest != data.digest() {
                 tracing::warn!(
                     "{} was trained on another data set than {}. All are scored on {}, the first run's, which favours \
-                     that run; choose with --data",
+                     that run; choose with `data`",
                     other.path.display(),
                     runs[0].path.display(),
                     data.root().display()
@@ -134,7 +134,7 @@ impl Selection {
             Some(path) => {
                 if let Some(other) = scope.more.iter().find(|other| other.exists() && !DataSet::is_trace(other)) {
                     return Err(Error::new(format!(
-                        "{}: is no trace, as the first --data is; score it alone",
+                        "{}: is no trace, as the first `data` is; score it alone",
                         other.display()
                     )));
                 }

@@ -146,7 +146,7 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
     }
     adopt_earlier_runs(&mut tasks, &options.out)?;
     let (share, shards) = options.shard.unwrap_or((1, 1));
-    ensure((1..=shards).contains(&share), "--shard is I/N, with I from 1 to N")?;
+    ensure((1..=shards).contains(&share), "`shard` is I/N, with I from 1 to N")?;
     Ok((combinations, tasks.into_iter().skip(share - 1).step_by(shards).collect()))
 }
 

@@ -128,7 +128,7 @@ impl Trained {
             return Ok(data);
         }
         let data = DataSet::open(&recorded)
-            .map_err(|error| Error::new(format!("cannot open the run's own data set, so give --data: {error}")))?;
+            .map_err(|error| Error::new(format!("cannot open the run's own data set, so give `data`: {error}")))?;
         if data.digest() != record.dataset_digest {
             tracing::warn!("{} has changed since {} was trained on it", data.path().display(), self.path.display());
         }

@@ -111,7 +111,9 @@ impl Capture {
             let (present, declared) = (records.len(), coverage.declared_records);
             return Err(Error::new(
                 folder,
-                format!("is incomplete, with {present} of {declared} blocks; run the same `eval --capture` again"),
+                format!(
+                    "is incomplete, with {present} of {declared} blocks; run the same `mixtrain eval` with `capture` again"
+                ),
             ));
         }
         if *capture_content_digest != content_digest(records) {
@@ -143,7 +145,7 @@ impl Capture {
         let record = self.records().iter().find(|record| record.id == block.id() && record.shape == [block.rows()]);
         let missing = || {
             format!(
-                "has no record of block {} with {} rows; name the --split that was captured",
+                "has no record of block {} with {} rows; name the `split` that was captured",
                 block.id(),
                 block.rows()
             )

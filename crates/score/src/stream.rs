@@ -178,7 +178,7 @@ impl Job<'_> {
 pub fn stream(model: &Model, trace: &Trace, warmup_bytes: u64, progress: &dyn Progress) -> Result<Streamed> {
     let longest = trace.streams.iter().map(TraceStream::bytes).max().unwrap_or(0);
     if warmup_bytes >= longest {
-        return Err(format!("--warmup-bytes leaves none of its {longest} bytes to score; lower it")).at(trace.path());
+        return Err(format!("`warmup_bytes` leaves none of its {longest} bytes to score; lower it")).at(trace.path());
     }
     let job = Job { model, trace, training_text: TrainingText::new(model.provenance()), warmup_bytes, progress };
     let offsets =

@@ -25,11 +25,11 @@ impl Arithmetic {
     /// Each of the `new` choices that would compute the steps in another way on `device`.
     pub fn changes(&self, new: &Choices, device: &str) -> Vec<String> {
         let mut flags = vec![
-            ("--engine", &self.asked.engine, &self.asked.engine, &new.engine),
-            ("--products", &self.asked.products, &self.products, &new.products),
+            ("`engine`", &self.asked.engine, &self.asked.engine, &new.engine),
+            ("`products`", &self.asked.products, &self.products, &new.products),
         ];
         if let Some(kernel) = self.kernel.as_ref().filter(|_| device == self.device) {
-            flags.push(("--kernel", &self.asked.kernel, kernel, &new.kernel));
+            flags.push(("`kernel`", &self.asked.kernel, kernel, &new.kernel));
         }
         let changed = flags.into_iter().filter(|(_, asked, used, new)| new != asked && new != used);
         let describe = |(flag, asked, used, new): (&str, &String, &String, &String)| {
@@ -65,7 +65,7 @@ mod tests {
         assert!(run.changes(&choices("fused", "general", "f32"), "wgpu").is_empty());
         assert_eq!(
             run.changes(&choices("burn", "fused", "auto"), "wgpu"),
-            ["--engine was fused and is now burn", "--kernel was auto, which took general, and is now fused"]
+            ["`engine` was fused and is now burn", "`kernel` was auto, which took general, and is now fused"]
         );
     }
 

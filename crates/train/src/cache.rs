@@ -179,7 +179,7 @@ impl Cache {
         if plans.iter().any(|plan| resolved(&self.folder).starts_with(resolved(plan.block.root()))) {
             return Err(Error::new(
                 &self.folder,
-                "the feature cache may not lie inside the data set's folder; give another --cache-dir",
+                "the feature cache may not lie inside the data set's folder; give another `cache_dir`",
             ));
         }
         let sequence_bytes = 4 * TileShape::new(&spec.shape()).sequence_words();
@@ -205,7 +205,7 @@ impl Cache {
             Err(Error::new(&self.folder, format!("these features need {} MiB, {problem}", whole.div_ceil(1 << 20))))
         };
         if whole > self.limit {
-            return refuse(format!("over the cache's cap of {} MiB; raise --cache-limit", self.limit >> 20));
+            return refuse(format!("over the cache's cap of {} MiB; raise `cache_limit`", self.limit >> 20));
         }
         fs::create_dir_all(&self.folder).at(&self.folder)?;
         remove_abandoned(&self.folder);
@@ -221,7 +221,7 @@ impl Cache {
             (spare.iter().map(|file| file.1).sum::<u64>(), fs4::available_space(&self.folder).at(&self.folder)?);
         if missing > free + held {
             return refuse(format!(
-                "but the disk has room for {} MiB; free some space, or give another --cache-dir",
+                "but the disk has room for {} MiB; free some space, or give another `cache_dir`",
                 (free + held) >> 20
             ));
         }

@@ -126,7 +126,7 @@ impl Checkpoint {
         let differences = self.differences(&file).at(path)?;
         if !differences.is_empty() {
             let problem = format!("is another run's checkpoint: {}", differences.join(", and "));
-            return Err(Error::new(path, format!("{problem}; put this run's own back, or choose another --out")));
+            return Err(Error::new(path, format!("{problem}; put this run's own back, or choose another `out`")));
         }
         self.position = file.get("position").at(path)?;
         let own = std::mem::replace(&mut self.provenance, file.get("provenance").at(path)?);

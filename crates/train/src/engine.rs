@@ -74,7 +74,7 @@ pub trait Trainer {
     /// From now on, finds each gradient at the weights as they round to `bits`. The steps still move the unrounded
     /// ones, which is the straight-through estimator.
     fn round_weights(&mut self, _bits: WeightBits) -> Result<()> {
-        Err(Error::Other("this engine cannot train on rounded weights; use --device cpu or --engine burn".into()))
+        Err(Error::Other("this engine cannot train on rounded weights; use `device` cpu or `engine` burn".into()))
     }
 
     /// Finds the gradient of the summed loss of `batch`, which is the next sequences of the plan.

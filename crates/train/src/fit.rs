@@ -168,7 +168,7 @@ impl<'a> Fit<'a> {
                 self.checkpoint.position.step
             )),
             Error::Device(cause) => Error::Device(format!(
-                "{cause}; {fate}; go on with --resume, if need be with a lower --gpu-memory or on another --device"
+                "{cause}; {fate}; go on with `resume`, if need be with a lower `gpu_memory` or on another `device`"
             )),
             other => other,
         })
@@ -360,7 +360,7 @@ impl<'a> Fit<'a> {
         self.saved = Instant::now();
         let step = self.checkpoint.position.step;
         if self.job.progress.interrupted() && step < self.schedule.last_step {
-            return Err(Error::Interrupted(format!("interrupted and saved at step {step}; go on with --resume")));
+            return Err(Error::Interrupted(format!("interrupted and saved at step {step}; go on with `resume`")));
         }
         Ok(())
     }

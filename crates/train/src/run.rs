@@ -107,7 +107,7 @@ impl Record {
             changes.push("the data set's splits or warmup_bytes have changed".into());
         }
         if self.init != old.init {
-            changes.push("--init names another model than the run started from".into());
+            changes.push("`init` names another model than the run started from".into());
         }
         changes
     }
@@ -129,19 +129,19 @@ impl Record {
         let refuse = |problem: String| Err(Error::new(folder, problem));
         if !is_run(folder) {
             return if holds_files(folder) {
-                refuse("holds other files; choose an empty folder for --out".into())
+                refuse("holds other files; choose an empty folder for `out`".into())
             } else {
                 Ok(self)
             };
         }
         if !resume {
-            return refuse("holds another run; go on with it with --resume, or choose another --out".into());
+            return refuse("holds another run; go on with it with `resume`, or choose another `out`".into());
         }
         let old = Self::read(folder)?;
         self.init = self.init.or(old.init.clone());
         let changes = self.changes_from(&old);
         if !changes.is_empty() {
-            return refuse(format!("cannot resume: {}; restore that, or choose another --out", changes.join(", and ")));
+            return refuse(format!("cannot resume: {}; restore that, or choose another `out`", changes.join(", and ")));
         }
         for (number, set) in sets.iter().enumerate() {
             for &index in set.train.iter().chain(&set.val) {
@@ -178,7 +178,7 @@ pub fn check_finished(folder: &Path, model: &Model) -> Result<()> {
     let Config { train, regions, .. } = Record::read(folder)?.config;
     if regions.are_wanted() && model.spec().regions.is_empty() {
         let problem = format!(
-            "is unfinished, and its model has none of its regions yet; finish it with `train --resume`, or name {} \
+            "is unfinished, and its model has none of its regions yet; finish it with `resume`, or name {} \
              for the common weights alone",
             folder.join(MODEL).display()
         );
@@ -215,7 +215,7 @@ pub fn open_model(path: &Path) -> Result<Model> {
     if path.is_dir() && !file.exists() {
         return Err(Error::new(
             &file,
-            "is missing; name a run that has validated once, or finish this one with --resume",
+            "is missing; name a run that has validated once, or finish this one with `resume`",
         ));
     }
     Model::with_any_layers(&read_limited(&file, MAX_MODEL_BYTES, "model file")?).at(&file)

@@ -67,7 +67,7 @@ impl Set {
             return Self::open_splits(data);
         }
         if !data.val.is_empty() || !data.val_only.is_empty() {
-            let problem = "train.in_sample scores the blocks that it trains on; leave out data.val and --val-data";
+            let problem = "train.in_sample scores the blocks that it trains on; leave out data.val and `val_data`";
             return Err(Error::new("the config".as_ref(), problem));
         }
         let sets = Self::open_splits(&Data { train: vec![EVERY_BLOCK.into()], ..data.clone() })?;
@@ -76,7 +76,7 @@ impl Set {
 
     /// Opens the sets of a `[data]` table. Block ids there are those of the first.
     fn open_splits(config: &Data) -> Result<Vec<Self>> {
-        let unnamed = || Error::new("the config".as_ref(), "names no data set; give --data, or set data.path");
+        let unnamed = || Error::new("the config".as_ref(), "names no data set; give `data`, or set data.path");
         let first = DataSet::open(config.path.as_ref().ok_or_else(unnamed)?)?;
         let mut targets = targets(&first, config)?;
         let mut sets = vec![Self::new(first, config, &targets)];

@@ -45,7 +45,7 @@ fn adopt(spec: &mut Spec, model: &Model) -> std::result::Result<(), String> {
         ]
     };
     if let Some(((name, _), _)) = parts(spec).into_iter().zip(parts(model.spec())).find(|(own, other)| own != other) {
-        return Err(format!("--init needs a model of this run's shape, but differs in {name}; make them agree"));
+        return Err(format!("`init` needs a model of this run's shape, but differs in {name}; make them agree"));
     }
     spec.pools.clone_from(&model.spec().pools);
     if spec.sure.map(|sure| sure.logit) == model.spec().sure.map(|sure| sure.logit) {
@@ -74,7 +74,7 @@ fn announce_changes(spec: &Spec, old: &Spec) {
         ]
     };
     for ((name, is), (_, was)) in settings(spec).into_iter().zip(settings(old)).filter(|(own, other)| own != other) {
-        tracing::warn!("--init: {name} was {was} in that model, and is {is} in this run");
+        tracing::warn!("`init`: {name} was {was} in that model, and is {is} in this run");
     }
 }
 
@@ -103,7 +103,7 @@ fn check_resumable(job: &Job, schedule: &Schedule, position: &Position) -> std::
     if position.step > schedule.last_step {
         return Err(format!(
             "cannot resume: the run is at step {}, past the {} that train.max_steps and train.epochs allow; raise \
-             train.max_steps, or choose another --out",
+             train.max_steps, or choose another `out`",
             position.step, schedule.last_step
         ));
     }
@@ -112,7 +112,7 @@ fn check_resumable(job: &Job, schedule: &Schedule, position: &Position) -> std::
     if changes.is_empty() {
         return Ok(());
     }
-    Err(format!("cannot resume: {}; restore that, or choose another --out", changes.join(", and ")))
+    Err(format!("cannot resume: {}; restore that, or choose another `out`", changes.join(", and ")))
 }
 
 /// The spec of the run in the folder, or else that of a new one, which is fitted to the training blocks.
@@ -190,7 +190,7 @@ fn announce_leaks(sets: &[Set], val: &[Vec<Block>], provenance: &Provenance) {
         let ids: Vec<&str> = seen.map(|index| blocks[index].id.as_str()).collect();
         if !ids.is_empty() {
             tracing::warn!(
-                "{}: the model is trained on text of {}, so no score there is held out; use `pack --keep-out`",
+                "{}: the model is trained on text of {}, so no score there is held out; use `keep_out` when you pack",
                 data.root().display(),
                 ids.join(", ")
             );
@@ -213,7 +213,7 @@ fn open_blocks(sets: &[Set], spec: &Spec, region: Option<u64>) -> Result<(Vec<Bl
     let all_val: Vec<&Block> = val.iter().flatten().collect();
     if region.is_none() && !all_val.is_empty() && !all_val.into_iter().any(has_rows) {
         let problem =
-            "no val block has a coded row past its warm-up; name others in data.val, or pack with other --splits";
+            "no val block has a coded row past its warm-up; name others in data.val, or pack with other `splits`";
         return Ok(Err(problem).at(sets[0].data.path())?);
     }
     Ok((train, val))
@@ -279,7 +279,7 @@ pub fn train(job: Job) -> Result<Outcome> {
     if first.manifest().lacks_text && config.regions.only.is_none() {
         tracing::warn!(
             "the rows spell no text, so the inputs of bytes, words and their contexts are off; on cmix they about \
-             double the saving: give the layout each bit's position, and pack with --text"
+             double the saving: give the layout each bit's position, and pack with `text`"
         );
     }
     let mut val: Vec<Vec<Plan>> =

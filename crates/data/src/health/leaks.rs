@@ -199,7 +199,7 @@ pub fn diagnose(sample: &Sample) -> Option<Finding> {
     let problem = format!(
         "the column {} tells far more about the bit than final_p knew: {first} alone would save {:.0}%. It was probably \
          read after the update, so that it knows its own bit and no decoder will have it; record it before. If it is \
-         only a strong new column, first prove that with `mixtrain verify A --twin B`, on the traces of two files that \
+         only a strong new column, first prove that with `mixtrain verify` and `twin`, on the traces of two files that \
          begin alike, and then {}",
         listed(&names),
         100.0 * share,

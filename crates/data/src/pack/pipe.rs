@@ -73,7 +73,7 @@ impl Pass<'_> {
                 break;
             }
             if self.receipts.len() == MAX_BLOCKS {
-                return Err(format!("passes the limit of {MAX_BLOCKS} blocks; raise --block-bytes"))
+                return Err(format!("passes the limit of {MAX_BLOCKS} blocks; raise `block_bytes`"))
                     .at(self.trace.path());
             }
             let folder = out.join("blocks").join(Plan::id(self.receipts.len()));

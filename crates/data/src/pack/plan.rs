@@ -89,7 +89,7 @@ fn default_letters(blocks: usize) -> String {
 /// The splits that the user's letters, or the default ones, give so many blocks or streams. The letters repeat.
 fn dealt(letters: Option<&str>, count: usize) -> Result<Vec<Split>, String> {
     let pattern = splits(letters.unwrap_or(&default_letters(count.max(1))));
-    let pattern = pattern.filter(|pattern| !pattern.is_empty()).ok_or("--splits takes the letters t, v and s")?;
+    let pattern = pattern.filter(|pattern| !pattern.is_empty()).ok_or("`splits` takes the letters t, v and s")?;
     Ok(pattern.into_iter().cycle().take(count).collect())
 }
 
@@ -131,7 +131,7 @@ impl Plan {
     /// For a pipe, whose blocks are added as they come.
     pub(super) fn of_unknown_length(options: &Options, has_text: bool) -> Result<Self, String> {
         if options.blocks.is_some() {
-            return Err("--blocks needs the trace's length, which a pipe does not tell; give --block-bytes".into());
+            return Err("`blocks` needs the trace's length, which a pipe does not tell; give `block_bytes`".into());
         }
         dealt(options.splits.as_deref(), 1)?;
         let plan = Self::sized(options.block_bytes.unwrap_or(USUAL_BLOCK_BYTES / 8), u64::MAX, options)?;
@@ -141,7 +141,7 @@ impl Plan {
     /// Gives its blocks their splits, now that they cover streams of these lengths.
     pub(super) fn with_lengths(mut self, lengths: &[u64], options: &Options) -> Result<Self, String> {
         if !(1..=MAX_BLOCKS).contains(&self.ranges.len()) {
-            return Err(format!("there must be 1 to {MAX_BLOCKS} blocks; raise --block-bytes, or keep less out"));
+            return Err(format!("there must be 1 to {MAX_BLOCKS} blocks; raise `block_bytes`, or keep less out"));
         }
         self.corpus_bytes = lengths.iter().sum();
         if lengths.len() == 1 {
@@ -152,11 +152,11 @@ impl Plan {
             });
         }
         if options.blocks.is_some() || options.first_byte.is_some() || !options.keep_out.is_empty() {
-            return Err("several streams are packed whole; leave out --blocks, --first-byte and --keep-out".into());
+            return Err("several streams are packed whole; leave out `blocks`, `first_byte` and `keep_out`".into());
         }
         if options.splits.as_ref().is_some_and(|letters| letters.len() > lengths.len()) {
             return Err(format!(
-                "--splits has more letters than the {} streams, each of which takes one",
+                "`splits` has more letters than the {} streams, each of which takes one",
                 lengths.len()
             ));
         }
@@ -225,11 +225,11 @@ impl Plan {
         let blocks =
             options.blocks.or(options.splits.as_ref().map(|letters| letters.chars().count())).unwrap_or(default_blocks);
         if !(1..=MAX_BLOCKS).contains(&blocks) {
-            return Err(format!("--blocks is {blocks}, outside the limits of 1 to {MAX_BLOCKS}"));
+            return Err(format!("`blocks` is {blocks}, outside the limits of 1 to {MAX_BLOCKS}"));
         }
         let letters = options.splits.clone().unwrap_or_else(|| default_letters(blocks));
         let Some(splits) = splits(&letters).filter(|splits| splits.len() == blocks) else {
-            return Err(format!("--splits must have one of the letters t, v and s for each of the {blocks} blocks"));
+            return Err(format!("`splits` must have one of the letters t, v and s for each of the {blocks} blocks"));
         };
         let block_bytes =
             options.block_bytes.unwrap_or(1 << (room / (blocks as u64 + 1)).clamp(1, USUAL_BLOCK_BYTES).ilog2());
@@ -257,7 +257,7 @@ impl Plan {
             let free = free.filter(|[start, end]| end - start == block_bytes);
             let room = free.clone().count();
             if room < blocks {
-                return Err(format!("only {room} blocks fit beside what is kept out; lower --blocks or --block-bytes"));
+                return Err(format!("only {room} blocks fit beside what is kept out; lower `blocks` or `block_bytes`"));
             }
             let chosen: Vec<usize> = (0..blocks).map(|at| at * (room - 1) / (blocks - 1).max(1)).collect();
             plan.ranges =
@@ -270,17 +270,17 @@ impl Plan {
         let Self { corpus_bytes, block_bytes, ctx_bytes, first_byte, warmup_bytes, .. } = *self;
         let blocks = self.splits.len() as u64;
         if block_bytes == 0 || block_bytes.max(ctx_bytes) > MAX_BLOCK_BYTES as u64 {
-            return Err(format!("--block-bytes must be at least 1, and it and --ctx-bytes at most {MAX_BLOCK_BYTES}"));
+            return Err(format!("`block_bytes` must be at least 1, and it and `ctx_bytes` at most {MAX_BLOCK_BYTES}"));
         }
         if warmup_bytes >= block_bytes {
             return Err(format!(
-                "--warmup-bytes {warmup_bytes} leaves nothing of a block of {block_bytes} to score; lower it"
+                "`warmup_bytes` {warmup_bytes} leaves nothing of a block of {block_bytes} to score; lower it"
             ));
         }
         if first_byte.saturating_add(blocks * block_bytes) > corpus_bytes {
             return Err(format!(
                 "{blocks} blocks of {block_bytes} bytes from byte {first_byte} would overlap or pass the end of the \
-                 {corpus_bytes} bytes recorded; lower --blocks or --block-bytes"
+                 {corpus_bytes} bytes recorded; lower `blocks` or `block_bytes`"
             ));
         }
         Ok(())

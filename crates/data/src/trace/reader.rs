@@ -204,7 +204,7 @@ impl<'a> Reader<'a> {
                         (Some(position), Some(bit)) if position == self.row => {
                             if self.layout.bit.of(&self.record) != bit {
                                 return Err(self.fault(format!(
-                                    "its bit is not bit {position} of --text; give the very bytes that were coded, after \
+                                    "its bit is not bit {position} of `text`; give the very bytes that were coded, after \
                                      any transform, and check that position counts bits from 0"
                                 )));
                             }
@@ -221,7 +221,7 @@ impl<'a> Reader<'a> {
 }
 
 pub fn past_text(position: u64) -> String {
-    format!("the position {position} lies past the end of --text; give the very bytes that were coded")
+    format!("the position {position} lies past the end of `text`; give the very bytes that were coded")
 }
 
 pub fn not_ascending() -> &'static str {

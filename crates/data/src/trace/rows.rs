@@ -138,7 +138,7 @@ impl Rows {
             if p.is_err() || record[overridden.offset] > 3 {
                 return Err(format!(
                     "has final_p {} and flags {}, where a trace has 1 to 65535 and 0 to 3; check the path, unpack it \
-                     if it is compressed, or give its --layout",
+                     if it is compressed, or give its `layout`",
                     number(Type::U16, record),
                     record[overridden.offset]
                 ));

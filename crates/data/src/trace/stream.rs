@@ -73,7 +73,7 @@ impl Origin {
         let file = path.metadata().at(path)?;
         let needed = form.header_bytes + records.div_ceil(form.every_rows) * form.record_bytes as u64;
         if !file.is_file() {
-            return Err(Error::new(path, "--second must be a file; only the trace itself can be a pipe"));
+            return Err(Error::new(path, "`second` must be a file; only the trace itself can be a pipe"));
         }
         if file.len() < needed || (file.len() > needed && !self.is_unfinished) {
             let problem = format!(

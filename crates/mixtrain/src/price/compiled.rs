@@ -25,7 +25,7 @@ pub struct Built {
 /// Runs a program in a folder, and returns what it prints.
 fn run(folder: &Path, program: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
     let failure =
-        |cause: &str| Error::new(format!("--cc needs to run {}, which failed: {}", program.display(), cause.trim()));
+        |cause: &str| Error::new(format!("`cc` needs to run {}, which failed: {}", program.display(), cause.trim()));
     let output = Command::new(program).args(arguments).current_dir(folder).output();
     let output = output.map_err(|error| failure(&error.to_string()))?;
     if output.status.success() { Ok(output.stdout) } else { Err(failure(&String::from_utf8_lossy(&output.stderr))) }
@@ -55,7 +55,7 @@ fn rows_file(model: &Model, sample: &Sample) -> Vec<u8> {
 /// Builds a model's C files with `compiler`, which may have flags, and times them on a sample.
 pub fn measure(model: &Model, sample: &Sample, compiler: &str) -> Result<Built> {
     let words: Vec<&str> = compiler.split_whitespace().collect();
-    let (program, own_flags) = words.split_first().ok_or_else(|| Error::new("--cc names no compiler"))?;
+    let (program, own_flags) = words.split_first().ok_or_else(|| Error::new("`cc` names no compiler"))?;
     let program =
         if program.contains('/') { std::path::absolute(program).at(program.as_ref())? } else { program.into() };
     let scratch = tempfile::tempdir().at(&std::env::temp_dir())?;
@@ -73,7 +73,7 @@ pub fn measure(model: &Model, sample: &Sample, compiler: &str) -> Result<Built> 
     let compile = |arguments: &[&str]| run(folder, &program, &[&FLAGS[..], own_flags, arguments].concat());
     compile(&["-c", "mixer.c", "-o", "mixer.o"])?;
     compile(&["timer.c", "mixer.o", "-o", "timer"])?;
-    let packed = run(folder, "xz".as_ref(), &["-9e", "--stdout", "mixer.o"])?;
+    let packed = run(folder, "xz".as_ref(), &["-9e", "`stdout`", "mixer.o"])?;
     let printed = run(folder, &folder.join("timer"), &[&sample.rows.len().to_string()])?;
     let ns_per_bit = String::from_utf8_lossy(&printed).trim().parse().at(&folder.join("timer"))?;
     Ok(Built { packed_bytes: packed.len(), ns_per_bit })

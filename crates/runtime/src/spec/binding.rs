@@ -39,7 +39,7 @@ impl Binding {
     pub fn new(spec: &Spec, data: &Columns, has_text: bool) -> Result<Self, String> {
         if spec.features.needs_text() && !has_text {
             return Err(
-                "the model reads the text, and these rows spell none; give the trace its position and --text, \
+                "the model reads the text, and these rows spell none; give the trace its position and `text`, \
                         or train a model on this data"
                     .into(),
             );
