@@ -37,7 +37,7 @@ pub fn differences(site: &Site, build: &str, earlier: &[u8], rows: &[Row]) -> us
     assert_eq!(found.len(), rows.len());
     found
         .into_iter()
-        .zip(predict(&mut Predictor::new(&site.model("model")), earlier, rows))
+        .zip(predict(&mut Predictor::new(&site.model("model")).unwrap(), earlier, rows))
         .filter(|(c, rust)| c != rust)
         .count()
 }

@@ -139,7 +139,7 @@ int main(void) {
 
 /// What the runtime gives on each coded row.
 pub fn probabilities(model: &mixtrain_runtime::Model, recording: &Recording) -> Vec<u32> {
-    let mut predictor = Predictor::new(model);
+    let mut predictor = Predictor::new(model).unwrap();
     let step = |row: &Row| {
         if row.is_skipped {
             return predictor.skip(row.bit).map(|()| None).unwrap();
@@ -147,7 +147,7 @@ pub fn probabilities(model: &mixtrain_runtime::Model, recording: &Recording) -> 
         let place = (model.columns().len() > row.values.len()).then_some((row.position % 8) as f32);
         let values: Vec<f32> = row.values.iter().copied().chain(place).collect();
         let p = predictor.predict_wide(&values, (row.p * f64::from(1u32 << recording.bits)).round() as u32).unwrap();
-        predictor.update(row.bit);
+        predictor.update(row.bit).unwrap();
         Some(p)
     };
     recording.rows.iter().filter_map(step).collect()

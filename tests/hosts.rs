@@ -21,7 +21,7 @@ fn compile(site: &Site, line: &str) {
 /// What a model gives the first bit, when all its logits are 0.
 fn first_probability(site: &Site, name: &str) -> u16 {
     let model = site.model(name);
-    Predictor::new(&model).predict(&vec![0.0; model.columns().len()], 30_000)
+    Predictor::new(&model).unwrap().predict(&vec![0.0; model.columns().len()], 30_000).unwrap()
 }
 
 #[test]

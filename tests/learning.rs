@@ -46,7 +46,7 @@ fn only_the_named_layers_move() {
     let model = Site::trained().model("run");
     for learner in ["first", "second", "output"] {
         let adapt = Adapt { layers: Some(vec![learner.into()]), ..Adapt::default() };
-        let mut predictor = Predictor::new(&model.retuned(|spec| spec.adapt = Some(adapt)).unwrap());
+        let mut predictor = Predictor::new(&model.retuned(|spec| spec.adapt = Some(adapt)).unwrap()).unwrap();
         let before = predictor.weights().to_vec();
         crate::runtime::predict(&mut predictor, b"", &crate::runtime::rows(5, 6400));
         for tensor in model.spec().shape().tensors() {
@@ -64,8 +64,8 @@ pub fn abuse(predictor: &mut Predictor, columns: usize, rows: usize) {
         let bit = if kind == 0 || kind == 4 { row % 8 == 1 } else { coin };
         let sure = if bit { 12.3 } else { -12.3 };
         logits.fill_with(|| [sure, 6.0 * random.signed(), -sure, 20.0 * random.signed().signum(), 0.0][kind]);
-        predictor.predict(&logits, 32768);
-        predictor.update(bit);
+        predictor.predict(&logits, 32768).unwrap();
+        predictor.update(bit).unwrap();
     }
     assert!(predictor.weights().iter().all(|weight| *weight == 0.0 || weight.is_normal() && weight.abs() < 100.0));
 }
@@ -74,11 +74,12 @@ pub fn abuse(predictor: &mut Predictor, columns: usize, rows: usize) {
 fn share_after_abuse(model: &Model, rows: usize) -> f64 {
     let sound = mixtrain_testkit::synthetic::records(3, 40_000, 4);
     let [learning, frozen] = [Some(Adapt::default()), None].map(|adapt| {
-        let mut predictor = Predictor::new(&model.retuned(|spec| spec.adapt = adapt.clone()).unwrap());
+        let mut predictor = Predictor::new(&model.retuned(|spec| spec.adapt = adapt.clone()).unwrap()).unwrap();
         abuse(&mut predictor, 5, if adapt.is_some() { rows } else { 8 * 504 * 10 });
         let cost = |record: &Record| {
-            let p = predictor.predict(&[0, 1, 2, 3, 25].map(|slot| record.slots[slot].to_f32()), record.final_p);
-            predictor.update(record.label() == 1);
+            let p =
+                predictor.predict(&[0, 1, 2, 3, 25].map(|slot| record.slots[slot].to_f32()), record.final_p).unwrap();
+            predictor.update(record.label() == 1).unwrap();
             row_bits(p.into(), record.label())
         };
         sound.iter().map(cost).collect::<Vec<f64>>()[sound.len() / 2..].iter().sum::<f64>()
@@ -107,7 +108,7 @@ fn no_operation_meets_a_subnormal() {
     /// The processor's sticky flags for a subnormal operand and for an underflow.
     const FLAGS: u32 = 0x12;
     let model = mixtrain::Trained::open("cmix-lex".as_ref(), &[("adapt.rate".into(), "1e-3".into())]).unwrap().model;
-    let mut predictor = Predictor::new(&model);
+    let mut predictor = Predictor::new(&model).unwrap();
     // SAFETY: only the flags of past exceptions are cleared, and no mode changes.
     let flags = unsafe {
         _mm_setcsr(_mm_getcsr() & !FLAGS);

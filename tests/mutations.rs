@@ -129,7 +129,7 @@ fn a_model_with_any_definition_that_opens_also_predicts() {
         let mut file = sound.clone();
         file.set("definition", definition);
         let model = Model::from_bytes(&file.to_bytes()).ok()?;
-        Some(predict(&mut Predictor::new(&model), EARLIER, &rows(model.columns().len(), 100)))
+        Some(predict(&mut Predictor::new(&model).unwrap(), EARLIER, &rows(model.columns().len(), 100)))
     };
     check(500, mutants(own.clone()), |definition| {
         let found = probabilities(&definition).inspect(|found| assert!(!found.contains(&0)));

@@ -42,13 +42,13 @@ fn the_enwik9_manifest_is_described_without_its_blocks() {
 fn assert_no_leak(site: &Site, name: &str) {
     site.json(&format!("eval {name} --data wikipedia --capture {name}-captured"));
     let (block, model) = (DataSet::open(&site.path("wikipedia")).unwrap().open_block(5).unwrap(), site.model(name));
-    let (mut predictor, is_blind) = (Predictor::new(&model), model.spec().mode == mixtrain::Mode::Replace);
+    let (mut predictor, is_blind) = (Predictor::new(&model).unwrap(), model.spec().mode == mixtrain::Mode::Replace);
     predictor.prime(block.context());
     for (row, captured) in site.captured(&format!("{name}-captured"), block.id()).into_iter().enumerate() {
         let logits: Vec<f32> = block.logits(row).unwrap().take(if is_blind { 24 } else { 25 }).collect();
-        let p = predictor.predict(&logits, if is_blind { 1 } else { block.final_p()[row] });
+        let p = predictor.predict(&logits, if is_blind { 1 } else { block.final_p()[row] }).unwrap();
         assert!(p.abs_diff(captured) <= 1, "{name}, row {row}");
-        predictor.update(block.labels()[row] == 1);
+        predictor.update(block.labels()[row] == 1).unwrap();
     }
 }
 

@@ -68,8 +68,8 @@ pub fn predict(predictor: &mut Predictor, earlier: &[u8], rows: &[Row]) -> Vec<u
         if row.final_p == SKIPPED {
             return predictor.skip(row.bit).map(|()| 0).unwrap();
         }
-        let p = predictor.predict(&row.logits, row.final_p);
-        predictor.update(row.bit);
+        let p = predictor.predict(&row.logits, row.final_p).unwrap();
+        predictor.update(row.bit).unwrap();
         p
     };
     rows.iter().map(step).collect()
@@ -101,7 +101,8 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
 #[test]
 fn nothing_is_allocated_per_bit_or_at_a_reset() {
     let model = golden("model-v2-learning-int8");
-    let (mut predictor, rows) = (Predictor::new(&model), rows(model.columns().len(), 20 * model.spec().reset_bytes));
+    let (mut predictor, rows) =
+        (Predictor::new(&model).unwrap(), rows(model.columns().len(), 20 * model.spec().reset_bytes));
     let before = ALLOCATIONS.get();
     predict(&mut predictor, EARLIER, &rows);
     assert_eq!(ALLOCATIONS.get() - before, 1, "only the list of results");
@@ -114,7 +115,7 @@ fn a_reset_is_a_fresh_start_after_the_text_so_far() {
     let rows = rows(model.columns().len(), 2 * period);
     let spelt = rows[..period].chunks(8).map(|bits| bits.iter().fold(0, |byte, row| byte << 1 | u8::from(row.bit)));
     let text: Vec<u8> = EARLIER.iter().copied().chain(spelt).collect();
-    let run = |earlier: &[u8], rows: &[Row]| predict(&mut Predictor::new(&model), earlier, rows);
+    let run = |earlier: &[u8], rows: &[Row]| predict(&mut Predictor::new(&model).unwrap(), earlier, rows);
     assert_eq!(run(EARLIER, &rows)[period..], run(&text, &rows[period..]));
     assert_ne!(run(EARLIER, &rows[period..]), run(&text, &rows[period..]));
 }
@@ -122,14 +123,17 @@ fn a_reset_is_a_fresh_start_after_the_text_so_far() {
 #[test]
 fn the_checked_calls_refuse_a_mistake_and_change_nothing() {
     let (model, rows) = (golden("model-v1-replace-int8"), rows(25, 100));
-    let mut predictor = Predictor::try_new(&model).unwrap();
+    let mut predictor = Predictor::new(&model).unwrap();
     predictor.prime(EARLIER);
     let step = |row: &Row| {
-        assert!(predictor.try_update(true).is_err());
-        assert!([0, 23, 26].iter().all(|&length| predictor.try_predict(&vec![0.0; length], 1).is_err()));
-        let p = predictor.try_predict(&row.logits, row.final_p).unwrap();
-        assert!(predictor.try_predict(&row.logits, 1).is_err() && predictor.skip(true).is_err());
-        predictor.try_update(row.bit).map(|()| p).unwrap()
+        assert!(predictor.update(true).is_err());
+        assert!([0, 23, 26].iter().all(|&length| predictor.predict(&vec![0.0; length], 1).is_err()));
+        let p = predictor.predict(&row.logits, row.final_p).unwrap();
+        assert!(predictor.predict(&row.logits, 1).is_err() && predictor.skip(true).is_err());
+        predictor.update(row.bit).map(|()| p).unwrap()
     };
-    assert_eq!(rows.iter().map(step).collect::<Vec<_>>(), predict(&mut Predictor::new(&model), EARLIER, &rows));
+    assert_eq!(
+        rows.iter().map(step).collect::<Vec<_>>(),
+        predict(&mut Predictor::new(&model).unwrap(), EARLIER, &rows)
+    );
 }

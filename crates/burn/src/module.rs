@@ -16,14 +16,14 @@ use crate::connection::panic_message;
 use crate::kind::LayerKind;
 
 /// What a model computes, and where its weights lie among the flat ones.
-pub struct Design {
+pub struct Architecture {
     pub shape: Shape,
     /// Each hidden layer's.
     kinds: Vec<Arc<dyn LayerKind>>,
     tensors: Vec<Stored>,
 }
 
-impl Design {
+impl Architecture {
     /// Finds each layer's kind among `known`.
     pub fn new(shape: &Shape, known: &[Arc<dyn LayerKind>]) -> Result<Self> {
         let mut inputs = shape.inputs();
@@ -72,15 +72,16 @@ pub struct Mixer {
 
 impl Mixer {
     /// A model with these flat weights.
-    pub fn new(design: &Design, weights: &[f32], device: &Device) -> Self {
+    pub fn new(architecture: &Architecture, weights: &[f32], device: &Device) -> Self {
         let data = |tensor: &Stored| {
             let values: Vec<f32> = tensor.indices.iter().map(|&index| weights[index]).collect();
             TensorData::new(values, tensor.shape.clone())
         };
         let matrix = |tensor| Param::from_tensor(Tensor::<2>::from_data(data(tensor), device));
         let vector = |tensor| Param::from_tensor(Tensor::<1>::from_data(data(tensor), device));
-        let (layers, pools) =
-            design.tensors.split_at(design.tensors.len() - if design.shape.pools > 0 { 2 } else { 0 });
+        let (layers, pools) = architecture
+            .tensors
+            .split_at(architecture.tensors.len() - if architecture.shape.pools > 0 { 2 } else { 0 });
         let pools =
             pools.first_chunk().map(|[weight, bias]| Linear { weight: matrix(weight), bias: Some(vector(bias)) });
         let (bias, rest) = layers.split_last().expect("every model has gates");
@@ -90,19 +91,19 @@ impl Mixer {
     }
 
     /// Each row's logit of a 1.
-    pub fn forward(&self, design: &Design, batch: &Batch) -> Result<Tensor<3>> {
+    pub fn forward(&self, architecture: &Architecture, batch: &Batch) -> Result<Tensor<3>> {
         let (mut values, mut maps, [sequences, rows, _]) = (batch.inputs.clone(), &self.maps[..], batch.inputs.dims());
         let mut leads = batch.leads.clone();
         if let Some((map, pooled)) = self.pools.as_ref().zip(batch.pooled.clone()) {
-            let shape = &design.shape;
+            let shape = &architecture.shape;
             let pools = map.forward(pooled);
             values = Tensor::cat(vec![values.narrow(2, 0, shape.pools_at()), pools.clone()], 2);
             let constant = leads.clone().narrow(2, shape.gates() - 1, 1);
             leads = Tensor::cat(vec![leads.narrow(2, 0, shape.experts()), pools.mul_scalar(LEAD_SCALE), constant], 2);
         }
-        for (at, (layer, kind)) in design.shape.layers.iter().zip(&design.kinds).enumerate() {
+        for (at, (layer, kind)) in architecture.shape.layers.iter().zip(&architecture.kinds).enumerate() {
             let own;
-            (own, maps) = maps.split_at(design.shape.matrices.iter().filter(|matrix| matrix.layer == at).count());
+            (own, maps) = maps.split_at(architecture.shape.matrices.iter().filter(|matrix| matrix.layer == at).count());
             values = forward_layer(layer, &**kind, own, values)?;
             let (found, expected) = (values.dims(), [sequences, rows, layer.width]);
             if found != expected {
@@ -120,11 +121,11 @@ impl Mixer {
     }
 
     /// The batch's summed loss in nats.
-    pub fn loss(&self, design: &Design, batch: &Batch) -> Result<Tensor<1>> {
-        Ok(-(log_sigmoid(self.forward(design, batch)? * batch.bit.clone()) * batch.bit.clone().abs()).sum())
+    pub fn loss(&self, architecture: &Architecture, batch: &Batch) -> Result<Tensor<1>> {
+        Ok(-(log_sigmoid(self.forward(architecture, batch)? * batch.bit.clone()) * batch.bit.clone().abs()).sum())
     }
 
-    /// The gradient of every weight, in the order of [`Design::places`].
+    /// The gradient of every weight, in the order of [`Architecture::places`].
     pub fn gradient(&self, gradients: &Gradients) -> Tensor<1> {
         fn of<const D: usize>(param: &Param<Tensor<D>>, gradients: &Gradients) -> Tensor<1> {
             // A kind need not use all its maps.

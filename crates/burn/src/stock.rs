@@ -17,7 +17,7 @@ use crate::adapter::{Adapter, Language};
 use crate::batch::{Batch, Source};
 use crate::connection::Connection;
 use crate::kind::LayerKind;
-use crate::module::{Design, Mixer};
+use crate::module::{Architecture, Mixer};
 use crate::{checks, kinds};
 
 /// Autodiff keeps every tensor of a pass, so a larger batch is taken in pieces of about this many rows.
@@ -25,9 +25,9 @@ const PIECE_ROWS: usize = 1 << 14;
 
 /// The CPU, or an adapter.
 #[derive(Clone)]
-struct Place(Option<Arc<Connection>>);
+struct Backend(Option<Arc<Connection>>);
 
-impl Place {
+impl Backend {
     fn run<T>(&self, work: impl FnOnce(Device) -> Result<T>) -> Result<T> {
         match &self.0 {
             Some(connection) => connection.0.guard(|| work(connection.0.device.clone())),
@@ -46,7 +46,7 @@ impl Place {
 
 /// The engine that trains the model as a burn `Module`.
 pub struct Burn {
-    place: Place,
+    backend: Backend,
     isa: Isa,
     kinds: Vec<Arc<dyn LayerKind>>,
 }
@@ -66,18 +66,18 @@ impl Burn {
             }
         }
         let connection = adapter.map(|adapter| Connection::new(adapter, Language::Wgsl)).transpose()?;
-        Ok(Self { place: Place(connection.map(Arc::new)), isa, kinds })
+        Ok(Self { backend: Backend(connection.map(Arc::new)), isa, kinds })
     }
 
     #[cfg(test)]
     pub(crate) fn lose_device(&self) {
-        self.place.0.iter().for_each(|connection| connection.0.wgpu.destroy());
+        self.backend.0.iter().for_each(|connection| connection.0.wgpu.destroy());
     }
 }
 
 impl Engine for Burn {
     fn describe(&self) -> Description {
-        let (device, adapter) = match &self.place.0 {
+        let (device, adapter) = match &self.backend.0 {
             Some(connection) => ("wgpu", connection.0.adapter.name.clone()),
             None => ("cpu", format!("{}, {} threads", self.isa.name(), rayon::current_num_threads())),
         };
@@ -101,8 +101,8 @@ impl Engine for Burn {
     ) -> Result<Box<dyn Trainer + 'a>> {
         checks::start(shape, corpus, batch, state)?;
         Ok(Box::new(Steps {
-            place: self.place.clone(),
-            design: Design::new(shape, &self.kinds)?,
+            backend: self.backend.clone(),
+            architecture: Architecture::new(shape, &self.kinds)?,
             corpus,
             weights: Buffer::of(&state.weights),
             bits: None,
@@ -114,18 +114,20 @@ impl Engine for Burn {
 
     fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
         checks::weights(shape, weights)?;
-        let (place, design, tiles) = (self.place.clone(), Design::new(shape, &self.kinds)?, TileShape::new(shape));
-        let mixer = place.run(|device| Ok(Mixer::new(&design, weights, &device)))?;
+        let (backend, architecture, tiles) =
+            (self.backend.clone(), Architecture::new(shape, &self.kinds)?, TileShape::new(shape));
+        let mixer = backend.run(|device| Ok(Mixer::new(&architecture, weights, &device)))?;
         Ok(Box::new(move |block| {
-            checks::block(&design.shape, block)?;
+            checks::block(&architecture.shape, block)?;
             let source = |words| Source { words, pooled: &block.pooled };
             let sequences: Vec<Source> = block.words().chunks(tiles.sequence_words()).map(source).collect();
-            let (rows, mut all) = (design.shape.sequence_rows, Vec::new());
+            let (rows, mut all) = (architecture.shape.sequence_rows, Vec::new());
             for piece in sequences.chunks(PIECE_ROWS.div_ceil(rows)) {
-                let logits = place.run(|device| {
-                    place.read(
-                        mixer.forward(&design, &Batch::new(&design.shape, piece, 0, Dropout::default(), &device))?,
-                    )
+                let logits = backend.run(|device| {
+                    backend.read(mixer.forward(
+                        &architecture,
+                        &Batch::new(&architecture.shape, piece, 0, Dropout::default(), &device),
+                    )?)
                 })?;
                 for logits in logits.chunks(rows) {
                     all.extend(logits);
@@ -138,8 +140,8 @@ impl Engine for Burn {
 }
 
 struct Steps<'a> {
-    place: Place,
-    design: Design,
+    backend: Backend,
+    architecture: Architecture,
     corpus: &'a Corpus,
     weights: Buffer,
     /// What they are rounded to for each gradient.
@@ -156,23 +158,24 @@ impl Trainer for Steps<'_> {
     }
 
     fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()> {
-        let Self { place, design, corpus, weights, bits, gradient, loss, .. } = self;
+        let Self { backend, architecture, corpus, weights, bits, gradient, loss, .. } = self;
         checks::sequences(corpus, batch)?;
         let source = |&id: &u32| Source { words: corpus.sequence(id), pooled: corpus.pooled(id) };
         let sequences: Vec<Source> = batch.iter().map(source).collect();
         let mut weights = weights.to_vec();
         if let Some(bits) = *bits {
-            bits.round(&design.shape, &mut weights);
+            bits.round(&architecture.shape, &mut weights);
         }
         gradient.fill(0.0);
-        place.run(|device| {
-            let (device, length) = (device.autodiff(), PIECE_ROWS.div_ceil(design.shape.sequence_rows));
+        backend.run(|device| {
+            let (device, length) = (device.autodiff(), PIECE_ROWS.div_ceil(architecture.shape.sequence_rows));
             for (index, piece) in sequences.chunks(length).enumerate() {
-                let mixer = Mixer::new(design, &weights, &device);
-                let nats = mixer.loss(design, &Batch::new(&design.shape, piece, index * length, dropout, &device))?;
-                let found = place.read(mixer.gradient(&nats.backward()))?;
-                design.places().zip(found).for_each(|(index, value)| gradient[index] += value);
-                *loss += f64::from(place.read(nats)?[0]);
+                let mixer = Mixer::new(architecture, &weights, &device);
+                let nats = mixer
+                    .loss(architecture, &Batch::new(&architecture.shape, piece, index * length, dropout, &device))?;
+                let found = backend.read(mixer.gradient(&nats.backward()))?;
+                architecture.places().zip(found).for_each(|(index, value)| gradient[index] += value);
+                *loss += f64::from(backend.read(nats)?[0]);
             }
             Ok(())
         })

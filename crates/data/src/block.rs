@@ -125,7 +125,7 @@ impl Block {
         let stored = (row < self.rows()).then(|| self.stored(row..row + 1))?;
         Some(self.columns().iter().enumerate().map(|(at, column)| match column.role {
             Role::Context => self.columns().integer_at(at).read(stored) as f32,
-            _ => column.value(stored[at]),
+            _ => column.dequantise(stored[at]),
         }))
     }
 
@@ -156,7 +156,7 @@ impl Block {
     }
 }
 
-#[doc(hidden)]
+/// For mixtrain's own crates. These may change in any release.
 impl Block {
     /// Maps a block whose files have the right sizes, without looking at their content.
     pub(crate) fn map(manifest: &Arc<Manifest>, index: usize, root: &Path, folder: PathBuf) -> Result<Self> {

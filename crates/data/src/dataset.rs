@@ -56,7 +56,7 @@ impl DataSet {
     }
 }
 
-#[doc(hidden)]
+/// For mixtrain's own crates. These may change in any release.
 impl DataSet {
     /// Whether `path` is a file, and neither named as JSON nor opening as a JSON object does.
     pub fn is_trace(path: &Path) -> bool {

@@ -13,35 +13,25 @@
 //! # Ok::<(), mixtrain_data::Error>(())
 //! ```
 //!
-//! The documented items are stable. The hidden modules serve the other `mixtrain` crates.
+//! The items at the crate's root are stable. The modules serve the other `mixtrain` crates, and may change in any
+//! release.
 
 mod block;
 mod dataset;
 mod misreading;
 
-#[doc(hidden)]
 pub mod cost;
-#[doc(hidden)]
 pub mod health;
-#[doc(hidden)]
 pub mod layout;
-#[doc(hidden)]
 pub mod manifest;
-#[doc(hidden)]
 pub mod pack;
-#[doc(hidden)]
 pub mod seen;
-#[doc(hidden)]
 pub mod trace;
-#[doc(hidden)]
 pub mod twin;
-#[doc(hidden)]
 pub mod verify;
-#[doc(hidden)]
 pub mod writer;
 
 pub use block::Block;
-#[doc(hidden)]
 pub use block::{Reading, check_size};
 pub use dataset::DataSet;
 pub use manifest::Split;

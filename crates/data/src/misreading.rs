@@ -94,7 +94,7 @@ fn explain_experts(block: &Block) -> Option<String> {
     }
     let transposed = sampled_cost(block, |row| {
         let counts = block.stored(0..block.rows())[row..].iter().step_by(block.rows());
-        let sum: f32 = counts.zip(block.columns().iter()).map(|(&count, column)| column.value(count)).sum();
+        let sum: f32 = counts.zip(block.columns().iter()).map(|(&count, column)| column.dequantise(count)).sum();
         probability(sum / block.columns().len() as f32)
     });
     let cause = if transposed <= limit {

@@ -64,10 +64,8 @@ pub struct Entry {
     /// Its score on each block, or on each stretch of a trace.
     #[serde(skip)]
     pub blocks: Vec<BlockScore>,
-    #[doc(hidden)]
     #[serde(skip)]
     pub breakdown: Breakdown,
-    #[doc(hidden)]
     #[serde(skip)]
     pub log: Vec<LogEntry>,
     /// Each gated column's name, and its mean weight over the start of the first block.

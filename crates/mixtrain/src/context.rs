@@ -113,7 +113,6 @@ pub struct Context {
     pub cache_dir: Option<PathBuf>,
     /// The cache's greatest size in bytes.
     pub cache_limit: u64,
-    #[doc(hidden)]
     pub isa: Isa,
     callback: Option<Arc<Callback>>,
     #[cfg(feature = "gpu")]
@@ -168,7 +167,6 @@ impl Context {
     }
 
     /// The callback, as the other crates report to it.
-    #[doc(hidden)]
     pub fn reporter(&self) -> impl mixtrain_support::progress::Progress + use<> {
         Reporter { callback: self.callback.clone(), progress: Mutex::default(), is_stopped: AtomicBool::new(false) }
     }

@@ -45,7 +45,6 @@ pub use bench::{BenchOptions, BenchRun, Benchmark, Check, Setup, StageTime, benc
 pub use compare::{Comparison, Entry, EntryKind, Pair, compare};
 pub use config::Config;
 pub use context::{Context, Device, Engine, Kernel, Products, Progress};
-#[doc(hidden)]
 pub use engines::{Devices, devices};
 pub use error::{Error, Result};
 pub use evaluate::{EvalOptions, Evaluation, RegionGain, TraceScore, evaluate};
@@ -70,5 +69,4 @@ pub use roundtrip::{RoundTrips, roundtrip};
 pub use selection::Scope;
 pub use sweep::{By, Combination, Rank, Ranking, SweepOptions, SweepRun, sweep, sweep_model, sweep_model_by};
 pub use train::{TrainOptions, Training, train};
-#[doc(hidden)]
 pub use trained::Trained;

@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::context::Context;
 use crate::engines;
 use crate::error::{Error, Result, ensure};
-use crate::train::{TrainOptions, Workshop};
+use crate::train::{TrainOptions, TrainingContext};
 
 const CONFIG: &str = "pruned.toml";
 const CONFIG_START: &str = "# Written by `mixtrain prune`.";
@@ -99,14 +99,14 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     Guard::new([config.file()]).admit(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
 
     let engines = engines::open_each(context, &[])?;
-    let workshop = Workshop { context, engines: &engines, progress: &context.reporter() };
+    let training = TrainingContext { context, engines: &engines, progress: &context.reporter() };
     let sampled = sets.iter().find(|set| !set.train.is_empty()).unwrap_or(&sets[0]);
     let (blocks, mut steps, mut dropped) =
         (sampled.data.open_blocks(&sampled.train)?, Vec::<PruneStep>::new(), Vec::new());
     let last = loop {
         let options = TrainOptions { resume: true, ..TrainOptions::new(out.join(format!("experts{}", kept.len()))) };
         tracing::info!("{}", options.out.display());
-        let outcome = workshop.run(&settings, &sets, &options, Instant::now())?;
+        let outcome = training.run(&settings, &sets, &options, Instant::now())?;
         let score = outcome.val_bpb.zip(outcome.val_saved_percent);
         let (val_bpb, val_saved_percent) = score.ok_or_else(|| Error::new("the val blocks have no coded row"))?;
         let run = options.out.to_string_lossy().into();

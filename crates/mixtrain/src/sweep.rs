@@ -26,7 +26,7 @@ use crate::error::{Error, Result, ensure};
 use crate::price::Pricing;
 use crate::scoring::{Runner, score_alone};
 use crate::selection::{Blocks, Scope, Selection};
-use crate::train::{TrainOptions, Workshop, validate};
+use crate::train::{TrainOptions, TrainingContext, validate};
 use crate::trained::Trained;
 
 /// A model is timed on up to so many blocks.
@@ -151,14 +151,14 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
 }
 
 /// A task's weights, and its run for each of its uses.
-fn perform(task: &Task, workshop: &Workshop) -> Result<(usize, Vec<SweepRun>)> {
-    let (Task { settings, out, uses }, engine) = (task, &workshop.engines[0].engine);
-    if workshop.progress.interrupted() {
+fn perform(task: &Task, training: &TrainingContext) -> Result<(usize, Vec<SweepRun>)> {
+    let (Task { settings, out, uses }, engine) = (task, &training.engines[0].engine);
+    if training.progress.interrupted() {
         return Err(Error::Interrupted("interrupted; the same sweep goes on from here".into()));
     }
     tracing::info!("{}", out.display());
     let (sets, options) = (Set::open_all(settings)?, TrainOptions { resume: true, ..TrainOptions::new(out) });
-    let outcome = match workshop.run(settings, &sets, &options, Instant::now()) {
+    let outcome = match training.run(settings, &sets, &options, Instant::now()) {
         Err(error) if error.is_divergence() => {
             tracing::warn!("{error}");
             None
@@ -168,7 +168,7 @@ fn perform(task: &Task, workshop: &Workshop) -> Result<(usize, Vec<SweepRun>)> {
     let run = |(_, tuning): &(usize, Vec<Assignment>)| -> Result<SweepRun> {
         let score = match &outcome {
             Some(_) if !tuning.is_empty() => {
-                let all = validate(&Trained::open(out, tuning)?.model, &sets, workshop.progress)?.1;
+                let all = validate(&Trained::open(out, tuning)?.model, &sets, training.progress)?.1;
                 all.map(|all| (all.bpb, all.saved_percent))
             }
             outcome => outcome.as_ref().and_then(|outcome| outcome.val_bpb.zip(outcome.val_saved_percent)),
@@ -227,7 +227,7 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
     let engines = engines::open_each(context, &options.devices)?;
     let progress = &context.reporter();
     let found = engines::share_out(engines.len(), tasks.len(), |engine, task| {
-        perform(&tasks[task], &Workshop { context, engines: &engines[engine..=engine], progress })
+        perform(&tasks[task], &TrainingContext { context, engines: &engines[engine..=engine], progress })
     })?;
     let mut groups = vec![None; combinations.len()];
     for (at, (parameters, runs)) in found.into_iter().enumerate() {

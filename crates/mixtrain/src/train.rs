@@ -64,7 +64,7 @@ pub struct Training {
 }
 
 /// Open engines, and what else the runs of one call share.
-pub(crate) struct Workshop<'a> {
+pub(crate) struct TrainingContext<'a> {
     pub context: &'a Context,
     /// A run takes the first, and its regions take all.
     pub engines: &'a [engines::Opened],
@@ -90,7 +90,7 @@ fn fine_tuning(settings: &Settings) -> Settings {
 /// The regions of `regions.starts`, each on the part of it that `data.within` allows.
 fn regions_by_offset(settings: &Settings) -> Result<Vec<Region>> {
     let starts = &settings.regions.starts;
-    let [first, last] = settings.data.within.unwrap_or([0, 1 << 50]);
+    let [first, last] = settings.data.within.unwrap_or([0, Spec::MAX_STREAM_BYTES]);
     let region = |(at, &start): (usize, &u64)| {
         let mut own = fine_tuning(settings);
         own.data.within = Some([start.max(first), starts.get(at + 1).map_or(last, |&next| next.min(last))]);
@@ -132,7 +132,7 @@ pub(crate) fn validate(
     Ok((each, (!all.is_empty()).then(|| Summary::new(&all))))
 }
 
-impl Workshop<'_> {
+impl TrainingContext<'_> {
     fn fit(&self, config: &Settings, sets: &[Set], options: &TrainOptions, started: Instant) -> Result<Outcome> {
         let (TrainOptions { out, resume, init, .. }, cache) = (options, &self.context.cache()?);
         let (init, open, engine, progress) =
@@ -168,8 +168,8 @@ impl Workshop<'_> {
             let mut options = TrainOptions { resume: true, ..TrainOptions::new(run::region_folder(out, at)) };
             // The run may have been moved since this region began.
             options.init = (!run::is_run(&options.out)).then(|| out.into());
-            let workshop = Workshop { engines: &self.engines[engine..=engine], ..*self };
-            Ok((engine, workshop.fit(settings, sets, &options, Instant::now())?))
+            let training = TrainingContext { engines: &self.engines[engine..=engine], ..*self };
+            Ok((engine, training.fit(settings, sets, &options, Instant::now())?))
         })?;
         let mut busy_seconds = vec![0.0; self.engines.len()];
         for (at, (engine, own)) in outcomes.into_iter().enumerate() {
@@ -219,8 +219,8 @@ pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Resu
     )?;
     let sets = Set::open_all(&settings)?;
     let engines = engines::open_each(context, &options.devices)?;
-    let workshop = Workshop { context, engines: &engines, progress: &context.reporter() };
-    let outcome = workshop.run(&settings, &sets, options, started)?;
+    let training = TrainingContext { context, engines: &engines, progress: &context.reporter() };
+    let outcome = training.run(&settings, &sets, options, started)?;
     Ok(Training {
         run: options.out.to_string_lossy().into(),
         baseline: sets[0].data.manifest().baseline().into(),

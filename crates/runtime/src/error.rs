@@ -8,7 +8,6 @@ use std::fmt::Display;
 pub struct Error(String);
 
 impl Error {
-    #[doc(hidden)]
     pub fn damaged(problem: impl Display) -> Self {
         Self(format!("the file is damaged or is not mixtrain's ({problem}); check the path, or copy or write it again"))
     }

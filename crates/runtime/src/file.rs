@@ -122,7 +122,7 @@ impl Model {
     }
 }
 
-#[doc(hidden)]
+/// For mixtrain's own crates. These may change in any release.
 impl Model {
     /// Reads a file that may have layers which only burn can run.
     pub fn with_any_layers(bytes: &[u8]) -> Result<Self, Error> {

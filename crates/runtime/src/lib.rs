@@ -5,32 +5,27 @@
 //!
 //! # let (earlier_text, logits, final_p, bit) = (b"", [0.0; 25], 32768, true);
 //! let model = Model::from_bytes(&std::fs::read("mixer.safetensors")?)?;
-//! let mut mixer = Predictor::try_new(&model)?;
+//! let mut mixer = Predictor::new(&model)?;
 //! mixer.prime(earlier_text);
 //! // For every bit:
-//! let p: u16 = mixer.try_predict(&logits, final_p)?;
-//! mixer.try_update(bit)?;
+//! let p: u16 = mixer.predict(&logits, final_p)?;
+//! mixer.update(bit)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The documented items are stable. The hidden modules serve the other `mixtrain` crates.
+//! The items at the crate's root are stable. The modules serve the other `mixtrain` crates, and may change in any
+//! release.
 
 mod error;
 mod network;
 mod predictor;
 mod probability;
 
-#[doc(hidden)]
 pub mod fallback;
-#[doc(hidden)]
 pub mod file;
-#[doc(hidden)]
 pub mod header;
-#[doc(hidden)]
 pub mod inputs;
-#[doc(hidden)]
 pub mod spec;
-#[doc(hidden)]
 pub mod vector;
 
 pub use error::Error;

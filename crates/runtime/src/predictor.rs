@@ -13,7 +13,7 @@ use crate::vector::lanes::{LANES, load, padded};
 use crate::vector::math::round_i8;
 
 /// Turns a compressor's values into the counts that training saw.
-struct Counter {
+struct Quantiser {
     columns: Columns,
     /// The fewest values that hold every column which the model reads.
     needed: usize,
@@ -22,9 +22,9 @@ struct Counter {
     values: Buffer,
 }
 
-impl Counter {
+impl Quantiser {
     #[inline(always)]
-    fn count(&mut self, values: &[f32], stored: &mut [i8]) {
+    fn quantise(&mut self, values: &[f32], stored: &mut [i8]) {
         let Some(scales) = &self.scales else {
             return self.columns.store(values, stored);
         };
@@ -44,7 +44,7 @@ impl Counter {
 /// A model with the state of one stream. It allocates only when it is made.
 pub struct Predictor {
     isa: Isa,
-    counter: Counter,
+    quantiser: Quantiser,
     stored: Vec<i8>,
     history: History,
     network: Network,
@@ -64,16 +64,8 @@ pub struct Predictor {
 }
 
 impl Predictor {
-    /// A predictor at the start of a stream.
-    ///
-    /// # Panics
-    /// Where [`Self::try_new`] fails.
-    pub fn new(model: &Model) -> Self {
-        Self::try_new(model).unwrap_or_else(|error| panic!("{error}"))
-    }
-
     /// A predictor at the start of a stream. It fails if there is no memory for the model's tables.
-    pub fn try_new(model: &Model) -> Result<Self, Error> {
+    pub fn new(model: &Model) -> Result<Self, Error> {
         Self::on(model, Isa::best())
     }
 
@@ -88,15 +80,9 @@ impl Predictor {
     /// layout gave the column another unit or the role `side`. A replace model ignores `final_p` and
     /// the final mixer's logit, which may be left out when it comes last.
     ///
-    /// # Panics
-    /// Where [`Self::try_predict`] fails.
-    pub fn predict(&mut self, logits: &[f32], final_p: u16) -> u16 {
-        self.try_predict(logits, final_p).unwrap_or_else(|error| panic!("{error}"))
-    }
-
-    /// As [`Self::predict`]. It fails, and changes nothing, if a value is missing, the last prediction has had no
-    /// update, or the model's probabilities have more than 16 bits.
-    pub fn try_predict(&mut self, logits: &[f32], final_p: u16) -> Result<u16, Error> {
+    /// It fails, and changes nothing, if a value is missing, the last prediction has had no update, or the model's
+    /// probabilities have more than 16 bits.
+    pub fn predict(&mut self, logits: &[f32], final_p: u16) -> Result<u16, Error> {
         if !self.bits.is_narrow() {
             return Err(Error::new(format!(
                 "the model's probabilities have {} bits; call predict_wide",
@@ -108,28 +94,22 @@ impl Predictor {
 
     /// The same for any [`Model::probability_bits`]: `final_p` and the result are out of two to that power.
     pub fn predict_wide(&mut self, logits: &[f32], final_p: u32) -> Result<u32, Error> {
-        let columns = self.counter.columns.len();
-        if !(self.counter.needed..=columns).contains(&logits.len()) {
+        let columns = self.quantiser.columns.len();
+        if !(self.quantiser.needed..=columns).contains(&logits.len()) {
             return Err(Error::new(format!("give a value for each of the model's {columns} columns")));
         }
         self.expect_update(false)?;
         self.isa.run(
             #[inline(always)]
-            || self.counter.count(logits, &mut self.stored),
+            || self.quantiser.quantise(logits, &mut self.stored),
         );
         Ok(self.predict_stored(Probability::new(final_p, self.bits)).numerator(self.bits))
     }
 
     /// Takes in the bit that was coded. A model that learns does so here.
     ///
-    /// # Panics
-    /// Where [`Self::try_update`] fails.
-    pub fn update(&mut self, bit: bool) {
-        self.try_update(bit).unwrap_or_else(|error| panic!("{error}"));
-    }
-
-    /// As [`Self::update`]. It fails, and changes nothing, if the bit was not predicted first.
-    pub fn try_update(&mut self, bit: bool) -> Result<(), Error> {
+    /// It fails, and changes nothing, if the bit was not predicted first.
+    pub fn update(&mut self, bit: bool) -> Result<(), Error> {
         self.expect_update(true)?;
         self.awaits_update = false;
         if self.is_sure {
@@ -206,7 +186,7 @@ impl Predictor {
     }
 }
 
-#[doc(hidden)]
+/// For mixtrain's own crates. These may change in any release.
 impl Predictor {
     /// A predictor on a chosen instruction set.
     pub fn on(model: &Model, isa: Isa) -> Result<Self, Error> {
@@ -215,7 +195,7 @@ impl Predictor {
         spec.check_native().map_err(Error::new)?;
         let read = columns.positions(|role| role != Role::Final || spec.mode == Mode::Residual);
         let scales: Vec<f32> = columns.iter().map(|column| column.scale).collect();
-        let counter = Counter {
+        let quantiser = Quantiser {
             columns: columns.clone(),
             needed: read.last().map_or(0, |column| column + 1),
             scales: columns.iter().all(Column::is_plain).then(|| Buffer::of(&scales)),
@@ -223,7 +203,7 @@ impl Predictor {
         };
         let mut predictor = Self {
             isa,
-            counter,
+            quantiser,
             stored: vec![0; padded(columns.row_bytes())],
             history: History::new(spec)?,
             network: Network::new(model, isa),
@@ -259,7 +239,7 @@ impl Predictor {
     }
 
     /// As [`Self::predict`], from a stored row of the model's columns.
-    pub fn predict_counts(&mut self, counts: &[i8], final_p: Probability) -> Probability {
+    pub fn predict_quantised(&mut self, counts: &[i8], final_p: Probability) -> Probability {
         self.stored[..counts.len()].copy_from_slice(counts);
         self.predict_stored(final_p)
     }

@@ -96,6 +96,8 @@ impl Spec {
     pub const MAX_PERIOD: usize = 1 << 30;
     /// The limits of `sequence_rows`.
     pub const SEQUENCE_ROWS: std::ops::RangeInclusive<usize> = 8..=4096;
+    /// No stream is longer, so every offset lies below this.
+    pub const MAX_STREAM_BYTES: u64 = 1 << 50;
     /// Most regions.
     pub const MAX_REGIONS: usize = 16;
 
@@ -151,7 +153,7 @@ impl Spec {
         let column = self.regions_by.as_ref().and_then(|name| self.columns.find(name)).map(|at| &self.columns[at]);
         column
             .filter(|column| column.role == Role::Side)
-            .map_or(key.into(), |side| side.value(key as i8).round() as i64)
+            .map_or(key.into(), |side| side.dequantise(key as i8).round() as i64)
     }
 
     /// For each region that the column chooses, the least and the greatest key of its rows.
@@ -214,7 +216,7 @@ impl Spec {
         if self.prime_bytes > Self::MAX_PERIOD >> 4 {
             return Err(format!("prime_bytes is over the limit of {}", Self::MAX_PERIOD >> 4));
         }
-        let ascend = self.regions.is_sorted_by(|a, b| a < b) && self.regions.last() < Some(&(1 << 50));
+        let ascend = self.regions.is_sorted_by(|a, b| a < b) && self.regions.last() < Some(&Self::MAX_STREAM_BYTES);
         if self.regions.len() > Self::MAX_REGIONS || !ascend {
             return Err(format!("regions must start at up to {} ascending offsets", Self::MAX_REGIONS));
         }

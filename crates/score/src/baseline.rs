@@ -86,7 +86,7 @@ pub fn online_mixer(block: &Block) -> Vec<Probability> {
     let (mut weights, mut inputs) = (vec![0.0f32; experts.len()], vec![0.0; experts.len()]);
     let rows = block.stored(0..block.rows()).chunks_exact(block.manifest().row_bytes).zip(block.labels());
     let mut predict = |(seen, (row, &label)): (usize, (&[i8], &u8))| {
-        inputs.iter_mut().zip(&experts).for_each(|(input, &column)| *input = columns[column].value(row[column]));
+        inputs.iter_mut().zip(&experts).for_each(|(input, &column)| *input = columns[column].dequantise(row[column]));
         let logit: f32 = weights.iter().zip(&inputs).map(|(weight, input)| weight * input).sum();
         let decay = match seen {
             ..1_000_000 => 1.0,

@@ -19,7 +19,6 @@ pub struct Price {
 }
 
 impl Price {
-    #[doc(hidden)]
     pub fn new(weight_bytes: usize, code_bytes: usize, ns_per_bit: f64, compiler: Option<String>) -> Self {
         Self { weight_bytes, code_bytes, ns_per_bit, compiler }
     }
@@ -64,7 +63,6 @@ pub struct Projection {
 }
 
 impl Projection {
-    #[doc(hidden)]
     pub fn new(corpus_bytes: u64, archive_bytes: f64, prize: bool, summary: &Summary, price: Option<&Price>) -> Self {
         let saved = |spent: usize| {
             let bytes = |percent: f64| percent / 100.0 * archive_bytes - spent as f64;

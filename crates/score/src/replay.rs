@@ -30,10 +30,8 @@ pub struct Replay {
 impl Replay {
     /// A runtime that has read the context of `block`, and has the stored weights.
     pub fn new(model: &Model, block: &Block) -> Result<Self> {
-        let (predictor, binding) = (
-            Predictor::try_new(model).at(block.root())?,
-            Binding::new(model.spec(), block.columns(), block.has_text()),
-        );
+        let (predictor, binding) =
+            (Predictor::new(model).at(block.root())?, Binding::new(model.spec(), block.columns(), block.has_text()));
         let mut replay = Self { predictor, binding: binding.at(block.root())?, stream: 0, end: 0 };
         replay.start(block);
         Ok(replay)
@@ -57,9 +55,10 @@ impl Replay {
             if block.is_skipped(row) {
                 self.skip(code(row, final_p, None));
             } else {
-                let p = self.predictor.predict_counts(self.binding.counts(block.stored(row..row + 1)), final_p);
+                let p =
+                    self.predictor.predict_quantised(self.binding.quantised_row(block.stored(row..row + 1)), final_p);
                 let bit = code(row, p, Some(&self.predictor).filter(|predictor| !predictor.is_sure()));
-                self.predictor.update(bit);
+                self.predictor.update(bit).expect("the row has been predicted");
             }
         }
     }

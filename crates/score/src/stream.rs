@@ -74,9 +74,9 @@ impl Walk<'_> {
         for (row, p) in probabilities.iter_mut().enumerate() {
             let bit = rows.labels[row] == 1;
             if rows.skipped[row] == 0 {
-                *p = self.predictor.predict_counts(self.binding.counts_of_values(rows.values_of(row)), *p);
+                *p = self.predictor.predict_quantised(self.binding.quantise_values(rows.values_of(row)), *p);
                 self.sure_rows += u64::from(self.predictor.is_sure());
-                self.predictor.update(bit);
+                self.predictor.update(bit).expect("the row has been predicted");
             } else {
                 self.predictor.skip(bit).at(self.trace.path())?;
             }
@@ -185,7 +185,7 @@ pub fn stream(model: &Model, trace: &Trace, warmup_bytes: u64, progress: &dyn Pr
         trace.streams.iter().scan(0, |offset, stream| Some(std::mem::replace(offset, *offset + stream.bytes())));
     let streams: Vec<(&TraceStream, u64)> = trace.streams.iter().zip(offsets).collect();
     let score_share = |share: &[(&TraceStream, u64)]| -> Result<Vec<Streamed>> {
-        let mut predictor = Predictor::try_new(model).at(trace.path())?;
+        let mut predictor = Predictor::new(model).at(trace.path())?;
         share.iter().map(|&(stream, offset)| job.score(&mut predictor, stream, offset)).collect()
     };
     let shares: Vec<_> = streams.par_chunks(streams.len().div_ceil(workers(model.spec()))).map(score_share).collect();

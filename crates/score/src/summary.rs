@@ -52,7 +52,7 @@ pub struct BlockScore {
     pub trained_on: bool,
 }
 
-#[doc(hidden)]
+/// For mixtrain's own crates. These may change in any release.
 impl BlockScore {
     /// From the cost of the scored rows under the model and the baseline, and of all rows under the baseline.
     pub fn of_costs(id: String, half: Half, byte_start: u64, [own, baseline, all]: [Cost; 3]) -> Self {
@@ -174,7 +174,6 @@ pub struct Summary {
 
 impl Summary {
     /// Adds up at least one block.
-    #[doc(hidden)]
     pub fn new(blocks: &[BlockScore]) -> Self {
         let rows: usize = blocks.iter().map(|block| block.rows).sum();
         let mean_if_any = |cost: &dyn Fn(&BlockScore) -> Option<f64>| {
@@ -218,7 +217,6 @@ impl Summary {
     }
 
     /// The blocks of one half, if it has any.
-    #[doc(hidden)]
     pub fn of_half(blocks: &[BlockScore], half: Half) -> Option<Self> {
         let blocks: Vec<BlockScore> = blocks.iter().filter(|block| block.half == half).cloned().collect();
         (!blocks.is_empty()).then(|| Self::new(&blocks))
@@ -234,7 +232,7 @@ pub struct Difference {
     pub ci95: Interval,
 }
 
-#[doc(hidden)]
+/// For mixtrain's own crates. These may change in any release.
 impl Difference {
     /// `model`'s saving less `reference`'s.
     pub fn new(model: &[BlockScore], reference: &[BlockScore]) -> Self {

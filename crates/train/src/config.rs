@@ -132,7 +132,11 @@ impl Config {
             .map_err(|problem| format!("features.{problem}; correct it"))?;
         adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(layers.len()))?;
         within("the number of regions.starts", regions.starts.len(), 0..=Spec::MAX_REGIONS)?;
-        within("the last of regions.starts", regions.starts.last().copied().unwrap_or(0), 0..=1 << 49)?;
+        within(
+            "the last of regions.starts",
+            regions.starts.last().copied().unwrap_or(0),
+            0..=Spec::MAX_STREAM_BYTES - 1,
+        )?;
         if !regions.starts.is_sorted_by(|a, b| a < b) {
             return Err("regions.starts must ascend; correct it".into());
         }

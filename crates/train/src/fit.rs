@@ -62,12 +62,12 @@ pub struct Outcome {
 
 /// Rows, and the time that they took.
 #[derive(Default)]
-struct Pace {
+struct Throughput {
     rows: usize,
     seconds: f64,
 }
 
-impl Pace {
+impl Throughput {
     fn add(&mut self, rows: usize, since: Instant) {
         self.rows += rows;
         self.seconds += since.elapsed().as_secs_f64();
@@ -116,8 +116,8 @@ pub struct Fit<'a> {
     earlier_seconds: f64,
     saved: Instant,
     first_step: Option<f64>,
-    stepping: Pace,
-    scoring: Pace,
+    stepping: Throughput,
+    scoring: Throughput,
 }
 
 impl<'a> Fit<'a> {
@@ -145,8 +145,8 @@ impl<'a> Fit<'a> {
             products: None,
             saved: Instant::now(),
             first_step: None,
-            stepping: Pace::default(),
-            scoring: Pace::default(),
+            stepping: Throughput::default(),
+            scoring: Throughput::default(),
             job,
             schedule,
             train,

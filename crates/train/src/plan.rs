@@ -51,7 +51,7 @@ pub(crate) fn estimate_rows(
         || {
             for row in rows.filter(|&row| !block.is_skipped(row)) {
                 let final_p = block.probability(row).rounded(spec.probability_bits);
-                experts.estimate(binding.counts(block.stored(row..row + 1)), final_p);
+                experts.estimate(binding.quantised_row(block.stored(row..row + 1)), final_p);
                 visit(row, &experts, final_p);
             }
         },
@@ -94,7 +94,7 @@ impl Plan {
     fn runs(&self, spec: &Spec, rows: Range<usize>) -> Result<Vec<(usize, i32)>> {
         let Some(column) = spec.region_column() else { return Ok(vec![(self.network_rows(rows).count(), 0)]) };
         let mut binding = binding(&self.block, spec)?;
-        let key_of = |row: usize| column.read(binding.counts(self.block.stored(row..row + 1)));
+        let key_of = |row: usize| column.read(binding.quantised_row(self.block.stored(row..row + 1)));
         let keys: Vec<i32> = self.network_rows(rows).map(key_of).collect();
         Ok(keys.chunk_by(|a, b| a == b).map(|run| (run.len(), run[0])).collect())
     }

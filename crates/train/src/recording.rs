@@ -11,7 +11,7 @@ use bytemuck::Zeroable;
 
 use self::batch::{Batch, PerRow};
 pub use self::batch::{ROWS, Rows};
-use self::scout::{Scout, Step};
+use self::scout::{Lookahead, Step};
 use mixtrain_runtime::Error;
 use mixtrain_runtime::inputs::keyed::Keyed;
 use mixtrain_runtime::inputs::means::Means;
@@ -49,7 +49,7 @@ pub struct Recording {
     running: Lanes,
     spans: Spans,
     text: Text,
-    scout: Scout,
+    scout: Lookahead,
     slots: Slots,
     /// The first row's place among the scout's bits.
     first: usize,
@@ -104,7 +104,7 @@ impl Recording {
             running: [0.0; LANES],
             spans: Spans::default(),
             text: Text::new(features.letter_bits()),
-            scout: Scout::new(features),
+            scout: Lookahead::new(features),
             slots: Slots::new(features)?,
             first: 0,
             batch: Box::new(Batch::new(spec)),

@@ -108,10 +108,10 @@ impl Sequences {
             .map(|part| self.widths.span(part));
         for (at, column) in block.columns().iter().enumerate() {
             let (room, value) = match column.role {
-                Role::Expert => (&mut rooms[0], column.value(stored[at])),
+                Role::Expert => (&mut rooms[0], column.dequantise(stored[at])),
                 Role::Side => (&mut rooms[1], f32::from(stored[at]) * CONTEXT_SCALE),
                 Role::Context => (&mut rooms[2], block.columns().integer_at(at).read(stored) as f32),
-                Role::Final => (&mut rooms[3], column.value(stored[at])),
+                Role::Final => (&mut rooms[3], column.dequantise(stored[at])),
                 Role::Place => (&mut rooms[4], f32::from(stored[at])),
             };
             room.next().into_iter().for_each(|place| values[place] = value);

@@ -35,8 +35,10 @@ fn run(folder: &Path, program: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
 fn values(columns: &Columns, counts: &[i8]) -> impl Iterator<Item = f32> {
     columns.iter().enumerate().map(|(at, column)| match column.role {
         Role::Context => columns.integer_at(at).read(counts) as f32,
-        role if role.is_prediction() && column.field.unit == Unit::Probability => sigmoid(column.value(counts[at])),
-        _ => column.value(counts[at]),
+        role if role.is_prediction() && column.field.unit == Unit::Probability => {
+            sigmoid(column.dequantise(counts[at]))
+        }
+        _ => column.dequantise(counts[at]),
     })
 }
 

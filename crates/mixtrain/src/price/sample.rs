@@ -41,11 +41,14 @@ impl Sample {
                 for place in 0..PLACES {
                     let block = &blocks[place * blocks.len() / PLACES];
                     let start = (place * blocks.len() % PLACES) * (block.rows() / 8) / PLACES * 8;
-                    rows.extend((start..block.rows().min(start + PLACE_ROWS)).map(|row| Row {
-                        counts: (!block.is_skipped(row)).then(|| binding.counts(block.stored(row..row + 1)).to_vec()),
-                        final_p: block.probability(row),
-                        bit: block.labels()[row] == 1,
-                    }));
+                    rows.extend(
+                        (start..block.rows().min(start + PLACE_ROWS)).map(|row| Row {
+                            counts: (!block.is_skipped(row))
+                                .then(|| binding.quantised_row(block.stored(row..row + 1)).to_vec()),
+                            final_p: block.probability(row),
+                            bit: block.labels()[row] == 1,
+                        }),
+                    );
                 }
             }
             Selection::Trace(trace, _) => {
@@ -54,14 +57,12 @@ impl Sample {
                     let stream = &trace.streams[place * trace.streams.len() / PLACES];
                     let start = (place * trace.streams.len() % PLACES) as u64 * stream.bytes() / PLACES as u64 * 8;
                     stream.read(&trace.layout, start..start + PLACE_ROWS as u64, true, |read| {
-                        rows.extend(
-                            (0..read.labels.len()).map(|row| Row {
-                                counts: (read.skipped[row] == 0)
-                                    .then(|| binding.counts_of_values(read.values_of(row)).to_vec()),
-                                final_p: read.final_p[row],
-                                bit: read.labels[row] == 1,
-                            }),
-                        );
+                        rows.extend((0..read.labels.len()).map(|row| Row {
+                            counts:
+                                (read.skipped[row] == 0).then(|| binding.quantise_values(read.values_of(row)).to_vec()),
+                            final_p: read.final_p[row],
+                            bit: read.labels[row] == 1,
+                        }));
                         Ok(())
                     })?;
                 }
@@ -80,7 +81,7 @@ impl Sample {
         let Spec { reset_bytes, prime_bytes, .. } = *model.spec();
         let endless =
             model.retuned(|spec| spec.reset_bytes = Spec::MAX_PERIOD).map_err(|error| Error::new(error.to_string()))?;
-        let mut predictor = Predictor::try_new(&endless).map_err(|error| Error::new(error.to_string()))?;
+        let mut predictor = Predictor::new(&endless).map_err(|error| Error::new(error.to_string()))?;
         let text = self.text();
         let mut laps = vec![f64::INFINITY; self.rows.len().div_ceil(LAP_ROWS)];
         let mut priming = f64::INFINITY;
@@ -96,8 +97,8 @@ impl Sample {
                         predictor.skip(*bit).expect("every prediction has had its update");
                         continue;
                     };
-                    std::hint::black_box(predictor.predict_counts(counts, *final_p));
-                    predictor.update(*bit);
+                    std::hint::black_box(predictor.predict_quantised(counts, *final_p));
+                    predictor.update(*bit).expect("the row has been predicted");
                 }
                 *lap = lap.min(start.elapsed().as_secs_f64());
             }

@@ -75,7 +75,7 @@ impl Binding {
 
     /// A stored row of the data, as the model's.
     #[inline(always)]
-    pub fn counts<'a>(&'a mut self, stored: &'a [i8]) -> &'a [i8] {
+    pub fn quantised_row<'a>(&'a mut self, stored: &'a [i8]) -> &'a [i8] {
         if self.is_identity {
             return stored;
         }
@@ -91,16 +91,16 @@ impl Binding {
         if self.is_identity {
             return counts.extend_from_slice(stored);
         }
-        stored.chunks_exact(self.data_row_bytes).for_each(|row| counts.extend_from_slice(self.counts(row)));
+        stored.chunks_exact(self.data_row_bytes).for_each(|row| counts.extend_from_slice(self.quantised_row(row)));
     }
 
     /// The stored row that the model makes of a trace row's values, as it would in the compressor. A value in
     /// another unit than the model's is taken as `pack` would store it.
-    pub fn counts_of_values(&mut self, recorded: &[f32]) -> &[i8] {
+    pub fn quantise_values(&mut self, recorded: &[f32]) -> &[i8] {
         Self::gather(&self.places, recorded, &mut self.values);
         self.columns.store(&self.values, &mut self.counts);
         for (at, column) in &self.other_units {
-            self.counts[*at] = column.count(self.values[*at]);
+            self.counts[*at] = column.quantise(self.values[*at]);
         }
         &self.counts
     }

@@ -113,12 +113,12 @@ impl Column {
 
     /// The stored count of a value.
     #[inline(always)]
-    pub fn count(&self, value: f32) -> i8 {
+    pub fn quantise(&self, value: f32) -> i8 {
         if self.role == Role::Context { Self::integer(value) as i8 } else { round_i8(self.level(value)) }
     }
 
     /// The logit, or the side value, that a count stands for.
-    pub fn value(&self, count: i8) -> f32 {
+    pub fn dequantise(&self, count: i8) -> f32 {
         match self.role {
             Role::Side => self.offset + self.scale * unsquash(f32::from(count) * CONTEXT_SCALE),
             Role::Expert | Role::Final => f32::from(count) * self.scale,
@@ -130,7 +130,7 @@ impl Column {
     /// For each count of `other`, by its byte, this column's count. Only side columns with other ranges need one.
     pub fn recoding(&self, other: &Self) -> Option<[i8; 256]> {
         let differs = self.role == Role::Side && (self.offset, self.scale) != (other.offset, other.scale);
-        differs.then(|| std::array::from_fn(|byte| round_i8(self.side_level(other.value(byte as i8)))))
+        differs.then(|| std::array::from_fn(|byte| round_i8(self.side_level(other.dequantise(byte as i8)))))
     }
 
     fn check(&self) -> Result<(), String> {
@@ -208,7 +208,7 @@ impl Columns {
     pub fn store(&self, values: &[f32], stored: &mut [i8]) {
         let mut upper = self.len();
         for (at, (column, &value)) in self.iter().zip(values).enumerate() {
-            stored[at] = column.count(value);
+            stored[at] = column.quantise(value);
             if column.role == Role::Context {
                 stored[upper] = (Column::integer(value) >> 8) as i8;
                 stored[upper + 1] = (Column::integer(value) >> 16) as i8;
@@ -301,14 +301,14 @@ mod tests {
 
     #[test]
     fn an_infinite_final_mixer_is_stored_at_the_experts_bound() {
-        assert_eq!([f32::INFINITY, -100.0, f32::NAN].map(|logit| Column::of_slot(25).count(logit)), [97, -127, 0]);
+        assert_eq!([f32::INFINITY, -100.0, f32::NAN].map(|logit| Column::of_slot(25).quantise(logit)), [97, -127, 0]);
     }
 
     #[test]
     fn a_probability_is_counted_as_its_logit() {
         let field = Field { kind: Type::U16, unit: Unit::Probability, scale: 1.0 / 4096.0 };
         let column = Column::new("p".into(), Role::Expert, field);
-        assert_eq!([0.0, 0.5, 0.731, 1.0].map(|p| column.count(p)), [-127, 0, 10, 127]);
+        assert_eq!([0.0, 0.5, 0.731, 1.0].map(|p| column.quantise(p)), [-127, 0, 10, 127]);
     }
 
     #[test]
@@ -319,8 +319,8 @@ mod tests {
         let other = side(40_002.0, 1.5);
         let recoding = own.recoding(&other).unwrap();
         for value in [40_000.0, 40_001.0, 40_002.0, 40_003.0] {
-            assert!(recoding[other.count(value) as u8 as usize].abs_diff(own.count(value)) <= 1);
+            assert!(recoding[other.quantise(value) as u8 as usize].abs_diff(own.quantise(value)) <= 1);
         }
-        assert!(own.count(40_001.0) + 8 < own.count(40_002.0) && own.recoding(&own).is_none());
+        assert!(own.quantise(40_001.0) + 8 < own.quantise(40_002.0) && own.recoding(&own).is_none());
     }
 }

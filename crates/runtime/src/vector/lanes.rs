@@ -13,7 +13,6 @@ pub const fn padded(count: usize) -> usize {
 pub type Lanes = [f32; LANES];
 
 /// Builds a vector from an expression in the lane's index.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! lanes {
     (|$lane:ident| $value:expr) => {{

@@ -19,7 +19,7 @@ pub struct Step<'a> {
     pub bit: bool,
 }
 
-pub struct Scout {
+pub struct Lookahead {
     finder: Finder,
     bytes: Vec<u8>,
     /// The text of the rows that have been scouted.
@@ -31,7 +31,7 @@ pub struct Scout {
     bits: [bool; RING],
 }
 
-impl Scout {
+impl Lookahead {
     pub fn new(features: &Features) -> Self {
         let finder = Finder::new(features);
         let text = Text::new(features.letter_bits());
