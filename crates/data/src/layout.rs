@@ -20,9 +20,9 @@ pub const DEAD_SLOT: u8 = 23;
 
 /// The name and the text of each layout in `layouts/`.
 pub const SHIPPED: &[(&str, &str)] = &[
-    ("cmix-neif", include_str!("../../../layouts/cmix-neif.toml")),
-    ("paq8px", include_str!("../../../layouts/paq8px.toml")),
-    ("paq8px-exe", include_str!("../../../layouts/paq8px-exe.toml")),
+    ("cmix-neif", include_str!("../layouts/cmix-neif.toml")),
+    ("paq8px", include_str!("../layouts/paq8px.toml")),
+    ("paq8px-exe", include_str!("../layouts/paq8px-exe.toml")),
 ];
 
 /// Some bits of one byte. It is set if any of them is.

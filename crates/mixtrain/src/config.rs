@@ -25,17 +25,17 @@ pub struct Config {
 impl Config {
     /// The name and the text of each config in `configs/`.
     pub const SHIPPED: &[(&str, &str)] = &[
-        ("linear", include_str!("../../../configs/linear.toml")),
-        ("dense", include_str!("../../../configs/dense.toml")),
-        ("replace", include_str!("../../../configs/replace.toml")),
-        ("residual", include_str!("../../../configs/residual.toml")),
-        ("adaptive", include_str!("../../../configs/adaptive.toml")),
-        ("in-sample", include_str!("../../../configs/in-sample.toml")),
-        ("cmix-lex", include_str!("../../../configs/cmix-lex.toml")),
-        ("cmix-lex-wide", include_str!("../../../configs/cmix-lex-wide.toml")),
-        ("enwik9", include_str!("../../../configs/enwik9.toml")),
-        ("cmix-neif-head", include_str!("../../../configs/cmix-neif-head.toml")),
-        ("paq8px-head", include_str!("../../../configs/paq8px-head.toml")),
+        ("linear", include_str!("../configs/linear.toml")),
+        ("dense", include_str!("../configs/dense.toml")),
+        ("replace", include_str!("../configs/replace.toml")),
+        ("residual", include_str!("../configs/residual.toml")),
+        ("adaptive", include_str!("../configs/adaptive.toml")),
+        ("in-sample", include_str!("../configs/in-sample.toml")),
+        ("cmix-lex", include_str!("../configs/cmix-lex.toml")),
+        ("cmix-lex-wide", include_str!("../configs/cmix-lex-wide.toml")),
+        ("enwik9", include_str!("../configs/enwik9.toml")),
+        ("cmix-neif-head", include_str!("../configs/cmix-neif-head.toml")),
+        ("paq8px-head", include_str!("../configs/paq8px-head.toml")),
     ];
 
     fn new(text: &str, file: &Path) -> Result<Self> {

@@ -15,8 +15,8 @@ use crate::keys;
 
 /// The name and the file of each built-in model.
 const BUILT_IN: [(&str, &[u8]); 2] = [
-    ("cmix-lex", include_bytes!("../../../models/cmix-lex.safetensors")),
-    ("cmix-lex-wide", include_bytes!("../../../models/cmix-lex-wide.safetensors")),
+    ("cmix-lex", include_bytes!("../models/cmix-lex.safetensors")),
+    ("cmix-lex-wide", include_bytes!("../models/cmix-lex-wide.safetensors")),
 ];
 
 /// The keys that change how a model runs, and none of its weights.

@@ -26,7 +26,7 @@ pub fn adapter() -> (Adapter, MutexGuard<'static, ()>) {
 
 /// The model of `configs/replace.toml`, on `rows` rows of cmix's columns.
 pub fn shipped(rows: usize) -> Fixture {
-    let config = include_str!("../../../../configs/replace.toml");
+    let config = include_str!("../../../mixtrain/configs/replace.toml");
     let Config { model, features, .. } = toml::from_str(config).unwrap();
     let layers: Vec<String> = model.layers().unwrap().iter().map(ToString::to_string).collect();
     let layers: Vec<&str> = layers.iter().map(String::as_str).collect();
