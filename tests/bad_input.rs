@@ -115,7 +115,8 @@ fn a_wrong_config_key_is_named() {
 
 #[test]
 fn a_wrong_model_is_named() {
-    let (site, file) = (Site::trained(), "run/model.safetensors");
+    let site = Site::trained();
+    let file = "run/model.safetensors";
     let newer = |bytes: &mut Vec<u8>| {
         let key = b"\"format_version\":\"";
         let at = bytes.windows(key.len()).position(|window| window == key).unwrap();

@@ -55,10 +55,12 @@ fn fidelity_is_the_divergence_of_sound_captures_of_one_data_set() {
     site.json("eval small --data data --capture b");
     let [a, b] = ["a", "b"].map(|folder| ["b002", "b007"].map(|id| site.captured(folder, id)).concat());
     let divergence = |(&p, &q): (&u16, &u16)| {
-        let (p, q) = (f64::from(p) / 65536.0, f64::from(q) / 65536.0);
+        let p = f64::from(p) / 65536.0;
+        let q = f64::from(q) / 65536.0;
         p * (p / q).log2() + (1.0 - p) * ((1.0 - p) / (1.0 - q)).log2()
     };
-    let (found, mean) = (site.json("fidelity a b"), a.iter().zip(&b).map(divergence).sum::<f64>() / a.len() as f64);
+    let found = site.json("fidelity a b");
+    let mean = a.iter().zip(&b).map(divergence).sum::<f64>() / a.len() as f64;
     assert!(found["rows"] == a.len() && (number(&found["mean_kl_bits"]) / mean - 1.0).abs() < 1e-6);
     assert_eq!(found["max_abs_diff"], a.iter().zip(&b).map(|(p, q)| p.abs_diff(*q)).max().unwrap());
     assert_eq!(site.json("fidelity a a")["mean_kl_bits"], 0.0);

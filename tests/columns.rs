@@ -108,7 +108,8 @@ fn a_dropped_column_is_asked_for_nowhere() {
 #[test]
 fn prune_drops_junk_and_one_of_two_copies() {
     // Experts 3 and 4 are the best. 0 becomes junk, 1 a copy of 4, and 2 stays as a weaker one.
-    let (site, mut random) = (Site::foreign(&PLAIN), mixtrain_train::random::Random::new(9, 0));
+    let site = Site::foreign(&PLAIN);
+    let mut random = mixtrain_train::random::Random::new(9, 0);
     edit_rows(&site, &PLAIN, |_, floats| {
         (floats[2], floats[3]) = (random.signed(), floats[6] + 0.02 * random.signed())
     });

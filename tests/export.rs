@@ -28,8 +28,8 @@ fn a_round_trip_costs_what_eval_promised() {
     let site = Site::new();
     for mode in ["replace", "residual"] {
         site.json(&format!("train tiny.toml --out {mode} --set model.mode={mode} --set model.reset_bytes=200"));
-        let (trip, score) =
-            (site.json(&format!("roundtrip {mode}")), site.json(&format!("eval {mode} --warmup-bytes 0")));
+        let trip = site.json(&format!("roundtrip {mode}"));
+        let score = site.json(&format!("eval {mode} --warmup-bytes 0"));
         assert!(trip["identical"] == true && trip["rows"] == score["rows"]);
         for (coded, promised) in list(&trip["blocks"]).iter().zip(list(&score["blocks"])) {
             for (bytes, bpb) in [("coded_bytes", "bpb"), ("cmix_coded_bytes", "cmix_bpb")] {
@@ -42,7 +42,8 @@ fn a_round_trip_costs_what_eval_promised() {
 #[test]
 fn a_decoder_that_differs_is_caught_at_its_row() {
     let site = Site::trained();
-    let (model, block) = (site.model("run"), DataSet::open(&site.path("data")).unwrap().open_block(2).unwrap());
+    let model = site.model("run");
+    let block = DataSet::open(&site.path("data")).unwrap().open_block(2).unwrap();
     let bits = model.probability_bits();
     let mut probabilities = replay::probabilities(&model, &block).unwrap();
     assert_eq!(replay::first_mismatch(&model, &block, &replay::encode(&block, &probabilities, bits)).unwrap(), None);
@@ -67,7 +68,8 @@ fn the_reset_period_is_set_without_a_change_of_weights() {
 
 #[test]
 fn the_built_in_model_is_the_shipped_file() {
-    let (site, file) = (Site::empty(), std::fs::read(repository().join("models/cmix-lex.safetensors")).unwrap());
+    let site = Site::empty();
+    let file = std::fs::read(repository().join("models/cmix-lex.safetensors")).unwrap();
     site.json("export cmix-lex --out copy --c-header mixer.h");
     let found = site.json("inspect cmix-lex");
     assert!(

@@ -11,8 +11,10 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
     for fixture in
         Fixture::variety().chain(Fixture::wide()).chain([Mode::Replace, Mode::Residual].map(Fixture::with_outrages))
     {
-        let (shape, name) = (&fixture.shape, &fixture.name);
-        let (tiles, mut history) = (TileShape::new(shape), History::new(&fixture.spec).unwrap());
+        let shape = &fixture.shape;
+        let name = &fixture.name;
+        let tiles = TileShape::new(shape);
+        let mut history = History::new(&fixture.spec).unwrap();
         for prepared in fixture.corpus.blocks() {
             let block = &prepared.block;
             let mut binding = Binding::new(&fixture.spec, block.columns(), block.has_text()).unwrap();

@@ -60,7 +60,8 @@ fn every_shipped_config_is_written_out_and_trains() {
 #[test]
 fn every_command_has_an_example_and_completes() {
     let site = Site::empty();
-    let (help, script) = (site.says("--help"), site.says("completions bash"));
+    let help = site.says("--help");
+    let script = site.says("completions bash");
     let listed = help.split("Commands:\n").nth(1).unwrap().lines().map_while(|line| line.split_whitespace().next());
     let commands: Vec<&str> = listed.filter(|&command| command != "help").collect();
     assert_eq!(commands.len(), 18);

@@ -30,8 +30,8 @@ fn each_versions_data_set_run_and_capture_open_and_agree() {
 fn each_versions_checkpoint_goes_on() {
     let site = golden();
     for version in ["v1", "v2"] {
-        let (log, train) =
-            (format!("run-{version}/log.jsonl"), format!("train run-{version}/config.json --data data-{version}"));
+        let log = format!("run-{version}/log.jsonl");
+        let train = format!("train run-{version}/config.json --data data-{version}");
         let before = site.read(&log);
         let resumed = site.json(&format!("{train} --out run-{version} --resume"));
         let whole =

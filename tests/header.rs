@@ -133,7 +133,8 @@ fn a_compiler_that_cannot_be_held_strict_stops_and_names_the_flag() {
 fn drawn_specs_give_the_runtimes_probabilities() {
     let site = Site::empty();
     for seed in SEEDS.chain(WIDE_SEEDS) {
-        let (fixture, at) = (Fixture::drawn(seed), seed as usize);
+        let fixture = Fixture::drawn(seed);
+        let at = seed as usize;
         let layers = (seed % 4 == 3).then(|| {
             vec!["second", "output"]
                 .into_iter()

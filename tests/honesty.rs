@@ -12,7 +12,8 @@ fn with_bit(record: &Record, bit: bool) -> Record {
 
 #[test]
 fn later_bits_change_no_earlier_prediction() {
-    let (site, block_start) = (Site::new(), 8 * (64 + 2 * BLOCK_BYTES));
+    let site = Site::new();
+    let block_start = 8 * (64 + 2 * BLOCK_BYTES);
     for (mode, engine, row) in [
         ("replace", "", 1003),
         ("residual", "", 2048),

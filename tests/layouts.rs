@@ -49,7 +49,8 @@ fn res_v3_as_a_layout_file_packs_the_same_blocks() {
 
 #[test]
 fn a_layout_that_cannot_be_right_is_refused_by_field_and_row() {
-    let (site, pack) = (Site::empty(), "pack trace.bin --layout layout.toml --out data");
+    let site = Site::empty();
+    let pack = "pack trace.bin --layout layout.toml --out data";
     PLAIN.write(&site.path(""), 2000);
     for (old, new, words) in [
         ("offset = 12", "offset = 10", ["expert.0", "overlaps"]),

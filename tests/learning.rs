@@ -16,7 +16,8 @@ fn swapped(mut records: Vec<Record>, from: usize) -> Vec<Record> {
 
 #[test]
 fn it_gains_where_the_experts_have_changed_and_every_command_agrees() {
-    let (trained, site) = (Site::trained(), Site::of(&swapped(records(2), 0)));
+    let trained = Site::trained();
+    let site = Site::of(&swapped(records(2), 0));
     site.write("frozen", trained.read("run/model.safetensors"));
     site.json("export frozen --out model --set adapt.rate=3e-3 --set adapt.every_rows=16");
     let [blocks, trace] =
@@ -58,9 +59,11 @@ fn only_the_named_layers_move() {
 
 /// Feeds a predictor stretches of one byte, of random bytes, and of saturated experts that are right or wrong.
 pub fn abuse(predictor: &mut Predictor, columns: usize, rows: usize) {
-    let (mut random, mut logits) = (Random::new(4, 0), vec![0.0; columns]);
+    let mut random = Random::new(4, 0);
+    let mut logits = vec![0.0; columns];
     for row in 0..rows {
-        let (kind, coin) = (row / (rows / 10) % 5, random.below(2) == 1);
+        let kind = row / (rows / 10) % 5;
+        let coin = random.below(2) == 1;
         let bit = if kind == 0 || kind == 4 { row % 8 == 1 } else { coin };
         let sure = if bit { 12.3 } else { -12.3 };
         logits.fill_with(|| [sure, 6.0 * random.signed(), -sure, 20.0 * random.signed().signum(), 0.0][kind]);
@@ -122,7 +125,8 @@ fn no_operation_meets_a_subnormal() {
 fn regions_take_over_at_their_offsets_and_are_charged_for() {
     let site = Site::of(&swapped(records(1), 64 + 4 * BLOCK_BYTES));
     let train = "train tiny.toml --out run --set regions.starts=[0,2068] --set regions.epochs=4 --set regions.learning_rate=0.01";
-    let (outcome, score) = (site.json(train), site.json("eval run"));
+    let outcome = site.json(train);
+    let score = site.json("eval run");
     assert!(
         number(&score["bpb"]) < 0.99 * number(&score["common_bpb"]) && outcome["parameters"] == score["parameters"]
     );
@@ -132,7 +136,8 @@ fn regions_take_over_at_their_offsets_and_are_charged_for() {
         assert!((number(&block["bpb"]) - number(&own["blocks"][region - 1]["bpb"])).abs() < 1e-5);
     }
     let exported = site.json("export run --out file --precision int8");
-    let (found, common) = (site.json("eval file --data trace.res"), site.json("eval run/regions/1 --data trace.res"));
+    let found = site.json("eval file --data trace.res");
+    let common = site.json("eval run/regions/1 --data trace.res");
     let stored = number(&exported["families"][3]["bytes"]) + number(&exported["families"][4]["bytes"]);
     let added = number(&found["regions"]["added_bytes"]);
     let gross = (number(&found["common_bpb"]) - number(&found["bpb"])) * number(&found["rows"]) / 64.0;

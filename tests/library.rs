@@ -11,14 +11,17 @@ use crate::site::Site;
 
 fn context(site: &Site) -> Context {
     let mut context = Context::default();
-    (context.device, context.cache_dir) = (Device::Cpu, Some(site.path("cache")));
+    context.device = Device::Cpu;
+    context.cache_dir = Some(site.path("cache"));
     context
 }
 
 #[test]
 fn it_returns_what_the_commands_print_and_a_callback_can_stop_it() {
-    let (site, rows) = (Site::trained(), Arc::new(AtomicU64::new(0)));
-    let (config, mut options) = (Config::read(site.path("tiny.toml")).unwrap(), TrainOptions::new(site.path("own")));
+    let site = Site::trained();
+    let rows = Arc::new(AtomicU64::new(0));
+    let config = Config::read(site.path("tiny.toml")).unwrap();
+    let mut options = TrainOptions::new(site.path("own"));
     let seen = Arc::clone(&rows);
     let impatient = context(&site).on_progress(move |progress| {
         let done = if progress.stage == "training" { progress.done } else { 0 };
@@ -40,19 +43,22 @@ fn it_returns_what_the_commands_print_and_a_callback_can_stop_it() {
 #[test]
 fn a_bad_value_is_an_error_and_no_panic() {
     let site = Site::trained();
-    let (config, context, run) = (Config::read(site.path("tiny.toml")).unwrap(), context(&site), site.path("run"));
+    let config = Config::read(site.path("tiny.toml")).unwrap();
+    let context = context(&site);
+    let run = site.path("run");
     for (seeds, shard, values) in
         [(0, None, 1), (usize::MAX, None, 1), (1, Some((0, 0)), 1), (1, Some((3, 2)), 1), (1, None, 0)]
     {
         let mut options = SweepOptions::new(site.path("swept"));
-        (options.seeds, options.shard, options.grid) =
-            (seeds, shard, vec![("train.seed".into(), vec!["1".into(); values])]);
+        options.seeds = seeds;
+        options.shard = shard;
+        options.grid = vec![("train.seed".into(), vec!["1".into(); values])];
         assert!(mixtrain::sweep(&config, &options, &context).is_err());
     }
     for (warmup_bytes, period) in [(usize::MAX, "8"), (0, "0"), (0, "9223372036854775807")] {
         let mut options = EvalOptions::default();
-        (options.scope.warmup_bytes, options.scope.set) =
-            (Some(warmup_bytes), vec![("model.reset_bytes".into(), period.into())]);
+        options.scope.warmup_bytes = Some(warmup_bytes);
+        options.scope.set = vec![("model.reset_bytes".into(), period.into())];
         assert!(mixtrain::evaluate(&run, &options, &context).is_err());
     }
     assert!(mixtrain::export(&run, &ExportOptions::default(), &context).is_err());

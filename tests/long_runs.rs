@@ -46,7 +46,8 @@ fn a_killed_run_ends_with_the_weights_of_an_undisturbed_one() {
 
 #[test]
 fn ctrl_c_saves_first_and_a_rival_is_refused() {
-    let (site, line) = (Site::new(), "train tiny.toml --set train.epochs=60 --threads 1");
+    let site = Site::new();
+    let line = "train tiny.toml --set train.epochs=60 --threads 1";
     let mut child = start(&site, &format!("{line} --out run"));
     await_checkpoint(&site, &mut child, None);
     signal(&site, &child, "STOP");
@@ -83,7 +84,8 @@ fn a_hang_up_saves_and_stops_a_run_unless_it_is_under_nohup() {
 
 #[test]
 fn resume_names_what_has_changed() {
-    let (site, line) = (Site::trained(), "train tiny.toml --out run --resume");
+    let site = Site::trained();
+    let line = "train tiny.toml --out run --resume";
     site.refuses(&format!("{line} --set train.seed=4"), &["train.seed was 0 and is now 4"]);
     let block = "data/blocks/b000/experts_i8.bin";
     site.while_edited(

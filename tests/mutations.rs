@@ -73,9 +73,12 @@ fn is_harmless(mutant: &Value, sound: &Value) -> bool {
 
 #[test]
 fn manifests() {
-    let (site, line, harmless) = (Site::trained(), "compare run --split all --html page --json", Cell::new(0));
+    let site = Site::trained();
+    let line = "compare run --split all --html page --json";
+    let harmless = Cell::new(0);
     let score = |output: &[u8]| serde_json::from_slice::<Value>(output).unwrap()["entries"][4]["bpb"].clone();
-    let (sound, expected) = (site.read_json("data/manifest.json"), score(&site.run(line).stdout));
+    let sound = site.read_json("data/manifest.json");
+    let expected = score(&site.run(line).stdout);
     check(150, mutants(sound.clone()), |manifest| {
         site.write("data/manifest.json", manifest.to_string());
         let outputs = ["verify data", "inspect data", line].map(|line| site.run(line));
@@ -91,10 +94,12 @@ fn manifests() {
 
 #[test]
 fn traces() {
-    let (site, accepted) = (Site::new(), Cell::new(0));
+    let site = Site::new();
+    let accepted = Cell::new(0);
     let packed = |bytes: &[u8]| {
         let folder = tempfile::tempdir().unwrap();
-        let (path, out) = (folder.path().join("t.res"), folder.path().join("data"));
+        let path = folder.path().join("t.res");
+        let out = folder.path().join("data");
         std::fs::write(&path, bytes).unwrap();
         pack(&Trace::open(&path, None).ok()?, &out, &Options::default(), &Silent).ok()?;
         // What was packed is whole, though a damaged record may make its experts look misread.
@@ -124,7 +129,8 @@ fn a_damaged_model_file_is_refused_or_unchanged() {
 #[test]
 fn a_model_with_any_definition_that_opens_also_predicts() {
     let sound = Container::from_bytes(&Site::trained().read("run/model.safetensors"), FORMAT, FORMAT_VERSION).unwrap();
-    let (opened, own) = (Cell::new(0), sound.get::<Value>("definition").unwrap());
+    let opened = Cell::new(0);
+    let own = sound.get::<Value>("definition").unwrap();
     let probabilities = |definition: &Value| {
         let mut file = sound.clone();
         file.set("definition", definition);
@@ -136,6 +142,7 @@ fn a_model_with_any_definition_that_opens_also_predicts() {
         opened.set(opened.get() + usize::from(found.is_some()));
     });
     let mut renamed = own.clone();
-    (renamed["columns"][0]["name"], renamed["note"]) = (json!("another"), json!([1]));
+    renamed["columns"][0]["name"] = json!("another");
+    renamed["note"] = json!([1]);
     assert!(opened.get() >= 25 && probabilities(&own).is_some() && probabilities(&renamed) == probabilities(&own));
 }

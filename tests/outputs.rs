@@ -74,7 +74,8 @@ fn a_refused_output_leaves_every_file_as_it_was() {
 
 #[test]
 fn pack_replaces_no_set_of_another_trace() {
-    let (site, mut changed) = (Site::new(), records(1));
+    let site = Site::new();
+    let mut changed = records(1);
     changed[8 * 3000..].copy_from_slice(&records(2)[8 * 3000..]);
     site.json("pack trace.res --out set");
     let before = contents(&site.path("set/blocks"));

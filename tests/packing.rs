@@ -9,7 +9,8 @@ use crate::site::{Site, list, number, prose, records};
 
 #[test]
 fn a_recorded_file_packs_into_its_own_bytes() {
-    let (site, source) = (Site::empty(), prose(20_000));
+    let site = Site::empty();
+    let source = prose(20_000);
     site.write("source", &source);
     let recorded = site.json("record source --out t.res");
     assert!(number(&recorded["bpb"]) < 2.5 && site.read("t.res").len() == 448 * source.len());
@@ -25,7 +26,8 @@ fn a_recorded_file_packs_into_its_own_bytes() {
 
 #[test]
 fn pack_keeps_the_blocks_that_verify() {
-    let (site, line) = (Site::new(), "pack trace.res --out again --blocks 6");
+    let site = Site::new();
+    let line = "pack trace.res --out again --blocks 6";
     assert_eq!(site.json(line)["skipped"], 0);
     let manifest = site.read("again/manifest.json");
     fs::remove_file(site.path("again/manifest.json")).unwrap();
@@ -47,7 +49,8 @@ fn pack_reads_only_its_blocks_when_the_anchor_is_skipped() {
 
 #[test]
 fn pack_checks_the_trace_and_its_side_files() {
-    let (site, all) = (Site::new(), records(1));
+    let site = Site::new();
+    let all = records(1);
     site.while_edited(
         "trace.res",
         |bytes| bytes.extend([1; 70]),

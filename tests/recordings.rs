@@ -41,8 +41,10 @@ fn the_enwik9_manifest_is_described_without_its_blocks() {
 /// only then its bit. A replace model is given nothing of the compressor's answer.
 fn assert_no_leak(site: &Site, name: &str) {
     site.json(&format!("eval {name} --data wikipedia --capture {name}-captured"));
-    let (block, model) = (DataSet::open(&site.path("wikipedia")).unwrap().open_block(5).unwrap(), site.model(name));
-    let (mut predictor, is_blind) = (Predictor::new(&model).unwrap(), model.spec().mode == mixtrain::Mode::Replace);
+    let block = DataSet::open(&site.path("wikipedia")).unwrap().open_block(5).unwrap();
+    let model = site.model(name);
+    let mut predictor = Predictor::new(&model).unwrap();
+    let is_blind = model.spec().mode == mixtrain::Mode::Replace;
     predictor.prime(block.context());
     for (row, captured) in site.captured(&format!("{name}-captured"), block.id()).into_iter().enumerate() {
         let logits: Vec<f32> = block.logits(row).unwrap().take(if is_blind { 24 } else { 25 }).collect();
@@ -86,8 +88,8 @@ fn the_recommended_models_save_what_the_manual_says() {
         site.json(&format!("export {mode} --out small --precision int8"));
         assert!(number(&site.json("eval small --data wikipedia")["saved_percent"]) >= 0.98 * saved);
 
-        let (trip, score) =
-            (site.json("roundtrip small --data wikipedia"), site.json("eval small --data wikipedia --warmup-bytes 0"));
+        let trip = site.json("roundtrip small --data wikipedia");
+        let score = site.json("eval small --data wikipedia --warmup-bytes 0");
         assert_eq!(trip["identical"], true);
         for (coded, promised) in list(&trip["blocks"]).iter().zip(list(&score["blocks"])) {
             assert!((number(&coded["coded_bytes"]) - number(&promised["bpb"]) * 32768.0 / 8.0).abs() <= 8.0);

@@ -47,7 +47,8 @@ pub const EARLIER: &[u8] = b"the cat sat on the mat, and the dog sat on the cat.
 
 /// Rows that spell words, with logits that are not f16s, and now and then not numbers.
 pub fn rows(columns: usize, count: usize) -> Vec<Row> {
-    let (mut random, words) = (Random::new(3, 0), EARLIER.split_inclusive(|&byte| byte == b' ').collect::<Vec<_>>());
+    let mut random = Random::new(3, 0);
+    let words = EARLIER.split_inclusive(|&byte| byte == b' ').collect::<Vec<_>>();
     let bytes: Vec<u8> = (0..count).flat_map(|_| words[random.below(words.len())]).copied().collect();
     let odd = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 1e-40, -0.0, 7e4, -12.25, 3e-6];
     let row = |row: usize| {
@@ -101,8 +102,8 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
 #[test]
 fn nothing_is_allocated_per_bit_or_at_a_reset() {
     let model = golden("model-v2-learning-int8");
-    let (mut predictor, rows) =
-        (Predictor::new(&model).unwrap(), rows(model.columns().len(), 20 * model.spec().reset_bytes));
+    let mut predictor = Predictor::new(&model).unwrap();
+    let rows = rows(model.columns().len(), 20 * model.spec().reset_bytes);
     let before = ALLOCATIONS.get();
     predict(&mut predictor, EARLIER, &rows);
     assert_eq!(ALLOCATIONS.get() - before, 1, "only the list of results");
@@ -122,7 +123,8 @@ fn a_reset_is_a_fresh_start_after_the_text_so_far() {
 
 #[test]
 fn the_checked_calls_refuse_a_mistake_and_change_nothing() {
-    let (model, rows) = (golden("model-v1-replace-int8"), rows(25, 100));
+    let model = golden("model-v1-replace-int8");
+    let rows = rows(25, 100);
     let mut predictor = Predictor::new(&model).unwrap();
     predictor.prime(EARLIER);
     let step = |row: &Row| {

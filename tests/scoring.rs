@@ -71,9 +71,10 @@ fn all_three_folder_layouts_score_alike_with_the_test_blocks_alone() {
 
 #[test]
 fn the_projection_counts_weights_and_code_twice() {
-    let (site, near) =
-        (Site::trained(), |found: &serde_json::Value, expected: f64| (number(found) - expected).abs() < 1e-6);
-    let (manifest, score) = (site.read_json("data/manifest.json"), site.json("eval run"));
+    let site = Site::trained();
+    let near = |found: &serde_json::Value, expected: f64| (number(found) - expected).abs() < 1e-6;
+    let manifest = site.read_json("data/manifest.json");
+    let score = site.json("eval run");
     let anchor = number(&manifest["anchors"]["cmix_full_corpus_bits_per_byte"]);
     let gross = number(&score["saved_percent"]) / 100.0 * anchor * number(&manifest["corpus_bytes"]) / 8.0;
     assert!(near(&score["projection"]["gross_bytes"], gross));
@@ -140,7 +141,8 @@ fn a_trace_streams_as_its_blocks_score() {
 fn the_report_stands_alone_and_names_stay_text() {
     let site = Site::new();
     site.edit_json("data/manifest.json", |manifest| {
-        (manifest["dataset"], manifest["source"]) = (json!("<script>a()</script>"), json!("\"><img src=x>\u{1b}[2J"));
+        manifest["dataset"] = json!("<script>a()</script>");
+        manifest["source"] = json!("\"><img src=x>\u{1b}[2J");
     });
     site.json("train tiny.toml --out <b>run");
     assert!(!site.says("compare <b>run --html out/report.html").contains('\u{1b}'));
@@ -155,9 +157,11 @@ fn the_report_stands_alone_and_names_stay_text() {
 #[test]
 fn carried_state_reads_the_text_between_two_blocks() {
     // Both traces have the same two test blocks. They differ in the context of the second alone.
-    let (mut changed, before) = (records(1), 8 * (64 + 7 * BLOCK_BYTES));
+    let mut changed = records(1);
+    let before = 8 * (64 + 7 * BLOCK_BYTES);
     changed[before - 8 * 64..before].copy_from_slice(&records(2)[..8 * 64]);
-    let (site, other) = (Site::trained(), Site::of(&changed));
+    let site = Site::trained();
+    let other = Site::of(&changed);
     other.write("model", site.read("run/model.safetensors"));
     let [own, other] = [site.json("eval run --carry-state"), other.json("eval model --data data --carry-state")];
     assert!(
@@ -173,14 +177,15 @@ fn compare_names_its_data_and_takes_a_trace() {
     site.warns("compare run second", &["second was trained on another data set", "--data"]);
     assert!(site.json("compare second run")["data"].as_str().unwrap().ends_with("other"));
     assert!(!site.says("compare run second --data data").contains("another data set"));
-    let (both, own) =
-        (site.json("compare run second --data trace.res --html page"), site.json("eval second --data trace.res"));
+    let both = site.json("compare run second --data trace.res --html page");
+    let own = site.json("eval second --data trace.res");
     assert!(both["entries"][0]["bpb"] == own["cmix_bpb"] && both["entries"][2]["bpb"] == own["bpb"]);
 }
 
 #[test]
 fn a_traces_score_gives_the_size_of_its_archive() {
-    let (site, mut coder) = (Site::trained(), mixtrain_score::coder::Encoder::new(Default::default()));
+    let site = Site::trained();
+    let mut coder = mixtrain_score::coder::Encoder::new(Default::default());
     records(1).iter().for_each(|record| coder.encode(record.final_p.into(), record.label() == 1));
     let score = site.json("eval run --data trace.res");
     assert_eq!(score["cmix_coded_bytes"], coder.finish().len());

@@ -38,7 +38,8 @@ fn every_change_of_inputs_meets_features_of_its_own() {
         let train = |run: &str, cache: &str| {
             site.json(&format!("train tiny.toml --out {run}{change} --set {change} --cache-dir {cache}"))
         };
-        let (shared, fresh) = (train("a", "shared"), train("b", &format!("fresh{change}")));
+        let shared = train("a", "shared");
+        let fresh = train("b", &format!("fresh{change}"));
         assert_eq!(shared["val_bpb"], fresh["val_bpb"], "{change}");
         number(&shared["val_bpb"])
     });

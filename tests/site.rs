@@ -97,8 +97,8 @@ impl Site {
 
     /// Has the real `wikipedia` blocks, `excerpt.res`, their manifests, and `configs`.
     pub fn real() -> Self {
-        let (site, traces) =
-            (Self::empty(), std::env::var_os("MIXTRAIN_TRACES").expect("MIXTRAIN_TRACES names the recordings"));
+        let site = Self::empty();
+        let traces = std::env::var_os("MIXTRAIN_TRACES").expect("MIXTRAIN_TRACES names the recordings");
         let entries = fs::read_dir(std::path::absolute(traces).unwrap()).unwrap().map(|entry| entry.unwrap().path());
         for path in entries.chain([repository().join("configs")]) {
             std::os::unix::fs::symlink(&path, site.path(path.file_name().unwrap())).unwrap();

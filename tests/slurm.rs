@@ -67,9 +67,10 @@ struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     fn start(site: &'a Site) -> Self {
         let mut cluster = Self { site, daemons: Vec::new(), folder: tempfile::tempdir().unwrap() };
-        let (folder, tool) =
-            (cluster.folder.path().display().to_string(), |name, args| text(&site.tool(name, args)).trim().to_owned());
-        let (host, user) = (tool("hostname", &["-s"]), tool("id", &["-un"]));
+        let folder = cluster.folder.path().display().to_string();
+        let tool = |name, args| text(&site.tool(name, args)).trim().to_owned();
+        let host = tool("hostname", &["-s"]);
+        let user = tool("id", &["-un"]);
         let [control, node] =
             [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|free| free.local_addr().unwrap().port());
         let settings = format!(
@@ -140,7 +141,8 @@ fn a_shard_at_its_time_limit_is_requeued_and_resumes_and_the_ranking_follows() {
         cluster.ask(env!("CARGO_BIN_EXE_mixtrain"), &submit.split(' ').collect::<Vec<_>>()).parse().unwrap();
     let [array, ranking] = ["array_job", "ranking_job"].map(|key| jobs[key].as_str().unwrap());
 
-    let (log, shard) = (site.path(OUT).join("model.width=4/seed0/log.jsonl"), format!("{array}_1"));
+    let log = site.path(OUT).join("model.width=4/seed0/log.jsonl");
+    let shard = format!("{array}_1");
     let lines = || std::fs::read_to_string(&log).unwrap_or_default().lines().map(String::from).collect::<Vec<_>>();
     wait_for("the first epoch", || !lines().is_empty());
     let before = lines();

@@ -55,7 +55,8 @@ fn every_combination_has_a_folder_of_its_own() {
 
 #[test]
 fn shards_run_at_once_on_an_empty_cache_and_a_plain_sweep_ranks_them() {
-    let (site, line) = (Site::new(), "sweep tiny.toml --grid model.width=4,8 features.words=true,false --seeds 2");
+    let site = Site::new();
+    let line = "sweep tiny.toml --grid model.width=4,8 features.words=true,false --seeds 2";
     let start = |share: usize| {
         site.command(&format!("{line} --shard {share}/3")).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
     };
@@ -63,7 +64,8 @@ fn shards_run_at_once_on_an_empty_cache_and_a_plain_sweep_ranks_them() {
         let output = shard.wait_with_output().unwrap();
         assert!(output.status.success(), "{}", crate::site::text(&output.stderr));
     }
-    let (ranked, alone) = (site.json(line), site.json(&format!("{line} --out alone --device cpu,cpu")));
+    let ranked = site.json(line);
+    let alone = site.json(&format!("{line} --out alone --device cpu,cpu"));
     assert!(ranked["skipped"] == 8 && alone["skipped"] == 0);
     assert!(list(&ranked["entries"]).iter().zip(list(&alone["entries"])).all(|(a, b)| a["val_bpb"] == b["val_bpb"]));
     assert!(

@@ -127,7 +127,8 @@ fn damage_to_a_cache_file_or_a_block_changes_no_score() {
 
 #[test]
 fn several_data_sets_train_one_model_and_each_is_reported() {
-    let (site, other) = (Site::new(), Site::of(&crate::site::records(2)));
+    let site = Site::new();
+    let other = Site::of(&crate::site::records(2));
     site.tool("cp", &["-r", other.path("data").to_str().unwrap(), "second"]);
     let outcome = site.json("train tiny.toml --data data --data second --out run");
     assert!(outcome["rows_trained"] == 2 * 2 * 4 * 8 * BLOCK_BYTES && list(&outcome["sets"]).len() == 2);

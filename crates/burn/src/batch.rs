@@ -29,8 +29,9 @@ pub struct Batch {
 impl Batch {
     /// From each sequence's tiles. `slot` is the first one's place in its batch, for dropout.
     pub fn new(shape: &Shape, sequences: &[Source], slot: usize, dropout: Dropout, device: &Device) -> Self {
-        let (tiles, rows, widths) =
-            (TileShape::new(shape), shape.sequence_rows, [shape.inputs(), shape.gates(), 1, 1, 1, shape.pooled]);
+        let tiles = TileShape::new(shape);
+        let rows = shape.sequence_rows;
+        let widths = [shape.inputs(), shape.gates(), 1, 1, 1, shape.pooled];
         let unpack = |made: &mut Inputs, source: &Source| {
             let mut parts = widths.map(|width| Vec::with_capacity(rows * width));
             for tile in tiles.read(source.words) {
@@ -61,7 +62,8 @@ impl Batch {
         let pooled = (shape.pools > 0).then(|| joined(5));
         let [inputs, leads, margin, sign, bit] = std::array::from_fn(joined);
         let mask = shape.layers.first().filter(|_| dropout.rate > 0.0).map(|layer| {
-            let (threshold, gain) = (dropout.threshold(), dropout.gain());
+            let threshold = dropout.threshold();
+            let gain = dropout.gain();
             let starts = (slot..slot + sequences.len()).map(|sequence| sequence * tiles.tiles * TILE_ROWS);
             let rows = starts.flat_map(|start| start..start + rows).map(|row| row * padded(layer.width));
             let units = rows.flat_map(|start| start..start + layer.width);

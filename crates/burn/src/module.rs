@@ -92,7 +92,9 @@ impl Mixer {
 
     /// Each row's logit of a 1.
     pub fn forward(&self, architecture: &Architecture, batch: &Batch) -> Result<Tensor<3>> {
-        let (mut values, mut maps, [sequences, rows, _]) = (batch.inputs.clone(), &self.maps[..], batch.inputs.dims());
+        let mut values = batch.inputs.clone();
+        let mut maps = &self.maps[..];
+        let [sequences, rows, _] = batch.inputs.dims();
         let mut leads = batch.leads.clone();
         if let Some((map, pooled)) = self.pools.as_ref().zip(batch.pooled.clone()) {
             let shape = &architecture.shape;
@@ -105,7 +107,8 @@ impl Mixer {
             let own;
             (own, maps) = maps.split_at(architecture.shape.matrices.iter().filter(|matrix| matrix.layer == at).count());
             values = forward_layer(layer, &**kind, own, values)?;
-            let (found, expected) = (values.dims(), [sequences, rows, layer.width]);
+            let found = values.dims();
+            let expected = [sequences, rows, layer.width];
             if found != expected {
                 return Err(Error::Other(format!("the layer {layer} gave a tensor of {found:?}, not of {expected:?}")));
             }

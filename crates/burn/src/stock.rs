@@ -114,14 +114,16 @@ impl Engine for Burn {
 
     fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
         checks::weights(shape, weights)?;
-        let (backend, architecture, tiles) =
-            (self.backend.clone(), Architecture::new(shape, &self.kinds)?, TileShape::new(shape));
+        let backend = self.backend.clone();
+        let architecture = Architecture::new(shape, &self.kinds)?;
+        let tiles = TileShape::new(shape);
         let mixer = backend.run(|device| Ok(Mixer::new(&architecture, weights, &device)))?;
         Ok(Box::new(move |block| {
             checks::block(&architecture.shape, block)?;
             let source = |words| Source { words, pooled: &block.pooled };
             let sequences: Vec<Source> = block.words().chunks(tiles.sequence_words()).map(source).collect();
-            let (rows, mut all) = (architecture.shape.sequence_rows, Vec::new());
+            let rows = architecture.shape.sequence_rows;
+            let mut all = Vec::new();
             for piece in sequences.chunks(PIECE_ROWS.div_ceil(rows)) {
                 let logits = backend.run(|device| {
                     backend.read(mixer.forward(
@@ -168,7 +170,8 @@ impl Trainer for Steps<'_> {
         }
         gradient.fill(0.0);
         backend.run(|device| {
-            let (device, length) = (device.autodiff(), PIECE_ROWS.div_ceil(architecture.shape.sequence_rows));
+            let device = device.autodiff();
+            let length = PIECE_ROWS.div_ceil(architecture.shape.sequence_rows);
             for (index, piece) in sequences.chunks(length).enumerate() {
                 let mixer = Mixer::new(architecture, &weights, &device);
                 let nats = mixer

@@ -34,7 +34,8 @@ pub struct Common {
 impl Common {
     pub fn context(&self) -> Context {
         let mut context = Context::default().on_progress(terminal::show);
-        (context.cache_dir, context.cache_limit) = (self.cache_dir.clone(), self.cache_limit);
+        context.cache_dir = self.cache_dir.clone();
+        context.cache_limit = self.cache_limit;
         context.isa = self.isa.unwrap_or(context.isa);
         context
     }

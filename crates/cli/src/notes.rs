@@ -71,7 +71,8 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: boo
         Per::Row => format!("Projected over all rows of the recording, gross: {gross}."),
     });
     if let Some(net) = projection.net.as_ref().filter(|_| projection.prize) {
-        let (weights, code) = (count(net.weight_bytes), count(net.code_bytes));
+        let weights = count(net.weight_bytes);
+        let code = count(net.code_bytes);
         let saved = bytes(net.net_bytes, net.net_bytes_ci95);
         lines.push(format!("Net of {weights} bytes of packed weights and {code} of code, counted twice: {saved}."));
         if net.net_bytes < 0.0 {
@@ -162,6 +163,8 @@ pub fn pair_note(Pair { name, against, points, ci95, .. }: &Pair) -> String {
 
 /// What a comparison was scored on.
 pub fn headline(Comparison { baseline, data, split, entries, rows, is_trace, .. }: &Comparison) -> String {
-    let (units, number, rows) = (if *is_trace { "Stretches" } else { "Blocks" }, entries[0].blocks.len(), count(*rows));
+    let units = if *is_trace { "Stretches" } else { "Blocks" };
+    let number = entries[0].blocks.len();
+    let rows = count(*rows);
     format!("Data: {data}. Baseline: {baseline}. Split: {split}. {units}: {number}. Rows scored: {rows}.")
 }

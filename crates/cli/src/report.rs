@@ -163,7 +163,8 @@ fn experts(all: &[Coloured]) -> Result<Option<Markup>> {
 }
 
 fn figures(comparison: &Comparison) -> Result<Vec<Markup>> {
-    let (all, baseline): (Vec<Coloured>, _) = (comparison.contenders().enumerate().collect(), &comparison.baseline);
+    let all: Vec<Coloured> = comparison.contenders().enumerate().collect();
+    let baseline = &comparison.baseline;
     if all.is_empty() {
         return Ok(Vec::new());
     }

@@ -161,7 +161,8 @@ impl SlurmArgs {
             "Submitted {runs} runs in {shards} shards as job {array_job}. Job {ranking_job} then prints the ranking to \
              its output file."
         );
-        (keys["array_job"], keys["ranking_job"]) = (json!(array_job), json!(ranking_job));
+        keys["array_job"] = json!(array_job);
+        keys["ranking_job"] = json!(ranking_job);
         Ok(Output::new(keys, [text]))
     }
 }

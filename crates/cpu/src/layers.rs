@@ -64,7 +64,8 @@ pub struct Activations {
 
 impl Activations {
     pub fn new(matrix: &Matrix) -> Self {
-        let (hidden, rows_of) = (matrix.hidden(), |cols: usize| Buffer::zeros(TILE_ROWS * cols));
+        let hidden = matrix.hidden();
+        let rows_of = |cols: usize| Buffer::zeros(TILE_ROWS * cols);
         let mut out = rows_of(hidden + LANES);
         out.chunks_exact_mut(hidden + LANES).for_each(|row| row[hidden] = 1.0);
         Self { hidden, sums: rows_of(matrix.cols), gates: rows_of(hidden), out }

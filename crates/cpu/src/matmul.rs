@@ -168,7 +168,9 @@ impl Product<'_> {
         row: usize,
         col: usize,
     ) {
-        let (b_stride, c_stride, inner) = (self.b.1, self.c.1, self.size[1]);
+        let b_stride = self.b.1;
+        let c_stride = self.c.1;
+        let inner = self.size[1];
         let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
         // SAFETY: `multiply` checked that the last element of each operand is in bounds, and
         // callers keep `row + ROWS <= m` and `col + VECTORS * lanes <= n`. Accesses are unaligned.

@@ -120,7 +120,8 @@ impl Matrices {
         operands: &mut Operands,
         Gradients { weights, accumulate, inputs: back }: &mut Gradients,
     ) {
-        let (Extent { rows, phase }, Matrix { bias_row: hidden, cols, layer, .. }) = (extent, matrix);
+        let Extent { rows, phase } = extent;
+        let Matrix { bias_row: hidden, cols, layer, .. } = matrix;
         let gradient = &mut weights[matrix.span()];
         let accumulate = *accumulate;
         let width = self.gradient_widths[layer];

@@ -71,7 +71,8 @@ pub fn stamps(manifest: &Manifest, index: usize, folder: &Path) -> Result<Vec<St
 
 /// Checks one file of a block against its recorded size and hash.
 pub fn check_file(entry: &Entry, folder: &Path, (name, size): (&str, u64)) -> Result<()> {
-    let (path, recorded) = (folder.join(name), &entry.files[name]);
+    let path = folder.join(name);
+    let recorded = &entry.files[name];
     check_size(&path, size)?;
     if recorded.bytes != size {
         let problem = format!("has {size} bytes, but the manifest lists {}; correct the manifest", recorded.bytes);

@@ -342,7 +342,8 @@ impl Manifest {
         }
         if self.named_columns.is_none() {
             let columns = Columns::of_slots(&self.expert_col_to_trace_slot, &self.int8_scales);
-            (self.specialist_column, self.named_columns) = (columns.last_expert(), Some(columns));
+            self.specialist_column = columns.last_expert();
+            self.named_columns = Some(columns);
         }
         self.columns().check().map_err(|problem| format!("{columns_key}: {problem}"))?;
         self.row_bytes = self.columns().row_bytes();

@@ -88,7 +88,8 @@ fn sampled_cost(block: &Block, predict: impl Fn(usize) -> Probability) -> f64 {
 fn explain_experts(block: &Block) -> Option<String> {
     let probability = |logit: f32| Probability::of_logit(logit, ProbabilityBits::NARROW);
     let recorded = sampled_cost(block, |row| block.probability(row));
-    let (cost, limit) = (sampled_cost(block, |row| probability(block.mean_logit(row))), 2.0 * recorded + 0.5);
+    let cost = sampled_cost(block, |row| probability(block.mean_logit(row)));
+    let limit = 2.0 * recorded + 0.5;
     if cost <= limit {
         return None;
     }

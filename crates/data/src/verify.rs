@@ -104,7 +104,8 @@ pub fn verify(data: &DataSet, progress: &dyn Progress) -> Verdict {
     progress.start("verifying", sizes.map(|file| file.1).sum(), "bytes");
     let checked: Vec<_> =
         (0..manifest.blocks.len()).into_par_iter().map(|index| check_block(data, index, progress)).collect();
-    let (mut verdict, mut blocks) = (Verdict::default(), Vec::new());
+    let mut verdict = Verdict::default();
+    let mut blocks = Vec::new();
     for (faults, read) in checked {
         verdict.faults.extend(faults);
         verdict.readings.extend(read.as_ref().map(|read| read.1));

@@ -23,7 +23,8 @@ pub fn block(shape: &Shape, block: &Prepared) -> Result<()> {
 
 /// There is something to train on, and all of it belongs to `shape`.
 pub fn start(shape: &Shape, corpus: &Corpus, batch: usize, state: &State) -> Result<()> {
-    let (own, flat) = (&state.optimizer, shape.flat_len());
+    let own = &state.optimizer;
+    let flat = shape.flat_len();
     let sides = shape.matrices.iter().map(|matrix| matrix.rows.pow(2) + matrix.cols.pow(2));
     let square = if own.bases.is_empty() { 0 } else { sides.sum() };
     let lengths = [&own.first, &own.second, &own.spreads, &own.bases].map(Vec::len);

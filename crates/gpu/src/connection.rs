@@ -76,11 +76,13 @@ pub struct Open {
 impl Open {
     fn new(adapter: &Adapter, language: Language) -> std::result::Result<Self, String> {
         let setup = adapter.setup(language).map_err(|error| error.to_string())?;
-        let (wgpu, faults) = (setup.device.clone(), Arc::new(Faults::default()));
+        let wgpu = setup.device.clone();
+        let faults = Arc::new(Faults::default());
         let queue = setup.queue.clone();
         let device = Device::wgpu_options().setup(setup).init().map_err(|error| error.to_string())?;
         // A device has one callback of each kind, and CubeCL sets its own in `init`, so ours must come after it.
-        let (lost, failed) = (Arc::clone(&faults), Arc::clone(&faults));
+        let lost = Arc::clone(&faults);
+        let failed = Arc::clone(&faults);
         wgpu.set_device_lost_callback(move |reason, message| {
             drop(lost.lost.set(format!("{reason:?} {message}").trim_end().to_owned()));
         });
@@ -126,7 +128,8 @@ impl Open {
                 self.0.unpark();
             }
         }
-        let (mut future, waker) = (std::pin::pin!(future), Waker::from(Arc::new(Unpark(thread::current()))));
+        let mut future = std::pin::pin!(future);
+        let waker = Waker::from(Arc::new(Unpark(thread::current())));
         loop {
             let polled = future.as_mut().poll(&mut Context::from_waker(&waker));
             self.check()?;

@@ -27,7 +27,10 @@ pub struct Optimizer {
 
 impl Optimizer {
     pub fn new(device: &Device, shape: &Shape, state: &OptimizerState) -> Result<Self> {
-        let (flat, square, mut table, mut at) = (shape.flat_len(), state.bases.len(), Vec::new(), 0);
+        let flat = shape.flat_len();
+        let square = state.bases.len();
+        let mut table = Vec::new();
+        let mut at = 0;
         for matrix in &shape.matrices {
             let entry = [matrix.offset, matrix.rows, matrix.cols, at, at + matrix.rows.pow(2)];
             table.extend(entry.map(|floats| floats as u32 / 4));

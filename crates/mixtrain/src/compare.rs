@@ -75,7 +75,10 @@ pub struct Entry {
 
 impl Entry {
     fn new(name: String, kind: EntryKind, blocks: Vec<BlockScore>) -> Self {
-        let (summary, breakdown, log, weights) = (Summary::new(&blocks), Breakdown::default(), Vec::new(), Vec::new());
+        let summary = Summary::new(&blocks);
+        let breakdown = Breakdown::default();
+        let log = Vec::new();
+        let weights = Vec::new();
         Self {
             name,
             kind,
@@ -121,8 +124,9 @@ impl Entry {
     }
 
     fn of_capture(capture: &Capture, selection: &Selection, pricing: &Pricing) -> Result<Self> {
-        let (name, mut scores, mut breakdown) =
-            (capture.folder().display().to_string(), Vec::new(), Breakdown::default());
+        let name = capture.folder().display().to_string();
+        let mut scores = Vec::new();
+        let mut breakdown = Breakdown::default();
         let same_data = selection.blocks().filter(|own| own.data.digest() == capture.subject().dataset_digest);
         let Blocks { blocks, warmup_rows, .. } = same_data.ok_or_else(|| {
             let path = selection.path().display().to_string();
@@ -148,7 +152,8 @@ fn baselines(Blocks { data, blocks, warmup_rows, .. }: &Blocks) -> Vec<Entry> {
         let score = |block: &Block| BlockScore::new(block, &predict(block), *warmup_rows);
         Entry::new(name, EntryKind::Baseline, blocks.par_iter().map(score).collect())
     };
-    let (columns, best) = (data.manifest().columns(), baseline::best_expert(blocks, *warmup_rows));
+    let columns = data.manifest().columns();
+    let best = baseline::best_expert(blocks, *warmup_rows);
     // Programs find this entry by its name, which for `res_v3` has always had the slot.
     let name = columns[best].slot.map_or(columns[best].name.clone(), |slot| format!("slot {slot}"));
     vec![
@@ -241,7 +246,8 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
         let Difference { points, ci95 } = Difference::new(&entry.blocks, &contenders[0].blocks);
         Pair { name: entry.name.clone(), against: contenders[0].name.clone(), points, ci95 }
     };
-    let (differences, baseline) = (contenders.iter().skip(1).map(pair).collect(), selection.baseline().to_owned());
+    let differences = contenders.iter().skip(1).map(pair).collect();
+    let baseline = selection.baseline().to_owned();
     let (dataset, mut entries) = match &selection {
         Selection::Blocks(blocks) => (blocks.data.manifest().dataset.clone(), baselines(blocks)),
         Selection::Trace(trace, _) => {

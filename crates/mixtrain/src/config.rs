@@ -87,7 +87,8 @@ impl Config {
 
     /// Every key's value, checked.
     pub(crate) fn resolve(&self) -> Result<Settings> {
-        let (file, mut settings) = (&self.file, keys::typed::<Settings>(&self.keys).at(&self.file)?);
+        let file = &self.file;
+        let mut settings = keys::typed::<Settings>(&self.keys).at(&self.file)?;
         let last_set = |key: &str| self.assigned.iter().rposition(|own| own == key);
         let short_form = last_set("model.width").max(last_set("model.body"));
         ensure(
@@ -109,7 +110,8 @@ impl Config {
             own.for_each(|path| *path = file.with_file_name("").join(&path));
         }
         if let [first, more @ ..] = &self.data[..] {
-            (data.path, data.more) = (Some(first.clone()), more.to_vec());
+            data.path = Some(first.clone());
+            data.more = more.to_vec();
         }
         if !self.val_data.is_empty() {
             data.val_only.clone_from(&self.val_data);

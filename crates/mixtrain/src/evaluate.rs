@@ -129,7 +129,8 @@ fn region_gain(
     let baseline_bits = summary.cmix_bpb * summary.rows as f64 / 8.0;
     let added_bytes = packed_weight_bytes(&trained.model).saturating_sub(packed_weight_bytes(&trained.model.common()?));
     let gross = selection.blocks().map_or(Some(bits / 8.0), |blocks| {
-        let (manifest, skipped) = (blocks.data.manifest(), scores.iter().map(|score| score.skipped_bits).sum::<f64>());
+        let manifest = blocks.data.manifest();
+        let skipped = scores.iter().map(|score| score.skipped_bits).sum::<f64>();
         let archive_bytes = manifest.anchors.cmix_full_corpus_bits_per_byte? * manifest.corpus_bytes as f64 / 8.0;
         Some(bits / (baseline_bits + skipped) * archive_bytes)
     });
@@ -171,7 +172,8 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
     let mut scores = score(&trained.model, &selection, &runner, capture.transpose()?.as_mut(), &context.reporter())?;
     check_recorded(&selection, &scores.blocks);
 
-    let (summary, spec) = (Summary::new(&scores.blocks), trained.model.spec());
+    let summary = Summary::new(&scores.blocks);
+    let spec = trained.model.spec();
     let halves = halves(&scores.blocks);
     let regions = region_gain(&trained, &selection, &scores.blocks, &summary);
     let network_share = network_share(&trained.model, &selection, &scores)?;

@@ -83,7 +83,8 @@ fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &
     let score = |model: &Model| {
         score_alone(model, &selection, &runner, None, &context.reporter()).map(|scores| Summary::new(&scores.blocks))
     };
-    let (before, after) = (score(&trained.model)?, score(rounded)?);
+    let before = score(&trained.model)?;
+    let after = score(rounded)?;
     Ok(Rounding {
         val_bpb_before: before.bpb,
         val_bpb: after.bpb,
@@ -98,7 +99,8 @@ fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &
 ///
 /// `model` is a run folder, a model file, or `cmix-lex` for the built-in one.
 pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Context) -> Result<Exported> {
-    let (path, ExportOptions { out, c_header, c_source, c_prefix, data, .. }) = (model.as_ref(), options);
+    let path = model.as_ref();
+    let ExportOptions { out, c_header, c_source, c_prefix, data, .. } = options;
     ensure(out.is_some() || c_header.is_some(), "name a file to write, with `out` or `c_header`")?;
     ensure(
         c_header.is_some() || (c_source.is_none() && c_prefix.is_none()),
@@ -108,7 +110,8 @@ pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Contex
     trained.model.spec().check_native().at(path)?;
     let model = trained.model.rounded(options.precision.unwrap_or(trained.model.precision())).at(path)?;
 
-    let (bytes, prefix) = (model.to_bytes(), c_prefix.as_deref().unwrap_or(header::PREFIX));
+    let bytes = model.to_bytes();
+    let prefix = c_prefix.as_deref().unwrap_or(header::PREFIX);
     let is_model = |start: &[u8]| start.get(8) == Some(&b'{') && mentions(start, &format!("\"format\":\"{FORMAT}\""));
     let mut guard = Guard::new([path]);
     let mut files = Vec::new();

@@ -74,7 +74,8 @@ pub struct Pruned {
 
 /// Removes experts step by step, training afresh after each, and writes the config of the last fit.
 pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Result<Pruned> {
-    let (mut settings, PruneOptions { out, keep }) = (config.resolve()?, options);
+    let mut settings = config.resolve()?;
+    let PruneOptions { out, keep } = options;
     let sets = Set::open_all(&settings)?;
     let columns = sets[0].data.manifest().columns();
     let mut kept: Vec<String> = columns.experts().into_iter().map(|column| columns[column].name.clone()).collect();
@@ -95,14 +96,16 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
         sets.iter().any(|set| !set.val.is_empty()),
         "prune reports on val, but data.train leaves no val block; keep one",
     )?;
-    let (written, is_ours) = (out.join(CONFIG), |start: &[u8]| start.starts_with(CONFIG_START.as_bytes()));
+    let written = out.join(CONFIG);
+    let is_ours = |start: &[u8]| start.starts_with(CONFIG_START.as_bytes());
     Guard::new([config.file()]).admit(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
 
     let engines = engines::open_each(context, &[])?;
     let training = TrainingContext { context, engines: &engines, progress: &context.reporter() };
     let sampled = sets.iter().find(|set| !set.train.is_empty()).unwrap_or(&sets[0]);
-    let (blocks, mut steps, mut dropped) =
-        (sampled.data.open_blocks(&sampled.train)?, Vec::<PruneStep>::new(), Vec::new());
+    let blocks = sampled.data.open_blocks(&sampled.train)?;
+    let mut steps = Vec::<PruneStep>::new();
+    let mut dropped = Vec::new();
     let last = loop {
         let options = TrainOptions { resume: true, ..TrainOptions::new(out.join(format!("experts{}", kept.len()))) };
         tracing::info!("{}", options.out.display());

@@ -45,8 +45,11 @@ pub struct RoundTrips {
 /// Arithmetic-codes whole blocks with a model, decodes them with a fresh runtime, and counts real bytes.
 pub fn roundtrip(model: impl AsRef<Path>, scope: &Scope, context: &Context) -> Result<RoundTrips> {
     let trained = Trained::open(model.as_ref(), &scope.set)?;
-    let (own, model, progress) = (Blocks::open(scope, &[&trained])?, &trained.model, context.reporter());
-    let (rows, mut trips) = (own.blocks.iter().map(|block| block.rows()).sum(), Vec::new());
+    let own = Blocks::open(scope, &[&trained])?;
+    let model = &trained.model;
+    let progress = context.reporter();
+    let rows = own.blocks.iter().map(|block| block.rows()).sum();
+    let mut trips = Vec::new();
     progress.start("coding and decoding", rows as u64, "rows");
     for blocks in own.blocks.chunks(replay::workers(model.spec())) {
         let code = |block| replay::round_trip(model, block).inspect(|trip| progress.advance(trip.rows as u64));

@@ -120,7 +120,8 @@ fn on_blocks(
     mut capture: Option<&mut CaptureWriter>,
     progress: &dyn Progress,
 ) -> Result<Scores> {
-    let (mut scores, mut breakdown) = (vec![None; blocks.len()], Breakdown::default());
+    let mut scores = vec![None; blocks.len()];
+    let mut breakdown = Breakdown::default();
     let trained_on = TrainingText::new(model.provenance()).among(blocks);
     let mut take = |block: &Block, probabilities: &[Probability]| {
         let mut score = BlockScore::new(block, probabilities, *warmup_rows);
@@ -186,7 +187,8 @@ pub(crate) fn score(
         Selection::Trace(..) => rayon::join(own, || others(&Silent)),
         Selection::Blocks(_) => (Ok(own()?), others(progress)),
     };
-    let (mut own, (frozen, common)) = (own?, others?);
+    let mut own = own?;
+    let (frozen, common) = others?;
     for (at, block) in own.blocks.iter_mut().enumerate() {
         [block.frozen_bpb, block.common_bpb] = [&frozen, &common].map(|other| Some(other.as_ref()?.blocks[at].bpb));
     }

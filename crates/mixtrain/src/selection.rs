@@ -66,8 +66,8 @@ pub(crate) struct Blocks {
 
 impl Blocks {
     pub fn of(data: DataSet, indices: &[usize], split: Option<Split>, warmup_bytes: Option<usize>) -> Result<Self> {
-        let (block_bytes, warmup_bytes) =
-            (data.manifest().block_bytes, warmup_bytes.unwrap_or(data.manifest().warmup_bytes));
+        let block_bytes = data.manifest().block_bytes;
+        let warmup_bytes = warmup_bytes.unwrap_or(data.manifest().warmup_bytes);
         ensure(
             warmup_bytes < block_bytes,
             format!(

@@ -104,7 +104,8 @@ fn adopt_earlier_runs(tasks: &mut [Task], out: &Path) -> Result<()> {
 }
 
 fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>, Vec<Task>)> {
-    let (combinations, mut tasks) = (grid::combinations(&options.grid, options.seeds)?, Vec::<Task>::new());
+    let combinations = grid::combinations(&options.grid, options.seeds)?;
+    let mut tasks = Vec::<Task>::new();
     check_unclaimed(&options.out)?;
     let mut in_sample = None;
     let with = |set: &[Assignment]| set.iter().try_fold(config.clone(), |config, (key, value)| config.set(key, value));
@@ -152,12 +153,14 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
 
 /// A task's weights, and its run for each of its uses.
 fn perform(task: &Task, training: &TrainingContext) -> Result<(usize, Vec<SweepRun>)> {
-    let (Task { settings, out, uses }, engine) = (task, &training.engines[0].engine);
+    let Task { settings, out, uses } = task;
+    let engine = &training.engines[0].engine;
     if training.progress.interrupted() {
         return Err(Error::Interrupted("interrupted; the same sweep goes on from here".into()));
     }
     tracing::info!("{}", out.display());
-    let (sets, options) = (Set::open_all(settings)?, TrainOptions { resume: true, ..TrainOptions::new(out) });
+    let sets = Set::open_all(settings)?;
+    let options = TrainOptions { resume: true, ..TrainOptions::new(out) };
     let outcome = match training.run(settings, &sets, &options, Instant::now()) {
         Err(error) if error.is_divergence() => {
             tracing::warn!("{error}");
@@ -173,7 +176,8 @@ fn perform(task: &Task, training: &TrainingContext) -> Result<(usize, Vec<SweepR
             }
             outcome => outcome.as_ref().and_then(|outcome| outcome.val_bpb.zip(outcome.val_saved_percent)),
         };
-        let ((val_bpb, val_saved_percent), seed) = (score.unzip(), settings.train.seed);
+        let (val_bpb, val_saved_percent) = score.unzip();
+        let seed = settings.train.seed;
         let skipped = outcome.as_ref().is_some_and(|outcome| outcome.seconds_to_first_step.is_none());
         Ok(SweepRun { run: out.to_string_lossy().into(), seed, skipped, val_bpb, val_saved_percent })
     };
@@ -268,7 +272,8 @@ pub fn sweep_model_by(
     rank: Rank,
     context: &Context,
 ) -> Result<Ranking> {
-    let (trained, combinations) = (Trained::open(model.as_ref(), &[])?, grid::combinations(grid, 1)?);
+    let trained = Trained::open(model.as_ref(), &[])?;
+    let combinations = grid::combinations(grid, 1)?;
     let tune = |combination: &Vec<Assignment>| trained.clone().tuned(&[&scope.set[..], combination].concat());
     combinations.iter().try_for_each(|combination| tune(combination).map(drop))?;
     let selection = Selection::open(&Scope { split: Some(Split::Val), ..scope.clone() }, &[&trained])?;
@@ -280,8 +285,9 @@ pub fn sweep_model_by(
         if !summary.trained_on_blocks.is_empty() {
             tracing::warn!("not a held-out score: the model was trained on {}", summary.trained_on_blocks.join(", "));
         }
-        let (run, val_bpb, val_saved_percent) =
-            (trained.path.display().to_string(), Some(summary.bpb), Some(summary.saved_percent));
+        let run = trained.path.display().to_string();
+        let val_bpb = Some(summary.bpb);
+        let val_saved_percent = Some(summary.saved_percent);
         let runs = vec![SweepRun { run, seed, skipped: false, val_bpb, val_saved_percent }];
         let mut entry = Combination::new(combination, model.spec().mode, trained.parameters(), runs);
         entry.in_sample = !summary.trained_on_blocks.is_empty();

@@ -121,7 +121,8 @@ pub(crate) fn validate(
     sets: &[Set],
     progress: &dyn Progress,
 ) -> Result<(Vec<SetScore>, Option<Summary>)> {
-    let (mut each, mut all) = (Vec::new(), Vec::new());
+    let mut each = Vec::new();
+    let mut all = Vec::new();
     for Set { data, val, .. } in sets.iter().filter(|set| !set.val.is_empty()) {
         let selection = Selection::Blocks(Blocks::of(data.clone(), val, Some(Split::Val), None)?);
         let scores = score(model, &selection, &Runner::Runtime, None, progress)?.blocks;
@@ -134,9 +135,12 @@ pub(crate) fn validate(
 
 impl TrainingContext<'_> {
     fn fit(&self, config: &Settings, sets: &[Set], options: &TrainOptions, started: Instant) -> Result<Outcome> {
-        let (TrainOptions { out, resume, init, .. }, cache) = (options, &self.context.cache()?);
-        let (init, open, engine, progress) =
-            (init.as_deref(), Trained::open_model, &*self.engines[0].engine, self.progress);
+        let TrainOptions { out, resume, init, .. } = options;
+        let cache = &self.context.cache()?;
+        let init = init.as_deref();
+        let open = Trained::open_model;
+        let engine = &*self.engines[0].engine;
+        let progress = self.progress;
         Ok(mixtrain_train::train(Job {
             config,
             sets,
@@ -203,8 +207,10 @@ impl TrainingContext<'_> {
         if model.spec().plain() != *model.spec()
             && let (each, Some(all)) = validate(&model, sets, self.progress)?
         {
-            (outcome.val_bpb, outcome.val_saved_percent) = (Some(all.bpb), Some(all.saved_percent));
-            (outcome.val_frozen_bpb, outcome.sets) = (all.frozen_bpb, each);
+            outcome.val_bpb = Some(all.bpb);
+            outcome.val_saved_percent = Some(all.saved_percent);
+            outcome.val_frozen_bpb = all.frozen_bpb;
+            outcome.sets = each;
         }
         Ok(outcome)
     }
@@ -212,7 +218,8 @@ impl TrainingContext<'_> {
 
 /// Fits a mixer on the `train` blocks, and keeps the weights that do best on `val`.
 pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Result<Training> {
-    let (started, settings) = (Instant::now(), config.resolve()?);
+    let started = Instant::now();
+    let settings = config.resolve()?;
     ensure(
         options.devices.len() <= 1 || settings.regions.are_wanted(),
         "only regions train on several devices at once, and this config has none; give one device, or use `sweep`",

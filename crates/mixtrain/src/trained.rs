@@ -85,8 +85,8 @@ impl Trained {
         let mut tuning =
             Tuning { model: Period { reset_bytes }, features: Tables { table_bits: features.table_bits }, adapt };
         for (key, value) in set {
-            let (mut all, refuse) =
-                (serde_json::json!(tuning), |problem: &str| Error::new(keys::failure(key, value, problem)));
+            let mut all = serde_json::json!(tuning);
+            let refuse = |problem: &str| Error::new(keys::failure(key, value, problem));
             if !["model.reset_bytes", "features.table_bits"].contains(&key.as_str())
                 && key.split('.').next() != Some("adapt")
             {

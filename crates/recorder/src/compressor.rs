@@ -67,7 +67,8 @@ mod tests {
     #[test]
     fn compresses_text() {
         // Five words at random hold 2.32 bits in 4.2 bytes.
-        let (words, mut random) = (["the ", "cat ", "sat ", "on ", "mats, "], fastrand::Rng::with_seed(1));
+        let words = ["the ", "cat ", "sat ", "on ", "mats, "];
+        let mut random = fastrand::Rng::with_seed(1);
         let text: String = (0..2000).map(|_| words[random.usize(..5)]).collect();
         assert!((0.55..0.8).contains(&bits_per_byte(text.as_bytes())));
     }

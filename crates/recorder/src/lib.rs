@@ -38,7 +38,8 @@ pub struct Recorded {
 
 /// Writes the trace of the bytes that `input` has within `span`, and its `.meta` file.
 pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progress) -> Result<Recorded> {
-    let (file, limit) = (File::open(input).at(input)?, span.end - span.start);
+    let file = File::open(input).at(input)?;
+    let limit = span.end - span.start;
     if file.metadata().at(input)?.len().min(limit) > MAX_INPUT_BYTES {
         return Err(Error::new(
             input,
@@ -46,7 +47,8 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
         ));
     }
     // A pipe or a device has no place beside it for a `.meta` file.
-    let (meta, has_meta) = (Meta::path(trace), !trace.exists() || trace.is_file());
+    let meta = Meta::path(trace);
+    let has_meta = !trace.exists() || trace.is_file();
     let is_ours = |meta: &[u8]| mentions(meta, &format!("source={SOURCE}"));
     let is_our_trace = |start: &[u8]| Record::starts(start) && std::fs::read(&meta).is_ok_and(|meta| is_ours(&meta));
     let mut guard = Guard::new([input]);
@@ -60,7 +62,9 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
     if text.is_empty() {
         return Err(Error::new(input, "is empty; give a file with something to compress"));
     }
-    let (mut out, mut compressor, mut bits) = (Replacement::new(trace)?, Compressor::new(), 0.0);
+    let mut out = Replacement::new(trace)?;
+    let mut compressor = Compressor::new();
+    let mut bits = 0.0;
     progress.start("recording", text.len() as u64, "bytes");
     for chunk in text.chunks(4096) {
         if progress.interrupted() {

@@ -38,7 +38,8 @@ impl Sse {
 
     /// The refined logit, from before it learns from `bit`.
     pub fn refine_and_learn(&mut self, partial: usize, logit: f32, bit: bool) -> f32 {
-        let (point, share) = ((logit + LIMIT) as usize, (logit + LIMIT).fract());
+        let point = (logit + LIMIT) as usize;
+        let share = (logit + LIMIT).fract();
         let shifts = &mut self.0[partial];
         let refined = logit + shifts[point] * (1.0 - share) + shifts[point + 1] * share;
         let step = 0.03 * (f32::from(bit) - sigmoid(refined));

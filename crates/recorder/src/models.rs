@@ -90,7 +90,8 @@ impl Models {
         for (index, context) in contexts.into_iter().enumerate() {
             let key = hash(hash(index as u64, context), self.partial as u64);
             self.slots[index] = (key >> (64 - TABLE_BITS)) as usize;
-            let (counter, check) = (&mut self.counters[self.slots[index]], (key >> 24) as u16);
+            let counter = &mut self.counters[self.slots[index]];
+            let check = (key >> 24) as u16;
             if counter.check != check {
                 *counter = Counter { check, ..Counter::NEW };
             }
@@ -125,7 +126,8 @@ impl Models {
 
     fn end_byte(&mut self, byte: u8) {
         self.text.push(byte);
-        (self.partial, self.recent) = (1, self.recent << 8 | u64::from(byte));
+        self.partial = 1;
+        self.recent = self.recent << 8 | u64::from(byte);
         if byte.is_ascii_alphabetic() || byte >= 128 {
             self.words[0] = hash(self.words[0], u64::from(byte.to_ascii_lowercase()));
         } else if self.words[0] != 0 {
@@ -134,11 +136,12 @@ impl Models {
         let slot = (hash(0, self.recent & ((1 << (8 * MIN_MATCH)) - 1)) >> (64 - MATCH_BITS)) as usize;
         let candidate = std::mem::replace(&mut self.last_seen[slot], self.text.len() as u32) as usize;
         if self.match_length > 0 {
-            (self.match_at, self.match_length) = (self.match_at + 1, self.match_length + 1);
+            self.match_at = self.match_at + 1;
+            self.match_length = self.match_length + 1;
         } else {
             let pairs = self.text[..candidate].iter().rev().zip(self.text.iter().rev());
-            (self.match_at, self.match_length) =
-                (candidate, pairs.take(LONG_MATCH).take_while(|(a, b)| a == b).count());
+            self.match_at = candidate;
+            self.match_length = pairs.take(LONG_MATCH).take_while(|(a, b)| a == b).count();
         }
     }
 }

@@ -82,8 +82,10 @@ pub fn mean(block: &Block) -> Vec<Probability> {
 
 /// cmix's final mixer, without SSE or override, started from zero weights at the block's first row.
 pub fn online_mixer(block: &Block) -> Vec<Probability> {
-    let (experts, columns) = (block.columns().experts(), block.columns());
-    let (mut weights, mut inputs) = (vec![0.0f32; experts.len()], vec![0.0; experts.len()]);
+    let experts = block.columns().experts();
+    let columns = block.columns();
+    let mut weights = vec![0.0f32; experts.len()];
+    let mut inputs = vec![0.0; experts.len()];
     let rows = block.stored(0..block.rows()).chunks_exact(block.manifest().row_bytes).zip(block.labels());
     let mut predict = |(seen, (row, &label)): (usize, (&[i8], &u8))| {
         inputs.iter_mut().zip(&experts).for_each(|(input, &column)| *input = columns[column].dequantise(row[column]));

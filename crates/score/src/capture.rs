@@ -97,7 +97,8 @@ pub struct Capture {
 
 impl Capture {
     fn read(folder: &Path) -> Result<Self> {
-        let (path, kind) = (folder.join(MANIFEST), "capture manifest");
+        let path = folder.join(MANIFEST);
+        let kind = "capture manifest";
         check_version(&path, kind, FORMAT_VERSION)?;
         let manifest = Manifest { subject: read_json(&path, kind)?, ..read_json(&path, kind)? };
         Ok(Self { folder: folder.to_owned(), manifest })
@@ -108,7 +109,8 @@ impl Capture {
         let capture = Self::read(folder)?;
         let Manifest { coverage, records, capture_content_digest, .. } = &capture.manifest;
         if !coverage.complete || records.len() != coverage.declared_records || records.is_empty() {
-            let (present, declared) = (records.len(), coverage.declared_records);
+            let present = records.len();
+            let declared = coverage.declared_records;
             return Err(Error::new(
                 folder,
                 format!(

@@ -77,7 +77,8 @@ pub fn fidelity(first: &Capture, second: &Capture) -> Result<Fidelity> {
     let bits = first.subject().probability_bits.max(second.subject().probability_bits);
     let mut result = Fidelity::default();
     for (record, other) in first.records().iter().zip(second.records()) {
-        let (ps, qs) = (first.probabilities(record)?, second.probabilities(other)?);
+        let ps = first.probabilities(record)?;
+        let qs = second.probabilities(other)?;
         let mut distance = Distance { rows: ps.len(), ..Distance::default() };
         for (row, (&p, &q)) in ps.iter().zip(&qs).enumerate().filter(|(_, (p, q))| p != q) {
             let kl_bits = kl_bits(p, q);

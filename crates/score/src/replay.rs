@@ -30,8 +30,8 @@ pub struct Replay {
 impl Replay {
     /// A runtime that has read the context of `block`, and has the stored weights.
     pub fn new(model: &Model, block: &Block) -> Result<Self> {
-        let (predictor, binding) =
-            (Predictor::new(model).at(block.root())?, Binding::new(model.spec(), block.columns(), block.has_text()));
+        let predictor = Predictor::new(model).at(block.root())?;
+        let binding = Binding::new(model.spec(), block.columns(), block.has_text());
         let mut replay = Self { predictor, binding: binding.at(block.root())?, stream: 0, end: 0 };
         replay.start(block);
         Ok(replay)
@@ -73,7 +73,8 @@ impl Replay {
         if block.entry().stream != self.stream {
             self.start(block);
         }
-        let (start, context) = (block.entry().byte_start, block.context());
+        let start = block.entry().byte_start;
+        let context = block.context();
         let unread = start.checked_sub(self.end).map_or(context.len(), |gap| gap.min(context.len() as u64) as usize);
         self.predictor.jump(start.saturating_sub(unread as u64));
         for byte in &context[context.len() - unread..] {
@@ -107,7 +108,8 @@ pub fn column_weights(predictor: &Predictor, spec: &Spec) -> impl Iterator<Item 
 
 /// The time of a bit, from that of `rows` rows of a block and of the resets that are not among them.
 fn ns_per_bit(replay: &mut Replay, spec: &Spec, block: &Block, rows: usize, seconds: f64) -> f64 {
-    let (start, period) = (Instant::now(), 8 * spec.reset_bytes);
+    let start = Instant::now();
+    let period = 8 * spec.reset_bytes;
     replay.start(block);
     let resets_left_out = rows as f64 / period as f64 - ((rows - 1) / period) as f64;
     1e9 * (seconds + resets_left_out * start.elapsed().as_secs_f64()) / rows as f64
@@ -157,7 +159,8 @@ fn coder_bits(model: &Model, block: &Block) -> ProbabilityBits {
 
 /// Decodes `coded` with a fresh runtime, and returns the first row that is not the block's.
 pub fn first_mismatch(model: &Model, block: &Block, coded: &[u8]) -> Result<Option<usize>> {
-    let (mut decoder, mut bits) = (Decoder::new(coded, coder_bits(model, block)), Vec::with_capacity(block.rows()));
+    let mut decoder = Decoder::new(coded, coder_bits(model, block));
+    let mut bits = Vec::with_capacity(block.rows());
     Replay::new(model, block)?.run(block, block.rows(), |_, p, _| {
         let bit = decoder.decode(p);
         bits.push(u8::from(bit));
@@ -175,7 +178,8 @@ pub fn encode(block: &Block, probabilities: &[Probability], bits: ProbabilityBit
 
 /// Codes a block and decodes it again.
 pub fn round_trip(model: &Model, block: &Block) -> Result<RoundTrip> {
-    let (mut replay, start) = (Replay::new(model, block)?, Instant::now());
+    let mut replay = Replay::new(model, block)?;
+    let start = Instant::now();
     let own = replay.probabilities(block);
     let ns_per_bit = ns_per_bit(&mut replay, model.spec(), block, block.rows(), start.elapsed().as_secs_f64());
     drop(replay);

@@ -34,7 +34,8 @@ struct Row {
 }
 
 fn sample(model: &Model, blocks: &[Block]) -> Result<Vec<Row>> {
-    let (spec, scales) = (model.spec(), model.spec().shape().scales);
+    let spec = model.spec();
+    let scales = model.spec().shape().scales;
     let blocks: Vec<&Block> = blocks.iter().step_by(blocks.len().div_ceil(SAMPLE_BLOCKS)).collect();
     let mut rows = Vec::new();
     for block in &blocks {
@@ -110,7 +111,9 @@ impl Row {
 
 /// The names of the `count` experts to remove, the first to go first, judged on the starts of some blocks.
 pub fn least_missed(model: &Model, blocks: &[Block], count: usize) -> Result<Vec<String>> {
-    let (spec, gated, mut rows) = (model.spec(), model.spec().gated(), sample(model, blocks)?);
+    let spec = model.spec();
+    let gated = model.spec().gated();
+    let mut rows = sample(model, blocks)?;
     let mut precision = precision(&rows, gated.len());
     correct_weights(&mut rows, &precision);
     rows.par_iter_mut().for_each(|row| row.values = precision.iter().map(|line| dot(line, &row.values)).collect());

@@ -79,13 +79,15 @@ impl BlockScore {
 
     /// The baseline's own score on the same rows.
     pub fn of_baseline(&self) -> Self {
-        let (frozen_bpb, common_bpb) = (None, None);
+        let frozen_bpb = None;
+        let common_bpb = None;
         Self { bpb: self.cmix_bpb, frozen_bpb, common_bpb, saved_percent: 0.0, trained_on: false, ..self.clone() }
     }
 
     /// Scores a probability for each row of `block`, leaving out the first `warmup_rows`.
     pub fn new(block: &Block, probabilities: &[Probability], warmup_rows: usize) -> Self {
-        let (entry, first) = (block.entry(), warmup_rows.min(block.rows()));
+        let entry = block.entry();
+        let first = warmup_rows.min(block.rows());
         let all = Cost {
             bits: total_bits(block.probabilities(first..block.rows()), &block.labels()[first..]),
             rows: block.rows() - first,
@@ -112,7 +114,8 @@ impl Ratio {
         // A block with no scored row is no unit.
         let gains_and_bases: Vec<(f64, f64)> = gains_and_bases.filter(|block| block.1 > 0.0).collect();
         let (gain, base) = gains_and_bases.iter().fold((0.0, 0.0), |sum, block| (sum.0 + block.0, sum.1 + block.1));
-        let (percent, n) = (100.0 * gain / base.max(f64::MIN_POSITIVE), gains_and_bases.len() as f64);
+        let percent = 100.0 * gain / base.max(f64::MIN_POSITIVE);
+        let n = gains_and_bases.len() as f64;
         let Ok(student) = StudentsT::new(0.0, 1.0, n - 1.0) else {
             return Self { percent, interval: None, without: Vec::new() };
         };
@@ -186,7 +189,8 @@ impl Summary {
             ((block.cmix_bpb - block.bpb) * bytes, block.cmix_bpb * bytes + block.skipped_bits)
         };
         let stream = Ratio::new(blocks.iter().map(of_stream));
-        let (bpb, cmix_bpb) = (mean(|block| block.bpb), mean(|block| block.cmix_bpb));
+        let bpb = mean(|block| block.bpb);
+        let cmix_bpb = mean(|block| block.cmix_bpb);
         let ratio = Ratio::of_saving(blocks, blocks.iter().map(|block| block.cmix_bpb));
         let scored = blocks.iter().filter(|block| block.rows > 0);
         let worst = scored.min_by(|a, b| a.saved_percent.total_cmp(&b.saved_percent)).unwrap_or(&blocks[0]);

@@ -23,7 +23,8 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 /// Reads a file of at most `limit` bytes; `kind` says what it should be.
 pub fn read_limited(path: &Path, limit: u64, kind: &str) -> Result<Vec<u8>> {
     let file = File::open(path).map_err(|error| Error::new(path, format!("cannot open the {kind}: {error}")))?;
-    let (mut bytes, size) = (Vec::new(), file.metadata().at(path)?.len());
+    let mut bytes = Vec::new();
+    let size = file.metadata().at(path)?.len();
     // A pipe has no size until it has been read.
     if size > limit || file.take(limit + 1).read_to_end(&mut bytes).at(path)? as u64 > limit {
         return Err(Error::new(path, format!("is over the {} MiB limit for a {kind}; check the path", limit >> 20)));

@@ -26,7 +26,8 @@ fn groups(random: &mut Random) -> Groups {
     let [costs, bytes, orders, words, errors, recency, counts, spread, spans] = [(); 9].map(|()| on());
     contexts.truncate(random.below(17));
     let letters = vec![Letters::Text(format!("{}-255", random.below(200))), Letters::Byte(random.word() as u8)];
-    let (table_bits, specialist) = (8 + random.below(5) as u32, None);
+    let table_bits = 8 + random.below(5) as u32;
+    let specialist = None;
     Groups {
         costs,
         bytes,
@@ -52,7 +53,8 @@ pub fn case(seed: u64) -> (Foreign, Config) {
     let mut config = Config { features: groups(&mut random), ..Config::default() };
     let (experts, sides) =
         if seed == 0 { (180, 19) } else { (1 + random.below(40), random.below(2) * random.below(20)) };
-    let (has_final, skipped) = (seed == 0 || random.below(2) == 1, [0.0, 0.0, 0.4][random.below(3)]);
+    let has_final = seed == 0 || random.below(2) == 1;
+    let skipped = [0.0, 0.0, 0.4][random.below(3)];
     let depth = [1, 2, 8, 2, 0].get(seed as usize).copied().unwrap_or_else(|| 1 + random.below(4));
     let layer = |at: usize| {
         let width = if (seed, at) == (1, 1) { 256 } else { 2 + random.below(50) };

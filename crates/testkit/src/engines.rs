@@ -17,18 +17,20 @@ use crate::synthetic;
 /// Two blocks that each hold a whole sequence and a short one, for layers whose foreign kinds `engine` knows.
 pub fn shaped(experts: usize, layers: &[&str], sequence_rows: usize, engine: &dyn Engine) -> Fixture {
     let folder = TempDir::new().unwrap();
-    let (path, compressor) = (folder.path(), Foreign { seed: 3, experts, sides: 0, has_final: false, skipped: 0.0 });
+    let path = folder.path();
+    let compressor = Foreign { seed: 3, experts, sides: 0, has_final: false, skipped: 0.0 };
     compressor.write(path, 64 + 2 * (sequence_rows / 8 + 11));
     let trace = Trace::open(&path.join("trace.bin"), Some(&path.join("layout.toml"))).unwrap();
     let data = synthetic::pack_evenly(&trace, &path.join("data"), "tt").unwrap();
     let mut config =
         Config { features: Groups { costs: true, table_bits: 8, ..Groups::all(false) }, ..Config::default() };
-    (config.model.layers, config.model.sequence_rows) =
-        (Some(layers.iter().map(|&layer| layer.into()).collect()), sequence_rows);
+    config.model.layers = Some(layers.iter().map(|&layer| layer.into()).collect());
+    config.model.sequence_rows = sequence_rows;
     let spec = config.spec(&[data.manifest()], |kind, inputs, width| engine.foreign_maps(kind, inputs, width)).unwrap();
     let cache = Cache { folder: path.join("cache"), limit: 1 << 30 };
     let corpus = Corpus::new(cache.prepare(data.open_blocks(&[0, 1]).unwrap(), &spec, &Silent).unwrap());
-    let (shape, mut random) = (spec.shape(), Random::new(1, 0));
+    let shape = spec.shape();
+    let mut random = Random::new(1, 0);
     let mut weights = vec![0.0; shape.flat_len()];
     for tensor in shape.tensors() {
         let reach = if tensor.family == "output" { 0.1 } else { 1.5 } / (tensor.shape[0] as f32).sqrt();
@@ -65,7 +67,8 @@ pub fn movement(weights: &[f32], start: &[f32]) -> Vec<f32> {
 /// Holds an engine to errors, and no panic, on values that do not belong together.
 #[track_caller]
 pub fn assert_refuses_bad_values(engine: &dyn Engine, reference: &dyn Engine) {
-    let (fixture, other) = (Fixture::small(), Fixture::usual());
+    let fixture = Fixture::small();
+    let other = Fixture::usual();
     let Fixture { shape, corpus, weights, .. } = &fixture;
     let mixed = State { weights: weights.clone(), ..other.state(true) };
     for (corpus, batch, state) in [

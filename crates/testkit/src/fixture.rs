@@ -44,7 +44,8 @@ impl Fixture {
         fit_sure_rows(&mut spec, &blocks).unwrap();
         let cache = Cache { folder: folder.path().join("cache"), limit: 1 << 30 };
         let corpus = Corpus::new(cache.prepare(blocks, &spec, &Silent).unwrap());
-        let (shape, mut random) = (spec.shape(), Random::new(1, 0));
+        let shape = spec.shape();
+        let mut random = Random::new(1, 0);
         let mut weights = vec![0.0; shape.flat_len()];
         for tensor in shape.tensors() {
             let reach = if tensor.shape.len() == 2 { 1.5 / (tensor.shape[0] as f32).sqrt() } else { 0.5 };
@@ -57,10 +58,12 @@ impl Fixture {
 
     /// On `res_v3` records whose first `experts` slots are in use.
     pub fn of_records(records: &[Record], experts: u8, mode: Mode, layers: &[&str], groups: Groups) -> Self {
-        let (folder, slots) = (TempDir::new().unwrap(), Vec::from_iter((0..experts).chain([25])));
+        let folder = TempDir::new().unwrap();
+        let slots = Vec::from_iter((0..experts).chain([25]));
         let data = synthetic::data_set(folder.path(), records, &slots, "tt").unwrap();
         let mut config = Config { features: Groups { table_bits: 12, ..groups }, ..Config::default() };
-        (config.model.mode, config.model.layers) = (mode, Some(layers.iter().map(|&layer| layer.into()).collect()));
+        config.model.mode = mode;
+        config.model.layers = Some(layers.iter().map(|&layer| layer.into()).collect());
         Self::prepare(folder, &data, &config)
     }
 
@@ -81,7 +84,8 @@ impl Fixture {
 
     /// The case of a seed, whose trace and layout are in its folder.
     pub fn drawn(seed: u64) -> Self {
-        let (folder, (compressor, config)) = (TempDir::new().unwrap(), draw::case(seed));
+        let folder = TempDir::new().unwrap();
+        let (compressor, config) = draw::case(seed);
         compressor.write(folder.path(), 64 + 2 * BLOCK_BYTES.max(config.model.sequence_rows / 8 + 11));
         let trace = Trace::open(&folder.path().join("trace.bin"), Some(&folder.path().join("layout.toml"))).unwrap();
         let data = synthetic::pack_evenly(&trace, &folder.path().join("data"), "tt").unwrap();
@@ -132,7 +136,8 @@ impl Fixture {
 
     /// Steps of `batch` sequences.
     pub fn schedule(&self, batch: usize, steps: usize) -> Schedule {
-        let (epochs, rows) = (steps.div_ceil(self.corpus.sequences().div_ceil(batch)), self.shape.sequence_rows);
+        let epochs = steps.div_ceil(self.corpus.sequences().div_ceil(batch));
+        let rows = self.shape.sequence_rows;
         let config = Train { batch_rows: rows * batch, epochs, max_steps: Some(steps), clip: 0.3, ..Train::default() };
         Schedule::new(&config, self.corpus.sequences(), rows)
     }
@@ -188,8 +193,10 @@ impl Fixture {
             let scale = tensor.indices.iter().map(|&index| expected[index].abs()).fold(0.0, f32::max);
             assert!(scale > 0.0, "{}: {} is all zeros", self.name, tensor.name);
             for &index in &tensor.indices {
-                let (found, expected) = (found[index], expected[index]);
-                let (name, tensor) = (&self.name, &tensor.name);
+                let found = found[index];
+                let expected = expected[index];
+                let name = &self.name;
+                let tensor = &tensor.name;
                 assert!((found - expected).abs() <= tolerance * scale, "{name}: {tensor}: {found}, not {expected}");
                 padding[index] = 0.0;
             }

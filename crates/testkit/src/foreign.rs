@@ -31,7 +31,8 @@ impl Foreign {
 
     /// Its layout file.
     pub fn layout(&self) -> String {
-        let (header, record) = (Self::HEADER_BYTES, self.record_bytes());
+        let header = Self::HEADER_BYTES;
+        let record = self.record_bytes();
         let mut text = format!(
             "source = \"made up\"\nheader_bytes = {header}\nrecord_bytes = {record}\n\
              final_p = {{ offset = 4, type = \"f32\" }}\nbit = {{ offset = 0, mask = 8 }}\n"
@@ -56,15 +57,17 @@ impl Foreign {
 
     /// Its trace of `bytes` bytes.
     pub fn trace(&self, bytes: usize) -> Vec<u8> {
-        let (mut random, mut trace) = (Random::new(self.seed, 1), vec![0xff; Self::HEADER_BYTES]);
+        let mut random = Random::new(self.seed, 1);
+        let mut trace = vec![0xff; Self::HEADER_BYTES];
         for _ in 0..8 * bytes {
-            let (known, hint) = (5.0 * random.signed(), random.below(4) as f32);
+            let known = 5.0 * random.signed();
+            let hint = random.below(4) as f32;
             let noisy = |expert: usize| known + random.signed() * 3.0 / (1.0 + expert as f32).sqrt();
             let experts: Vec<f32> = (0..self.experts).map(noisy).collect();
             let answer = experts.iter().sum::<f32>() / self.experts as f32;
             let truth = known + if self.sides > 0 { hint - 1.5 } else { 0.0 };
-            let (bit, is_skipped) =
-                (0.5 + 0.5 * random.signed() < sigmoid(truth), 0.5 + 0.5 * random.signed() < self.skipped);
+            let bit = 0.5 + 0.5 * random.signed() < sigmoid(truth);
+            let is_skipped = 0.5 + 0.5 * random.signed() < self.skipped;
             let sides = (0..self.sides).map(|side| if side == 0 { 40_000.0 + hint } else { random.signed() });
             let columns: Vec<f32> = sides.chain(self.has_final.then_some(answer)).chain(experts).collect();
             trace.extend([8 * u8::from(bit) + 2 * u8::from(is_skipped), 0, 0, 0]);

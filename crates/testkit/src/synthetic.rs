@@ -36,7 +36,8 @@ pub fn records(seed: u64, bytes: usize, experts: usize) -> Vec<Record> {
 
 /// Writes `records` as `folder/trace.res`, and packs them into `folder/data` with 64 bytes of context.
 pub fn data_set(folder: &Path, records: &[Record], slots: &[u8], splits: &str) -> Result<DataSet> {
-    let (path, bytes) = (folder.join("trace.res"), records.len() as u64 / 8);
+    let path = folder.join("trace.res");
+    let bytes = records.len() as u64 / 8;
     replace(&path, bytemuck::cast_slice(records))?;
     Meta::write(&path, "synthetic", slots, bytes)?;
     pack_evenly(&Trace::open(&path, None)?, &folder.join("data"), splits)

@@ -42,7 +42,8 @@ fn checksum_of_name(path: &Path) -> Xxh3 {
 
 /// Maps a file if it is whole. A mapped file outlives its eviction by another process.
 fn reuse(path: &Path, size: u64) -> Option<Mmap> {
-    let (file, mut checksum) = (map(path).ok()?, checksum_of_name(path));
+    let file = map(path).ok()?;
+    let mut checksum = checksum_of_name(path);
     let (tiles, stored) = file.split_last_chunk::<CHECKSUM_BYTES>().unwrap_or((&[], &[0; _]));
     checksum.update(tiles);
     if file.len() as u64 != size || checksum.digest().to_le_bytes() != *stored {
@@ -64,7 +65,8 @@ fn make(
     progress: &dyn Progress,
 ) -> Result<Option<Mmap>> {
     plan.block.check_hashes()?;
-    let (mut file, mut checksum) = (Replacement::new(path)?, checksum_of_name(path));
+    let mut file = Replacement::new(path)?;
+    let mut checksum = checksum_of_name(path);
     pass::run(recording, spec, plan, progress, |tiles| {
         checksum.update(tiles);
         file.write(tiles)
@@ -210,15 +212,16 @@ impl Cache {
         fs::create_dir_all(&self.folder).at(&self.folder)?;
         remove_abandoned(&self.folder);
         let spare = fs::read_dir(&self.folder).at(&self.folder)?.flatten().filter_map(|entry| {
-            let (name, metadata) = (entry.file_name().to_string_lossy().into_owned(), entry.metadata().ok()?);
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let metadata = entry.metadata().ok()?;
             let used = metadata.modified().ok()?;
             let is_ours = name.ends_with(SUFFIX) && name.len() == 64 + SUFFIX.len();
             (is_ours && !in_use.contains(&entry.path())).then(|| (used, metadata.len(), entry.path()))
         });
         let mut spare: Vec<_> = spare.collect();
         spare.sort();
-        let (held, free) =
-            (spare.iter().map(|file| file.1).sum::<u64>(), fs4::available_space(&self.folder).at(&self.folder)?);
+        let held = spare.iter().map(|file| file.1).sum::<u64>();
+        let free = fs4::available_space(&self.folder).at(&self.folder)?;
         if missing > free + held {
             return refuse(format!(
                 "but the disk has room for {} MiB; free some space, or give another `cache_dir`",

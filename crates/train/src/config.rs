@@ -170,7 +170,8 @@ impl Config {
             .flat_map(|config| config.as_object().into_iter().flatten())
             .flat_map(|(table, keys)| keys.as_object().into_iter().flatten().map(move |(key, _)| (table, key)));
         let changed = |(table, key): (&String, &String)| {
-            let (was, is) = (&old[table][key], &new[table][key]);
+            let was = &old[table][key];
+            let is = &new[table][key];
             let matters = was != is && !FREE_KEYS.contains(&key.as_str());
             matters.then(|| format!("{table}.{key} was {was} and is now {is}"))
         };

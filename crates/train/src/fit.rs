@@ -179,7 +179,8 @@ impl<'a> Fit<'a> {
         let is_inherited = self.checkpoint.record.init.is_some();
         let mut trainer =
             self.job.engine.trainer(&self.shape, self.train, self.schedule.batch, &self.checkpoint.state)?;
-        (self.kernel, self.products) = (trainer.kernel(), Some(trainer.products()));
+        self.kernel = trainer.kernel();
+        self.products = Some(trainer.products());
         self.note_arithmetic(&*trainer);
         self.checkpoint.record.write(self.job.out)?;
         // Regions that were tuned before `max_steps` was raised belong to common weights that are about to change.
@@ -227,12 +228,14 @@ impl<'a> Fit<'a> {
 
     /// Steps to the end of the epoch, or of the run.
     fn epoch(&mut self, trainer: &mut dyn Trainer) -> Result<()> {
-        let (mut began, order) = (Instant::now(), self.schedule.order(self.checkpoint.position.step));
+        let mut began = Instant::now();
+        let order = self.schedule.order(self.checkpoint.position.step);
         let mut timed_rows = 0;
         trainer.plan(&order);
         let mut batches = order.chunks(self.schedule.batch).peekable();
         while let Some(batch) = batches.next() {
-            let (rows, position) = (self.train.rows(batch), &mut self.checkpoint.position);
+            let rows = self.train.rows(batch);
+            let position = &mut self.checkpoint.position;
             if let Some(bits) = self.checkpoint.spec.weight_bits.filter(|_| self.schedule.is_rounded(position.step)) {
                 trainer.round_weights(bits)?;
             }
@@ -367,7 +370,8 @@ impl<'a> Fit<'a> {
 
     /// Writes the files that follow from the checkpoint.
     pub fn publish(&self) -> Result<()> {
-        let (log, path) = (&self.checkpoint.position.log, self.job.out.join(MODEL));
+        let log = &self.checkpoint.position.log;
+        let path = self.job.out.join(MODEL);
         if !log.is_empty() {
             replace(&path, self.model(self.checkpoint.best_weights()).at(&path)?.to_bytes())?;
         }

@@ -19,7 +19,8 @@ pub struct SetScore {
 
 impl SetScore {
     pub fn new(data: &mixtrain_data::DataSet, val_bpb: f64, val_cmix_bpb: f64) -> Self {
-        let (data, val_saved_percent) = (data.root().display().to_string(), saved_percent(val_bpb, val_cmix_bpb));
+        let data = data.root().display().to_string();
+        let val_saved_percent = saved_percent(val_bpb, val_cmix_bpb);
         Self { data, val_bpb, val_cmix_bpb, val_saved_percent }
     }
 }

@@ -83,7 +83,11 @@ fn put(words: &mut [u32], shape: &TileShape, recording: &mut Recording, rows: &R
     cast(labels)[..rows.labels.len()].copy_from_slice(rows.labels);
     reference.iter_mut().zip(rows.references).for_each(|(word, logit)| *word = logit.to_bits());
     numbers.iter_mut().zip(rows.numbers).for_each(|(word, number)| *word = (first + number) as u32);
-    let (means, counts, context, partial, last) = (cast(means), cast(counts), cast(context), cast(partial), cast(last));
+    let means = cast(means);
+    let counts = cast(counts);
+    let context = cast(context);
+    let partial = cast(partial);
+    let last = cast(last);
     recording.read(rows, Inputs { means, counts, context, partial, last });
 }
 

@@ -143,7 +143,8 @@ impl Recording {
             self.visit(row, &rows.stored[row * self.batch.row_bytes..]);
         }
         self.round_columns(rows);
-        let (width, context) = (inputs.context.len() / ROWS, bytemuck::cast_slice_mut::<i8, u8>(inputs.context));
+        let width = inputs.context.len() / ROWS;
+        let context = bytemuck::cast_slice_mut::<i8, u8>(inputs.context);
         // Four columns are turned from lanes to rows at once.
         for (at, [first, second, third, fourth]) in (0..).step_by(4).zip(self.columns.as_chunks().0) {
             let mut words = [0; ROWS];

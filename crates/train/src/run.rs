@@ -63,11 +63,13 @@ fn block_name(number: usize, set: &Set, index: usize) -> String {
 
 impl Record {
     pub(crate) fn new(config: &Config, sets: &[Set], init: Option<PathBuf>) -> Result<Self> {
-        let (mut config, mut paths) = (config.clone(), sets.iter().map(|set| set.data.path().to_owned()));
+        let mut config = config.clone();
+        let mut paths = sets.iter().map(|set| set.data.path().to_owned());
         config.data.path = paths.next();
         config.data.more = paths.by_ref().take(config.data.more.len()).collect();
         config.data.val_only = paths.collect();
-        let (mut blocks, mut stamps) = ([Vec::new(), Vec::new()], BTreeMap::new());
+        let mut blocks = [Vec::new(), Vec::new()];
+        let mut stamps = BTreeMap::new();
         for (number, set) in sets.iter().enumerate() {
             for (ids, indices) in blocks.iter_mut().zip([&set.train, &set.val]) {
                 for &index in indices {

@@ -48,7 +48,8 @@ impl Schedule {
 
     /// Hidden layers start with about unit variance; the gates start at zero, on the reference.
     pub fn initial_weights(&self, shape: &Shape) -> Vec<f32> {
-        let (mut weights, mut random) = (vec![0.0; shape.flat_len()], Random::new(self.config.seed, 0));
+        let mut weights = vec![0.0; shape.flat_len()];
+        let mut random = Random::new(self.config.seed, 0);
         for tensor in shape.tensors().iter().filter(|tensor| tensor.family != OUTPUT && tensor.shape.len() == 2) {
             let reach = 1.7 / (tensor.shape[0] as f32).sqrt();
             tensor.indices.iter().for_each(|&index| weights[index] = reach * random.signed());
@@ -111,7 +112,8 @@ impl Schedule {
     /// The rate rises in a straight line over the warm-up, then falls in one to zero.
     pub fn update(&self, step: usize, rows: usize) -> Update {
         let Train { epochs, learning_rate, warmup, weight_decay, clip, precondition_every: every, .. } = self.config;
-        let (done, count) = ((step as f64 + 0.5) / (epochs * self.epoch_steps) as f64, step + 1);
+        let done = (step as f64 + 0.5) / (epochs * self.epoch_steps) as f64;
+        let count = step + 1;
         Update {
             gradient_scale: 1.0 / rows as f32,
             clip: clip as f32,

@@ -28,7 +28,8 @@ pub struct Set {
 /// The split that the config gives each block of the first data set that it names.
 fn targets<'a>(data: &DataSet, config: &'a Data) -> Result<BTreeMap<&'a str, Split>> {
     let lists = Split::ALL.into_iter().zip([&config.train, &config.val, &config.test]);
-    let (mut targets, refuse) = (BTreeMap::new(), |problem: String| Err(Error::new(data.path(), problem)));
+    let mut targets = BTreeMap::new();
+    let refuse = |problem: String| Err(Error::new(data.path(), problem));
     for (split, id) in lists.flat_map(|(split, ids)| ids.iter().map(move |id| (split, id.as_str()))) {
         if id != EVERY_BLOCK && !data.manifest().blocks.iter().any(|entry| entry.id == id) {
             return refuse(format!("has no block {id:?}, which data.{split} names; correct the config"));
@@ -42,7 +43,9 @@ fn targets<'a>(data: &DataSet, config: &'a Data) -> Result<BTreeMap<&'a str, Spl
 
 impl Set {
     fn new(data: DataSet, config: &Data, targets: &BTreeMap<&str, Split>) -> Self {
-        let (mut own, mut moved, blocks) = (data.clone(), BTreeMap::new(), &data.manifest().blocks);
+        let mut own = data.clone();
+        let mut moved = BTreeMap::new();
+        let blocks = &data.manifest().blocks;
         for (index, entry) in blocks.iter().enumerate() {
             if let Some(&split) =
                 targets.get(entry.id.as_str()).or(targets.get(EVERY_BLOCK)).filter(|&&split| split != entry.split)
@@ -55,7 +58,8 @@ impl Set {
         let within = |split: Split| -> Vec<usize> {
             own.indices(split).into_iter().filter(|&index| (start..end).contains(&blocks[index].byte_start)).collect()
         };
-        let (all, val) = (within(Split::Train), within(Split::Val));
+        let all = within(Split::Train);
+        let val = within(Split::Val);
         let kept = ((all.len() as f64 * config.train_fraction).round() as usize).max(1).min(all.len());
         Self { train: (0..kept).map(|at| all[at * all.len() / kept]).collect(), val, moved, data }
     }

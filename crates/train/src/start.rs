@@ -53,7 +53,8 @@ fn adopt(spec: &mut Spec, model: &Model) -> std::result::Result<(), String> {
     }
     for (own, other) in spec.columns.0.iter_mut().zip(model.spec().columns.iter()) {
         if own.role == Role::Side {
-            (own.offset, own.scale) = (other.offset, other.scale);
+            own.offset = other.offset;
+            own.scale = other.scale;
         }
     }
     Ok(())
@@ -79,8 +80,10 @@ fn announce_changes(spec: &Spec, old: &Spec) {
 }
 
 fn provenance(job: &Job, train: &[Block]) -> Provenance {
-    let (Job { config, sets, .. }, mut provenance) = (job, Provenance::default());
-    (provenance.dataset_digest, provenance.moved) = (sets[0].data.digest(), sets[0].moved.clone());
+    let Job { config, sets, .. } = job;
+    let mut provenance = Provenance::default();
+    provenance.dataset_digest = sets[0].data.digest();
+    provenance.moved = sets[0].moved.clone();
     provenance.config =
         serde_json::json!({"model": config.model.provenance(), "features": config.features, "train": config.train});
     provenance.credit.clone_from(&config.data.credit);

@@ -37,7 +37,8 @@ fn scan(keep: Tensor<3>, add: Tensor<3>) -> Tensor<3> {
     if rows == 1 {
         return add;
     }
-    let (pairs, zeros) = (rows.div_ceil(2), Tensor::zeros([sequences, 1, width], &add.device()));
+    let pairs = rows.div_ceil(2);
+    let zeros = Tensor::zeros([sequences, 1, width], &add.device());
     let [[keep_first, keep_second], [add_first, add_second]] = [keep, add].map(|values| {
         let even = if rows % 2 == 1 { Tensor::cat(vec![values, zeros.clone()], 1) } else { values };
         parts(even.reshape([sequences, pairs, 2 * width]))

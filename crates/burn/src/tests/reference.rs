@@ -34,16 +34,16 @@ struct Flat {
 /// Holds an engine's first steps to burn's clipping and AdamW.
 #[track_caller]
 pub fn assert_adamw(engine: &dyn Engine) {
-    let (fixture, plain, stock) = (Fixture::small(), Device::flex(), stock());
+    let fixture = Fixture::small();
+    let plain = Device::flex();
+    let stock = stock();
     let schedule = fixture.schedule(4, 7);
     let tensor = |values: &[f32], device: &Device| {
         Tensor::<1>::from_data(TensorData::new(values.to_vec(), [values.len()]), device)
     };
     let values = |flat: &Flat| flat.weights.val().into_data().try_into_vec::<f32>().unwrap();
-    let (mut flat, first) = (
-        Flat { weights: Param::from_tensor(tensor(&fixture.weights, &plain.clone().autodiff())) },
-        schedule.update(0, 1),
-    );
+    let mut flat = Flat { weights: Param::from_tensor(tensor(&fixture.weights, &plain.clone().autodiff())) };
+    let first = schedule.update(0, 1);
     let config = AdamWConfig::new().with_epsilon(1e-8).with_beta_1(first.betas[0]).with_beta_2(first.betas[1]);
     let clipping = GradientClippingConfig::Norm(first.clip);
     let mut optimizer = config.with_weight_decay(first.weight_decay).with_grad_clipping(Some(clipping)).init();
@@ -51,7 +51,8 @@ pub fn assert_adamw(engine: &dyn Engine) {
         let state = State { weights: values(&flat), ..fixture.state(false) };
         let mut trainer = stock.trainer(&fixture.shape, &fixture.corpus, ids.len(), &state).unwrap();
         trainer.backward(ids, schedule.dropout(step)).unwrap();
-        let (update, mut gradients) = (schedule.update(step, fixture.corpus.rows(ids)), GradientsParams::new());
+        let update = schedule.update(step, fixture.corpus.rows(ids));
+        let mut gradients = GradientsParams::new();
         gradients.register(flat.weights.id, tensor(&trainer.gradient().unwrap(), &plain) * update.gradient_scale);
         flat = optimizer.step(f64::from(update.rate), flat, gradients);
     }

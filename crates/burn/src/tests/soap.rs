@@ -42,13 +42,15 @@ fn zipped(a: &Matrix, b: &Matrix, value: impl Fn(f64, f64) -> f64) -> Matrix {
 
 /// The `Q` of `a = Q R`, by Householder's method. The signs of its columns have no bearing on a step.
 fn q_of(mut a: Matrix) -> Matrix {
-    let (n, mut q) = (a.len(), identity(a.len()));
+    let n = a.len();
+    let mut q = identity(a.len());
     for k in 0..n {
         let mut v: Vec<f64> = (0..n).map(|i| if i < k { 0.0 } else { a[i][k] }).collect();
         let square = |v: &[f64]| v.iter().map(|x| x * x).sum::<f64>();
         v[k] += square(&v).sqrt().copysign(v[k]);
         let reflection = matrix(n, n, |i, j| f64::from(i == j) - 2.0 * v[i] * v[j] / square(&v));
-        (a, q) = (product(&reflection, &a), product(&q, &reflection));
+        a = product(&reflection, &a);
+        q = product(&q, &reflection);
     }
     q
 }
@@ -73,7 +75,9 @@ struct Soap {
 
 impl Soap {
     fn new(w: Matrix) -> Self {
-        let (m, n, zeros) = (w.len(), w[0].len(), |rows, cols| matrix(rows, cols, |_, _| 0.0));
+        let m = w.len();
+        let n = w[0].len();
+        let zeros = |rows, cols| matrix(rows, cols, |_, _| 0.0);
         // Departure 3.
         Self { w, m: zeros(m, n), v: zeros(m, n), l: zeros(m, m), r: zeros(n, n), q_l: identity(m), q_r: identity(n) }
     }
@@ -87,7 +91,8 @@ impl Soap {
         self.l = average(&self.l, &product(g, &transposed(g)), Update::SPREAD_DECAY.into());
         self.r = average(&self.r, &product(&transposed(g), g), Update::SPREAD_DECAY.into());
         if update.refresh {
-            (self.q_l, self.q_r) = (eigenvectors(&self.l, &self.q_l), eigenvectors(&self.r, &self.q_r));
+            self.q_l = eigenvectors(&self.l, &self.q_l);
+            self.q_r = eigenvectors(&self.r, &self.q_r);
         }
         let rotated = |a: &Matrix| product(&product(&transposed(&self.q_l), a), &self.q_r);
         let g_rotated = rotated(g);
@@ -105,7 +110,8 @@ impl Soap {
 #[test]
 fn the_optimiser_is_the_papers() {
     const STEPS: usize = 60;
-    let (fixture, mut random) = (Fixture::small(), Random::new(5, 0));
+    let fixture = Fixture::small();
+    let mut random = Random::new(5, 0);
     // A layer's weights, and under them its biases, as places in the flat weights.
     let tensors = fixture.shape.tensors();
     let places: Vec<Vec<&[usize]>> = tensors
@@ -122,10 +128,12 @@ fn the_optimiser_is_the_papers() {
         |isa| (Optimizer::new(isa, &fixture.shape, &fixture.state(true).optimizer), Buffer::of(&fixture.weights));
     let mut ours: Vec<_> = Isa::available().into_iter().map(start).collect();
 
-    let (schedule, mut clipped) = (fixture.schedule(4, STEPS), 0);
+    let schedule = fixture.schedule(4, STEPS);
+    let mut clipped = 0;
     for step in 0..STEPS {
         // Noise about a pattern, so that the bases have somewhere to turn. Every other gradient gets clipped.
-        let (mut gradient, size) = (Buffer::zeros(fixture.weights.len()), [1.0, 20.0][step % 2]);
+        let mut gradient = Buffer::zeros(fixture.weights.len());
+        let size = [1.0, 20.0][step % 2];
         tensors
             .iter()
             .flat_map(|tensor| &tensor.indices)

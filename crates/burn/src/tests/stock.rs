@@ -46,7 +46,8 @@ fn with_kind(name: &'static str, extra: usize) -> mixtrain_train::Result<Burn> {
 #[test]
 fn every_native_kind_is_there() {
     for kind in Kind::NATIVE {
-        let (name, known) = (kind.name(), kinds::native());
+        let name = kind.name();
+        let known = kinds::native();
         let Some(own) = known.iter().find(|own| own.name() == name) else {
             panic!("burn has no {name} layer: write crates/burn/src/kinds/{name}.rs, and list it in kinds.rs");
         };
@@ -66,9 +67,10 @@ fn clipping_and_adamw_are_burns() {
 
 #[test]
 fn a_batch_in_pieces_gives_the_whole_ones_gradient() {
-    let (fixture, batch) = (Fixture::small(), Vec::from_iter((0..26).cycle().take(300)));
-    let (found, expected) =
-        (fixture.gradient(&stock(), &batch, DROPOUT), fixture.gradient(&Cpu::exact(Isa::best()), &batch, DROPOUT));
+    let fixture = Fixture::small();
+    let batch = Vec::from_iter((0..26).cycle().take(300));
+    let found = fixture.gradient(&stock(), &batch, DROPOUT);
+    let expected = fixture.gradient(&Cpu::exact(Isa::best()), &batch, DROPOUT);
     assert!((found.0 / expected.0 - 1.0).abs() < 1e-5);
     fixture.assert_close(&found.1, &expected.1, 1e-4);
 }
@@ -77,7 +79,8 @@ fn a_batch_in_pieces_gives_the_whole_ones_gradient() {
 fn a_foreign_kind_gets_the_gradient_of_its_loss() {
     let engine = with_kind("gated", 0).unwrap();
     let mut fixture = shaped(3, &["gated:5", "recurrent:6", "gated:7"], 64, &engine);
-    let (start, (_, gradient)) = (fixture.weights.clone(), fixture.gradient(&engine, &[0, 3], DROPOUT));
+    let start = fixture.weights.clone();
+    let (_, gradient) = fixture.gradient(&engine, &[0, 3], DROPOUT);
     for tensor in fixture.shape.tensors() {
         let norm = tensor.indices.iter().map(|&index| gradient[index].powi(2)).sum::<f32>().sqrt();
         assert_eq!(norm == 0.0, tensor.name.contains(".2."), "{}", tensor.name);

@@ -57,7 +57,8 @@ impl Args {
             Guard::new(self.models.iter().chain(traces).chain(&scope.layout)).admit(path, &report::PAGE)?;
         }
         let comparison = mixtrain::compare(&self.models, &scope, &self.device.context(common))?;
-        let (mut paragraphs, blocks) = (paragraphs(&comparison), comparison.entries[0].blocks.iter());
+        let mut paragraphs = paragraphs(&comparison);
+        let blocks = comparison.entries[0].blocks.iter();
         paragraphs.push(readings_note(blocks.filter(|_| !comparison.is_trace).map(|block| block.recorded_covers)));
         if let Some(path) = &self.html {
             replace(path, report::page(&comparison)?)?;

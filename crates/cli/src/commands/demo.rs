@@ -48,7 +48,8 @@ pub struct Args {
 
 /// Blocks that cover the stream after its first sixteenth, on which the compressor is still cold.
 fn options(bytes: u64) -> Options {
-    let (blocks, first_byte) = (30, bytes / 16);
+    let blocks = 30;
+    let first_byte = bytes / 16;
     Options {
         blocks: Some(blocks),
         block_bytes: Some((bytes - first_byte) / blocks as u64),

@@ -153,16 +153,20 @@ fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
 fn regions_note(RegionGain { starts, points, added_bytes, net_bytes, .. }: &RegionGain, prize: bool) -> String {
     let net =
         net_bytes.filter(|_| prize).map(|net| format!(" Net of those, counted twice: {} bytes.", signed_count(net)));
-    let (regions, added, net) = (starts.len(), count(*added_bytes), net.unwrap_or_default());
+    let regions = starts.len();
+    let added = count(*added_bytes);
+    let net = net.unwrap_or_default();
     format!("Its {regions} regions gain {points:+.3} points over the common weights, and add {added} bytes.{net}")
 }
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let mut options = EvalOptions::default();
-        (options.scope, options.capture) = (self.scope.scope(), self.capture.clone());
-        (options.scope.warmup_bytes, options.runtime, options.carry_state) =
-            (self.warmup_bytes, self.runtime, self.carry_state);
+        options.scope = self.scope.scope();
+        options.capture = self.capture.clone();
+        options.scope.warmup_bytes = self.warmup_bytes;
+        options.runtime = self.runtime;
+        options.carry_state = self.carry_state;
         options.scope.pricing = self.price.pricing();
         let found = mixtrain::evaluate(&self.model, &options, &self.device.context(common))?;
         let [rows, table, note] =

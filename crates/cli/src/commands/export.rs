@@ -39,7 +39,8 @@ pub struct Args {
 }
 
 fn rounding_note(rounding: &Rounding) -> String {
-    let (before, after) = (rounding.val_saved_percent_before, rounding.val_saved_percent);
+    let before = rounding.val_saved_percent_before;
+    let after = rounding.val_saved_percent;
     let kept = if before > 0.0 { format!(", which keeps {:.1}% of it", 100.0 * after / before) } else { String::new() };
     let warning = if rounding.trained_on { " The model was trained on those blocks." } else { "" };
     format!("Rounding takes the saving on val from {} to {}{kept}.{warning}", percent(before), percent(after))
@@ -48,9 +49,13 @@ fn rounding_note(rounding: &Rounding) -> String {
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let mut options = ExportOptions::default();
-        (options.out, options.precision, options.data) = (self.out.clone(), self.precision, self.data.clone());
-        (options.c_header, options.c_source) = (self.c_header.clone(), self.c_source.clone());
-        (options.c_prefix, options.set) = (self.c_prefix.clone(), self.tuning.set.clone());
+        options.out = self.out.clone();
+        options.precision = self.precision;
+        options.data = self.data.clone();
+        options.c_header = self.c_header.clone();
+        options.c_source = self.c_source.clone();
+        options.c_prefix = self.c_prefix.clone();
+        options.set = self.tuning.set.clone();
         let found = mixtrain::export(&self.run, &options, &common.context())?;
         let file = self
             .out

@@ -61,11 +61,14 @@ fn is_safetensors(path: &Path) -> Result<bool> {
 
 fn model(path: &Path) -> Result<Output> {
     let trained = Trained::open(path, &[])?;
-    let (model, provenance) = (&trained.model, trained.model.provenance());
+    let model = &trained.model;
+    let provenance = trained.model.provenance();
     let spec @ Spec { mode, sequence_rows, reset_bytes, prime_bytes, adapt, regions, .. } = model.spec();
-    let (inputs, blocks, precision) = (spec.shape().inputs(), provenance.trained_on.len(), model.precision());
-    let (layers, (body, width)) =
-        (Vec::from_iter(spec.layers.iter().map(ToString::to_string)), Body::of(&spec.layers).unzip());
+    let inputs = spec.shape().inputs();
+    let blocks = provenance.trained_on.len();
+    let precision = model.precision();
+    let layers = Vec::from_iter(spec.layers.iter().map(ToString::to_string));
+    let (body, width) = Body::of(&spec.layers).unzip();
     let mut lines = vec![
         format!(
             "A model in {mode} mode: {inputs} inputs, layers {layers:?}, {} weights in {precision}.",
@@ -193,7 +196,9 @@ fn survey(data: &DataSet) -> (Vec<Block>, Vec<String>, Vec<String>) {
         };
         (opened, absent)
     };
-    let (mut blocks, mut missing, mut faults) = (Vec::new(), Vec::new(), Vec::new());
+    let mut blocks = Vec::new();
+    let mut missing = Vec::new();
+    let mut faults = Vec::new();
     for (opened, absent) in (0..data.manifest().blocks.len()).into_par_iter().map(look).collect::<Vec<_>>() {
         missing.extend(
             absent.iter().map(|(path, _)| path.strip_prefix(data.root()).unwrap_or(path).display().to_string()),
@@ -208,7 +213,8 @@ fn survey(data: &DataSet) -> (Vec<Block>, Vec<String>, Vec<String>) {
 
 fn data_set(path: &Path) -> Result<Output> {
     let data = DataSet::open(path)?;
-    let (manifest, (blocks, missing, faults)) = (data.manifest(), survey(&data));
+    let manifest = data.manifest();
+    let (blocks, missing, faults) = survey(&data);
     let splits = Split::ALL.map(|split| {
         let costs: Vec<f64> =
             data.indices(split).iter().map(|&index| manifest.blocks[index].cmix_bits_per_byte).collect();

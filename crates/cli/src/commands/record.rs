@@ -25,7 +25,8 @@ impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         terminal::catch_interrupts()?;
         let recorded = record(&self.file, 0..u64::MAX, &self.out, &common.context().reporter())?;
-        let (bytes, cost) = (recorded.bytes, recorded.bits_per_byte);
+        let bytes = recorded.bytes;
+        let cost = recorded.bits_per_byte;
         let text = format!(
             "Wrote {}: the {SOURCE} took {} bits per byte on {} bytes.",
             self.out.display(),

@@ -23,7 +23,8 @@ impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let found = mixtrain::roundtrip(&self.model, &self.scope.scope(), &common.context())?;
         let failure = found.blocks.iter().find_map(|trip| {
-            let (id, row) = (&trip.id, trip.first_mismatch?);
+            let id = &trip.id;
+            let row = trip.first_mismatch?;
             Some(format!("block {id} decodes wrongly from row {row}; do not ship this model, and report the fault"))
         });
         let row = |name: &str, own: usize, other: usize| {

@@ -66,7 +66,8 @@ fn microseconds(text: &str) -> Result<f64, &'static str> {
 
 /// The values between the commas that no bracket or quote encloses.
 fn values(list: &str) -> Vec<String> {
-    let (mut depth, mut is_quoted) = (0, false);
+    let mut depth = 0;
+    let mut is_quoted = false;
     let ends_value = |c: char| {
         is_quoted ^= c == '"';
         depth += if is_quoted { 0 } else { i32::from("[{".contains(c)) - i32::from("]}".contains(c)) };
@@ -79,10 +80,8 @@ fn describe(ranking: &Ranking, note: String) -> Output {
     let per = Per::new(ranking.has_text);
     let shows_net = ranking.prize || ranking.rank.by == By::Net;
     let cells = |entry: &Combination| {
-        let (cost, saved) = (
-            entry.val_bpb.map_or("diverged".into(), |cost| per.cost(cost)),
-            entry.val_saved_percent.map_or("-".into(), percent),
-        );
+        let cost = entry.val_bpb.map_or("diverged".into(), |cost| per.cost(cost));
+        let saved = entry.val_saved_percent.map_or("-".into(), percent);
         let spread = entry.spread.map_or("-".into(), |spread| format!("{spread:.3}"));
         let name = labelled(&entry.name, entry.in_sample) + if entry.too_slow { " (too slow)" } else { "" };
         let net = shows_net.then(|| entry.net_bytes.map(signed_count).unwrap_or_default());
@@ -100,7 +99,8 @@ fn describe(ranking: &Ranking, note: String) -> Output {
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let grid = self.grid.iter().map(|(key, list)| (key.clone(), values(list))).collect::<Vec<_>>();
-        let (ConfigArgs { config, data, val_data, set }, context) = (&self.config, self.engine.context(common));
+        let ConfigArgs { config, data, val_data, set } = &self.config;
+        let context = self.engine.context(common);
         let mut rank = Rank::default();
         rank.by = self.rank;
         rank.max_ns_per_bit = self.max_time.map(|microseconds| 1e3 * microseconds);
@@ -121,8 +121,10 @@ impl Args {
             "a config trains on blocks; give --layout, --second and --text to `mixtrain pack`"
         );
         let mut options = SweepOptions::new(self.out.clone().unwrap_or(self.config.default_out("-sweep")));
-        (options.grid, options.seeds, options.shard, options.devices) =
-            (grid, self.seeds.into(), self.shard, self.device.clone());
+        options.grid = grid;
+        options.seeds = self.seeds.into();
+        options.shard = self.shard;
+        options.devices = self.device.clone();
         options.rank = rank;
         options.pricing = self.price.pricing();
         let config = self.config.load()?;
@@ -135,7 +137,9 @@ impl Args {
         let share = self.shard.map(|(share, all)| {
             format!("\nThis is shard {share} of {all}; without --shard, the same command ranks all.")
         });
-        let (skipped, out, share) = (ranking.skipped, options.out.display(), share.unwrap_or_default());
+        let skipped = ranking.skipped;
+        let out = options.out.display();
+        let share = share.unwrap_or_default();
         Ok(describe(
             &ranking,
             format!("Seeds: {}. Skipped {skipped} finished runs. The runs are in {out}.{share}", self.seeds),

@@ -35,13 +35,15 @@ pub struct Args {
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let mut options = TrainOptions::new(self.out.clone().unwrap_or(self.config.default_out("")));
-        (options.resume, options.init) = (self.resume, self.init.clone());
+        options.resume = self.resume;
+        options.init = self.init.clone();
         options.devices.clone_from(&self.device);
         terminal::catch_interrupts()?;
         let found = mixtrain::train(&self.config.load()?, &options, &self.engine.context(common))?;
         let Training { run, baseline, outcome: outcome @ Outcome { mode, seconds, best_epoch, .. }, .. } = &found;
-        let (weights, rows, rate) =
-            (count(outcome.parameters), count(outcome.rows_trained), outcome.rows_per_second / 1e6);
+        let weights = count(outcome.parameters);
+        let rows = count(outcome.rows_trained);
+        let rate = outcome.rows_per_second / 1e6;
         let per = Per::new(found.has_text);
         let split = if outcome.in_sample { "in-sample, on the blocks that it trained on" } else { "on val" };
         let verdict = match (outcome.val_bpb, outcome.val_cmix_bpb, outcome.val_saved_percent) {

@@ -95,7 +95,8 @@ pub fn lines(series: &[Series], x_name: &str, y_name: &str) -> Result<String> {
         [x_name, y_name],
         |chart| {
             for line in series {
-                let (points, style) = (line.points.iter().copied(), colour(line.colour).stroke_width(2));
+                let points = line.points.iter().copied();
+                let style = colour(line.colour).stroke_width(2);
                 if line.dashed {
                     chart.draw_series(DashedLineSeries::new(points, 6, 4, style))?;
                 } else {
@@ -109,7 +110,8 @@ pub fn lines(series: &[Series], x_name: &str, y_name: &str) -> Result<String> {
 
 /// A group of bars at each label. Each of `values` is a colour and its bar in every group.
 pub fn bars(labels: &[String], values: &[(usize, Vec<f64>)], x_name: &str, y_name: &str) -> Result<String> {
-    let (up, width) = (span(values.iter().flat_map(|own| own.1.iter().copied())), 0.8 / values.len() as f64);
+    let up = span(values.iter().flat_map(|own| own.1.iter().copied()));
+    let width = 0.8 / values.len() as f64;
     draw(Across::Labels(labels), up, [x_name, y_name], |chart| {
         for (place, (own, heights)) in values.iter().enumerate() {
             chart.draw_series(heights.iter().enumerate().map(|(group, &height)| {

@@ -38,7 +38,8 @@ fn costs_agree(receipt: &Receipt) -> bool {
 }
 
 fn entry(plan: &Plan, index: usize, offset: u64, receipt: &Receipt) -> Value {
-    let (std::ops::Range { start, end }, context) = (plan.bytes(index), plan.context(index));
+    let std::ops::Range { start, end } = plan.bytes(index);
+    let context = plan.context(index);
     let mut entry = json!({
         "id": Plan::id(index),
         "index": index,
@@ -82,9 +83,11 @@ fn anchors(plan: &Plan, halves: &[Half], receipts: &[Receipt], corpus_bpb: Optio
 pub fn manifest(trace: &Trace, streams: &[StreamEntry], plan: &Plan, receipts: &[Receipt], bits: Option<f64>) -> Value {
     let offsets = corpus_offsets(plan, streams);
     let halves: Vec<Half> = offsets.iter().map(|&offset| Half::of(offset, plan.corpus_bytes)).collect();
-    let (columns, blocks) = (trace.columns(), receipts.len());
+    let columns = trace.columns();
+    let blocks = receipts.len();
     let each = |value: fn(&Column) -> f32| -> Vec<f64> { columns.iter().map(|column| value(column).into()).collect() };
-    let (is_res_v3, slots) = (trace.layout.is_res_v3(), columns.slots());
+    let is_res_v3 = trace.layout.is_res_v3();
+    let slots = columns.slots();
     let gap = (1..blocks)
         .filter(|&at| plan.stream(at) == plan.stream(at - 1))
         .map(|at| (plan.bytes(at).start - plan.bytes(at - 1).end) as i64)

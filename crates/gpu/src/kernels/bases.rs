@@ -43,7 +43,8 @@ pub fn iterate(spreads: &[Four], bases: &[Four], table: &[u32], pulled: &mut [Fo
     if ABSOLUTE_POS < square / 4 {
         let own = side_block_of(table, matrices, ABSOLUTE_POS);
         let is_left = own.at < own.right;
-        let (start, size) = (select(is_left, own.left, own.right), select(is_left, own.rows, own.cols));
+        let start = select(is_left, own.left, own.right);
+        let size = select(is_left, own.rows, own.cols);
         let mut trace = 0.0f32;
         for corner in 0..size {
             #[unroll]

@@ -52,9 +52,13 @@ fn entry_of(table: &[u32], matrices: usize, field: usize, at: usize) -> usize {
 #[cube]
 fn block_of(table: &[u32], matrices: usize, index: usize) -> Block {
     let entry = entry_of(table, matrices, 0, 4 * index);
-    let (offset, rows, cols) = (table[entry] as usize, table[entry + 1] as usize, table[entry + 2] as usize);
-    let (row, col) = ((index - offset / 4) / cols, (index - offset / 4) % cols);
-    let (left, right) = (table[entry + 3] as usize, table[entry + 4] as usize);
+    let offset = table[entry] as usize;
+    let rows = table[entry + 1] as usize;
+    let cols = table[entry + 2] as usize;
+    let row = (index - offset / 4) / cols;
+    let col = (index - offset / 4) % cols;
+    let left = table[entry + 3] as usize;
+    let right = table[entry + 4] as usize;
     Block { offset, rows, cols, left, right, row, col, at: offset + 4 * row * cols + col }
 }
 
@@ -62,10 +66,15 @@ fn block_of(table: &[u32], matrices: usize, index: usize) -> Block {
 #[cube]
 pub fn side_block_of(table: &[u32], matrices: usize, index: usize) -> Block {
     let entry = entry_of(table, matrices, 3, 4 * index);
-    let (offset, rows, cols) = (table[entry] as usize, table[entry + 1] as usize, table[entry + 2] as usize);
-    let (left, right) = (table[entry + 3] as usize, table[entry + 4] as usize);
-    let (start, size) = (select(4 * index < right, left, right), select(4 * index < right, rows, cols));
-    let (row, col) = ((index - start / 4) / size, (index - start / 4) % size);
+    let offset = table[entry] as usize;
+    let rows = table[entry + 1] as usize;
+    let cols = table[entry + 2] as usize;
+    let left = table[entry + 3] as usize;
+    let right = table[entry + 4] as usize;
+    let start = select(4 * index < right, left, right);
+    let size = select(4 * index < right, rows, cols);
+    let row = (index - start / 4) / size;
+    let col = (index - start / 4) % size;
     Block { offset, rows, cols, left, right, row, col, at: start + 4 * row * size + col }
 }
 
@@ -103,12 +112,14 @@ pub fn observe(
     } else if ABSOLUTE_POS < (flat + square) / 4 {
         let own = side_block_of(table, matrices, ABSOLUTE_POS - flat / 4);
         if own.at < own.right {
-            let (a, b) = (own.offset + 4 * own.row * own.cols, own.offset + 4 * own.col * own.cols);
+            let a = own.offset + 4 * own.row * own.cols;
+            let b = own.offset + 4 * own.col * own.cols;
             let block = products::by_transposed(summed, a, own.cols, summed, b, own.cols, own.cols, 4usize);
             take_in(spreads, own.at, own.rows, &block, scale);
         } else {
             let mut block = products::zeros(4usize);
-            let (a, b) = (own.offset + own.row, own.offset + own.col);
+            let a = own.offset + own.row;
+            let b = own.offset + own.col;
             products::add_transposed(&mut block, summed, a, own.cols, summed, b, own.cols, 4 * own.rows);
             take_in(spreads, own.at, own.cols, &block, scale);
         }
@@ -174,8 +185,10 @@ pub fn descend(
 #[cube(launch)]
 pub fn turn_rows(work: &[Four], bases: &[Four], table: &[u32], turned: &mut [Four], matrices: usize, flat: usize) {
     if ABSOLUTE_POS < flat / 2 {
-        let (own, copy) = (block_of(table, matrices, ABSOLUTE_POS % (flat / 4)), ABSOLUTE_POS / (flat / 4) * flat);
-        let (a, b) = (own.left + 4 * own.row * own.rows, copy + own.offset + own.col);
+        let own = block_of(table, matrices, ABSOLUTE_POS % (flat / 4));
+        let copy = ABSOLUTE_POS / (flat / 4) * flat;
+        let a = own.left + 4 * own.row * own.rows;
+        let b = copy + own.offset + own.col;
         let block = products::plain(bases, a, own.rows, work, b, own.cols, own.rows, 4usize);
         products::store(&block, turned, copy + own.at, own.cols, 4usize);
     }
@@ -196,7 +209,8 @@ pub fn turn_columns(
 ) {
     if ABSOLUTE_POS < flat / 4 {
         let own = block_of(table, matrices, ABSOLUTE_POS);
-        let (a, b) = (own.at - own.col, own.right + 4 * own.col * own.cols);
+        let a = own.at - own.col;
+        let b = own.right + 4 * own.col * own.cols;
         let gradient = products::by_transposed(turned, a, own.cols, bases, b, own.cols, own.cols, 4usize);
         let direction = products::by_transposed(turned, flat + a, own.cols, bases, b, own.cols, own.cols, 4usize);
         #[unroll]
@@ -213,7 +227,8 @@ pub fn return_rows(work: &[Four], bases: &[Four], table: &[u32], turned: &mut [F
     if ABSOLUTE_POS < flat / 4 {
         let own = block_of(table, matrices, ABSOLUTE_POS);
         let mut block = products::zeros(4usize);
-        let (a, b) = (own.left + own.row, own.offset + own.col);
+        let a = own.left + own.row;
+        let b = own.offset + own.col;
         products::add_transposed(&mut block, bases, a, own.rows, work, b, own.cols, 4 * own.rows);
         products::store(&block, turned, own.at, own.cols, 4usize);
     }
@@ -235,7 +250,8 @@ pub fn return_columns(
 ) {
     if ABSOLUTE_POS < flat / 4 {
         let own = block_of(table, matrices, ABSOLUTE_POS);
-        let (a, b) = (own.at - own.col, own.right + own.col);
+        let a = own.at - own.col;
+        let b = own.right + own.col;
         let direction = products::plain(turned, a, own.cols, bases, b, own.cols, own.cols, 4usize);
         #[unroll]
         for row in 0..4usize {

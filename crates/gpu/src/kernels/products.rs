@@ -37,7 +37,10 @@ pub fn plain(
     let mut block = zeros(height);
     for step in 0..inner {
         let at = b_at + 4 * step * b_stride;
-        let (b0, b1, b2, b3) = (b[at], b[at + b_stride], b[at + 2 * b_stride], b[at + 3 * b_stride]);
+        let b0 = b[at];
+        let b1 = b[at + b_stride];
+        let b2 = b[at + 2 * b_stride];
+        let b3 = b[at + 3 * b_stride];
         #[unroll]
         for row in 0..height {
             block[row] = combined(a[a_at + row * a_stride + step], b0, b1, b2, b3, block[row]);
@@ -61,9 +64,14 @@ pub fn by_transposed(
     let mut block = zeros(height);
     for step in 0..inner {
         let at = b_at + step;
-        let (b0, b1, b2, b3) = (b[at], b[at + b_stride], b[at + 2 * b_stride], b[at + 3 * b_stride]);
-        let (c0, c1) = (column(b0, b1, b2, b3, 0usize), column(b0, b1, b2, b3, 1usize));
-        let (c2, c3) = (column(b0, b1, b2, b3, 2usize), column(b0, b1, b2, b3, 3usize));
+        let b0 = b[at];
+        let b1 = b[at + b_stride];
+        let b2 = b[at + 2 * b_stride];
+        let b3 = b[at + 3 * b_stride];
+        let c0 = column(b0, b1, b2, b3, 0usize);
+        let c1 = column(b0, b1, b2, b3, 1usize);
+        let c2 = column(b0, b1, b2, b3, 2usize);
+        let c3 = column(b0, b1, b2, b3, 3usize);
         #[unroll]
         for row in 0..height {
             block[row] = combined(a[a_at + row * a_stride + step], c0, c1, c2, c3, block[row]);

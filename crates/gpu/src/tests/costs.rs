@@ -106,6 +106,7 @@ fn memory_stays_flat_over_10000_streamed_steps() {
         let device = gpu.device.open().client.memory_report(burn::cubecl::MemoryScope::Device).usage().bytes_reserved;
         (device, super::setup::process_bytes("RssAnon:"))
     };
-    let (early, late) = (in_use(20), in_use(200));
+    let early = in_use(20);
+    let late = in_use(200);
     assert!(late.0 <= early.0 && late.1 <= early.1 + (16 << 20), "{early:?} grew to {late:?}");
 }

@@ -15,7 +15,8 @@ use crate::{Gpu, Kernels, adapters};
 #[test]
 #[ignore = "needs Vulkan"]
 fn every_adapter_trains_twice_at_once() {
-    let ((_, _turn), fixture) = (adapter(), Fixture::small());
+    let (_, _turn) = adapter();
+    let fixture = Fixture::small();
     for (index, adapter) in adapters().iter().enumerate() {
         let gpus = [(); 2].map(|()| open(adapter));
         let [one, other] = gpus.each_ref().map(|gpu| gpu.device.open());
@@ -42,7 +43,8 @@ fn a_closed_device_is_used_again() {
 #[test]
 #[ignore = "needs Vulkan"]
 fn a_failed_allocation_shrinks_the_window() {
-    let (([_, gpu], _turn), fixture) = (gpus(), Fixture::small());
+    let ([_, gpu], _turn) = gpus();
+    let fixture = Fixture::small();
     assert_shrinks(&gpu, &fixture, |_| None);
     assert!(gpu.device.try_empty(1 << 40).is_none() && gpu.device.try_empty(1 << 10).is_some());
 }
@@ -68,7 +70,8 @@ fn assert_shrinks(gpu: &Gpu, fixture: &Fixture, oversized: impl Fn(usize) -> Opt
 #[ignore = "needs Vulkan"]
 #[cfg(target_os = "linux")]
 fn the_drivers_own_refusal_falls_back_to_streaming() {
-    let ((_, _turn), fixture) = (adapter(), Fixture::small());
+    let (_, _turn) = adapter();
+    let fixture = Fixture::small();
     if !super::setup::is_alone("the_drivers_own_refusal") {
         return;
     }
@@ -81,7 +84,8 @@ fn the_drivers_own_refusal_falls_back_to_streaming() {
     assert_shrinks(&gpu, &fixture, |_| None);
     let is_sound = |device: &Device| device.read(&device.upload(&[1.5f32; 4]).unwrap(), 4).unwrap() == [1.5; 4];
     assert!(links.into_iter().all(is_sound));
-    let (words, limit) = (120 << 18, super::setup::process_bytes("VmSize:") + (100 << 20));
+    let words = 120 << 18;
+    let limit = super::setup::process_bytes("VmSize:") + (100 << 20);
     assert!(links.iter().all(|device| device.try_empty(words).is_some() && device.release().is_ok()));
     let arguments = [format!("--pid={}", std::process::id()), format!("--as={limit}")];
     assert!(std::process::Command::new("prlimit").args(arguments).status().unwrap().success());
@@ -96,8 +100,11 @@ fn the_drivers_own_refusal_falls_back_to_streaming() {
 #[test]
 #[ignore = "needs Vulkan"]
 fn a_lost_device_is_an_error_and_harms_no_other() {
-    let ((adapter, _turn), fixture) = (adapter(), Fixture::small());
-    let (gpu, bystander, schedule) = (open(&adapter), open(&adapter), fixture.schedule(3, 2));
+    let (adapter, _turn) = adapter();
+    let fixture = Fixture::small();
+    let gpu = open(&adapter);
+    let bystander = open(&adapter);
+    let schedule = fixture.schedule(3, 2);
     let mut steps = steps(&gpu, &fixture, 3);
     fixture.steps(&mut steps, &schedule, 0);
     let state = steps.state().unwrap();

@@ -63,7 +63,8 @@ fn every_shape_is_near_the_cpu() {
 #[test]
 #[ignore = "needs cooperative matrices"]
 fn confident_rows_keep_their_gradient() {
-    let ((gpu, _turn), mut random) = (half(), Random::new(3, 0));
+    let (gpu, _turn) = half();
+    let mut random = Random::new(3, 0);
     let record = |_| {
         let bit = random.below(2) == 1;
         let logits = [(); SLOTS].map(|()| if bit { 1.0 } else { -1.0 } * (11.5 + 0.5 * random.signed()));
@@ -82,12 +83,14 @@ fn confident_rows_keep_their_gradient() {
 #[test]
 #[ignore = "needs cooperative matrices"]
 fn values_beyond_f16_give_finite_numbers() {
-    let ((gpu, _turn), mut fixture) = (half(), Fixture::with_outrages(Mode::Replace));
+    let (gpu, _turn) = half();
+    let mut fixture = Fixture::with_outrages(Mode::Replace);
     for factor in [1.0, 1e5] {
         fixture.weights.iter_mut().for_each(|weight| *weight *= factor);
         let mut steps = steps(&gpu, &fixture, 26);
         steps.backward(&Vec::from_iter(0..26), DROPOUT).unwrap();
-        let (loss, gradient) = (steps.loss(true).unwrap(), steps.gradient().unwrap());
+        let loss = steps.loss(true).unwrap();
+        let gradient = steps.gradient().unwrap();
         assert!(steps.products() == "f16" && loss.is_finite() && loss > 100.0);
         assert!(gradient.iter().all(|value| value.is_finite()));
     }
@@ -97,7 +100,8 @@ fn values_beyond_f16_give_finite_numbers() {
 #[test]
 #[ignore = "needs cooperative matrices"]
 fn every_optimiser_keeps_the_rounded_weights_up() {
-    let ((gpu, _turn), fixture) = (half(), Fixture::small());
+    let (gpu, _turn) = half();
+    let fixture = Fixture::small();
     let Fixture { shape, corpus, .. } = &fixture;
     for (rotated, on_host) in [(true, false), (false, false), (true, true)] {
         let start = fixture.state(rotated);

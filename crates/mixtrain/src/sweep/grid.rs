@@ -50,7 +50,8 @@ pub fn name(settings: &[Assignment]) -> String {
 pub fn folder(out: &Path, settings: &[Assignment], seed: u64, holds_run: impl Fn(&Path) -> bool) -> PathBuf {
     let mut sorted = settings.to_vec();
     sorted.sort();
-    let (full, run) = (name(&sorted), format!("seed{seed}"));
+    let full = name(&sorted);
+    let run = format!("seed{seed}");
     let plain = full.replace(|c: char| !c.is_alphanumeric() && !"=,._+-".contains(c), "_");
     let unhashed = out.join(&plain).join(&run);
     if (plain == full && plain.len() <= MAX_NAME_BYTES) || holds_run(&unhashed) {

@@ -59,7 +59,8 @@ impl Slots {
     /// Visits the slot of each of the first `contexts` in turn, with its owner. Two contexts may have the same one.
     #[inline(always)]
     fn each(&mut self, contexts: usize, places: &Places, mut visit: impl FnMut(usize, &mut Slot, u64)) {
-        let (slots, era): (&mut [Slot], _) = (bytemuck::cast_slice_mut(&mut self.memory), u64::from(self.era) << 32);
+        let slots: &mut [Slot] = bytemuck::cast_slice_mut(&mut self.memory);
+        let era = u64::from(self.era) << 32;
         for context in 0..contexts.min(Features::MAX_TABLES) {
             visit(context, &mut slots[places.slots[context] as usize], era | u64::from(places.hashes[context]));
         }
