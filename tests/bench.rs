@@ -44,7 +44,7 @@ fn it_takes_a_users_model_and_refuses_bad_input() {
 #[ignore = "needs Vulkan"]
 fn an_adapter_is_checked_and_timed_resident_and_streamed() {
     let site = Site::empty().with_vulkan();
-    site.write("tiny.toml", &CONFIG.replace("width = 8", "width = 8\nsequence_rows = 8"));
+    site.write("tiny.toml", CONFIG.replace("width = 8", "width = 8\nsequence_rows = 8"));
     let found = site.json("bench tiny.toml --quick --device wgpu");
     assert_complete(&found);
     let runs = list(&found["runs"]);

@@ -64,8 +64,10 @@ pub struct Entry {
     /// Its score on each block, or on each stretch of a trace.
     #[serde(skip)]
     pub blocks: Vec<BlockScore>,
+    /// Its saving by the bit's place, and by the compressor's confidence.
     #[serde(skip)]
     pub breakdown: Breakdown,
+    /// A run's validations.
     #[serde(skip)]
     pub log: Vec<LogEntry>,
     /// Each gated column's name, and its mean weight over the start of the first block.

@@ -113,6 +113,7 @@ pub struct Context {
     pub cache_dir: Option<PathBuf>,
     /// The cache's greatest size in bytes.
     pub cache_limit: u64,
+    /// The instruction set of the CPU's steps; by default the widest that it has.
     pub isa: Isa,
     callback: Option<Arc<Callback>>,
     #[cfg(feature = "gpu")]

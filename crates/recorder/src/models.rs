@@ -136,8 +136,8 @@ impl Models {
         let slot = (hash(0, self.recent & ((1 << (8 * MIN_MATCH)) - 1)) >> (64 - MATCH_BITS)) as usize;
         let candidate = std::mem::replace(&mut self.last_seen[slot], self.text.len() as u32) as usize;
         if self.match_length > 0 {
-            self.match_at = self.match_at + 1;
-            self.match_length = self.match_length + 1;
+            self.match_at += 1;
+            self.match_length += 1;
         } else {
             let pairs = self.text[..candidate].iter().rev().zip(self.text.iter().rev());
             self.match_at = candidate;

@@ -8,6 +8,7 @@ use std::fmt::Display;
 pub struct Error(String);
 
 impl Error {
+    /// The error for a file whose content makes no sense.
     pub fn damaged(problem: impl Display) -> Self {
         Self(format!("the file is damaged or is not mixtrain's ({problem}); check the path, or copy or write it again"))
     }

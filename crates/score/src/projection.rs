@@ -19,6 +19,7 @@ pub struct Price {
 }
 
 impl Price {
+    /// From what has been measured.
     pub fn new(weight_bytes: usize, code_bytes: usize, ns_per_bit: f64, compiler: Option<String>) -> Self {
         Self { weight_bytes, code_bytes, ns_per_bit, compiler }
     }
@@ -63,6 +64,7 @@ pub struct Projection {
 }
 
 impl Projection {
+    /// Applies a saving to an archive of `archive_bytes`, of a stream of `corpus_bytes`.
     pub fn new(corpus_bytes: u64, archive_bytes: f64, prize: bool, summary: &Summary, price: Option<&Price>) -> Self {
         let saved = |spent: usize| {
             let bytes = |percent: f64| percent / 100.0 * archive_bytes - spent as f64;

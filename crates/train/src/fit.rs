@@ -252,7 +252,7 @@ impl<'a> Fit<'a> {
                 began = Instant::now();
                 timed_rows = 0;
             }
-            if position.step % self.schedule.loss_steps == 0 {
+            if position.step.is_multiple_of(self.schedule.loss_steps) {
                 self.collect_loss(trainer, false)?;
             }
             self.job.progress.advance(rows as u64);

@@ -18,6 +18,7 @@ pub struct SetScore {
 }
 
 impl SetScore {
+    /// From the model's and the baseline's cost on one data set.
     pub fn new(data: &mixtrain_data::DataSet, val_bpb: f64, val_cmix_bpb: f64) -> Self {
         let data = data.root().display().to_string();
         let val_saved_percent = saved_percent(val_bpb, val_cmix_bpb);

@@ -121,7 +121,7 @@ impl Schedule {
             weight_decay: weight_decay as f32,
             betas: BETAS,
             corrections: BETAS.map(|beta| 1.0 - beta.powi(count.min(1 << 20) as i32)),
-            refresh: every > 0 && (count <= EAGER_STEPS || count % every == 0),
+            refresh: every > 0 && (count <= EAGER_STEPS || count.is_multiple_of(every)),
         }
     }
 }

@@ -219,13 +219,18 @@ impl Experts {
 /// leads and trails.
 #[derive(Clone, Copy)]
 pub struct Spread<const N: usize> {
+    /// The sum of the squares of their leads.
     pub squares: [f32; N],
+    /// The sum of the probabilities that they give the reference's less likely bit.
     pub doubts: [f32; N],
+    /// The greatest lead.
     pub above: [f32; N],
+    /// The furthest that one trails.
     pub below: [f32; N],
 }
 
 impl<const N: usize> Spread<N> {
+    /// Before any expert has been added.
     pub const NONE: Self = Self { squares: [0.0; N], doubts: [0.0; N], above: [0.0; N], below: [0.0; N] };
 
     /// Adds an expert to each lane. `present` and `ordinary` are 1 or 0.

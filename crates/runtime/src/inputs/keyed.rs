@@ -5,6 +5,7 @@ use super::places::Places;
 use super::text::mix;
 use crate::spec::{IntegerColumn, Spec};
 
+/// The contexts whose keys have a column of the compressor's.
 pub struct Keyed {
     /// Each such context's lane, and the columns of its key.
     keys: Vec<(usize, Vec<IntegerColumn>)>,
@@ -14,6 +15,7 @@ pub struct Keyed {
 }
 
 impl Keyed {
+    /// Those of a model.
     pub fn new(spec: &Spec) -> Self {
         let tables = spec.features.tables.iter().enumerate().skip(spec.features.text_tables());
         let columns = |names: &[String]| names.iter().filter_map(|name| spec.columns.integer(name)).collect();
@@ -25,6 +27,7 @@ impl Keyed {
         }
     }
 
+    /// Whether the model has none.
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty()
     }

@@ -15,10 +15,13 @@ type Words = [u32; Features::MAX_TABLES];
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
 pub struct Places {
+    /// Each context's hash.
     pub hashes: Words,
+    /// The slot in which each is kept.
     pub slots: Words,
 }
 
+/// Hashes all of a model's contexts side by side.
 pub struct Finder {
     /// For each atom that a key has, all ones in the lanes of the contexts that have it.
     keys: Vec<(Atom, Words)>,
@@ -41,6 +44,7 @@ fn each(word: impl Fn(usize) -> u32) -> Words {
 }
 
 impl Finder {
+    /// For these contexts.
     pub fn new(features: &Features) -> Self {
         let lanes = |has: &dyn Fn(&Table) -> bool| {
             each(|lane| u32::from(features.tables.get(lane).is_some_and(has)).wrapping_neg())

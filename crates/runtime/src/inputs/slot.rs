@@ -13,6 +13,7 @@ pub struct Errors {
     sums: [f32; 4],
 }
 
+/// What happened in a context of late.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Recency {
@@ -36,8 +37,11 @@ pub struct Counts {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Past {
+    /// The reference's errors there.
     pub errors: Errors,
+    /// Its latest visits.
     pub recency: Recency,
+    /// The bits that came there.
     pub counts: Counts,
 }
 
@@ -45,6 +49,7 @@ pub struct Past {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub struct Slot {
+    /// What its context has seen.
     pub past: Past,
     /// Whose past it is.
     owner: u64,
@@ -84,6 +89,7 @@ pub struct Sight {
 }
 
 impl Sight {
+    /// For a row with this reference, at the time `now`.
     #[inline(always)]
     pub fn new(&Reference { sign, margin, doubt, .. }: &Reference, now: u32) -> Self {
         Self { sign, margin, weights: [0.5 / (1.0 - doubt + 1e-6), 0.5 / (doubt + 1e-6)], now }
@@ -91,6 +97,7 @@ impl Sight {
 }
 
 impl Errors {
+    /// The three columns of the kind `errors`.
     #[inline(always)]
     pub fn columns(&self, sight: &Sight) -> [f32; 3] {
         let [slow, fast, slow_variance, fast_variance] = self.sums;
@@ -100,6 +107,7 @@ impl Errors {
 }
 
 impl Recency {
+    /// The three columns of the kind `recency`.
     #[inline(always)]
     pub fn columns(&self, &Sight { sign, margin, now, .. }: &Sight) -> [f32; 3] {
         let moved = f32::from(self.visited != 0) * squash(sign * self.logit - margin);
@@ -108,6 +116,7 @@ impl Recency {
 }
 
 impl Counts {
+    /// The four columns of the kind `counts`.
     #[inline(always)]
     pub fn columns(&self, &Sight { sign, weights, now, .. }: &Sight) -> [f32; 4] {
         let Self { counts: [zeros, ones], came: [zero_came, one_came] } = *self;

@@ -10,8 +10,10 @@ use crate::error::Error;
 use crate::spec::Features;
 use crate::vector::isa::prefetch;
 
+/// The hashed table that all contexts share.
 pub struct Slots {
     memory: MmapMut,
+    /// How many contexts a row has.
     pub contexts: usize,
     /// The first so many contexts follow from the text alone, and so take in bits that have no columns.
     text_contexts: usize,
@@ -22,6 +24,7 @@ pub struct Slots {
 }
 
 impl Slots {
+    /// An empty table. It fails if there is no memory for it.
     pub fn new(features: &Features) -> Result<Self, Error> {
         let bytes = features.slots() * size_of::<Slot>();
         let memory = MmapMut::map_anon(bytes).map_err(|error| {
@@ -37,6 +40,7 @@ impl Slots {
         Ok(Self { memory, contexts: features.tables.len(), text_contexts: features.text_tables(), era: 0, now: 1 })
     }
 
+    /// Forgets every context.
     pub fn clear(&mut self) {
         self.era = self.era.wrapping_add(1);
         self.now = 1;
@@ -45,6 +49,7 @@ impl Slots {
         }
     }
 
+    /// Asks the processor for a slot that will soon be read.
     #[inline(always)]
     pub fn prefetch(&self, slot: u32) {
         prefetch(self.memory.as_ptr().cast::<Slot>().wrapping_add(slot as usize));

@@ -16,6 +16,7 @@ pub struct Spans {
 }
 
 impl Spans {
+    /// The inputs that it gives.
     pub const COLUMNS: usize = 5;
 
     /// The columns, before they are squashed.
@@ -39,6 +40,7 @@ impl Spans {
         self.word_cost += cost;
     }
 
+    /// Starts the next byte, and the next word unless this one goes on.
     #[inline(always)]
     pub fn finish_byte(&mut self, word_goes_on: bool) {
         let Self { word_gain, word_cost, byte_cost, .. } = *self;

@@ -9,6 +9,7 @@ pub fn mix(hash: u32, value: u32) -> u32 {
     mixed ^ mixed >> 15
 }
 
+/// The latest bytes and words, as contexts read them.
 #[derive(Clone, Copy, Debug)]
 pub struct Text {
     /// The value of each [`Atom`].
@@ -19,14 +20,17 @@ pub struct Text {
 }
 
 impl Text {
+    /// Before any text. `letters` has a bit for each byte that words are made of.
     pub fn new(letters: [u32; 8]) -> Self {
         Self { atoms: [0; Atom::COUNT], letters, partial: 1 }
     }
 
+    /// Forgets all text.
     pub fn clear(&mut self) {
         *self = Self::new(self.letters);
     }
 
+    /// The value of one part of a key.
     #[inline(always)]
     pub fn atom(&self, atom: Atom) -> u32 {
         self.atoms[atom as usize]
