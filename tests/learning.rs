@@ -108,15 +108,20 @@ fn the_cost_comes_back_after_100_million_rows_of_abuse() {
 #[allow(deprecated)]
 fn no_operation_meets_a_subnormal() {
     use std::arch::x86_64::{_mm_getcsr, _mm_setcsr};
-    /// The processor's sticky flags for a subnormal operand and for an underflow.
-    const FLAGS: u32 = 0x12;
+    /// Flush-to-zero, under which every subnormal result sets the flag of an underflow, even an exact one. Operands are
+    /// flushed too, because the spare lanes of a compiler's vectors may hold anything.
+    const FLUSHING: u32 = 0x8040;
+    const UNDERFLOW: u32 = 0x10;
     let model = mixtrain::Trained::open("cmix-lex".as_ref(), &[("adapt.rate".into(), "1e-3".into())]).unwrap().model;
     let mut predictor = Predictor::new(&model).unwrap();
-    // SAFETY: only the flags of past exceptions are cleared, and no mode changes.
+    // SAFETY: the mode is put back, and changes no result unless the test fails.
     let flags = unsafe {
-        _mm_setcsr(_mm_getcsr() & !FLAGS);
+        let before = _mm_getcsr();
+        _mm_setcsr(before & !UNDERFLOW | FLUSHING);
         abuse(&mut predictor, model.columns().len(), 300_000);
-        _mm_getcsr() & FLAGS
+        let after = _mm_getcsr();
+        _mm_setcsr(before);
+        after & UNDERFLOW
     };
     assert_eq!(flags, 0);
 }

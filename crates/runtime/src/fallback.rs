@@ -44,7 +44,9 @@ impl Fallback {
         // A step away from the leader is at most half the way, so rounding cannot carry it past the other.
         let weight = sigmoid(-(self.lead.abs() as f32 / NAT as f32));
         let [leader, other] = [leader, other].map(|p| p.numerator(self.bits) as i32);
-        Probability::new((leader + (weight * (other - leader) as f32) as i32) as u32, self.bits)
+        // The step is rounded towards `final_p`. Near certainty, one that was rounded away would lose on every miss.
+        let rounding = if self.lead > 0 { (other - leader).signum() } else { 0 };
+        Probability::new((leader + (weight * (other - leader) as f32) as i32 + rounding) as u32, self.bits)
     }
 
     /// Takes in the bit that was coded.

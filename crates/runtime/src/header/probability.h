@@ -17,10 +17,11 @@ MIXTRAIN_TINY unsigned mixtrain_probability(float logit) {
 /* The model's probability and `final_p`, each weighted by how well it has coded the stream so far. */
 static unsigned mixtrain_fall_back(mixtrain_core *s, unsigned model, unsigned final_p) {
     const int leader = (int)(s->lead > 0 ? model : final_p), other = (int)(s->lead > 0 ? final_p : model);
+    const int rounding = s->lead > 0 ? (other > leader) - (other < leader) : 0;
     s->model_p = model;
     s->final_p = final_p;
     if (s->lead < -10 * MIXTRAIN_NAT || s->lead >= 18 * MIXTRAIN_NAT) return (unsigned)leader;
-    return (unsigned)(leader + (int)(1.0f / (1.0f + mixtrain_exp(mixtrain_abs((float)s->lead) / 16777216.0f)) * (float)(other - leader)));
+    return (unsigned)(leader + rounding + (int)(1.0f / (1.0f + mixtrain_exp(mixtrain_abs((float)s->lead) / 16777216.0f)) * (float)(other - leader)));
 }
 
 /* Adds what the model saved on a bit to its lead over `final_p`. */
