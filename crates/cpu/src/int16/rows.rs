@@ -48,16 +48,18 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// Room for rows of `used` values.
+    /// For rows of `used` values. It takes no memory until it is filled, which products in f32 never do.
     pub fn new(used: usize) -> Self {
-        let cols = padded(used);
-        let words = Buffer::zeros(TILE_ROWS / 2 * padded(used));
-        Self { rows: 0, used, cols, across: words.clone(), down: words, unit: 0.0 }
+        Self { rows: 0, used, cols: padded(used), across: Buffer::zeros(0), down: Buffer::zeros(0), unit: 0.0 }
     }
 
     /// Takes `rows` rows that lie `stride` apart. Over any 64 neighbouring `phase`s the rounding has no bias.
     #[inline(always)]
     pub fn fill<S: Simd>(&mut self, simd: S, (values, stride): (&[f32], usize), rows: usize, phase: usize) {
+        if self.across.len() < TILE_ROWS / 2 * self.cols {
+            self.across = Buffer::zeros(TILE_ROWS / 2 * self.cols);
+            self.down = self.across.clone();
+        }
         let cols = self.cols;
         let row_at = |row: usize| &values[row * stride..][..self.cols];
         let size = largest(simd, (0..rows).map(row_at));
