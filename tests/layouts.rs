@@ -130,7 +130,7 @@ fn every_type_goes_from_the_writer_through_training_into_the_header() {
     );
     assert_eq!(block.skipped().unwrap()[..5], [0, 0, 0, 0, 1]);
 
-    site.json("train tiny.toml --out run --set model.mode=residual");
+    site.json("train tiny.toml --out run --set model.mode=residual --set model.fallback=false");
     let [blocks, trace] = ["--split all", "--data trace.bin --layout types.toml"]
         .map(|data| site.json(&format!("eval run --runtime {data}")));
     assert!((number(&blocks["bpb"]) - number(&trace["bpb"])).abs() < 1e-9 && trace["skipped_rows"] == 6400);

@@ -62,7 +62,7 @@ fn a_real_mixer_that_is_read_after_its_update_is_refused() {
     let real = Recording::real(&site);
     let honest = real.clone().with_column("match length", SIDE, match_length(false)).write(&site, "honest", "");
     assert_eq!(site.json(&format!("verify {honest}"))["warnings"], serde_json::json!([]));
-    for (column, rate) in [(5, 0.1), (17, 0.1), (24, 0.1), (0, 0.3), (23, 1.0)] {
+    for (column, rate) in [(5, 0.1), (17, 0.1), (24, 0.1), (0, 0.3), (22, 0.3), (23, 1.0)] {
         let leak = real.clone().with_rows(|row| row.values[column] += rate * error(row)).write(&site, "leak", "");
         site.refuses(&format!("pack {leak} --out data"), &[&real.columns[column].0, "after the update"]);
     }

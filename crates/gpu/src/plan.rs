@@ -116,6 +116,9 @@ impl Plan {
     }
 
     fn new(shape: &Shape, trains: bool, fragment: Option<Fragment>) -> Result<Self> {
+        if shape.pools > 0 {
+            return Err(mixtrain_train::Error::Other("the GPU kernels have no pools; set model.pools = 0".into()));
+        }
         let kinds: Vec<Native> = shape.layers.iter().map(Native::of).collect::<Result<_>>()?;
         let input_shape = InputShape::new(shape);
         let mut strips = 0;

@@ -26,6 +26,7 @@ pub fn shaped(experts: usize, layers: &[&str], sequence_rows: usize, engine: &dy
         Config { features: Groups { costs: true, table_bits: 8, ..Groups::all(false) }, ..Config::default() };
     config.model.layers = Some(layers.iter().map(|&layer| layer.into()).collect());
     config.model.sequence_rows = sequence_rows;
+    config.model.pools = Some(0);
     let spec = config.spec(&[data.manifest()], |kind, inputs, width| engine.foreign_maps(kind, inputs, width)).unwrap();
     let cache = Cache { folder: path.join("cache"), limit: 1 << 30 };
     let corpus = Corpus::new(cache.prepare(data.open_blocks(&[0, 1]).unwrap(), &spec, &Silent).unwrap());

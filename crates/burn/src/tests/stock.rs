@@ -159,7 +159,7 @@ fn the_kernels_refuse_a_foreign_kind() {
     let gpu = Gpu::open(&adapter(), 1 << 30, Kernels::Auto, false).unwrap();
     let trainer = gpu.trainer(&fixture.shape, &fixture.corpus, 3, &fixture.state(true));
     for error in [trainer.err(), gpu.scorer(&fixture.shape, &fixture.weights).err()] {
-        assert!(error.unwrap().to_string().contains("gated:5; use --engine burn"));
+        assert!(error.unwrap().to_string().contains("gated:5; use `engine` burn"));
     }
 }
 

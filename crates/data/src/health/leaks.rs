@@ -24,6 +24,10 @@ const STEEP: f32 = 2.0;
 /// A prediction that stays this close to `final_p` cannot be timid as well, so there a lesser slope is steep.
 const CLOSE: f32 = 0.35;
 const STEEP_WHEN_CLOSE: f32 = 1.2;
+/// Where many experts have been mixed, no honest one is worth a whole weight more and saves this share by it.
+const MOST_SAVED_AMONG_MANY: f64 = 0.04;
+const MANY_EXPERTS: usize = 12;
+const WHOLE_WEIGHT: f32 = 1.0;
 /// Below this many nats a row, more and more of the cost is the compressor's slow learning, which an honest column
 /// can mend. The limits then rise, up to three times.
 const USUAL_COST: f64 = 0.12;
@@ -133,9 +137,9 @@ impl Baseline {
         self.cost - cost
     }
 
-    /// What a prediction saves, and whether the bit follows it steeply. Only what neither `final_p` nor the other experts
+    /// What a prediction saves, and the share of the cost that it may. Only what neither `final_p` nor the other experts
     /// explain of it is looked at: the trace of an update is small beside a logit.
-    fn judge_prediction(&self, mut logits: Vec<f32>, is_witness: bool) -> (f64, bool) {
+    fn judge_prediction(&self, mut logits: Vec<f32>, is_witness: bool) -> (f64, f64) {
         let others = (self.witnesses.len() - usize::from(is_witness)).max(1) as f32;
         let mean_of_others = |(sum, own): (&f32, &f32)| (sum - if is_witness { *own } else { 0.0 }) / others;
         let mut mean: Vec<f32> = self.witness_sums.iter().zip(&logits).map(mean_of_others).collect();
@@ -146,9 +150,15 @@ impl Baseline {
         let deviation = self.clip(&mut logits) + 1e-9;
         let (slope, saved) = self.fit_slope(&logits);
         let by_bins = self.fit_offsets(logits.iter().map(|value| (2.0 * value / deviation).round() as i32));
-        let is_steep =
-            slope > if deviation < CLOSE { STEEP_WHEN_CLOSE } else { STEEP } && saved > MOST_SAVED_STEEPLY * self.cost;
-        (saved.max(by_bins).max(self.fit_slope(&alone).1), is_steep)
+        let steep = if deviation < CLOSE { STEEP_WHEN_CLOSE } else { STEEP };
+        let limit = if slope > steep && saved > MOST_SAVED_STEEPLY * self.cost {
+            MOST_SAVED_STEEPLY
+        } else if slope > WHOLE_WEIGHT && self.witnesses.len() >= MANY_EXPERTS {
+            MOST_SAVED_AMONG_MANY
+        } else {
+            MOST_SAVED_BY_PREDICTION
+        };
+        (saved.max(by_bins).max(self.fit_slope(&alone).1), limit)
     }
 
     /// What any other column saves: by its value, its size, or its change since the row before.
@@ -173,10 +183,7 @@ impl Baseline {
             _ if sample.vouched.contains(&column.name) => return None,
             Role::Place => return None,
             Role::Side | Role::Context => (self.judge_number(&sample.integers(at)), MOST_SAVED_BY_NUMBER),
-            _ => match self.judge_prediction(sample.logits(at), self.witnesses.contains(&at)) {
-                (saved, true) => (saved, MOST_SAVED_STEEPLY),
-                (saved, false) => (saved, MOST_SAVED_BY_PREDICTION),
-            },
+            _ => self.judge_prediction(sample.logits(at), self.witnesses.contains(&at)),
         };
         let rows = self.bits.len() as f64;
         let share = saved / self.cost.max(LEAST_COST * rows);

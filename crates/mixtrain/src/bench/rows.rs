@@ -135,7 +135,12 @@ impl Recordings {
             }
         };
         let data = &self.latest.insert((case.experts, data)).1;
-        let spec = case.settings.spec(&[data.manifest()], |_, _, _| None).at(Path::new(&case.name))?;
+        // Every engine is timed on the same work: all rows, and a gate for each expert.
+        let mut settings = case.settings.clone();
+        settings.model.sure_logit = None;
+        settings.model.pools = Some(0);
+        settings.model.gates = None;
+        let spec = settings.spec(&[data.manifest()], |_, _, _| None).at(Path::new(&case.name))?;
         let cache = Cache { folder: folder.join("features"), limit: u64::MAX };
         let blocks = data.open_blocks(&Vec::from_iter(0..BLOCKS))?;
         Ok((spec.shape(), Corpus::new(cache.prepare(blocks, &spec, &Silent)?)))

@@ -75,7 +75,7 @@ pub fn measure(model: &Model, sample: &Sample, compiler: &str) -> Result<Built> 
     let compile = |arguments: &[&str]| run(folder, &program, &[&FLAGS[..], own_flags, arguments].concat());
     compile(&["-c", "mixer.c", "-o", "mixer.o"])?;
     compile(&["timer.c", "mixer.o", "-o", "timer"])?;
-    let packed = run(folder, "xz".as_ref(), &["-9e", "`stdout`", "mixer.o"])?;
+    let packed = run(folder, "xz".as_ref(), &["-9e", "--stdout", "mixer.o"])?;
     let printed = run(folder, &folder.join("timer"), &[&sample.rows.len().to_string()])?;
     let ns_per_bit = String::from_utf8_lossy(&printed).trim().parse().at(&folder.join("timer"))?;
     Ok(Built { packed_bytes: packed.len(), ns_per_bit })

@@ -86,7 +86,8 @@ fn the_cards_fragments_give_the_same_gradient() {
     let sizes = [[16, 16, 16, 64], [8, 8, 16, 32], [8, 16, 16, 32]];
     for [m, n, k, lanes] in sizes.into_iter().filter(|_| gpu.device.is_software) {
         let plan = Plan::training(shape, Some(Fragment { m, n, k, lanes })).unwrap();
-        let pass = Pass::with::<Unlisted>(&gpu.device, plan, true, 9).unwrap();
+        // Fused, each size takes lavapipe minutes to compile.
+        let pass = Pass::with::<Unlisted>(&gpu.device, plan, false, 9).unwrap();
         assert_gradients(&fixture, Steps::new(&gpu.device, pass, shape, corpus, 9, &fixture.state(false), 0).unwrap());
     }
 }
