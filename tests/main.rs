@@ -28,6 +28,7 @@ mod made_up;
 mod miswritten;
 mod modules;
 mod mutations;
+#[cfg(unix)]
 mod outputs;
 mod packing;
 mod prices;
@@ -38,6 +39,7 @@ mod rounded_weights;
 mod runtime;
 mod scoring;
 mod shapes;
+#[cfg(unix)]
 mod shared_folders;
 mod site;
 mod slurm;

@@ -101,7 +101,7 @@ impl Site {
         let traces = std::env::var_os("MIXTRAIN_TRACES").expect("MIXTRAIN_TRACES names the recordings");
         let entries = fs::read_dir(std::path::absolute(traces).unwrap()).unwrap().map(|entry| entry.unwrap().path());
         for path in entries.chain([repository().join("configs")]) {
-            std::os::unix::fs::symlink(&path, site.path(path.file_name().unwrap())).unwrap();
+            site.tool("ln", &["-s", path.to_str().unwrap(), "."]);
         }
         site
     }

@@ -83,6 +83,7 @@ fn init_starts_from_trained_weights() {
 }
 
 #[test]
+#[cfg(unix)]
 fn the_cache_is_reused_renewed_and_capped() {
     let site = Site::new();
     let files = || -> Vec<(std::path::PathBuf, u64, u64)> {
