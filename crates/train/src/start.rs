@@ -126,12 +126,18 @@ fn spec_of(job: &Job, record: &Record, mut spec: Spec, train: &[Block]) -> Resul
     if path.exists() {
         return Ok(stored_spec(&path, spec, job.config, first.manifest().ctx_bytes)?);
     }
-    match &init {
-        Some(init) => adopt(&mut spec, &(job.open)(init)?).at(init)?,
-        None => fit_pools(&mut spec, train),
-    }
-    // The regions of a model share its sure rows, whatever their weights.
-    let is_inherited = init.is_some() && spec.sure == init.as_ref().and_then(|init| (job.open)(init).ok()?.spec().sure);
+    let is_inherited = match &init {
+        Some(init) => {
+            let model = (job.open)(init)?;
+            adopt(&mut spec, &model).at(init)?;
+            // The regions of a model share its sure rows, whatever their weights.
+            spec.sure == model.spec().sure
+        }
+        None => {
+            fit_pools(&mut spec, train);
+            false
+        }
+    };
     if !is_inherited {
         fit_sure_rows(&mut spec, train)?;
     }
@@ -212,7 +218,7 @@ fn open_blocks(sets: &[Set], spec: &Spec, region: Option<u64>) -> Result<(Vec<Bl
         train.extend(blocks.by_ref().take(train_indices.len()));
         val.push(blocks.collect::<Vec<_>>());
     }
-    let has_rows = |block: &Block| block.recorded_cost(block.warmup_rows()).rows > 0;
+    let has_rows = |block: &Block| block.coded_rows(block.warmup_rows()..block.rows()) > 0;
     let all_val: Vec<&Block> = val.iter().flatten().collect();
     if region.is_none() && !all_val.is_empty() && !all_val.into_iter().any(has_rows) {
         let problem =
