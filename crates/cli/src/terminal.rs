@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::ops::ControlFlow;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 use mixtrain::Progress;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
@@ -17,7 +19,7 @@ use tracing_subscriber::registry::LookupSpan;
 use crate::output::plain;
 
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Puts progress on a bar, which shows only on a terminal, and breaks once Ctrl-C has been pressed.
 pub fn show(Progress { stage, unit, done, total, .. }: &Progress) -> ControlFlow<()> {
@@ -46,28 +48,26 @@ pub fn is_interrupted() -> bool {
 }
 
 /// From here on the first Ctrl-C, termination or hang-up asks the job to stop, and the second ends the process.
-/// Under `nohup`, hang-ups stay ignored.
+/// A scheduler's warnings ask it to stop too, but never end it, since they may be repeated while it saves.
 pub fn catch_interrupts() -> Result<()> {
-    // `ctrlc` takes over all three signals, whatever the parent process had decided for them.
+    let has_been_told = Arc::new(AtomicBool::new(false));
+    let mut orders = vec![SIGINT, SIGTERM];
     #[cfg(unix)]
-    let was_ignored = ignore_hang_ups();
-    ctrlc::set_handler(|| {
-        if INTERRUPTED.swap(true, Ordering::Relaxed) {
-            std::process::exit(1);
+    {
+        use signal_hook::consts::{SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU};
+        // SAFETY: ignoring a signal installs no code to run.
+        let is_under_nohup = unsafe { libc::signal(SIGHUP, libc::SIG_IGN) == libc::SIG_IGN };
+        orders.extend((!is_under_nohup).then_some(SIGHUP));
+        for warning in [SIGUSR1, SIGUSR2, SIGXCPU] {
+            flag::register(warning, Arc::clone(&INTERRUPTED))?;
         }
-    })?;
-    #[cfg(unix)]
-    if was_ignored {
-        ignore_hang_ups();
+    }
+    for order in orders {
+        flag::register_conditional_shutdown(order, 1, Arc::clone(&has_been_told))?;
+        flag::register(order, Arc::clone(&has_been_told))?;
+        flag::register(order, Arc::clone(&INTERRUPTED))?;
     }
     Ok(())
-}
-
-/// Ignores hang-ups, and says whether they were ignored already.
-#[cfg(unix)]
-fn ignore_hang_ups() -> bool {
-    // SAFETY: ignoring a signal installs no code to run.
-    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) == libc::SIG_IGN }
 }
 
 /// Standard error, with the bar lifted for each write.

@@ -104,6 +104,13 @@ pub struct Second {
     pub every_rows: u64,
 }
 
+impl Second {
+    /// The size of the file that goes with so many of the trace's records.
+    pub fn file_bytes(self, trace_records: u64) -> u64 {
+        self.header_bytes + trace_records.div_ceil(self.every_rows) * self.record_bytes as u64
+    }
+}
+
 /// Which bits of a stream have a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]

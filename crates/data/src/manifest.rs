@@ -199,6 +199,9 @@ pub struct Manifest {
     pub streams: Vec<StreamEntry>,
     #[serde(default)]
     pub lacks_text: bool,
+    /// Whether the blocks are only the start of a recording, because a pipe was killed or had a fault.
+    #[serde(default)]
+    pub cut_short: bool,
     #[serde(default)]
     pub probability_bits: ProbabilityBits,
     #[serde(default)]

@@ -100,22 +100,27 @@ fn admit(out: &Path, plan: &Plan, cuts: &[Cut]) -> Result<()> {
     Ok(())
 }
 
-/// Writes the manifest of blocks that are all in place. `bits` is the cost of all streams.
-fn finish(
-    trace: &Trace,
-    streams: &[StreamEntry],
-    mut plan: Plan,
-    receipts: &[Receipt],
+/// Blocks that are in place, and all else that their manifest says.
+struct Contents<'a> {
+    trace: &'a Trace,
+    streams: &'a [StreamEntry],
+    plan: Plan,
+    receipts: &'a [Receipt],
+    /// The cost of all streams.
     bits: Option<f64>,
-    options: &Options,
-    out: &Path,
-) -> Result<Packed> {
+    /// Whether the blocks are only the start of a recording.
+    is_cut_short: bool,
+}
+
+/// Writes the manifest as the file `name` in `out`. The warnings that it returns have not been logged.
+fn write_manifest(mut contents: Contents, options: &Options, out: &Path, name: &str) -> Result<Packed> {
+    let Contents { trace, streams, ref mut plan, receipts, .. } = contents;
     let mut warnings = Vec::new();
     if trace.meta.slots.is_none() && receipts.iter().any(|receipt| receipt.dead_slot_peak > 0.01) {
-        tracing::warn!(
+        warnings.push(format!(
             "slot {DEAD_SLOT} is not about 0, but is dropped. cmix's LSTM belongs in slot 24 and its final mixer in \
              25. If this is another expert, list it under `slots=` in the trace's .meta file"
-        );
+        ));
     }
     if options.kept_out_streams.iter().any(|other| !other.is_same(&streams[0].identity)) {
         warnings.push(
@@ -137,18 +142,25 @@ fn finish(
             "no {split} block has a coded row past its warm-up; choose other `splits`, or lower `warmup_bytes`"
         ));
     }
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     sync_file_system(out)?;
-    replace_json(&out.join(MANIFEST), &describe::manifest(trace, streams, &plan, receipts, bits))?;
+    replace_json(&out.join(name), &describe::manifest(&contents))?;
     Ok(Packed {
         blocks: receipts.len(),
-        plan,
+        plan: contents.plan,
         skipped: 0,
         usable_blocks: usable_blocks.into(),
         stream_count: streams.len(),
         has_text: trace.has_text,
-        warnings: [&trace.warnings[..], &warnings].concat(),
+        warnings,
     })
+}
+
+impl Packed {
+    /// Logs its warnings, and puts before them those of the trace, which were logged when it was opened.
+    fn announced(self, trace: &Trace) -> Self {
+        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Self { warnings: [&trace.warnings[..], &self.warnings].concat(), ..self }
+    }
 }
 
 /// Cuts `trace` into the folder `out`, keeping the blocks there that verify.
@@ -179,5 +191,6 @@ pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progres
         |stream: &TraceStream| StreamEntry { name: stream.name.clone(), identity: stream.identity(&trace.layout) };
     let streams: Vec<StreamEntry> = trace.streams.par_iter().map(entry).collect();
     let skipped = kept.iter().filter(|&&kept| kept).count();
-    finish(trace, &streams, plan, &receipts, bits, options, out).map(|packed| Packed { skipped, ..packed })
+    let contents = Contents { trace, streams: &streams, plan, receipts: &receipts, bits, is_cut_short: false };
+    Ok(Packed { skipped, ..write_manifest(contents, options, out, MANIFEST)?.announced(trace) })
 }

@@ -17,12 +17,13 @@ use mixtrain_support::{At, Error, Result};
 use rayon::prelude::*;
 
 use self::reader::CODED_ROWS_HINT;
-pub(crate) use self::reader::Reader;
+pub(crate) use self::reader::{Input, Reader};
 pub use self::record::{RECORD_BYTES, Record};
 pub use self::rows::{Rows, spell};
 use self::sidecar::{ByteCosts, Meta};
 pub use self::stream::{Origin, TraceStream};
 pub(crate) use self::stream::{identity, name as stream_name, split_byte};
+pub(crate) use self::survey::{SEARCHED_ROWS, fit_sides};
 use crate::health::{Report, Sample};
 use crate::layout::{Coverage, Layout};
 use crate::manifest::check_stream_count;
@@ -57,6 +58,9 @@ impl TraceFiles {
             }
             _ if !self.texts.is_empty() && layout.position.is_none() => {
                 "`text` needs each bit's offset in the stream: give the layout position = { offset, type }".into()
+            }
+            _ if self.seconds.iter().any(|path| path.metadata().is_ok_and(|file| !file.is_file())) => {
+                "`second` must be a file; only the trace itself can be a pipe".into()
             }
             _ => {
                 if self.texts.is_empty() {

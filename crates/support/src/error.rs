@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 /// What is wrong, and with which file.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{}: {problem}", path.display())]
 pub struct Error {
     path: PathBuf,
@@ -24,6 +24,11 @@ impl Error {
     /// The caller asked for a stop during some work on `path`.
     pub fn interruption(path: &Path, work: &str) -> Self {
         Self { is_interruption: true, ..Self::new(path, format!("interrupted while {work}")) }
+    }
+
+    /// The same error, with more said after its problem.
+    pub fn followed_by(self, more: &str) -> Self {
+        Self { problem: self.problem + more, ..self }
     }
 
     /// Whether the caller asked for a stop, and the file is not at fault.

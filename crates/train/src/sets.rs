@@ -96,7 +96,10 @@ impl Set {
                 return Err(Error::new(data.path(), "is the same data set as an earlier one; name each once"));
             }
         }
-        let may_lack_val = !config.train.is_empty() || config.within.is_some();
+        // A pipe cannot be packed again, and may have ended before it had a block to spare for `val`.
+        let first = sets[0].data.manifest();
+        let has_none_to_spare = first.cut_short || first.blocks.len() == 1;
+        let may_lack_val = !config.train.is_empty() || config.within.is_some() || has_none_to_spare;
         let lacks = |blocks: fn(&Self) -> &[usize]| sets.iter().all(|set| blocks(set).is_empty());
         let place = config.within.map_or(String::new(), |[start, _]| format!(" in the region from byte {start}"));
         for (split, is_empty) in [("train", lacks(|set| &set.train)), ("val", lacks(|set| &set.val) && !may_lack_val)] {

@@ -1,16 +1,15 @@
 //! `mixtrain pack`.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use mixtrain_data::pack::{Options, Packed, held_out_ranges, pack, pack_pipe};
 use mixtrain_data::trace::Trace;
 use mixtrain_data::{DataSet, Split};
-use mixtrain_support::At;
 
 use crate::args::{Common, TraceArgs};
 use crate::output::{Output, count};
+use crate::terminal;
 
 /// Cut traces into a block data set; every size defaults to one that fits them
 #[derive(clap::Args)]
@@ -97,10 +96,8 @@ impl Args {
             "{}: a pipe must be the only trace; send several streams through it with new_stream",
             pipe.display()
         );
-        Ok(match pipe == Path::new("-") {
-            true => pack_pipe(std::io::stdin().lock(), &files, &self.out, &options, &progress)?,
-            false => pack_pipe(File::open(pipe).at(pipe)?, &files, &self.out, &options, &progress)?,
-        })
+        terminal::catch_interrupts()?;
+        Ok(pack_pipe(&files, &self.out, &options, &progress)?)
     }
 
     pub fn run(&self, common: &Common) -> Result<Output> {

@@ -3,6 +3,7 @@
 use mixtrain_runtime::spec::{Column, Role, Type};
 use serde_json::{Map, Value, json};
 
+use super::Contents;
 use super::files::Receipt;
 use super::plan::Plan;
 use crate::layout::{DEAD_SLOT, RES_V3};
@@ -79,8 +80,7 @@ fn anchors(plan: &Plan, halves: &[Half], receipts: &[Receipt], corpus_bpb: Optio
     entries.map(|(key, value)| (key, json!(value.map(|value| round(value, 6))))).collect()
 }
 
-/// `bits` is the cost of all streams.
-pub fn manifest(trace: &Trace, streams: &[StreamEntry], plan: &Plan, receipts: &[Receipt], bits: Option<f64>) -> Value {
+pub fn manifest(&Contents { trace, streams, ref plan, receipts, bits, is_cut_short }: &Contents) -> Value {
     let offsets = corpus_offsets(plan, streams);
     let halves: Vec<Half> = offsets.iter().map(|&offset| Half::of(offset, plan.corpus_bytes)).collect();
     let columns = trace.columns();
@@ -143,6 +143,9 @@ pub fn manifest(trace: &Trace, streams: &[StreamEntry], plan: &Plan, receipts: &
         manifest["named_columns"] = json!(columns);
         manifest["specialist_column"] = json!(trace.specialist);
         manifest["has_skips"] = json!(trace.layout.has_skips(trace.has_text));
+    }
+    if is_cut_short {
+        manifest["cut_short"] = json!(true);
     }
     if let Some(source) = &trace.layout.source {
         manifest["source"] = json!(source);

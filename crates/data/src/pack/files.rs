@@ -18,7 +18,7 @@ use crate::misreading::first_misspelt;
 use crate::trace::Rows;
 
 /// What the manifest needs to know about a written block.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
     /// Changes with the trace's path, size, time or layout.
     pub trace_stamp: String,
@@ -108,7 +108,7 @@ impl<'a> BlockFiles<'a> {
             for at in
                 (0..columns.len()).filter(|&at| stored[at].unsigned_abs() == 127 && columns[at].role != Role::Context)
             {
-                self.receipt.clip_counts[at] += u64::from(columns[at].level(values[at]).abs() >= 127.5);
+                self.receipt.clip_counts[at] += u64::from(columns[at].clips(values[at]));
             }
             self.receipt.coded_until = self.rows + row as u64 + 1;
         }

@@ -1,170 +1,193 @@
 //! Packing a trace as it comes through a pipe, in constant memory.
 //!
-//! The start is held in memory, where it is checked and gives the side columns their ranges. A trace that ends there is
-//! packed just as a file is. A longer one has no known length, so blocks cover it end to end.
+//! A recording is days of work, and a pipe cannot be read twice. So all that can be checked beforehand is checked before
+//! the first byte is read. After a later fault, what came before it is a data set, and the rest of the pipe is still
+//! read, so that the compressor can finish.
+//!
+//! The start is held in memory and examined there. A sound trace that ends within it is packed just as a file is.
+
+mod cutter;
+mod feed;
+mod sides;
 
 use std::io::{BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use mixtrain_runtime::file::Stream;
-use mixtrain_support::files::{holds_files, lock_folder, read_json};
+use mixtrain_support::files::{holds_files, lock_folder, read_json, stamp};
 use mixtrain_support::progress::Progress;
-use mixtrain_support::replace::replace_json;
 use mixtrain_support::stores::{MANIFEST, PACK_JOB};
-use mixtrain_support::{At, Result};
+use mixtrain_support::{At, Error, Result};
 
-use super::files::{BlockFiles, Receipt};
-use super::plan::{Plan, cover};
-use super::{Job, Options, Packed, admit_folder, finish, pack, refusal};
-use crate::layout::Coverage;
-use crate::manifest::{MAX_BLOCKS, MAX_CORPUS_BYTES, StreamEntry};
-use crate::trace::{Origin, Reader, Rows, Trace, TraceFiles, identity, split_byte, stream_name};
+use self::cutter::{Cutter, Ending};
+use self::feed::Feed;
+use super::plan::Plan;
+use super::{Job, Options, Packed, admit_folder, pack, refusal};
+use crate::layout::{Coverage, Layout};
+use crate::trace::{Input, Origin, Reader, Trace, TraceFiles};
 
 /// So much of the start is held.
 const HELD_BYTES: u64 = 64 << 20;
+/// A pipe that ends within its held start, and has a fault, is cut into about so many blocks by default.
+const BLOCKS_OF_SHORT_PIPE: u64 = 12;
 
-/// The pass along a pipe.
-struct Pass<'a> {
-    /// The start of the trace.
-    trace: &'a Trace,
-    reader: Reader<'a>,
-    progress: &'a dyn Progress,
-    rows: Rows,
-    plan: Plan,
-    receipts: Vec<Receipt>,
-    bits: f64,
-    /// The first bytes that the stream's rows spell, and the latest.
-    first_bytes: Vec<u8>,
-    last_bytes: Vec<u8>,
-}
-
-impl Pass<'_> {
-    /// Reads the stream up to byte `end`, or as far as it goes, into a block if there is one.
-    fn advance(&mut self, end: u64, mut block: Option<&mut BlockFiles>) -> Result<()> {
-        while self.reader.read(8 * end, true, &mut self.rows)? {
-            if self.trace.has_text {
-                // Only the end of a stream can leave a byte unfinished.
-                self.rows.truncate(self.rows.labels.len() / 8 * 8);
-            }
-            let text = self.rows.text();
-            let room = Stream::PREFIXES[Stream::PREFIXES.len() - 1] - self.first_bytes.len();
-            self.first_bytes.extend(text.iter().take(room.min(self.rows.labels.len() / 8)));
-            self.last_bytes.extend(&text);
-            if self.last_bytes.len() > 2 * self.plan.ctx_bytes as usize {
-                self.last_bytes.drain(..self.last_bytes.len() - self.plan.ctx_bytes as usize);
-            }
-            self.bits += self.rows.bits();
-            self.progress.advance(text.len() as u64);
-            block.as_mut().map_or(Ok(()), |block| block.append(&self.rows))?;
-        }
-        Ok(())
-    }
-
-    /// Cuts the stream that the reader has entered, and returns its length.
-    fn cut_stream(&mut self, stream: usize, options: &Options, out: &Path) -> Result<u64> {
-        let has_text = self.trace.has_text;
-        let bytes_in = |rows: u64| if has_text { rows / 8 } else { rows.div_ceil(8) };
-        self.first_bytes.clear();
-        self.last_bytes.clear();
-        for [start, end] in cover(self.plan.first_byte..MAX_CORPUS_BYTES, self.plan.block_bytes, &options.keep_out) {
-            self.advance(start, None)?;
-            if !self.reader.has_row()? {
-                break;
-            }
-            if self.receipts.len() == MAX_BLOCKS {
-                return Err(format!("passes the limit of {MAX_BLOCKS} blocks; raise `block_bytes`"))
-                    .at(self.trace.path());
-            }
-            let folder = out.join("blocks").join(Plan::id(self.receipts.len()));
-            let context = &self.last_bytes[self.last_bytes.len().saturating_sub(self.plan.ctx_bytes as usize)..];
-            let mut block = BlockFiles::new(&self.trace.layout, Some(&folder), has_text.then_some(context))?;
-            self.advance(end, Some(&mut block))?;
-            if bytes_in(self.reader.next_row()) > start {
-                self.receipts.push(block.finish()?);
-                self.plan.ranges.push([start, bytes_in(self.reader.next_row())]);
-                self.plan.streams.push(stream);
-            }
-        }
-        Ok(bytes_in(self.reader.next_row()))
-    }
-}
-
-/// A pipe cannot be read twice, so only what an unfinished pipe left may be replaced.
-fn admit(out: &Path) -> Result<()> {
-    admit_folder(out)?;
-    let is_unfinished_pipe =
-        read_json::<Job>(&out.join(PACK_JOB), "record").is_ok_and(|job| job.plan.corpus_bytes == 0);
-    let has_content = out.join(MANIFEST).exists() || (holds_files(&out.join("blocks")) && !is_unfinished_pipe);
-    if has_content { Err(refusal(out, "a data set already")) } else { Ok(()) }
-}
-
-/// Cuts the one trace of `files`, which comes from `input`, into the folder `out`.
-pub fn pack_pipe(
-    mut input: impl Read,
-    files: &TraceFiles,
-    out: &Path,
-    options: &Options,
-    progress: &dyn Progress,
-) -> Result<Packed> {
+/// Refuses whatever does not depend on the records.
+fn check_beforehand(files: &TraceFiles, out: &Path, options: &Options) -> Result<Layout> {
     let path = &files.traces[0];
-    let header_bytes = files.read_layout()?.header_bytes;
-    let mut held = Vec::new();
-    input.by_ref().take(header_bytes + HELD_BYTES).read_to_end(&mut held).at(path)?;
-    let is_unfinished = held.len() as u64 == header_bytes + HELD_BYTES;
-    let held = Arc::new(held);
-    let origin = Origin {
-        path: path.clone(),
-        piped: Some(Arc::clone(&held)),
-        is_unfinished,
-        second: files.seconds.first().cloned(),
-    };
-    let trace = Trace::open_unexamined(files, Some(origin))?.examined()?;
-    if !is_unfinished {
-        return pack(&trace, out, options, progress);
+    let layout = files.read_layout()?;
+    Plan::of_unknown_length(options, layout.rows == Coverage::All || !files.texts.is_empty()).at(path)?;
+    if layout.new_stream.is_some() {
+        options.check_for_several_streams().at(path)?;
+    } else if files.texts.len() > 1 {
+        return Err(files.wrong_text_count());
+    }
+    // The compressor may not have made its second file yet, but the folder for that file must be there.
+    let folders = files.seconds.iter().filter_map(|second| second.parent()).filter(|folder| *folder != Path::new(""));
+    folders.into_iter().try_for_each(|folder| folder.metadata().map(drop).at(folder))?;
+    files.texts.iter().try_for_each(|text| mixtrain_support::Content::open(text).map(drop))?;
+
+    admit_folder(out)?;
+    let has_no_finished_block =
+        read_json::<Job>(&out.join(PACK_JOB), "record").is_ok_and(|job| job.plan.corpus_bytes == 0);
+    if out.join(MANIFEST).exists() || (holds_files(&out.join("blocks")) && !has_no_finished_block) {
+        return Err(refusal(out, "a data set already"));
+    }
+    lock_folder(out).map(|_| layout)
+}
+
+/// One pipe, and where its blocks go.
+struct Pipe<'a> {
+    files: &'a TraceFiles,
+    out: &'a Path,
+    options: &'a Options,
+    layout: Layout,
+    feed: Feed<'a>,
+    progress: &'a dyn Progress,
+    /// The size and time of the second file before any record came, if it was there.
+    second_stamp: Option<String>,
+}
+
+impl Pipe<'_> {
+    fn origin(&self, held: &Arc<Vec<u8>>, is_unfinished: bool) -> Origin {
+        let second = self.files.seconds.first().cloned();
+        Origin { path: self.files.traces[0].clone(), piped: Some(Arc::clone(held)), is_unfinished, second }
     }
 
-    let plan = Plan::of_unknown_length(options, trace.has_text).at(path)?;
-    admit(out)?;
-    let _lock = lock_folder(out)?;
-    replace_json(&out.join(PACK_JOB), &Job { plan: plan.clone() })?;
+    /// The whole records that have come so far, and the bytes that are left over after them.
+    fn records(&self) -> (u64, u64) {
+        let bytes = self.feed.received().saturating_sub(self.layout.header_bytes);
+        (bytes / self.layout.record_bytes as u64, bytes % self.layout.record_bytes as u64)
+    }
+
+    /// Gives the compressor time to write the second file's part of so many records.
+    fn wait_for_second(&self, records: u64) {
+        if let Some((form, path)) = self.layout.second.zip(self.files.seconds.first()) {
+            self.feed.wait_for_file(path, form.file_bytes(records));
+        }
+    }
+
+    /// Opens the held start as a trace. If that has a fault, a shorter start may not.
+    fn open_start(&self, held: &Arc<Vec<u8>>) -> Result<Trace> {
+        let open = |held: &Arc<Vec<u8>>| Trace::open_unexamined(self.files, Some(self.origin(held, true)));
+        open(held).or_else(|fault| {
+            let mut shorter = (1..16).map(|halvings| Arc::new(held[..held.len() >> halvings].to_vec()));
+            shorter.find_map(|start| open(&start).ok()).ok_or(fault)
+        })
+    }
+
+    /// What only the end of the pipe can show: a torn record, or a second file of another length.
+    fn check_end(&self, held: &Arc<Vec<u8>>) -> Ending {
+        let path = &self.files.traces[0];
+        let (records, torn_bytes) = self.records();
+        if torn_bytes > 0 {
+            let problem = format!("the last record is torn: it has {torn_bytes} of its {} bytes", self.layout.record_bytes);
+            if !self.layout.is_res_v3() {
+                return Ending::CutShort(Error::new(path, problem));
+            }
+            tracing::warn!("{}: {problem}", path.display());
+        }
+        self.wait_for_second(records);
+        match self.origin(held, false).check_second(&self.layout, records) {
+            Ok(()) => Ending::Whole,
+            // A file that has changed meanwhile is this run's, and its compressor was stopped between two writes.
+            Err(fault) if stamp(fault.path()).ok() != self.second_stamp => Ending::CutShort(fault),
+            Err(fault) => Ending::Refused(fault),
+        }
+    }
+
+    fn pack(&self) -> Result<Packed> {
+        let Self { files, out, progress, .. } = *self;
+        let path = &files.traces[0];
+        let mut options = self.options.clone();
+        let mut held = Vec::new();
+        let limit = self.layout.header_bytes + HELD_BYTES;
+        // A read that fails here fails again below, when the records before it have been packed.
+        let is_whole = (&self.feed).take(limit).read_to_end(&mut held).is_ok_and(|bytes| (bytes as u64) < limit);
+        let held = Arc::new(held);
+        self.wait_for_second(self.records().0.min(HELD_BYTES / self.layout.record_bytes as u64));
+
+        let mut ending = Ending::Whole;
+        if is_whole {
+            let packed = match Trace::open_unexamined(files, Some(self.origin(&held, false))) {
+                Ok(trace) => pack(&trace.examined()?, out, &options, progress),
+                Err(fault) => Err(fault),
+            };
+            match packed {
+                Ok(packed) => return Ok(packed),
+                Err(fault) => ending = Ending::CutShort(fault),
+            }
+        }
+        let mut trace = match (self.open_start(&held), &ending) {
+            (Ok(trace), _) => trace,
+            (Err(_), Ending::CutShort(first_fault)) => return Err(first_fault.clone()),
+            (Err(fault), _) => return Err(self.drain_after(fault)),
+        };
+        if (held.len() as u64) < limit && options.block_bytes.is_none() {
+            let least = 2 * options.warmup_bytes.unwrap_or(8);
+            options.block_bytes = Some(trace.bytes().div_ceil(BLOCKS_OF_SHORT_PIPE).max(least));
+        }
+        match trace.examine().announce(path) {
+            Ok(warnings) => trace.warnings = warnings,
+            Err(fault) if is_whole => return Err(fault),
+            Err(fault) => {
+                tracing::warn!("{fault}\nThe pipe is packed all the same, in case you can vouch for it.");
+                ending = Ending::Refused(fault);
+            }
+        }
+
+        let records = held[self.layout.header_bytes as usize..].chain(&self.feed);
+        let second = self.layout.second.zip(files.seconds.first()).map(|(form, path)| -> (&Path, Input) {
+            (path, Box::new(BufReader::new(self.feed.follow(path, form.header_bytes))))
+        });
+        let reader = Reader::new(&self.layout, path, Box::new(BufReader::with_capacity(1 << 20, records)), second, 0);
+        let is_refused = matches!(ending, Ending::Refused(_));
+        let mut cutter = Cutter::new(trace, &options, out, progress, is_refused).map_err(|fault| self.drain_after(fault))?;
+        if let Err(fault) = cutter.cut_all(&mut reader.checking_text_end(), files) {
+            // The blocks are listed first, since the rest of the pipe may take days, or be killed.
+            cutter.list_so_far().ok();
+            ending = ending.or(Ending::CutShort(self.drain_after(fault)));
+        }
+        if self.feed.has_ended() {
+            ending = ending.or(self.check_end(&held));
+        }
+        cutter.finish(ending)
+    }
+
+    /// Reads the rest of the pipe, so that the compressor can finish. The user hears of the fault first.
+    fn drain_after(&self, fault: Error) -> Error {
+        if !self.feed.has_ended() && !self.progress.interrupted() {
+            tracing::warn!("{fault}\nNo more is packed. The rest of the pipe is read, so that the compressor can finish.");
+            std::io::copy(&mut &self.feed, &mut std::io::sink()).ok();
+        }
+        fault
+    }
+}
+
+/// Cuts the one trace of `files`, which is a pipe or `-` for standard input, into the folder `out`.
+pub fn pack_pipe(files: &TraceFiles, out: &Path, options: &Options, progress: &dyn Progress) -> Result<Packed> {
+    let layout = check_beforehand(files, out, options)?;
+    let second_stamp = files.seconds.first().and_then(|path| stamp(path).ok());
     progress.start("packing", 0, "bytes");
-    let input = Box::new(BufReader::with_capacity(1 << 20, held[header_bytes as usize..].chain(input)));
-    let reader = Reader::new(&trace.layout, path, input, files.seconds.first().map(|path| path.as_path()), 0)?;
-    let mut pass = Pass {
-        trace: &trace,
-        reader,
-        progress,
-        rows: Rows::default(),
-        plan,
-        receipts: Vec::new(),
-        bits: 0.0,
-        first_bytes: Vec::new(),
-        last_bytes: Vec::new(),
-    };
-    let mut streams: Vec<Stream> = Vec::new();
-    while pass.reader.has_record()? {
-        let first = pass.reader.next_record();
-        let text = files.texts.get(streams.len());
-        if text.is_none() && !files.texts.is_empty() {
-            return Err(files.wrong_text_count());
-        }
-        if trace.layout.rows == Coverage::All && !first.is_multiple_of(8) {
-            return Err(split_byte(path, first));
-        }
-        pass.reader.enter_stream(first, 0, text.map(|path| path.as_path()))?;
-        let bytes = pass.cut_stream(streams.len(), options, out)?;
-        streams.push(identity(&pass.first_bytes, bytes));
-    }
-    if pass.reader.torn_bytes() > 0 {
-        tracing::warn!("{}: the last record is torn; ignoring its {} bytes", path.display(), pass.reader.torn_bytes());
-    }
-    let Pass { plan, receipts, bits, .. } = pass;
-    let lengths: Vec<u64> = streams.iter().map(|stream| stream.bytes).collect();
-    let plan = plan.with_lengths(&lengths, options).at(path)?;
-    replace_json(&out.join(PACK_JOB), &Job { plan: plan.clone() })?;
-    let entry =
-        |(number, identity)| StreamEntry { name: stream_name(path, (lengths.len() > 1).then_some(number)), identity };
-    let streams: Vec<StreamEntry> = streams.into_iter().enumerate().map(entry).collect();
-    finish(&trace, &streams, plan, &receipts, Some(bits), options, out)
+    let feed = Feed::new(files.traces[0].clone(), progress);
+    Pipe { files, out, options, layout, feed, progress, second_stamp }.pack()
 }

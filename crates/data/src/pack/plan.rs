@@ -38,6 +38,15 @@ pub struct Options {
     pub kept_out_streams: Vec<Stream>,
 }
 
+impl Options {
+    pub(super) fn check_for_several_streams(&self) -> Result<(), String> {
+        if self.blocks.is_some() || self.first_byte.is_some() || !self.keep_out.is_empty() {
+            return Err("several streams are packed whole; leave out `blocks`, `first_byte` and `keep_out`".into());
+        }
+        Ok(())
+    }
+}
+
 /// Blocks that fit their streams and do not overlap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
@@ -151,9 +160,7 @@ impl Plan {
                 ..self
             });
         }
-        if options.blocks.is_some() || options.first_byte.is_some() || !options.keep_out.is_empty() {
-            return Err("several streams are packed whole; leave out `blocks`, `first_byte` and `keep_out`".into());
-        }
+        options.check_for_several_streams()?;
         if options.splits.as_ref().is_some_and(|letters| letters.len() > lengths.len()) {
             return Err(format!(
                 "`splits` has more letters than the {} streams, each of which takes one",

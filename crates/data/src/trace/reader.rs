@@ -1,7 +1,6 @@
 //! Reading records in order, from a file or a pipe, as the rows of their streams.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufRead, Read};
 use std::path::Path;
 
 use mixtrain_support::Content;
@@ -16,10 +15,13 @@ const CHUNK_VALUES: usize = 1 << 19;
 pub const CODED_ROWS_HINT: &str =
     "if it has no record for the bits that the model never sees, its layout needs rows = \"coded\"";
 
+/// Buffered bytes from a file or a pipe.
+pub type Input<'a> = Box<dyn BufRead + 'a>;
+
 /// The slower file, at the record that goes with the trace's next.
 struct SecondFile<'a> {
     path: &'a Path,
-    file: BufReader<File>,
+    file: Input<'a>,
     record: Vec<u8>,
     /// The first of the trace's records that `record` does not cover.
     covers_until: u64,
@@ -30,7 +32,7 @@ pub struct Reader<'a> {
     layout: &'a Layout,
     /// The trace's name in messages.
     path: &'a Path,
-    input: Box<dyn BufRead + 'a>,
+    input: Input<'a>,
     second: Option<SecondFile<'a>>,
     /// The next record, as far as the input had it, unless `is_consumed`.
     record: Vec<u8>,
@@ -42,31 +44,28 @@ pub struct Reader<'a> {
     text: Option<Content>,
     /// The next row's number in its stream.
     row: u64,
+    /// The number of the row that follows the latest record's.
+    after_last_record: u64,
+    checks_text_end: bool,
 }
 
 impl<'a> Reader<'a> {
-    /// A reader of `input`, which is at the record with this `number`.
+    /// A reader of `input`, which is at the record with this `number`. `second` is at the record that goes with it.
     pub fn new(
         layout: &'a Layout,
         path: &'a Path,
-        input: Box<dyn BufRead + 'a>,
-        second: Option<&'a Path>,
+        input: Input<'a>,
+        second: Option<(&'a Path, Input<'a>)>,
         number: u64,
-    ) -> Result<Self> {
-        let open = |(form, path): (crate::layout::Second, &'a Path)| -> Result<SecondFile<'a>> {
-            let mut file = File::open(path).at(path)?;
-            let passed = number / form.every_rows;
-            file.seek(SeekFrom::Start(form.header_bytes + passed * form.record_bytes as u64)).at(path)?;
-            Ok(SecondFile {
-                path,
-                file: BufReader::new(file),
-                record: vec![0; form.record_bytes],
-                covers_until: passed * form.every_rows,
-                every_rows: form.every_rows,
-            })
-        };
-        let second = layout.second.zip(second).map(open).transpose()?;
-        Ok(Self {
+    ) -> Self {
+        let second = layout.second.zip(second).map(|(form, (path, file))| SecondFile {
+            path,
+            file,
+            record: vec![0; form.record_bytes],
+            covers_until: number / form.every_rows * form.every_rows,
+            every_rows: form.every_rows,
+        });
+        Self {
             layout,
             path,
             input,
@@ -77,7 +76,14 @@ impl<'a> Reader<'a> {
             first: number,
             text: None,
             row: 0,
-        })
+            after_last_record: 0,
+            checks_text_end: false,
+        }
+    }
+
+    /// For a reader whose input runs to the end of the trace: it refuses a stream whose records stop long before its text.
+    pub fn checking_text_end(self) -> Self {
+        Self { checks_text_end: true, ..self }
     }
 
     /// Goes on at `row` of the stream whose first record has the number `first`.
@@ -91,11 +97,6 @@ impl<'a> Reader<'a> {
     /// The number of the next record.
     pub fn next_record(&self) -> u64 {
         self.number
-    }
-
-    /// The number of the next row.
-    pub fn next_row(&self) -> u64 {
-        self.row
     }
 
     /// Whether a whole record is left, of this stream or the next.
@@ -125,11 +126,6 @@ impl<'a> Reader<'a> {
     /// Whether the stream has a row left.
     pub fn has_row(&mut self) -> Result<bool> {
         Ok(self.has_own_record()? || self.text.as_ref().is_some_and(|text| self.row / 8 < text.len() as u64))
-    }
-
-    /// The bytes after the last whole record, once there is none left.
-    pub fn torn_bytes(&self) -> usize {
-        self.record.len()
     }
 
     fn fault(&self, problem: impl std::fmt::Display) -> Error {
@@ -179,16 +175,24 @@ impl<'a> Reader<'a> {
         let pushed = self.place().and_then(|place| rows.push(self.layout, records, place, with_values));
         pushed.map_err(|problem| self.fault(problem))?;
         self.number += 1;
+        self.after_last_record = self.row + 1;
         self.is_consumed = true;
         Ok(())
     }
 
     /// Replaces `rows` by the next ones before row `end` of the stream, and says whether there were any. Unless the
-    /// stream ends, they stop at a multiple of eight or at `end`.
+    /// stream ends, they stop at a multiple of eight or at `end`. After an error, `rows` has those before the fault.
     pub fn read(&mut self, end: u64, with_values: bool, rows: &mut Rows) -> Result<bool> {
-        let chunk = (CHUNK_VALUES / self.layout.columns.len()).min(1 << 15) as u64;
-        let end = end.min((self.row + chunk).next_multiple_of(8));
+        let columns = self.layout.columns.len();
+        let first = self.row;
+        let chunk = (CHUNK_VALUES / columns).min(1 << 15) as u64;
         rows.clear();
+        let filled = self.fill(end.min((first + chunk).next_multiple_of(8)), with_values, rows);
+        rows.truncate((self.row - first) as usize, columns);
+        filled.map(|()| self.row > first)
+    }
+
+    fn fill(&mut self, end: u64, with_values: bool, rows: &mut Rows) -> Result<()> {
         while self.row < end {
             let has_record = self.has_own_record()?;
             match self.text.as_ref().zip(self.layout.position) {
@@ -210,14 +214,35 @@ impl<'a> Reader<'a> {
                             }
                             self.consume(rows, with_values)?;
                         }
-                        (_, Some(bit)) => rows.push_skipped(self.layout, bit, None, with_values),
+                        (position, Some(bit)) => {
+                            if position.is_none() && self.checks_text_end && self.row <= self.after_last_record {
+                                check_text_end(text, self.row).at(self.path)?;
+                            }
+                            rows.push_skipped(self.layout, bit, None, with_values);
+                        }
                     }
                 }
             }
             self.row += 1;
         }
-        Ok(!rows.labels.is_empty())
+        Ok(())
     }
+}
+
+/// Refuses a stream whose records cover only the first `recorded_rows` bits of its text, since every score would then
+/// pass for that of the whole text. A short tail, or a run of one byte, may well have no bit that needs a record.
+pub fn check_text_end(text: &[u8], recorded_rows: u64) -> std::result::Result<(), String> {
+    let recorded = recorded_rows.div_ceil(8) as usize;
+    let tail = text.get(recorded..).unwrap_or_default();
+    let changes = tail.windows(2).filter(|pair| pair[0] != pair[1]).count();
+    if changes <= (text.len() / 100).clamp(256, 1 << 16) {
+        return Ok(());
+    }
+    Err(format!(
+        "its records end at byte {recorded} of the {} of `text`, so the recording was cut short or is of another text; \
+         to use this part alone, give only the first {recorded} bytes of the text",
+        text.len()
+    ))
 }
 
 pub fn past_text(position: u64) -> String {

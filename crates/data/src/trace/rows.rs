@@ -98,9 +98,9 @@ impl Rows {
         &self.values[row * columns..][..columns]
     }
 
-    /// Keeps the first so many.
-    pub(crate) fn truncate(&mut self, rows: usize) {
-        self.values.truncate(rows * self.values.len() / self.labels.len().max(1));
+    /// Keeps the first so many rows, each of which has a value for so many columns.
+    pub(crate) fn truncate(&mut self, rows: usize, columns: usize) {
+        self.values.truncate(rows * columns);
         self.final_p.truncate(rows);
         self.labels.truncate(rows);
         self.skipped.truncate(rows);

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use mixtrain_runtime::file::Stream;
 use mixtrain_support::files::{resolved, sha256, stamp};
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Content, Error, Result};
 
-use super::reader::{CODED_ROWS_HINT, Reader, not_ascending, past_text};
+use super::reader::{self, CODED_ROWS_HINT, Reader, check_text_end, not_ascending, past_text};
 use super::rows::Rows;
 use super::sidecar::ByteCosts;
 use crate::layout::{Coverage, Layout};
@@ -26,7 +26,7 @@ pub struct Origin {
     pub path: PathBuf,
     /// What was piped.
     pub piped: Option<Arc<Vec<u8>>>,
-    /// Whether more is to come through the pipe.
+    /// Whether that is only the start of the trace, so that it may end anywhere.
     pub is_unfinished: bool,
     /// The slower file that goes with it.
     pub second: Option<PathBuf>,
@@ -48,6 +48,14 @@ impl Origin {
         Ok(input)
     }
 
+    /// The slower file, from the record that goes with one of the trace's.
+    fn open_second(&self, layout: &Layout, record: u64) -> Result<Option<(&Path, reader::Input<'_>)>> {
+        let Some((form, path)) = layout.second.zip(self.second.as_deref()) else { return Ok(None) };
+        let mut file = File::open(path).at(path)?;
+        file.seek(SeekFrom::Start(form.file_bytes(record - record % form.every_rows))).at(path)?;
+        Ok(Some((path, Box::new(BufReader::new(file)))))
+    }
+
     /// How many whole records it has.
     fn records(&self, layout: &Layout) -> Result<u64> {
         let Layout { header_bytes, record_bytes, .. } = *layout;
@@ -62,6 +70,7 @@ impl Origin {
                  after {records} of {record_bytes} record_bytes; correct the layout, or cut off a torn end"
             ),
             false if records == 0 => "has no record; check the path and header_bytes".into(),
+            _ if self.is_unfinished => return Ok(records),
             _ => return self.check_second(layout, records).map(|()| records),
         };
         Err(Error::new(&self.path, problem))
@@ -71,11 +80,8 @@ impl Origin {
     pub fn check_second(&self, layout: &Layout, records: u64) -> Result<()> {
         let Some((form, path)) = layout.second.zip(self.second.as_ref()) else { return Ok(()) };
         let file = path.metadata().at(path)?;
-        let needed = form.header_bytes + records.div_ceil(form.every_rows) * form.record_bytes as u64;
-        if !file.is_file() {
-            return Err(Error::new(path, "`second` must be a file; only the trace itself can be a pipe"));
-        }
-        if file.len() < needed || (file.len() > needed && !self.is_unfinished) {
+        let needed = form.file_bytes(records);
+        if file.len() != needed {
             let problem = format!(
                 "has {} bytes, where a record of {} for every {} of the trace's {records}, after {} header_bytes, makes \
                  {needed}; correct the layout's [second], or give the file of the same run",
@@ -152,10 +158,15 @@ impl TraceStream {
             None if layout.rows == Coverage::All => count / 8 * 8,
             None => count,
         };
-        let stream = Self { name, origin, records, text, rows, byte_costs: None };
-        if stream.text.is_some() {
+        let mut stream = Self { name, origin, records, text, rows, byte_costs: None };
+        if let Some(text) = &stream.text {
             let last = stream.position(layout, stream.records.end - 1)?;
             (last < rows).then_some(()).ok_or_else(|| past_text(last)).at(&stream.origin.path)?;
+            if stream.origin.is_unfinished {
+                stream.rows = (last + 1).next_multiple_of(8);
+            } else {
+                check_text_end(&Content::open(text)?, last + 1).at(&stream.origin.path)?;
+            }
         }
         Ok(stream)
     }
@@ -215,11 +226,12 @@ impl TraceStream {
         if rows.start >= end {
             return Ok(());
         }
-        let Origin { path, second, .. } = &self.origin;
+        let path = &self.origin.path;
         let records = self.record_at(layout, rows.start)?..self.record_at(layout, end)?;
         let bytes = records.end.saturating_sub(records.start) * layout.record_bytes as u64;
         let input = self.origin.open(layout, records.start, bytes.min(1 << 20) as usize)?.take(bytes);
-        let mut reader = Reader::new(layout, path, Box::new(input), second.as_deref(), records.start)?;
+        let second = self.origin.open_second(layout, records.start)?;
+        let mut reader = Reader::new(layout, path, Box::new(input), second, records.start);
         reader.enter_stream(self.records.start, rows.start, self.text.as_deref())?;
         let mut chunk = Rows::default();
         while reader.read(end, with_values, &mut chunk)? {

@@ -8,7 +8,7 @@ use super::{Rows, Trace};
 use crate::health::gather;
 
 /// The search for coded rows gives up on a stretch after this many, so that a long trace opens quickly.
-const SEARCHED_ROWS: u64 = 1 << 20;
+pub const SEARCHED_ROWS: u64 = 1 << 20;
 
 /// Runs of coded rows from all over a trace.
 #[derive(Default)]

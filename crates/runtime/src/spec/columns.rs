@@ -92,13 +92,18 @@ impl Column {
 
     /// The count of a value, before it is rounded and clipped.
     #[inline(always)]
-    pub fn level(&self, value: f32) -> f32 {
+    fn level(&self, value: f32) -> f32 {
         match self.role {
             Role::Side => self.side_level(self.field.recorded(value)),
             Role::Expert | Role::Final => self.field.logit(self.field.recorded(value)) / self.scale,
             Role::Context => f32::from(Self::integer(value) as i8),
             Role::Place => (Self::integer(value) & 7) as f32,
         }
+    }
+
+    /// Whether a value is beyond what int8 can hold.
+    pub fn clips(&self, value: f32) -> bool {
+        self.level(value).abs() >= 127.5
     }
 
     /// The low 24 bits of a value's whole part.

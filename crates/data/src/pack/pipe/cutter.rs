@@ -1,0 +1,317 @@
+//! Cutting the rows of a pipe into blocks, end to end, and keeping a manifest of those that are done.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use mixtrain_runtime::file::Stream;
+use mixtrain_support::files::lock_folder;
+use mixtrain_support::progress::Progress;
+use mixtrain_support::replace::{replace_json, sync_file_system};
+use mixtrain_support::stores::{MANIFEST, PACK_JOB};
+use mixtrain_support::{At, Error, Result};
+
+use super::sides::SideValues;
+use crate::layout::Coverage;
+use crate::manifest::{EXPERTS, MAX_BLOCKS, MAX_CORPUS_BYTES, Split, StreamEntry, check_stream_count};
+use crate::pack::files::{BlockFiles, Receipt};
+use crate::pack::plan::{Plan, cover};
+use crate::pack::{Contents, Job, Options, Packed, write_manifest};
+use crate::trace::{Reader, Rows, Trace, TraceFiles, identity, split_byte, stream_name};
+
+/// The manifest of blocks that are all in doubt. No command opens it until the user renames it.
+const REFUSED_MANIFEST: &str = "refused-manifest.json";
+/// The manifest is written after each block, unless blocks are so many and so quick that this would take most of the time.
+const LONGEST_UNLISTED: Duration = Duration::from_secs(10);
+/// A file's own ranges clip up to 1% of a side column. Beyond this share, the column has outgrown the ranges in use.
+const OUTGROWN_SHARE: f64 = 0.02;
+
+/// What a pipe's blocks are worth.
+pub enum Ending {
+    /// They are the whole recording.
+    Whole,
+    /// They are sound, and are what came before this fault.
+    CutShort(Error),
+    /// This fault puts all of them in doubt.
+    Refused(Error),
+}
+
+impl Ending {
+    /// The worse of two endings, or the earlier one if they are as bad.
+    pub fn or(self, later: Self) -> Self {
+        match (&self, &later) {
+            (Self::Whole, _) | (Self::CutShort(_), Self::Refused(_)) => later,
+            _ => self,
+        }
+    }
+}
+
+/// A stream, as far as it has come.
+#[derive(Default)]
+struct StreamSoFar {
+    rows: u64,
+    /// The first bytes that its rows spell, which name it. They are dropped once it has ended.
+    first_bytes: Vec<u8>,
+    identity: Stream,
+}
+
+pub struct Cutter<'a> {
+    /// The start of the trace, with the side columns' ranges that the blocks have.
+    trace: Trace,
+    options: &'a Options,
+    out: &'a Path,
+    progress: &'a dyn Progress,
+    manifest_name: &'static str,
+    plan: Plan,
+    receipts: Vec<Receipt>,
+    streams: Vec<StreamSoFar>,
+    /// The cost of all rows so far.
+    bits: f64,
+    /// The latest bytes of the current stream, which are the next block's context.
+    last_bytes: Vec<u8>,
+    side_values: Option<SideValues>,
+    /// How many blocks there were when the side columns were last fitted, and when the manifest was last written.
+    fitted_blocks: usize,
+    listed_blocks: usize,
+    listed_at: Instant,
+    _lock: File,
+}
+
+impl<'a> Cutter<'a> {
+    /// Takes the folder `out` for a pipe that starts as `trace` does.
+    pub fn new(
+        trace: Trace,
+        options: &'a Options,
+        out: &'a Path,
+        progress: &'a dyn Progress,
+        is_refused: bool,
+    ) -> Result<Self> {
+        let plan = Plan::of_unknown_length(options, trace.has_text).at(trace.path())?;
+        let lock = lock_folder(out)?;
+        replace_json(&out.join(PACK_JOB), &Job { plan: plan.clone() })?;
+        Ok(Self {
+            side_values: SideValues::new(trace.columns(), out)?,
+            trace,
+            options,
+            out,
+            progress,
+            manifest_name: if is_refused { REFUSED_MANIFEST } else { MANIFEST },
+            plan,
+            receipts: Vec::new(),
+            streams: Vec::new(),
+            bits: 0.0,
+            last_bytes: Vec::new(),
+            fitted_blocks: 0,
+            listed_blocks: 0,
+            listed_at: Instant::now(),
+            _lock: lock,
+        })
+    }
+
+    fn folder(&self, block: usize) -> PathBuf {
+        self.out.join("blocks").join(Plan::id(block))
+    }
+
+    /// Takes in the next rows of the current stream.
+    fn take(&mut self, rows: &Rows, block: Option<&mut BlockFiles>) -> Result<()> {
+        let number = self.streams.len() - 1;
+        let stream = &mut self.streams[number];
+        self.side_values.iter_mut().try_for_each(|values| values.append(number, stream.rows, rows))?;
+        block.map_or(Ok(()), |block| block.append(rows))?;
+        let text = rows.text();
+        let room = Stream::PREFIXES[Stream::PREFIXES.len() - 1] - stream.first_bytes.len();
+        stream.first_bytes.extend(text.iter().take(room.min(rows.labels.len() / 8)));
+        stream.rows += rows.labels.len() as u64;
+        stream.identity.bytes = stream.rows.div_ceil(8);
+        if room > 0 {
+            stream.identity = identity(&stream.first_bytes, stream.identity.bytes);
+        }
+        self.last_bytes.extend(&text);
+        if self.last_bytes.len() > 2 * self.plan.ctx_bytes as usize {
+            self.last_bytes.drain(..self.last_bytes.len() - self.plan.ctx_bytes as usize);
+        }
+        self.bits += rows.bits();
+        self.progress.advance(text.len() as u64);
+        Ok(())
+    }
+
+    /// Reads the stream up to byte `end`, into a block if there is one. The outer error is a failure to write. The inner
+    /// one is a fault of the trace, and the rows before it have been taken in.
+    fn advance(&mut self, reader: &mut Reader, end: u64, mut block: Option<&mut BlockFiles>) -> Result<Result<()>> {
+        let mut rows = Rows::default();
+        loop {
+            let read = reader.read(8 * end, true, &mut rows);
+            if self.trace.has_text {
+                // Only a fault or the end of a stream can leave a byte unfinished.
+                rows.truncate(rows.labels.len() / 8 * 8, self.trace.columns().len());
+            }
+            if !rows.labels.is_empty() {
+                self.take(&rows, block.as_deref_mut())?;
+            }
+            if !matches!(read, Ok(true)) {
+                return Ok(read.map(drop));
+            }
+        }
+    }
+
+    /// Cuts the stream that the reader has entered.
+    fn cut_stream(&mut self, reader: &mut Reader) -> Result<()> {
+        let stream = self.streams.len();
+        self.streams.push(StreamSoFar::default());
+        self.last_bytes.clear();
+        for [start, end] in cover(self.plan.first_byte..MAX_CORPUS_BYTES, self.plan.block_bytes, &self.options.keep_out) {
+            self.advance(reader, start, None)??;
+            if !reader.has_row()? {
+                break;
+            }
+            if self.receipts.len() == MAX_BLOCKS {
+                let problem = format!("passes the limit of {MAX_BLOCKS} blocks; raise `block_bytes`");
+                return Err(Error::new(self.trace.path(), problem));
+            }
+            let layout = self.trace.layout.clone();
+            let folder = self.folder(self.receipts.len());
+            let context = &self.last_bytes[self.last_bytes.len().saturating_sub(self.plan.ctx_bytes as usize)..];
+            let mut block = BlockFiles::new(&layout, Some(&folder), self.trace.has_text.then_some(context))?;
+            let read = self.advance(reader, end, Some(&mut block))?;
+            let reached = self.streams[stream].identity.bytes;
+            if reached > start {
+                self.receipts.push(block.finish()?);
+                self.plan.ranges.push([start, reached]);
+                self.plan.streams.push(stream);
+            }
+            read?;
+            if self.receipts.len() > self.listed_blocks * 17 / 16 || self.listed_at.elapsed() > LONGEST_UNLISTED {
+                self.list_so_far()?;
+            }
+        }
+        self.streams[stream].first_bytes = Vec::new();
+        Ok(())
+    }
+
+    /// Cuts every stream, up to the end of the pipe or its first fault.
+    pub fn cut_all(&mut self, reader: &mut Reader, files: &TraceFiles) -> Result<()> {
+        let path = &files.traces[0];
+        while reader.has_record()? {
+            let first = reader.next_record();
+            let text = files.texts.get(self.streams.len());
+            if text.is_none() && !files.texts.is_empty() {
+                return Err(files.wrong_text_count());
+            }
+            if self.trace.layout.rows == Coverage::All && !first.is_multiple_of(8) {
+                return Err(split_byte(path, first));
+            }
+            check_stream_count(self.streams.len() + 1).at(path)?;
+            reader.enter_stream(first, 0, text.map(PathBuf::as_path))?;
+            self.cut_stream(reader)?;
+        }
+        if files.texts.len() > self.streams.len() { Err(files.wrong_text_count()) } else { Ok(()) }
+    }
+
+    /// Gives the side columns the ranges of all rows so far. The new files are written beside the old ones, so that a
+    /// kill or a full disk leaves the data set as its manifest describes it.
+    fn refit_sides(&mut self) -> Result<()> {
+        let Some(values) = &self.side_values else { return Ok(()) };
+        self.fitted_blocks = self.receipts.len();
+        let columns = values.fit(self.trace.columns(), &Vec::from_iter(self.streams.iter().map(|stream| stream.rows)));
+        let paths = |block: usize| [EXPERTS, "experts_i8.next"].map(|name| self.folder(block).join(name));
+        let requantise = |(block, receipt): (usize, &Receipt)| {
+            let start = (self.plan.stream(block), 8 * self.plan.bytes(block).start);
+            values.requantise(&columns, start, receipt, paths(block).each_ref().map(PathBuf::as_path))
+        };
+        let receipts: Result<Vec<Receipt>> = self.receipts.iter().enumerate().map(requantise).collect();
+        let receipts = receipts.and_then(|receipts| sync_file_system(self.out).map(|()| receipts));
+        for [old, new] in (0..self.receipts.len()).map(paths) {
+            match receipts {
+                Ok(_) => fs::rename(new, &old).at(&old)?,
+                Err(_) => fs::remove_file(new).unwrap_or_default(),
+            }
+        }
+        match receipts {
+            Ok(receipts) => {
+                self.receipts = receipts;
+                self.trace.layout.columns = columns;
+            }
+            Err(error) => tracing::warn!("the side columns keep the ranges of an earlier part of the pipe: {error}"),
+        }
+        Ok(())
+    }
+
+    /// The blocks with their splits, and the options that gave those. The user's letters give way to the default ones
+    /// where the pipe has too little for them. It also says why they did, if a file would be refused for that.
+    fn deal_splits(&self, lengths: &[u64]) -> Result<(Plan, Options, Option<Error>)> {
+        let deal = |options: &Options| self.plan.clone().with_lengths(lengths, options).at(self.trace.path());
+        let letters = self.options.splits.as_deref().unwrap_or_default();
+        let trains_and_validates = |plan: &Plan| {
+            let has_rows = |block: usize| self.receipts[block].coded_until > 8 * plan.warmup_bytes;
+            let has = |split: Split| (0..plan.splits.len()).any(|block| plan.splits[block] == split && has_rows(block));
+            (has(Split::Train) || !letters.contains('t')) && (has(Split::Val) || !letters.contains('v'))
+        };
+        let refusal = match deal(self.options) {
+            Ok(plan) if trains_and_validates(&plan) => return Ok((plan, self.options.clone(), None)),
+            dealt => dealt.err(),
+        };
+        let default = Options { splits: None, ..self.options.clone() };
+        Ok((deal(&default)?, default, refusal))
+    }
+
+    /// Writes the manifest, and says why the user's letters were refused if they were.
+    fn list(&mut self, is_cut_short: bool) -> Result<(Packed, Option<Error>)> {
+        let streams = &self.streams[..self.plan.streams.last().map_or(1, |last| last + 1)];
+        let entry = |(number, stream): (usize, &StreamSoFar)| StreamEntry {
+            name: stream_name(self.trace.path(), (streams.len() > 1).then_some(number)),
+            identity: stream.identity.clone(),
+        };
+        let streams: Vec<StreamEntry> = streams.iter().enumerate().map(entry).collect();
+        let (plan, options, refusal) = self.deal_splits(&Vec::from_iter(streams.iter().map(|own| own.identity.bytes)))?;
+        replace_json(&self.out.join(PACK_JOB), &Job { plan: plan.clone() })?;
+        let Self { trace, receipts, .. } = &*self;
+        let contents = Contents { trace, streams: &streams, plan, receipts, bits: Some(self.bits), is_cut_short };
+        let mut packed = write_manifest(contents, &options, self.out, self.manifest_name)?;
+        if options.splits != self.options.splits {
+            packed.warnings.push("the pipe has too little for the letters of `splits`, so it gets the default ones".into());
+        }
+        self.listed_blocks = self.receipts.len();
+        self.listed_at = Instant::now();
+        Ok((packed, refusal))
+    }
+
+    /// Makes the finished blocks a data set, which a kill would leave.
+    pub fn list_so_far(&mut self) -> Result<()> {
+        if self.receipts.is_empty() {
+            return Ok(());
+        }
+        // Waiting until the blocks have doubled keeps all rewriting to twice that of the last time.
+        let has_outgrown = |values: &SideValues| values.clipped_share(&self.receipts) > OUTGROWN_SHARE;
+        if self.receipts.len() >= 2 * self.fitted_blocks && self.side_values.as_ref().is_some_and(has_outgrown) {
+            self.refit_sides()?;
+        }
+        self.list(true).map(drop)
+    }
+
+    /// Writes the last manifest. An error says what has been kept.
+    pub fn finish(mut self, ending: Ending) -> Result<Packed> {
+        let (fault, is_cut_short) = match ending {
+            Ending::Whole => (None, false),
+            Ending::CutShort(fault) => (Some(fault), true),
+            Ending::Refused(fault) => {
+                fs::remove_file(self.out.join(MANIFEST)).ok();
+                self.manifest_name = REFUSED_MANIFEST;
+                (Some(fault), false)
+            }
+        };
+        if self.receipts.is_empty() {
+            return Err(fault.unwrap_or_else(|| Error::new(self.trace.path(), "ended before its first block")));
+        }
+        let (packed, refusal) = match self.refit_sides().and_then(|()| self.list(is_cut_short)) {
+            Ok(listed) => listed,
+            Err(failure) => return Err(fault.unwrap_or(failure)),
+        };
+        let packed = packed.announced(&self.trace);
+        let Some(fault) = fault.or(refusal) else { return Ok(packed) };
+        let kept = format!("{} blocks are kept in {}", packed.blocks, self.out.display());
+        Err(fault.followed_by(&match self.manifest_name {
+            MANIFEST => format!("\n{kept}, as a data set of what came before."),
+            name => format!("\n{kept}. If they are sound after all, rename its {name} to {MANIFEST}."),
+        }))
+    }
+}
