@@ -213,3 +213,22 @@ fn a_trace_where_blocks_are_needed_is_sent_to_pack() {
         site.refuses(line, &["trace.res", "mixtrain pack"]);
     }
 }
+
+#[test]
+fn only_an_option_is_spelt_as_a_flag() {
+    let site = Site::new();
+    site.refuses("train tiny.toml --set train.split=1", &["unknown field \"split\""]);
+    site.write("layout.toml", "layout = 1");
+    site.refuses("pack trace.res --layout layout.toml --out other", &["unknown field \"layout\""]);
+    site.refuses("verify a`out`", &["a`out`"]);
+    site.edit_json("data/manifest.json", |manifest| {
+        drop(manifest["blocks"][0].as_object_mut().unwrap().remove("split"))
+    });
+    site.refuses("eval cmix-lex --data data", &["missing field \"split\""]);
+}
+
+#[test]
+fn regions_do_not_warn_of_an_init_that_nobody_gave() {
+    let said = Site::new().says("train tiny.toml --out run --set regions.starts=[0,2000] --set adapt.rate=1e-4");
+    assert!(!said.contains("--init"), "{said}");
+}

@@ -1,6 +1,6 @@
 //! Recordings and requests that must not make a model look better than it is.
 
-use crate::made_up::{Recording, SKIP, squash, stretch};
+use crate::made_up::{CODED, Recording, SKIP, squash, stretch};
 use crate::site::{CONFIG, Site, list, number, prose};
 
 /// The logit beyond which `share` of the rows lie.
@@ -99,4 +99,62 @@ fn a_mostly_skipped_trace_gets_val_blocks_that_have_rows() {
     site.warns(line, &["no val block has a coded row"]);
     assert!(site.says(line).contains("0 val and 2 more with no row to use"));
     site.refuses("train tiny.toml --data chosen --out other", &["no val block has a coded row"]);
+}
+
+#[test]
+fn a_timid_final_p_can_be_vouched_for() {
+    let site = Site::empty();
+    let timid = Recording::calibrated(1, 30_000, 3).with_rows(|row| row.p = squash(0.7 * stretch(row.p)));
+    let pack = format!("pack {} --out data", timid.write(&site, "trace", ""));
+    site.refuses(&pack, &["would do better times", "give final_p vouched = true"]);
+    site.write("trace.toml", timid.layout("").replace("bits = 16", "bits = 16, vouched = true"));
+    site.warns(&pack, &["would do better times"]);
+    site.write("tiny.toml", CONFIG);
+    site.json("train tiny.toml --out run --set train.max_steps=1");
+    assert_eq!(site.json("verify data")["ok"], true);
+}
+
+#[test]
+fn training_rows_without_text_are_known_after_a_row_is_dropped() {
+    let mut rows = Recording::calibrated(1, 12_000, 2);
+    let site = rows.packed(CODED);
+    site.json("train tiny.toml --out run --set train.max_steps=1");
+    assert_eq!(site.json("eval run")["in_sample"], false);
+    for dropped in 0..9 {
+        let trace = rows.write(&site, "again", CODED);
+        let seen = number(&site.json(&format!("eval run --data {trace}"))["trained_on_bytes"]);
+        assert!((7700.0..=8008.0).contains(&seen), "{dropped}: {seen}");
+        rows.rows.remove(5);
+    }
+    site.json(&format!("pack {} --out shifted --all --block-bytes 1000 --splits s", rows.write(&site, "again", CODED)));
+    assert_eq!(site.json("eval run --data shifted")["in_sample"], true);
+    let other = Recording::calibrated(2, 12_000, 2).write(&site, "other", CODED);
+    assert_eq!(site.json(&format!("eval run --data {other}"))["trained_on_bytes"], 0);
+}
+
+#[test]
+fn a_short_piece_of_a_long_training_text_is_known() {
+    let site = Site::empty();
+    let all = Recording::calibrated(1, 400_000, 1);
+    site.json(&format!("pack {} --out data --all --block-bytes 100000 --splits tttv", all.write(&site, "all", "")));
+    site.write("tiny.toml", CONFIG);
+    site.json("train tiny.toml --out run --set train.max_steps=0 --set features.contexts=[]");
+    for start in [1234, 99_500, 250_001, 350_000] {
+        let piece = Recording { rows: all.rows[8 * start..][..8 * 1024].to_vec(), ..Recording::calibrated(1, 0, 1) };
+        let score = site.json(&format!("eval run --data {}", piece.write(&site, "piece", "")));
+        assert_eq!(score["trained_on_bytes"], if start < 300_000 { 1024 } else { 0 }, "{start}");
+    }
+}
+
+#[test]
+fn train_sweep_and_eval_agree_on_what_is_in_sample() {
+    let site = Site::new();
+    site.json("pack trace.res --out whole --all --splits t");
+    for (data, in_sample) in [("--data data", false), ("--data whole --val-data data", true)] {
+        let ranking = site.json(&format!("sweep tiny.toml {data} --out {in_sample} --grid train.max_steps=2"));
+        let run = ranking["entries"][0]["runs"][0]["run"].as_str().unwrap();
+        let trained = site.json(&format!("train {run}/config.json --out {run} --resume"));
+        let scored = site.json(&format!("eval {run} --data data --split val"));
+        assert!([&ranking["entries"][0], &trained, &scored].iter().all(|found| found["in_sample"] == in_sample));
+    }
 }

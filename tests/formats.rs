@@ -54,6 +54,14 @@ fn a_model_of_version_3_gives_the_probabilities_that_it_first_gave() {
 }
 
 #[test]
+fn a_data_set_of_version_4_has_its_rival() {
+    let site = golden();
+    assert_eq!(site.json("verify data-v4")["ok"], true);
+    let recorded = &site.json("compare --data data-v4 --split all")["entries"][0];
+    assert!((number(&recorded["rival_bpb"]) - 4.393539).abs() < 1e-6, "{recorded}");
+}
+
+#[test]
 fn a_run_of_version_3_goes_on() {
     let site = golden();
     let train = "train run-v3/config.json --data data-v3 --device cpu --set train.max_steps=70";

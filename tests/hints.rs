@@ -71,6 +71,32 @@ fn a_column_can_choose_the_set_of_weights() {
 }
 
 #[test]
+fn a_context_column_named_like_a_part_of_the_text_is_not_ignored() {
+    let mut recording = with_states();
+    recording.columns[2].0 = "word".into();
+    let site = recording.packed("");
+    let keyed = |key: &str| format!("--set features.contexts=[{{key=[\"{key}\"]}}]");
+    site.refuses(&format!("train tiny.toml --out both {}", keyed("word")), &["column:word", "text:word"]);
+    let [of_text, of_column] = ["text", "column"].map(|kind| saved(&site, kind, &keyed(&format!("{kind}:word"))));
+    assert!(of_text < 5.0 && of_column > of_text + 5.0, "{of_text} and {of_column}");
+}
+
+#[test]
+fn a_side_column_chooses_weights_only_if_its_values_stay_apart() {
+    let train = "train tiny.toml --out run --set regions.by=zone --set train.max_steps=1";
+    let with = |values: [f32; 4]| {
+        let zone = |row: &Row| values[row.position as usize / 300 % 4];
+        Recording::calibrated(1, 2000, 2).with_column("zone", "role = \"side\"", zone).packed("")
+    };
+    for values in [[0.0, 0.25, 0.5, 1.0], [0.0, 1.0, 1000.0, 1001.0]] {
+        with(values).refuses(train, &["zone", "role = \"context\""]);
+    }
+    let site = with([0.0, 1.0, 2.0, 7.0]);
+    site.json(train);
+    assert_eq!(site.json("inspect run")["regions"], serde_json::json!([0, 1, 2, 7]));
+}
+
+#[test]
 fn wide_probabilities_are_charged_what_they_cost() {
     let mut recording = Recording::calibrated(1, 62_500, 2)
         .with_rows(|row| (row.bit, row.p, row.values) = (false, 1e-7, vec![-16.1; 2]));
@@ -95,6 +121,9 @@ fn a_model_may_have_4096_columns() {
     site.json("train tiny.toml --out run --set train.max_steps=2");
     assert_eq!(site.json("roundtrip run")["identical"], true);
     assert!(site.says("inspect run").contains("expert.0 to expert.4095"));
+    assert!(
+        site.says("inspect data").lines().count() < 50 && list(&site.json("inspect data")["columns"]).len() == 4096
+    );
 }
 
 #[test]

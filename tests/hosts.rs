@@ -47,6 +47,37 @@ fn the_hosts_macros_are_left_alone() {
 
 #[test]
 #[ignore = "needs gcc and clang"]
+fn the_host_may_define_any_word_of_the_generated_code() {
+    let site = site();
+    site.json("export cmix-lex --c-header a.h");
+    site.json("export cmix-lex-wide --c-header b.h --c-prefix other");
+    site.json("init cmix-neif");
+    site.write("c.h", site.says("writer --layout cmix-neif.toml"));
+    let code = text(&["a.h", "b.h", "c.h"].map(|name| site.read(name)).concat());
+    let kept = "break case char const continue default defined do double else extern float for if inline int long \
+                return short signed sizeof static struct switch typedef union unsigned void volatile while \
+                and or not new this true false using FILE fputc ftell fwrite";
+    let is_free = |word: &&str| {
+        let is_ours = ["mixtrain_", "other_", "trace_"].iter().any(|prefix| word.to_lowercase().starts_with(prefix));
+        word.starts_with(char::is_alphabetic) && !is_ours && !kept.split_whitespace().any(|own| own == *word)
+    };
+    let words = code.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let names: std::collections::BTreeSet<&str> = words.filter(is_free).collect();
+    assert!(names.contains("small") && names.contains("unused") && names.contains("record"));
+    let macros: String = names.iter().map(|name| format!("#define {name} 7\n")).collect();
+    let checks: String = names.iter().map(|name| format!("#if {name} != 7\n#error lost\n#endif\n")).collect();
+    let includes = "#include \"a.h\"\n#include \"b.h\"\n#include \"c.h\"\n";
+    site.write(
+        "host.c",
+        format!("#include <stdio.h>\n{macros}{includes}{checks}void *trace_used = (void *)trace_bit;\n"),
+    );
+    for compiler in ["gcc", "g++ -x c++", "clang", "clang++ -x c++"] {
+        compile(&site, &format!("{compiler} -O1 -march=native -c host.c"));
+    }
+}
+
+#[test]
+#[ignore = "needs gcc and clang"]
 fn two_models_need_a_prefix_and_a_state_may_come_from_new() {
     let site = site();
     site.json("export a --c-header a.h --precision int8");

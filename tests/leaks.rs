@@ -93,6 +93,29 @@ fn twins_name_just_the_values_that_were_read_too_late() {
 }
 
 #[test]
+fn twins_claim_only_the_places_at_which_they_part() {
+    let site = Site::empty();
+    let on_the_last_bit = |row: &Row| if row.position % 8 == 7 { error(row) } else { 0.0 };
+    let write = |name: &str, text: &[u8]| {
+        Recording::of_text(text).with_column("late", SIDE, on_the_last_bit).write(&site, name, "")
+    };
+    let mut line = format!("verify {}", write("a", &prose(300)));
+    for place in 0..8 {
+        let mut other = prose(300);
+        other[200] ^= 128 >> place;
+        write(&format!("b{place}"), &other);
+        line += &format!(" --twin b{place}");
+        if place < 7 {
+            assert_eq!(site.json(&line)["unchecked_places"], serde_json::json!(Vec::from_iter(place + 1..8)));
+            assert!(site.says(&line).contains("no proof yet"));
+        }
+    }
+    site.refuses(&line, &["late", "after the update"]);
+    write("other", &[&[255], &prose(300)[1..]].concat());
+    site.refuses("verify a --layout a.toml --twin other", &["row 0", "proves nothing"]);
+}
+
+#[test]
 fn the_recorders_own_traces_verify_whatever_the_file() {
     let site = Site::empty();
     let mut random = Random::new(1, 0);

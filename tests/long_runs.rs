@@ -83,6 +83,18 @@ fn a_hang_up_saves_and_stops_a_run_unless_it_is_under_nohup() {
 }
 
 #[test]
+fn a_schedulers_warning_saves_and_stops_a_run_however_often_it_comes() {
+    for warning in ["USR1", "USR2", "XCPU"] {
+        let site = Site::new();
+        let mut child = start(&site, "train tiny.toml --out run --set train.epochs=100000 --threads 1");
+        await_checkpoint(&site, &mut child, None);
+        ["STOP", warning, "USR1", "TERM", "CONT"].iter().for_each(|name| signal(&site, &child, name));
+        let output = child.wait_with_output().unwrap();
+        assert!(output.status.code() == Some(1) && text(&output.stderr).contains("interrupted and saved"), "{warning}");
+    }
+}
+
+#[test]
 fn resume_names_what_has_changed() {
     let site = Site::trained();
     let line = "train tiny.toml --out run --resume";

@@ -31,10 +31,12 @@ mod mutations;
 #[cfg(unix)]
 mod outputs;
 mod packing;
+mod pipes;
 mod prices;
 mod pruning;
 mod recordings;
 mod resuming;
+mod rivals;
 mod rounded_weights;
 mod runtime;
 mod scoring;

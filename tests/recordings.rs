@@ -97,3 +97,16 @@ fn the_recommended_models_save_what_the_manual_says() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs the real recordings"]
+fn the_built_in_model_knows_a_short_piece_of_its_training_text() {
+    let site = Site::real();
+    site.write("piece.res", &site.read("excerpt.res")[448 * 3001..][..448 * 1024]);
+    for (trace, bytes) in [("excerpt.res", 8192), ("piece.res", 1024)] {
+        assert_eq!(site.json(&format!("eval cmix-lex --data {trace} --set adapt.rate=0"))["trained_on_bytes"], bytes);
+    }
+    // Its file alone has too few windows for that, and says so.
+    site.json("export cmix-lex --out file");
+    assert!(site.json("eval file --data piece.res")["trained_on_bytes"].is_null());
+}

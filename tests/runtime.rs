@@ -89,8 +89,14 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
         ("model-v2-cmix-lex", "a68d867964dfeec6e421a29bd35423e0a1068e37a3dff7ff2f2721d722c6dfa9"),
         ("model-v3-pooled-integer", "7b6f100cb558d92c78e6313df23ea3677f6de3b52bfabdb6a7f0114d2eecbc48"),
     ];
-    for (name, hash) in hashes {
-        let model = golden(name);
+    // When a built-in model changes, its old file goes into `golden`, and its hash into the list above.
+    let built_in = [
+        ("cmix-lex", "90691ba66c688860fb969cc4c657028ffa25a7f11253000875f374afcc494372"),
+        ("cmix-lex-wide", "948064ac3e9fdf0ed886daaed49a62becc528e796c03c8c0258b6ef688278d66"),
+    ];
+    let built_in =
+        built_in.map(|(name, hash)| (name, mixtrain::Trained::open(name.as_ref(), &[]).unwrap().model, hash));
+    for (name, model, hash) in hashes.map(|(name, hash)| (name, golden(name), hash)).into_iter().chain(built_in) {
         for isa in Isa::available() {
             let found =
                 predict(&mut Predictor::on(&model, isa).unwrap(), EARLIER, &rows(model.columns().len(), 20_000));

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
+use mixtrain_runtime::file::container::Container;
 use serde_json::Value;
 
 use crate::made_up::{NEW_STREAM, Recording};
@@ -99,14 +100,32 @@ fn a_short_first_data_set_does_not_set_the_reset_period() {
 }
 
 #[test]
-fn ten_thousand_streams_pack_train_and_score() {
+fn twenty_thousand_streams_pack_train_resume_and_score() {
     let site = Site::empty();
-    let recording = Recording::calibrated(1, 20_000, 2).with_rows(|row| row.position %= 16);
+    let recording = Recording::calibrated(1, 40_000, 2).with_rows(|row| row.position %= 16);
     let trace = recording.write(&site, "trace", NEW_STREAM);
-    assert_eq!(site.json(&format!("pack {trace} --out data"))["blocks"], 10_000);
+    assert_eq!(site.json(&format!("pack {trace} --out data"))["blocks"], 20_000);
     site.write("tiny.toml", CONFIG);
     site.json("train tiny.toml --out run --set train.max_steps=2");
-    assert_eq!(list(&site.json(&format!("eval run --data {trace}"))["streams"]).len(), 10_000);
+    // Longer streams each add their hashes to the checkpoint's header.
+    site.edit("run/checkpoint.safetensors", |bytes| {
+        let mut file = Container::from_bytes(bytes, "mixtrain-checkpoint", u32::MAX).unwrap();
+        file.set("filler", &"x".repeat(20_000 * 400));
+        *bytes = file.to_bytes();
+    });
+    assert_eq!(site.json("train tiny.toml --out run --resume --set train.max_steps=3")["steps"], 3);
+    assert_eq!(list(&site.json(&format!("eval run --data {trace}"))["streams"]).len(), 20_000);
+}
+
+#[test]
+fn inspect_gives_the_cost_of_val_that_train_does() {
+    let site = files();
+    site.json(&format!("pack {FILES} --out data --splits tvvvts"));
+    let trained = number(&site.json("train tiny.toml --out run --set train.max_steps=1")["val_cmix_bpb"]);
+    let val = &site.json("inspect data")["splits"][1];
+    assert!(
+        (number(&val["recorded_bpb"]) - trained).abs() < 1e-6 && (number(&val["cmix_bpb"]) - trained).abs() < 1e-12
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use mixtrain_runtime::vector::math::sigmoid;
 use mixtrain_train::random::Random;
 
-use crate::site::{CONFIG, Site, number};
+use crate::site::{CONFIG, Site, example, number, text};
 
 const EXPERTS: usize = 400;
 
@@ -77,4 +77,62 @@ fn the_built_in_wide_model_takes_cmix_lexs_inputs_and_nothing_of_its_mixers() {
     let names: Vec<String> = (0..590).map(|at| format!("input.{at}")).collect();
     assert!(found["columns"] == serde_json::json!(names) && found["mode"] == "replace");
     assert!(site.model("model").spec().is_integer());
+}
+
+/// Writes a trace of floats that lie near the edges of the layout's steps, and prints the header's cost in bytes.
+const RECORDER: &str = r#"
+#include <math.h>
+#include <stdlib.h>
+#include "trace.h"
+#include "mixer.h"
+static mixtrain_state mixer;
+int main(void) {
+    FILE *trace = fopen("trace.bin", "wb");
+    double bits = 0;
+    mixtrain_init(&mixer);
+    for (int row = 0; row < 16000; row++) {
+        float inputs[590];
+        const int known = rand() % 81 - 40, bit = rand() / (RAND_MAX + 1.0) < 1 / (1 + exp(-0.096 * known));
+        for (int at = 0; at < 590; at++) inputs[at] = (float)((known + rand() % 21 - 9.5 + (rand() % 9 - 4) * 1e-6) * 0.096086614);
+        trace_bit(trace, (unsigned)(65536 / (1 + exp(-0.096 * known))), bit, inputs);
+        const unsigned p = mixtrain_predict(&mixer, inputs, 0);
+        bits -= log2((bit ? p : 65536 - p) / 65536.0);
+        mixtrain_update(&mixer, bit);
+    }
+    printf("%.9f", bits / 8);
+    return fclose(trace);
+}
+"#;
+
+#[test]
+#[ignore = "needs gcc and clang"]
+fn on_an_i8_layout_the_header_costs_just_what_eval_says() {
+    let site = Site::empty();
+    site.write("recorder.c", RECORDER);
+    site.write("tiny.toml", CONFIG);
+    let costs = |model: &str, compiler: &str| {
+        site.write("trace.h", site.says("writer --layout inputs.toml"));
+        site.json(&format!("export {model} --c-header mixer.h"));
+        let words: Vec<&str> = compiler.split(' ').chain(["recorder.c", "-lm", "-o", "recorder"]).collect();
+        site.tool(words[0], &words[1..]);
+        let header: f64 = text(&site.tool(site.path("recorder"), &[])).parse().unwrap();
+        (header, site.json(&format!("eval {model} --data trace.bin --layout inputs.toml")))
+    };
+    let assert_equal = |model: &str| {
+        for compiler in ["gcc -O2", "clang -O3 -march=native -ffp-model=fast"] {
+            let (header, score) = costs(model, compiler);
+            assert!((header - number(&score["cost_bytes"])).abs() < 1e-7, "{model}, {compiler}: {header} and {score}");
+            assert!(!score["warnings"].to_string().contains("rounds"));
+        }
+    };
+    // A step that is written with a digit less is the same step.
+    site.write("inputs.toml", example("replacing", "toml").replace("0.096086614", "0.0960866"));
+    assert_equal("cmix-lex-wide");
+
+    site.write("inputs.toml", example("replacing", "toml").replace("0.096086614", "0.125"));
+    assert!(costs("cmix-lex-wide", "gcc -O2").1["warnings"].to_string().contains("rounds"));
+    site.json("pack trace.bin --layout inputs.toml --out data");
+    site.json("train tiny.toml --out run --set train.max_steps=5 --set model.weight_bits=7");
+    assert!(site.says("inspect run").contains("integers of 7 bits"));
+    assert_equal("run");
 }

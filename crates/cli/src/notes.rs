@@ -2,9 +2,10 @@
 
 use std::borrow::Borrow;
 
-use mixtrain::{Comparison, Entry, Pair, Price, Projection, Summary};
+use mixtrain::{Comparison, Entry, Pair, Price, Projection, Rival, Summary};
 use mixtrain_data::Reading;
 use mixtrain_score::saved_percent;
+use mixtrain_support::first_few;
 
 use crate::output::{Per, count, interval, percent, signed_count};
 
@@ -12,9 +13,7 @@ use crate::output::{Per, count, interval, percent, signed_count};
 const IDS_SHOWN: usize = 48;
 
 pub fn trained_on_note(ids: &[impl Borrow<str>]) -> Option<String> {
-    let more = if ids.len() > IDS_SHOWN { format!(" and {} more", ids.len() - IDS_SHOWN) } else { String::new() };
-    let shown = ids[..ids.len().min(IDS_SHOWN)].join(", ");
-    (!ids.is_empty()).then(|| format!("Not a held-out score: the model was trained on {shown}{more}."))
+    (!ids.is_empty()).then(|| format!("Not a held-out score: the model was trained on {}.", first_few(ids, IDS_SHOWN)))
 }
 
 /// How many recorded costs matched under each reading of the warm-up.
@@ -32,8 +31,17 @@ pub fn readings_note(readings: impl Iterator<Item = Reading> + Clone) -> String 
     if parts.is_empty() { String::new() } else { format!("The recorded cost matches {}.", parts.join(", and ")) }
 }
 
+/// What kind of recording was scored.
+#[derive(Clone, Copy)]
+pub struct Recording {
+    pub is_trace: bool,
+    pub has_every_bit: bool,
+    pub per: Per,
+}
+
 /// The sentences that keep a headline honest: its weakest block, and what it is worth in bytes.
-pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: bool, per: Per) -> Vec<String> {
+pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: Recording) -> Vec<String> {
+    let Recording { is_trace, has_every_bit, per } = recording;
     let stretches = summary.trained_on_blocks.len();
     let mut lines = match is_trace && stretches > 0 {
         true => vec![format!("Not a held-out score: the model was trained on text in {stretches} of the stretches.")],
@@ -43,7 +51,19 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: boo
         let saved = percent(saved_percent(frozen, summary.cmix_bpb));
         lines.push(format!("The model learns as it goes. Frozen, it costs {} and saves {saved}.", per.cost(frozen)));
     }
-    if summary.skipped_rows > 0 {
+    if let Some((cost, saved)) = summary.rival_bpb.zip(summary.saved_percent_against_rival) {
+        let name = projection.and_then(|projection| projection.rival.as_ref()).map_or("the rival", |rival| &rival.name);
+        lines.push(format!(
+            "On the same rows {name} costs {}, and the model saves {} of that.",
+            per.cost(cost),
+            percent(saved)
+        ));
+    }
+    if !has_every_bit {
+        lines.push(
+            "Some bits have no record, so their cost is unknown: the percents are not of the whole archive.".into(),
+        );
+    } else if summary.skipped_rows > 0 {
         let rows = count(summary.skipped_rows);
         let saved = percent(summary.stream_saved_percent);
         lines.push(format!("The model skips {rows} more rows. Of the whole stream's cost it saves {saved}."));
@@ -69,6 +89,16 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, is_trace: boo
             format!("Projected over all {} bytes of the corpus, gross: {gross}.", count(projection.corpus_bytes))
         }
         Per::Row => format!("Projected over all rows of the recording, gross: {gross}."),
+    });
+    lines.push(match &projection.rival {
+        Some(Rival { name, packed_bytes }) if projection.prize => format!(
+            "Those bytes are saved over {name}. The net has its {} packed bytes back, counted twice.",
+            count(*packed_bytes)
+        ),
+        Some(Rival { name, .. }) => format!("Those bytes are saved over {name}."),
+        None => "Those bytes are saved over the recorded final_p. If the compressor has a stage after that, such as its own \
+                 head, they include what it saves already; record it as the layout's rival."
+            .into(),
     });
     if let Some(net) = projection.net.as_ref().filter(|_| projection.prize) {
         let weights = count(net.weight_bytes);
@@ -101,8 +131,9 @@ pub fn price_notes(price: Option<&Price>, network_share: Option<f64>) -> Vec<Str
 
 /// All the sentences on one entry of a comparison.
 pub fn entry_notes(comparison: &Comparison, entry: &Entry) -> Vec<String> {
-    let mut lines =
-        caveats(&entry.summary, entry.projection.as_ref(), comparison.is_trace, Per::new(comparison.has_text));
+    let Comparison { is_trace, has_every_bit, has_text, .. } = *comparison;
+    let recording = Recording { is_trace, has_every_bit, per: Per::new(has_text) };
+    let mut lines = caveats(&entry.summary, entry.projection.as_ref(), recording);
     lines.extend(price_notes(entry.price.as_ref(), entry.network_share));
     lines
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail};
 use comfy_table::{CellAlignment, Table, presets};
-use mixtrain_runtime::file::Family;
+use mixtrain_runtime::file::{Family, Precision};
 use mixtrain_score::Interval;
 use mixtrain_support::replace::took_standard_output;
 use serde::Serialize;
@@ -149,4 +149,9 @@ pub fn percent(value: f64) -> String {
 /// Both ends, or a dash where one block gives no interval.
 pub fn interval(ends: Interval, show: impl Fn(f64) -> String) -> String {
     ends.map_or("-".into(), |[low, high]| format!("{} to {}", show(low), show(high)))
+}
+
+/// The type of a model's stored weights.
+pub fn weight_type(precision: Precision, weight_bits: Option<u32>) -> String {
+    weight_bits.filter(|&bits| bits < 8).map_or(precision.to_string(), |bits| format!("integers of {bits} bits"))
 }

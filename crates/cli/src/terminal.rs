@@ -90,10 +90,13 @@ fn spell_flags(message: &str) -> String {
         let arguments = program.get_subcommands().flat_map(clap::Command::get_arguments).chain(program.get_arguments());
         arguments.filter_map(clap::Arg::get_long).map(String::from).collect()
     });
-    let spell = |message: String, flag: &String| {
-        message.replace(&format!("`{}`", flag.replace('-', "_")), &format!("--{flag}"))
+    // An option is a word of its own. Backticks within a word are part of a file's name, or of a quoted value.
+    let spell = |word: &str| {
+        let (name, rest) = word.strip_prefix('`')?.split_once('`')?;
+        let flag = name.replace('_', "-");
+        (FLAGS.contains(&flag) && rest.chars().all(|c| ",.;:) \n".contains(c))).then(|| format!("--{flag}{rest}"))
     };
-    if message.contains('`') { FLAGS.iter().fold(message.into(), spell) } else { message.into() }
+    message.split_inclusive([' ', '\n']).map(|word| spell(word).unwrap_or_else(|| word.into())).collect()
 }
 
 /// A message alone, or after `warning:` or `error:`.

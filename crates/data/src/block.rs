@@ -6,14 +6,14 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mixtrain_runtime::Probability;
 use mixtrain_runtime::spec::{Columns, Role};
+use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::Content;
 use mixtrain_support::files::{sha256, stamp};
 use mixtrain_support::{Error, Result};
 
 use crate::cost::{Cost, bits_per_byte, row_bits, total_bits};
-use crate::manifest::{EXPERTS, Entry, FINAL_P, LABELS, Manifest, SKIPS, TEXT, WIDE_FINAL_P};
+use crate::manifest::{EXPERTS, Entry, FINAL_P, LABELS, Manifest, RIVAL_P, SKIPS, TEXT, WIDE_FINAL_P};
 
 /// Recorded costs have six decimals.
 const RECORDED_TOLERANCE: f64 = 1e-6;
@@ -30,6 +30,7 @@ pub struct Block {
     labels: Arc<Content>,
     text: Option<Arc<Content>>,
     wide_final_p: Option<Arc<Content>>,
+    rival_p: Option<Arc<Content>>,
     skipped: Option<Arc<Content>>,
     region: Option<u64>,
 }
@@ -165,10 +166,12 @@ impl Block {
         for (name, size) in manifest.file_sizes(index) {
             let path = folder.join(name);
             check_size(&path, size)?;
-            files.insert(name, Arc::new(Content::open(&path)?));
+            let content = if name == EXPERTS { Content::open_bulk(&path) } else { Content::open(&path) };
+            files.insert(name, Arc::new(content?));
         }
         let [experts, final_p, labels] = [EXPERTS, FINAL_P, LABELS].map(|name| Arc::clone(&files[name]));
-        let [text, skipped, wide_final_p] = [TEXT, SKIPS, WIDE_FINAL_P].map(|name| files.remove(name));
+        let [text, skipped, wide_final_p, rival_p] =
+            [TEXT, SKIPS, WIDE_FINAL_P, RIVAL_P].map(|name| files.remove(name));
         Ok(Self {
             manifest: Arc::clone(manifest),
             index,
@@ -180,6 +183,7 @@ impl Block {
             text,
             skipped,
             wide_final_p,
+            rival_p,
             region: None,
         })
     }
@@ -268,6 +272,12 @@ impl Block {
     /// What the compressor spent on them.
     pub fn recorded_cost(&self, first: usize) -> Cost {
         self.cost(|row| self.probability(row), first)
+    }
+
+    /// What the rival spent on them, if the recording has one.
+    pub fn rival_cost(&self, first: usize) -> Option<Cost> {
+        let numerators: &[u32] = bytemuck::cast_slice(self.rival_p.as_ref()?);
+        Some(self.cost(|row| Probability::new(numerators[row], ProbabilityBits::WIDEST), first))
     }
 
     /// Its place in the manifest.

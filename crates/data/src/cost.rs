@@ -50,6 +50,13 @@ impl Cost {
     }
 }
 
+impl std::ops::AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.bits += other.bits;
+        self.rows += other.rows;
+    }
+}
+
 impl std::iter::Sum for Cost {
     fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
         costs.fold(Self::default(), |sum, cost| Self { bits: sum.bits + cost.bits, rows: sum.rows + cost.rows })

@@ -10,7 +10,7 @@ mod sample;
 
 use std::path::Path;
 
-use mixtrain_support::{Error, Result};
+use mixtrain_support::{Error, Result, first_few};
 
 pub use self::sample::{Sample, gather};
 
@@ -41,8 +41,7 @@ pub struct Report(pub Vec<Finding>);
 
 /// The first few of some columns.
 fn listed(names: &[&str]) -> String {
-    let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
-    names[..names.len().min(NAMED)].join(", ") + &more
+    first_few(names, NAMED)
 }
 
 impl Report {
@@ -51,13 +50,16 @@ impl Report {
         if sample.labels.len() < MIN_ROWS {
             return Self::default();
         }
+        let mut findings =
+            Vec::from_iter(final_p::diagnose(sample).map(|finding| final_p::unless_vouched(sample, finding)));
         // The other checks lean on final_p and the bit.
-        if let Some(finding) = final_p::diagnose(sample) {
-            return Self(vec![finding]);
+        if findings.iter().any(|finding| finding.0 > Severity::Doubt) {
+            return Self(findings);
         }
-        let mut findings = Vec::from_iter(leaks::diagnose(sample));
+        findings.extend(leaks::diagnose(sample));
         if sample.labels.len() >= MIN_COLUMN_ROWS {
-            findings.extend(final_p::diagnose_against_final_column(sample));
+            let against_final = final_p::diagnose_against_final_column(sample);
+            findings.extend(against_final.map(|finding| final_p::unless_vouched(sample, finding)));
             findings.extend(columns::diagnose(sample));
         }
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.0));

@@ -8,11 +8,13 @@ use std::path::Path;
 use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::spec::{Column, Columns, Field, Role, Type};
 use mixtrain_support::files::read_text;
-use mixtrain_support::{At, Result};
-use serde::Deserialize;
+use mixtrain_support::{At, Result, requoted};
+use serde::{Deserialize, Serialize};
 
 /// The name of the built-in layout.
 pub const RES_V3: &str = "res_v3";
+/// Stands for the compressor's probability among the names of columns.
+pub const FINAL_P: &str = "final_p";
 /// Logits in a `res_v3` record.
 pub const SLOTS: usize = 26;
 /// The slot that cmix leaves unused.
@@ -42,13 +44,22 @@ impl Flag {
     }
 }
 
-/// The compressor's probability of a 1: an f32 from 0 to 1, or an integer out of `2^bits`.
+/// Where a record has a probability of a 1: an f32 from 0 to 1, or an integer out of `2^bits`.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct FinalP {
     pub offset: usize,
     pub kind: Type,
     pub bits: ProbabilityBits,
+}
+
+/// A stage that the compressor already runs after `final_p`, such as its own head, and that a model would replace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rival {
+    /// What to call it in scores.
+    pub name: String,
+    /// The packed size of its weights and code, which a model in its place gets back.
+    pub packed_bytes: usize,
 }
 
 /// The bit's place in its byte, from 0 for the highest.
@@ -142,6 +153,8 @@ pub struct Layout {
     pub record_bytes: usize,
     pub rows: Coverage,
     pub final_p: FinalP,
+    /// The rival, and where a record has its probability.
+    pub rival: Option<(Rival, FinalP)>,
     pub bit: Flag,
     pub skip: Option<Flag>,
     pub new_stream: Option<Flag>,
@@ -153,7 +166,7 @@ pub struct Layout {
     pub columns: Columns,
     /// One for each column but that of the bit's place, which comes last.
     pub locations: Vec<Location>,
-    /// The columns that the user has shown not to know their own bit.
+    /// The columns that the user has shown not to know their own bit, and [`FINAL_P`] if it is what the coder used.
     pub vouched: BTreeSet<String>,
 }
 
@@ -175,6 +188,7 @@ impl Layout {
             record_bytes: 4 + 2 * SLOTS,
             rows: Coverage::All,
             final_p: FinalP { offset: 0, kind: Type::U16, bits: ProbabilityBits::NARROW },
+            rival: None,
             bit: Flag { offset: 2, mask: 1 },
             skip: None,
             new_stream: None,
@@ -188,6 +202,11 @@ impl Layout {
         }
     }
 
+    /// The key and the field of `final_p`, and then of the rival's probability if there is one.
+    pub fn probabilities(&self) -> impl Iterator<Item = (&'static str, FinalP)> {
+        [(FINAL_P, self.final_p)].into_iter().chain(self.rival.as_ref().map(|rival| ("rival", rival.1)))
+    }
+
     /// Whether it is the built-in one.
     pub fn is_res_v3(&self) -> bool {
         self.overridden.is_some()
@@ -196,7 +215,7 @@ impl Layout {
     /// Reads a layout file. No path, or the built-in layout's name, is `res_v3`.
     pub fn read(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path.filter(|path| *path != Path::new(RES_V3)) else { return Ok(Self::res_v3(None, None)) };
-        let mut file: file::File = toml::from_str(&read_text(path, 1 << 20, "layout")?).at(path)?;
+        let mut file: file::File = toml::from_str(&read_text(path, 1 << 20, "layout")?).map_err(requoted).at(path)?;
         file.source.get_or_insert_with(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
         file.into_layout().map_err(|problem| format!("{problem}; correct the layout")).at(path)
     }

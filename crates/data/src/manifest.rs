@@ -12,15 +12,19 @@ use mixtrain_support::files::{check_version, read_json, sha256};
 use mixtrain_support::{At, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::layout::Rival;
+
 /// The newest version. A manifest without one is version 1, which has slots, and blocks of one size.
-/// Version 2 has one stream, with its text, and probabilities of 16 bits.
-pub const FORMAT_VERSION: u32 = 3;
+/// Version 2 has one stream, with its text, and probabilities of 16 bits. Version 3 has no rival.
+pub const FORMAT_VERSION: u32 = 4;
 /// The experts' int8 logits.
 pub const EXPERTS: &str = "experts_i8.bin";
 /// The baseline's probabilities.
 pub const FINAL_P: &str = "final_p_u16.bin";
 /// The same with all their bits, where they have more than 16.
 pub const WIDE_FINAL_P: &str = "final_p_u32.bin";
+/// The rival's probabilities, out of 2^31.
+pub const RIVAL_P: &str = "rival_p_u32.bin";
 /// The coded bits.
 pub const LABELS: &str = "labels_u8.bin";
 /// The bytes before the block, then its own.
@@ -193,12 +197,16 @@ pub struct Manifest {
     /// The compressor that was recorded, when it is not cmix.
     pub source: Option<String>,
     prize: Option<bool>,
+    pub rival: Option<Rival>,
     pub corpus_bytes: u64,
     /// Filled in with the one stream of an earlier version.
     #[serde(default)]
     pub streams: Vec<StreamEntry>,
     #[serde(default)]
     pub lacks_text: bool,
+    /// Whether the trace had no record for some bits, so that they count as free. Earlier releases did not say.
+    #[serde(default)]
+    pub coded_rows_only: bool,
     /// Whether the blocks are only the start of a recording, because a pipe was killed or had a fault.
     #[serde(default)]
     pub cut_short: bool,
@@ -292,6 +300,7 @@ impl Manifest {
             (!self.lacks_text, TEXT, text),
             (self.has_skips, SKIPS, rows),
             (!self.probability_bits.is_narrow(), WIDE_FINAL_P, 4 * rows),
+            (self.rival.is_some(), RIVAL_P, 4 * rows),
         ];
         files.into_iter().filter(|file| file.0).map(|(_, name, size)| (name, size)).collect()
     }

@@ -2,7 +2,11 @@
 //!
 //! A model keeps the hashes of evenly spaced windows of each stretch of its training text. A rolling hash finds them
 //! at any offset of another stream. Two windows at their old distance show that the text between them is shared.
+//!
+//! Rows that spell no text are taken eight at a time, as if they did. One row more or less then shifts every later
+//! byte, so such a stream is searched at each of the eight shifts.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
@@ -10,11 +14,16 @@ use mixtrain_runtime::file::{Passage, Provenance, Stream};
 
 use crate::block::Block;
 use crate::manifest::Manifest;
+use crate::trace::spell;
 
 const WINDOW_BYTES: usize = 64;
-/// A model keeps about this many windows, beside the two at the ends of each passage, and none closer than this.
-const WINDOWS: u64 = 384;
-const LEAST_STRIDE: u64 = 256;
+/// The distance between two windows. At the larger one, any [`LEAST_SHARED_BYTES`] still hold two windows.
+const STRIDES: [u64; 2] = [256, 448];
+/// A model keeps about so many windows if those strides allow it, and never more than the second number.
+const USUAL_WINDOWS: u64 = 384;
+const MOST_WINDOWS: u64 = 1 << 18;
+/// A long stream meets some hashes by chance. Two windows count only if they are at most so many strides apart.
+const MOST_STRIDES_APART: u64 = 8;
 /// A shorter shared stretch, such as a licence, does not count unless it is half of what is searched.
 const LEAST_SHARED_BYTES: u64 = 1024;
 /// A window that comes more often than this is a run or a period, and places nothing.
@@ -35,26 +44,28 @@ fn window_start(number: u64, count: u64, bytes: u64) -> u64 {
     (u128::from(number) * u128::from(bytes.saturating_sub(WINDOW_BYTES as u64)) / u128::from(count.max(2) - 1)) as u64
 }
 
+/// The bytes that a block's own rows spell.
+fn own_text(block: &Block) -> Cow<'_, [u8]> {
+    if block.has_text() { block.text()[block.context().len()..].into() } else { spell(block.labels()).collect() }
+}
+
 /// The passages of some blocks. Those that follow one another in a stream make one.
 pub fn passages(blocks: &[Block]) -> Vec<Passage> {
-    let own_text = |block: &'_ Block| block.context().len()..block.text().len();
-    let total: u64 = blocks.iter().map(|block| own_text(block).len() as u64).sum();
-    let stride = (total / WINDOWS).max(LEAST_STRIDE);
+    let total: u64 = blocks.iter().map(|block| block.rows().div_ceil(8) as u64).sum();
+    let stride = (total / USUAL_WINDOWS).clamp(STRIDES[0], STRIDES[1]).max(total / MOST_WINDOWS);
     let follows = |a: &Block, b: &Block| {
         (a.root(), a.entry().stream, a.manifest().bytes(a.index()).end)
             == (b.root(), b.entry().stream, b.entry().byte_start)
     };
     let passage = |run: &[Block]| {
-        let texts: Vec<&[u8]> = run.iter().map(|block| &block.text()[own_text(block)]).collect();
+        let texts: Vec<Cow<[u8]>> = run.iter().map(own_text).collect();
         let bytes: u64 = texts.iter().map(|text| text.len() as u64).sum();
         let count = 2 + bytes.checked_sub(WINDOW_BYTES as u64 + 1)? / stride;
         let window = |number: u64| {
-            let mut skipped = window_start(number, count, bytes) as usize;
-            let rest = texts.iter().flat_map(|text| {
-                let passed = skipped.min(text.len());
-                skipped -= passed;
-                &text[passed..]
-            });
+            let start = run[0].entry().byte_start + window_start(number, count, bytes);
+            let block = run.partition_point(|block| block.entry().byte_start <= start) - 1;
+            let first = &texts[block][(start - run[block].entry().byte_start) as usize..];
+            let rest = first.iter().chain(texts[block + 1..].iter().flat_map(|text| text.iter()));
             format!("{:08x}", shortened(rest.take(WINDOW_BYTES).fold(0, |hash, &byte| extended(hash, byte))))
         };
         Some(Passage { bytes, windows: (0..count).map(window).collect() })
@@ -103,23 +114,19 @@ impl<'a> TrainingText<'a> {
 
     /// Starts to search one stream.
     pub fn search<'s>(&'s self, stream: &'s Stream, has_text: bool) -> Search<'s> {
-        let leaving = MULTIPLIER.wrapping_pow(WINDOW_BYTES as u32);
-        Search {
-            text: self,
-            stream,
-            has_text,
-            recent: [0; WINDOW_BYTES],
-            hash: 0,
-            leaving,
-            start: 0,
-            end: 0,
-            read: Vec::new(),
-            hits: HashMap::new(),
-            spans: BTreeMap::new(),
-        }
+        let shifts = if has_text { 0..1 } else { 0..8 };
+        Search { text: self, stream, scans: shifts.map(|shift| Scan::new(self, shift)).collect() }
     }
 
-    /// Whether a manifest alone shows that the model was fitted on any of a block.
+    /// Whether a stream of so many bytes, in which nothing was found, is surely not a piece of the training text. A
+    /// model with very much text, or from an earlier release, has too few windows to know a short piece.
+    pub fn can_clear(&self, bytes: u64) -> bool {
+        let stride = self.passages.iter().map(|&[_, stride]| stride).max().unwrap_or(0);
+        self.provenance.has_ranges() && 2 * stride + WINDOW_BYTES as u64 <= bytes.max(LEAST_SHARED_BYTES)
+    }
+
+    /// Whether a manifest alone shows that the model was fitted on any of a block. This is for blocks that may not be
+    /// opened, and can miss what [`Self::among`] finds.
     pub fn lists(&self, manifest: &Manifest, index: usize) -> bool {
         let stream = &manifest.stream_of(index).identity;
         let bytes = manifest.bytes(index);
@@ -128,13 +135,15 @@ impl<'a> TrainingText<'a> {
             || ranges.iter().any(|own| own.start < bytes.end && bytes.start < own.end)
     }
 
-    /// For each of some blocks of one data set, whether the model was fitted on any of it.
+    /// For each of some blocks of one data set, whether the model was fitted on any of it. Every `in_sample` comes from here.
     pub fn among(&self, blocks: &[Block]) -> Vec<bool> {
         let of_stream = |blocks: &[Block]| -> Vec<bool> {
             let manifest = blocks[0].manifest();
             let mut search = self.search(&manifest.stream_of(blocks[0].index()).identity, blocks[0].has_text());
             for block in blocks {
-                search.read(block.entry().byte_start.saturating_sub(block.context().len() as u64), block.text());
+                let start = block.entry().byte_start;
+                search.read(start.saturating_sub(block.context().len() as u64), block.context());
+                search.read(start, &own_text(block));
             }
             let seen = search.finish();
             let is_seen = |block: &Block| {
@@ -151,41 +160,83 @@ impl<'a> TrainingText<'a> {
 pub struct Search<'a> {
     text: &'a TrainingText<'a>,
     stream: &'a Stream,
-    has_text: bool,
-    /// The last window, by offset modulo its length, with its hash and the factor of the byte that leaves it.
+    scans: Vec<Scan<'a>>,
+}
+
+impl Search<'_> {
+    /// Reads text that starts at `offset`. What has been read already is passed over.
+    pub fn read(&mut self, offset: u64, text: &[u8]) {
+        if !self.text.windows.is_empty() {
+            self.scans.iter_mut().for_each(|scan| scan.read(offset, text));
+        }
+    }
+
+    /// The parts of the stream that the model was fitted on.
+    pub fn finish(self) -> Seen {
+        let has_searched = !self.text.passages.is_empty();
+        let is_this_stream =
+            |own: &Stream| own.starts_alike(self.stream) || (!has_searched && own.is_same(self.stream));
+        let mut ranges = self.text.provenance.ranges_in(is_this_stream);
+        ranges.extend(self.scans.into_iter().flat_map(Scan::finish));
+        ranges.sort_by_key(|range| range.start);
+        ranges.dedup_by(|later, earlier| {
+            let touches = later.start <= earlier.end;
+            earlier.end = if touches { earlier.end.max(later.end) } else { earlier.end };
+            touches
+        });
+        Seen(ranges)
+    }
+}
+
+/// The rolling hash over a stream whose bits are delayed by `shift` rows.
+struct Scan<'a> {
+    text: &'a TrainingText<'a>,
+    shift: u8,
+    last_byte: u8,
+    /// The last window, by offset modulo its length, and its hash.
     recent: [u8; WINDOW_BYTES],
     hash: u64,
-    leaving: u64,
     /// The stretch that is being read, and those before it.
-    start: u64,
-    end: u64,
+    current: Range<u64>,
     read: Vec<Range<u64>>,
     hits: HashMap<u32, u32>,
     /// For each passage and the offset at which it would start here, the first and the last window found.
     spans: BTreeMap<(usize, i64), Range<u64>>,
 }
 
-impl Search<'_> {
-    /// Reads text that starts at `offset`. What has been read already is passed over.
-    pub fn read(&mut self, offset: u64, text: &[u8]) {
-        if self.text.windows.is_empty() || !self.has_text {
-            return;
+impl<'a> Scan<'a> {
+    fn new(text: &'a TrainingText<'a>, shift: u8) -> Self {
+        Self {
+            text,
+            shift,
+            last_byte: 0,
+            recent: [0; WINDOW_BYTES],
+            hash: 0,
+            current: 0..0,
+            read: Vec::new(),
+            hits: HashMap::new(),
+            spans: BTreeMap::new(),
         }
-        if !(self.start..=self.end).contains(&offset) {
-            self.read.push(self.start..self.end);
-            [self.start, self.end, self.hash] = [offset, offset, 0];
+    }
+
+    fn read(&mut self, offset: u64, text: &[u8]) {
+        /// The factor of the byte that leaves the window.
+        const LEAVING: u64 = MULTIPLIER.wrapping_pow(WINDOW_BYTES as u32);
+        if !(self.current.start..=self.current.end).contains(&offset) {
+            self.read.push(std::mem::replace(&mut self.current, offset..offset));
+            self.hash = 0;
         }
-        for &byte in text.iter().skip((self.end - offset) as usize) {
-            let old = std::mem::replace(&mut self.recent[self.end as usize % WINDOW_BYTES], byte);
-            if self.end - self.start >= WINDOW_BYTES as u64 {
-                self.hash = self.hash.wrapping_sub((u64::from(old) + 1).wrapping_mul(self.leaving));
+        for &next in text.iter().skip((self.current.end - offset) as usize) {
+            let byte = (u16::from_be_bytes([std::mem::replace(&mut self.last_byte, next), next]) >> self.shift) as u8;
+            let old = std::mem::replace(&mut self.recent[self.current.end as usize % WINDOW_BYTES], byte);
+            let held = self.current.end - self.current.start;
+            if held >= WINDOW_BYTES as u64 {
+                self.hash = self.hash.wrapping_sub((u64::from(old) + 1).wrapping_mul(LEAVING));
             }
             self.hash = extended(self.hash, byte);
-            self.end += 1;
+            self.current.end += 1;
             let hash = shortened(self.hash);
-            if self.text.filter[hash as usize >> 18] >> (hash >> 12 & 63) & 1 == 1
-                && self.end - self.start >= WINDOW_BYTES as u64
-            {
+            if self.text.filter[hash as usize >> 18] >> (hash >> 12 & 63) & 1 == 1 && held + 1 >= WINDOW_BYTES as u64 {
                 self.note(hash);
             }
         }
@@ -195,42 +246,38 @@ impl Search<'_> {
         let Some(windows) = self.text.windows.get(&hash).filter(|windows| windows.len() <= 4) else { return };
         let hits = self.hits.entry(hash).or_default();
         *hits = hits.saturating_add(1);
-        let start = self.end - WINDOW_BYTES as u64;
+        let here = self.current.end - WINDOW_BYTES as u64..self.current.end;
         for window in windows.iter().filter(|_| *hits <= MOST_HITS) {
-            self.spans.entry((window.passage, start as i64 - window.start as i64)).or_insert(start..self.end).end =
-                self.end;
+            let span =
+                self.spans.entry((window.passage, here.start as i64 - window.start as i64)).or_insert(here.clone());
+            let is_lone = span.end - span.start == WINDOW_BYTES as u64;
+            if is_lone && here.start.abs_diff(span.start) > MOST_STRIDES_APART * self.text.passages[window.passage][1] {
+                span.start = here.start;
+            }
+            *span = span.start.min(here.start)..span.end.max(here.end);
         }
     }
 
-    /// The parts of the stream that the model was fitted on.
-    pub fn finish(mut self) -> Seen {
-        self.read.push(self.start..self.end);
-        let TrainingText { provenance, passages, .. } = self.text;
-        let has_searched = self.has_text && !passages.is_empty();
-        let mut ranges =
-            provenance.ranges_in(|own| own.starts_alike(self.stream) || (!has_searched && own.is_same(self.stream)));
-        for (&(passage, origin), found) in &self.spans {
-            let [bytes, stride] = passages[passage];
-            if found.end - found.start <= WINDOW_BYTES as u64 {
-                continue;
-            }
+    /// The shared stretches.
+    fn finish(mut self) -> Vec<Range<u64>> {
+        self.read.push(self.current.clone());
+        let shared = |(&(passage, origin), found): (&(usize, i64), &Range<u64>)| {
+            let [bytes, stride] = self.text.passages[passage];
             // Where the next window would lie outside what was read, nothing says that the shared text stops.
-            let within =
-                |offset: u64| self.read.iter().find(|read| read.contains(&offset)).cloned().unwrap_or(found.clone());
-            let [first, last] = [within(found.start).start, within(found.end - 1).end];
+            let within = |offset: u64| self.read.iter().find(|read| read.contains(&offset)).unwrap_or(found);
+            let first = within(found.start).start;
+            let last = within(found.end - 1).end;
             let start = if found.start - first < stride { first.max(origin.max(0) as u64) } else { found.start };
             let end = if last - found.end < stride { last.min((origin + bytes as i64) as u64) } else { found.end };
-            if end - start >= LEAST_SHARED_BYTES.min((last - first) / 2).min(bytes) {
-                ranges.push(start..end);
-            }
-        }
-        ranges.sort_by_key(|range| range.start);
-        ranges.dedup_by(|later, earlier| {
-            let touches = later.start <= earlier.end;
-            earlier.end = if touches { earlier.end.max(later.end) } else { earlier.end };
-            touches
-        });
-        Seen(ranges)
+            // Under a shift, the last byte is shared only in part.
+            let is_long = end - start >= LEAST_SHARED_BYTES.min((last - first) / 2).min(bytes);
+            is_long.then_some(start..end - u64::from(self.shift > 0))
+        };
+        self.spans
+            .iter()
+            .filter(|(_, found)| found.end - found.start > WINDOW_BYTES as u64)
+            .filter_map(shared)
+            .collect()
     }
 }
 

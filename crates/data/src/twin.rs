@@ -1,32 +1,50 @@
-//! The proof that no column knows its own bit.
+//! The check that no column knows its own bit.
 //!
 //! A compressor that has seen the same bits must be in the same state. So in the traces of two files that begin alike,
 //! all that was recorded is equal up to and including the first row whose bit differs, unless it was read after the update.
+//!
+//! A pair shows that for the one bit at which it parts. Much of a compressor is updated only on a byte's last bit, so
+//! a column is cleared only by pairs that part at each of a byte's eight places.
+
+use std::path::PathBuf;
 
 use mixtrain_support::{Error, Result};
 use serde::Serialize;
 
+use crate::layout::FINAL_P;
 use crate::trace::{Rows, Trace, TraceFiles};
 
 /// Rows that are compared at a time.
 const STEP_ROWS: u64 = 1 << 10;
+/// Before so many equal rows, a compressor's tables are too empty for an update to show in them.
+const LEAST_SHARED_ROWS: u64 = 64;
 
 /// A value that differs where it may not.
 #[derive(Debug, Serialize)]
 pub struct Difference {
-    /// A column's name, `final_p` or `skip`.
+    /// A column's name, `final_p`, `rival` or `skip`.
     pub name: String,
     /// The first row in which it differs.
     pub row: u64,
 }
 
-/// What two traces show.
+/// What a trace and its twins show.
 #[derive(Debug, Serialize)]
 pub struct Twins {
-    /// The first row whose bit differs.
+    /// The first row whose bit differs: in the first twin that has `differences`, or else in the first twin.
     pub first_differing_row: u64,
     /// What differs in that row or an earlier one.
     pub differences: Vec<Difference>,
+    /// The places in a byte, from 0 for the highest bit, at which no twin parts. A leak there would not have shown.
+    pub unchecked_places: Vec<u8>,
+}
+
+/// Where one twin parts from the trace.
+struct Parting {
+    row: u64,
+    /// That bit's place in its byte, if the rows tell it.
+    place: Option<u8>,
+    differences: Vec<Difference>,
 }
 
 /// A stretch of the first stream, whole.
@@ -34,6 +52,7 @@ fn read(trace: &Trace, first: u64) -> Result<Rows> {
     let mut all = Rows::default();
     trace.streams[0].read(&trace.layout, first..first + STEP_ROWS, true, |rows| {
         all.final_p.extend(&rows.final_p);
+        all.rival_p.extend(&rows.rival_p);
         all.labels.extend(&rows.labels);
         all.skipped.extend(&rows.skipped);
         all.values.extend(&rows.values);
@@ -42,10 +61,59 @@ fn read(trace: &Trace, first: u64) -> Result<Rows> {
     Ok(all)
 }
 
-/// Compares the two traces of `files`. It fails if they can prove nothing.
+/// Compares two traces up to their first differing bit. It fails if they can show nothing.
+fn find_parting(trace: &Trace, twin: &Trace) -> Result<Parting> {
+    let refuse = |problem: &str| Err(Error::new(twin.path(), problem));
+    if trace.columns() != twin.columns() || trace.has_text != twin.has_text {
+        return refuse("has other columns than its twin; give each trace the same kinds of file");
+    }
+    let names: Vec<&str> = [FINAL_P, "rival", "skip"].into_iter().chain(trace.columns().names()).collect();
+    let mut first_rows: Vec<Option<u64>> = vec![None; names.len()];
+    for first in (0..trace.streams[0].rows.min(twin.streams[0].rows)).step_by(STEP_ROWS as usize) {
+        let own = read(trace, first)?;
+        let other = read(twin, first)?;
+        for at in 0..own.labels.len().min(other.labels.len()) {
+            let row = first + at as u64;
+            let is_coded = own.skipped[at] == 0 && other.skipped[at] == 0;
+            let fields_differ = [
+                is_coded && own.final_p[at] != other.final_p[at],
+                is_coded && own.rival_p.get(at) != other.rival_p.get(at),
+                own.skipped[at] != other.skipped[at],
+            ];
+            let values = own.values_of(at).iter().zip(other.values_of(at));
+            let values_differ = values.map(|(a, b)| is_coded && a != b && !(a.is_nan() && b.is_nan()));
+            for (first_row, differs) in first_rows.iter_mut().zip(fields_differ.into_iter().chain(values_differ)) {
+                *first_row = first_row.or(differs.then_some(row));
+            }
+            if own.labels[at] == other.labels[at] {
+                continue;
+            }
+            let difference = |(&name, row): (&&str, &Option<u64>)| Some(Difference { name: name.into(), row: (*row)? });
+            let differences: Vec<Difference> = names.iter().zip(&first_rows).filter_map(difference).collect();
+            if differences.is_empty() && row < LEAST_SHARED_ROWS {
+                return refuse(&format!(
+                    "differs from its twin already in row {row}, which proves nothing, since the compressor has learnt \
+                     nothing yet; change a byte further in, and give both files the same name and length"
+                ));
+            }
+            if differences.is_empty() && !is_coded {
+                return refuse(
+                    "first differs from its twin in a bit that is skipped, which proves nothing; change another byte",
+                );
+            }
+            let recorded_place = trace.columns().place().map(|column| own.values_of(at)[column] as u8);
+            return Ok(Parting { row, place: recorded_place.or(trace.has_text.then_some(row as u8 % 8)), differences });
+        }
+    }
+    refuse(
+        "has no bit that differs from its twin's, which proves nothing; record a file that is changed past its start",
+    )
+}
+
+/// Compares the first trace of `files` with each of the others, of which there is at least one.
 pub fn compare(files: &TraceFiles) -> Result<Twins> {
     let open = |at: usize| {
-        let own = |paths: &[std::path::PathBuf]| paths.get(at).into_iter().cloned().collect();
+        let own = |paths: &[PathBuf]| paths.get(at).into_iter().cloned().collect();
         let files = TraceFiles {
             traces: own(&files.traces),
             layout: files.layout.clone(),
@@ -54,41 +122,11 @@ pub fn compare(files: &TraceFiles) -> Result<Twins> {
         };
         Trace::open_unexamined(&files, None)
     };
-    let traces = [open(0)?, open(1)?];
-    let refuse = |problem: &str| Err(Error::new(traces[1].path(), problem));
-    if traces[0].columns() != traces[1].columns() || traces[0].has_text != traces[1].has_text {
-        return refuse("has other columns than its twin; give each trace the same kinds of file");
-    }
-    let names: Vec<&str> = ["final_p", "skip"].into_iter().chain(traces[0].columns().names()).collect();
-    let mut first_rows: Vec<Option<u64>> = vec![None; names.len()];
-    let shared_rows = traces[0].streams[0].rows.min(traces[1].streams[0].rows);
-    for first in (0..shared_rows).step_by(STEP_ROWS as usize) {
-        let [own, other] = [read(&traces[0], first)?, read(&traces[1], first)?];
-        for row in 0..own.labels.len().min(other.labels.len()) {
-            let is_coded = own.skipped[row] == 0 && other.skipped[row] == 0;
-            let values = own.values_of(row).iter().zip(other.values_of(row));
-            let values = values.map(|(a, b)| is_coded && a != b && !(a.is_nan() && b.is_nan()));
-            let fixed = [is_coded && own.final_p[row] != other.final_p[row], own.skipped[row] != other.skipped[row]];
-            for (first_row, _) in first_rows.iter_mut().zip(fixed.into_iter().chain(values)).filter(|pair| pair.1) {
-                first_row.get_or_insert(first + row as u64);
-            }
-            if own.labels[row] == other.labels[row] {
-                continue;
-            }
-            let found = names
-                .iter()
-                .zip(&first_rows)
-                .filter_map(|(&name, row)| Some(Difference { name: name.into(), row: (*row)? }));
-            let twins = Twins { first_differing_row: first + row as u64, differences: found.collect() };
-            if !is_coded && twins.differences.is_empty() {
-                return refuse(
-                    "first differs from its twin in a bit that is skipped, which proves nothing; change another byte",
-                );
-            }
-            return Ok(twins);
-        }
-    }
-    refuse(
-        "has no bit that differs from its twin's, which proves nothing; record a file that is changed past its start",
-    )
+    let trace = open(0)?;
+    let mut partings: Vec<Parting> =
+        (1..files.traces.len()).map(|at| find_parting(&trace, &open(at)?)).collect::<Result<_>>()?;
+    let unchecked_places =
+        (0..8).filter(|&place| partings.iter().all(|parting| parting.place != Some(place))).collect();
+    let shown = partings.swap_remove(partings.iter().position(|parting| !parting.differences.is_empty()).unwrap_or(0));
+    Ok(Twins { first_differing_row: shown.row, differences: shown.differences, unchecked_places })
 }

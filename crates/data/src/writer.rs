@@ -1,5 +1,6 @@
 //! The C function that writes a layout's record.
 
+use mixtrain_runtime::header::shield;
 use mixtrain_runtime::spec::{Column, Role, Type, Unit};
 
 use crate::layout::{Coverage, FinalP, Flag, Layout, Location, Place, Second};
@@ -33,6 +34,15 @@ const BF16: &str = "\
 static unsigned long trace_bf16(float value) {
     const unsigned long bits = trace_f32(value);
     return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+";
+
+/// Under fast-math flags a compiler would multiply by the reciprocal, and round a few values unlike the header.
+const DIVIDE: &str = "\
+static float trace_divide(float value, float scale) {
+    volatile float divisor = scale;
+    volatile float quotient = value / divisor;
+    return quotient;
 }
 ";
 
@@ -79,13 +89,14 @@ fn store_columns(Layout { columns, locations, .. }: &Layout) -> String {
     let store = |run: &[usize]| {
         let field = columns[run[0]].field;
         let Location { is_in_second, offset } = locations[run[0]];
-        let scaled = if field.scale == 1.0 { String::new() } else { format!(" / {:e}f", field.scale) };
+        let value = format!("columns[{} + at]", run[0]);
+        let value = if field.scale == 1.0 { value } else { format!("trace_divide({value}, {:e}f)", field.scale) };
         format!(
             "    for (at = 0; at < {count}; at++) trace_put({record} + {offset} + {bytes} * at, {number}, {bytes});\n",
             count = run.len(),
             record = if is_in_second { "slow" } else { "record" },
             bytes = field.kind.bytes(),
-            number = number(field.kind, &format!("columns[{} + at]{scaled}", run[0])),
+            number = number(field.kind, &value),
         )
     };
     Vec::from_iter(0..locations.len()).chunk_by(continues).map(store).collect()
@@ -93,12 +104,13 @@ fn store_columns(Layout { columns, locations, .. }: &Layout) -> String {
 
 /// The function's parameters from `final_p` to before the columns, and the statements that store them.
 fn store_fields(layout: &Layout) -> (String, String) {
-    let FinalP { offset, kind, .. } = layout.final_p;
-    let (mut parameters, value) = match kind {
-        Type::F32 => ("float final_p, ".to_owned(), "trace_f32(final_p)"),
-        _ => ("unsigned final_p, ".to_owned(), "final_p"),
-    };
-    let mut body = format!("    trace_put(record + {offset}, {value}, {});\n", kind.bytes());
+    let mut parameters = String::new();
+    let mut body = String::new();
+    for (name, FinalP { offset, kind, .. }) in layout.probabilities() {
+        let (c_type, value) = if kind == Type::F32 { ("float", number(kind, name)) } else { ("unsigned", name.into()) };
+        parameters += &format!("{c_type} {name}, ");
+        body += &format!("    trace_put(record + {offset}, {value}, {});\n", kind.bytes());
+    }
     let flags = [
         ("bit", Some(layout.bit)),
         ("skipped", layout.skip),
@@ -158,12 +170,12 @@ fn comment(layout: &Layout) -> String {
             .map(|second| format!("The first of every {} calls also writes a record to `second`.", second.every_rows)),
     );
     lines.extend(layout.position.map(|_| "`position` is the bit's offset in its stream, in bits.".into()));
-    let unit = if layout.final_p.kind == Type::F32 {
-        "from 0 to 1".into()
-    } else {
-        format!("out of {}", layout.final_p.bits.largest() + 1)
-    };
-    lines.push(format!("`final_p` is the compressor's probability of a 1, {unit}. `columns` has:"));
+    for ((name, field), whose) in layout.probabilities().zip(["compressor", "rival"]) {
+        let largest = field.bits.largest();
+        let unit = if field.kind == Type::F32 { "from 0 to 1".into() } else { format!("out of {}", largest + 1) };
+        lines.push(format!("`{name}` is the {whose}'s probability of a 1, {unit}."));
+    }
+    lines.push("`columns` has:".into());
     let names: String = layout.columns.iter().enumerate().map(|(at, column)| describe(at, column)).collect();
     format!(
         "/* {}\n *\n{names} *\n * This code may be used under any licence, and no notice need be kept. */\n",
@@ -195,6 +207,7 @@ pub fn writer(layout: &Layout) -> String {
     let optional = [
         ("trace_f16", F16),
         ("trace_bf16", BF16),
+        ("trace_divide", DIVIDE),
         ("trace_whole", WHOLE),
         ("trace_u32", U32),
         ("trace_is_empty", EMPTY),
@@ -203,11 +216,13 @@ pub fn writer(layout: &Layout) -> String {
         .into_iter()
         .chain(optional.into_iter().filter(|own| body.contains(own.0)).map(|own| own.1))
         .collect();
-    format!(
-        "#include <stdio.h>\n\n{}\n{}static void trace_bit(FILE *trace, {}{parameters}const float columns[{}]) {{\n{locals}{body}}}",
+    let code = format!(
+        "{}\n{}static void trace_bit(FILE *trace, {}{parameters}const float columns[{}]) {{\n{locals}{body}}}\n",
         helpers.join("\n"),
         comment(layout),
         if layout.second.is_some() { "FILE *second, " } else { "" },
         layout.columns.len(),
-    )
+    );
+    let is_shared = |name: &str| name.starts_with("trace_") || ["FILE", "fputc", "ftell", "fwrite"].contains(&name);
+    format!("#include <stdio.h>\n\n{}", shield(&code, is_shared))
 }

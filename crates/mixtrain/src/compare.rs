@@ -195,6 +195,8 @@ pub struct Comparison {
     pub prize: bool,
     /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
     pub has_text: bool,
+    /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
+    pub has_every_bit: bool,
     /// The name of the data set or the trace.
     pub dataset: String,
     /// Its path.
@@ -268,6 +270,7 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
         baseline,
         prize: selection.is_in_prize(),
         has_text: selection.has_text(),
+        has_every_bit: selection.has_every_bit(),
         dataset,
         data: selection.path().display().to_string(),
         rows: entries[0].summary.rows,

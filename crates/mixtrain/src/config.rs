@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use mixtrain_support::At;
 use mixtrain_support::files::{is_json, read_text};
+use mixtrain_support::{At, requoted};
 use mixtrain_train::config::{Config as Settings, Train};
 use serde_json::Value;
 
@@ -40,8 +40,8 @@ impl Config {
 
     fn new(text: &str, file: &Path) -> Result<Self> {
         let keys = match is_json(file) {
-            true => serde_json::from_str(text).at(file)?,
-            false => keys::from_toml(text.parse::<toml::Table>().at(file)?.into(), "").at(file)?,
+            true => serde_json::from_str(text).map_err(requoted).at(file)?,
+            false => keys::from_toml(text.parse::<toml::Table>().map_err(requoted).at(file)?.into(), "").at(file)?,
         };
         keys::typed::<Settings>(&keys).at(file)?;
         Ok(Self { file: file.into(), keys, assigned: Vec::new(), data: Vec::new(), val_data: Vec::new() })

@@ -7,7 +7,7 @@ use mixtrain_data::manifest::Half;
 use mixtrain_runtime::header::packed_weight_bytes;
 use mixtrain_runtime::spec::{Mode, Spec};
 use mixtrain_score::capture::{CaptureWriter, Subject};
-use mixtrain_score::projection::{Price, Projection};
+use mixtrain_score::projection::{Archive, Price, Projection};
 use mixtrain_score::stream::StreamScore;
 use mixtrain_score::{BlockScore, Summary};
 use serde::Serialize;
@@ -48,7 +48,7 @@ pub struct TraceScore {
     pub frozen_coded_bytes: Option<u64>,
     /// The size of the compressor's own.
     pub cmix_coded_bytes: u64,
-    /// Scored bytes that the model was trained on; unknown for a version 1 model.
+    /// Scored bytes that the model was trained on, unless the model's file says too little to tell.
     pub trained_on_bytes: Option<u64>,
 }
 
@@ -88,6 +88,8 @@ pub struct Evaluation {
     pub prize: bool,
     /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
     pub has_text: bool,
+    /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
+    pub has_every_bit: bool,
     /// The model's weights.
     pub parameters: usize,
     /// Bytes left unscored at the start of each block, or of the trace.
@@ -120,22 +122,20 @@ pub struct Evaluation {
 
 fn region_gain(
     trained: &Trained,
-    selection: &Selection,
+    archive: Option<Archive>,
     scores: &[BlockScore],
     summary: &Summary,
 ) -> Option<RegionGain> {
     let starts = trained.model.spec().regions.clone();
-    let bits = (summary.common_bpb? - summary.bpb) * summary.rows as f64 / 8.0;
-    let baseline_bits = summary.cmix_bpb * summary.rows as f64 / 8.0;
+    let points = 100.0 * (summary.common_bpb? - summary.bpb) / summary.cmix_bpb;
     let added_bytes = packed_weight_bytes(&trained.model).saturating_sub(packed_weight_bytes(&trained.model.common()?));
-    let gross = selection.blocks().map_or(Some(bits / 8.0), |blocks| {
-        let manifest = blocks.data.manifest();
-        let skipped = scores.iter().map(|score| score.skipped_bits).sum::<f64>();
-        let archive_bytes = manifest.anchors.cmix_full_corpus_bits_per_byte? * manifest.corpus_bytes as f64 / 8.0;
-        Some(bits / (baseline_bits + skipped) * archive_bytes)
-    });
-    let net_bytes = gross.map(|gross| gross - 2.0 * added_bytes as f64);
-    Some(RegionGain { starts, points: 100.0 * bits / baseline_bits, added_bytes, net_bytes })
+    let gross_bytes = archive.map(|archive| archive.saving(scores, |score| score.common_bpb.unwrap_or(score.bpb)).0);
+    Some(RegionGain {
+        starts,
+        points,
+        added_bytes,
+        net_bytes: gross_bytes.map(|gross| gross - 2.0 * added_bytes as f64),
+    })
 }
 
 /// The score of each half of the stream that has a block.
@@ -175,7 +175,8 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
     let summary = Summary::new(&scores.blocks);
     let spec = trained.model.spec();
     let halves = halves(&scores.blocks);
-    let regions = region_gain(&trained, &selection, &scores.blocks, &summary);
+    let regions =
+        region_gain(&trained, options.scope.pricing.archive(&selection, &scores.blocks), &scores.blocks, &summary);
     let network_share = network_share(&trained.model, &selection, &scores)?;
     let price = options.scope.pricing.price(&trained.model, &selection)?;
     let projection = options.scope.pricing.project(&selection, &scores.blocks, price.as_ref());
@@ -206,6 +207,7 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
         baseline: selection.baseline().into(),
         prize: selection.is_in_prize(),
         has_text: selection.has_text(),
+        has_every_bit: selection.has_every_bit(),
         parameters: trained.parameters(),
         warmup_bytes,
         reset_bytes: if options.carry_state { Spec::MAX_PERIOD } else { spec.reset_bytes },

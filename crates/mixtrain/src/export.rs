@@ -64,6 +64,8 @@ pub struct Exported {
     pub bytes: usize,
     /// The type of its weights.
     pub precision: Precision,
+    /// The bits of each, if they are integers.
+    pub weight_bits: Option<u32>,
     /// Its SHA-256.
     pub sha256: String,
     /// Whether the model replaces the final mixer or corrects it.
@@ -139,6 +141,7 @@ pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Contex
     Ok(Exported {
         bytes: bytes.len(),
         precision: model.precision(),
+        weight_bits: model.spec().weight_bits.map(|bits| bits.get()),
         sha256: sha256(&bytes),
         mode: model.spec().mode,
         columns: model.columns().into_iter().map(String::from).collect(),

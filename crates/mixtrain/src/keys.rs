@@ -1,5 +1,6 @@
 //! A config as a tree of keys, and `KEY=VALUE` over it.
 
+use mixtrain_support::requoted;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -74,7 +75,7 @@ pub fn meaning(key: &str, text: &str) -> Result<Value, String> {
 pub fn typed<T: DeserializeOwned>(keys: &Value) -> Result<T, String> {
     let mut keys = keys.clone();
     tidy(&mut keys, "");
-    serde_path_to_error::deserialize(keys).map_err(|error| format!("{error}; correct it"))
+    serde_path_to_error::deserialize(keys).map_err(|error| format!("{}; correct it", requoted(error)))
 }
 
 /// Says which assignment failed, without repeating one of any length.

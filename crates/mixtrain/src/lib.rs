@@ -54,6 +54,7 @@ pub use mixtrain_burn::data::{Batch, ModuleFault, PreparedInputs, Sequence, Sequ
 #[cfg(feature = "gpu")]
 pub use mixtrain_burn::{LayerKind, burn};
 pub use mixtrain_data::Split;
+pub use mixtrain_data::layout::Rival;
 pub use mixtrain_runtime::file::Precision;
 pub use mixtrain_runtime::spec::Mode;
 pub use mixtrain_score::projection::{Price, Projection};

@@ -165,6 +165,7 @@ pub fn evaluate_module<M: Module>(
         baseline: selection.baseline().into(),
         prize: selection.is_in_prize(),
         has_text: selection.has_text(),
+        has_every_bit: selection.has_every_bit(),
         parameters: module.num_params(),
         warmup_bytes,
         reset_bytes,

@@ -5,7 +5,7 @@ mod sample;
 
 use mixtrain_runtime::Model;
 use mixtrain_runtime::header::{packed_code_bytes, packed_weight_bytes};
-use mixtrain_score::projection::{Price, Projection};
+use mixtrain_score::projection::{Archive, Price, Projection};
 use mixtrain_score::{BlockScore, Summary};
 
 use self::sample::Sample;
@@ -24,13 +24,9 @@ pub struct Pricing {
 }
 
 impl Pricing {
-    /// What some scores' saving is worth on the user's stream. There is none when a manifest lacks its corpus's cost.
-    pub(crate) fn project(
-        &self,
-        selection: &Selection,
-        scores: &[BlockScore],
-        price: Option<&Price>,
-    ) -> Option<Projection> {
+    /// The archive of the user's stream, from the recording that has these scores. There is none when a manifest lacks
+    /// its corpus's cost.
+    pub(crate) fn archive(&self, selection: &Selection, scores: &[BlockScore]) -> Option<Archive> {
         let summary = Summary::new(scores);
         let (recorded_bytes, bits_per_byte) = match selection {
             Selection::Blocks(blocks) => {
@@ -43,8 +39,19 @@ impl Pricing {
                 (bytes, bits / bytes.max(1) as f64)
             }
         };
-        let bytes = self.stream_bytes.unwrap_or(recorded_bytes);
-        Some(Projection::new(bytes, bits_per_byte * bytes as f64 / 8.0, selection.is_in_prize(), &summary, price))
+        let corpus_bytes = self.stream_bytes.unwrap_or(recorded_bytes);
+        let bytes = bits_per_byte * corpus_bytes as f64 / 8.0;
+        Some(Archive { corpus_bytes, bytes, prize: selection.is_in_prize(), rival: selection.rival().cloned() })
+    }
+
+    /// What some scores' saving is worth on that archive.
+    pub(crate) fn project(
+        &self,
+        selection: &Selection,
+        scores: &[BlockScore],
+        price: Option<&Price>,
+    ) -> Option<Projection> {
+        Some(self.archive(selection, scores)?.project(scores, price))
     }
 
     /// A model's price, timed on rows from all over a selection. One with a layer that only burn can run has none.

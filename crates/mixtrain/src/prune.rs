@@ -1,5 +1,7 @@
 //! Which experts earn their time.
 
+mod trials;
+
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -12,6 +14,7 @@ use mixtrain_train::run::{self, Record};
 use mixtrain_train::sets::Set;
 use serde::Serialize;
 
+use self::trials::{Trials, without};
 use crate::config::Config;
 use crate::context::Context;
 use crate::engines;
@@ -104,6 +107,7 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     let training = TrainingContext { context, engines: &engines, progress: &context.reporter() };
     let sampled = sets.iter().find(|set| !set.train.is_empty()).unwrap_or(&sets[0]);
     let blocks = sampled.data.open_blocks(&sampled.train)?;
+    let mut trials = Trials::new(&training, out, &blocks);
     let mut steps = Vec::<PruneStep>::new();
     let mut dropped = Vec::new();
     let last = loop {
@@ -118,10 +122,12 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
             break options.out;
         }
         let count = (1 + kept.len().saturating_sub(ONE_AT_A_TIME) / 4).min(kept.len() - keep);
-        dropped = least_missed(&run::open_model(&options.out)?, &blocks, count)?;
+        dropped = match &least_missed(&run::open_model(&options.out)?, &blocks, count)?[..] {
+            [removal] => vec![trials.choose(removal, &settings, &kept)?],
+            removals => removals.iter().map(|removal| removal.name.clone()).collect(),
+        };
         kept.retain(|name| !dropped.contains(name));
-        settings.features.specialist.take_if(|name| dropped.contains(name));
-        settings.model.drop.extend(dropped.iter().cloned());
+        settings = without(&settings, &dropped);
     };
     let text = toml::to_string(&Record::read(&last)?.config).at(&written)?;
     replace(&written, format!("{CONFIG_START} It keeps {keep} experts.\n\n{text}"))?;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use mixtrain_data::layout::is_in_prize;
+use mixtrain_data::layout::{Coverage, Rival, is_in_prize};
 use mixtrain_data::trace::{Trace, TraceFiles};
 use mixtrain_data::{Block, DataSet, Split};
 use mixtrain_runtime::spec::Binding;
@@ -122,6 +122,19 @@ impl Blocks {
     }
 }
 
+/// Warns if a trace has rounded its values in another way than the model will in the compressor.
+fn rounding_warning(trained: &Trained, trace: &Trace) -> Option<String> {
+    let binding = Binding::new(trained.model.spec(), trace.columns(), trace.has_text).ok()?;
+    let warning = format!(
+        "{}: the trace rounds {:?} otherwise than the model's own trace did, so the header's archive will differ a \
+         little from these sizes; record it as f32, or train on this layout with `init`",
+        trained.path.display(),
+        binding.differently_rounded(trace.columns())?
+    );
+    tracing::warn!("{warning}");
+    Some(warning)
+}
+
 /// Blocks, or whole traces and the bytes of each stream's warm-up.
 pub(crate) enum Selection {
     Blocks(Blocks),
@@ -144,7 +157,9 @@ impl Selection {
                     seconds: scope.seconds.clone(),
                     texts: scope.texts.clone(),
                 };
-                Self::Trace(Trace::open_all(&files)?.into(), scope.warmup_bytes.unwrap_or(0) as u64)
+                let mut trace = Trace::open_all(&files)?;
+                trace.warnings.extend(models.iter().find_map(|trained| rounding_warning(trained, &trace)));
+                Self::Trace(trace.into(), scope.warmup_bytes.unwrap_or(0) as u64)
             }
             None => Self::Blocks(Blocks::open(scope, models)?),
         })
@@ -178,10 +193,25 @@ impl Selection {
         }
     }
 
+    /// Whether every bit of the streams has a record. If not, what the compressor spent on the others is unknown.
+    pub fn has_every_bit(&self) -> bool {
+        match self {
+            Self::Blocks(blocks) => !blocks.data.manifest().lacks_text && !blocks.data.manifest().coded_rows_only,
+            Self::Trace(trace, _) => trace.layout.rows == Coverage::All,
+        }
+    }
+
     pub fn baseline(&self) -> &str {
         match self {
             Self::Blocks(blocks) => blocks.data.manifest().baseline(),
             Self::Trace(trace, _) => trace.baseline(),
+        }
+    }
+
+    pub fn rival(&self) -> Option<&Rival> {
+        match self {
+            Self::Blocks(blocks) => blocks.data.manifest().rival.as_ref(),
+            Self::Trace(trace, _) => trace.layout.rival.as_ref().map(|(rival, _)| rival),
         }
     }
 

@@ -151,8 +151,15 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
     Ok((combinations, tasks.into_iter().skip(share - 1).step_by(shards).collect()))
 }
 
-/// A task's weights, and its run for each of its uses.
-fn perform(task: &Task, training: &TrainingContext) -> Result<(usize, Vec<SweepRun>)> {
+/// What a task has made.
+#[derive(Clone, Copy)]
+struct Fitted {
+    parameters: usize,
+    in_sample: bool,
+}
+
+/// Trains a task's model, and gives its run for each of its uses.
+fn perform(task: &Task, training: &TrainingContext) -> Result<(Fitted, Vec<SweepRun>)> {
     let Task { settings, out, uses } = task;
     let engine = &training.engines[0].engine;
     if training.progress.interrupted() {
@@ -184,7 +191,8 @@ fn perform(task: &Task, training: &TrainingContext) -> Result<(usize, Vec<SweepR
     let spec = settings.spec(&manifests(&sets), |kind, inputs, width| engine.foreign_maps(kind, inputs, width));
     let planned = spec.at(out)?.shape().parameters() * (1 + settings.regions.starts.len());
     let parameters = outcome.as_ref().map_or(planned, |outcome| outcome.parameters);
-    Ok((parameters, uses.iter().map(run).collect::<Result<_>>()?))
+    let in_sample = outcome.as_ref().map_or(settings.train.in_sample, |outcome| outcome.in_sample);
+    Ok((Fitted { parameters, in_sample }, uses.iter().map(run).collect::<Result<_>>()?))
 }
 
 /// Gives a combination the price of a model, and its net bytes. `scores` are of the rows of `selection`.
@@ -210,7 +218,6 @@ fn appraise(
 
 /// The same for the model that a task has trained, on the first of its sets that has blocks to validate on.
 fn appraise_run(entry: &mut Combination, task: &Task, tuning: &[Assignment], pricing: &Pricing) -> Result<()> {
-    entry.in_sample = task.settings.train.in_sample;
     let sets = Set::open_all(&task.settings)?;
     let Some(set) = sets.iter().find(|set| !set.val.is_empty()).filter(|_| entry.val_bpb.is_some()) else {
         return Ok(());
@@ -234,16 +241,17 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
         perform(&tasks[task], &TrainingContext { context, engines: &engines[engine..=engine], progress })
     })?;
     let mut groups = vec![None; combinations.len()];
-    for (at, (parameters, runs)) in found.into_iter().enumerate() {
+    for (at, (fitted, runs)) in found.into_iter().enumerate() {
         for ((combination, tuning), run) in tasks[at].uses.iter().zip(runs) {
-            groups[*combination].get_or_insert((&tasks[at], tuning, parameters, Vec::new())).3.push(run);
+            groups[*combination].get_or_insert((&tasks[at], tuning, fitted, Vec::new())).3.push(run);
         }
     }
     // Models are timed once all training is over, so that it does not slow them.
     let mut entries = Vec::new();
     for (settings, group) in combinations.iter().zip(groups) {
-        let Some((task, tuning, parameters, runs)) = group else { continue };
-        let mut entry = Combination::new(settings, task.settings.model.mode, parameters, runs);
+        let Some((task, tuning, fitted, runs)) = group else { continue };
+        let mut entry = Combination::new(settings, task.settings.model.mode, fitted.parameters, runs);
+        entry.in_sample = fitted.in_sample;
         appraise_run(&mut entry, task, tuning, &options.pricing)?;
         entries.push(entry);
     }

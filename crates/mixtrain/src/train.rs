@@ -134,7 +134,14 @@ pub(crate) fn validate(
 }
 
 impl TrainingContext<'_> {
-    fn fit(&self, config: &Settings, sets: &[Set], options: &TrainOptions, started: Instant) -> Result<Outcome> {
+    fn fit(
+        &self,
+        config: &Settings,
+        sets: &[Set],
+        options: &TrainOptions,
+        is_region: bool,
+        started: Instant,
+    ) -> Result<Outcome> {
         let TrainOptions { out, resume, init, .. } = options;
         let cache = &self.context.cache()?;
         let init = init.as_deref();
@@ -147,6 +154,7 @@ impl TrainingContext<'_> {
             out,
             resume: *resume,
             init,
+            is_region,
             open,
             engine,
             stand_in: &|| {
@@ -173,7 +181,7 @@ impl TrainingContext<'_> {
             // The run may have been moved since this region began.
             options.init = (!run::is_run(&options.out)).then(|| out.into());
             let training = TrainingContext { engines: &self.engines[engine..=engine], ..*self };
-            Ok((engine, training.fit(settings, sets, &options, Instant::now())?))
+            Ok((engine, training.fit(settings, sets, &options, true, Instant::now())?))
         })?;
         let mut busy_seconds = vec![0.0; self.engines.len()];
         for (at, (engine, own)) in outcomes.into_iter().enumerate() {
@@ -196,7 +204,7 @@ impl TrainingContext<'_> {
     pub fn run(&self, settings: &Settings, sets: &[Set], options: &TrainOptions, started: Instant) -> Result<Outcome> {
         check_unclaimed(&options.out)?;
         let mut regions = regions_by_offset(settings)?;
-        let mut outcome = self.fit(settings, sets, options, started)?;
+        let mut outcome = self.fit(settings, sets, options, false, started)?;
         if settings.regions.by.is_some() && settings.regions.are_wanted() {
             regions = regions_by_column(settings, sets, run::open_model(&options.out)?.spec())?;
         }

@@ -5,6 +5,8 @@ mod precision;
 mod provenance;
 mod v1;
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use self::container::Container;
@@ -153,9 +155,9 @@ impl Model {
             return Ok(self.clone());
         }
         spec.check().map_err(Error::new)?;
-        let mut file = Self::empty_file(&spec, self.precision, &self.provenance);
+        let mut file = Self::empty_file(&spec, self.precision, &self.file.get("provenance")?);
         file.tensors.clone_from(&self.file.tensors);
-        Self::load(file)
+        Ok(Self { provenance: self.provenance.clone(), ..Self::load(file)? })
     }
 
     /// The model in another precision. One that becomes int8 gets integer products.
@@ -170,6 +172,12 @@ impl Model {
             sets[1..].iter_mut().for_each(|set| *set = combine(set, -1.0, &self.sets[0]));
         }
         Self::new(&spec, &sets, precision, &self.provenance)
+    }
+
+    /// The same model and file, knowing its training text by these passages in place of the file's.
+    pub fn with_passages(mut self, passages: BTreeSet<Passage>) -> Self {
+        self.provenance.passages = passages;
+        self
     }
 
     /// A model that learns, as one that does not.

@@ -2,10 +2,12 @@
 
 mod constants;
 mod packing;
+mod shield;
 
 use sha2::{Digest, Sha256};
 
 pub use self::constants::packed_weight_bytes;
+pub use self::shield::shield;
 use crate::file::Model;
 use crate::spec::{Kind, Spec};
 
@@ -126,7 +128,7 @@ pub fn write(model: &Model, form: Form, prefix: &str) -> Result<String, String> 
     let is_name = prefix.starts_with(|c: char| c.is_ascii_alphabetic())
         && prefix.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if !is_name || prefix.len() > 32 {
-        return Err("--c-prefix must be a letter, and then up to 31 letters, digits and underscores".into());
+        return Err("`c_prefix` must be a letter, and then up to 31 letters, digits and underscores".into());
     }
     model.spec().check_native()?;
     // The template counts too, since another release may lay out the same model's state differently.
@@ -139,6 +141,11 @@ pub fn write(model: &Model, form: Form, prefix: &str) -> Result<String, String> 
         .replace("@DECLARATIONS@", if form == Form::Whole { "" } else { include_str!("header/declarations.h") })
         .replace("@IDENTITY@", &format!("0x{}", hex::encode(&identity[..7])));
     let text = if form == Form::Declarations { interface } else { interface + &code(model, form) };
+    let (comment, text) = text.split_once("*/\n").expect("the interface opens with a comment");
+    let text = format!(
+        "{comment}*/\n{}",
+        shield(text, |name| name.to_lowercase().starts_with("mixtrain_") || name == "NAMES")
+    );
     // The flag that vouches for a compiler is the same for every model.
     let rename = |part: &str| {
         let parts: Vec<String> =

@@ -35,12 +35,18 @@ pub struct ColumnCost {
     pub at_bound_rate: f64,
 }
 
-/// Each column's cost on the rows after the warm-up of some blocks; no blocks give no columns.
-pub fn column_costs(blocks: &[Block], warmup_rows: usize) -> Vec<ColumnCost> {
+/// Rows that are sampled together, so that a large data set is read in few places.
+const STRETCH_ROWS: usize = 256;
+
+/// Each column's cost on the rows after the warm-up of some blocks, or on one in `stride` of their stretches. No blocks
+/// give no columns.
+pub fn column_costs(blocks: &[Block], warmup_rows: usize, stride: usize) -> Vec<ColumnCost> {
     let Some(columns) = blocks.first().map(Block::columns) else { return Vec::new() };
     let empty = || vec![[[0u64; 2]; 256]; columns.len()];
     let tally = |mut counts: Vec<[[u64; 2]; 256]>, block: &Block| {
-        for row in (warmup_rows..block.rows()).filter(|&row| !block.is_skipped(row)) {
+        let starts = (warmup_rows..block.rows()).step_by(stride * STRETCH_ROWS);
+        let rows = starts.flat_map(|start| start..block.rows().min(start + STRETCH_ROWS));
+        for row in rows.filter(|&row| !block.is_skipped(row)) {
             let label = usize::from(block.labels()[row] & 1);
             for (counts, &value) in counts.iter_mut().zip(block.stored(row..row + 1)) {
                 counts[value as u8 as usize][label] += 1;
@@ -69,7 +75,7 @@ pub fn column_costs(blocks: &[Block], warmup_rows: usize) -> Vec<ColumnCost> {
 
 /// The expert that costs least on these blocks. The final mixer is not an expert.
 pub fn best_expert(blocks: &[Block], warmup_rows: usize) -> usize {
-    let costs = column_costs(blocks, warmup_rows);
+    let costs = column_costs(blocks, warmup_rows, 1);
     let cost = |column: usize| costs[column].bpb.unwrap_or(f64::MAX);
     let experts = blocks[0].columns().experts();
     experts.into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b))).expect("checked columns have an expert")

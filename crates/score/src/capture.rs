@@ -187,7 +187,7 @@ impl Capture {
     }
 }
 
-/// A capture being written, whose manifest is true after every block.
+/// A capture being written. Its manifest is always true, though it may lack the last sixteenth of the finished blocks.
 pub struct CaptureWriter {
     capture: Capture,
     _lock: File,
@@ -265,7 +265,10 @@ impl CaptureWriter {
             half: score.half,
             trained_on: score.trained_on,
         });
-        self.save()
+        // Writing the manifest after each of thousands of blocks would take the square of their number.
+        let Manifest { coverage, records, .. } = &self.capture.manifest;
+        let is_due = records.len() > coverage.present_records * 17 / 16 || records.len() == coverage.declared_records;
+        if is_due { self.save() } else { Ok(()) }
     }
 
     fn save(&mut self) -> Result<()> {

@@ -1,8 +1,9 @@
 //! What a saving would be worth on the whole corpus.
 
+use mixtrain_data::layout::Rival;
 use serde::Serialize;
 
-use crate::summary::{Interval, Summary};
+use crate::summary::{BlockScore, Interval, Ratio};
 
 /// What a model costs the compressor that runs it.
 #[derive(Clone, Debug, Serialize)]
@@ -38,7 +39,7 @@ pub struct Net {
     pub weight_bytes: usize,
     /// The packed size of the C header's code.
     pub code_bytes: usize,
-    /// The gross less twice the weights and code, as the Hutter Prize counts them.
+    /// The gross less twice the weights and code, as the Hutter Prize counts them, and plus twice the rival's.
     pub net_bytes: f64,
     /// Its 95% interval.
     pub net_bytes_ci95: Interval,
@@ -54,6 +55,8 @@ pub struct Projection {
     pub corpus_bytes: u64,
     /// Whether the compressor is one for which weights and code count as in the Hutter Prize.
     pub prize: bool,
+    /// The recording's rival. If there is one, the bytes here are those saved over it, and else over `final_p`.
+    pub rival: Option<Rival>,
     /// Bytes off the archive.
     pub gross_bytes: f64,
     /// Their 95% interval.
@@ -63,19 +66,42 @@ pub struct Projection {
     pub net: Option<Net>,
 }
 
-impl Projection {
-    /// Applies a saving to an archive of `archive_bytes`, of a stream of `corpus_bytes`.
-    pub fn new(corpus_bytes: u64, archive_bytes: f64, prize: bool, summary: &Summary, price: Option<&Price>) -> Self {
-        let saved = |spent: usize| {
-            let bytes = |percent: f64| percent / 100.0 * archive_bytes - spent as f64;
-            (bytes(summary.stream_saved_percent), summary.stream_saved_percent_ci95.map(|ends| ends.map(bytes)))
-        };
-        let net = price.map(|price @ &Price { weight_bytes, code_bytes, ns_per_bit, .. }| {
-            let (net_bytes, net_bytes_ci95) = saved(price.prize_bytes());
-            let added_hours = ns_per_bit * 8.0 * corpus_bytes as f64 / 3.6e12;
-            Net { weight_bytes, code_bytes, net_bytes, net_bytes_ci95, added_hours }
+/// The streams that a model will code, and what the recorded compressor makes of them.
+#[derive(Clone, Debug)]
+pub struct Archive {
+    /// The length of the streams.
+    pub corpus_bytes: u64,
+    /// Their cost under `final_p`, in bytes.
+    pub bytes: f64,
+    /// Whether weights and code count as in the Hutter Prize.
+    pub prize: bool,
+    /// The stage that a model would replace.
+    pub rival: Option<Rival>,
+}
+
+impl Archive {
+    /// The bytes that a model saves on it over some other cost, if the scored blocks are typical of it.
+    pub fn saving(&self, scores: &[BlockScore], other_bpb: impl Fn(&BlockScore) -> f64) -> (f64, Interval) {
+        let ratio = Ratio::of_stream(scores, other_bpb);
+        let bytes = |percent: f64| percent / 100.0 * self.bytes;
+        (bytes(ratio.percent), ratio.interval.map(|ends| ends.map(bytes)))
+    }
+
+    /// What a model with these scores and this price is worth on it.
+    pub fn project(self, scores: &[BlockScore], price: Option<&Price>) -> Projection {
+        let (gross_bytes, gross_bytes_ci95) = self.saving(scores, |score| score.rival_bpb.unwrap_or(score.cmix_bpb));
+        let Self { corpus_bytes, prize, rival, .. } = self;
+        let refund = rival.as_ref().map_or(0.0, |rival| 2.0 * rival.packed_bytes as f64);
+        let net = price.map(|price| {
+            let spent = price.prize_bytes() as f64 - refund;
+            Net {
+                weight_bytes: price.weight_bytes,
+                code_bytes: price.code_bytes,
+                net_bytes: gross_bytes - spent,
+                net_bytes_ci95: gross_bytes_ci95.map(|ends| ends.map(|end| end - spent)),
+                added_hours: price.ns_per_bit * 8.0 * corpus_bytes as f64 / 3.6e12,
+            }
         });
-        let (gross_bytes, gross_bytes_ci95) = saved(0);
-        Self { corpus_bytes, prize, gross_bytes, gross_bytes_ci95, net }
+        Projection { corpus_bytes, prize, rival, gross_bytes, gross_bytes_ci95, net }
     }
 }

@@ -109,8 +109,16 @@ impl Row {
     }
 }
 
-/// The names of the `count` experts to remove, the first to go first, judged on the starts of some blocks.
-pub fn least_missed(model: &Model, blocks: &[Block], count: usize) -> Result<Vec<String>> {
+/// An expert that would be missed least, once those before it have gone.
+pub struct Removal {
+    /// Its name.
+    pub name: String,
+    /// The next best choice, if its estimated loss is too close to tell the two apart.
+    pub runner_up: Option<String>,
+}
+
+/// The `count` experts to remove, the first to go first, judged on the starts of some blocks.
+pub fn least_missed(model: &Model, blocks: &[Block], count: usize) -> Result<Vec<Removal>> {
     let spec = model.spec();
     let gated = model.spec().gated();
     let mut rows = sample(model, blocks)?;
@@ -121,8 +129,9 @@ pub fn least_missed(model: &Model, blocks: &[Block], count: usize) -> Result<Vec
     let mut left: Vec<usize> = (0..gated.len()).filter(|&at| spec.columns[gated[at]].role == Role::Expert).collect();
     // Of two that tie, the specialist stays.
     left.sort_by_key(|&at| is_named(at));
-    let mut names = Vec::new();
-    while names.len() < count && left.len() > 1 {
+    let name = |at: usize| spec.columns[gated[at]].name.clone();
+    let mut removals = Vec::new();
+    while removals.len() < count && left.len() > 1 {
         let mut losses = vec![0.0; left.len()];
         for row in &rows {
             for (loss, &at) in losses.iter_mut().zip(&left) {
@@ -130,8 +139,11 @@ pub fn least_missed(model: &Model, blocks: &[Block], count: usize) -> Result<Vec
                 *loss += shift * (row.slope + 0.5 * row.curvature * shift);
             }
         }
-        let least = (0..left.len()).min_by(|&a, &b| losses[a].total_cmp(&losses[b])).expect("two are left");
-        let gone = left.remove(least);
+        let mut order: Vec<usize> = (0..left.len()).collect();
+        order.sort_by(|&a, &b| losses[a].total_cmp(&losses[b]));
+        let is_close = losses[order[1]] - losses[order[0]] < losses[order[0]].abs();
+        let runner_up = is_close.then(|| name(left[order[1]]));
+        let gone = left.remove(order[0]);
         for row in &mut rows {
             row.slope += row.curvature * row.shift_without(gone, precision[gone][gone]);
         }
@@ -142,7 +154,7 @@ pub fn least_missed(model: &Model, blocks: &[Block], count: usize) -> Result<Vec
             let own = line[gone];
             line.iter_mut().zip(&shares).for_each(|(value, share)| *value -= own * share);
         }
-        names.push(spec.columns[gated[gone]].name.clone());
+        removals.push(Removal { name: name(gone), runner_up });
     }
-    Ok(names)
+    Ok(removals)
 }

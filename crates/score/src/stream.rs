@@ -16,7 +16,7 @@ use serde::Serialize;
 use crate::breakdown::Breakdown;
 use crate::coder::Encoder;
 use crate::replay::workers;
-use crate::summary::BlockScore;
+use crate::summary::{BlockScore, Costs};
 
 /// The streams are cut into about this many stretches in all, of at least so many bytes.
 const STRETCHES: u64 = 20;
@@ -38,7 +38,7 @@ pub struct StreamScore {
     pub frozen_coded_bytes: Option<u64>,
     /// Its size under the compressor's own probabilities.
     pub cmix_coded_bytes: u64,
-    /// Scored bytes that the model was trained on; unknown for a version 1 model.
+    /// Scored bytes that the model was trained on, unless the model's file says too little to tell.
     pub trained_on_bytes: Option<u64>,
 }
 
@@ -87,18 +87,22 @@ impl Walk<'_> {
         Ok(probabilities)
     }
 
-    /// The cost of the coded rows under the model and the baseline, and of all rows under the baseline.
-    fn cost(&mut self, bytes: Range<u64>) -> Result<[Cost; 3]> {
-        let mut costs = [Cost::default(); 3];
+    fn cost(&mut self, bytes: Range<u64>) -> Result<Costs> {
+        let mut costs = Costs::default();
         let place_column = self.trace.columns().place();
         self.stream.read(&self.trace.layout, 8 * bytes.start..8 * bytes.end, true, |rows| {
             let own = self.predict(rows)?;
-            for (cost, probabilities) in costs.iter_mut().zip([&own, &rows.final_p]) {
-                cost.bits += rows.coded().map(|row| row_bits(probabilities[row], rows.labels[row])).sum::<f64>();
-                cost.rows += rows.coded().count();
+            let coded_cost = |probabilities: &[Probability]| Cost {
+                bits: rows.coded().map(|row| row_bits(probabilities[row], rows.labels[row])).sum(),
+                rows: rows.coded().count(),
+            };
+            self.search.read(bytes.start + costs.all_rows.rows as u64 / 8, &rows.text());
+            costs.model += coded_cost(&own);
+            costs.baseline += coded_cost(&rows.final_p);
+            costs.all_rows += Cost { bits: rows.bits(), rows: own.len() };
+            if !rows.rival_p.is_empty() {
+                *costs.rival.get_or_insert_default() += coded_cost(&rows.rival_p);
             }
-            self.search.read(bytes.start + costs[2].rows as u64 / 8, &rows.text());
-            costs[2] = Cost { bits: costs[2].bits + rows.bits(), rows: costs[2].rows + own.len() };
             let place = |row: usize| {
                 place_column.map(|at| rows.values_of(row)[at] as usize).or(self.trace.has_text.then_some(row % 8))
             };
@@ -149,7 +153,7 @@ impl Job<'_> {
 
         let seen = walk.search.finish();
         let is_alone = trace.streams.len() == 1;
-        let score = |(start, costs): (u64, [Cost; 3])| {
+        let score = |(start, costs): (u64, Costs)| {
             let id = if is_alone { format!("byte {start}") } else { format!("{}, byte {start}", stream.name) };
             let mut score = BlockScore::of_costs(id, Half::of(offset + start, trace.bytes()), start, costs);
             score.stream = (!is_alone).then(|| stream.name.clone());
@@ -164,7 +168,8 @@ impl Job<'_> {
             coded_bytes: walk.coded_bytes[0] + own,
             frozen_coded_bytes: None,
             cmix_coded_bytes: walk.coded_bytes[1] + baseline,
-            trained_on_bytes: model.provenance().has_ranges().then(|| seen.bytes_in(scored.clone())),
+            trained_on_bytes: Some(seen.bytes_in(scored.clone()))
+                .filter(|&bytes| bytes > 0 || self.training_text.can_clear(stream.bytes())),
         };
         Ok(Streamed {
             stretches: starts.zip(costs).map(score).collect(),

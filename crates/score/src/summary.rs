@@ -15,6 +15,17 @@ pub fn saved_percent(cost: f64, baseline_cost: f64) -> f64 {
     if baseline_cost == 0.0 { 0.0 } else { 100.0 * (1.0 - cost / baseline_cost) }
 }
 
+/// What some rows cost.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Costs {
+    /// The coded rows, under the model, `final_p` and any rival.
+    pub model: Cost,
+    pub baseline: Cost,
+    pub rival: Option<Cost>,
+    /// The skipped rows too, under `final_p`.
+    pub all_rows: Cost,
+}
+
 /// One block's score.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -42,6 +53,8 @@ pub struct BlockScore {
     pub common_bpb: Option<f64>,
     /// The baseline's cost on them.
     pub cmix_bpb: f64,
+    /// The rival's, if the recording has one.
+    pub rival_bpb: Option<f64>,
     /// The manifest's figure.
     pub recorded_bpb: f64,
     /// The rows that the manifest's figure covers.
@@ -54,8 +67,8 @@ pub struct BlockScore {
 
 /// For mixtrain's own crates. These may change in any release.
 impl BlockScore {
-    /// From the cost of the scored rows under the model and the baseline, and of all rows under the baseline.
-    pub fn of_costs(id: String, half: Half, byte_start: u64, [own, baseline, all]: [Cost; 3]) -> Self {
+    pub(crate) fn of_costs(id: String, half: Half, byte_start: u64, costs: Costs) -> Self {
+        let Costs { model: own, baseline, rival, all_rows: all } = costs;
         // The sum of no floats is a negative zero.
         let bpb = |cost: Cost| if cost.rows == 0 { 0.0 } else { cost.bpb() };
         Self {
@@ -70,6 +83,7 @@ impl BlockScore {
             frozen_bpb: None,
             common_bpb: None,
             cmix_bpb: bpb(baseline),
+            rival_bpb: rival.map(bpb),
             recorded_bpb: bpb(all),
             recorded_covers: Reading::AfterWarmup,
             saved_percent: saved_percent(own.bits, baseline.bits),
@@ -92,7 +106,12 @@ impl BlockScore {
             bits: total_bits(block.probabilities(first..block.rows()), &block.labels()[first..]),
             rows: block.rows() - first,
         };
-        let costs = [block.cost(|row| probabilities[row], first), block.recorded_cost(first), all];
+        let costs = Costs {
+            model: block.cost(|row| probabilities[row], first),
+            baseline: block.recorded_cost(first),
+            rival: block.rival_cost(first),
+            all_rows: all,
+        };
         let score = Self::of_costs(entry.id.clone(), entry.half, entry.byte_start, costs);
         let stream =
             (block.manifest().streams.len() > 1).then(|| block.manifest().stream_of(block.index()).name.clone());
@@ -101,9 +120,9 @@ impl BlockScore {
 }
 
 /// `100 * sum(gain) / sum(base)` over blocks, and its 95% interval.
-struct Ratio {
-    percent: f64,
-    interval: Interval,
+pub(crate) struct Ratio {
+    pub percent: f64,
+    pub interval: Interval,
     /// The percent with each block left out.
     without: Vec<f64>,
 }
@@ -125,6 +144,18 @@ impl Ratio {
         let variance = without.iter().map(|value| (value - mean).powi(2)).sum::<f64>() * (n - 1.0) / n;
         let reach = student.inverse_cdf(0.975) * variance.sqrt();
         Self { percent, interval: Some([percent - reach, percent + reach]), without }
+    }
+
+    /// What the model saves over some other cost, as a share of all that the baseline spent, skipped rows included.
+    pub fn of_stream(blocks: &[BlockScore], other_bpb: impl Fn(&BlockScore) -> f64) -> Self {
+        let gain_and_base = |block: &BlockScore| {
+            let bytes = block.rows as f64 / 8.0;
+            ((other_bpb(block) - block.bpb) * bytes, block.cmix_bpb * bytes + block.skipped_bits)
+        };
+        let ratio = Self::new(blocks.iter().map(gain_and_base));
+        // Blocks that are skipped whole say nothing of how the saving varies.
+        let has_interval = blocks.iter().filter(|block| block.rows > 0).count() > 1;
+        Self { interval: ratio.interval.filter(|_| has_interval), ..ratio }
     }
 
     fn of_saving(blocks: &[BlockScore], reference_bpb: impl Iterator<Item = f64>) -> Self {
@@ -151,6 +182,10 @@ pub struct Summary {
     pub common_bpb: Option<f64>,
     /// The baseline's cost on the same rows.
     pub cmix_bpb: f64,
+    /// The rival's, if the recording has one.
+    pub rival_bpb: Option<f64>,
+    /// The percent of the rival's cost that the model saves.
+    pub saved_percent_against_rival: Option<f64>,
     /// What the model spends on them in all, in bytes.
     pub cost_bytes: f64,
     /// What the baseline does.
@@ -184,11 +219,8 @@ impl Summary {
             sum.map(|sum| sum / rows.max(1) as f64)
         };
         let mean = |cost: fn(&BlockScore) -> f64| mean_if_any(&|block| Some(cost(block))).unwrap_or_default();
-        let of_stream = |block: &BlockScore| {
-            let bytes = block.rows as f64 / 8.0;
-            ((block.cmix_bpb - block.bpb) * bytes, block.cmix_bpb * bytes + block.skipped_bits)
-        };
-        let stream = Ratio::new(blocks.iter().map(of_stream));
+        let stream = Ratio::of_stream(blocks, |block| block.cmix_bpb);
+        let rival_bpb = mean_if_any(&|block| block.rival_bpb);
         let bpb = mean(|block| block.bpb);
         let cmix_bpb = mean(|block| block.cmix_bpb);
         let ratio = Ratio::of_saving(blocks, blocks.iter().map(|block| block.cmix_bpb));
@@ -201,9 +233,10 @@ impl Summary {
             frozen_bpb: mean_if_any(&|block| block.frozen_bpb),
             common_bpb: mean_if_any(&|block| block.common_bpb),
             stream_saved_percent: stream.percent,
-            // Blocks that are skipped whole say nothing of how the saving varies.
-            stream_saved_percent_ci95: ratio.interval.and(stream.interval),
+            stream_saved_percent_ci95: stream.interval,
             cmix_bpb,
+            rival_bpb,
+            saved_percent_against_rival: rival_bpb.map(|rival| saved_percent(bpb, rival)),
             cost_bytes: bpb * rows as f64 / 64.0,
             cmix_cost_bytes: cmix_bpb * rows as f64 / 64.0,
             recorded_bpb: mean(|block| block.recorded_bpb),
@@ -262,6 +295,7 @@ mod tests {
             common_bpb: None,
             bpb: 2.0 * (1.0 - saved_percent / 100.0),
             cmix_bpb: 2.0,
+            rival_bpb: None,
             recorded_bpb: 2.0,
             recorded_covers: Reading::WholeBlock,
             saved_percent,
@@ -290,7 +324,7 @@ mod tests {
     #[test]
     fn a_skipped_block_gives_no_interval_and_is_not_the_worst() {
         let nothing = Cost { bits: -0.0, rows: 0 };
-        let costs = [nothing, nothing, Cost { bits: 9.0, rows: 800 }];
+        let costs = Costs { model: nothing, baseline: nothing, rival: None, all_rows: Cost { bits: 9.0, rows: 800 } };
         let skipped = BlockScore::of_costs("skipped".into(), Half::Late, 0, costs);
         assert!(skipped.bpb.is_sign_positive() && skipped.cmix_bpb.is_sign_positive());
         let summary = Summary::new(&[vec![skipped], blocks(&[1.0])].concat());

@@ -1,38 +1,73 @@
 //! A whole file's bytes, for as many files as a data set may have.
+//!
+//! Linux allows a process about 65,000 maps, and a data set may have 20,000 blocks of eight files, the cache's included.
+//! So maps are rationed, and a file that gets none is read into memory.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read, Seek};
 use std::ops::Deref;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use memmap2::Mmap;
 
 use crate::error::{At, Result};
-use crate::files::map_open;
 
-/// Linux allows a process about 65,000 maps, so files smaller than this are read.
 const LEAST_MAPPED_BYTES: u64 = 1 << 17;
+/// No file is mapped beyond so many maps, which leaves the rest to the allocator, threads and drivers.
+const MOST_MAPS: usize = 50_000;
+/// A block's smaller files stop at so many, which leaves two maps for each block's bulk.
+const MOST_MAPS_FOR_SMALL_FILES: usize = 10_000;
 
-/// A file's content, aligned for numbers of up to eight bytes.
+static MAPS: AtomicUsize = AtomicUsize::new(0);
+
 #[derive(Debug)]
-#[allow(missing_docs)]
-pub enum Content {
+enum Storage {
     Mapped(Mmap),
     Read { words: Vec<u64>, bytes: usize },
 }
 
+/// The content of a file which nothing changes meanwhile, aligned for numbers of up to eight bytes.
+#[derive(Debug)]
+pub struct Content(Storage);
+
 impl Content {
-    /// That of a file which nothing changes meanwhile.
+    /// That of any file.
     pub fn open(path: &Path) -> Result<Self> {
-        let mut file = File::open(path).at(path)?;
-        let size = file.metadata().at(path)?.len();
-        if size >= LEAST_MAPPED_BYTES {
-            return map_open(&file).map(Self::Mapped).at(path);
+        File::open(path).and_then(|file| Self::of_file(&file, MOST_MAPS_FOR_SMALL_FILES)).at(path)
+    }
+
+    /// That of a block's columns or its prepared features, which are most of its bytes and so come first for a map.
+    pub fn open_bulk(path: &Path) -> Result<Self> {
+        File::open(path).and_then(|file| Self::of_bulk(&file)).at(path)
+    }
+
+    pub(crate) fn of_bulk(file: &File) -> io::Result<Self> {
+        Self::of_file(file, MOST_MAPS)
+    }
+
+    fn of_file(mut file: &File, most_maps: usize) -> io::Result<Self> {
+        let size = file.metadata()?.len();
+        if size >= LEAST_MAPPED_BYTES && MAPS.load(Ordering::Relaxed) < most_maps {
+            // SAFETY: the map is read-only. mixtrain replaces files by renaming and never changes one in
+            // place, and the manual asks users to leave a data set alone while a command reads it.
+            let map = unsafe { Mmap::map(file) }?;
+            MAPS.fetch_add(1, Ordering::Relaxed);
+            return Ok(Self(Storage::Mapped(map)));
         }
         let bytes = size as usize;
         let mut words = vec![0; bytes.div_ceil(8)];
-        file.read_exact(&mut bytemuck::cast_slice_mut(&mut words)[..bytes]).at(path)?;
-        Ok(Self::Read { words, bytes })
+        file.rewind()?;
+        file.read_exact(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
+        Ok(Self(Storage::Read { words, bytes }))
+    }
+}
+
+impl Drop for Content {
+    fn drop(&mut self) {
+        if let Storage::Mapped(_) = self.0 {
+            MAPS.fetch_sub(1, Ordering::Relaxed);
+        }
     }
 }
 
@@ -41,9 +76,31 @@ impl Deref for Content {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        match self {
-            Self::Mapped(map) => map,
-            Self::Read { words, bytes } => &bytemuck::cast_slice(words)[..*bytes],
+        match &self.0 {
+            Storage::Mapped(map) => map,
+            Storage::Read { words, bytes } => &bytemuck::cast_slice(words)[..*bytes],
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn more_large_files_open_than_the_kernel_has_maps() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        std::fs::write(&path, vec![7; LEAST_MAPPED_BYTES as usize]).unwrap();
+        let is_mapped = |content: &Content| matches!(content.0, Storage::Mapped(_));
+        let small: Vec<Content> = (0..10_100).map(|_| Content::open(&path).unwrap()).collect();
+        let bulk: Vec<Content> = (0..40_100).map(|_| Content::open_bulk(&path).unwrap()).collect();
+        assert_eq!(
+            [&small, &bulk].map(|all| all.iter().filter(|content| is_mapped(content)).count()),
+            [10_000, 40_000]
+        );
+        assert!(*small[10_099] == *bulk[0] && *bulk[40_099] == *bulk[0]);
+        drop(bulk);
+        assert!(is_mapped(&Content::open_bulk(&path).unwrap()));
     }
 }

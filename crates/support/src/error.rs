@@ -1,5 +1,6 @@
 //! Errors that name their file.
 
+use std::borrow::Borrow;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -52,4 +53,16 @@ impl<T, E: Display> At<T> for std::result::Result<T, E> {
     fn at(self, path: &Path) -> Result<T> {
         self.map_err(|error| Error::new(path, error))
     }
+}
+
+/// The message of another library's error, with its backticks as quotes. In ours, backticks mark the name of an option,
+/// which the program spells as a flag.
+pub fn requoted(error: impl Display) -> String {
+    error.to_string().replace('`', "\"")
+}
+
+/// Up to `most` of some names, between commas, and how many more there are.
+pub fn first_few(names: &[impl Borrow<str>], most: usize) -> String {
+    let more = if names.len() > most { format!(" and {} more", names.len() - most) } else { String::new() };
+    names[..names.len().min(most)].join(", ") + &more
 }

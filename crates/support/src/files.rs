@@ -1,16 +1,15 @@
-//! Reading, mapping, hashing and locking files.
+//! Reading, hashing and locking files.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use memmap2::Mmap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use crate::error::{At, Error, Result};
+use crate::error::{At, Error, Result, requoted};
 
 /// Held by the process that writes a folder.
 pub const LOCK: &str = ".lock";
@@ -45,7 +44,11 @@ pub fn read_json<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T> {
     let mut reader = serde_json::Deserializer::from_str(&text);
     let damaged = |error: &serde_json::Error| format!("is not a whole JSON {kind} ({error}); fetch or write it again");
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
-        if error.inner().is_data() { format!("{error}; correct the {kind}") } else { damaged(error.inner()) }
+        if error.inner().is_data() {
+            format!("{}; correct the {kind}", requoted(error))
+        } else {
+            damaged(error.inner())
+        }
     });
     value.and_then(|value| reader.end().map(|()| value).map_err(|error| damaged(&error))).at(path)
 }
@@ -62,17 +65,6 @@ pub fn check_version(path: &Path, kind: &str, newest: u32) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-pub(crate) fn map_open(file: &File) -> io::Result<Mmap> {
-    // SAFETY: the map is read-only. mixtrain replaces files by renaming and never changes one in
-    // place, and the manual asks users to leave a data set alone while a command reads it.
-    unsafe { Mmap::map(file) }
-}
-
-/// Maps a file for reading.
-pub fn map(path: &Path) -> Result<Mmap> {
-    File::open(path).and_then(|file| map_open(&file)).at(path)
 }
 
 /// The file that `path` would name once its folders exist: absolute, with no link, `.` or `..` in it.

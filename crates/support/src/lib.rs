@@ -12,4 +12,4 @@ pub mod replace;
 pub mod stores;
 
 pub use content::Content;
-pub use error::{At, Error, Result};
+pub use error::{At, Error, Result, first_few, requoted};

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use memmap2::Mmap;
 use serde::Serialize;
 use tempfile::TempPath;
 
+use crate::content::Content;
 use crate::error::{At, Error, Result};
-use crate::files::{map_open, resolved};
+use crate::files::resolved;
 use crate::partial;
 
 static TOOK_STANDARD_OUTPUT: AtomicBool = AtomicBool::new(false);
@@ -100,7 +100,7 @@ impl Replacement {
     ///
     /// If another writer has put a file there meanwhile, that one stays and there is no map: on a network file
     /// system, replacing it would take it from under those who have it mapped.
-    pub fn finish_mapped(mut self) -> Result<Option<Mmap>> {
+    pub fn finish_mapped(mut self) -> Result<Option<Content>> {
         if let Some((partial, target)) = self.rename.take() {
             match partial.persist_noclobber(&target) {
                 Ok(()) => {}
@@ -109,7 +109,7 @@ impl Replacement {
                 Err(refused) => refused.path.persist(target).at(&self.path)?,
             }
         }
-        map_open(&self.file).map(Some).at(&self.path)
+        Content::of_bulk(&self.file).map(Some).at(&self.path)
     }
 }
 

@@ -10,15 +10,14 @@ use std::time::{Duration, SystemTime};
 
 use crate::recording::Recording;
 use etcetera::BaseStrategy;
-use memmap2::Mmap;
 use mixtrain_data::Block;
 use mixtrain_runtime::spec::Spec;
 use mixtrain_score::replay;
-use mixtrain_support::files::{map, resolved, sha256};
+use mixtrain_support::files::{resolved, sha256};
 use mixtrain_support::partial::remove_abandoned;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::Replacement;
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Content, Error, Result};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -41,8 +40,8 @@ fn checksum_of_name(path: &Path) -> Xxh3 {
 }
 
 /// Maps a file if it is whole. A mapped file outlives its eviction by another process.
-fn reuse(path: &Path, size: u64) -> Option<Mmap> {
-    let file = map(path).ok()?;
+fn reuse(path: &Path, size: u64) -> Option<Content> {
+    let file = Content::open_bulk(path).ok()?;
     let mut checksum = checksum_of_name(path);
     let (tiles, stored) = file.split_last_chunk::<CHECKSUM_BYTES>().unwrap_or((&[], &[0; _]));
     checksum.update(tiles);
@@ -63,7 +62,7 @@ fn make(
     spec: &Spec,
     plan: &Plan,
     progress: &dyn Progress,
-) -> Result<Option<Mmap>> {
+) -> Result<Option<Content>> {
     plan.block.check_hashes()?;
     let mut file = Replacement::new(path)?;
     let mut checksum = checksum_of_name(path);
@@ -102,7 +101,7 @@ struct Wanted<'a> {
     plan: &'a Plan,
     path: &'a Path,
     size: u64,
-    tiles: &'a mut Option<Mmap>,
+    tiles: &'a mut Option<Content>,
 }
 
 /// Maps each of the wanted files that is there by now, and makes each that no other process is making.

@@ -48,7 +48,7 @@ pub struct Outcome {
     pub scoring_rows_per_second: Option<f64>,
     /// The share of the training rows that the network codes. The others are sure.
     pub network_share: Option<f64>,
-    /// Whether the `val` figures are those of the training blocks, so that none is held out.
+    /// Whether the model was fitted on text of any block behind the `val` figures.
     pub in_sample: bool,
     pub best_epoch: f64,
     pub val_bpb: Option<f64>,
@@ -105,6 +105,8 @@ pub struct Fit<'a> {
     train: &'a Corpus,
     /// Each data set's blocks.
     val: &'a [Vec<Prepared>],
+    /// Whether the model is fitted on text of any of those blocks.
+    in_sample: bool,
     /// The baseline's cost on the training rows, and on each set's validation rows.
     train_baseline: Cost,
     val_baselines: Vec<Cost>,
@@ -126,6 +128,7 @@ impl<'a> Fit<'a> {
         schedule: Schedule,
         train: &'a Corpus,
         val: &'a [Vec<Prepared>],
+        in_sample: bool,
         checkpoint: Checkpoint,
     ) -> Self {
         let baseline = |blocks: &[Prepared], has_warmup: bool| -> Cost {
@@ -151,6 +154,7 @@ impl<'a> Fit<'a> {
             schedule,
             train,
             val,
+            in_sample,
             checkpoint,
         }
     }
@@ -327,7 +331,7 @@ impl<'a> Fit<'a> {
             val_cmix_bpb: val_bpb.and(Some(self.val_baselines.iter().copied().sum::<Cost>().bpb())),
             best: val_bpb.is_none()
                 || position.log.iter().rfind(|old| old.best).is_none_or(|old| val_bpb < old.val_bpb),
-            in_sample: record.config.train.in_sample,
+            in_sample: self.in_sample,
             sets,
         };
         if !position.is_cut_short {
@@ -400,7 +404,7 @@ impl<'a> Fit<'a> {
             scoring_rows_per_second: self.scoring.rate(),
             network_share: (self.train_baseline.rows > 0)
                 .then(|| 1.0 - self.train_sure.rows as f64 / self.train_baseline.rows as f64),
-            in_sample: best.in_sample,
+            in_sample: self.in_sample,
             best_epoch: best.epoch,
             val_bpb: best.val_bpb,
             val_cmix_bpb: best.val_cmix_bpb,

@@ -24,6 +24,8 @@ pub struct Job<'a> {
     pub resume: bool,
     /// The model to start from.
     pub init: Option<&'a Path>,
+    /// Whether this run tunes a region, so that its starting model is no choice of the user's.
+    pub is_region: bool,
     /// Opens that model.
     pub open: fn(&Path) -> mixtrain_support::Result<Model>,
     pub engine: &'a dyn Engine,

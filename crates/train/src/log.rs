@@ -46,7 +46,7 @@ pub struct LogEntry {
     pub val_cmix_bpb: Option<f64>,
     /// Whether these weights became the run's model.
     pub best: bool,
-    /// Whether the `val` figures are those of the training blocks.
+    /// Whether the model is fitted on text of any block behind the `val` figures.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_sample: bool,
     /// The score on each data set that has `val` blocks.

@@ -7,7 +7,7 @@ use mixtrain_data::Block;
 use mixtrain_data::cost::{Cost, row_bits};
 use mixtrain_runtime::Probability;
 use mixtrain_runtime::inputs::experts::Experts;
-use mixtrain_runtime::spec::{Binding, Spec};
+use mixtrain_runtime::spec::{Binding, Column, Spec};
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::{At, Result};
 use rayon::prelude::*;
@@ -156,4 +156,30 @@ pub fn region_values(plans: &[Plan], spec: &Spec) -> std::result::Result<Vec<u64
     let unsigned =
         |value: i64| u64::try_from(value).map_err(|_| format!("the column of regions.by is {value}, below 0"));
     values.into_iter().map(unsigned).collect()
+}
+
+/// Refuses a side column for `regions.by` unless each of its int8 values stands for one whole number, so that no two
+/// values of the compressor's share a set of weights.
+pub fn check_regions_are_distinct(plans: &[Plan], spec: &Spec) -> std::result::Result<(), String> {
+    let Some(name) = spec.regions_by.as_ref().filter(|_| spec.is_chosen_by_side()) else { return Ok(()) };
+    let own = &spec.columns[spec.columns.find(name).expect("the spec has been checked")];
+    for Plan { block, .. } in plans {
+        let at = block.columns().find(name).expect("the block was bound when it was planned");
+        let coded = (0..block.rows()).filter(|&row| !block.is_skipped(row));
+        let stored = &block.columns()[at];
+        for quantised in coded.map(|row| block.stored(row..row + 1)[at]).collect::<BTreeSet<i8>>() {
+            let value = stored.dequantise(quantised);
+            let whole = value.round();
+            let is_alone = |column: &Column| {
+                [-1.0, 1.0].iter().all(|step| column.quantise(whole + step) != column.quantise(whole))
+            };
+            if stored.quantise(whole) != quantised || !is_alone(stored) || !is_alone(own) {
+                return Err(format!(
+                    "regions.by is the side column {name:?}, which is stored too coarsely to tell its values near {value} \
+                     apart, or has fractions; record whole numbers with role = \"context\", and pack again"
+                ));
+            }
+        }
+    }
+    Ok(())
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use memmap2::Mmap;
 use mixtrain_data::Block;
 use mixtrain_runtime::Probability;
 use mixtrain_runtime::fallback::Fallback;
 use mixtrain_runtime::spec::Spec;
+use mixtrain_support::Content;
 use rayon::prelude::*;
 
 use crate::plan::Plan;
@@ -21,7 +21,7 @@ pub struct Prepared {
     pub plan: Plan,
     /// What a wide model reads of it beside the tiles.
     pub pooled: PooledColumns,
-    tiles: Mmap,
+    tiles: Content,
     shape: TileShape,
     /// The rows in each sequence that has tiles.
     lengths: Vec<u16>,
@@ -29,7 +29,7 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub(crate) fn new(plan: Plan, tiles: Mmap, spec: &Arc<Spec>) -> Self {
+    pub(crate) fn new(plan: Plan, tiles: Content, spec: &Arc<Spec>) -> Self {
         Self {
             block: plan.block.clone(),
             pooled: PooledColumns::new(&plan.block, spec),

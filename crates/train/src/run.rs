@@ -15,11 +15,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mixtrain_runtime::Model;
+use mixtrain_runtime::file::container::MAX_HEADER_BYTES;
 use mixtrain_runtime::spec::Spec;
 use mixtrain_support::files::{check_version, holds_files, read_json, read_limited, read_text};
 use mixtrain_support::replace::{replace, replace_json};
 use mixtrain_support::stores::run::{CONFIG, LOG, MODEL, RECORD, REGIONS};
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Error, Result, requoted};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
@@ -30,7 +31,7 @@ const FORMAT_VERSION: u32 = 3;
 /// The most that a model's f32 weights may take, those of its regions included.
 pub(crate) const MAX_WEIGHT_BYTES: u64 = 64 << 20;
 /// Those, and the longest header.
-const MAX_MODEL_BYTES: u64 = MAX_WEIGHT_BYTES + (4 << 20);
+const MAX_MODEL_BYTES: u64 = MAX_WEIGHT_BYTES + MAX_HEADER_BYTES;
 
 /// Whether a run was started in `folder`.
 pub fn is_run(folder: &Path) -> bool {
@@ -172,7 +173,10 @@ pub(crate) fn write_log(folder: &Path, log: &[LogEntry]) -> Result<()> {
 /// The log of the run in `folder`.
 pub fn read_log(folder: &Path) -> Result<Vec<LogEntry>> {
     let path = folder.join(LOG);
-    read_text(&path, 1 << 30, "run log")?.lines().map(|line| serde_json::from_str(line).at(&path)).collect()
+    read_text(&path, 1 << 30, "run log")?
+        .lines()
+        .map(|line| serde_json::from_str(line).map_err(requoted).at(&path))
+        .collect()
 }
 
 /// Refuses the model of a run that has yet to train its regions, and warns if the run has yet to reach its last step.

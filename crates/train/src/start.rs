@@ -6,10 +6,11 @@ use mixtrain_data::seen::{TrainingText, passages};
 use mixtrain_data::{Block, Split};
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Provenance;
+use mixtrain_runtime::file::container::MAX_HEADER_BYTES;
 use mixtrain_runtime::spec::{Binding, Features, Role, Spec};
-use mixtrain_support::At;
 use mixtrain_support::files::lock_folder;
 use mixtrain_support::stores::run::CHECKPOINT;
+use mixtrain_support::{At, first_few};
 
 use crate::calibrate::{fit_pools, fit_sure_rows};
 use crate::checkpoint::{Checkpoint, Position, stored_spec};
@@ -19,9 +20,9 @@ use crate::error::Result;
 use crate::fit::{Fit, Outcome};
 use crate::job::Job;
 use crate::optimizer::OptimizerState;
-use crate::plan::{Plan, region_values};
+use crate::plan::{Plan, check_regions_are_distinct, region_values};
 use crate::prepared::Corpus;
-use crate::run::{Record, open_model};
+use crate::run::{Record, is_run, open_model};
 use crate::schedule::Schedule;
 use crate::sets::{Set, manifests};
 
@@ -184,24 +185,21 @@ fn fitting(job: &Job, spec: &Spec) -> Train {
 
 /// Warns of held-out blocks whose text the model is fitted on, through another data set or an earlier model.
 /// No test block is opened for it.
-fn announce_leaks(sets: &[Set], val: &[Vec<Block>], provenance: &Provenance) {
-    let training_text = TrainingText::new(provenance);
-    for (Set { data, train, moved, .. }, val) in sets.iter().zip(val) {
+fn announce_leaks(sets: &[Set], seen_val: &[Vec<usize>], training_text: &TrainingText) {
+    for (Set { data, train, val, moved }, seen_val) in sets.iter().zip(seen_val) {
         let blocks = &data.manifest().blocks;
-        let is_held_out = |&index: &usize| {
-            let split = moved.get(&blocks[index].id).cloned().unwrap_or(blocks[index].split.to_string());
-            split != Split::Train.to_string() && !train.contains(&index)
+        let is_unopened_and_held_out = |index: &usize| {
+            let split = moved.get(&blocks[*index].id).cloned().unwrap_or(blocks[*index].split.to_string());
+            split != Split::Train.to_string() && [train, val].iter().all(|own| own.binary_search(index).is_err())
         };
-        let found = val.iter().zip(training_text.among(val)).filter(|(_, is_seen)| *is_seen);
-        let found: Vec<usize> = found.map(|(block, _)| block.index()).collect();
-        let is_seen = |index: &usize| found.contains(index) || training_text.lists(data.manifest(), *index);
-        let seen = (0..blocks.len()).filter(is_held_out).filter(is_seen);
+        let is_listed = |index: &usize| is_unopened_and_held_out(index) && training_text.lists(data.manifest(), *index);
+        let seen = (0..blocks.len()).filter(|index| seen_val.binary_search(index).is_ok() || is_listed(index));
         let ids: Vec<&str> = seen.map(|index| blocks[index].id.as_str()).collect();
         if !ids.is_empty() {
             tracing::warn!(
                 "{}: the model is trained on text of {}, so no score there is held out; use `keep_out` when you pack",
                 data.root().display(),
-                ids.join(", ")
+                first_few(&ids, 48)
             );
         }
     }
@@ -238,6 +236,9 @@ pub fn train(job: Job) -> Result<Outcome> {
     record.clone().admit(out, sets, job.resume)?;
     let foreign = |kind: &str, inputs: usize, width: usize| engine.foreign_maps(kind, inputs, width);
     let spec = config.spec(&manifests(sets), foreign).at(first.path())?;
+    if !is_run(out) && !job.is_region {
+        config.features.check_unambiguous(&spec.columns).at(first.path())?;
+    }
     let (train, val) = open_blocks(sets, &spec, config.regions.only)?;
     let spec = spec_of(&job, &record, spec, &train)?;
     let is_rounded = spec.weight_bits.is_some() && config.train.rounded_share > 0.0;
@@ -252,10 +253,19 @@ pub fn train(job: Job) -> Result<Outcome> {
         return Ok(Err(problem).at(first.path())?);
     }
     if spec.regions_by.is_some() && config.regions.are_wanted() {
+        if !is_run(out) {
+            check_regions_are_distinct(&plans, &spec).at(first.path())?;
+        }
         region_values(&plans, &spec).and_then(|values| check_size(&spec, values.len())).at(first.path())?;
     }
     let schedule = Schedule::new(&fitting(&job, &spec), sequences, spec.sequence_rows);
     let provenance = provenance(&job, &train);
+    // A checkpoint's header holds the provenance with its quotes escaped, beside the spec and the log.
+    if serde_json::json!(provenance).to_string().len() as u64 > MAX_HEADER_BYTES / 4 * 3 {
+        let problem =
+            "a model file could not list so many streams; train on fewer data sets, or set data.train_fraction";
+        return Ok(Err(problem).at(first.path())?);
+    }
     let admit =
         || starting_point(&job, &spec, &schedule, record.clone().admit(out, sets, job.resume)?, provenance.clone());
     // Once before the lock, so that a refused run leaves nothing behind, and once under it.
@@ -263,6 +273,17 @@ pub fn train(job: Job) -> Result<Outcome> {
     let _lock = lock_folder(out)?;
     let checkpoint = admit()?;
 
+    let training_text = TrainingText::new(&checkpoint.provenance);
+    let seen_among = |blocks: &Vec<Block>| -> Vec<usize> {
+        blocks
+            .iter()
+            .zip(training_text.among(blocks))
+            .filter(|(_, is_seen)| *is_seen)
+            .map(|(block, _)| block.index())
+            .collect()
+    };
+    let seen_val: Vec<Vec<usize>> = val.iter().map(seen_among).collect();
+    let in_sample = seen_val.iter().any(|seen| !seen.is_empty());
     if checkpoint.position.log.last().is_some_and(|entry| entry.step == schedule.last_step) {
         if Record::read(out)?.config.train.max_steps != config.train.max_steps {
             checkpoint.record.write(out)?;
@@ -273,17 +294,17 @@ pub fn train(job: Job) -> Result<Outcome> {
         let has_regions = |model: Model| !model.spec().regions.is_empty() && model.weights() == common;
         let is_complete = open_model(out).is_ok_and(has_regions);
         let corpus = Corpus::new(Vec::new());
-        let fit = Fit::new(job, schedule, &corpus, &[], checkpoint);
+        let fit = Fit::new(job, schedule, &corpus, &[], in_sample, checkpoint);
         if !is_complete {
             fit.publish()?;
         }
         return Ok(fit.outcome());
     }
-    if let Some(init) = job.init.filter(|_| checkpoint.position.step == 0) {
+    if let Some(init) = job.init.filter(|_| checkpoint.position.step == 0 && !job.is_region) {
         announce_changes(&checkpoint.spec, (job.open)(init)?.spec());
     }
     if !config.train.in_sample {
-        announce_leaks(sets, &val, &checkpoint.provenance);
+        announce_leaks(sets, &seen_val, &training_text);
     }
     if first.manifest().lacks_text && config.regions.only.is_none() {
         tracing::warn!(
@@ -301,7 +322,7 @@ pub fn train(job: Job) -> Result<Outcome> {
     let mut prepared = job.cache.prepare_planned(plans, &checkpoint.spec, job.progress)?.into_iter();
     let val: Vec<Vec<_>> = counts.into_iter().map(|count| prepared.by_ref().take(count).collect()).collect();
     let corpus = Corpus::new(prepared.collect());
-    let mut fit = Fit::new(job, schedule, &corpus, &val, checkpoint);
+    let mut fit = Fit::new(job, schedule, &corpus, &val, in_sample, checkpoint);
     // CPU steps start on a worker, so that none has to wake the pool. A card's would only keep one waiting.
     if engine.describe().device == "cpu" { rayon::scope(|_| fit.run()) } else { fit.run() }?;
     Ok(fit.outcome())

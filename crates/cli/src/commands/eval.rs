@@ -7,7 +7,7 @@ use mixtrain::{BlockScore, EvalOptions, Evaluation, RegionGain, StreamScore, Sum
 use mixtrain_score::saved_percent;
 
 use crate::args::{Common, DeviceArgs, PriceArgs, ScopeArgs};
-use crate::notes::{caveats, price_notes, readings_note};
+use crate::notes::{Recording, caveats, price_notes, readings_note};
 use crate::output::{Output, Per, count, interval, percent, signed_count, table};
 
 /// Score a model against the recorded compressor, on blocks or on whole traces
@@ -113,7 +113,8 @@ fn archives(found: &Evaluation, trace: &TraceScore) -> [String; 2] {
     let of_stream = |own: &StreamScore| row(&own.name, own.coded_bytes, own.frozen_coded_bytes, own.cmix_coded_bytes);
     let all = row("all", trace.coded_bytes, trace.frozen_coded_bytes, trace.cmix_coded_bytes);
     let header = [vec!["stream"], cost_names(found), vec!["saved"]].concat();
-    let title = format!("The bytes of {} archives, each from a cold start:", count(trace.streams.len()));
+    let kind = if found.has_every_bit { "archives" } else { "streams' recorded rows" };
+    let title = format!("The bytes of {} {kind}, each from a cold start:", count(trace.streams.len()));
     [title, table(header, trace.streams.iter().map(of_stream).chain([all]))]
 }
 
@@ -122,7 +123,7 @@ fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
     let frozen = trace.frozen_coded_bytes.map_or(String::new(), |bytes| format!(", {} frozen", count(bytes)));
     let seen = match trace.trained_on_bytes {
         None => {
-            "\nThis model does not say where its blocks lie. If they are from this trace, the score is not held out."
+            "\nThis model does not say enough of where its blocks lie. If they are from this trace, the score is not held out."
                 .into()
         }
         Some(0) => String::new(),
@@ -133,8 +134,8 @@ fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
     } else {
         format!("{} rows", count(8 * found.reset_bytes))
     };
-    let archive = match (found.has_text, trace.streams.len()) {
-        (false, _) => "Coded, these rows take",
+    let archive = match (found.has_every_bit, trace.streams.len()) {
+        (false, _) => "Coded, the recorded rows take",
         (true, 1) => "Without its header, the archive takes",
         (true, _) => "Without their headers, the archives take",
     };
@@ -171,8 +172,9 @@ impl Args {
         let found = mixtrain::evaluate(&self.model, &options, &self.device.context(common))?;
         let [rows, table, note] =
             found.trace.as_ref().map_or_else(|| on_blocks(&found), |trace| on_trace(&found, trace));
-        let caveats =
-            caveats(&found.summary, found.projection.as_ref(), found.trace.is_some(), Per::new(found.has_text));
+        let Evaluation { has_every_bit, has_text, .. } = found;
+        let recording = Recording { is_trace: found.trace.is_some(), has_every_bit, per: Per::new(has_text) };
+        let caveats = caveats(&found.summary, found.projection.as_ref(), recording);
         let notes: Vec<String> = [note]
             .into_iter()
             .chain(caveats)

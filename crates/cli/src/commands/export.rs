@@ -6,7 +6,7 @@ use anyhow::Result;
 use mixtrain::{ExportOptions, Precision, Rounding};
 
 use crate::args::{Common, TuningArg, named};
-use crate::output::{Output, count, families, percent};
+use crate::output::{Output, count, families, percent, weight_type};
 
 /// Write one model file, and a C header for a compressor
 #[derive(clap::Args)]
@@ -57,10 +57,14 @@ impl Args {
         options.c_prefix = self.c_prefix.clone();
         options.set = self.tuning.set.clone();
         let found = mixtrain::export(&self.run, &options, &common.context())?;
-        let file = self
-            .out
-            .iter()
-            .map(|path| format!("Wrote {}: {} bytes, {}.", path.display(), count(found.bytes), found.precision));
+        let file = self.out.iter().map(|path| {
+            format!(
+                "Wrote {}: {} bytes, {}.",
+                path.display(),
+                count(found.bytes),
+                weight_type(found.precision, found.weight_bits)
+            )
+        });
         let code = self.c_header.iter().chain(&self.c_source).map(|path| format!("Wrote {}.", path.display()));
         let rounding = found.rounding.as_ref().map(rounding_note).unwrap_or_default();
         Ok(Output::new(&found, [families(&found.families), rounding, file.chain(code).collect::<Vec<_>>().join("\n")]))

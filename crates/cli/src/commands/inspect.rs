@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use mixtrain::Trained;
+use mixtrain_data::cost::Cost;
 use mixtrain_data::trace::Trace;
 use mixtrain_data::{Block, DataSet, Split, check_size};
 use mixtrain_runtime::spec::{Column, Role, Spec};
@@ -17,10 +18,14 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use crate::args::{Common, TraceArgs};
-use crate::output::{Output, Per, count, families, table};
+use crate::output::{Output, Per, count, families, table, weight_type};
 
 /// Without a `.bytes` file, a trace's cost comes from this many rows at its start: 470 MB of records.
 const TRACE_SAMPLE_ROWS: u64 = 8 << 20;
+/// The columns' figures come from a sample of about so many values, where the blocks have more.
+const SAMPLE_VALUES: usize = 1 << 28;
+/// Where there are more columns than this, the table has the best predictions and the most clipped columns.
+const COLUMNS_SHOWN: usize = 80;
 /// Missing files beyond these are listed in the JSON alone.
 const MISSING_SHOWN: usize = 12;
 
@@ -67,12 +72,14 @@ fn model(path: &Path) -> Result<Output> {
     let inputs = spec.shape().inputs();
     let blocks = provenance.trained_on.len();
     let precision = model.precision();
+    let weight_bits = spec.weight_bits.map(|bits| bits.get());
     let layers = Vec::from_iter(spec.layers.iter().map(ToString::to_string));
     let (body, width) = Body::of(&spec.layers).unzip();
     let mut lines = vec![
         format!(
-            "A model in {mode} mode: {inputs} inputs, layers {layers:?}, {} weights in {precision}.",
-            count(trained.parameters())
+            "A model in {mode} mode: {inputs} inputs, layers {layers:?}, {} weights in {}.",
+            count(trained.parameters()),
+            weight_type(precision, weight_bits)
         ),
         format!("It takes the columns {}.", spec.columns.summary()),
         format!(
@@ -112,6 +119,7 @@ fn model(path: &Path) -> Result<Output> {
         "inputs": inputs,
         "parameters": trained.parameters(),
         "precision": precision,
+        "weight_bits": weight_bits,
         "slots": model.slots(),
         "reset_bytes": reset_bytes,
         "prime_bytes": prime_bytes,
@@ -216,13 +224,20 @@ fn data_set(path: &Path) -> Result<Output> {
     let manifest = data.manifest();
     let (blocks, missing, faults) = survey(&data);
     let splits = Split::ALL.map(|split| {
-        let costs: Vec<f64> =
-            data.indices(split).iter().map(|&index| manifest.blocks[index].cmix_bits_per_byte).collect();
-        let readable = blocks.iter().filter(|block| block.entry().split == split).count();
-        (split, costs.len(), readable, (!costs.is_empty()).then(|| costs.iter().sum::<f64>() / costs.len() as f64))
+        let indices = data.indices(split);
+        let recorded = |&index: &usize| {
+            let rows = manifest.rows(index);
+            Cost { bits: manifest.blocks[index].cmix_bits_per_byte * rows as f64 / 8.0, rows }
+        };
+        let readable: Vec<&Block> = blocks.iter().filter(|block| block.entry().split == split).collect();
+        let scored: Vec<Cost> = readable.par_iter().map(|block| block.recorded_cost(block.warmup_rows())).collect();
+        let scored = Some(scored).filter(|_| readable.len() == indices.len()).unwrap_or_default();
+        let mean = |cost: Cost| (cost.rows > 0).then(|| cost.bpb());
+        (split, indices.len(), readable.len(), mean(indices.iter().map(recorded).sum()), mean(scored.into_iter().sum()))
     });
     let rows: usize = (0..manifest.blocks.len()).map(|index| manifest.rows(index)).sum();
-    let costs = column_costs(&blocks, 0);
+    let stride = (blocks.iter().map(Block::rows).sum::<usize>() * manifest.columns().len()).div_ceil(SAMPLE_VALUES);
+    let costs = column_costs(&blocks, 0, stride.max(1));
     let per = Per::new(!manifest.lacks_text);
     let figures = |at: usize| {
         let clipped = manifest.int8_clip_counts_per_col.as_ref().and_then(|counts| counts.get(at));
@@ -235,6 +250,17 @@ fn data_set(path: &Path) -> Result<Output> {
         )
     };
     let columns: Vec<_> = (0..manifest.columns().len()).map(figures).collect();
+
+    let mut shown: Vec<_> = columns.iter().collect();
+    let mut extent = "Each column alone".to_owned();
+    if columns.len() > COLUMNS_SHOWN {
+        shown.sort_by(|a, b| a.1.unwrap_or(f64::MAX).total_cmp(&b.1.unwrap_or(f64::MAX)));
+        shown[16..].sort_by(|a, b| b.3.unwrap_or(0.0).total_cmp(&a.3.unwrap_or(0.0)));
+        shown.truncate(24);
+        extent =
+            format!("The 16 best of {} columns, and the 8 most often at the bound (--json has all)", columns.len());
+    }
+    let source = if stride > 1 { "a sample of the readable blocks" } else { "the readable blocks" };
 
     let cost = |cost: Option<f64>| cost.map_or("-".into(), |cost| per.cost(cost));
     let size = |bytes: u64| {
@@ -266,21 +292,26 @@ fn data_set(path: &Path) -> Result<Output> {
             size(manifest.corpus_bytes)
         ),
         table(
-            ["split", "blocks", "readable", &format!("recorded {}", per.heading())],
-            splits.map(|(split, all, readable, recorded)| {
-                [split.to_string(), count(all), count(readable), cost(recorded)]
+            ["split", "blocks", "readable", &format!("recorded {}", per.heading()), "on the scored rows"],
+            splits.map(|(split, all, readable, recorded, scored)| {
+                [split.to_string(), count(all), count(readable), cost(recorded), cost(scored)]
             }),
         ),
-        "Each column alone. The manifest counts the clips; the other figures are from the readable blocks.".into(),
+        format!("{extent}. The manifest counts the clips; the other figures are from {source}."),
         table(
             ["column", "role", per.heading(), "clipped", "at the bound"],
-            columns.iter().map(|&(column, own, clipped, at_bound)| {
+            shown.into_iter().map(|&(column, own, clipped, at_bound)| {
                 [column.name.clone(), role(column), cost(own), share(clipped), share(at_bound)]
             }),
         ),
+        if manifest.cut_short {
+            "Its pipe was cut short, so it has only the start of a recording.".into()
+        } else {
+            String::new()
+        },
         absent.join("\n  "),
     ];
-    let splits = splits.map(|(split, all, readable, recorded)| json!({"split": split, "blocks": all, "readable": readable, "recorded_bpb": recorded}));
+    let splits = splits.map(|(split, all, readable, recorded, scored)| json!({"split": split, "blocks": all, "readable": readable, "recorded_bpb": recorded, "cmix_bpb": scored}));
     let columns = columns.iter().map(|(column, own, clipped, at_bound)| json!({"name": column.name, "role": column.role, "slot": column.slot, "bpb": own, "clip_rate": clipped, "at_bound_rate": at_bound}));
     let keys = json!({
         "kind": "data",
@@ -295,6 +326,7 @@ fn data_set(path: &Path) -> Result<Output> {
         "rows": rows,
         "splits": splits,
         "columns": columns.collect::<Vec<_>>(),
+        "cut_short": manifest.cut_short,
         "missing_files": missing,
         "faults": faults,
     });

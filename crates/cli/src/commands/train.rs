@@ -45,7 +45,7 @@ impl Args {
         let rows = count(outcome.rows_trained);
         let rate = outcome.rows_per_second / 1e6;
         let per = Per::new(found.has_text);
-        let split = if outcome.in_sample { "in-sample, on the blocks that it trained on" } else { "on val" };
+        let split = if outcome.in_sample { "in-sample, on blocks with text that it trained on" } else { "on val" };
         let verdict = match (outcome.val_bpb, outcome.val_cmix_bpb, outcome.val_saved_percent) {
             (Some(own), Some(other), Some(saved)) => format!(
                 "Best {split}, at epoch {best_epoch:.2}: {} bits per {} against {} for {baseline}, {} saved.",

@@ -11,7 +11,7 @@ use crate::args::{Common, TraceArgs};
 use crate::notes::readings_note;
 use crate::output::{Output, count, merged};
 
-/// Check a data set or a trace and list every fault, or prove that no column knows its own bit
+/// Check a data set or a trace and list every fault, or check on twins that no column knows its own bit
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  mixtrain verify blocks\n  mixtrain verify a.trace --twin b.trace --layout mine.toml"
@@ -19,17 +19,18 @@ use crate::output::{Output, count, merged};
 pub struct Args {
     /// A data set's folder or manifest, or a trace
     data: PathBuf,
-    /// The trace of a file that begins like the first; all values must be equal up to the first bit that differs
+    /// The trace of a file that begins like the first; all values must be equal up to the first bit that differs.
+    /// Give it eight times, with twins that part at each bit of a byte
     #[arg(long, value_name = "TRACE")]
-    twin: Option<PathBuf>,
+    twin: Vec<PathBuf>,
     #[command(flatten)]
     trace: TraceArgs,
 }
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
-        if let Some(twin) = &self.twin {
-            return self.compare_with(twin.clone());
+        if !self.twin.is_empty() {
+            return self.compare_twins();
         }
         let progress = common.context().reporter();
         let (verdict, blocks) = if DataSet::is_trace(&self.data) {
@@ -50,8 +51,8 @@ impl Args {
         Ok(Output::new(keys, [text]).failing(failure))
     }
 
-    fn compare_with(&self, twin: PathBuf) -> Result<Output> {
-        let traces = vec![self.data.clone(), twin];
+    fn compare_twins(&self) -> Result<Output> {
+        let traces = [std::slice::from_ref(&self.data), &self.twin].concat();
         for path in &traces {
             ensure!(!path.is_dir(), "{}: --twin compares two traces, and this is a folder", path.display());
         }
@@ -59,8 +60,14 @@ impl Args {
         let row = count(twins.first_differing_row);
         let names: Vec<String> =
             twins.differences.iter().map(|own| format!("{} (from row {})", own.name, count(own.row))).collect();
-        let verdict =
-            if names.is_empty() { " Up to and including it, final_p and every column are equal." } else { "" };
+        let verdict = match &twins.unchecked_places[..] {
+            _ if !names.is_empty() => String::new(),
+            [] => " The twins part at each bit of a byte, and up to there final_p and every column are equal.".into(),
+            places => format!(
+                " Up to and including it, final_p and every column are equal.\nThat is no proof yet: a column could \
+                 still leak at the places {places:?} of a byte, where 0 is the highest bit. Add a --twin that parts at each."
+            ),
+        };
         let failure = (!names.is_empty()).then(|| {
             format!(
                 "these differ where the compressor has seen only equal bits: {}. A value that first differs in row {row} \

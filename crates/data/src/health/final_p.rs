@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::sample::{Sample, Tally};
 use super::{Finding, Severity};
+use crate::layout::FINAL_P;
 
 /// The prediction that costs least as it is.
 struct Best {
@@ -134,4 +135,14 @@ pub fn diagnose_against_final_column(sample: &Sample) -> Option<Finding> {
     } else {
         None
     }
+}
+
+/// One trace cannot tell a miswritten `final_p` from a poor one, but its user can: the costs of a true one add up to
+/// the archive. So a finding says how to vouch for it, and is only a warning once that is done.
+pub fn unless_vouched(sample: &Sample, (severity, problem): Finding) -> Finding {
+    if sample.vouched.contains(FINAL_P) {
+        return (Severity::Doubt, problem);
+    }
+    let check = "If it is what the coder used, so that its costs add up to the archive's size";
+    (severity, format!("{problem}. {check}, {}", sample.how_to_vouch(FINAL_P)))
 }

@@ -206,14 +206,11 @@ pub fn diagnose(sample: &Sample) -> Option<Finding> {
     let problem = format!(
         "the column {} tells far more about the bit than final_p knew: {first} alone would save {:.0}%. It was probably \
          read after the update, so that it knows its own bit and no decoder will have it; record it before. If it is \
-         only a strong new column, first prove that with `mixtrain verify` and `twin`, on the traces of two files that \
-         begin alike, and then {}",
+         only a strong new column, first prove that with `mixtrain verify` and `twin`, on the traces of files that \
+         begin alike and part at each of a byte's eight bits, and then {}",
         listed(&names),
         100.0 * share,
-        match sample.columns.slots().is_empty() {
-            true => "give it vouched = true in the layout, and pack again",
-            false => "list it under vouched= in the trace's .meta file, and pack again",
-        }
+        sample.how_to_vouch(first)
     );
     Some((Severity::Fatal, problem))
 }

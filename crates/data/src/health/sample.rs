@@ -152,6 +152,15 @@ impl Sample {
         })
     }
 
+    /// What a user does to vouch for a column, or for `final_p`.
+    pub fn how_to_vouch(&self, name: &str) -> String {
+        let in_trace = match self.columns.slots().is_empty() {
+            true => format!("give {name} vouched = true in the layout"),
+            false => format!("list {name} under vouched= in the trace's .meta file"),
+        };
+        format!("{in_trace} and pack again, or list it under vouched_columns in the data set's manifest")
+    }
+
     /// Whether saving so many bits a row is more than chance would.
     pub fn is_significant(&self, bits: f64) -> bool {
         bits * self.labels.len() as f64 > SIGNIFICANT_BITS

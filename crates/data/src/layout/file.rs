@@ -6,7 +6,7 @@ use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::spec::{Column, Columns, Field, Role, Type, Unit};
 use serde::Deserialize;
 
-use super::{Coverage, FinalP, Flag, Layout, Location, Place, Position, Second};
+use super::{Coverage, FINAL_P, FinalP, Flag, Layout, Location, Place, Position, Rival, Second};
 
 const MAX_RECORD_BYTES: usize = 1 << 16;
 const MAX_HEADER_BYTES: u64 = 1 << 30;
@@ -45,6 +45,20 @@ struct WrittenFinalP {
     #[serde(rename = "type")]
     kind: Type,
     bits: Option<ProbabilityBits>,
+    #[serde(default)]
+    vouched: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenRival {
+    name: Option<String>,
+    offset: usize,
+    #[serde(rename = "type")]
+    kind: Type,
+    bits: Option<ProbabilityBits>,
+    #[serde(default)]
+    packed_bytes: u32,
 }
 
 #[derive(Deserialize)]
@@ -58,6 +72,7 @@ pub struct File {
     #[serde(default)]
     rows: Coverage,
     final_p: WrittenFinalP,
+    rival: Option<WrittenRival>,
     bit: Flag,
     skip: Option<Flag>,
     new_stream: Option<Flag>,
@@ -113,7 +128,8 @@ fn check_fields(layout: &Layout) -> Result<(), String> {
             .into_iter()
             .filter_map(|(name, flag)| Some(Span { mask: flag?.mask, ..Span::whole(name, flag?.offset, 1) }));
         let position = layout.position.map(|position| Span::whole("position", position.offset, position.bytes()));
-        flags.chain([Span::whole("final_p", layout.final_p.offset, layout.final_p.kind.bytes())]).chain(position)
+        let probabilities = layout.probabilities().map(|(name, p)| Span::whole(name, p.offset, p.kind.bytes()));
+        flags.chain(probabilities).chain(position)
     };
     check_spans(&Vec::from_iter(fixed().chain(columns_in(false))), layout.record_bytes)?;
     // The bit's place may be one of a run of columns too.
@@ -123,6 +139,15 @@ fn check_fields(layout: &Layout) -> Result<(), String> {
 }
 
 impl Group {
+    fn field(&self) -> Field {
+        let field = Field { kind: self.kind, unit: self.unit.unwrap_or_default(), scale: self.scale.unwrap_or(1.0) };
+        // A model rounds a logit to steps of this size. With a step that differs in the last digit, the writer would
+        // round a few values the other way, and the trace would not be what the header sees.
+        let step = Column::bound(self.role) / 127.0;
+        let is_step = self.role.is_prediction() && field.unit == Unit::Logit && (field.scale / step - 1.0).abs() < 1e-5;
+        if is_step { Field { scale: step, ..field } } else { field }
+    }
+
     fn check(&self, has_second: bool, columns_before: usize) -> Result<(), String> {
         let Self { name, role, .. } = self;
         if !(1..=Columns::MAX - columns_before).contains(&self.count.unwrap_or(1)) {
@@ -141,15 +166,21 @@ impl Group {
     }
 }
 
-impl WrittenFinalP {
-    fn checked(&self) -> Result<FinalP, String> {
-        let bits = match (self.kind, self.bits) {
-            (Type::F32 | Type::U32, Some(bits)) => bits,
-            (Type::F32, None) | (Type::U16, None | Some(ProbabilityBits::NARROW)) => ProbabilityBits::NARROW,
-            (Type::U32, None) => return Err("a final_p of the type u32 needs its bits, from 16 to 31".into()),
-            _ => return Err("the type of final_p must be f32, u32, or u16 with 16 bits".into()),
-        };
-        Ok(FinalP { offset: self.offset, kind: self.kind, bits })
+/// The field of the probability that the layout calls `key`.
+fn probability(key: &str, offset: usize, kind: Type, bits: Option<ProbabilityBits>) -> Result<FinalP, String> {
+    let bits = match (kind, bits) {
+        (Type::F32 | Type::U32, Some(bits)) => bits,
+        (Type::F32, None) | (Type::U16, None | Some(ProbabilityBits::NARROW)) => ProbabilityBits::NARROW,
+        (Type::U32, None) => return Err(format!("a {key} of the type u32 needs its bits, from 16 to 31")),
+        _ => return Err(format!("the type of {key} must be f32, u32, or u16 with 16 bits")),
+    };
+    Ok(FinalP { offset, kind, bits })
+}
+
+impl WrittenRival {
+    fn checked(self) -> Result<(Rival, FinalP), String> {
+        let rival = Rival { name: self.name.unwrap_or("the rival".into()), packed_bytes: self.packed_bytes as usize };
+        Ok((rival, probability("rival", self.offset, self.kind, self.bits)?))
     }
 }
 
@@ -170,7 +201,8 @@ impl File {
             header_bytes: self.header_bytes,
             record_bytes: self.record_bytes,
             rows: self.rows,
-            final_p: self.final_p.checked()?,
+            final_p: probability(FINAL_P, self.final_p.offset, self.final_p.kind, self.final_p.bits)?,
+            rival: self.rival.map(WrittenRival::checked).transpose()?,
             bit: self.bit,
             skip: self.skip,
             new_stream: self.new_stream,
@@ -180,12 +212,11 @@ impl File {
             second: self.second,
             columns: Columns(Vec::new()),
             locations: Vec::new(),
-            vouched: BTreeSet::new(),
+            vouched: BTreeSet::from_iter(self.final_p.vouched.then(|| FINAL_P.into())),
         };
         for group in self.columns {
             group.check(self.second.is_some(), layout.columns.len())?;
-            let field =
-                Field { kind: group.kind, unit: group.unit.unwrap_or_default(), scale: group.scale.unwrap_or(1.0) };
+            let field = group.field();
             for at in 0..group.count.unwrap_or(1) {
                 let name = group.count.map_or(group.name.clone(), |_| format!("{}.{at}", group.name));
                 let offset = group.offset.saturating_add(at * group.kind.bytes());

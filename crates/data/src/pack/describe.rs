@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::Contents;
 use super::files::Receipt;
 use super::plan::Plan;
-use crate::layout::{DEAD_SLOT, RES_V3};
+use crate::layout::{Coverage, DEAD_SLOT, RES_V3};
 use crate::manifest::{Anchors, BIT_ORDER, Half, Split, StreamEntry};
 use crate::trace::Trace;
 
@@ -25,7 +25,9 @@ fn corpus_offsets(plan: &Plan, streams: &[StreamEntry]) -> Vec<u64> {
 fn format_version(trace: &Trace, streams: usize, plan: &Plan) -> u32 {
     let layout = &trace.layout;
     let is_new = |column: &Column| column.role == Role::Context || column.field.kind == Type::U32;
-    if streams > 1 || !trace.has_text || !layout.final_p.bits.is_narrow() || layout.columns.iter().any(is_new) {
+    if layout.rival.is_some() {
+        4
+    } else if streams > 1 || !trace.has_text || !layout.final_p.bits.is_narrow() || layout.columns.iter().any(is_new) {
         3
     } else if !layout.is_res_v3() || !plan.ranges.is_empty() || plan.first_byte < plan.ctx_bytes {
         2
@@ -144,11 +146,17 @@ pub fn manifest(&Contents { trace, streams, ref plan, receipts, bits, is_cut_sho
         manifest["specialist_column"] = json!(trace.specialist);
         manifest["has_skips"] = json!(trace.layout.has_skips(trace.has_text));
     }
+    if trace.layout.rows == Coverage::Coded {
+        manifest["coded_rows_only"] = json!(true);
+    }
     if is_cut_short {
         manifest["cut_short"] = json!(true);
     }
     if let Some(source) = &trace.layout.source {
         manifest["source"] = json!(source);
+    }
+    if let Some((rival, _)) = &trace.layout.rival {
+        manifest["rival"] = json!(rival);
     }
     if let Some(prize) = trace.layout.prize {
         manifest["prize"] = json!(prize);

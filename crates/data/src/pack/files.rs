@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use crate::cost::bits_per_byte;
 use crate::layout::Layout;
-use crate::manifest::{EXPERTS, FINAL_P, FileEntry, LABELS, SKIPS, TEXT, WIDE_FINAL_P};
+use crate::manifest::{EXPERTS, FINAL_P, FileEntry, LABELS, RIVAL_P, SKIPS, TEXT, WIDE_FINAL_P};
 use crate::misreading::first_misspelt;
 use crate::trace::Rows;
 
@@ -69,6 +69,7 @@ impl<'a> BlockFiles<'a> {
             (TEXT, context.is_some()),
             (SKIPS, layout.has_skips(context.is_some())),
             (WIDE_FINAL_P, !layout.final_p.bits.is_narrow()),
+            (RIVAL_P, layout.rival.is_some()),
         ];
         let names =
             [EXPERTS, FINAL_P, LABELS].into_iter().chain(optional.into_iter().filter(|own| own.1).map(|own| own.0));
@@ -123,6 +124,8 @@ impl<'a> BlockFiles<'a> {
         self.write(EXPERTS, bytemuck::cast_slice(&stored))?;
         self.write(FINAL_P, bytemuck::cast_slice(&narrow))?;
         self.write(WIDE_FINAL_P, bytemuck::cast_slice(&wide))?;
+        let rival: Vec<u32> = rows.rival_p.iter().map(|p| p.numerator(ProbabilityBits::WIDEST)).collect();
+        self.write(RIVAL_P, bytemuck::cast_slice(&rival))?;
         self.write(LABELS, &rows.labels)?;
         self.write(SKIPS, &rows.skipped)?;
         self.write(TEXT, &text)

@@ -100,7 +100,8 @@ impl Pipe<'_> {
         let path = &self.files.traces[0];
         let (records, torn_bytes) = self.records();
         if torn_bytes > 0 {
-            let problem = format!("the last record is torn: it has {torn_bytes} of its {} bytes", self.layout.record_bytes);
+            let problem =
+                format!("the last record is torn: it has {torn_bytes} of its {} bytes", self.layout.record_bytes);
             if !self.layout.is_res_v3() {
                 return Ending::CutShort(Error::new(path, problem));
             }
@@ -161,7 +162,8 @@ impl Pipe<'_> {
         });
         let reader = Reader::new(&self.layout, path, Box::new(BufReader::with_capacity(1 << 20, records)), second, 0);
         let is_refused = matches!(ending, Ending::Refused(_));
-        let mut cutter = Cutter::new(trace, &options, out, progress, is_refused).map_err(|fault| self.drain_after(fault))?;
+        let mut cutter =
+            Cutter::new(trace, &options, out, progress, is_refused).map_err(|fault| self.drain_after(fault))?;
         if let Err(fault) = cutter.cut_all(&mut reader.checking_text_end(), files) {
             // The blocks are listed first, since the rest of the pipe may take days, or be killed.
             cutter.list_so_far().ok();
@@ -176,7 +178,9 @@ impl Pipe<'_> {
     /// Reads the rest of the pipe, so that the compressor can finish. The user hears of the fault first.
     fn drain_after(&self, fault: Error) -> Error {
         if !self.feed.has_ended() && !self.progress.interrupted() {
-            tracing::warn!("{fault}\nNo more is packed. The rest of the pipe is read, so that the compressor can finish.");
+            tracing::warn!(
+                "{fault}\nNo more is packed. The rest of the pipe is read, so that the compressor can finish."
+            );
             std::io::copy(&mut &self.feed, &mut std::io::sink()).ok();
         }
         fault

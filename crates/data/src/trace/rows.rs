@@ -5,13 +5,15 @@ use mixtrain_runtime::Probability;
 use mixtrain_runtime::spec::{Column, Role, Type, Unit};
 
 use crate::cost::total_bits;
-use crate::layout::{DEAD_SLOT, FinalP, Layout};
+use crate::layout::{DEAD_SLOT, FINAL_P, FinalP, Layout};
 
 /// Consecutive rows of one stream.
 #[derive(Default)]
 pub struct Rows {
     /// The compressor's probabilities. A skipped row without one costs next to nothing.
     pub final_p: Vec<Probability>,
+    /// The rival's probabilities, if the layout has one. A skipped row has `final_p`.
+    pub rival_p: Vec<Probability>,
     /// The bits.
     pub labels: Vec<u8>,
     /// 1 for each row that the model never codes.
@@ -45,9 +47,9 @@ pub(super) fn number(kind: Type, bytes: &[u8]) -> f32 {
     }
 }
 
-/// What a coder makes of a record's `final_p`, or the number that it cannot use. A float is rounded as cmix does.
+/// What a coder makes of a record's probability, or the number that it cannot use. A float is rounded as cmix does.
 #[inline(always)]
-fn final_p(FinalP { offset, kind, bits }: FinalP, record: &[u8]) -> Result<Probability, f64> {
+fn probability(FinalP { offset, kind, bits }: FinalP, record: &[u8]) -> Result<Probability, f64> {
     let bytes = &record[offset..][..kind.bytes()];
     let numerator = match (kind, number(kind, bytes)) {
         (Type::F32, p @ 0.0..=1.0) if bits.is_narrow() => (1.0 + 65534.0 * p) as u32,
@@ -56,6 +58,14 @@ fn final_p(FinalP { offset, kind, bits }: FinalP, record: &[u8]) -> Result<Proba
         _ => bytes.iter().rfold(0, |number, &byte| number << 8 | u32::from(byte)),
     };
     (1..=bits.largest()).contains(&numerator).then(|| Probability::new(numerator, bits)).ok_or(numerator.into())
+}
+
+fn no_probability(key: &str, field: FinalP, number: f64) -> String {
+    format!(
+        "{key} is {number}, out of the range of a probability: 0 to 1 as f32, 1 to {} as an integer; check its offset, \
+         type and bits, and header_bytes, and that it is not a logit",
+        field.bits.largest()
+    )
 }
 
 #[inline(always)]
@@ -102,6 +112,7 @@ impl Rows {
     pub(crate) fn truncate(&mut self, rows: usize, columns: usize) {
         self.values.truncate(rows * columns);
         self.final_p.truncate(rows);
+        self.rival_p.truncate(rows);
         self.labels.truncate(rows);
         self.skipped.truncate(rows);
     }
@@ -109,15 +120,14 @@ impl Rows {
     pub(super) fn clear(&mut self) {
         self.overrides = 0;
         self.dead_slot_peak = 0.0;
-        self.final_p.clear();
-        self.labels.clear();
-        self.skipped.clear();
-        self.values.clear();
+        self.truncate(0, 0);
     }
 
     /// Adds a row that the model never codes.
     pub(super) fn push_skipped(&mut self, layout: &Layout, bit: bool, p: Option<Probability>, with_values: bool) {
-        self.final_p.push(p.unwrap_or(Probability::surest(bit, layout.final_p.bits)));
+        let p = p.unwrap_or(Probability::surest(bit, layout.final_p.bits));
+        self.final_p.push(p);
+        self.rival_p.extend(layout.rival.as_ref().map(|_| p));
         self.labels.push(bit.into());
         self.skipped.push(1);
         self.values.resize(self.values.len() + if with_values { layout.columns.len() } else { 0 }, 0.0);
@@ -133,7 +143,7 @@ impl Rows {
         with_values: bool,
     ) -> Result<(), String> {
         let bit = layout.bit.of(record);
-        let p = final_p(layout.final_p, record);
+        let p = probability(layout.final_p, record);
         if let Some(overridden) = layout.overridden {
             if p.is_err() || record[overridden.offset] > 3 {
                 return Err(format!(
@@ -151,13 +161,10 @@ impl Rows {
             self.push_skipped(layout, bit, p.ok(), with_values);
             return Ok(());
         }
-        self.final_p.push(p.map_err(|number| {
-            format!(
-                "final_p is {number}, out of the range of a probability: 0 to 1 as f32, 1 to {} as an integer; check \
-                 its offset, type and bits, and header_bytes, and that it is not a logit",
-                layout.final_p.bits.largest()
-            )
-        })?);
+        self.final_p.push(p.map_err(|number| no_probability(FINAL_P, layout.final_p, number))?);
+        if let Some((_, field)) = layout.rival {
+            self.rival_p.push(probability(field, record).map_err(|number| no_probability("rival", field, number))?);
+        }
         self.labels.push(bit.into());
         self.skipped.push(0);
         if !with_values {

@@ -11,7 +11,7 @@ use mixtrain_support::replace::replace;
 use mixtrain_support::{At, Error, Result};
 
 use super::record::RECORD_BYTES;
-use crate::layout::{Layout, SLOTS};
+use crate::layout::{FINAL_P, Layout, SLOTS};
 
 const FIXED_KEYS: [(&str, &str); 5] =
     [("format", "res_v3"), ("record_bytes", "56"), ("n_stage1", "25"), ("elem", "f16"), ("endian", "little")];
@@ -82,9 +82,12 @@ impl Meta {
             slots: slots.transpose()?,
             vouched: vouched.map(|name| name.trim().to_owned()).collect(),
         };
-        match meta.vouched.iter().all(|name| meta.layout().columns.find(name).is_some()) {
+        match meta.vouched.iter().all(|name| name == FINAL_P || meta.layout().columns.find(name).is_some()) {
             true => Ok(meta),
-            false => Err(wrong("vouched", "it must list names of columns, such as mixer.3 or lstm, between commas")),
+            false => Err(wrong(
+                "vouched",
+                "it must list names of columns, such as mixer.3 or lstm, or final_p, between commas",
+            )),
         }
     }
 

@@ -136,3 +136,23 @@ impl Ranking {
         Self { split, rank, prize, seeds, skipped, has_text, entries }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_model_over_the_time_limit_comes_last_whatever_it_saves() {
+        let entry = |(name, saved, ns_per_bit): (&str, f64, f64)| Combination {
+            name: name.into(),
+            val_bpb: Some(2.0),
+            val_saved_percent: Some(saved),
+            price: Some(Price::new(0, 0, ns_per_bit, None)),
+            ..Combination::new(&[], Mode::Replace, 0, Vec::new())
+        };
+        let entries = [("slow", 3.0, 900.0), ("poor", 1.0, 100.0), ("good", 2.0, 500.0)].map(entry);
+        let ranking = Ranking::new(entries.into(), Rank { by: By::Saved, max_ns_per_bit: Some(500.0) }, 1, false, true);
+        let found = ranking.entries.iter().map(|entry| (entry.name.as_str(), entry.too_slow));
+        assert_eq!(Vec::from_iter(found), [("good", false), ("poor", false), ("slow", true)]);
+    }
+}

@@ -10,8 +10,9 @@ use sha2::{Digest, Sha256};
 
 use crate::error::Error;
 
-/// The longest JSON header. Parsing takes many times its length in memory.
-const MAX_HEADER_BYTES: u64 = 4 << 20;
+/// The longest JSON header. A checkpoint's takes about 400 bytes for each stream that is trained on. Parsing takes many
+/// times its length in memory.
+pub const MAX_HEADER_BYTES: u64 = 32 << 20;
 
 /// A tensor as stored.
 #[derive(Clone, Debug, PartialEq)]
@@ -97,7 +98,7 @@ impl Container {
     /// Reads a file of this format, in any version up to `newest`.
     pub fn from_bytes(bytes: &[u8], format: &str, newest: u32) -> Result<Self, Error> {
         if bytes.first_chunk().is_some_and(|&length| u64::from_le_bytes(length) > MAX_HEADER_BYTES) {
-            return Err(Error::damaged("its header is over the limit of 4 MiB"));
+            return Err(Error::damaged(format!("its header is over the limit of {} MiB", MAX_HEADER_BYTES >> 20)));
         }
         let header = SafeTensors::read_metadata(bytes).map_err(Error::damaged)?.1;
         let tensors =

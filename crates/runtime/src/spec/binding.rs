@@ -1,7 +1,7 @@
 //! A data set's columns as a model's, matched by name.
 
 use super::columns::{Column, Columns, Role};
-use super::{Mode, Spec};
+use super::{Mode, Spec, Type};
 
 /// Where each byte of a model's stored row is in the data's.
 pub struct Binding {
@@ -71,6 +71,20 @@ impl Binding {
             recodings,
             other_units,
         })
+    }
+
+    /// A column that the data has rounded in a way that the model does not repeat. In the compressor, the model would
+    /// then see slightly other values than the data shows it.
+    pub fn differently_rounded(&self, data: &Columns) -> Option<&str> {
+        let is_alike = |own: &Column, other: &Column| {
+            let is_exact = |column: &Column| column.field.kind == Type::F32 && column.field.scale == 1.0;
+            let has_the_models_steps =
+                other.field.kind == Type::I8 && (other.field.scale / own.scale - 1.0).abs() < 1e-5;
+            let is_prediction = own.role.is_prediction();
+            !is_prediction || own.field == other.field || is_exact(other) || (is_exact(own) && has_the_models_steps)
+        };
+        let mut pairs = self.columns.iter().zip(&self.places).filter_map(|(own, place)| Some((own, &data[(*place)?])));
+        pairs.find(|(own, other)| !is_alike(own, other)).map(|(own, _)| own.name.as_str())
     }
 
     /// A stored row of the data, as the model's.

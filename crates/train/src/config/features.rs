@@ -29,8 +29,13 @@ fn yes() -> bool {
 pub enum KeyPart {
     /// One that the text gives.
     Text(Atom),
-    /// A context column, by its name.
+    /// A context column by its name, or either kind after `column:` or `text:`.
     Column(String),
+}
+
+/// The part of the text that has this name, in any case.
+fn atom_named(name: &str) -> Option<Atom> {
+    serde_json::from_value(name.to_lowercase().into()).ok()
 }
 
 /// One context, and the kinds of column that it gives.
@@ -60,11 +65,13 @@ impl Context {
         for part in &self.key {
             match part {
                 KeyPart::Text(atom) => drop(table.key.insert(*atom)),
+                KeyPart::Column(name) if let Some(atom) = name.strip_prefix("text:").and_then(atom_named) => {
+                    table.key.insert(atom);
+                }
                 KeyPart::Column(name) => {
-                    let mut names = columns.iter().map(|column| &column.name);
-                    table
-                        .key_columns
-                        .push(names.find(|own| own.to_lowercase() == name.to_lowercase()).unwrap_or(name).clone());
+                    let name = name.strip_prefix("column:").unwrap_or(name);
+                    let spelling = columns.names().into_iter().find(|own| own.to_lowercase() == name.to_lowercase());
+                    table.key_columns.push(spelling.unwrap_or(name).into());
                 }
             }
         }
@@ -162,6 +169,19 @@ impl Groups {
             contexts: contexts.into(),
             letters: ["a-z", "0x80-0xff"].map(|text| Letters::Text(text.into())).into(),
             specialist: None,
+        }
+    }
+
+    /// Refuses a key whose name is both a part of the text and a context column. The default keys mean the text.
+    pub fn check_unambiguous(&self, columns: &Columns) -> Result<(), String> {
+        let is_in_key = |atom: Atom| self.contexts.iter().any(|context| context.key.contains(&KeyPart::Text(atom)));
+        let mut contexts = columns.iter().filter(|column| column.role == Role::Context).map(|column| &column.name);
+        match contexts.find(|name| atom_named(name).is_some_and(is_in_key)) {
+            Some(name) if self.contexts != Self::default().contexts => Err(format!(
+                "a key of features.contexts has {name:?}, which is both a context column and a part of the text; write \
+                 \"column:{name}\" or \"text:{name}\""
+            )),
+            _ => Ok(()),
         }
     }
 

@@ -159,7 +159,8 @@ impl<'a> Cutter<'a> {
         let stream = self.streams.len();
         self.streams.push(StreamSoFar::default());
         self.last_bytes.clear();
-        for [start, end] in cover(self.plan.first_byte..MAX_CORPUS_BYTES, self.plan.block_bytes, &self.options.keep_out) {
+        for [start, end] in cover(self.plan.first_byte..MAX_CORPUS_BYTES, self.plan.block_bytes, &self.options.keep_out)
+        {
             self.advance(reader, start, None)??;
             if !reader.has_row()? {
                 break;
@@ -262,13 +263,16 @@ impl<'a> Cutter<'a> {
             identity: stream.identity.clone(),
         };
         let streams: Vec<StreamEntry> = streams.iter().enumerate().map(entry).collect();
-        let (plan, options, refusal) = self.deal_splits(&Vec::from_iter(streams.iter().map(|own| own.identity.bytes)))?;
+        let (plan, options, refusal) =
+            self.deal_splits(&Vec::from_iter(streams.iter().map(|own| own.identity.bytes)))?;
         replace_json(&self.out.join(PACK_JOB), &Job { plan: plan.clone() })?;
         let Self { trace, receipts, .. } = &*self;
         let contents = Contents { trace, streams: &streams, plan, receipts, bits: Some(self.bits), is_cut_short };
         let mut packed = write_manifest(contents, &options, self.out, self.manifest_name)?;
         if options.splits != self.options.splits {
-            packed.warnings.push("the pipe has too little for the letters of `splits`, so it gets the default ones".into());
+            packed
+                .warnings
+                .push("the pipe has too little for the letters of `splits`, so it gets the default ones".into());
         }
         self.listed_blocks = self.receipts.len();
         self.listed_at = Instant::now();

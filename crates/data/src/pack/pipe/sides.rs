@@ -67,7 +67,9 @@ impl SideValues {
     fn read(&self, chunk: &Chunk) -> Result<Vec<f32>> {
         let mut packed = vec![0; (chunk.file_bytes.end - chunk.file_bytes.start) as usize];
         let mut file = &self.file;
-        file.seek(SeekFrom::Start(chunk.file_bytes.start)).and_then(|_| file.read_exact(&mut packed)).at(&self.folder)?;
+        file.seek(SeekFrom::Start(chunk.file_bytes.start))
+            .and_then(|_| file.read_exact(&mut packed))
+            .at(&self.folder)?;
         Ok(bytemuck::pod_collect_to_vec(&lz4_flex::decompress_size_prepended(&packed).at(&self.folder)?))
     }
 
