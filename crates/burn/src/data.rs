@@ -6,6 +6,6 @@ mod sequence;
 mod sequences;
 
 pub use batch::{Batch, PreparedInputs, SequenceBatcher};
-pub use causality::{Forward, ModuleFault, check_causality};
+pub use causality::{Forward, check_causality};
 pub use sequence::{Sequence, Widths};
 pub use sequences::Sequences;

@@ -9,7 +9,7 @@ use burn::tensor::activation::log_sigmoid;
 use burn::tensor::{Device, Gradients, Tensor, TensorData};
 use mixtrain_runtime::spec::shape::{LEAD_SCALE, Tensor as Stored};
 use mixtrain_runtime::spec::{Kind, Layer, Shape};
-use mixtrain_train::{Error, Result};
+use mixtrain_support::{Error, Result, bail, ensure};
 
 use crate::batch::Batch;
 use crate::connection::panic_message;
@@ -34,9 +34,9 @@ impl Architecture {
             match known.iter().find(|kind| kind.name() == layer.kind.name()) {
                 Some(kind) if kind.maps(inputs, layer.width) == maps => Ok(Arc::clone(kind)),
                 Some(_) => {
-                    Err(Error::Other(format!("the layer {layer} was stored with other maps than its kind has now")))
+                    bail!("the layer {layer} was stored with other maps than its kind has now")
                 }
-                None => Err(Error::Other(format!("this program has no kind of layer for {layer}"))),
+                None => bail!("this program has no kind of layer for {layer}"),
             }
         };
         let kinds = shape.layers.iter().enumerate().map(kind).collect::<Result<_>>()?;
@@ -55,7 +55,7 @@ fn forward_layer(layer: &Layer, kind: &dyn LayerKind, maps: &[Linear], input: Te
         return Ok(kind.forward(maps, input));
     }
     catch_unwind(AssertUnwindSafe(|| kind.forward(maps, input)))
-        .map_err(|panic| Error::Other(format!("the code of the layer {layer} panicked: {}", panic_message(&*panic))))
+        .map_err(|panic| Error::Invalid(format!("the code of the layer {layer} panicked: {}", panic_message(&*panic))))
 }
 
 /// The weights of a mixer.
@@ -109,9 +109,7 @@ impl Mixer {
             values = forward_layer(layer, &**kind, own, values)?;
             let found = values.dims();
             let expected = [sequences, rows, layer.width];
-            if found != expected {
-                return Err(Error::Other(format!("the layer {layer} gave a tensor of {found:?}, not of {expected:?}")));
-            }
+            ensure!(found == expected, "the layer {layer} gave a tensor of {found:?}, not of {expected:?}");
             if let (0, Some(mask)) = (at, &batch.mask) {
                 values = values * mask.clone();
             }

@@ -7,11 +7,12 @@ use mixtrain_cpu::Optimizer;
 use mixtrain_runtime::spec::{Shape, WeightBits};
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_support::{Error, Result, bail};
+use mixtrain_train::Dropout;
 use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
-use mixtrain_train::{Dropout, Error, Result};
 
 use crate::adapter::{Adapter, Language};
 use crate::batch::{Batch, Source};
@@ -38,7 +39,7 @@ impl Backend {
     fn read<const D: usize>(&self, tensor: Tensor<D>) -> Result<Vec<f32>> {
         let data = match &self.0 {
             Some(connection) => connection.0.wait(tensor.into_data_async())?,
-            None => tensor.try_into_data().map_err(|error| Error::Other(error.to_string()))?,
+            None => tensor.try_into_data().map_err(|error| Error::Invalid(error.to_string()))?,
         };
         Ok(data.iter().collect())
     }
@@ -57,12 +58,10 @@ impl Burn {
         let kinds = [kinds::native(), kinds].concat();
         for (at, name) in kinds.iter().map(|kind| kind.name()).enumerate() {
             if name.is_empty() || name.contains(':') || name != name.trim().to_lowercase() {
-                return Err(Error::Other(format!(
-                    "no config can name the kind {name:?}: use lower case, and no colon"
-                )));
+                bail!("no config can name the kind {name:?}: use lower case, and no colon");
             }
             if kinds[..at].iter().any(|earlier| earlier.name() == name) {
-                return Err(Error::Other(format!("two kinds of layer have the name {name:?}")));
+                bail!("two kinds of layer have the name {name:?}");
             }
         }
         let connection = adapter.map(|adapter| Connection::new(adapter, Language::Wgsl)).transpose()?;

@@ -3,10 +3,11 @@
 use mixtrain_runtime::spec::{Shape, WeightBits};
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_support::Result;
+use mixtrain_train::Dropout;
 use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
-use mixtrain_train::{Dropout, Result};
 
 use crate::int16::Pairs;
 use crate::optimizer::Optimizer;

@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use mixtrain_runtime::spec::{Columns, Role};
 use mixtrain_runtime::{Probability, ProbabilityBits};
-use mixtrain_support::Content;
 use mixtrain_support::files::{sha256, stamp};
-use mixtrain_support::{Error, Result};
+use mixtrain_support::{Content, Error, Result, bail_at, ensure_at};
 
 use crate::cost::{Cost, bits_per_byte, row_bits, total_bits};
 use crate::manifest::{EXPERTS, Entry, FINAL_P, LABELS, Manifest, RIVAL_P, SKIPS, TEXT, WIDE_FINAL_P};
@@ -51,16 +50,14 @@ pub enum Reading {
 pub fn check_size(path: &Path, expected: u64) -> Result<()> {
     let size = match fs::metadata(path) {
         Ok(metadata) => metadata.len(),
-        Err(error) => return Err(Error::new(path, format!("is missing ({error}); download or pack the block again"))),
+        Err(error) => bail_at!(path, "is missing ({error}); download or pack the block again"),
     };
     if size < 1024 && fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"version https://git-lfs")) {
-        return Err(Error::new(path, "is a Git LFS pointer, not the data; run `git lfs pull`"));
+        bail_at!(path, "is a Git LFS pointer, not the data; run `git lfs pull`");
     }
     let cure =
         if size < expected { "it was cut short, so download it again" } else { "check that they belong together" };
-    if size != expected {
-        return Err(Error::new(path, format!("has {size} bytes where the manifest's sizes need {expected}; {cure}")));
-    }
+    ensure_at!(size == expected, path, "has {size} bytes where the manifest's sizes need {expected}; {cure}");
     Ok(())
 }
 
@@ -77,10 +74,10 @@ pub fn check_file(entry: &Entry, folder: &Path, (name, size): (&str, u64)) -> Re
     check_size(&path, size)?;
     if recorded.bytes != size {
         let problem = format!("has {size} bytes, but the manifest lists {}; correct the manifest", recorded.bytes);
-        return Err(Error::new(&path, problem));
+        return Err(Error::file(&path, problem));
     }
     if !sha256(&*Content::open(&path)?).eq_ignore_ascii_case(&recorded.sha256) {
-        return Err(Error::new(&path, "its SHA-256 differs from the manifest's; download or pack the block again"));
+        bail_at!(&path, "its SHA-256 differs from the manifest's; download or pack the block again");
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use mixtrain_support::files::{is_json, sha256};
 use mixtrain_support::stores::MANIFEST;
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Error, Result, bail_at};
 use rayon::prelude::*;
 
 use crate::block::{Block, stamps};
@@ -31,7 +31,7 @@ impl DataSet {
         if Self::is_trace(&path) {
             let problem =
                 "is no data set's folder or manifest; if it is a trace, cut it into blocks with `mixtrain pack`";
-            return Err(Error::new(&path, problem));
+            return Err(Error::file(&path, problem));
         }
         let manifest = Arc::new(Manifest::read(&path)?);
         let splits = manifest.blocks.iter().map(|entry| entry.split).collect();
@@ -72,7 +72,7 @@ impl DataSet {
     /// Maps a block whose files have the right sizes, without looking at their content.
     pub(crate) fn map_block(&self, index: usize) -> Result<Block> {
         if index >= self.splits.len() {
-            return Err(Error::new(&self.path, format!("has {} blocks, and none at index {index}", self.splits.len())));
+            bail_at!(&self.path, "has {} blocks, and none at index {index}", self.splits.len());
         }
         Block::map(&self.manifest, index, self.root(), self.folder(index))
     }
@@ -88,7 +88,7 @@ impl DataSet {
         let fault = blocks.par_iter().find_map_first(|block| misreading::faults(block).into_iter().next());
         // A miswritten trace also makes a block look misread, and is the likelier cause.
         let warnings = match &fault {
-            Some(fault) if !fault.path().ends_with(EXPERTS) => Vec::new(),
+            Some(Error::File(fault)) if !fault.path().ends_with(EXPERTS) => Vec::new(),
             _ => self.examine(&blocks)?,
         };
         fault.map_or(Ok((blocks, warnings)), Err)
@@ -114,10 +114,7 @@ impl DataSet {
         let Some(split) = split else { return Ok((0..self.splits.len()).collect()) };
         let indices = self.indices(split);
         if indices.is_empty() {
-            return Err(Error::new(
-                &self.path,
-                format!("the {split} split is empty; give it a block, or use another split"),
-            ));
+            bail_at!(&self.path, "the {split} split is empty; give it a block, or use another split");
         }
         Ok(indices)
     }

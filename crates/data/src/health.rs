@@ -70,9 +70,9 @@ impl Report {
     pub fn announce(self, path: &Path) -> Result<Vec<String>> {
         let fatal: Vec<&str> = self.0.iter().filter(|own| own.0 == Severity::Fatal).map(|own| own.1.as_str()).collect();
         if !fatal.is_empty() {
-            return Err(Error::new(path, fatal.join("\n  and ")));
+            return Err(Error::file(path, fatal.join("\n  and ")));
         }
-        let warnings = self.0.into_iter().map(|(_, problem)| Error::new(path, problem).to_string());
+        let warnings = self.0.into_iter().map(|(_, problem)| Error::file(path, problem).to_string());
         Ok(warnings.inspect(|warning| tracing::warn!("{warning}")).collect())
     }
 }

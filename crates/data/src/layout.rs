@@ -8,7 +8,7 @@ use std::path::Path;
 use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::spec::{Column, Columns, Field, Role, Type};
 use mixtrain_support::files::read_text;
-use mixtrain_support::{At, Result, requoted};
+use mixtrain_support::{At, Error, Result};
 use serde::{Deserialize, Serialize};
 
 /// The name of the built-in layout.
@@ -215,9 +215,9 @@ impl Layout {
     /// Reads a layout file. No path, or the built-in layout's name, is `res_v3`.
     pub fn read(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path.filter(|path| *path != Path::new(RES_V3)) else { return Ok(Self::res_v3(None, None)) };
-        let mut file: file::File = toml::from_str(&read_text(path, 1 << 20, "layout")?).map_err(requoted).at(path)?;
+        let mut file: file::File = toml::from_str(&read_text(path, 1 << 20, "layout")?).at(path)?;
         file.source.get_or_insert_with(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
-        file.into_layout().map_err(|problem| format!("{problem}; correct the layout")).at(path)
+        file.into_layout().map_err(|error| Error::file(path, format!("{error}; correct the layout")))
     }
 
     /// Makes the bit's place the last column, as a model needs it where the rows spell no text.

@@ -9,7 +9,7 @@ use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::file::Stream;
 use mixtrain_runtime::spec::Columns;
 use mixtrain_support::files::{check_version, read_json, sha256};
-use mixtrain_support::{At, Result};
+use mixtrain_support::{At, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::layout::Rival;
@@ -40,10 +40,12 @@ pub const MAX_BLOCK_BYTES: usize = 1 << 26;
 pub(crate) const MAX_CORPUS_BYTES: u64 = mixtrain_runtime::spec::Spec::MAX_STREAM_BYTES;
 
 /// Refuses more streams than a data set can hold.
-pub fn check_stream_count(streams: usize) -> std::result::Result<(), String> {
-    (streams <= MAX_BLOCKS)
-        .then_some(())
-        .ok_or(format!("there are more streams than the limit of {MAX_BLOCKS}; give fewer, or check new_stream"))
+pub fn check_stream_count(streams: usize) -> Result<()> {
+    ensure!(
+        streams <= MAX_BLOCKS,
+        "there are more streams than the limit of {MAX_BLOCKS}; give fewer, or check new_stream"
+    );
+    Ok(())
 }
 
 /// What a compressor coded from one cold start.
@@ -314,9 +316,9 @@ impl Manifest {
         sha256(serde_json::to_string(&(hashes, scales, columns, ctx_bytes)).expect("these are plain data"))
     }
 
-    fn check(&mut self) -> std::result::Result<(), String> {
+    fn check(&mut self) -> Result<()> {
         if self.bit_order != BIT_ORDER {
-            return Err(format!("bit_order is {:?}; only {BIT_ORDER:?} recordings can be read", self.bit_order));
+            bail!("bit_order is {:?}; only {BIT_ORDER:?} recordings can be read", self.bit_order);
         }
         for (key, value, least, most) in [
             ("block_bytes", self.block_bytes as u64, 1, MAX_BLOCK_BYTES as u64),
@@ -327,7 +329,7 @@ impl Manifest {
             ("warmup_bytes", self.warmup_bytes as u64, 0, self.block_bytes.saturating_sub(1) as u64),
         ] {
             if !(least..=most).contains(&value) {
-                return Err(format!("{key} is {value}, outside the limits of {least} to {most}; correct it"));
+                bail!("{key} is {value}, outside the limits of {least} to {most}; correct it");
             }
         }
         if self.streams.is_empty() {
@@ -339,7 +341,7 @@ impl Manifest {
             identity.hashes = hashes.map(|hash| hash.chars().take(64).collect()).collect();
         }
         if self.block_bits != 8 * self.block_bytes {
-            return Err(format!("block_bits is {}, but must be 8 times block_bytes", self.block_bits));
+            bail!("block_bits is {}, but must be 8 times block_bytes", self.block_bits);
         }
         let named = self.named_columns.as_ref().map(|columns| ("named_columns", columns.len()));
         let (columns_key, columns) = named.unwrap_or(("expert_col_to_trace_slot", self.expert_col_to_trace_slot.len()));
@@ -348,62 +350,50 @@ impl Manifest {
             (columns_key, columns, "n_expert_cols", self.n_expert_cols),
             ("blocks", self.blocks.len(), "n_blocks", self.n_blocks.unwrap_or(self.blocks.len())),
         ] {
-            if listed != count {
-                return Err(format!("{key} has {listed} entries, but {count_key} is {count}; make them agree"));
-            }
+            ensure!(listed == count, "{key} has {listed} entries, but {count_key} is {count}; make them agree");
         }
         if self.named_columns.is_none() {
             let columns = Columns::of_slots(&self.expert_col_to_trace_slot, &self.int8_scales);
             self.specialist_column = columns.last_expert();
             self.named_columns = Some(columns);
         }
-        self.columns().check().map_err(|problem| format!("{columns_key}: {problem}"))?;
+        self.columns().check().map_err(|error| Error::Invalid(format!("{columns_key}: {error}")))?;
         self.row_bytes = self.columns().row_bytes();
         let slots = &self.expert_col_to_trace_slot;
         self.digested_columns =
             if slots.is_empty() { serde_json::json!(self.columns()) } else { serde_json::json!(slots) };
         let mut ids = HashSet::new();
         for (index, entry) in self.blocks.iter().enumerate() {
-            self.check_entry(index).map_err(|problem| format!("block {:?}: {problem}", entry.id))?;
-            if !ids.insert(&entry.id) {
-                return Err(format!("the id {:?} names two blocks; give each its own", entry.id));
-            }
+            self.check_entry(index).map_err(|error| Error::Invalid(format!("block {:?}: {error}", entry.id)))?;
+            ensure!(ids.insert(&entry.id), "the id {:?} names two blocks; give each its own", entry.id);
         }
         Ok(())
     }
 
-    fn check_entry(&self, index: usize) -> std::result::Result<(), String> {
+    fn check_entry(&self, index: usize) -> Result<()> {
         let entry = &self.blocks[index];
         let id = entry.id.as_str();
         if matches!(id, "" | "." | "..") || id.contains(|c: char| c.is_control() || "/\\:".contains(c)) {
-            return Err("its id must be a plain folder name, which cannot leave the data set".into());
+            bail!("its id must be a plain folder name, which cannot leave the data set");
         }
-        if entry.byte_start > MAX_CORPUS_BYTES {
-            return Err(format!("byte_start is over the limit of {MAX_CORPUS_BYTES}; correct it"));
-        }
+        ensure!(entry.byte_start <= MAX_CORPUS_BYTES, "byte_start is over the limit of {MAX_CORPUS_BYTES}; correct it");
         if entry.stream >= self.streams.len() {
-            return Err(format!(
-                "its stream is {}, but streams has {} entries; correct it",
-                entry.stream,
-                self.streams.len()
-            ));
+            bail!("its stream is {}, but streams has {} entries; correct it", entry.stream, self.streams.len());
         }
         if entry
             .own_rows
             .is_some_and(|rows| !self.lacks_text || rows.div_ceil(8) != entry.own_bytes.unwrap_or(self.block_bytes))
         {
-            return Err(
-                "own_rows is for a set that lacks its text, and must end within its last byte; correct it".into()
-            );
+            bail!("own_rows is for a set that lacks its text, and must end within its last byte; correct it");
         }
         if entry.own_bytes == Some(0)
             || entry.own_bytes > Some(self.block_bytes)
             || entry.own_ctx_bytes > Some(self.ctx_bytes)
         {
-            return Err("own_bytes must be 1 to block_bytes, and own_ctx_bytes at most ctx_bytes; correct them".into());
+            bail!("own_bytes must be 1 to block_bytes, and own_ctx_bytes at most ctx_bytes; correct them");
         }
         match self.file_sizes(index).iter().find(|(name, _)| !entry.files.contains_key(*name)) {
-            Some((name, _)) => Err(format!("files lacks {name}; add its size and hash")),
+            Some((name, _)) => bail!("files lacks {name}; add its size and hash"),
             None => Ok(()),
         }
     }

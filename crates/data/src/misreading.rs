@@ -23,7 +23,7 @@ pub fn first_misspelt(labels: &[u8], bytes: impl IntoIterator<Item = u8>) -> Opt
 
 /// Everything that shows the files to be damaged or misread.
 pub fn faults(block: &Block) -> Vec<Error> {
-    let fault = |name: &str, problem: String| Error::new(&block.folder().join(name), problem);
+    let fault = |name: &str, problem: String| Error::file(&block.folder().join(name), problem);
     let mut faults = Vec::new();
     let own_bytes = &block.text()[block.context().len()..];
     let first_wrong = match block.has_text() {

@@ -14,7 +14,7 @@ use mixtrain_support::files::{holds_files, lock_folder, read_json, sha256};
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::{replace_json, sync_file_system};
 use mixtrain_support::stores::{MANIFEST, PACK_JOB, Store, check_unclaimed};
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Error, Result, bail_at};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -57,10 +57,10 @@ struct Job {
 pub fn held_out_ranges(data: &DataSet, margin: Option<u64>) -> Result<Vec<Range<u64>>> {
     let manifest = data.manifest();
     if manifest.streams.len() > 1 {
-        return Err(Error::new(
+        bail_at!(
             data.path(),
-            "`keep_out` takes a data set of one stream; leave whole files out of the command instead",
-        ));
+            "`keep_out` takes a data set of one stream; leave whole files out of the command instead"
+        );
     }
     let margin = margin.unwrap_or(manifest.ctx_bytes as u64);
     let held_out = [Split::Val, Split::Test].into_iter().flat_map(|split| data.indices(split));
@@ -69,7 +69,7 @@ pub fn held_out_ranges(data: &DataSet, margin: Option<u64>) -> Result<Vec<Range<
 }
 
 fn refusal(out: &Path, content: &str) -> Error {
-    Error::new(out, format!("holds {content}; choose another `out`, or delete this one"))
+    Error::file(out, format!("holds {content}; choose another `out`, or delete this one"))
 }
 
 /// Refuses a folder that is another kind of store, or a part of one.

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use mixtrain_runtime::spec::Columns;
 use mixtrain_support::progress::Progress;
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Error, Result, bail_at};
 use rayon::prelude::*;
 
 use self::reader::CODED_ROWS_HINT;
@@ -69,12 +69,12 @@ impl TraceFiles {
                 return layout.columns.check().map(|()| layout).at(self.layout.as_deref().unwrap_or(Path::new("")));
             }
         };
-        Err::<_, String>(problem).at(self.layout.as_ref().unwrap_or(&self.traces[0]))
+        Err(Error::file(self.layout.as_ref().unwrap_or(&self.traces[0]), problem))
     }
 
     /// The error for a number of texts that is not that of the streams.
     pub(crate) fn wrong_text_count(&self) -> Error {
-        Error::new(
+        Error::file(
             &self.traces[0],
             format!("give `text` once for each stream, in order, and not {} times", self.texts.len()),
         )
@@ -157,7 +157,7 @@ impl Trace {
         }
         let last = self.streams.last_mut().expect("a file has a stream");
         if last.rows == 0 && !origin.is_unfinished {
-            return Err(Error::new(path, "has fewer than the 8 records of one byte; check the path and header_bytes"));
+            bail_at!(path, "has fewer than the 8 records of one byte; check the path and header_bytes");
         }
         last.read(&self.layout, 0..4096, true, |_| Ok(()))?;
         let torn = last.torn_bytes(&self.layout)?;
@@ -173,7 +173,7 @@ impl Trace {
                 self.layout = meta.layout();
                 self.meta = meta;
             } else if meta.slots != self.meta.slots {
-                return Err(Error::new(path, "its .meta file gives it other slots than the first trace has"));
+                bail_at!(path, "its .meta file gives it other slots than the first trace has");
             }
         }
         Ok(())

@@ -63,7 +63,7 @@ fn read(trace: &Trace, first: u64) -> Result<Rows> {
 
 /// Compares two traces up to their first differing bit. It fails if they can show nothing.
 fn find_parting(trace: &Trace, twin: &Trace) -> Result<Parting> {
-    let refuse = |problem: &str| Err(Error::new(twin.path(), problem));
+    let refuse = |problem: &str| Err(Error::file(twin.path(), problem));
     if trace.columns() != twin.columns() || trace.has_text != twin.has_text {
         return refuse("has other columns than its twin; give each trace the same kinds of file");
     }

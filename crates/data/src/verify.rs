@@ -31,7 +31,7 @@ impl Verdict {
     fn add(&mut self, report: Report, path: &Path) {
         for (severity, problem) in report.0 {
             let list = if severity == Severity::Doubt { &mut self.warnings } else { &mut self.faults };
-            list.push(Error::new(path, problem));
+            list.push(Error::file(path, problem));
         }
     }
 }
@@ -62,7 +62,7 @@ fn check_block(data: &DataSet, index: usize, progress: &dyn Progress) -> (Vec<Er
              check that they belong together",
             block.entry().cmix_bits_per_byte
         );
-        faults.push(Error::new(&data.folder(index).join(FINAL_P), problem));
+        faults.push(Error::file(&data.folder(index).join(FINAL_P), problem));
     }
     (faults, Some((block, reading)))
 }
@@ -111,7 +111,7 @@ pub fn verify(data: &DataSet, progress: &dyn Progress) -> Verdict {
         verdict.readings.extend(read.as_ref().map(|read| read.1));
         blocks.extend(read.map(|read| read.0));
     }
-    verdict.faults.extend(check_manifest(data).into_iter().map(|problem| Error::new(data.path(), problem)));
+    verdict.faults.extend(check_manifest(data).into_iter().map(|problem| Error::file(data.path(), problem)));
     if !blocks.is_empty() {
         verdict.add(Report::new(&Sample::of_blocks(&blocks)), data.root());
     }

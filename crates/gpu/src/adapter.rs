@@ -9,6 +9,7 @@ use std::path::Path;
 use burn::cubecl::future::block_on;
 use burn::cubecl::wgpu::vulkan::try_request_vulkan_device;
 use burn_wgpu::WgpuSetup;
+use mixtrain_support::{Error, Result};
 use serde::Serialize;
 use wgpu::{Backend, Backends, DeviceDescriptor, DeviceType, Dx12Compiler, Instance, InstanceDescriptor, MemoryHints};
 
@@ -149,10 +150,8 @@ impl Adapter {
     }
 
     /// A device for a user's own burn code, which reports its faults as burn does.
-    pub fn open_for_burn(&self) -> mixtrain_train::Result<burn::tensor::Device> {
-        let refusal = |cause: String| {
-            mixtrain_train::Error::Device(format!("the adapter {} cannot be opened: {cause}", self.name))
-        };
+    pub fn open_for_burn(&self) -> Result<burn::tensor::Device> {
+        let refusal = |cause: String| Error::Device(format!("the adapter {} cannot be opened: {cause}", self.name));
         let setup = self.setup(Language::Wgsl).map_err(|error| refusal(error.to_string()))?;
         burn::tensor::Device::wgpu_options().setup(setup).init().map_err(|error| refusal(error.to_string()))
     }

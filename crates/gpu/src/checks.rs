@@ -1,13 +1,13 @@
 //! What the engines on an adapter ask of a caller's values.
 
 use mixtrain_runtime::spec::Shape;
+use mixtrain_support::{Error, Result};
 use mixtrain_train::engine::State;
 use mixtrain_train::prepared::{Corpus, Prepared};
 use mixtrain_train::tile::TileShape;
-use mixtrain_train::{Error, Result};
 
 fn require(holds: bool, fault: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::Other(fault.to_owned())) }
+    if holds { Ok(()) } else { Err(Error::Invalid(fault.to_owned())) }
 }
 
 /// The weights are those of `shape`.

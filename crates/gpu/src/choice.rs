@@ -3,9 +3,9 @@
 use mixtrain_cpu::Cpu;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_support::{Result, bail};
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::trial::{Findings, Trial};
-use mixtrain_train::{Error, Result};
 
 use crate::device::Device;
 use crate::measure::Timing;
@@ -85,8 +85,8 @@ impl<'a> Examiner<'a> {
             }
         }
         let name = &device.open().adapter.name;
-        Err(Error::Other(format!(
+        bail!(
             "no kernel passed its trial on {name}; try another `kernel`, `products` f32, a newer driver or `device` cpu"
-        )))
+        )
     }
 }

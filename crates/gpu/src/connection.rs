@@ -14,7 +14,7 @@ use std::time::Duration;
 use burn::cubecl::prelude::Client;
 use burn::tensor::{Device, Tensor};
 use burn_wgpu::CubeBackend;
-use mixtrain_train::{Error, Result};
+use mixtrain_support::{Error, Result};
 
 use crate::adapter::{Adapter, Language};
 
@@ -74,12 +74,12 @@ pub struct Open {
 }
 
 impl Open {
-    fn new(adapter: &Adapter, language: Language) -> std::result::Result<Self, String> {
-        let setup = adapter.setup(language).map_err(|error| error.to_string())?;
+    fn new(adapter: &Adapter, language: Language) -> Result<Self> {
+        let setup = adapter.setup(language).map_err(Error::invalid)?;
         let wgpu = setup.device.clone();
         let faults = Arc::new(Faults::default());
         let queue = setup.queue.clone();
-        let device = Device::wgpu_options().setup(setup).init().map_err(|error| error.to_string())?;
+        let device = Device::wgpu_options().setup(setup).init().map_err(Error::invalid)?;
         // A device has one callback of each kind, and CubeCL sets its own in `init`, so ours must come after it.
         let lost = Arc::clone(&faults);
         let failed = Arc::clone(&faults);
@@ -88,7 +88,7 @@ impl Open {
         });
         wgpu.on_uncaptured_error(Arc::new(move |error| failed.note(&error)));
         let tensor = Tensor::<1>::empty([1], &device).try_into_primitive::<CubeBackend>();
-        let client = tensor.map_err(|error| format!("{error:?}"))?.client;
+        let client = tensor.map_err(|error| Error::Invalid(format!("{error:?}")))?.client;
         Ok(Self { adapter: adapter.clone(), language, device, client, wgpu, queue, faults, trial: Mutex::new(()) })
     }
 
@@ -153,7 +153,7 @@ impl Connection {
         if let Some(open) = lock(&IDLE).extract_if(.., is_same).find(|open| open.check().is_ok()) {
             return Ok(Self(open));
         }
-        let refusal = |cause| Error::Other(format!("the adapter {} cannot be opened: {cause}", adapter.name));
+        let refusal = |cause| Error::Invalid(format!("the adapter {} cannot be opened: {cause}", adapter.name));
         Ok(Self(Box::leak(Box::new(Open::new(adapter, language).map_err(refusal)?))))
     }
 }

@@ -2,7 +2,7 @@
 
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::isa::Isa;
-use mixtrain_train::Result;
+use mixtrain_support::Result;
 use mixtrain_train::optimizer::{OptimizerState, Update};
 
 use crate::device::Device;

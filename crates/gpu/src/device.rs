@@ -10,7 +10,7 @@ use burn::cubecl::ir::{DeviceProperties, ElemType, FloatKind};
 use burn::cubecl::prelude::{BufferArg, CubeCount, CubeDim};
 use burn::cubecl::server::{Handle, ServerError};
 use burn::cubecl::wgpu::{AutoCompiler, WgpuServer};
-use mixtrain_train::Result;
+use mixtrain_support::Result;
 
 use crate::adapter::{Adapter, Language};
 use crate::connection::{Connection, Open};

@@ -27,7 +27,7 @@ mod store;
 mod tests;
 
 use mixtrain_runtime::spec::Shape;
-use mixtrain_train::Result;
+use mixtrain_support::Result;
 use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;

@@ -4,10 +4,11 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use mixtrain_runtime::spec::{Layer, Shape};
+use mixtrain_support::Result;
+use mixtrain_train::Dropout;
 use mixtrain_train::engine::State;
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
-use mixtrain_train::{Dropout, Result};
 
 use crate::descent::Descent;
 use crate::device::{Buffer, Device, groups, launch};

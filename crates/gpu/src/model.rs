@@ -1,7 +1,7 @@
 //! A model's weights and their gradient on the device.
 
 use mixtrain_runtime::spec::Shape;
-use mixtrain_train::Result;
+use mixtrain_support::Result;
 
 use crate::device::{Buffer, Device, launch, threads};
 use crate::kernels::{self, THREADS, buffers};

@@ -1,7 +1,7 @@
 //! The optimiser's state on the device, and the launches of one update.
 
 use mixtrain_runtime::spec::Shape;
-use mixtrain_train::Result;
+use mixtrain_support::Result;
 use mixtrain_train::optimizer::{OptimizerState, Update};
 
 use crate::device::{Buffer, Device, grid, launch, threads};

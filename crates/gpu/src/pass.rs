@@ -1,8 +1,9 @@
 //! The buffers and launches that take a chunk of sequences to its logits, or to its loss and gradient.
 
 use burn::cubecl::prelude::{CubeCount, CubeDim};
+use mixtrain_support::Result;
+use mixtrain_train::Dropout;
 use mixtrain_train::tile::TILE_ROWS;
-use mixtrain_train::{Dropout, Result};
 
 use crate::device::{Buffer, Device, Reading, grid, groups, launch, threads};
 use crate::kernels::multiplier::blocks::Blocks;

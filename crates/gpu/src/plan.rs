@@ -1,7 +1,7 @@
 //! A shape as the kernels see it: where its activations lie, and the stages that a tile goes through.
 
 use mixtrain_runtime::spec::{Kind, Layer, Shape};
-use mixtrain_train::{Error, Result};
+use mixtrain_support::{Result, bail, ensure};
 
 use crate::kernels::InputShape;
 use crate::kernels::multiplier::fragments::Fragment;
@@ -27,7 +27,7 @@ impl Native {
             Kind::Dense => Ok(Self::Dense),
             Kind::Recurrent => Ok(Self::Recurrent),
             Kind::Foreign { .. } => {
-                Err(Error::Other(format!("the GPU has no kernels for the layer {layer}; use `engine` burn")))
+                bail!("the GPU has no kernels for the layer {layer}; use `engine` burn")
             }
         }
     }
@@ -116,9 +116,7 @@ impl Plan {
     }
 
     fn new(shape: &Shape, trains: bool, fragment: Option<Fragment>) -> Result<Self> {
-        if shape.pools > 0 {
-            return Err(mixtrain_train::Error::Other("the GPU kernels have no pools; set model.pools = 0".into()));
-        }
+        ensure!(shape.pools == 0, "the GPU kernels have no pools; set model.pools = 0");
         let kinds: Vec<Native> = shape.layers.iter().map(Native::of).collect::<Result<_>>()?;
         let input_shape = InputShape::new(shape);
         let mut strips = 0;

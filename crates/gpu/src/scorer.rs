@@ -1,9 +1,10 @@
 //! Scoring blocks with the forward stages, in f32.
 
 use mixtrain_runtime::spec::Shape;
+use mixtrain_support::Result;
+use mixtrain_train::Dropout;
 use mixtrain_train::prepared::Prepared;
 use mixtrain_train::tile::TILE_ROWS;
-use mixtrain_train::{Dropout, Result};
 
 use crate::checks;
 use crate::device::{Buffer, Device, Reading};

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
-use mixtrain_train::Result;
+use mixtrain_support::Result;
 use rayon::prelude::*;
 use wgpu::{BufferAsyncError, BufferDescriptor, BufferUsages, MapMode, PollType, SubmissionIndex, WriteOnly};
 

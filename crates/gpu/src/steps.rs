@@ -1,10 +1,11 @@
 //! Training steps on the device.
 
 use mixtrain_runtime::spec::Shape;
+use mixtrain_support::Result;
+use mixtrain_train::Dropout;
 use mixtrain_train::engine::{Kernel, State, Trainer};
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
-use mixtrain_train::{Dropout, Result};
 
 use crate::checks;
 use crate::descent::Descent;

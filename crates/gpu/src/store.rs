@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use mixtrain_train::Result;
+use mixtrain_support::Result;
 use mixtrain_train::prepared::Corpus;
 use rayon::prelude::*;
 

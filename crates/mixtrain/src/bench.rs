@@ -10,6 +10,7 @@ use mixtrain_cpu::Cpu;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::progress::Progress;
+use mixtrain_support::{Result, ensure};
 use mixtrain_train::config::Train;
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::trial::{Findings, Trial, TrialErrors};
@@ -19,7 +20,6 @@ use self::rows::{Case, Recordings};
 use self::subjects::{Subject, Subjects};
 use crate::config::Config;
 use crate::context::Context;
-use crate::error::{Result, ensure};
 
 /// The experts that cmix's final mixer has, and those of its first layer.
 const USUAL_EXPERTS: usize = 24;
@@ -136,7 +136,7 @@ pub struct Benchmark {
 
 fn cases(options: &BenchOptions) -> Result<Vec<Case>> {
     let experts = options.experts.unwrap_or(USUAL_EXPERTS);
-    ensure((1..=1023).contains(&experts), "a benchmark has from 1 to 1023 experts, beside the final mixer")?;
+    ensure!((1..=1023).contains(&experts), "a benchmark has from 1 to 1023 experts, beside the final mixer");
     if !options.configs.is_empty() {
         return options.configs.iter().map(|(name, config)| Case::new(name, config.clone(), experts)).collect();
     }
@@ -210,7 +210,8 @@ pub fn bench(options: &BenchOptions, context: &Context) -> Result<Benchmark> {
         tracing::info!("{work} {}", case.name);
         // A report is the callback's only chance to ask for a stop.
         progress.advance(0);
-        ensure(!progress.interrupted(), "the benchmark was interrupted")
+        ensure!(!progress.interrupted(), "the benchmark was interrupted");
+        Ok(())
     };
 
     // Plain code shares the least with any engine under test.
@@ -278,15 +279,15 @@ mod tests {
             corpus: &'a Corpus,
             batch: usize,
             state: &State,
-        ) -> mixtrain_train::Result<Box<dyn Trainer + 'a>> {
+        ) -> Result<Box<dyn Trainer + 'a>> {
             if self.0 == 0.0 {
-                return Err(mixtrain_train::Error::Other("the driver refused".into()));
+                mixtrain_support::bail!("the driver refused");
             }
             let weights = state.weights.iter().map(|weight| self.0 * weight).collect();
             Cpu::exact(Isa::best()).trainer(shape, corpus, batch, &State { weights, ..state.clone() })
         }
 
-        fn scorer(&self, shape: &Shape, weights: &[f32]) -> mixtrain_train::Result<Scorer<'static>> {
+        fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
             Cpu::exact(Isa::best()).scorer(shape, weights)
         }
     }

@@ -9,12 +9,12 @@ use mixtrain_score::capture::Capture;
 use mixtrain_score::projection::{Price, Projection};
 use mixtrain_score::{BlockScore, Difference, Summary, baseline, replay};
 use mixtrain_support::stores::Store;
+use mixtrain_support::{Error, Result, ensure};
 use mixtrain_train::{LogEntry, run};
 use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::context::Context;
-use crate::error::{Error, Result, ensure};
 use crate::price::Pricing;
 use crate::scoring::{Runner, check_recorded, network_share, score};
 use crate::selection::{Blocks, Scope, Selection};
@@ -132,7 +132,9 @@ impl Entry {
         let same_data = selection.blocks().filter(|own| own.data.digest() == capture.subject().dataset_digest);
         let Blocks { blocks, warmup_rows, .. } = same_data.ok_or_else(|| {
             let path = selection.path().display().to_string();
-            Error::new(format!("{name}: is a capture of different data from {path}; give the `data` that was captured"))
+            Error::invalid(format!(
+                "{name}: is a capture of different data from {path}; give the `data` that was captured"
+            ))
         })?;
         for block in blocks {
             let record = capture.record_of(block)?;
@@ -239,7 +241,7 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
         contenders.iter().filter_map(|own| if let Contender::Model(trained) = own { Some(&**trained) } else { None });
     let trained: Vec<&Trained> = trained.collect();
     let selection = Selection::open(scope, &trained)?;
-    ensure(selection.blocks().is_some() || !models.is_empty(), "name a model to compare along a trace, or pack it")?;
+    ensure!(selection.blocks().is_some() || !models.is_empty(), "name a model to compare along a trace, or pack it");
     let runner = Runner::open(context, &selection, &trained)?;
     let entry = |contender: &Contender| match contender {
         Contender::Model(trained) => Entry::of_model(trained, &selection, &runner, &scope.pricing, context),

@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use mixtrain_support::files::{is_json, read_text};
-use mixtrain_support::{At, requoted};
+use mixtrain_support::{At, Error, Result, ensure, ensure_at};
 use mixtrain_train::config::{Config as Settings, Train};
 use serde_json::Value;
 
-use crate::error::{Error, Result, ensure};
 use crate::keys;
 
 /// What to train, on what, and how. `docs/training.md` describes each key.
@@ -40,8 +39,8 @@ impl Config {
 
     fn new(text: &str, file: &Path) -> Result<Self> {
         let keys = match is_json(file) {
-            true => serde_json::from_str(text).map_err(requoted).at(file)?,
-            false => keys::from_toml(text.parse::<toml::Table>().map_err(requoted).at(file)?.into(), "").at(file)?,
+            true => serde_json::from_str(text).at(file)?,
+            false => keys::from_toml(text.parse::<toml::Table>().at(file)?.into(), "").at(file)?,
         };
         keys::typed::<Settings>(&keys).at(file)?;
         Ok(Self { file: file.into(), keys, assigned: Vec::new(), data: Vec::new(), val_data: Vec::new() })
@@ -60,13 +59,13 @@ impl Config {
     /// One of [`Self::SHIPPED`].
     pub fn shipped(name: &str) -> Result<Self> {
         let found = Self::SHIPPED.iter().find(|own| own.0 == name);
-        Self::parse(found.ok_or_else(|| Error::new(format!("no shipped config is named {name:?}")))?.1)
+        Self::parse(found.ok_or_else(|| Error::invalid(format!("no shipped config is named {name:?}")))?.1)
     }
 
     /// Sets a key such as `train.epochs` to a TOML value, or to a bare word.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
         let outcome = keys::assign(&mut self.keys, key, value).and_then(|()| keys::typed::<Settings>(&self.keys));
-        outcome.map_err(|problem| Error::new(keys::failure(key, value, &problem)))?;
+        outcome.map_err(|problem| keys::failure(key, value, problem))?;
         self.assigned.push(key.into());
         Ok(self)
     }
@@ -91,10 +90,10 @@ impl Config {
         let mut settings = keys::typed::<Settings>(&self.keys).at(&self.file)?;
         let last_set = |key: &str| self.assigned.iter().rposition(|own| own == key);
         let short_form = last_set("model.width").max(last_set("model.body"));
-        ensure(
+        ensure!(
             settings.model.layers.is_none() || short_form <= last_set("model.layers"),
-            "model.body and model.width do nothing beside model.layers; set that instead",
-        )?;
+            "model.body and model.width do nothing beside model.layers; set that instead"
+        );
         if settings.train.in_sample {
             let mut keys = self.keys.clone();
             for (key, value) in Train::IN_SAMPLE_DEFAULTS.into_iter().filter(|own| self.keys["train"][own.0].is_null())
@@ -117,7 +116,7 @@ impl Config {
             data.val_only.clone_from(&self.val_data);
         }
         settings.check().at(file)?;
-        settings.data.path.as_ref().ok_or("names no data set; give `data`, or set data.path").at(file)?;
+        ensure_at!(settings.data.path.is_some(), file, "names no data set; give `data`, or set data.path");
         Ok(settings)
     }
 }

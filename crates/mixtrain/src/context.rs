@@ -7,10 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_support::{Error, Result};
 use mixtrain_train::Choices;
 use mixtrain_train::cache::Cache;
-
-use crate::error::{Error, Result};
 
 /// Where a model runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,7 +37,7 @@ impl FromStr for Device {
         let text = text.trim().to_lowercase();
         let named = names.into_iter().find(|own| own.0 == text).map(|own| own.1);
         let numbered = || text.strip_prefix("gpu:")?.parse().ok().map(Self::Adapter);
-        named.or_else(numbered).ok_or_else(|| Error::new("a device is auto, gpu, gpu:N, wgpu or cpu"))
+        named.or_else(numbered).ok_or_else(|| Error::invalid("a device is auto, gpu, gpu:N, wgpu or cpu"))
     }
 }
 
@@ -163,7 +162,7 @@ impl Context {
 
     pub(crate) fn cache(&self) -> Result<Cache> {
         let folder = self.cache_dir.clone().or_else(Cache::default_folder);
-        let folder = folder.ok_or_else(|| Error::new("you have no home folder; give `cache_dir`"))?;
+        let folder = folder.ok_or_else(|| Error::invalid("you have no home folder; give `cache_dir`"))?;
         Ok(Cache { folder, limit: self.cache_limit })
     }
 

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use mixtrain_cpu::{Cpu, peak_flops};
+use mixtrain_support::{Result, ensure};
 use mixtrain_train::engine::Engine;
 use serde::Serialize;
 
@@ -13,7 +14,6 @@ pub(crate) use self::built::adapter;
 #[cfg(not(feature = "gpu"))]
 pub(crate) use self::built::require_cpu;
 use crate::context::{Context, Device, Kernel};
-use crate::error::{Result, ensure};
 
 #[cfg(feature = "gpu")]
 mod built {
@@ -22,10 +22,10 @@ mod built {
     use mixtrain_gpu::adapter::{Found, find};
     pub use mixtrain_gpu::{Adapter, adapters};
     use mixtrain_gpu::{Gpu, Kernels};
+    use mixtrain_support::{Error, Result};
     use mixtrain_train::engine::Engine;
 
     use crate::context::{self, Context, Device, Kernel};
-    use crate::error::{Error, Result};
 
     /// The adapter that `device` names, or none for the CPU.
     pub fn adapter(device: Device) -> Result<Option<Adapter>> {
@@ -63,7 +63,7 @@ mod built {
             Kernel::Fused => Kernels::Fused,
             Kernel::General => Kernels::General,
         };
-        Ok(Gpu::open(adapter, context.gpu_memory, kernels, context.is_exact())?)
+        Gpu::open(adapter, context.gpu_memory, kernels, context.is_exact())
     }
 
     pub fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
@@ -82,10 +82,10 @@ mod built {
 #[cfg(not(feature = "gpu"))]
 mod built {
     use mixtrain_cpu::Cpu;
+    use mixtrain_support::{Result, ensure};
     use mixtrain_train::engine::Engine;
 
     use crate::context::{self, Context, Device};
-    use crate::error::{Result, ensure};
 
     const CURE: &str = "it was built with --no-default-features; build it again without that flag, as in \
                         `cargo install --locked --path crates/cli`";
@@ -109,7 +109,7 @@ mod built {
     /// Fails if `device` names an adapter.
     pub fn require_cpu(device: Device) -> Result<()> {
         let needs_gpu = !matches!(device, Device::Auto | Device::Cpu);
-        ensure(!needs_gpu, format!("this program has no GPU code: {CURE}, or use `device` cpu"))?;
+        ensure!(!needs_gpu, "this program has no GPU code: {CURE}, or use `device` cpu");
         if device == Device::Auto {
             tracing::info!("this program was built without the gpu feature; using the CPU");
         }
@@ -117,7 +117,7 @@ mod built {
     }
 
     pub fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
-        ensure(context.engine == context::Engine::Fused, format!("this program has no burn engine: {CURE}"))?;
+        ensure!(context.engine == context::Engine::Fused, "this program has no burn engine: {CURE}");
         require_cpu(device)?;
         Ok(Box::new(Cpu::new(context.isa, context.is_exact())))
     }
@@ -128,10 +128,10 @@ pub(crate) fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>>
     let engine = built::open(context, device)?;
     let described = engine.describe();
     let has_kernels = (described.engine, described.device) == ("fused", "wgpu");
-    ensure(
+    ensure!(
         has_kernels || context.kernel == Kernel::Auto,
-        "`kernel` chooses among the fused engine's GPU kernels; leave it out, or give a GPU as `device`",
-    )?;
+        "`kernel` chooses among the fused engine's GPU kernels; leave it out, or give a GPU as `device`"
+    );
     tracing::info!("device: {} ({})", described.device, described.adapter);
     Ok(engine)
 }
@@ -180,7 +180,7 @@ pub(crate) fn share_out<Found: Send>(
 pub(crate) fn stand_in(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
     const LACK: &str =
         "the fused engine's GPU kernels have neither model.pools nor the rounded steps of model.weight_bits";
-    ensure(context.kernel == Kernel::Auto, format!("{LACK}; leave out `kernel`"))?;
+    ensure!(context.kernel == Kernel::Auto, "{LACK}; leave out `kernel`");
     let mut own = context.clone();
     if device == Device::Auto {
         tracing::warn!("{LACK}, so this model is trained on the CPU; `engine` burn trains it on the GPU");
@@ -241,7 +241,8 @@ mod tests {
         let begun = AtomicUsize::new(0);
         let found = share_out(1, 6, |_, task| {
             begun.fetch_add(1, Ordering::Relaxed);
-            ensure(task != 1, "it failed")
+            ensure!(task != 1, "it failed");
+            Ok(())
         });
         assert!(found.is_err() && begun.into_inner() == 2);
     }

@@ -10,10 +10,10 @@ use mixtrain_score::capture::{CaptureWriter, Subject};
 use mixtrain_score::projection::{Archive, Price, Projection};
 use mixtrain_score::stream::StreamScore;
 use mixtrain_score::{BlockScore, Summary};
+use mixtrain_support::{Error, Result};
 use serde::Serialize;
 
 use crate::context::Context;
-use crate::error::{Error, Result};
 use crate::scoring::{Runner, check_recorded, network_share, score};
 use crate::selection::{Scope, Selection};
 use crate::trained::Trained;
@@ -145,7 +145,7 @@ pub(crate) fn halves(scores: &[BlockScore]) -> BTreeMap<String, Summary> {
 
 fn open_capture(folder: &Path, trained: &Trained, selection: &Selection, runner: &Runner) -> Result<CaptureWriter> {
     let blocks =
-        selection.blocks().ok_or_else(|| Error::new("`capture` stores blocks; `mixtrain pack` the trace first"))?;
+        selection.blocks().ok_or_else(|| Error::invalid("`capture` stores blocks; `mixtrain pack` the trace first"))?;
     let subject = Subject {
         model_digest: trained.model.digest(),
         dataset_digest: blocks.data.digest(),
@@ -154,7 +154,7 @@ fn open_capture(folder: &Path, trained: &Trained, selection: &Selection, runner:
         split: Some(blocks.split_name()),
         probability_bits: trained.model.probability_bits().max(blocks.data.manifest().probability_bits),
     };
-    Ok(CaptureWriter::new(folder, subject, blocks.blocks.len())?)
+    CaptureWriter::new(folder, subject, blocks.blocks.len())
 }
 
 /// Scores a model against the recorded compressor, on blocks or along a whole trace.

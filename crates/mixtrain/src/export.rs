@@ -9,14 +9,13 @@ use mixtrain_runtime::file::{FORMAT, Family, Precision};
 use mixtrain_runtime::header::{self, Form};
 use mixtrain_runtime::spec::Mode;
 use mixtrain_score::Summary;
-use mixtrain_support::At;
 use mixtrain_support::files::sha256;
 use mixtrain_support::guard::{Guard, Kind, mentions};
 use mixtrain_support::replace::replace_all;
+use mixtrain_support::{At, Error, Result, ensure};
 use serde::Serialize;
 
 use crate::context::Context;
-use crate::error::{Error, Result, ensure};
 use crate::scoring::{Runner, score_alone};
 use crate::selection::{Blocks, Scope, Selection};
 use crate::trained::Trained;
@@ -103,11 +102,11 @@ fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &
 pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Context) -> Result<Exported> {
     let path = model.as_ref();
     let ExportOptions { out, c_header, c_source, c_prefix, data, .. } = options;
-    ensure(out.is_some() || c_header.is_some(), "name a file to write, with `out` or `c_header`")?;
-    ensure(
+    ensure!(out.is_some() || c_header.is_some(), "name a file to write, with `out` or `c_header`");
+    ensure!(
         c_header.is_some() || (c_source.is_none() && c_prefix.is_none()),
-        "`c_source` and `c_prefix` need `c_header`",
-    )?;
+        "`c_source` and `c_prefix` need `c_header`"
+    );
     let trained = Trained::open(path, &options.set)?;
     trained.model.spec().check_native().at(path)?;
     let model = trained.model.rounded(options.precision.unwrap_or(trained.model.precision())).at(path)?;
@@ -125,7 +124,7 @@ pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Contex
     for (path, form) in [(c_header, form), (c_source, Form::Source)] {
         if let Some(path) = path {
             guard.admit(path, &Kind { name: form.name(), matches: &|start| form.starts(start) })?;
-            files.push((path, header::write(&model, form, prefix).map_err(Error::new)?.into_bytes()));
+            files.push((path, header::write(&model, form, prefix).map_err(Error::invalid)?.into_bytes()));
         }
     }
     let rounding = match measure(&trained, &model, data.clone(), context) {

@@ -1,6 +1,6 @@
 //! A config as a tree of keys, and `KEY=VALUE` over it.
 
-use mixtrain_support::requoted;
+use mixtrain_support::{Error, Result, bail, ensure, requoted};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -10,10 +10,10 @@ const NAMES: [&str; 2] = ["mode", "body"];
 const TEXTS: [&str; 3] = ["data.path", "data.credit", "features.specialist"];
 
 /// TOML as JSON, which has no NaN or infinity. `key` is where the value stands.
-pub fn from_toml(value: toml::Value, key: &str) -> Result<Value, String> {
+pub fn from_toml(value: toml::Value, key: &str) -> Result<Value> {
     Ok(match value {
         toml::Value::Float(number) if !number.is_finite() => {
-            return Err(format!("{key} is {number}, which is not a finite number"));
+            bail!("{key} is {number}, which is not a finite number");
         }
         toml::Value::Datetime(date) => json!(date.to_string()),
         toml::Value::Array(items) => items.into_iter().map(|item| from_toml(item, key)).collect::<Result<_, _>>()?,
@@ -37,12 +37,10 @@ fn merge(old: &mut Value, new: Value) {
 }
 
 /// Gives `key` the value that `text` spells in TOML. Anything else, such as a bare word, is a string.
-pub fn assign(keys: &mut Value, key: &str, text: &str) -> Result<(), String> {
+pub fn assign(keys: &mut Value, key: &str, text: &str) -> Result<()> {
     let is_name =
         |part: &str| (1..=64).contains(&part.len()) && part.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
-    if !key.splitn(2, '.').all(is_name) {
-        return Err("a key is a table and a name, such as train.epochs; give a list whole".into());
-    }
+    ensure!(key.splitn(2, '.').all(is_name), "a key is a table and a name, such as train.epochs; give a list whole");
     let typed = text.parse::<toml::Value>().ok().filter(|value| !TEXTS.contains(&key) || value.is_str());
     let value = typed.map_or(Ok(json!(text)), |value| from_toml(value, key))?;
     merge(keys, key.rsplit('.').fold(value, |inner, name| Value::Object(Map::from_iter([(name.into(), inner)]))));
@@ -64,7 +62,7 @@ fn tidy(value: &mut Value, key: &str) {
 }
 
 /// What an assignment means, which is the same however its value is spelt.
-pub fn meaning(key: &str, text: &str) -> Result<Value, String> {
+pub fn meaning(key: &str, text: &str) -> Result<Value> {
     let mut keys = Value::Null;
     assign(&mut keys, key, text)?;
     tidy(&mut keys, "");
@@ -72,13 +70,13 @@ pub fn meaning(key: &str, text: &str) -> Result<Value, String> {
 }
 
 /// The keys as settings; an error names the key at fault.
-pub fn typed<T: DeserializeOwned>(keys: &Value) -> Result<T, String> {
+pub fn typed<T: DeserializeOwned>(keys: &Value) -> Result<T> {
     let mut keys = keys.clone();
     tidy(&mut keys, "");
-    serde_path_to_error::deserialize(keys).map_err(|error| format!("{}; correct it", requoted(error)))
+    serde_path_to_error::deserialize(keys).map_err(|error| Error::Invalid(requoted(error) + "; correct it"))
 }
 
 /// Says which assignment failed, without repeating one of any length.
-pub fn failure(key: &str, text: &str, problem: &str) -> String {
-    format!("cannot set {key:.100}={text:.100}: {problem:.1000}")
+pub fn failure(key: &str, text: &str, cause: impl ToString) -> Error {
+    Error::Invalid(format!("cannot set {key:.100}={text:.100}: {:.1000}", cause.to_string()))
 }

@@ -26,7 +26,6 @@ mod compare;
 mod config;
 mod context;
 mod engines;
-mod error;
 mod evaluate;
 mod export;
 mod keys;
@@ -46,11 +45,10 @@ pub use compare::{Comparison, Entry, EntryKind, Pair, compare};
 pub use config::Config;
 pub use context::{Context, Device, Engine, Kernel, Products, Progress};
 pub use engines::{Devices, devices};
-pub use error::{Error, Result};
 pub use evaluate::{EvalOptions, Evaluation, RegionGain, TraceScore, evaluate};
 pub use export::{ExportOptions, Exported, Rounding, export};
 #[cfg(feature = "gpu")]
-pub use mixtrain_burn::data::{Batch, ModuleFault, PreparedInputs, Sequence, SequenceBatcher, Sequences, Widths};
+pub use mixtrain_burn::data::{Batch, PreparedInputs, Sequence, SequenceBatcher, Sequences, Widths};
 #[cfg(feature = "gpu")]
 pub use mixtrain_burn::{LayerKind, burn};
 pub use mixtrain_data::Split;
@@ -60,6 +58,7 @@ pub use mixtrain_runtime::spec::Mode;
 pub use mixtrain_score::projection::{Price, Projection};
 pub use mixtrain_score::stream::StreamScore;
 pub use mixtrain_score::{BlockScore, Summary};
+pub use mixtrain_support::{Error, FileFault, ModuleFault, Result};
 pub use mixtrain_train::trial::TrialErrors;
 pub use mixtrain_train::{Outcome, SetScore};
 #[cfg(feature = "gpu")]

@@ -11,15 +11,14 @@ use mixtrain_runtime::Probability;
 use mixtrain_runtime::spec::{Mode, Spec};
 use mixtrain_score::capture::{CaptureWriter, Subject};
 use mixtrain_score::{BlockScore, Summary};
-use mixtrain_support::At;
 use mixtrain_support::files::sha256;
 use mixtrain_support::progress::Progress;
+use mixtrain_support::{At, Error, Result, ensure};
 use mixtrain_train::config::Config as Settings;
 use mixtrain_train::prepared::Corpus;
 
 use crate::context::Context;
 use crate::engines;
-use crate::error::{Error, Result, ensure};
 use crate::evaluate::{EvalOptions, Evaluation, halves};
 use crate::selection::{Blocks, Scope, Selection};
 
@@ -54,10 +53,7 @@ impl BatchOptions {
 
     fn cut(&self, blocks: &Blocks, context: &Context) -> Result<Sequences> {
         let rows = self.sequence_rows;
-        ensure(
-            Spec::SEQUENCE_ROWS.contains(&rows),
-            format!("sequence_rows is {rows}, outside {:?}", Spec::SEQUENCE_ROWS),
-        )?;
+        ensure!(Spec::SEQUENCE_ROWS.contains(&rows), "sequence_rows is {rows}, outside {:?}", Spec::SEQUENCE_ROWS);
         let prepare = || -> Result<_> {
             let mut settings = Settings::default();
             settings.model.mode = self.mode();
@@ -97,7 +93,7 @@ fn probabilities(forward: &Forward, data: &Sequences, at: usize, progress: &dyn 
             return Err(Error::Interrupted("interrupted while scoring".into()));
         }
         // Only a block's last sequence has padding, and no coded row is left for that.
-        let logits = forward.logits(data.get_many(indices.to_vec()).map_err(Error::new)?)?;
+        let logits = forward.logits(data.get_many(indices.to_vec()).map_err(Error::invalid)?)?;
         progress.advance(logits.len() as u64);
         for (logit, row) in logits.into_iter().zip(&mut coded) {
             all[row] = Probability::of_logit(logit, block.manifest().probability_bits);
@@ -119,7 +115,7 @@ pub fn evaluate_module<M: Module>(
     context: &Context,
 ) -> Result<Evaluation> {
     let needs_own_model = options.runtime || options.carry_state || !options.scope.set.is_empty();
-    ensure(!needs_own_model, "`runtime`, `carry_state` and `set` are for mixtrain's own models; leave them out")?;
+    ensure!(!needs_own_model, "`runtime`, `carry_state` and `set` are for mixtrain's own models; leave them out");
     let blocks = Blocks::open(&options.scope, &[])?;
     let data = batches.cut(&blocks, context)?;
     let module = module.valid();
@@ -129,7 +125,8 @@ pub fn evaluate_module<M: Module>(
 
     let open_capture = |folder: &Path| -> Result<CaptureWriter> {
         // Weights do not tell of the code that runs them, so a module is named by what it gives.
-        let sample = data.get_many((0..data.len()).step_by(data.len().div_ceil(32)).collect()).map_err(Error::new)?;
+        let sample =
+            data.get_many((0..data.len()).step_by(data.len().div_ceil(32)).collect()).map_err(Error::invalid)?;
         let subject = Subject {
             model_digest: sha256(forward.logits(sample)?.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<u8>>()),
             dataset_digest: blocks.data.digest(),
@@ -138,7 +135,7 @@ pub fn evaluate_module<M: Module>(
             split: Some(blocks.split_name()),
             probability_bits: blocks.data.manifest().probability_bits,
         };
-        Ok(CaptureWriter::new(folder, subject, blocks.blocks.len())?)
+        CaptureWriter::new(folder, subject, blocks.blocks.len())
     };
     let mut capture = options.capture.as_deref().map(open_capture).transpose()?;
     let progress = context.reporter();

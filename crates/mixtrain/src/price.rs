@@ -7,9 +7,9 @@ use mixtrain_runtime::Model;
 use mixtrain_runtime::header::{packed_code_bytes, packed_weight_bytes};
 use mixtrain_score::projection::{Archive, Price, Projection};
 use mixtrain_score::{BlockScore, Summary};
+use mixtrain_support::{Result, ensure};
 
 use self::sample::Sample;
-use crate::error::{Result, ensure};
 use crate::selection::Selection;
 
 /// How models are priced.
@@ -56,7 +56,7 @@ impl Pricing {
 
     /// A model's price, timed on rows from all over a selection. One with a layer that only burn can run has none.
     pub(crate) fn price(&self, model: &Model, selection: &Selection) -> Result<Option<Price>> {
-        ensure(self.stream_bytes != Some(0), "`stream_bytes` must be at least 1")?;
+        ensure!(self.stream_bytes != Some(0), "`stream_bytes` must be at least 1");
         if model.spec().check_native().is_err() {
             return Ok(None);
         }

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use mixtrain_score::saliency::least_missed;
-use mixtrain_support::At;
 use mixtrain_support::guard::{Guard, Kind};
 use mixtrain_support::replace::replace;
+use mixtrain_support::{At, Error, Result, ensure};
 use mixtrain_train::config::Model;
 use mixtrain_train::run::{self, Record};
 use mixtrain_train::sets::Set;
@@ -18,7 +18,6 @@ use self::trials::{Trials, without};
 use crate::config::Config;
 use crate::context::Context;
 use crate::engines;
-use crate::error::{Error, Result, ensure};
 use crate::train::{TrainOptions, TrainingContext};
 
 const CONFIG: &str = "pruned.toml";
@@ -83,22 +82,19 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     let columns = sets[0].data.manifest().columns();
     let mut kept: Vec<String> = columns.experts().into_iter().map(|column| columns[column].name.clone()).collect();
     kept.retain(|name| !settings.model.drop.contains(name));
-    ensure(
-        (1..=kept.len()).contains(keep),
-        format!("`keep` is {keep}, but must be from 1 to the {} experts", kept.len()),
-    )?;
-    ensure(
+    ensure!((1..=kept.len()).contains(keep), "`keep` is {keep}, but must be from 1 to the {} experts", kept.len());
+    ensure!(
         settings.model.pools.unwrap_or(0) == 0 && settings.model.gates.is_none(),
-        "prune judges each expert by its own gate; leave out model.pools and model.gates",
-    )?;
-    ensure(!settings.train.in_sample, "prune judges experts on held-out blocks; leave out train.in_sample")?;
+        "prune judges each expert by its own gate; leave out model.pools and model.gates"
+    );
+    ensure!(!settings.train.in_sample, "prune judges experts on held-out blocks; leave out train.in_sample");
     if kept.len() > Model::MOST_UNPOOLED_EXPERTS {
         settings.model.pools = Some(0);
     }
-    ensure(
+    ensure!(
         sets.iter().any(|set| !set.val.is_empty()),
-        "prune reports on val, but data.train leaves no val block; keep one",
-    )?;
+        "prune reports on val, but data.train leaves no val block; keep one"
+    );
     let written = out.join(CONFIG);
     let is_ours = |start: &[u8]| start.starts_with(CONFIG_START.as_bytes());
     Guard::new([config.file()]).admit(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
@@ -115,7 +111,7 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
         tracing::info!("{}", options.out.display());
         let outcome = training.run(&settings, &sets, &options, Instant::now())?;
         let score = outcome.val_bpb.zip(outcome.val_saved_percent);
-        let (val_bpb, val_saved_percent) = score.ok_or_else(|| Error::new("the val blocks have no coded row"))?;
+        let (val_bpb, val_saved_percent) = score.ok_or_else(|| Error::invalid("the val blocks have no coded row"))?;
         let run = options.out.to_string_lossy().into();
         steps.push(PruneStep { experts: kept.len(), dropped, val_bpb, val_saved_percent, run });
         if kept.len() == *keep {

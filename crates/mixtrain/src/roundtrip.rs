@@ -5,12 +5,12 @@ use std::path::Path;
 use mixtrain_data::seen::TrainingText;
 use mixtrain_runtime::spec::Mode;
 use mixtrain_score::replay::{self, RoundTrip};
+use mixtrain_support::Result;
 use mixtrain_support::progress::Progress;
 use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::context::Context;
-use crate::error::Result;
 use crate::selection::{Blocks, Scope};
 use crate::trained::Trained;
 
@@ -53,7 +53,7 @@ pub fn roundtrip(model: impl AsRef<Path>, scope: &Scope, context: &Context) -> R
     progress.start("coding and decoding", rows as u64, "rows");
     for blocks in own.blocks.chunks(replay::workers(model.spec())) {
         let code = |block| replay::round_trip(model, block).inspect(|trip| progress.advance(trip.rows as u64));
-        trips.extend(blocks.par_iter().map(code).collect::<mixtrain_data::Result<Vec<RoundTrip>>>()?);
+        trips.extend(blocks.par_iter().map(code).collect::<Result<Vec<RoundTrip>>>()?);
     }
     let seen =
         own.blocks.iter().zip(TrainingText::new(model.provenance()).among(&own.blocks)).filter(|(_, is_seen)| *is_seen);

@@ -10,8 +10,8 @@ use mixtrain_score::capture::CaptureWriter;
 use mixtrain_score::replay::{self, Replay};
 use mixtrain_score::stream::{StreamScore, stream};
 use mixtrain_score::{BlockScore, Summary};
-use mixtrain_support::At;
 use mixtrain_support::progress::{Progress, Silent};
+use mixtrain_support::{At, Error, Result};
 use mixtrain_train::cache::Cache;
 use mixtrain_train::engine::Engine;
 use mixtrain_train::plan::Plan;
@@ -19,7 +19,6 @@ use rayon::prelude::*;
 
 use crate::context::Context;
 use crate::engines;
-use crate::error::{Error, Result};
 use crate::selection::{Blocks, Selection};
 use crate::trained::Trained;
 
@@ -77,7 +76,7 @@ impl Runner {
         match self {
             Self::Engine(engine, cache) if is_plain(model) => {
                 if engine.describe().engine != "burn" {
-                    model.spec().check_native().map_err(Error::new)?;
+                    model.spec().check_native().map_err(Error::invalid)?;
                 }
                 let mut scorer = engine.scorer(&model.spec().shape(), model.weights())?;
                 let prepared = cache.prepare(blocks.to_vec(), model.spec(), progress)?;
@@ -141,7 +140,7 @@ fn on_blocks(
     }
     runner.predict(model, &missing, progress, |block, probabilities| {
         let (at, score) = take(block, probabilities);
-        Ok(capture.as_mut().map_or(Ok(()), |capture| capture.store(at, block, probabilities, &score))?)
+        capture.as_mut().map_or(Ok(()), |capture| capture.store(at, block, probabilities, &score))
     })?;
     Ok(Scores { blocks: scores.into_iter().flatten().collect(), breakdown, ..Scores::default() })
 }

@@ -6,12 +6,11 @@ use mixtrain_data::layout::{Coverage, Rival, is_in_prize};
 use mixtrain_data::trace::{Trace, TraceFiles};
 use mixtrain_data::{Block, DataSet, Split};
 use mixtrain_runtime::spec::Binding;
-use mixtrain_support::At;
+use mixtrain_support::{At, Result, bail, ensure, ensure_at};
 use mixtrain_train::run::Record;
 use mixtrain_train::sets::apply_moves;
 use rayon::prelude::*;
 
-use crate::error::{Error, Result, ensure};
 use crate::price::Pricing;
 use crate::trained::Trained;
 
@@ -68,34 +67,32 @@ impl Blocks {
     pub fn of(data: DataSet, indices: &[usize], split: Option<Split>, warmup_bytes: Option<usize>) -> Result<Self> {
         let block_bytes = data.manifest().block_bytes;
         let warmup_bytes = warmup_bytes.unwrap_or(data.manifest().warmup_bytes);
-        ensure(
+        ensure!(
             warmup_bytes < block_bytes,
-            format!(
-                "`warmup_bytes` {warmup_bytes} leaves nothing of a block of {block_bytes} bytes to score; lower it"
-            ),
-        )?;
+            "`warmup_bytes` {warmup_bytes} leaves nothing of a block of {block_bytes} bytes to score; lower it"
+        );
         let (blocks, warnings) = data.open_sound_blocks(indices)?;
         blocks.par_iter().find_map_first(|block| block.check_hashes().err()).map_or(Ok(()), Err)?;
         let has_rows = |block: &Block| block.coded_rows((8 * warmup_bytes).min(block.rows())..block.rows()) > 0;
-        blocks.iter().any(has_rows).then_some(()).ok_or("these blocks have no coded row to score").at(data.path())?;
+        ensure_at!(blocks.iter().any(has_rows), data.path(), "these blocks have no coded row to score");
         Ok(Self { data, blocks, warmup_rows: 8 * warmup_bytes, split, warnings })
     }
 
     /// The split is as the models' configs left it if they agree and it is not empty, else the manifest's.
     pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
-        ensure(
+        ensure!(
             scope.more.is_empty(),
-            "`data` can be given several times only for traces; score one data set at a time",
-        )?;
+            "`data` can be given several times only for traces; score one data set at a time"
+        );
         let runs: Vec<&Trained> = models.iter().copied().filter(|model| model.is_run()).collect();
         let data = match (&scope.data, runs.first()) {
             (Some(path), _) => DataSet::open(path)?,
             (None, Some(run)) => run.own_data()?,
-            (None, None) => return Err(Error::new("only a run folder knows its data set; give `data`")),
+            (None, None) => bail!("only a run folder knows its data set; give `data`"),
         };
-        ensure(scope.layout.is_none(), "`layout` describes a trace, and `data` is none; leave it out")?;
+        ensure!(scope.layout.is_none(), "`layout` describes a trace, and `data` is none; leave it out");
         let has_no_files = scope.seconds.is_empty() && scope.texts.is_empty();
-        ensure(has_no_files, "`second` and `text` go with a trace, and `data` is none; leave them out")?;
+        ensure!(has_no_files, "`second` and `text` go with a trace, and `data` is none; leave them out");
         for other in runs.iter().skip(1).filter(|_| scope.data.is_none()) {
             if Record::read(&other.path)?.dataset_digest != data.digest() {
                 tracing::warn!(
@@ -146,10 +143,7 @@ impl Selection {
         Ok(match scope.data.as_ref().filter(|path| DataSet::is_trace(path)) {
             Some(path) => {
                 if let Some(other) = scope.more.iter().find(|other| other.exists() && !DataSet::is_trace(other)) {
-                    return Err(Error::new(format!(
-                        "{}: is no trace, as the first `data` is; score it alone",
-                        other.display()
-                    )));
+                    bail!("{}: is no trace, as the first `data` is; score it alone", other.display());
                 }
                 let files = TraceFiles {
                     traces: std::iter::once(path).chain(&scope.more).cloned().collect(),

@@ -11,8 +11,8 @@ use mixtrain_data::{Block, Split};
 use mixtrain_runtime::Model;
 use mixtrain_runtime::spec::Kind;
 use mixtrain_score::{BlockScore, Summary};
-use mixtrain_support::At;
 use mixtrain_support::stores::check_unclaimed;
+use mixtrain_support::{At, Error, Result, ensure};
 use mixtrain_train::config::Config as Settings;
 use mixtrain_train::run::{Record, is_run};
 use mixtrain_train::sets::{Set, manifests};
@@ -22,7 +22,6 @@ pub use self::ranking::{By, Combination, Rank, Ranking, SweepRun};
 use crate::config::Config;
 use crate::context::{Context, Device};
 use crate::engines;
-use crate::error::{Error, Result, ensure};
 use crate::price::Pricing;
 use crate::scoring::{Runner, score_alone};
 use crate::selection::{Blocks, Scope, Selection};
@@ -116,16 +115,16 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
         let mut settings = with(&fitting)?.resolve()?;
         let sets = Set::open_all(&settings)?;
         let has_val = sets.iter().any(|set| !set.val.is_empty());
-        ensure(has_val, "a sweep ranks on val, but data.train leaves no val block; keep one, or set train.in_sample")?;
-        ensure(
+        ensure!(has_val, "a sweep ranks on val, but data.train leaves no val block; keep one, or set train.in_sample");
+        ensure!(
             *in_sample.get_or_insert(settings.train.in_sample) == settings.train.in_sample,
-            "an in-sample score cannot be ranked against a held-out one; take train.in_sample out of the grid",
-        )?;
+            "an in-sample score cannot be ranked against a held-out one; take train.in_sample out of the grid"
+        );
         let knows_cost = |set: &Set| set.data.manifest().anchors.cmix_full_corpus_bits_per_byte.is_some();
-        ensure(
+        ensure!(
             options.rank.by != By::Net || sets.iter().find(|set| !set.val.is_empty()).is_some_and(knows_cost),
-            LACKS_COST,
-        )?;
+            "{LACKS_COST}"
+        );
         // The size of a layer that a program adds is known only once an engine is open.
         if settings.model.layers().is_ok_and(|layers| layers.iter().all(|layer| Kind::NATIVE.contains(&layer.kind))) {
             settings.spec(&manifests(&sets), |_, _, _| None).at(sets[0].data.path())?;
@@ -147,7 +146,7 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
     }
     adopt_earlier_runs(&mut tasks, &options.out)?;
     let (share, shards) = options.shard.unwrap_or((1, 1));
-    ensure((1..=shards).contains(&share), "`shard` is I/N, with I from 1 to N")?;
+    ensure!((1..=shards).contains(&share), "`shard` is I/N, with I from 1 to N");
     Ok((combinations, tasks.into_iter().skip(share - 1).step_by(shards).collect()))
 }
 
@@ -300,7 +299,7 @@ pub fn sweep_model_by(
         let mut entry = Combination::new(combination, model.spec().mode, trained.parameters(), runs);
         entry.in_sample = !summary.trained_on_blocks.is_empty();
         appraise(&mut entry, &model, &selection, &scores.blocks, &scope.pricing)?;
-        ensure(rank.by != By::Net || entry.net_bytes.is_some(), LACKS_COST)?;
+        ensure!(rank.by != By::Net || entry.net_bytes.is_some(), "{LACKS_COST}");
         Ok(entry)
     };
     let entries = combinations.iter().map(entry).collect::<Result<_>>()?;

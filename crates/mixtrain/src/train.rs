@@ -8,11 +8,11 @@ use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Precision;
 use mixtrain_runtime::spec::Spec;
 use mixtrain_score::Summary;
-use mixtrain_support::At;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::replace;
 use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::stores::run::MODEL;
+use mixtrain_support::{At, Error, Result, ensure};
 use mixtrain_train::config::{Config as Settings, Regions};
 use mixtrain_train::plan::{Plan, region_values};
 use mixtrain_train::sets::Set;
@@ -22,7 +22,6 @@ use serde::Serialize;
 use crate::config::Config;
 use crate::context::{Context, Device};
 use crate::engines;
-use crate::error::{Result, ensure};
 use crate::scoring::{Runner, score};
 use crate::selection::{Blocks, Selection};
 use crate::trained::Trained;
@@ -101,7 +100,7 @@ fn regions_by_offset(settings: &Settings) -> Result<Vec<Region>> {
 
 /// The regions of `regions.by`: one for each value that its column takes in the training blocks.
 fn regions_by_column(settings: &Settings, sets: &[Set], spec: &Spec) -> Result<Vec<Region>> {
-    let blocks = sets.iter().map(|set| set.data.open_blocks(&set.train)).collect::<mixtrain_data::Result<Vec<_>>>()?;
+    let blocks = sets.iter().map(|set| set.data.open_blocks(&set.train)).collect::<Result<Vec<_>>>()?;
     let region = |value: u64| {
         let mut own = fine_tuning(settings);
         own.regions.by.clone_from(&settings.regions.by);
@@ -148,7 +147,7 @@ impl TrainingContext<'_> {
         let open = Trained::open_model;
         let engine = &*self.engines[0].engine;
         let progress = self.progress;
-        Ok(mixtrain_train::train(Job {
+        mixtrain_train::train(Job {
             config,
             sets,
             out,
@@ -159,13 +158,13 @@ impl TrainingContext<'_> {
             engine,
             stand_in: &|| {
                 engines::stand_in(self.context, self.engines[0].device)
-                    .map_err(|error| mixtrain_train::Error::Other(error.to_string()))
+                    .map_err(|error| Error::Invalid(error.to_string()))
             },
             choices: &self.context.choices(),
             cache,
             progress,
             started,
-        })?)
+        })
     }
 
     /// Fine-tunes the run's model for each region, and stores the differences with it.
@@ -197,7 +196,7 @@ impl TrainingContext<'_> {
         all.rows_per_second = all.rows_trained as f64 / all.seconds;
         let spec = Spec { regions: regions.iter().map(|region| region.key).collect(), ..common.spec().clone() };
         let model = Model::new(&spec, &weights, Precision::F32, &provenance).at(out)?;
-        Ok(replace(&out.join(MODEL), model.to_bytes())?)
+        replace(&out.join(MODEL), model.to_bytes())
     }
 
     /// Makes or finishes a run.
@@ -228,10 +227,10 @@ impl TrainingContext<'_> {
 pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Result<Training> {
     let started = Instant::now();
     let settings = config.resolve()?;
-    ensure(
+    ensure!(
         options.devices.len() <= 1 || settings.regions.are_wanted(),
-        "only regions train on several devices at once, and this config has none; give one device, or use `sweep`",
-    )?;
+        "only regions train on several devices at once, and this config has none; give one device, or use `sweep`"
+    );
     let sets = Set::open_all(&settings)?;
     let engines = engines::open_each(context, &options.devices)?;
     let training = TrainingContext { context, engines: &engines, progress: &context.reporter() };

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use mixtrain_data::DataSet;
 use mixtrain_runtime::Model;
 use mixtrain_runtime::spec::{Adapt, Spec};
-use mixtrain_support::At;
 use mixtrain_support::files::resolved;
+use mixtrain_support::{At, Error, Result};
 use mixtrain_train::run;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
 use crate::keys;
 
 /// The name and the file of each built-in model.
@@ -68,7 +67,7 @@ impl Trained {
         BUILT_IN.iter().any(|own| path.as_os_str() == own.0) && !path.is_file() && !run::is_run(path)
     }
 
-    pub(crate) fn open_model(path: &Path) -> mixtrain_support::Result<Model> {
+    pub(crate) fn open_model(path: &Path) -> Result<Model> {
         match BUILT_IN.iter().find(|own| path.as_os_str() == own.0).filter(|_| Self::is_built_in(path)) {
             Some((_, file)) => {
                 Ok(Model::from_bytes(file).at(path)?.with_passages(serde_json::from_str(PASSAGES).at(path)?))
@@ -92,7 +91,7 @@ impl Trained {
             Tuning { model: Period { reset_bytes }, features: Tables { table_bits: features.table_bits }, adapt };
         for (key, value) in set {
             let mut all = serde_json::json!(tuning);
-            let refuse = |problem: &str| Error::new(keys::failure(key, value, problem));
+            let refuse = |problem: &str| keys::failure(key, value, problem);
             if !["model.reset_bytes", "features.table_bits"].contains(&key.as_str())
                 && key.split('.').next() != Some("adapt")
             {
@@ -102,7 +101,7 @@ impl Trained {
             }
             tuning = keys::assign(&mut all, key, value)
                 .and_then(|()| keys::typed(&all))
-                .map_err(|problem| refuse(&problem))?;
+                .map_err(|error| keys::failure(key, value, error))?;
         }
         let Tuning { model: Period { reset_bytes: period }, features, adapt } = tuning;
         let period = if period == reset_bytes { period } else { period.checked_next_multiple_of(8).unwrap_or(0) };
@@ -134,7 +133,7 @@ impl Trained {
             return Ok(data);
         }
         let data = DataSet::open(&recorded)
-            .map_err(|error| Error::new(format!("cannot open the run's own data set, so give `data`: {error}")))?;
+            .map_err(|error| Error::invalid(format!("cannot open the run's own data set, so give `data`: {error}")))?;
         if data.digest() != record.dataset_digest {
             tracing::warn!("{} has changed since {} was trained on it", data.path().display(), self.path.display());
         }

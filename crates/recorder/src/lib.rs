@@ -18,7 +18,7 @@ use mixtrain_data::trace::sidecar::Meta;
 use mixtrain_support::guard::{Guard, Kind, mentions};
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::Replacement;
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Result, bail_at, ensure_at};
 
 pub use compressor::Compressor;
 
@@ -41,10 +41,7 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
     let file = File::open(input).at(input)?;
     let limit = span.end - span.start;
     if file.metadata().at(input)?.len().min(limit) > MAX_INPUT_BYTES {
-        return Err(Error::new(
-            input,
-            "is over the limit of 1 GiB, and a trace is 448 times its input; record a part of it",
-        ));
+        bail_at!(input, "is over the limit of 1 GiB, and a trace is 448 times its input; record a part of it");
     }
     // A pipe or a device has no place beside it for a `.meta` file.
     let meta = Meta::path(trace);
@@ -59,17 +56,13 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
     io::copy(&mut (&file).take(span.start), &mut io::sink()).at(input)?;
     let mut text = Vec::new();
     file.take(limit.min(MAX_INPUT_BYTES)).read_to_end(&mut text).at(input)?;
-    if text.is_empty() {
-        return Err(Error::new(input, "is empty; give a file with something to compress"));
-    }
+    ensure_at!(!text.is_empty(), input, "is empty; give a file with something to compress");
     let mut out = Replacement::new(trace)?;
     let mut compressor = Compressor::new();
     let mut bits = 0.0;
     progress.start("recording", text.len() as u64, "bytes");
     for chunk in text.chunks(4096) {
-        if progress.interrupted() {
-            return Err(Error::new(input, "recording was interrupted"));
-        }
+        ensure_at!(!progress.interrupted(), input, "recording was interrupted");
         let records: Vec<Record> = chunk.iter().flat_map(|&byte| compressor.code_byte(byte)).collect();
         bits += records.iter().map(Record::bits).sum::<f64>();
         out.write(bytemuck::cast_slice(&records))?;

@@ -7,13 +7,13 @@ mod v1;
 
 use std::collections::BTreeSet;
 
+use mixtrain_support::{Error, Result, bail};
 use serde::Serialize;
 
 use self::container::Container;
 pub use self::precision::Precision;
 pub(crate) use self::precision::scale_name;
 pub use self::provenance::{Passage, Provenance, Stream};
-use crate::error::Error;
 use crate::probability::ProbabilityBits;
 use crate::spec::shape::{Matrix, Tensor};
 use crate::spec::{Spec, WeightBits};
@@ -63,9 +63,9 @@ fn combine(weights: &[f32], sign: f32, others: &[f32]) -> Vec<f32> {
 
 impl Model {
     /// Reads the content of a file that `mixtrain export` wrote.
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let model = Self::with_any_layers(bytes)?;
-        model.spec.check_native().map_err(Error::new).map(|()| model)
+        model.spec.check_native().map_err(Error::invalid).map(|()| model)
     }
 
     /// The name of each value that [`Predictor::predict`](crate::Predictor::predict) takes, in order.
@@ -83,7 +83,7 @@ impl Model {
         self.spec.probability_bits
     }
 
-    fn load(file: Container) -> Result<Self, Error> {
+    fn load(file: Container) -> Result<Self> {
         let spec: Spec = if file.version()? == 1 {
             file.get::<v1::Definition>("definition")?.into()
         } else {
@@ -104,7 +104,7 @@ impl Model {
                 )?) {
                     if value.is_nan() || value.abs() > MAX_WEIGHT {
                         let name = &tensor.name;
-                        return Err(Error::new(format!("{name} holds the weight {value}, beyond ±{MAX_WEIGHT}")));
+                        bail!("{name} holds the weight {value}, beyond ±{MAX_WEIGHT}");
                     }
                     weights[index] = value;
                 }
@@ -127,13 +127,13 @@ impl Model {
 /// For mixtrain's own crates. These may change in any release.
 impl Model {
     /// Reads a file that may have layers which only burn can run.
-    pub fn with_any_layers(bytes: &[u8]) -> Result<Self, Error> {
+    pub fn with_any_layers(bytes: &[u8]) -> Result<Self> {
         Self::load(Container::from_bytes(bytes, FORMAT, FORMAT_VERSION)?)
     }
 
     /// Rounds flat weights to a precision. `sets` has the common weights, then each region's differences.
     /// A spec with `weight_bits` is always stored in int8.
-    pub fn new(spec: &Spec, sets: &[Vec<f32>], precision: Precision, provenance: &Provenance) -> Result<Self, Error> {
+    pub fn new(spec: &Spec, sets: &[Vec<f32>], precision: Precision, provenance: &Provenance) -> Result<Self> {
         let precision = if spec.weight_bits.is_some() { Precision::Int8 } else { precision };
         let mut file = Self::empty_file(spec, precision, provenance);
         for (set, weights) in sets.iter().enumerate() {
@@ -148,20 +148,20 @@ impl Model {
     }
 
     /// The same weights, run with a spec that `change` has altered in a way that leaves their shape alone.
-    pub fn retuned(&self, change: impl FnOnce(&mut Spec)) -> Result<Self, Error> {
+    pub fn retuned(&self, change: impl FnOnce(&mut Spec)) -> Result<Self> {
         let mut spec = self.spec.clone();
         change(&mut spec);
         if spec == self.spec {
             return Ok(self.clone());
         }
-        spec.check().map_err(Error::new)?;
+        spec.check().map_err(Error::invalid)?;
         let mut file = Self::empty_file(&spec, self.precision, &self.file.get("provenance")?);
         file.tensors.clone_from(&self.file.tensors);
         Ok(Self { provenance: self.provenance.clone(), ..Self::load(file)? })
     }
 
     /// The model in another precision. One that becomes int8 gets integer products.
-    pub fn rounded(&self, precision: Precision) -> Result<Self, Error> {
+    pub fn rounded(&self, precision: Precision) -> Result<Self> {
         if precision == self.precision {
             return Ok(self.clone());
         }

@@ -4,6 +4,7 @@ mod constants;
 mod packing;
 mod shield;
 
+use mixtrain_support::{Result, bail};
 use sha2::{Digest, Sha256};
 
 pub use self::constants::packed_weight_bytes;
@@ -124,11 +125,11 @@ fn code(model: &Model, form: Form) -> String {
 }
 
 /// The text of a C file whose names start with `prefix`, and whose macros with that in capitals.
-pub fn write(model: &Model, form: Form, prefix: &str) -> Result<String, String> {
+pub fn write(model: &Model, form: Form, prefix: &str) -> Result<String> {
     let is_name = prefix.starts_with(|c: char| c.is_ascii_alphabetic())
         && prefix.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if !is_name || prefix.len() > 32 {
-        return Err("`c_prefix` must be a letter, and then up to 31 letters, digits and underscores".into());
+        bail!("`c_prefix` must be a letter, and then up to 31 letters, digits and underscores");
     }
     model.spec().check_native()?;
     // The template counts too, since another release may lay out the same model's state differently.

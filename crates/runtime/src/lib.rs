@@ -16,7 +16,6 @@
 //! The items at the crate's root are stable. The modules serve the other `mixtrain` crates, and may change in any
 //! release.
 
-mod error;
 mod network;
 mod predictor;
 mod probability;
@@ -28,7 +27,7 @@ pub mod inputs;
 pub mod spec;
 pub mod vector;
 
-pub use error::Error;
 pub use file::Model;
+pub use mixtrain_support::Error;
 pub use predictor::Predictor;
 pub use probability::{Probability, ProbabilityBits};

@@ -1,6 +1,7 @@
 //! The mixer as a compressor calls it.
 
-use crate::error::Error;
+use mixtrain_support::{Error, Result, bail, ensure};
+
 use crate::fallback::Fallback;
 use crate::file::Model;
 use crate::inputs::History;
@@ -65,7 +66,7 @@ pub struct Predictor {
 
 impl Predictor {
     /// A predictor at the start of a stream. It fails if there is no memory for the model's tables.
-    pub fn new(model: &Model) -> Result<Self, Error> {
+    pub fn new(model: &Model) -> Result<Self> {
         Self::on(model, Isa::best())
     }
 
@@ -82,21 +83,16 @@ impl Predictor {
     ///
     /// It fails, and changes nothing, if a value is missing, the last prediction has had no update, or the model's
     /// probabilities have more than 16 bits.
-    pub fn predict(&mut self, logits: &[f32], final_p: u16) -> Result<u16, Error> {
-        if !self.bits.is_narrow() {
-            return Err(Error::new(format!(
-                "the model's probabilities have {} bits; call predict_wide",
-                self.bits.get()
-            )));
-        }
+    pub fn predict(&mut self, logits: &[f32], final_p: u16) -> Result<u16> {
+        ensure!(self.bits.is_narrow(), "the model's probabilities have {} bits; call predict_wide", self.bits.get());
         self.predict_wide(logits, final_p.into()).map(|p| p as u16)
     }
 
     /// The same for any [`Model::probability_bits`]: `final_p` and the result are out of two to that power.
-    pub fn predict_wide(&mut self, logits: &[f32], final_p: u32) -> Result<u32, Error> {
+    pub fn predict_wide(&mut self, logits: &[f32], final_p: u32) -> Result<u32> {
         let columns = self.quantiser.columns.len();
         if !(self.quantiser.needed..=columns).contains(&logits.len()) {
-            return Err(Error::new(format!("give a value for each of the model's {columns} columns")));
+            bail!("give a value for each of the model's {columns} columns");
         }
         self.expect_update(false)?;
         self.isa.run(
@@ -109,7 +105,7 @@ impl Predictor {
     /// Takes in the bit that was coded. A model that learns does so here.
     ///
     /// It fails, and changes nothing, if the bit was not predicted first.
-    pub fn update(&mut self, bit: bool) -> Result<(), Error> {
+    pub fn update(&mut self, bit: bool) -> Result<()> {
         self.expect_update(true)?;
         self.awaits_update = false;
         if self.is_sure {
@@ -132,7 +128,7 @@ impl Predictor {
 
     /// Takes in a bit that the model does not code, in place of both `predict` and `update`. It fails,
     /// and changes nothing, if the last prediction has had no update.
-    pub fn skip(&mut self, bit: bool) -> Result<(), Error> {
+    pub fn skip(&mut self, bit: bool) -> Result<()> {
         self.expect_update(false)?;
         self.isa.run(
             #[inline(always)]
@@ -142,10 +138,10 @@ impl Predictor {
         Ok(())
     }
 
-    fn expect_update(&self, is_update: bool) -> Result<(), Error> {
+    fn expect_update(&self, is_update: bool) -> Result<()> {
         match (self.awaits_update, is_update) {
-            (true, false) => Err(Error::new("call update after predict, on every bit")),
-            (false, true) => Err(Error::new("call predict before update, on every bit")),
+            (true, false) => bail!("call update after predict, on every bit"),
+            (false, true) => bail!("call predict before update, on every bit"),
             _ => Ok(()),
         }
     }
@@ -189,10 +185,10 @@ impl Predictor {
 /// For mixtrain's own crates. These may change in any release.
 impl Predictor {
     /// A predictor on a chosen instruction set.
-    pub fn on(model: &Model, isa: Isa) -> Result<Self, Error> {
+    pub fn on(model: &Model, isa: Isa) -> Result<Self> {
         let spec = model.spec();
         let columns = &model.spec().columns;
-        spec.check_native().map_err(Error::new)?;
+        spec.check_native().map_err(Error::invalid)?;
         let read = columns.positions(|role| role != Role::Final || spec.mode == Mode::Residual);
         let scales: Vec<f32> = columns.iter().map(|column| column.scale).collect();
         let quantiser = Quantiser {

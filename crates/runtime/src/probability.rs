@@ -1,6 +1,7 @@
 //! A coder's probability of a 1, and how many bits it has. `header/probability.h` is the C twin.
 
 use bytemuck::{Pod, Zeroable};
+use mixtrain_support::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::vector::math::{ln, sigmoid};
@@ -39,11 +40,13 @@ impl Default for ProbabilityBits {
 }
 
 impl TryFrom<u32> for ProbabilityBits {
-    type Error = String;
+    type Error = Error;
 
-    fn try_from(bits: u32) -> Result<Self, String> {
+    fn try_from(bits: u32) -> Result<Self> {
         let is_within = (Self::NARROW.0..=Self::WIDEST.0).contains(&bits);
-        is_within.then_some(Self(bits)).ok_or(format!("a probability has 16 to 31 bits, not {bits}"))
+        is_within
+            .then_some(Self(bits))
+            .ok_or_else(|| Error::Invalid(format!("a probability has 16 to 31 bits, not {bits}")))
     }
 }
 

@@ -13,6 +13,7 @@ mod weight_bits;
 
 use std::fmt;
 
+use mixtrain_support::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use self::adapt::Adapt;
@@ -205,20 +206,20 @@ impl Spec {
     }
 
     /// Says what is out of bounds, so that no spec can make an engine panic.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<()> {
         Layer::check_all(&self.layers)?;
         if !Self::SEQUENCE_ROWS.contains(&self.sequence_rows) {
-            return Err(format!("sequence_rows is {}, outside {:?}", self.sequence_rows, Self::SEQUENCE_ROWS));
+            bail!("sequence_rows is {}, outside {:?}", self.sequence_rows, Self::SEQUENCE_ROWS);
         }
         if !(1..=Self::MAX_PERIOD).contains(&self.reset_bytes) {
-            return Err(format!("reset_bytes must be from 1 to {}", Self::MAX_PERIOD));
+            bail!("reset_bytes must be from 1 to {}", Self::MAX_PERIOD);
         }
         if self.prime_bytes > Self::MAX_PERIOD >> 4 {
-            return Err(format!("prime_bytes is over the limit of {}", Self::MAX_PERIOD >> 4));
+            bail!("prime_bytes is over the limit of {}", Self::MAX_PERIOD >> 4);
         }
         let ascend = self.regions.is_sorted_by(|a, b| a < b) && self.regions.last() < Some(&Self::MAX_STREAM_BYTES);
         if self.regions.len() > Self::MAX_REGIONS || !ascend {
-            return Err(format!("regions must start at up to {} ascending offsets", Self::MAX_REGIONS));
+            bail!("regions must start at up to {} ascending offsets", Self::MAX_REGIONS);
         }
         self.columns.check()?;
         self.pools.as_ref().map_or(Ok(()), |pools| pools.check(&self.columns, self.mode, self.layers.len()))?;
@@ -226,38 +227,38 @@ impl Spec {
         if let Some(name) = &self.features.specialist
             && self.columns.find(name).is_none_or(|column| self.columns[column].role != Role::Expert)
         {
-            return Err(format!("features.specialist is {name:?}, which is none of the model's experts"));
+            bail!("features.specialist is {name:?}, which is none of the model's experts");
         }
         let has_role = |name: &str, roles: &[Role]| {
             self.columns.find(name).is_some_and(|at| roles.contains(&self.columns[at].role))
         };
         let mut key_columns = self.features.tables.iter().flat_map(|table| &table.key_columns);
         if let Some(name) = key_columns.find(|name| !has_role(name, &[Role::Context])) {
-            return Err(format!(
+            bail!(
                 "a key of features.contexts has {name:?}, which is not byte1 to byte6, word, previous_word, third_word \
                  or one of the model's columns with the role context"
-            ));
+            );
         }
         if let Some(name) =
             self.regions_by.as_ref().filter(|name| !has_role(name, &[Role::Context, Role::Side, Role::Place]))
         {
-            return Err(format!("regions.by is {name:?}, which is none of the model's context or side columns"));
+            bail!("regions.by is {name:?}, which is none of the model's context or side columns");
         }
         if self.fallback && self.mode == Mode::Replace {
-            return Err("model.fallback needs final_p, which a replace model never reads".into());
+            bail!("model.fallback needs final_p, which a replace model never reads");
         }
         self.adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(self.layers.len()))?;
         self.features.check()
     }
 
     /// Says which layer has no code outside burn.
-    pub fn check_native(&self) -> Result<(), String> {
+    pub fn check_native(&self) -> Result<()> {
         match self.layers.iter().find(|layer| matches!(layer.kind, Kind::Foreign { .. })) {
-            Some(layer) => Err(format!(
+            Some(layer) => bail!(
                 "the runtime has no layer of the kind {:?}: only the burn engine of the program that defines it can \
                  run this model; write its twins for the runtime and the C header, or use dense and recurrent layers",
                 layer.kind.name()
-            )),
+            ),
             None => Ok(()),
         }
     }

@@ -9,7 +9,7 @@ use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::files::{check_version, holds_files, lock_folder, read_json, read_limited, sha256};
 use mixtrain_support::replace::{replace, replace_json};
 use mixtrain_support::stores::{MANIFEST, check_unclaimed};
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Error, Result, bail_at};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
@@ -111,18 +111,16 @@ impl Capture {
         if !coverage.complete || records.len() != coverage.declared_records || records.is_empty() {
             let present = records.len();
             let declared = coverage.declared_records;
-            return Err(Error::new(
+            bail_at!(
                 folder,
-                format!(
-                    "is incomplete, with {present} of {declared} blocks; run the same `mixtrain eval` with `capture` again"
-                ),
-            ));
+                "is incomplete, with {present} of {declared} blocks; run the same `mixtrain eval` with `capture` again"
+            );
         }
         if *capture_content_digest != content_digest(records) {
-            return Err(Error::new(
+            bail_at!(
                 &folder.join(MANIFEST),
-                "capture_content_digest does not match the records' payload_sha256 hashes; capture again",
-            ));
+                "capture_content_digest does not match the records' payload_sha256 hashes; capture again"
+            );
         }
         Ok(capture)
     }
@@ -152,20 +150,17 @@ impl Capture {
                 block.rows()
             )
         };
-        record.ok_or_else(|| Error::new(&self.folder, missing()))
+        record.ok_or_else(|| Error::file(&self.folder, missing()))
     }
 
     /// A record's probabilities, checked against both of its hashes.
     pub fn probabilities(&self, record: &Record) -> Result<Vec<Probability>> {
         if Path::new(&record.file).file_name().is_none_or(|name| name != record.file.as_str()) {
-            return Err(Error::new(
-                &self.folder,
-                format!("the file {:?} is not a plain name; keep records beside the manifest", record.file),
-            ));
+            bail_at!(&self.folder, "the file {:?} is not a plain name; keep records beside the manifest", record.file);
         }
         let path = self.folder.join(&record.file);
         let bytes = read_limited(&path, MAX_FILE_BYTES, "capture record")?;
-        let fault = |problem: &str| Err(Error::new(&path, format!("{problem}; capture again")));
+        let fault = |problem: &str| Err(Error::file(&path, format!("{problem}; capture again")));
         if bytes.len() as u64 != record.size_bytes || sha256(&bytes) != record.sha256 {
             return fault("its size or sha256 hash differs from the manifest's");
         }
@@ -203,10 +198,10 @@ impl CaptureWriter {
             }
             _ if !holds_files(folder) => Vec::new(),
             _ => {
-                return Err(Error::new(
+                bail_at!(
                     folder,
-                    "holds other files, or a capture of another model, data set, split or device; choose another folder",
-                ));
+                    "holds other files, or a capture of another model, data set, split or device; choose another folder"
+                );
             }
         };
         let coverage = Coverage {

@@ -72,7 +72,7 @@ pub fn fidelity(first: &Capture, second: &Capture) -> Result<Fidelity> {
             "is a capture of different data from {}; capture both on one data set and split",
             first.folder().display()
         );
-        return Err(Error::new(second.folder(), problem));
+        return Err(Error::file(second.folder(), problem));
     }
     let bits = first.subject().probability_bits.max(second.subject().probability_bits);
     let mut result = Fidelity::default();

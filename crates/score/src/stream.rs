@@ -9,7 +9,7 @@ use mixtrain_data::trace::{Rows, Trace, TraceStream};
 use mixtrain_runtime::spec::Binding;
 use mixtrain_runtime::{Model, Predictor, Probability};
 use mixtrain_support::progress::Progress;
-use mixtrain_support::{At, Result};
+use mixtrain_support::{At, Result, bail_at};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -183,7 +183,7 @@ impl Job<'_> {
 pub fn stream(model: &Model, trace: &Trace, warmup_bytes: u64, progress: &dyn Progress) -> Result<Streamed> {
     let longest = trace.streams.iter().map(TraceStream::bytes).max().unwrap_or(0);
     if warmup_bytes >= longest {
-        return Err(format!("`warmup_bytes` leaves none of its {longest} bytes to score; lower it")).at(trace.path());
+        bail_at!(trace.path(), "`warmup_bytes` leaves none of its {longest} bytes to score; lower it");
     }
     let job = Job { model, trace, training_text: TrainingText::new(model.provenance()), warmup_bytes, progress };
     let offsets =

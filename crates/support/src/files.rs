@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use crate::error::{At, Error, Result, requoted};
+use crate::{At, Error, Result, bail_at, requoted};
 
 /// Held by the process that writes a folder.
 pub const LOCK: &str = ".lock";
@@ -21,12 +21,12 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 
 /// Reads a file of at most `limit` bytes; `kind` says what it should be.
 pub fn read_limited(path: &Path, limit: u64, kind: &str) -> Result<Vec<u8>> {
-    let file = File::open(path).map_err(|error| Error::new(path, format!("cannot open the {kind}: {error}")))?;
+    let file = File::open(path).map_err(|error| Error::file(path, format!("cannot open the {kind}: {error}")))?;
     let mut bytes = Vec::new();
     let size = file.metadata().at(path)?.len();
     // A pipe has no size until it has been read.
     if size > limit || file.take(limit + 1).read_to_end(&mut bytes).at(path)? as u64 > limit {
-        return Err(Error::new(path, format!("is over the {} MiB limit for a {kind}; check the path", limit >> 20)));
+        bail_at!(path, "is over the {} MiB limit for a {kind}; check the path", limit >> 20);
     }
     Ok(bytes)
 }
@@ -34,7 +34,7 @@ pub fn read_limited(path: &Path, limit: u64, kind: &str) -> Result<Vec<u8>> {
 /// Reads UTF-8 text, without its byte-order mark if it has one.
 pub fn read_text(path: &Path, limit: u64, kind: &str) -> Result<String> {
     let text = String::from_utf8(read_limited(path, limit, kind)?)
-        .map_err(|_| Error::new(path, format!("is not UTF-8 text; check that it is a {kind}, saved as UTF-8")))?;
+        .map_err(|_| Error::file(path, format!("is not UTF-8 text; check that it is a {kind}, saved as UTF-8")))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
@@ -42,15 +42,14 @@ pub fn read_text(path: &Path, limit: u64, kind: &str) -> Result<String> {
 pub fn read_json<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T> {
     let text = read_text(path, 64 << 20, kind)?;
     let mut reader = serde_json::Deserializer::from_str(&text);
-    let damaged = |error: &serde_json::Error| format!("is not a whole JSON {kind} ({error}); fetch or write it again");
-    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
-        if error.inner().is_data() {
-            format!("{}; correct the {kind}", requoted(error))
-        } else {
-            damaged(error.inner())
-        }
-    });
-    value.and_then(|value| reader.end().map(|()| value).map_err(|error| damaged(&error))).at(path)
+    let damaged = |error: &serde_json::Error| {
+        Error::file(path, format!("is not a whole JSON {kind} ({error}); fetch or write it again"))
+    };
+    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| match error.inner().is_data() {
+        true => Error::file(path, format!("{}; correct the {kind}", requoted(error))),
+        false => damaged(error.inner()),
+    })?;
+    reader.end().map(|()| value).map_err(|error| damaged(&error))
 }
 
 /// Refuses a JSON file whose `format_version` is above `newest`.
@@ -61,7 +60,7 @@ pub fn check_version(path: &Path, kind: &str, newest: u32) -> Result<()> {
     }
     match read_json::<Version>(path, kind)?.format_version {
         Some(version) if version > newest.into() => {
-            Err(Error::new(path, format!("format_version {version} is newer than {newest}; upgrade mixtrain")))
+            bail_at!(path, "format_version {version} is newer than {newest}; upgrade mixtrain")
         }
         _ => Ok(()),
     }
@@ -105,7 +104,7 @@ pub fn lock_folder(folder: &Path) -> Result<File> {
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(fs::TryLockError::WouldBlock) => {
-            Err(Error::new(folder, "another process is writing here; wait for it, or choose another folder"))
+            bail_at!(folder, "another process is writing here; wait for it, or choose another folder")
         }
         Err(fs::TryLockError::Error(error)) => {
             tracing::warn!("{}: cannot be locked ({error}), so let no other process write there", folder.display());

@@ -12,4 +12,4 @@ pub mod replace;
 pub mod stores;
 
 pub use content::Content;
-pub use error::{At, Error, Result, first_few, requoted};
+pub use error::{At, Error, FileFault, ModuleFault, Result, first_few, requoted};

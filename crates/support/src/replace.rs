@@ -69,7 +69,7 @@ impl Replacement {
     fn failure(&self, error: &io::Error) -> Error {
         let is_full = error.kind() == io::ErrorKind::StorageFull;
         let cure = if is_full { "; free some space and run the command again" } else { "" };
-        Error::new(&self.path, format!("cannot write: {error}{cure}"))
+        Error::file(&self.path, format!("cannot write: {error}{cure}"))
     }
 
     /// Appends `bytes`.

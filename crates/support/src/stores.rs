@@ -101,7 +101,7 @@ pub fn check_unclaimed(path: &Path) -> Result<()> {
                 first.is_some_and(|part| ["train", "val", "test"].iter().any(|split| part.as_os_str() == *split));
             if is_claimed(first) || (store == Store::DataSet && is_split && is_claimed(parts.next())) {
                 let problem = format!("is part of the {} {}; choose another name", store.name(), folder.display());
-                return Err(Error::new(path, problem));
+                return Err(Error::file(path, problem));
             }
         }
     }

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
+use mixtrain_data::DataSet;
 use mixtrain_data::layout::SLOTS;
 use mixtrain_data::pack::{Options, pack};
 use mixtrain_data::trace::sidecar::Meta;
 use mixtrain_data::trace::{Record, Trace};
-use mixtrain_data::{DataSet, Result};
 use mixtrain_runtime::vector::math::sigmoid;
 use mixtrain_runtime::{Probability, ProbabilityBits};
+use mixtrain_support::Result;
 use mixtrain_support::progress::Silent;
 use mixtrain_support::replace::replace;
 use mixtrain_train::random::Random;

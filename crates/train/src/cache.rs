@@ -17,7 +17,7 @@ use mixtrain_support::files::{resolved, sha256};
 use mixtrain_support::partial::remove_abandoned;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::Replacement;
-use mixtrain_support::{At, Content, Error, Result};
+use mixtrain_support::{At, Content, Error, Result, bail_at};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -125,7 +125,7 @@ fn fetch_unclaimed(wanted: &mut [Wanted], spec: &Spec, progress: &dyn Progress) 
                 none => none.insert(Recording::new(spec).at(block.root())?),
             };
             let made = make(path, recording, spec, plan, progress)?.or_else(|| reuse(path, *size));
-            **tiles = Some(made.ok_or("is damaged and cannot be replaced; delete it").at(path)?);
+            **tiles = Some(made.ok_or_else(|| Error::file(path, "is damaged and cannot be replaced; delete it"))?);
         }
         Ok(())
     })
@@ -178,10 +178,10 @@ impl Cache {
     /// The same for blocks whose rows are divided already.
     pub fn prepare_planned(&self, plans: Vec<Plan>, spec: &Spec, progress: &dyn Progress) -> Result<Vec<Prepared>> {
         if plans.iter().any(|plan| resolved(&self.folder).starts_with(resolved(plan.block.root()))) {
-            return Err(Error::new(
+            bail_at!(
                 &self.folder,
-                "the feature cache may not lie inside the data set's folder; give another `cache_dir`",
-            ));
+                "the feature cache may not lie inside the data set's folder; give another `cache_dir`"
+            );
         }
         let sequence_bytes = 4 * TileShape::new(&spec.shape()).sequence_words();
         let size = |plan: &Plan| (plan.lengths().count() * sequence_bytes + CHECKSUM_BYTES) as u64;
@@ -202,9 +202,8 @@ impl Cache {
     /// Evicts the oldest files until those `in_use`, `whole` bytes of which `missing` are not yet
     /// written, fit under the cap and on the disk. Evicts nothing if they cannot.
     fn make_room(&self, in_use: &[PathBuf], whole: u64, missing: u64) -> Result<()> {
-        let refuse = |problem: String| {
-            Err(Error::new(&self.folder, format!("these features need {} MiB, {problem}", whole.div_ceil(1 << 20))))
-        };
+        let refuse =
+            |problem: String| bail_at!(&self.folder, "these features need {} MiB, {problem}", whole.div_ceil(1 << 20));
         if whole > self.limit {
             return refuse(format!("over the cache's cap of {} MiB; raise `cache_limit`", self.limit >> 20));
         }

@@ -7,7 +7,7 @@ use mixtrain_runtime::file::container::{Container, Stored};
 use mixtrain_runtime::spec::{Features, Spec};
 use mixtrain_support::files::read_limited;
 use mixtrain_support::replace::replace;
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Error, Result, bail_at};
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +64,7 @@ pub fn stored_spec(path: &Path, current: Spec, config: &Config, context_bytes: u
         return Ok(Spec { features, prime_bytes: context_bytes, fallback: false, ..current });
     }
     let spec: Spec = file.get("definition").at(path)?;
-    spec.check().map_err(mixtrain_runtime::Error::damaged).at(path)?;
+    spec.check().map_err(Error::damaged).at(path)?;
     let is_of_config = spec.mode == current.mode
         && spec.columns.names() == current.columns.names()
         && spec.sequence_rows == current.sequence_rows;
@@ -106,13 +106,13 @@ impl Checkpoint {
     }
 
     /// How the run that wrote `file` differs from this one.
-    fn differences(&self, file: &Container) -> std::result::Result<Vec<String>, mixtrain_runtime::Error> {
+    fn differences(&self, file: &Container) -> std::result::Result<Vec<String>, Error> {
         if file.version()? > 1 {
             return Ok(self.record.changes_from(&file.get("run")?));
         }
         // A version 1 file tells of its run through its provenance alone.
         let old: Provenance = file.get("provenance")?;
-        let config: Config = serde_json::from_value(old.config).map_err(mixtrain_runtime::Error::damaged)?;
+        let config: Config = serde_json::from_value(old.config).map_err(Error::damaged)?;
         let mut changes = self.record.config.changes_from(&Config { data: self.record.config.data.clone(), ..config });
         if (&old.dataset_digest, &old.moved) != (&self.provenance.dataset_digest, &self.provenance.moved) {
             changes.push("it was trained on other blocks".into());
@@ -126,7 +126,7 @@ impl Checkpoint {
         let differences = self.differences(&file).at(path)?;
         if !differences.is_empty() {
             let problem = format!("is another run's checkpoint: {}", differences.join(", and "));
-            return Err(Error::new(path, format!("{problem}; put this run's own back, or choose another `out`")));
+            bail_at!(path, "{problem}; put this run's own back, or choose another `out`");
         }
         self.position = file.get("position").at(path)?;
         let own = std::mem::replace(&mut self.provenance, file.get("provenance").at(path)?);

@@ -9,6 +9,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use mixtrain_runtime::spec::{Adapt, Columns, Layer, Pools, Spec, Sure};
+use mixtrain_support::{Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::features::{Context, Groups, KeyPart, Letters};
@@ -108,16 +109,16 @@ impl Train {
     pub const IN_SAMPLE_DEFAULTS: [(&str, f64); 2] = [("dropout", 0.0), ("weight_decay", 0.01)];
 }
 
-fn within<T: PartialOrd + Display>(key: &str, value: T, limits: RangeInclusive<T>) -> Result<(), String> {
+fn within<T: PartialOrd + Display>(key: &str, value: T, limits: RangeInclusive<T>) -> Result<()> {
     if limits.contains(&value) {
         return Ok(());
     }
-    Err(format!("{key} is {value}, outside the limits of {} to {}; correct it", limits.start(), limits.end()))
+    bail!("{key} is {value}, outside the limits of {} to {}; correct it", limits.start(), limits.end())
 }
 
 impl Config {
     /// Names the first key that is out of bounds.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<()> {
         let Self { data, model, features, train, adapt, regions } = self;
         within("data.train_fraction", data.train_fraction, 1e-4..=1.0)?;
         within("model.width", model.width, usize::from(model.body != Body::Linear)..=Layer::MAX_WIDTH)?;
@@ -126,10 +127,9 @@ impl Config {
         within("model.pools", model.pools.unwrap_or(0), 0..=Pools::MAX)?;
         within("model.gates", model.gates.unwrap_or(1), 1..=Columns::MAX)?;
         model.sure_logit.filter(|&logit| logit != 0.0).map_or(Ok(()), |logit| Sure::beyond(logit as f32).check())?;
-        let layers = model.layers().map_err(|problem| format!("model.{problem}; correct it"))?;
-        features
-            .features(&Columns(Vec::new()), true, None)
-            .map_err(|problem| format!("features.{problem}; correct it"))?;
+        let in_table = |table: &str, error: Error| Error::Invalid(format!("{table}.{error}; correct it"));
+        let layers = model.layers().map_err(|error| in_table("model", error))?;
+        features.features(&Columns(Vec::new()), true, None).map_err(|error| in_table("features", error))?;
         adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(layers.len()))?;
         within("the number of regions.starts", regions.starts.len(), 0..=Spec::MAX_REGIONS)?;
         within(
@@ -137,14 +137,12 @@ impl Config {
             regions.starts.last().copied().unwrap_or(0),
             0..=Spec::MAX_STREAM_BYTES - 1,
         )?;
-        if !regions.starts.is_sorted_by(|a, b| a < b) {
-            return Err("regions.starts must ascend; correct it".into());
-        }
+        ensure!(regions.starts.is_sorted_by(|a, b| a < b), "regions.starts must ascend; correct it");
         if regions.by.is_some() && !regions.starts.is_empty() {
-            return Err("regions.by and regions.starts both choose the set of weights; keep one".into());
+            bail!("regions.by and regions.starts both choose the set of weights; keep one");
         }
         if regions.only.is_some() && regions.by.is_none() {
-            return Err("regions.only needs regions.by; name the column".into());
+            bail!("regions.only needs regions.by; name the column");
         }
         within("regions.epochs", regions.epochs, 1..=1_000_000)?;
         within("regions.learning_rate", regions.learning_rate, 0.0..=1.0)?;

@@ -1,9 +1,9 @@
 //! What the loop and the scores ask of an engine.
 
 use mixtrain_runtime::spec::{Shape, WeightBits};
+use mixtrain_support::{Result, bail};
 
 use crate::dropout::Dropout;
-use crate::error::{Error, Result};
 use crate::optimizer::{OptimizerState, Update};
 use crate::prepared::{Corpus, Prepared};
 
@@ -74,7 +74,7 @@ pub trait Trainer {
     /// From now on, finds each gradient at the weights as they round to `bits`. The steps still move the unrounded
     /// ones, which is the straight-through estimator.
     fn round_weights(&mut self, _bits: WeightBits) -> Result<()> {
-        Err(Error::Other("this engine cannot train on rounded weights; use `device` cpu or `engine` burn".into()))
+        bail!("this engine cannot train on rounded weights; use `device` cpu or `engine` burn")
     }
 
     /// Finds the gradient of the summed loss of `batch`, which is the next sequences of the plan.

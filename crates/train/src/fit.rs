@@ -7,16 +7,15 @@ use mixtrain_data::cost::Cost;
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Precision;
 use mixtrain_runtime::spec::{Mode, Shape};
-use mixtrain_support::At;
 use mixtrain_support::replace::replace;
 use mixtrain_support::stores::run::{CHECKPOINT, MODEL};
+use mixtrain_support::{At, Error, Result};
 use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::arithmetic::Arithmetic;
 use crate::checkpoint::{Checkpoint, Position};
 use crate::engine::{Description, Kernel, Scorer, Trainer};
-use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::log::{LogEntry, SetScore};
 use crate::prepared::{Corpus, Prepared};
@@ -289,7 +288,7 @@ impl<'a> Fit<'a> {
         verdict.map(drop).map_err(|error| Error::Diverged(format!("training has diverged: {error}")))
     }
 
-    fn model(&self, weights: &[f32]) -> std::result::Result<Model, mixtrain_runtime::Error> {
+    fn model(&self, weights: &[f32]) -> std::result::Result<Model, Error> {
         Model::new(&self.checkpoint.spec, &[weights.to_vec()], Precision::F32, &self.checkpoint.provenance)
     }
 
@@ -379,7 +378,7 @@ impl<'a> Fit<'a> {
         if !log.is_empty() {
             replace(&path, self.model(self.checkpoint.best_weights()).at(&path)?.to_bytes())?;
         }
-        Ok(run::write_log(self.job.out, log)?)
+        run::write_log(self.job.out, log)
     }
 
     pub fn outcome(&self) -> Outcome {

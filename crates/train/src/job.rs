@@ -4,13 +4,13 @@ use std::path::Path;
 use std::time::Instant;
 
 use mixtrain_runtime::Model;
+use mixtrain_support::Result;
 use mixtrain_support::progress::Progress;
 
 use crate::arithmetic::Choices;
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::engine::Engine;
-use crate::error::Result;
 use crate::sets::Set;
 
 /// Everything that the loop is given.
@@ -27,7 +27,7 @@ pub struct Job<'a> {
     /// Whether this run tunes a region, so that its starting model is no choice of the user's.
     pub is_region: bool,
     /// Opens that model.
-    pub open: fn(&Path) -> mixtrain_support::Result<Model>,
+    pub open: fn(&Path) -> Result<Model>,
     pub engine: &'a dyn Engine,
     /// Opens the engine that takes over a model which that one cannot train.
     pub stand_in: &'a (dyn Fn() -> Result<Box<dyn Engine>> + Sync),

@@ -10,7 +10,6 @@ mod checkpoint;
 pub mod config;
 mod dropout;
 pub mod engine;
-mod error;
 mod fit;
 mod job;
 mod log;
@@ -30,7 +29,6 @@ pub mod trial;
 
 pub use arithmetic::Choices;
 pub use dropout::Dropout;
-pub use error::{Error, Result};
 pub use fit::Outcome;
 pub use job::Job;
 pub use log::{LogEntry, SetScore};

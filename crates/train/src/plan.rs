@@ -9,7 +9,7 @@ use mixtrain_runtime::Probability;
 use mixtrain_runtime::inputs::experts::Experts;
 use mixtrain_runtime::spec::{Binding, Column, Spec};
 use mixtrain_runtime::vector::isa::Isa;
-use mixtrain_support::{At, Result};
+use mixtrain_support::{At, Error, Result, bail};
 use rayon::prelude::*;
 
 /// Consecutive rows of the network that recurrent layers see as one.
@@ -143,24 +143,25 @@ impl Plan {
 }
 
 /// The values that the column of `regions.by` takes on the network's rows, ascending.
-pub fn region_values(plans: &[Plan], spec: &Spec) -> std::result::Result<Vec<u64>, String> {
+pub fn region_values(plans: &[Plan], spec: &Spec) -> Result<Vec<u64>> {
     let mut values = BTreeSet::new();
     for plan in plans {
-        let runs = plan.runs(spec, 0..plan.block.rows()).map_err(|error| error.to_string())?;
+        let runs = plan.runs(spec, 0..plan.block.rows())?;
         values.extend(runs.into_iter().map(|(_, key)| spec.region_value(key)));
         if values.len() > Spec::MAX_REGIONS {
             let limit = Spec::MAX_REGIONS;
-            return Err(format!("the column of regions.by has more values than the limit of {limit} regions"));
+            bail!("the column of regions.by has more values than the limit of {limit} regions");
         }
     }
-    let unsigned =
-        |value: i64| u64::try_from(value).map_err(|_| format!("the column of regions.by is {value}, below 0"));
+    let unsigned = |value: i64| {
+        u64::try_from(value).map_err(|_| Error::Invalid(format!("the column of regions.by is {value}, below 0")))
+    };
     values.into_iter().map(unsigned).collect()
 }
 
 /// Refuses a side column for `regions.by` unless each of its int8 values stands for one whole number, so that no two
 /// values of the compressor's share a set of weights.
-pub fn check_regions_are_distinct(plans: &[Plan], spec: &Spec) -> std::result::Result<(), String> {
+pub fn check_regions_are_distinct(plans: &[Plan], spec: &Spec) -> Result<()> {
     let Some(name) = spec.regions_by.as_ref().filter(|_| spec.is_chosen_by_side()) else { return Ok(()) };
     let own = &spec.columns[spec.columns.find(name).expect("the spec has been checked")];
     for Plan { block, .. } in plans {
@@ -174,10 +175,10 @@ pub fn check_regions_are_distinct(plans: &[Plan], spec: &Spec) -> std::result::R
                 [-1.0, 1.0].iter().all(|step| column.quantise(whole + step) != column.quantise(whole))
             };
             if stored.quantise(whole) != quantised || !is_alone(stored) || !is_alone(own) {
-                return Err(format!(
+                bail!(
                     "regions.by is the side column {name:?}, which is stored too coarsely to tell its values near {value} \
                      apart, or has fractions; record whole numbers with role = \"context\", and pack again"
-                ));
+                );
             }
         }
     }

@@ -8,11 +8,11 @@ mod batch;
 mod scout;
 
 use bytemuck::Zeroable;
+use mixtrain_support::Result;
 
 use self::batch::{Batch, PerRow};
 pub use self::batch::{ROWS, Rows};
 use self::scout::{Lookahead, Step};
-use mixtrain_runtime::Error;
 use mixtrain_runtime::inputs::keyed::Keyed;
 use mixtrain_runtime::inputs::means::Means;
 use mixtrain_runtime::inputs::sides::SideInput;
@@ -93,7 +93,7 @@ fn round<'a, Holder: Copy, const N: usize>(
 
 impl Recording {
     /// It fails if there is no memory for the tables.
-    pub fn new(spec: &Spec) -> Result<Self, Error> {
+    pub fn new(spec: &Spec) -> Result<Self> {
         let features = &spec.features;
         Ok(Self {
             prime_bytes: spec.prime_bytes,

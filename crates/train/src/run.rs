@@ -20,7 +20,7 @@ use mixtrain_runtime::spec::Spec;
 use mixtrain_support::files::{check_version, holds_files, read_json, read_limited, read_text};
 use mixtrain_support::replace::{replace, replace_json};
 use mixtrain_support::stores::run::{CONFIG, LOG, MODEL, RECORD, REGIONS};
-use mixtrain_support::{At, Error, Result, requoted};
+use mixtrain_support::{At, Error, Result, bail_at};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
@@ -129,7 +129,7 @@ impl Record {
 
     /// Checks that this run may be written to `folder`. Going on with the run there, it takes that run's `init`.
     pub(crate) fn admit(mut self, folder: &Path, sets: &[Set], resume: bool) -> Result<Self> {
-        let refuse = |problem: String| Err(Error::new(folder, problem));
+        let refuse = |problem: String| Err(Error::file(folder, problem));
         if !is_run(folder) {
             return if holds_files(folder) {
                 refuse("holds other files; choose an empty folder for `out`".into())
@@ -151,9 +151,9 @@ impl Record {
                 let name = block_name(number, set, index);
                 if self.stamps.get(&name) != old.stamps.get(&name) {
                     let verdict = set.data.open_block(index).and_then(|block| block.check_hashes());
-                    verdict
-                        .map_err(|fault| format!("cannot resume, because the data has changed: {fault}"))
-                        .at(folder)?;
+                    verdict.map_err(|fault| {
+                        Error::file(folder, format!("cannot resume, because the data has changed: {fault}"))
+                    })?;
                 }
             }
         }
@@ -173,10 +173,7 @@ pub(crate) fn write_log(folder: &Path, log: &[LogEntry]) -> Result<()> {
 /// The log of the run in `folder`.
 pub fn read_log(folder: &Path) -> Result<Vec<LogEntry>> {
     let path = folder.join(LOG);
-    read_text(&path, 1 << 30, "run log")?
-        .lines()
-        .map(|line| serde_json::from_str(line).map_err(requoted).at(&path))
-        .collect()
+    read_text(&path, 1 << 30, "run log")?.lines().map(|line| serde_json::from_str(line).at(&path)).collect()
 }
 
 /// Refuses the model of a run that has yet to train its regions, and warns if the run has yet to reach its last step.
@@ -188,7 +185,7 @@ pub fn check_finished(folder: &Path, model: &Model) -> Result<()> {
              for the common weights alone",
             folder.join(MODEL).display()
         );
-        return Err(Error::new(folder, problem));
+        return Err(Error::file(folder, problem));
     }
     if let Some(last) = read_log(folder).unwrap_or_default().last()
         && last.epoch < train.epochs as f64
@@ -219,10 +216,7 @@ pub fn region_folder(folder: &Path, region: usize) -> PathBuf {
 pub fn open_model(path: &Path) -> Result<Model> {
     let file = if path.is_dir() { path.join(MODEL) } else { path.to_owned() };
     if path.is_dir() && !file.exists() {
-        return Err(Error::new(
-            &file,
-            "is missing; name a run that has validated once, or finish this one with `resume`",
-        ));
+        bail_at!(&file, "is missing; name a run that has validated once, or finish this one with `resume`");
     }
     Model::with_any_layers(&read_limited(&file, MAX_MODEL_BYTES, "model file")?).at(&file)
 }

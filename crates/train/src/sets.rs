@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mixtrain_data::manifest::Manifest;
 use mixtrain_data::{DataSet, Split};
 use mixtrain_runtime::file::Provenance;
-use mixtrain_support::{Error, Result};
+use mixtrain_support::{Error, Result, bail_at};
 
 use crate::config::{Config, Data};
 
@@ -29,7 +29,7 @@ pub struct Set {
 fn targets<'a>(data: &DataSet, config: &'a Data) -> Result<BTreeMap<&'a str, Split>> {
     let lists = Split::ALL.into_iter().zip([&config.train, &config.val, &config.test]);
     let mut targets = BTreeMap::new();
-    let refuse = |problem: String| Err(Error::new(data.path(), problem));
+    let refuse = |problem: String| Err(Error::file(data.path(), problem));
     for (split, id) in lists.flat_map(|(split, ids)| ids.iter().map(move |id| (split, id.as_str()))) {
         if id != EVERY_BLOCK && !data.manifest().blocks.iter().any(|entry| entry.id == id) {
             return refuse(format!("has no block {id:?}, which data.{split} names; correct the config"));
@@ -72,7 +72,7 @@ impl Set {
         }
         if !data.val.is_empty() || !data.val_only.is_empty() {
             let problem = "train.in_sample scores the blocks that it trains on; leave out data.val and `val_data`";
-            return Err(Error::new("the config".as_ref(), problem));
+            return Err(Error::file("the config".as_ref(), problem));
         }
         let sets = Self::open_splits(&Data { train: vec![EVERY_BLOCK.into()], ..data.clone() })?;
         Ok(sets.into_iter().map(|set| Self { val: set.train.clone(), ..set }).collect())
@@ -80,7 +80,7 @@ impl Set {
 
     /// Opens the sets of a `[data]` table. Block ids there are those of the first.
     fn open_splits(config: &Data) -> Result<Vec<Self>> {
-        let unnamed = || Error::new("the config".as_ref(), "names no data set; give `data`, or set data.path");
+        let unnamed = || Error::file("the config".as_ref(), "names no data set; give `data`, or set data.path");
         let first = DataSet::open(config.path.as_ref().ok_or_else(unnamed)?)?;
         let mut targets = targets(&first, config)?;
         let mut sets = vec![Self::new(first, config, &targets)];
@@ -93,7 +93,7 @@ impl Set {
         }
         for (at, Self { data, .. }) in sets.iter().enumerate() {
             if sets[..at].iter().any(|earlier| earlier.data.digest() == data.digest()) {
-                return Err(Error::new(data.path(), "is the same data set as an earlier one; name each once"));
+                bail_at!(data.path(), "is the same data set as an earlier one; name each once");
             }
         }
         // A pipe cannot be packed again, and may have ended before it had a block to spare for `val`.
@@ -105,7 +105,7 @@ impl Set {
         for (split, is_empty) in [("train", lacks(|set| &set.train)), ("val", lacks(|set| &set.val) && !may_lack_val)] {
             if is_empty {
                 let problem = format!("the {split} split is empty{place}; give it a block, or use another split");
-                return Err(Error::new(sets[0].data.path(), problem));
+                return Err(Error::file(sets[0].data.path(), problem));
             }
         }
         Ok(sets)

@@ -10,13 +10,12 @@ use mixtrain_runtime::file::container::MAX_HEADER_BYTES;
 use mixtrain_runtime::spec::{Binding, Features, Role, Spec};
 use mixtrain_support::files::lock_folder;
 use mixtrain_support::stores::run::CHECKPOINT;
-use mixtrain_support::{At, first_few};
+use mixtrain_support::{At, Result, bail, bail_at, first_few};
 
 use crate::calibrate::{fit_pools, fit_sure_rows};
 use crate::checkpoint::{Checkpoint, Position, stored_spec};
 use crate::config::{Train, check_size};
 use crate::engine::State;
-use crate::error::Result;
 use crate::fit::{Fit, Outcome};
 use crate::job::Job;
 use crate::optimizer::OptimizerState;
@@ -30,7 +29,7 @@ use crate::sets::{Set, manifests};
 const MOST_PRECONDITIONED_INPUTS: usize = 1536;
 
 /// Checks that a new run of `spec` can start from a model, and takes over how that model reads its columns.
-fn adopt(spec: &mut Spec, model: &Model) -> std::result::Result<(), String> {
+fn adopt(spec: &mut Spec, model: &Model) -> Result<()> {
     spec.features.turns_sides &= model.spec().features.turns_sides;
     let parts = |spec: &Spec| {
         let columns: Vec<_> = spec.columns.iter().map(|column| (&column.name, column.role)).collect();
@@ -46,7 +45,7 @@ fn adopt(spec: &mut Spec, model: &Model) -> std::result::Result<(), String> {
         ]
     };
     if let Some(((name, _), _)) = parts(spec).into_iter().zip(parts(model.spec())).find(|(own, other)| own != other) {
-        return Err(format!("`init` needs a model of this run's shape, but differs in {name}; make them agree"));
+        bail!("`init` needs a model of this run's shape, but differs in {name}; make them agree");
     }
     spec.pools.clone_from(&model.spec().pools);
     if spec.sure.map(|sure| sure.logit) == model.spec().sure.map(|sure| sure.logit) {
@@ -103,20 +102,21 @@ fn provenance(job: &Job, train: &[Block]) -> Provenance {
 }
 
 /// Checks that the job takes a run on from `position` as it has come so far.
-fn check_resumable(job: &Job, schedule: &Schedule, position: &Position) -> std::result::Result<(), String> {
+fn check_resumable(job: &Job, schedule: &Schedule, position: &Position) -> Result<()> {
     if position.step > schedule.last_step {
-        return Err(format!(
+        bail!(
             "cannot resume: the run is at step {}, past the {} that train.max_steps and train.epochs allow; raise \
              train.max_steps, or choose another `out`",
-            position.step, schedule.last_step
-        ));
+            position.step,
+            schedule.last_step
+        );
     }
     let device = job.engine.describe().device;
     let changes = position.arithmetic.as_ref().map(|old| old.changes(job.choices, device)).unwrap_or_default();
     if changes.is_empty() {
         return Ok(());
     }
-    Err(format!("cannot resume: {}; restore that, or choose another `out`", changes.join(", and ")))
+    bail!("cannot resume: {}; restore that, or choose another `out`", changes.join(", and "))
 }
 
 /// The spec of the run in the folder, or else that of a new one, which is fitted to the training blocks.
@@ -125,7 +125,7 @@ fn spec_of(job: &Job, record: &Record, mut spec: Spec, train: &[Block]) -> Resul
     let path = job.out.join(CHECKPOINT);
     let init = record.clone().admit(job.out, job.sets, job.resume)?.init;
     if path.exists() {
-        return Ok(stored_spec(&path, spec, job.config, first.manifest().ctx_bytes)?);
+        return stored_spec(&path, spec, job.config, first.manifest().ctx_bytes);
     }
     let is_inherited = match &init {
         Some(init) => {
@@ -219,9 +219,10 @@ fn open_blocks(sets: &[Set], spec: &Spec, region: Option<u64>) -> Result<(Vec<Bl
     let has_rows = |block: &Block| block.coded_rows(block.warmup_rows()..block.rows()) > 0;
     let all_val: Vec<&Block> = val.iter().flatten().collect();
     if region.is_none() && !all_val.is_empty() && !all_val.into_iter().any(has_rows) {
-        let problem =
-            "no val block has a coded row past its warm-up; name others in data.val, or pack with other `splits`";
-        return Ok(Err(problem).at(sets[0].data.path())?);
+        bail_at!(
+            sets[0].data.path(),
+            "no val block has a coded row past its warm-up; name others in data.val, or pack with other `splits`"
+        );
     }
     Ok((train, val))
 }
@@ -249,8 +250,10 @@ pub fn train(job: Job) -> Result<Outcome> {
     let plans = Plan::all(train.clone(), &spec)?;
     let sequences: usize = plans.iter().map(|plan| plan.lengths().count()).sum();
     if !(1..=u32::MAX as usize).contains(&sequences) {
-        let problem = "the train split must have from 1 to 2^32 sequences; see to skip and model.sure_logit, or set data.train_fraction";
-        return Ok(Err(problem).at(first.path())?);
+        bail_at!(
+            first.path(),
+            "the train split must have from 1 to 2^32 sequences; see to skip and model.sure_logit, or set data.train_fraction"
+        );
     }
     if spec.regions_by.is_some() && config.regions.are_wanted() {
         if !is_run(out) {
@@ -262,9 +265,10 @@ pub fn train(job: Job) -> Result<Outcome> {
     let provenance = provenance(&job, &train);
     // A checkpoint's header holds the provenance with its quotes escaped, beside the spec and the log.
     if serde_json::json!(provenance).to_string().len() as u64 > MAX_HEADER_BYTES / 4 * 3 {
-        let problem =
-            "a model file could not list so many streams; train on fewer data sets, or set data.train_fraction";
-        return Ok(Err(problem).at(first.path())?);
+        bail_at!(
+            first.path(),
+            "a model file could not list so many streams; train on fewer data sets, or set data.train_fraction"
+        );
     }
     let admit =
         || starting_point(&job, &spec, &schedule, record.clone().admit(out, sets, job.resume)?, provenance.clone());
@@ -312,8 +316,7 @@ pub fn train(job: Job) -> Result<Outcome> {
              double the saving: give the layout each bit's position, and pack with `text`"
         );
     }
-    let mut val: Vec<Vec<Plan>> =
-        val.into_iter().map(|blocks| Plan::all(blocks, &spec)).collect::<mixtrain_support::Result<_>>()?;
+    let mut val: Vec<Vec<Plan>> = val.into_iter().map(|blocks| Plan::all(blocks, &spec)).collect::<Result<_>>()?;
     // A region is validated on the blocks that have a row of it.
     val.iter_mut()
         .for_each(|plans| plans.retain(|plan| config.regions.only.is_none() || plan.lengths().next().is_some()));

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use mixtrain_runtime::spec::Shape;
+use mixtrain_support::Result;
 use serde::Serialize;
 
 use crate::dropout::Dropout;
 use crate::engine::{Engine, State, Trainer};
-use crate::error::Result;
 use crate::optimizer::{OptimizerState, Update};
 use crate::prepared::Corpus;
 use crate::random::Random;

@@ -7,6 +7,7 @@ use mixtrain_cpu::Inputs;
 use mixtrain_data::Block;
 use mixtrain_runtime::spec::shape::CONTEXT_SCALE;
 use mixtrain_runtime::spec::{Role, Shape};
+use mixtrain_support::{Error, Result};
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::tile::TileShape;
 use rayon::prelude::*;
@@ -147,7 +148,7 @@ fn fill_prepared(shape: &Shape, words: &[u32], sequence: &mut Sequence) {
 
 impl Dataset<Sequence> for Sequences {
     fn get(&self, index: usize) -> Result<Sequence, DatasetError> {
-        let missing = || DatasetError::new(mixtrain_train::Error::Other(format!("there is no sequence {index}")));
+        let missing = || DatasetError::new(Error::Invalid(format!("there is no sequence {index}")));
         (index < self.starts.len()).then(|| self.item(index)).ok_or_else(missing)
     }
 

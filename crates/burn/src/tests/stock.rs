@@ -9,9 +9,9 @@ use mixtrain_cpu::Cpu;
 use mixtrain_gpu::{Adapter, Gpu, Kernels};
 use mixtrain_runtime::spec::Kind;
 use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_support::{Error, Result};
 use mixtrain_testkit::engines::{assert_refuses_bad_values, shaped};
 use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_train::Error;
 use mixtrain_train::engine::Engine;
 
 use super::reference::{adapter, assert_adamw, assert_gradients, stock};
@@ -39,7 +39,7 @@ impl LayerKind for Gated {
     }
 }
 
-fn with_kind(name: &'static str, extra: usize) -> mixtrain_train::Result<Burn> {
+fn with_kind(name: &'static str, extra: usize) -> Result<Burn> {
     Burn::new(None, Isa::best(), vec![Arc::new(Gated { name, extra })])
 }
 
@@ -121,7 +121,7 @@ fn assert_blames_the_layer(adapter: Option<&Adapter>) {
     let mut trainer = engine.trainer(&fixture.shape, &fixture.corpus, 3, &fixture.state(false)).unwrap();
     let error = trainer.backward(&[0], DROPOUT).unwrap_err();
     assert!(
-        matches!(&error, Error::Other(text) if text.ends_with("broken:5 panicked: a mistake of its author's")),
+        matches!(&error, Error::Invalid(text) if text.ends_with("broken:5 panicked: a mistake of its author's")),
         "{error}"
     );
 }

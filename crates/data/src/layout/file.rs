@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::spec::{Column, Columns, Field, Role, Type, Unit};
+use mixtrain_support::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::{Coverage, FINAL_P, FinalP, Flag, Layout, Location, Place, Position, Rival, Second};
@@ -97,25 +98,21 @@ impl Span {
 }
 
 /// No span may leave the record, or share a bit with another.
-fn check_spans(spans: &[Span], record_bytes: usize) -> Result<(), String> {
+fn check_spans(spans: &[Span], record_bytes: usize) -> Result<()> {
     for (at, Span { name, offset, bytes, mask }) in spans.iter().enumerate() {
         let end = offset.saturating_add(*bytes);
-        if *mask == 0 {
-            return Err(format!("the mask of {name} is 0, which selects no bit"));
-        }
-        if end > record_bytes {
-            return Err(format!("{name}, at offset {offset}, lies outside the record_bytes of {record_bytes}"));
-        }
+        ensure!(*mask != 0, "the mask of {name} is 0, which selects no bit");
+        ensure!(end <= record_bytes, "{name}, at offset {offset}, lies outside the record_bytes of {record_bytes}");
         let overlaps =
             |other: &&Span| other.offset < end && *offset < other.offset + other.bytes && other.mask & mask != 0;
         if let Some(other) = spans[..at].iter().find(overlaps) {
-            return Err(format!("{name}, at offset {offset}, overlaps {}", other.name));
+            bail!("{name}, at offset {offset}, overlaps {}", other.name);
         }
     }
     Ok(())
 }
 
-fn check_fields(layout: &Layout) -> Result<(), String> {
+fn check_fields(layout: &Layout) -> Result<()> {
     let columns_in = |is_in_second: bool| {
         let own = layout.columns.iter().zip(&layout.locations).filter(move |(_, at)| at.is_in_second == is_in_second);
         own.map(|(column, at)| {
@@ -148,53 +145,51 @@ impl Group {
         if is_step { Field { scale: step, ..field } } else { field }
     }
 
-    fn check(&self, has_second: bool, columns_before: usize) -> Result<(), String> {
+    fn check(&self, has_second: bool, columns_before: usize) -> Result<()> {
         let Self { name, role, .. } = self;
         if !(1..=Columns::MAX - columns_before).contains(&self.count.unwrap_or(1)) {
-            return Err(format!("the count of {name:?} is 0, or passes the limit of {} columns", Columns::MAX));
+            bail!("the count of {name:?} is 0, or passes the limit of {} columns", Columns::MAX);
         }
         if !role.is_prediction() && self.unit == Some(Unit::Probability) {
-            return Err(format!("{name:?} is a {role} column, which is taken as it is and has no unit"));
+            bail!("{name:?} is a {role} column, which is taken as it is and has no unit");
         }
         if *role == Role::Place {
-            return Err(format!("{name:?} has the role place; give the bit's place as place = {{ offset, type }}"));
+            bail!("{name:?} has the role place; give the bit's place as place = {{ offset, type }}");
         }
         if self.file == Which::Second && !has_second {
-            return Err(format!("{name:?} is in the second file, which needs a [second] table"));
+            bail!("{name:?} is in the second file, which needs a [second] table");
         }
         Ok(())
     }
 }
 
 /// The field of the probability that the layout calls `key`.
-fn probability(key: &str, offset: usize, kind: Type, bits: Option<ProbabilityBits>) -> Result<FinalP, String> {
+fn probability(key: &str, offset: usize, kind: Type, bits: Option<ProbabilityBits>) -> Result<FinalP> {
     let bits = match (kind, bits) {
         (Type::F32 | Type::U32, Some(bits)) => bits,
         (Type::F32, None) | (Type::U16, None | Some(ProbabilityBits::NARROW)) => ProbabilityBits::NARROW,
-        (Type::U32, None) => return Err(format!("a {key} of the type u32 needs its bits, from 16 to 31")),
-        _ => return Err(format!("the type of {key} must be f32, u32, or u16 with 16 bits")),
+        (Type::U32, None) => bail!("a {key} of the type u32 needs its bits, from 16 to 31"),
+        _ => bail!("the type of {key} must be f32, u32, or u16 with 16 bits"),
     };
     Ok(FinalP { offset, kind, bits })
 }
 
 impl WrittenRival {
-    fn checked(self) -> Result<(Rival, FinalP), String> {
+    fn checked(self) -> Result<(Rival, FinalP)> {
         let rival = Rival { name: self.name.unwrap_or("the rival".into()), packed_bytes: self.packed_bytes as usize };
         Ok((rival, probability("rival", self.offset, self.kind, self.bits)?))
     }
 }
 
 impl File {
-    pub fn into_layout(self) -> Result<Layout, String> {
+    pub fn into_layout(self) -> Result<Layout> {
         let second = self.second.map(|second| (second.header_bytes, second.record_bytes));
         for (header_bytes, record_bytes) in [(self.header_bytes, self.record_bytes)].into_iter().chain(second) {
             if !(1..=MAX_RECORD_BYTES).contains(&record_bytes) || header_bytes > MAX_HEADER_BYTES {
-                return Err(format!("record_bytes must be 1 to {MAX_RECORD_BYTES}, and header_bytes at most 1 GiB"));
+                bail!("record_bytes must be 1 to {MAX_RECORD_BYTES}, and header_bytes at most 1 GiB");
             }
         }
-        if self.second.is_some_and(|second| second.every_rows == 0) {
-            return Err("second.every_rows must be at least 1".into());
-        }
+        ensure!(self.second.is_none_or(|second| second.every_rows != 0), "second.every_rows must be at least 1");
         let mut layout = Layout {
             source: self.source,
             prize: self.prize,

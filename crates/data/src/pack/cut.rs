@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mixtrain_support::Content;
 use mixtrain_support::files::{read_json, sha256};
 use mixtrain_support::progress::{Progress, Silent};
 use mixtrain_support::replace::Replacement;
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Content, Error, Result};
 
 use super::files::{BlockFiles, Receipt};
 use super::plan::Plan;
@@ -85,7 +84,7 @@ impl Cut<'_> {
                     "its bytes or costs differ from the trace's in block {}; remove it if it is from another run",
                     Plan::id(self.index)
                 );
-                return Err(Error::new(&costs.path, problem));
+                return Err(Error::file(&costs.path, problem));
             }
         }
         Ok((receipt, kept))

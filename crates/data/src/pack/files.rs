@@ -5,9 +5,8 @@ use std::path::Path;
 
 use mixtrain_runtime::spec::Role;
 use mixtrain_runtime::{Probability, ProbabilityBits};
-use mixtrain_support::Content;
-use mixtrain_support::Result;
 use mixtrain_support::replace::Replacement;
+use mixtrain_support::{Content, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 

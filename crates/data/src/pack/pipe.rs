@@ -103,7 +103,7 @@ impl Pipe<'_> {
             let problem =
                 format!("the last record is torn: it has {torn_bytes} of its {} bytes", self.layout.record_bytes);
             if !self.layout.is_res_v3() {
-                return Ending::CutShort(Error::new(path, problem));
+                return Ending::CutShort(Error::file(path, problem));
             }
             tracing::warn!("{}: {problem}", path.display());
         }
@@ -111,7 +111,9 @@ impl Pipe<'_> {
         match self.origin(held, false).check_second(&self.layout, records) {
             Ok(()) => Ending::Whole,
             // A file that has changed meanwhile is this run's, and its compressor was stopped between two writes.
-            Err(fault) if stamp(fault.path()).ok() != self.second_stamp => Ending::CutShort(fault),
+            Err(Error::File(fault)) if stamp(fault.path()).ok() != self.second_stamp => {
+                Ending::CutShort(Error::File(fault))
+            }
             Err(fault) => Ending::Refused(fault),
         }
     }

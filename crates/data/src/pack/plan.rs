@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use mixtrain_runtime::file::Stream;
+use mixtrain_support::{Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{MAX_BLOCK_BYTES, MAX_BLOCKS, Split};
@@ -39,9 +40,9 @@ pub struct Options {
 }
 
 impl Options {
-    pub(super) fn check_for_several_streams(&self) -> Result<(), String> {
+    pub(super) fn check_for_several_streams(&self) -> Result<()> {
         if self.blocks.is_some() || self.first_byte.is_some() || !self.keep_out.is_empty() {
-            return Err("several streams are packed whole; leave out `blocks`, `first_byte` and `keep_out`".into());
+            bail!("several streams are packed whole; leave out `blocks`, `first_byte` and `keep_out`");
         }
         Ok(())
     }
@@ -96,15 +97,17 @@ fn default_letters(blocks: usize) -> String {
 }
 
 /// The splits that the user's letters, or the default ones, give so many blocks or streams. The letters repeat.
-fn dealt(letters: Option<&str>, count: usize) -> Result<Vec<Split>, String> {
+fn dealt(letters: Option<&str>, count: usize) -> Result<Vec<Split>> {
     let pattern = splits(letters.unwrap_or(&default_letters(count.max(1))));
-    let pattern = pattern.filter(|pattern| !pattern.is_empty()).ok_or("`splits` takes the letters t, v and s")?;
+    let pattern = pattern
+        .filter(|pattern| !pattern.is_empty())
+        .ok_or_else(|| Error::invalid("`splits` takes the letters t, v and s"))?;
     Ok(pattern.into_iter().cycle().take(count).collect())
 }
 
 impl Plan {
     /// Fills in the defaults for streams of these lengths in bytes, and checks the result.
-    pub fn new(lengths: &[u64], options: &Options, has_text: bool) -> Result<Self, String> {
+    pub fn new(lengths: &[u64], options: &Options, has_text: bool) -> Result<Self> {
         let options = &Options { ctx_bytes: if has_text { options.ctx_bytes } else { Some(0) }, ..options.clone() };
         let is_placed = options.blocks.is_some()
             || options.block_bytes.is_some()
@@ -123,7 +126,7 @@ impl Plan {
     }
 
     /// The sizes, and as yet no block. Of the streams, the longest has so many bytes.
-    fn sized(block_bytes: u64, longest: u64, options: &Options) -> Result<Self, String> {
+    fn sized(block_bytes: u64, longest: u64, options: &Options) -> Result<Self> {
         let plan = Self {
             corpus_bytes: longest,
             block_bytes,
@@ -138,9 +141,9 @@ impl Plan {
     }
 
     /// For a pipe, whose blocks are added as they come.
-    pub(super) fn of_unknown_length(options: &Options, has_text: bool) -> Result<Self, String> {
+    pub(super) fn of_unknown_length(options: &Options, has_text: bool) -> Result<Self> {
         if options.blocks.is_some() {
-            return Err("`blocks` needs the trace's length, which a pipe does not tell; give `block_bytes`".into());
+            bail!("`blocks` needs the trace's length, which a pipe does not tell; give `block_bytes`");
         }
         dealt(options.splits.as_deref(), 1)?;
         let plan = Self::sized(options.block_bytes.unwrap_or(USUAL_BLOCK_BYTES / 8), u64::MAX, options)?;
@@ -148,9 +151,9 @@ impl Plan {
     }
 
     /// Gives its blocks their splits, now that they cover streams of these lengths.
-    pub(super) fn with_lengths(mut self, lengths: &[u64], options: &Options) -> Result<Self, String> {
+    pub(super) fn with_lengths(mut self, lengths: &[u64], options: &Options) -> Result<Self> {
         if !(1..=MAX_BLOCKS).contains(&self.ranges.len()) {
-            return Err(format!("there must be 1 to {MAX_BLOCKS} blocks; raise `block_bytes`, or keep less out"));
+            bail!("there must be 1 to {MAX_BLOCKS} blocks; raise `block_bytes`, or keep less out");
         }
         self.corpus_bytes = lengths.iter().sum();
         if lengths.len() == 1 {
@@ -162,10 +165,7 @@ impl Plan {
         }
         options.check_for_several_streams()?;
         if options.splits.as_ref().is_some_and(|letters| letters.len() > lengths.len()) {
-            return Err(format!(
-                "`splits` has more letters than the {} streams, each of which takes one",
-                lengths.len()
-            ));
+            bail!("`splits` has more letters than the {} streams, each of which takes one", lengths.len());
         }
         let of_streams = dealt(options.splits.as_deref(), lengths.len())?;
         // A file starts cold in the compressor too, so all of it counts.
@@ -185,7 +185,7 @@ impl Plan {
     }
 
     /// Blocks end to end along one stream.
-    fn whole(bytes: u64, options: &Options) -> Result<Self, String> {
+    fn whole(bytes: u64, options: &Options) -> Result<Self> {
         let usual_blocks = (bytes / SMALL_BLOCK_BYTES).clamp(FEWEST_BLOCKS, USUAL_BLOCKS) / 6 * 6;
         // Whole sequences fill a block of a multiple of eight bytes.
         let usual = bytes.div_ceil(usual_blocks);
@@ -197,7 +197,7 @@ impl Plan {
     }
 
     /// The same, with two blocks or more of both val and test, and the stream's end among those to train on.
-    fn scarce(bytes: u64, options: &Options) -> Result<Self, String> {
+    fn scarce(bytes: u64, options: &Options) -> Result<Self> {
         let blocks = (bytes / SMALL_BLOCK_BYTES).max(2 * FEWEST_BLOCKS) / FEWEST_BLOCKS * FEWEST_BLOCKS;
         let block_bytes = bytes.div_ceil(blocks).next_multiple_of(8);
         let ctx_bytes = options.ctx_bytes.or(Some((2 * block_bytes).min(SMALL_BLOCK_BYTES)));
@@ -213,7 +213,7 @@ impl Plan {
     }
 
     /// Each of several streams whole, in one block unless it is long.
-    fn of_files(lengths: &[u64], options: &Options) -> Result<Self, String> {
+    fn of_files(lengths: &[u64], options: &Options) -> Result<Self> {
         let longest = lengths.iter().copied().max().unwrap_or(0);
         let usual = longest.next_power_of_two().clamp(2 * SMALL_BLOCK_BYTES, USUAL_BLOCK_BYTES);
         let mut plan = Self::sized(options.block_bytes.unwrap_or(usual), longest, options)?;
@@ -223,7 +223,7 @@ impl Plan {
         plan.with_lengths(lengths, options)
     }
 
-    fn sampled(bytes: u64, options: &Options) -> Result<Self, String> {
+    fn sampled(bytes: u64, options: &Options) -> Result<Self> {
         let kept_out: u64 = options.keep_out.iter().map(|gap| gap.end.min(bytes).saturating_sub(gap.start)).sum();
         let lead_in = options.first_byte.or(options.ctx_bytes).unwrap_or(0).max(bytes / 128);
         let room = bytes.saturating_sub(lead_in).saturating_sub(kept_out);
@@ -231,12 +231,10 @@ impl Plan {
         let default_blocks = if fitting >= 6 { fitting.min(USUAL_BLOCKS as usize) / 6 * 6 } else { 3 };
         let blocks =
             options.blocks.or(options.splits.as_ref().map(|letters| letters.chars().count())).unwrap_or(default_blocks);
-        if !(1..=MAX_BLOCKS).contains(&blocks) {
-            return Err(format!("`blocks` is {blocks}, outside the limits of 1 to {MAX_BLOCKS}"));
-        }
+        ensure!((1..=MAX_BLOCKS).contains(&blocks), "`blocks` is {blocks}, outside the limits of 1 to {MAX_BLOCKS}");
         let letters = options.splits.clone().unwrap_or_else(|| default_letters(blocks));
         let Some(splits) = splits(&letters).filter(|splits| splits.len() == blocks) else {
-            return Err(format!("`splits` must have one of the letters t, v and s for each of the {blocks} blocks"));
+            bail!("`splits` must have one of the letters t, v and s for each of the {blocks} blocks");
         };
         let block_bytes =
             options.block_bytes.unwrap_or(1 << (room / (blocks as u64 + 1)).clamp(1, USUAL_BLOCK_BYTES).ilog2());
@@ -263,9 +261,7 @@ impl Plan {
             let free = cover(first_byte..bytes, block_bytes, &options.keep_out);
             let free = free.filter(|[start, end]| end - start == block_bytes);
             let room = free.clone().count();
-            if room < blocks {
-                return Err(format!("only {room} blocks fit beside what is kept out; lower `blocks` or `block_bytes`"));
-            }
+            ensure!(room >= blocks, "only {room} blocks fit beside what is kept out; lower `blocks` or `block_bytes`");
             let chosen: Vec<usize> = (0..blocks).map(|at| at * (room - 1) / (blocks - 1).max(1)).collect();
             plan.ranges =
                 free.enumerate().filter(|own| chosen.binary_search(&own.0).is_ok()).map(|own| own.1).collect();
@@ -273,22 +269,20 @@ impl Plan {
         Ok(plan)
     }
 
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<()> {
         let Self { corpus_bytes, block_bytes, ctx_bytes, first_byte, warmup_bytes, .. } = *self;
         let blocks = self.splits.len() as u64;
         if block_bytes == 0 || block_bytes.max(ctx_bytes) > MAX_BLOCK_BYTES as u64 {
-            return Err(format!("`block_bytes` must be at least 1, and it and `ctx_bytes` at most {MAX_BLOCK_BYTES}"));
+            bail!("`block_bytes` must be at least 1, and it and `ctx_bytes` at most {MAX_BLOCK_BYTES}");
         }
         if warmup_bytes >= block_bytes {
-            return Err(format!(
-                "`warmup_bytes` {warmup_bytes} leaves nothing of a block of {block_bytes} to score; lower it"
-            ));
+            bail!("`warmup_bytes` {warmup_bytes} leaves nothing of a block of {block_bytes} to score; lower it");
         }
         if first_byte.saturating_add(blocks * block_bytes) > corpus_bytes {
-            return Err(format!(
+            bail!(
                 "{blocks} blocks of {block_bytes} bytes from byte {first_byte} would overlap or pass the end of the \
                  {corpus_bytes} bytes recorded; lower `blocks` or `block_bytes`"
-            ));
+            );
         }
         Ok(())
     }
@@ -362,6 +356,6 @@ mod tests {
     #[test]
     fn overlap_is_refused() {
         let options = Options { blocks: Some(5), block_bytes: Some(2048), ..Options::default() };
-        assert!(Plan::new(&[8192], &options, true).unwrap_err().contains("overlap"));
+        assert!(Plan::new(&[8192], &options, true).unwrap_err().to_string().contains("overlap"));
     }
 }

@@ -3,8 +3,7 @@
 use std::io::{BufRead, Read};
 use std::path::Path;
 
-use mixtrain_support::Content;
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Content, Error, Result, bail, bail_at};
 
 use super::rows::{Rows, number};
 use crate::layout::{Coverage, Layout};
@@ -130,35 +129,34 @@ impl<'a> Reader<'a> {
 
     fn fault(&self, problem: impl std::fmt::Display) -> Error {
         match self.layout.is_res_v3() {
-            true => {
-                Error::new(self.path, format!("is not a res_v3 trace, or is damaged: record {} {problem}", self.number))
-            }
-            false => Error::new(self.path, format!("row {}: {problem}", self.number)),
+            true => Error::file(
+                self.path,
+                format!("is not a res_v3 trace, or is damaged: record {} {problem}", self.number),
+            ),
+            false => Error::file(self.path, format!("row {}: {problem}", self.number)),
         }
     }
 
     /// The place in its byte of the next record's bit, if the record says. It must agree with all else that does.
     #[inline(always)]
-    fn place(&self) -> std::result::Result<Option<u8>, String> {
+    fn place(&self) -> Result<Option<u8>> {
         let Layout { place, position, rows, skip, .. } = self.layout;
         let position = position.map(|position| position.of(&self.record));
         let is_every_bit = *rows == Coverage::All;
         if let Some(position) = position.filter(|&position| is_every_bit && position != self.row) {
-            return Err(format!(
-                "its position is {position}, so the records do not fall into bytes; {CODED_ROWS_HINT}"
-            ));
+            bail!("its position is {position}, so the records do not fall into bytes; {CODED_ROWS_HINT}");
         }
         let implied = position.or(is_every_bit.then_some(self.row)).map(|bit| (bit % 8) as u8);
         let Some(place) = place.filter(|_| !skip.is_some_and(|skip| skip.of(&self.record))) else { return Ok(implied) };
         match number(place.kind, &self.record[place.offset..]) {
             value if !(0.0..8.0).contains(&value) || value.fract() != 0.0 => {
-                Err(format!("place is {value}, not 0 to 7; check its offset and type"))
+                bail!("place is {value}, not 0 to 7; check its offset and type")
             }
             value if implied.is_none_or(|implied| implied == value as u8) => Ok(Some(value as u8)),
             value if is_every_bit => {
-                Err(format!("place is {value}, so the records do not fall into bytes; {CODED_ROWS_HINT}"))
+                bail!("place is {value}, so the records do not fall into bytes; {CODED_ROWS_HINT}")
             }
-            value => Err(format!("place is {value}, which is not that of its position; position counts bits")),
+            value => bail!("place is {value}, which is not that of its position; position counts bits"),
         }
     }
 
@@ -166,9 +164,10 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn consume(&mut self, rows: &mut Rows, with_values: bool) -> Result<()> {
         if let Some(second) = self.second.as_mut().filter(|second| second.covers_until <= self.number) {
-            let short =
-                |error| format!("has no record for the trace's row {} ({error}); check second.every_rows", self.number);
-            second.file.read_exact(&mut second.record).map_err(short).at(second.path)?;
+            if let Err(error) = second.file.read_exact(&mut second.record) {
+                let row = self.number;
+                bail_at!(second.path, "has no record for the trace's row {row} ({error}); check second.every_rows");
+            }
             second.covers_until += second.every_rows;
         }
         let records = [&self.record[..], self.second.as_ref().map_or(&[][..], |second| &second.record)];
@@ -231,18 +230,18 @@ impl<'a> Reader<'a> {
 
 /// Refuses a stream whose records cover only the first `recorded_rows` bits of its text, since every score would then
 /// pass for that of the whole text. A short tail, or a run of one byte, may well have no bit that needs a record.
-pub fn check_text_end(text: &[u8], recorded_rows: u64) -> std::result::Result<(), String> {
+pub fn check_text_end(text: &[u8], recorded_rows: u64) -> Result<()> {
     let recorded = recorded_rows.div_ceil(8) as usize;
     let tail = text.get(recorded..).unwrap_or_default();
     let changes = tail.windows(2).filter(|pair| pair[0] != pair[1]).count();
     if changes <= (text.len() / 100).clamp(256, 1 << 16) {
         return Ok(());
     }
-    Err(format!(
+    bail!(
         "its records end at byte {recorded} of the {} of `text`, so the recording was cut short or is of another text; \
          to use this part alone, give only the first {recorded} bytes of the text",
         text.len()
-    ))
+    )
 }
 
 pub fn past_text(position: u64) -> String {

@@ -3,6 +3,7 @@
 use half::{bf16, f16};
 use mixtrain_runtime::Probability;
 use mixtrain_runtime::spec::{Column, Role, Type, Unit};
+use mixtrain_support::{Error, Result, bail};
 
 use crate::cost::total_bits;
 use crate::layout::{DEAD_SLOT, FINAL_P, FinalP, Layout};
@@ -60,16 +61,16 @@ fn probability(FinalP { offset, kind, bits }: FinalP, record: &[u8]) -> Result<P
     (1..=bits.largest()).contains(&numerator).then(|| Probability::new(numerator, bits)).ok_or(numerator.into())
 }
 
-fn no_probability(key: &str, field: FinalP, number: f64) -> String {
-    format!(
+fn no_probability(key: &str, field: FinalP, number: f64) -> Error {
+    Error::Invalid(format!(
         "{key} is {number}, out of the range of a probability: 0 to 1 as f32, 1 to {} as an integer; check its offset, \
          type and bits, and header_bytes, and that it is not a logit",
         field.bits.largest()
-    )
+    ))
 }
 
 #[inline(always)]
-fn check_value(column: &Column, value: f32) -> Result<(), String> {
+fn check_value(column: &Column, value: f32) -> Result<()> {
     let problem = match column.role {
         role if value.is_nan() || (!role.is_prediction() && value.is_infinite()) => {
             " in a coded row; check its offset and type, or mark such rows with skip"
@@ -83,7 +84,7 @@ fn check_value(column: &Column, value: f32) -> Result<(), String> {
         }
         _ => return Ok(()),
     };
-    Err(format!("the column {:?} is {value}{problem}", column.name))
+    bail!("the column {:?} is {value}{problem}", column.name)
 }
 
 impl Rows {
@@ -141,17 +142,17 @@ impl Rows {
         [record, second]: [&[u8]; 2],
         place: Option<u8>,
         with_values: bool,
-    ) -> Result<(), String> {
+    ) -> Result<()> {
         let bit = layout.bit.of(record);
         let p = probability(layout.final_p, record);
         if let Some(overridden) = layout.overridden {
             if p.is_err() || record[overridden.offset] > 3 {
-                return Err(format!(
+                bail!(
                     "has final_p {} and flags {}, where a trace has 1 to 65535 and 0 to 3; check the path, unpack it \
                      if it is compressed, or give its `layout`",
                     number(Type::U16, record),
                     record[overridden.offset]
-                ));
+                );
             }
             self.overrides += u64::from(overridden.of(record));
             let dead = number(Type::F16, &record[4 + 2 * usize::from(DEAD_SLOT)..]);

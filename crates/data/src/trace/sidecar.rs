@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use mixtrain_support::files::read_text;
 use mixtrain_support::replace::replace;
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Error, Result, bail_at};
 
 use super::record::RECORD_BYTES;
 use crate::layout::{FINAL_P, Layout, SLOTS};
@@ -46,7 +46,7 @@ impl Meta {
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         let keys: HashMap<String, &str> = pairs.map(|(key, value)| (key.trim().to_lowercase(), value.trim())).collect();
         let wrong = |key: &str, want: &str| {
-            Error::new(&path, format!("{key} is {:?}, but {want}; correct or remove this file", keys[key]))
+            Error::file(&path, format!("{key} is {:?}, but {want}; correct or remove this file", keys[key]))
         };
         for (key, expected) in FIXED_KEYS {
             if keys.get(key).is_some_and(|value| !value.eq_ignore_ascii_case(expected)) {
@@ -137,10 +137,7 @@ impl ByteCosts {
         file.read_exact(entries.as_flattened_mut()).at(&self.path)?;
         let bits: f64 = entries.iter().map(|&[_, cost @ ..]| f64::from(f32::from_le_bytes(cost))).sum();
         if !bits.is_finite() || bits < 0.0 {
-            return Err(Error::new(
-                &self.path,
-                format!("holds an impossible cost after byte {}; remove this file", bytes.start),
-            ));
+            bail_at!(&self.path, "holds an impossible cost after byte {}; remove this file", bytes.start);
         }
         Ok((entries.iter().map(|entry| entry[0]).collect(), bits))
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use mixtrain_runtime::file::Stream;
 use mixtrain_support::files::{resolved, sha256, stamp};
-use mixtrain_support::{At, Content, Error, Result};
+use mixtrain_support::{At, Content, Error, Result, bail_at, ensure_at};
 
 use super::reader::{self, CODED_ROWS_HINT, Reader, check_text_end, not_ascending, past_text};
 use super::rows::Rows;
@@ -73,7 +73,7 @@ impl Origin {
             _ if self.is_unfinished => return Ok(records),
             _ => return self.check_second(layout, records).map(|()| records),
         };
-        Err(Error::new(&self.path, problem))
+        Err(Error::file(&self.path, problem))
     }
 
     /// The second file must have a record for each group of the trace's, and no more.
@@ -90,7 +90,7 @@ impl Origin {
                 form.every_rows,
                 form.header_bytes
             );
-            return Err(Error::new(path, problem));
+            return Err(Error::file(path, problem));
         }
         Ok(())
     }
@@ -141,7 +141,7 @@ pub fn name(path: &Path, number: Option<usize>) -> String {
 
 /// The error for a stream of a record for every bit that ends within a byte, and is not the last of its file.
 pub fn split_byte(path: &Path, record: u64) -> Error {
-    Error::new(path, format!("row {record} starts a stream within a byte; check new_stream, or, {CODED_ROWS_HINT}"))
+    Error::file(path, format!("row {record} starts a stream within a byte; check new_stream, or, {CODED_ROWS_HINT}"))
 }
 
 impl TraceStream {
@@ -161,7 +161,7 @@ impl TraceStream {
         let mut stream = Self { name, origin, records, text, rows, byte_costs: None };
         if let Some(text) = &stream.text {
             let last = stream.position(layout, stream.records.end - 1)?;
-            (last < rows).then_some(()).ok_or_else(|| past_text(last)).at(&stream.origin.path)?;
+            ensure_at!(last < rows, &stream.origin.path, "{}", past_text(last));
             if stream.origin.is_unfinished {
                 stream.rows = (last + 1).next_multiple_of(8);
             } else {
@@ -239,8 +239,8 @@ impl TraceStream {
         }
         match (reader.next_record() == records.end, self.text.is_some()) {
             (true, _) => Ok(()),
-            (false, true) => Err(Error::new(path, format!("row {}: {}", reader.next_record(), not_ascending()))),
-            (false, false) => Err(Error::new(path, "has changed while it was being read")),
+            (false, true) => bail_at!(path, "row {}: {}", reader.next_record(), not_ascending()),
+            (false, false) => bail_at!(path, "has changed while it was being read"),
         }
     }
 

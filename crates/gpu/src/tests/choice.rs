@@ -1,10 +1,11 @@
 //! The trial, and which kernels are chosen.
 
+use mixtrain_support::Result;
 use mixtrain_testkit::fixture::Fixture;
+use mixtrain_train::Dropout;
 use mixtrain_train::engine::{Engine, State, Trainer};
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::trial::Trial;
-use mixtrain_train::{Dropout, Result};
 
 use super::setup::{assert_gradients, cpu, gpus, steps};
 use crate::device::Device;

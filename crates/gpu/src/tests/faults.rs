@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use mixtrain_support::Error;
 use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_train::Error;
 use mixtrain_train::engine::{Engine, Trainer};
 
 use super::setup::{adapter, gpus, open, steps, trained};

@@ -8,8 +8,8 @@ use mixtrain_data::pack::{Options, pack};
 use mixtrain_data::trace::Trace;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::math::sigmoid;
-use mixtrain_support::At;
 use mixtrain_support::progress::Silent;
+use mixtrain_support::{At, Result};
 use mixtrain_train::cache::Cache;
 use mixtrain_train::config::Config as Settings;
 use mixtrain_train::prepared::Corpus;
@@ -20,7 +20,6 @@ use tempfile::TempDir;
 use super::USUAL_EXPERTS;
 use crate::config::Config;
 use crate::context::Context;
-use crate::error::Result;
 
 /// Blocks are prepared side by side.
 const BLOCKS: usize = 8;
@@ -104,7 +103,7 @@ fn make_data_set(folder: &Path, experts: usize, rows: usize) -> Result<DataSet> 
     };
     pack(&Trace::open(&trace_path, Some(&layout_path))?, &folder.join("data"), &options, &Silent)?;
     fs::remove_file(&trace_path).at(&trace_path)?;
-    Ok(DataSet::open(&folder.join("data"))?)
+    DataSet::open(&folder.join("data"))
 }
 
 /// A temporary folder, with the data set and the features of the latest case.

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use mixtrain_cpu::{Cpu, peak_flops};
 use mixtrain_runtime::vector::isa::Isa;
+use mixtrain_support::Result;
 use mixtrain_train::engine::Engine;
 use mixtrain_train::prepared::Corpus;
 
@@ -11,7 +12,6 @@ use super::StageTime;
 use super::timing::{Steps, gather_rate};
 use crate::context::Context;
 use crate::engines;
-use crate::error::Result;
 
 pub trait Subject {
     fn engine(&self) -> &dyn Engine;
@@ -141,7 +141,7 @@ mod on_adapter {
         }
 
         fn feed_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
-            Ok(self.gpu.feed_rate(corpus, order, window)?)
+            self.gpu.feed_rate(corpus, order, window)
         }
     }
 

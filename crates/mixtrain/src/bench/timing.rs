@@ -4,6 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use mixtrain_runtime::spec::Shape;
+use mixtrain_support::Result;
 use mixtrain_train::config::Train;
 use mixtrain_train::engine::{Engine, State};
 use mixtrain_train::optimizer::OptimizerState;
@@ -14,7 +15,6 @@ use rayon::prelude::*;
 
 use super::StageTime;
 use super::subjects::Subject;
-use crate::error::Result;
 
 /// The size of the windows that a large data set is streamed in.
 const WINDOW_BYTES: usize = 64 << 20;

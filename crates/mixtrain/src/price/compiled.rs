@@ -7,10 +7,9 @@ use mixtrain_runtime::Model;
 use mixtrain_runtime::header::{self, Form};
 use mixtrain_runtime::spec::{Columns, Role, Unit};
 use mixtrain_runtime::vector::math::sigmoid;
-use mixtrain_support::At;
+use mixtrain_support::{At, Error, Result};
 
 use super::sample::Sample;
-use crate::error::{Error, Result};
 
 /// What the manual tells an entrant to build with. The user's own flags follow, and so win.
 const FLAGS: [&str; 2] = ["-Os", "-march=native"];
@@ -24,8 +23,9 @@ pub struct Built {
 
 /// Runs a program in a folder, and returns what it prints.
 fn run(folder: &Path, program: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
-    let failure =
-        |cause: &str| Error::new(format!("`cc` needs to run {}, which failed: {}", program.display(), cause.trim()));
+    let failure = |cause: &str| {
+        Error::invalid(format!("`cc` needs to run {}, which failed: {}", program.display(), cause.trim()))
+    };
     let output = Command::new(program).args(arguments).current_dir(folder).output();
     let output = output.map_err(|error| failure(&error.to_string()))?;
     if output.status.success() { Ok(output.stdout) } else { Err(failure(&String::from_utf8_lossy(&output.stderr))) }
@@ -57,12 +57,13 @@ fn rows_file(model: &Model, sample: &Sample) -> Vec<u8> {
 /// Builds a model's C files with `compiler`, which may have flags, and times them on a sample.
 pub fn measure(model: &Model, sample: &Sample, compiler: &str) -> Result<Built> {
     let words: Vec<&str> = compiler.split_whitespace().collect();
-    let (program, own_flags) = words.split_first().ok_or_else(|| Error::new("`cc` names no compiler"))?;
+    let (program, own_flags) = words.split_first().ok_or_else(|| Error::invalid("`cc` names no compiler"))?;
     let program =
         if program.contains('/') { std::path::absolute(program).at(program.as_ref())? } else { program.into() };
     let scratch = tempfile::tempdir().at(&std::env::temp_dir())?;
     let folder = scratch.path();
-    let source = |form: Form| header::write(model, form, header::PREFIX).map(String::into_bytes).map_err(Error::new);
+    let source =
+        |form: Form| header::write(model, form, header::PREFIX).map(String::into_bytes).map_err(Error::invalid);
     let files = [
         ("mixer.h", source(Form::Declarations)?),
         ("mixer.c", source(Form::Source)?),

@@ -5,9 +5,8 @@ use std::time::Instant;
 use mixtrain_data::trace::spell;
 use mixtrain_runtime::spec::{Binding, Spec};
 use mixtrain_runtime::{Model, Predictor, Probability};
-use mixtrain_support::At;
+use mixtrain_support::{At, Result};
 
-use crate::error::{Error, Result};
 use crate::selection::Selection;
 
 /// The places, and the rows from each.
@@ -79,9 +78,8 @@ impl Sample {
     /// The nanoseconds that the runtime takes for a bit, with that bit's share of a reset.
     pub fn time_runtime(&self, model: &Model) -> Result<f64> {
         let Spec { reset_bytes, prime_bytes, .. } = *model.spec();
-        let endless =
-            model.retuned(|spec| spec.reset_bytes = Spec::MAX_PERIOD).map_err(|error| Error::new(error.to_string()))?;
-        let mut predictor = Predictor::new(&endless).map_err(|error| Error::new(error.to_string()))?;
+        let endless = model.retuned(|spec| spec.reset_bytes = Spec::MAX_PERIOD)?;
+        let mut predictor = Predictor::new(&endless)?;
         let text = self.text();
         let mut laps = vec![f64::INFINITY; self.rows.len().div_ceil(LAP_ROWS)];
         let mut priming = f64::INFINITY;

@@ -10,10 +10,10 @@ use std::time::Instant;
 use mixtrain_data::Block;
 use mixtrain_score::baseline::column_costs;
 use mixtrain_score::saliency::Removal;
+use mixtrain_support::Result;
 use mixtrain_train::config::{Config as Settings, Regions};
 use mixtrain_train::sets::Set;
 
-use crate::error::Result;
 use crate::train::{TrainOptions, TrainingContext};
 
 /// A short fit has a third of the epochs, on at most so many rows.

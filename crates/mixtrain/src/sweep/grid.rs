@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use mixtrain_support::files::sha256;
+use mixtrain_support::{Result, ensure};
 
-use crate::error::{Result, ensure};
 use crate::keys;
 
 const MAX_RUNS: usize = 10_000;
@@ -18,19 +18,20 @@ pub type Assignment = (String, String);
 /// Every choice of one value for each key. Of several spellings of a value, such as `0.01` and `1e-2`, the first stays.
 pub fn combinations(grid: &[(String, Vec<String>)], seeds: usize) -> Result<Vec<Vec<Assignment>>> {
     let mut combinations = vec![Vec::new()];
-    ensure((1..=MAX_RUNS).contains(&seeds), format!("`seeds` must be from 1 to the limit of {MAX_RUNS} runs"))?;
+    ensure!((1..=MAX_RUNS).contains(&seeds), "`seeds` must be from 1 to the limit of {MAX_RUNS} runs");
     for (at, (key, values)) in grid.iter().enumerate() {
-        ensure(
+        ensure!(
             grid[..at].iter().all(|(other, _)| other != key),
-            format!("`grid` names {key:.100} twice; list its values once"),
-        )?;
-        ensure(!values.is_empty(), format!("`grid` gives {key:.100} no value"))?;
-        ensure(
+            "`grid` names {key:.100} twice; list its values once"
+        );
+        ensure!(!values.is_empty(), "`grid` gives {key:.100} no value");
+        ensure!(
             combinations.len().saturating_mul(values.len()).saturating_mul(seeds) <= MAX_RUNS,
-            format!("the sweep is over the limit of {MAX_RUNS} runs; shorten `grid` or lower `seeds`"),
-        )?;
+            "the sweep is over the limit of {MAX_RUNS} runs; shorten `grid` or lower `seeds`"
+        );
         let mut seen = HashSet::new();
-        let distinct = values.iter().filter(|value| seen.insert(keys::meaning(key, value)));
+        let distinct =
+            values.iter().filter(|value| keys::meaning(key, value).map_or(true, |meaning| seen.insert(meaning)));
         let choices: Vec<Assignment> = distinct.map(|value| (key.clone(), value.clone())).collect();
         let extend = |earlier: &Vec<Assignment>| {
             choices.iter().map(|choice| [&earlier[..], std::slice::from_ref(choice)].concat()).collect::<Vec<_>>()

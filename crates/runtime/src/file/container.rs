@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use mixtrain_support::{Error, Result, bail};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
-
-use crate::error::Error;
 
 /// The longest JSON header. A checkpoint's takes about 400 bytes for each stream that is trained on. Parsing takes many
 /// times its length in memory.
@@ -46,18 +45,18 @@ impl Container {
     }
 
     /// Reads a value that [`Self::set`] stored.
-    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T, Error> {
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
         let text = self.metadata.get(key).ok_or_else(|| Error::damaged(format!("its metadata lacks {key}")))?;
         serde_json::from_str(text).map_err(|error| Error::damaged(format!("{key}: {error}")))
     }
 
     /// The version of its format.
-    pub fn version(&self) -> Result<u32, Error> {
+    pub fn version(&self) -> Result<u32> {
         self.get("format_version")
     }
 
     /// The bytes of a tensor that must have this type and shape.
-    pub fn tensor(&self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<&[u8], Error> {
+    pub fn tensor(&self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<&[u8]> {
         match self.tensors.get(name) {
             Some(tensor) if tensor.dtype == dtype && tensor.shape == shape => Ok(&tensor.bytes),
             _ => Err(Error::damaged(format!("it lacks a tensor {name} of type {dtype} and shape {shape:?}"))),
@@ -96,7 +95,7 @@ impl Container {
     }
 
     /// Reads a file of this format, in any version up to `newest`.
-    pub fn from_bytes(bytes: &[u8], format: &str, newest: u32) -> Result<Self, Error> {
+    pub fn from_bytes(bytes: &[u8], format: &str, newest: u32) -> Result<Self> {
         if bytes.first_chunk().is_some_and(|&length| u64::from_le_bytes(length) > MAX_HEADER_BYTES) {
             return Err(Error::damaged(format!("its header is over the limit of {} MiB", MAX_HEADER_BYTES >> 20)));
         }
@@ -112,9 +111,7 @@ impl Container {
         }
         let version = file.version()?;
         if version > newest {
-            return Err(Error::new(format!(
-                "its format_version {version} is newer than this program's {newest}; upgrade mixtrain"
-            )));
+            bail!("its format_version {version} is newer than this program's {newest}; upgrade mixtrain");
         }
         if file.metadata.remove("checksum") != Some(file.checksum()) {
             return Err(Error::damaged("its checksum does not match"));

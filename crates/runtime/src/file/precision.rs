@@ -6,11 +6,11 @@
 use std::fmt;
 
 use half::f16;
+use mixtrain_support::Result;
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
 use super::container::{Container, Stored};
-use crate::error::Error;
 use crate::spec::WeightBits;
 use crate::spec::shape::Tensor;
 
@@ -59,7 +59,7 @@ fn store_levels(bits: WeightBits, levels: &[i8], shape: Vec<usize>) -> Stored {
 }
 
 /// The levels of an int8 weight tensor.
-pub(super) fn load_levels(bits: WeightBits, tensor: &Tensor, file: &Container) -> Result<Vec<i8>, Error> {
+pub(super) fn load_levels(bits: WeightBits, tensor: &Tensor, file: &Container) -> Result<Vec<i8>> {
     if bits == WeightBits::EIGHT {
         return Ok(bytemuck::cast_slice(file.tensor(&tensor.name, Dtype::I8, &tensor.shape)?).to_vec());
     }
@@ -93,7 +93,7 @@ impl Precision {
     }
 
     /// A tensor's values from `file`.
-    pub(crate) fn load(self, bits: WeightBits, tensor: &Tensor, file: &Container) -> Result<Vec<f32>, Error> {
+    pub(crate) fn load(self, bits: WeightBits, tensor: &Tensor, file: &Container) -> Result<Vec<f32>> {
         let bytes = |dtype: Dtype| file.tensor(&tensor.name, dtype, &tensor.shape);
         Ok(match (self, &tensor.shape[..]) {
             (Self::F32, _) => bytes(Dtype::F32)?.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),

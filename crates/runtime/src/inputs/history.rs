@@ -3,6 +3,8 @@
 //! The [`Predictor`](crate::Predictor) runs this code, and a test holds the feature pass of training to
 //! it. A row is observed before its bit is known, and recorded after.
 
+use mixtrain_support::Result;
+
 use super::experts::Experts;
 use super::means::Means;
 use super::row::{Reference, byte_inputs};
@@ -10,7 +12,6 @@ use super::sides::SideInput;
 use super::spans::Spans;
 use super::tables::Tables;
 use super::text::Text;
-use crate::error::Error;
 use crate::lanes;
 use crate::probability::Probability;
 use crate::spec::shape::{CONTEXT_SCALE, LEAD_GAIN};
@@ -49,7 +50,7 @@ pub struct History {
 
 impl History {
     /// The state at the start of a stream. It fails if there is no memory for the tables.
-    pub fn new(spec: &Spec) -> Result<Self, Error> {
+    pub fn new(spec: &Spec) -> Result<Self> {
         let shape = spec.shape();
         let mut history = Self {
             has_spread: spec.features.spread,

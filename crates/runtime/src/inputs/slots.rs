@@ -2,11 +2,11 @@
 //! over, empty.
 
 use memmap2::MmapMut;
+use mixtrain_support::{Error, Result};
 
 use super::places::Places;
 use super::row::{Outcome, Reference};
 use super::slot::{Past, Slot};
-use crate::error::Error;
 use crate::spec::Features;
 use crate::vector::isa::prefetch;
 
@@ -25,10 +25,10 @@ pub struct Slots {
 
 impl Slots {
     /// An empty table. It fails if there is no memory for it.
-    pub fn new(features: &Features) -> Result<Self, Error> {
+    pub fn new(features: &Features) -> Result<Self> {
         let bytes = features.slots() * size_of::<Slot>();
         let memory = MmapMut::map_anon(bytes).map_err(|error| {
-            Error::new(format!(
+            Error::invalid(format!(
                 "there is no memory for {} MiB of context tables ({error}); free some, or train with a lower \
                  features.table_bits",
                 bytes >> 20

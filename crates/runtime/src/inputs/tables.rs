@@ -1,12 +1,13 @@
 //! What happened before in each context, a row at a time.
 
+use mixtrain_support::Result;
+
 use super::keyed::Keyed;
 use super::places::{Finder, Places};
 use super::row::{Outcome, Reference};
 use super::slot::{Past, Sight};
 use super::slots::Slots;
 use super::text::Text;
-use crate::error::Error;
 use crate::spec::{Features, Spec, Table};
 
 /// Contexts that are read side by side.
@@ -41,7 +42,7 @@ fn describe(pasts: [&Past; GROUP], sight: &Sight) -> [[f32; GROUP]; COLUMNS] {
 }
 
 impl Tables {
-    pub fn new(spec: &Spec) -> Result<Self, Error> {
+    pub fn new(spec: &Spec) -> Result<Self> {
         let features = &spec.features;
         let holders = features.holders();
         let is_compact =

@@ -1,5 +1,6 @@
 //! How a model goes on learning in the compressor.
 
+use mixtrain_support::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::layers::Layer;
@@ -36,16 +37,16 @@ impl Adapt {
     }
 
     /// Says what is out of bounds for a model of `hidden` layers.
-    pub fn check(&self, hidden: usize) -> Result<(), String> {
+    pub fn check(&self, hidden: usize) -> Result<()> {
         if self.rate != 0.0 && !(1e-8..=0.01).contains(&self.rate) {
-            return Err(format!("adapt.rate is {}, but must be 0, or from 1e-8 to 0.01", self.rate));
+            bail!("adapt.rate is {}, but must be 0, or from 1e-8 to 0.01", self.rate);
         }
         if !(1..=4096).contains(&self.every_rows) {
-            return Err(format!("adapt.every_rows is {}, outside the limits of 1 to 4096", self.every_rows));
+            bail!("adapt.every_rows is {}, outside the limits of 1 to 4096", self.every_rows);
         }
         let names = Layer::names(hidden);
         match self.layers.iter().flatten().find(|name| !names.contains(&name.as_str())) {
-            Some(name) => Err(format!("adapt.layers has {name:?}, but the model's layers are {names:?}")),
+            Some(name) => bail!("adapt.layers has {name:?}, but the model's layers are {names:?}"),
             None => Ok(()),
         }
     }

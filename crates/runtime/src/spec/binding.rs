@@ -1,5 +1,7 @@
 //! A data set's columns as a model's, matched by name.
 
+use mixtrain_support::{Error, Result, bail};
+
 use super::columns::{Column, Columns, Role};
 use super::{Mode, Spec, Type};
 
@@ -19,16 +21,16 @@ pub struct Binding {
 }
 
 /// The place of a model's column among the data's.
-fn find(own: &Column, mode: Mode, data: &Columns) -> Result<Option<usize>, String> {
+fn find(own: &Column, mode: Mode, data: &Columns) -> Result<Option<usize>> {
     match data.find(&own.name).map(|at| (at, &data[at])) {
         _ if own.role == Role::Final && mode == Mode::Replace => Ok(None),
-        None => Err(format!("the data has no column {:?}", own.name)),
+        None => bail!("the data has no column {:?}", own.name),
         Some((_, other)) if other.role != own.role => {
-            Err(format!("the role of {:?} is {} in the data, not {}", own.name, other.role, own.role))
+            bail!("the role of {:?} is {} in the data, not {}", own.name, other.role, own.role)
         }
         // A manifest may spell a scale with fewer digits than another.
         Some((_, other)) if own.role.is_prediction() && (own.scale / other.scale - 1.0).abs() > 1e-5 => {
-            Err(format!("{:?} has another of the int8_scales in the data", own.name))
+            bail!("{:?} has another of the int8_scales in the data", own.name)
         }
         Some((at, _)) => Ok(Some(at)),
     }
@@ -36,20 +38,19 @@ fn find(own: &Column, mode: Mode, data: &Columns) -> Result<Option<usize>, Strin
 
 impl Binding {
     /// Says how the data differs if the model cannot read it.
-    pub fn new(spec: &Spec, data: &Columns, has_text: bool) -> Result<Self, String> {
+    pub fn new(spec: &Spec, data: &Columns, has_text: bool) -> Result<Self> {
         if spec.features.needs_text() && !has_text {
-            return Err(
+            bail!(
                 "the model reads the text, and these rows spell none; give the trace its position and `text`, \
                         or train a model on this data"
-                    .into(),
             );
         }
         let places: Result<Vec<_>, _> = spec.columns.iter().map(|own| find(own, spec.mode, data)).collect();
         let mut places = places.map_err(|problem| {
-            format!(
+            Error::Invalid(format!(
                 "the model is for other columns: {problem}; train a model on this data, or give this model the data \
                  it was made for"
-            )
+            ))
         })?;
         let pairs =
             || places.iter().enumerate().filter_map(|(at, place)| Some((at, &spec.columns[at], &data[(*place)?])));

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::ops::Deref;
 
+use mixtrain_support::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::field::{EXPERT_BOUND, Field};
@@ -138,21 +139,21 @@ impl Column {
         differs.then(|| std::array::from_fn(|byte| round_i8(self.side_level(other.dequantise(byte as i8)))))
     }
 
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<()> {
         let Self { name, role, scale, offset, field, .. } = self;
         // Names go into C comments and strings, and onto command lines.
         let is_allowed = |c: char| c.is_alphanumeric() || unicode_ident::is_xid_continue(c) || ".- ".contains(c);
         if !(1..=64).contains(&name.chars().count()) || !name.chars().all(is_allowed) {
-            return Err(format!("the column name {name:?} must be 1 to 64 letters, digits, spaces and ._-"));
+            bail!("the column name {name:?} must be 1 to 64 letters, digits, spaces and ._-");
         }
         if *role == Role::Side && !((1e-20..=1e30).contains(scale) && offset.abs() <= 1e30) {
-            return Err(format!("the side column {name:?} has an offset or a range beyond 1e30"));
+            bail!("the side column {name:?} has an offset or a range beyond 1e30");
         }
         if *role != Role::Side && !(1e-6..=8.0).contains(scale) {
-            return Err(format!("int8_scales holds {scale}, outside the limits of 1e-6 to 8; correct it"));
+            bail!("int8_scales holds {scale}, outside the limits of 1e-6 to 8; correct it");
         }
         if !(1e-12..=1e12).contains(&field.scale.abs()) {
-            return Err(format!("the scale of {name:?} is {}, outside the limits of 1e-12 to 1e12", field.scale));
+            bail!("the scale of {name:?} is {}, outside the limits of 1e-12 to 1e12", field.scale);
         }
         Ok(())
     }
@@ -283,18 +284,14 @@ impl Columns {
     }
 
     /// Says what is wrong.
-    pub fn check(&self) -> Result<(), String> {
-        if self.len() > Self::MAX {
-            return Err(format!("there are {} columns, over the limit of {}", self.len(), Self::MAX));
-        }
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.len() <= Self::MAX, "there are {} columns, over the limit of {}", self.len(), Self::MAX);
         self.iter().try_for_each(Column::check)?;
         let mut names = HashSet::new();
         if let Some(column) = self.iter().find(|column| !names.insert(&column.name)) {
-            return Err(format!("the column {:?} is listed twice; give each its own name or slot", column.name));
+            bail!("the column {:?} is listed twice; give each its own name or slot", column.name);
         }
-        if self.experts().is_empty() {
-            return Err("the columns must have an expert besides the final mixer".into());
-        }
+        ensure!(!self.experts().is_empty(), "the columns must have an expert besides the final mixer");
         Ok(())
     }
 }

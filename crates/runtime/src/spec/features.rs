@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use mixtrain_support::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
@@ -171,19 +172,19 @@ impl Features {
     }
 
     /// Says what is out of bounds.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<()> {
         if !(8..=24).contains(&self.table_bits) {
-            return Err(format!("table_bits is {}, outside the limits of 8 to 24", self.table_bits));
+            bail!("table_bits is {}, outside the limits of 8 to 24", self.table_bits);
         }
         let is_sound = |mean: &Mean| (1e-6..=1.0).contains(&mean.rate) && (1e-3..=1e4).contains(&mean.gain);
         if self.tables.len() > Self::MAX_TABLES {
-            return Err(format!("contexts has {} entries, over the limit of {}", self.tables.len(), Self::MAX_TABLES));
+            bail!("contexts has {} entries, over the limit of {}", self.tables.len(), Self::MAX_TABLES);
         }
         if self.tables[self.text_tables()..].iter().any(|table| table.key_columns.is_empty()) {
-            return Err("the contexts whose keys have a column must come last".into());
+            bail!("the contexts whose keys have a column must come last");
         }
         if self.means.len() > Self::MAX_MEANS || !self.means.iter().all(is_sound) {
-            return Err("its running means are out of bounds".into());
+            bail!("its running means are out of bounds");
         }
         Ok(())
     }

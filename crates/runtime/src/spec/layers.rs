@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use mixtrain_support::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 /// The name of the layer that gives the gates.
@@ -65,21 +66,16 @@ impl Layer {
     }
 
     /// Says what is out of bounds.
-    pub fn check_all(layers: &[Self]) -> Result<(), String> {
-        if layers.len() > Self::MAX {
-            return Err(format!("layers has {} entries, over the limit of {}", layers.len(), Self::MAX));
-        }
+    pub fn check_all(layers: &[Self]) -> Result<()> {
+        ensure!(layers.len() <= Self::MAX, "layers has {} entries, over the limit of {}", layers.len(), Self::MAX);
         for layer in layers {
             if !(1..=Self::MAX_WIDTH).contains(&layer.width) {
-                return Err(format!(
-                    "layers has {layer}, whose width is outside the limits of 1 to {}",
-                    Self::MAX_WIDTH
-                ));
+                bail!("layers has {layer}, whose width is outside the limits of 1 to {}", Self::MAX_WIDTH);
             }
             if let Kind::Foreign { maps, .. } = &layer.kind
                 && (maps.len() > 8 || maps.as_flattened().iter().any(|side| !(1..=2048).contains(side)))
             {
-                return Err(format!("layers has {layer}, which is over the limits of 8 maps of 1 to 2048 a side"));
+                bail!("layers has {layer}, which is over the limits of 8 maps of 1 to 2048 a side");
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! All experts feed a few **pools**. A pool is a learnt weighted sum of them, like one of a compressor's first-layer
 //! mixers, and the network reads it and gates it as it does an expert's lead.
 
+use mixtrain_support::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Mode;
@@ -29,20 +30,18 @@ impl Pools {
     pub const MAX_REFERENCE_WEIGHT: i16 = 511;
 
     /// Says what is out of bounds.
-    pub(super) fn check(&self, columns: &Columns, mode: Mode, hidden_layers: usize) -> Result<(), String> {
+    pub(super) fn check(&self, columns: &Columns, mode: Mode, hidden_layers: usize) -> Result<()> {
         if !(1..=Self::MAX).contains(&self.count) {
-            return Err(format!("model.pools is {}, outside the limits of 1 to {}", self.count, Self::MAX));
+            bail!("model.pools is {}, outside the limits of 1 to {}", self.count, Self::MAX);
         }
-        if hidden_layers == 0 {
-            return Err("model.pools needs a hidden layer to gate the pools; set it to 0, or add a layer".into());
-        }
+        ensure!(hidden_layers != 0, "model.pools needs a hidden layer to gate the pools; set it to 0, or add a layer");
         let is_expert = |&at: &usize| columns.get(at).is_some_and(|column| column.role == Role::Expert);
         if self.gated.is_empty() || !self.gated.is_sorted_by(|a, b| a < b) || !self.gated.iter().all(is_expert) {
-            return Err("its gated columns are not experts in ascending order".into());
+            bail!("its gated columns are not experts in ascending order");
         }
         let weights = if mode == Mode::Replace { columns.experts().len() } else { 0 };
         if self.reference.len() != weights || !(1e-12..=1e3).contains(&self.unit) {
-            return Err("its reference's weights are out of bounds".into());
+            bail!("its reference's weights are out of bounds");
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The rows that skip the network, because their reference is all but certain.
 
+use mixtrain_support::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 /// Which rows are sure, and how a replace model codes them. A residual model leaves them to `final_p`.
@@ -27,12 +28,12 @@ impl Sure {
     }
 
     /// Says what is out of bounds.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<()> {
         if !Self::LOGITS.contains(&self.logit) {
-            return Err(format!("model.sure_logit is {}, but must be 0, or from 0.1 to 1000; correct it", self.logit));
+            bail!("model.sure_logit is {}, but must be 0, or from 0.1 to 1000; correct it", self.logit);
         }
         if !self.weights.iter().all(|weight| weight.abs() <= 1024.0) {
-            return Err("the weights of its sure rows are out of bounds".into());
+            bail!("the weights of its sure rows are out of bounds");
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 //! **levels** of that scale. Training and the model file both round here, so that what is stored is what was trained.
 
 use half::f16;
+use mixtrain_support::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::shape::Shape;
@@ -16,10 +17,13 @@ const LEAST_SCALE: f32 = 1e-7;
 pub struct WeightBits(u32);
 
 impl TryFrom<u32> for WeightBits {
-    type Error = String;
+    type Error = Error;
 
-    fn try_from(bits: u32) -> Result<Self, String> {
-        (3..=8).contains(&bits).then_some(Self(bits)).ok_or(format!("a weight has 3 to 8 bits, not {bits}"))
+    fn try_from(bits: u32) -> Result<Self> {
+        (3..=8)
+            .contains(&bits)
+            .then_some(Self(bits))
+            .ok_or_else(|| Error::Invalid(format!("a weight has 3 to 8 bits, not {bits}")))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use mixtrain_runtime::spec::{Atom, Columns, Features, Mean, Role, Source, Table};
+use mixtrain_support::{Error, Result, bail};
 use serde::{Deserialize, Serialize};
 
 /// The running means: source, rows remembered, gain.
@@ -89,7 +90,7 @@ pub enum Letters {
 }
 
 impl Letters {
-    fn range(&self) -> Result<[u8; 2], String> {
+    fn range(&self) -> Result<[u8; 2]> {
         let text = match self {
             Self::Byte(byte) => return Ok([*byte; 2]),
             Self::Text(text) => text.as_str(),
@@ -101,7 +102,10 @@ impl Letters {
         };
         let (first, last) = text.split_once('-').filter(|_| text != "-").unwrap_or((text, text));
         let range = byte(first).zip(byte(last)).filter(|(first, last)| first <= last);
-        range.map(Into::into).ok_or(format!("letters has {text:?}, which is not like \"_\", \"a-z\" or \"0x80-0xff\""))
+        let examples = r#""_", "a-z" or "0x80-0xff""#;
+        range
+            .map(Into::into)
+            .ok_or_else(|| Error::Invalid(format!("letters has {text:?}, which is not like {examples}")))
     }
 }
 
@@ -173,21 +177,21 @@ impl Groups {
     }
 
     /// Refuses a key whose name is both a part of the text and a context column. The default keys mean the text.
-    pub fn check_unambiguous(&self, columns: &Columns) -> Result<(), String> {
+    pub fn check_unambiguous(&self, columns: &Columns) -> Result<()> {
         let is_in_key = |atom: Atom| self.contexts.iter().any(|context| context.key.contains(&KeyPart::Text(atom)));
         let mut contexts = columns.iter().filter(|column| column.role == Role::Context).map(|column| &column.name);
         match contexts.find(|name| atom_named(name).is_some_and(is_in_key)) {
-            Some(name) if self.contexts != Self::default().contexts => Err(format!(
+            Some(name) if self.contexts != Self::default().contexts => bail!(
                 "a key of features.contexts has {name:?}, which is both a context column and a part of the text; write \
                  \"column:{name}\" or \"text:{name}\""
-            )),
+            ),
             _ => Ok(()),
         }
     }
 
     /// The inputs of the groups that are on, and for which the data has what they need. Its `specialist` serves unless
     /// the table names one.
-    pub fn features(&self, columns: &Columns, has_text: bool, specialist: Option<String>) -> Result<Features, String> {
+    pub fn features(&self, columns: &Columns, has_text: bool, specialist: Option<String>) -> Result<Features> {
         let is_on = |table: &Table| {
             let is_switched_on = if table.key.iter().any(|atom| atom.is_word()) { self.words } else { self.orders };
             let needs_text = !table.key.is_empty() || table.key_columns.is_empty();

@@ -2,6 +2,7 @@
 
 use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::spec::{Kind, Layer, Mode, WeightBits};
+use mixtrain_support::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 /// A short form of a list of layers.
@@ -96,7 +97,7 @@ impl Model {
     }
 
     /// The hidden layers. A foreign one does not yet know its maps.
-    pub fn layers(&self) -> Result<Vec<Layer>, String> {
+    pub fn layers(&self) -> Result<Vec<Layer>> {
         let Some(texts) = &self.layers else { return Ok(self.body.layers(self.width)) };
         let layer = |text: &String| {
             let (name, width) = text.split_once(':')?;
@@ -107,7 +108,10 @@ impl Model {
         };
         let wrong =
             |text: &String| format!("layers has {text:?}, which is not a kind and a width such as \"dense:64\"");
-        let layers: Vec<Layer> = texts.iter().map(|text| layer(text).ok_or(wrong(text))).collect::<Result<_, _>>()?;
+        let layers: Vec<Layer> = texts
+            .iter()
+            .map(|text| layer(text).ok_or_else(|| Error::Invalid(wrong(text))))
+            .collect::<Result<_, _>>()?;
         Layer::check_all(&layers).map(|()| layers)
     }
 }

@@ -2,6 +2,7 @@
 
 use mixtrain_data::manifest::Manifest;
 use mixtrain_runtime::spec::{Adapt, Atom, Columns, Features, Kind, Mode, Pools, Spec, Sure, Table};
+use mixtrain_support::{Error, Result, bail};
 
 use super::{Config, Model};
 use crate::run::MAX_WEIGHT_BYTES;
@@ -14,13 +15,13 @@ const DEFAULT_POOLS: usize = 16;
 const DEFAULT_GATES: usize = 31;
 
 /// The pools of a model, before [`crate::calibrate::fit_pools`] has chosen its gated experts and its reference.
-fn pools(model: &Model, columns: &Columns, has_layers: bool) -> Result<Option<Pools>, String> {
+fn pools(model: &Model, columns: &Columns, has_layers: bool) -> Result<Option<Pools>> {
     let experts = columns.experts();
     let is_wide = experts.len() > Model::MOST_UNPOOLED_EXPERTS && has_layers;
     let count = model.pools.unwrap_or(if is_wide || model.gates.is_some() { DEFAULT_POOLS } else { 0 });
     if count == 0 {
         let problem = "model.gates does nothing without model.pools, since every expert then has a gate; leave it out";
-        return model.gates.map_or(Ok(None), |_| Err(problem.into()));
+        return model.gates.map_or(Ok(None), |_| Err(Error::invalid(problem)));
     }
     Ok(Some(Pools {
         count,
@@ -48,17 +49,17 @@ fn sufficient_table_bits(spec: &Spec) -> u32 {
 }
 
 /// Refuses weights that no model file could hold.
-pub fn check_size(spec: &Spec, regions: usize) -> Result<(), String> {
+pub fn check_size(spec: &Spec, regions: usize) -> Result<()> {
     let bytes = (size_of::<f32>() * spec.shape().parameters() * (1 + regions)) as u64;
     if bytes <= MAX_WEIGHT_BYTES {
         return Ok(());
     }
-    Err(format!(
+    bail!(
         "the model's weights would take {} MiB, over the {} MiB limit for a model file; make model.layers smaller, or \
          regions.starts shorter: each region adds as much as the common weights",
         bytes.div_ceil(1 << 20),
         MAX_WEIGHT_BYTES >> 20
-    ))
+    )
 }
 
 impl Config {
@@ -68,12 +69,12 @@ impl Config {
         &self,
         manifests: &[&Manifest],
         foreign: impl Fn(&str, usize, usize) -> Option<Vec<[usize; 2]>>,
-    ) -> Result<Spec, String> {
+    ) -> Result<Spec> {
         let model = &self.model;
         let first = manifests[0];
         let mut columns = first.columns().clone();
         if let Some(name) = model.drop.iter().find(|name| columns.find(name).is_none()) {
-            return Err(format!("model.drop has {name:?}, which is none of the columns that `mixtrain inspect` lists"));
+            bail!("model.drop has {name:?}, which is none of the columns that `mixtrain inspect` lists");
         }
         columns.0.retain(|column| !model.drop.contains(&column.name));
         let specialist = first.specialist().filter(|name| !model.drop.contains(name));
@@ -104,10 +105,12 @@ impl Config {
         for mut layer in model.layers()? {
             if let Kind::Foreign { name, maps } = &mut layer.kind {
                 let inputs = spec.layers.last().map_or(spec.shape().inputs(), |below| below.width);
-                *maps = foreign(name, inputs, layer.width).ok_or(format!(
-                    "model.layers has the unknown kind {name:?}; the kinds are dense and recurrent, and under the \
+                *maps = foreign(name, inputs, layer.width).ok_or_else(|| {
+                    Error::Invalid(format!(
+                        "model.layers has the unknown kind {name:?}; the kinds are dense and recurrent, and under the \
                      burn engine those that a program adds"
-                ))?;
+                    ))
+                })?;
             }
             spec.layers.push(layer);
         }

@@ -167,7 +167,7 @@ impl<'a> Cutter<'a> {
             }
             if self.receipts.len() == MAX_BLOCKS {
                 let problem = format!("passes the limit of {MAX_BLOCKS} blocks; raise `block_bytes`");
-                return Err(Error::new(self.trace.path(), problem));
+                return Err(Error::file(self.trace.path(), problem));
             }
             let layout = self.trace.layout.clone();
             let folder = self.folder(self.receipts.len());
@@ -304,7 +304,7 @@ impl<'a> Cutter<'a> {
             }
         };
         if self.receipts.is_empty() {
-            return Err(fault.unwrap_or_else(|| Error::new(self.trace.path(), "ended before its first block")));
+            return Err(fault.unwrap_or_else(|| Error::file(self.trace.path(), "ended before its first block")));
         }
         let (packed, refusal) = match self.refit_sides().and_then(|()| self.list(is_cut_short)) {
             Ok(listed) => listed,
@@ -313,9 +313,12 @@ impl<'a> Cutter<'a> {
         let packed = packed.announced(&self.trace);
         let Some(fault) = fault.or(refusal) else { return Ok(packed) };
         let kept = format!("{} blocks are kept in {}", packed.blocks, self.out.display());
-        Err(fault.followed_by(&match self.manifest_name {
-            MANIFEST => format!("\n{kept}, as a data set of what came before."),
-            name => format!("\n{kept}. If they are sound after all, rename its {name} to {MANIFEST}."),
+        Err(fault.reworded(|cause| {
+            cause.to_owned()
+                + &match self.manifest_name {
+                    MANIFEST => format!("\n{kept}, as a data set of what came before."),
+                    name => format!("\n{kept}. If they are sound after all, rename its {name} to {MANIFEST}."),
+                }
         }))
     }
 }

@@ -12,6 +12,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use mixtrain_support::progress::Progress;
+use mixtrain_support::{Error, Result};
 
 const CHUNK_BYTES: usize = 1 << 16;
 /// The most of the pipe that is kept in memory while the second file catches up.
@@ -41,7 +42,7 @@ pub struct Feed<'a> {
     backlog: RefCell<VecDeque<u8>>,
     received: Cell<u64>,
     /// How the pipe ended, once it has.
-    end: RefCell<Option<Result<(), String>>>,
+    end: RefCell<Option<Result<()>>>,
 }
 
 impl<'a> Feed<'a> {
@@ -59,7 +60,7 @@ impl<'a> Feed<'a> {
 
     /// Whether the compressor has closed the pipe.
     pub fn has_ended(&self) -> bool {
-        *self.end.borrow() == Some(Ok(()))
+        matches!(*self.end.borrow(), Some(Ok(())))
     }
 
     /// Waits a moment for more of the pipe.
@@ -70,13 +71,13 @@ impl<'a> Feed<'a> {
                 self.backlog.borrow_mut().extend(&chunk);
                 None
             }
-            Ok(Err(error)) => Some(Err(error.to_string())),
+            Ok(Err(error)) => Some(Err(Error::invalid(error))),
             Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => Some(Ok(())),
         };
         // A report is the progress callback's only chance to ask for a stop.
         self.progress.advance(0);
-        self.end.replace(if self.progress.interrupted() { Some(Err("interrupted".into())) } else { end });
+        self.end.replace(if self.progress.interrupted() { Some(Err(Error::invalid("interrupted"))) } else { end });
     }
 
     /// Waits until a file has so many bytes, or until it is plain that it never will.
