@@ -36,7 +36,8 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
                 assert_eq!(bytes, [history.partial(), history.last_byte(), label], "{name}: row {at}");
                 assert!(row > 0 || tile.means == history.means(), "{name}: row {at}");
                 let logit = history.reference().sign * history.reference().margin;
-                assert!(!shape.has_given_reference() || tile.reference[row] == logit, "{name}: row {at}");
+                assert!(tile.reference[row] == logit, "{name}: row {at}");
+                assert!(f32::from(tile.signs[row]) == history.reference().sign, "{name}: row {at}");
                 if let Some(&number) = tile.numbers.get(row) {
                     let mut pooled = vec![0; shape.pooled];
                     prepared.pooled.read(number, &mut pooled);

@@ -9,7 +9,7 @@ use mixtrain_runtime::lanes;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::spec::shape::{CONTEXT_SCALE, LEAD_GAIN, LEAD_SCALE, POOLED_SCALE};
 use mixtrain_runtime::vector::buffer::Buffer;
-use mixtrain_runtime::vector::lanes::{LANES, Lanes, load, one_vector_a_turn, padded, store, sum};
+use mixtrain_runtime::vector::lanes::{LANES, Lanes, one_vector_a_turn, padded, store};
 use mixtrain_runtime::vector::math::squash;
 use mixtrain_train::pooled::PooledColumns;
 use mixtrain_train::tile::{TILE_ROWS, Tile};
@@ -22,8 +22,7 @@ const PREFETCH_ROWS: usize = 4;
 type PerRow = [f32; TILE_ROWS];
 
 #[inline(always)]
-fn floats(counts: &[i8], at: usize) -> Lanes {
-    let counts: [i8; LANES] = counts[at..at + LANES].try_into().expect("the range is one vector long");
+fn floats(&counts: &[i8; LANES]) -> Lanes {
     lanes!(|i| f32::from(counts[i]))
 }
 
@@ -95,12 +94,13 @@ impl Inputs {
     /// Makes the inputs of the rows that `tile` has, but for the pools, which [`Self::put_pools`] adds.
     #[inline(always)]
     pub fn fill(&mut self, shape: &Shape, tile: &Tile) {
-        let (logit, votes) = self.reference_logits(shape, tile);
+        let logits = &tile.reference[..TILE_ROWS];
+        let signs = &tile.signs[..TILE_ROWS];
         let labels = &tile.labels[..TILE_ROWS];
         let [mut cost, mut surprise] = [[0.0; TILE_ROWS]; 2];
         let mut confidence = [[0.0; TILE_ROWS]; 3];
         for row in 0..TILE_ROWS {
-            let reference = Reference::new(logit[row], votes[row] >= 0.0);
+            let reference = Reference::new(logits[row], signs[row] >= 0);
             let outcome = reference.outcome(labels[row] != 0);
             self.sign[row] = reference.sign;
             self.margin[row] = reference.margin;
@@ -133,7 +133,7 @@ impl Inputs {
             columns.read(number, &mut self.pooled_counts);
             let factor = self.sign[row] * POOLED_SCALE;
             for (own, counts) in vectors_mut(pooled).iter_mut().zip(self.pooled_counts.as_chunks::<LANES>().0) {
-                let counts = floats(counts, 0);
+                let counts = floats(counts);
                 *own = lanes!(|i| counts[i] * factor);
                 one_vector_a_turn();
             }
@@ -147,29 +147,6 @@ impl Inputs {
         self.inputs[row * self.input_stride + shape.pools_at()..][..pools.len()].copy_from_slice(pools);
         let leads = &mut self.leads[row * self.lead_stride + shape.experts()..];
         leads.iter_mut().zip(pools).for_each(|(lead, pool)| *lead = LEAD_SCALE * pool);
-    }
-
-    /// Each row's logit, and a number whose sign is the reference's.
-    #[inline(always)]
-    fn reference_logits(&self, shape: &Shape, tile: &Tile) -> (PerRow, PerRow) {
-        let [mut logit, mut votes] = [[0.0; TILE_ROWS]; 2];
-        if shape.has_given_reference() {
-            logit.copy_from_slice(tile.reference);
-            return (logit, logit);
-        }
-        for row in 0..tile.rows {
-            let [mut total, mut count] = [[0.0; LANES]; 2];
-            for at in (0..self.scales.len()).step_by(LANES) {
-                let counts = floats(tile.counts, row * shape.experts() + at);
-                let scales = load(&self.scales, at);
-                let present = load(&self.present, at);
-                total = lanes!(|i| total[i] + counts[i] * scales[i]);
-                count = lanes!(|i| count[i] + counts[i] * present[i]);
-            }
-            logit[row] = sum(total) / shape.experts() as f32;
-            votes[row] = sum(count);
-        }
-        (logit, votes)
     }
 
     /// Writes each row's inputs and leads, and the constant 1 after each.
@@ -191,7 +168,7 @@ impl Inputs {
             let own = vectors_mut(inputs).iter_mut().zip(vectors_mut(leads));
             let counts = tile.counts[row * experts..].as_chunks::<LANES>().0;
             for (((input, own), counts), (&scales, &present)) in own.zip(counts).zip(scales.iter().zip(present)) {
-                let counts = floats(counts, 0);
+                let counts = floats(counts);
                 let lead = lanes!(|i| sign * (counts[i] * scales[i]) - margin * present[i]);
                 *own = lanes!(|i| LEAD_SCALE * lead[i]);
                 *input = lanes!(|i| squash(LEAD_GAIN * lead[i]));
@@ -211,7 +188,7 @@ impl Inputs {
             }
             let own = inputs[context_at..].as_chunks_mut::<LANES>().0.iter_mut().take(context.div_ceil(LANES));
             for (input, counts) in own.zip(tile.context[row * context..].as_chunks::<LANES>().0) {
-                let counts = floats(counts, 0);
+                let counts = floats(counts);
                 *input = lanes!(|i| counts[i] * CONTEXT_SCALE);
                 one_vector_a_turn();
             }

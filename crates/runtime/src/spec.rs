@@ -188,7 +188,7 @@ impl Spec {
         Shape::new(self)
     }
 
-    /// The same spec without the parts that have no bearing on a row's inputs.
+    /// The same spec without the parts that have no bearing on a row's inputs or its reference.
     pub fn inputs_alone(&self) -> Self {
         Self {
             layers: Vec::new(),

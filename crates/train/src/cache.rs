@@ -27,7 +27,7 @@ use crate::prepared::Prepared;
 use crate::tile::TileShape;
 
 /// Changes whenever the feature pass writes something else for the same spec.
-const PASS_VERSION: u32 = 3;
+const PASS_VERSION: u32 = 4;
 const SUFFIX: &str = ".features";
 const CHECKSUM_BYTES: usize = 8;
 /// How often to look for the files that other processes are making.

@@ -3,93 +3,19 @@
 
 use std::borrow::Cow;
 
-use crate::recording::{Inputs, Recording, Rows};
-use mixtrain_data::Block;
 use mixtrain_data::trace::spell;
 use mixtrain_runtime::inputs::experts::Experts;
-use mixtrain_runtime::spec::{Binding, Spec};
+use mixtrain_runtime::spec::Spec;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{Error, Result};
 
 use crate::plan::{Plan, binding};
+use crate::recording::Recording;
 use crate::tile::{TILE_ROWS, TileShape};
 
 /// Words between two writes, unless a sequence has more.
 const CHUNK_WORDS: usize = 1 << 16;
-
-/// The rows of one sequence.
-#[derive(Default)]
-struct SequenceRows {
-    numbers: Vec<usize>,
-    stored: Vec<i8>,
-    references: Vec<f32>,
-    labels: Vec<u8>,
-}
-
-impl SequenceRows {
-    /// Takes these rows of a block, and numbers them from `first`.
-    fn gather(&mut self, block: &Block, binding: &mut Binding, first: usize, rows: impl Iterator<Item = usize>) {
-        self.numbers.clear();
-        self.stored.clear();
-        self.labels.clear();
-        self.numbers.extend(rows.map(|row| row - first));
-        for run in self.numbers.chunk_by(|row, next| row + 1 == *next) {
-            let rows = first + run[0]..first + run[0] + run.len();
-            binding.extend(block.stored(rows.clone()), &mut self.stored);
-            self.labels.extend_from_slice(&block.labels()[rows]);
-        }
-    }
-
-    /// Finds the logit of each row's reference, if an engine must be given it.
-    #[inline(always)]
-    fn estimate(&mut self, block: &Block, spec: &Spec, first: usize, experts: Option<&mut Experts>) {
-        self.references.resize(self.numbers.len(), 0.0);
-        let Some(experts) = experts else { return };
-        let rows = self.numbers.iter().zip(self.stored.chunks(self.stored.len() / self.numbers.len()));
-        for (logit, (number, stored)) in self.references.iter_mut().zip(rows) {
-            let estimate = experts.estimate(stored, block.probability(first + number).rounded(spec.probability_bits));
-            *logit = estimate.sign * estimate.margin;
-        }
-    }
-
-    #[inline(always)]
-    fn tiles(&self) -> impl Iterator<Item = Rows<'_>> {
-        let stored = self.stored.chunks(TILE_ROWS * self.stored.len() / self.numbers.len());
-        let known = self.references.chunks(TILE_ROWS).zip(self.labels.chunks(TILE_ROWS));
-        let parts = self.numbers.chunks(TILE_ROWS).zip(stored).zip(known);
-        parts.map(|((numbers, stored), (references, labels))| Rows { numbers, stored, references, labels })
-    }
-}
-
-/// Fills a tile of zeros with rows that are numbered from `first`.
-#[inline(always)]
-fn put(words: &mut [u32], shape: &TileShape, recording: &mut Recording, rows: &Rows, first: usize) {
-    let TileShape { means, counts, context, partial, last, labels, reference, numbers, words: end, .. } = *shape;
-    words[0] = rows.numbers.len() as u32;
-    let spans = [
-        means..counts,
-        counts..context,
-        context..partial,
-        partial..last,
-        last..labels,
-        labels..reference,
-        reference..numbers,
-        numbers..end,
-    ];
-    let [means, counts, context, partial, last, labels, reference, numbers] =
-        words.get_disjoint_mut(spans).expect("the parts of a tile follow one another");
-    use bytemuck::cast_slice_mut as cast;
-    cast(labels)[..rows.labels.len()].copy_from_slice(rows.labels);
-    reference.iter_mut().zip(rows.references).for_each(|(word, logit)| *word = logit.to_bits());
-    numbers.iter_mut().zip(rows.numbers).for_each(|(word, number)| *word = (first + number) as u32);
-    let means = cast(means);
-    let counts = cast(counts);
-    let context = cast(context);
-    let partial = cast(partial);
-    let last = cast(last);
-    recording.read(rows, Inputs { means, counts, context, partial, last });
-}
 
 /// Hands a block's tiles to `write`, in order.
 pub fn run(
@@ -102,11 +28,13 @@ pub fn run(
     let shape = TileShape::new(&spec.shape());
     let block = &plan.block;
     let mut binding = binding(block, spec)?;
+    // The mean of the gated columns is quicker to find in the recording's batches than a row at a time.
     let mut experts = spec.shape().has_given_reference().then(|| Experts::new(spec));
     // Rows that spell no text are still counted off in eights, and no input reads what those make.
     let text = if block.has_text() { Cow::from(block.text()) } else { spell(block.labels()).collect() };
     let mut words = Vec::new();
-    let mut rows = SequenceRows::default();
+    let mut numbers = Vec::new();
+    let mut stored = Vec::new();
     let mut sequences = plan.sequences.iter();
     let mut reported = 0;
     for first in (0..block.rows()).step_by(8 * spec.reset_bytes) {
@@ -119,18 +47,34 @@ pub fn run(
                 return Err(Error::interruption(block.folder(), "preparing features"));
             }
             let sequence = sequences.next().expect("every row of the network is in a sequence");
-            rows.gather(block, &mut binding, first, coded.by_ref().take(sequence.rows.into()));
+            numbers.clear();
+            numbers.extend(coded.by_ref().take(sequence.rows.into()));
             let start = words.len();
             words.resize(start + shape.sequence_words(), 0);
-            Isa::best().run(
-                #[inline(always)]
-                || {
-                    rows.estimate(block, spec, first, experts.as_mut());
-                    for (words, rows) in words[start..].chunks_exact_mut(shape.words).zip(rows.tiles()) {
-                        put(words, &shape, recording, &rows, first);
-                    }
-                },
-            );
+            for (words, numbers) in words[start..].chunks_exact_mut(shape.words).zip(numbers.chunks(TILE_ROWS)) {
+                stored.clear();
+                for run in numbers.chunk_by(|row, next| row + 1 == *next) {
+                    binding.extend(block.stored(run[0]..run[0] + run.len()), &mut stored);
+                }
+                let tile = shape.write(words, numbers.len());
+                let labels = block.labels();
+                tile.labels.iter_mut().zip(numbers).for_each(|(label, &row)| *label = labels[row]);
+                tile.numbers.iter_mut().zip(numbers).for_each(|(number, &row)| *number = row as u32);
+                Isa::best().run(
+                    #[inline(always)]
+                    || {
+                        if let Some(experts) = &mut experts {
+                            let rows = numbers.iter().zip(stored.chunks(stored.len() / numbers.len()));
+                            for (logit, (&row, stored)) in tile.reference.iter_mut().zip(rows) {
+                                let final_p = block.probability(row).rounded(spec.probability_bits);
+                                let estimate = experts.estimate(stored, final_p);
+                                *logit = estimate.sign * estimate.margin;
+                            }
+                        }
+                        recording.read(numbers.iter().map(|row| row - first), &stored, tile);
+                    },
+                );
+            }
             // Another region's rows still move the tables and the running means.
             if !sequence.is_wanted {
                 words.truncate(start);

@@ -11,7 +11,6 @@ use bytemuck::Zeroable;
 use mixtrain_support::Result;
 
 use self::batch::{Batch, PerRow};
-pub use self::batch::{ROWS, Rows};
 use self::scout::{Lookahead, Step};
 use mixtrain_runtime::inputs::keyed::Keyed;
 use mixtrain_runtime::inputs::means::Means;
@@ -25,18 +24,7 @@ use mixtrain_runtime::spec::{Atom, Features, Spec};
 use mixtrain_runtime::vector::lanes::{LANES, Lanes};
 use mixtrain_runtime::vector::math::{round_i8, squash};
 
-/// Where the inputs of a batch go. Each has room for all its rows.
-#[allow(missing_docs)]
-pub struct Inputs<'a> {
-    /// The running means before the first row.
-    pub means: &'a mut [f32],
-    /// The gated columns of each row, and its context columns.
-    pub counts: &'a mut [i8],
-    pub context: &'a mut [i8],
-    /// The finished bits of each row's byte under a leading 1, and the byte before that one.
-    pub partial: &'a mut [u8],
-    pub last: &'a mut [u8],
-}
+use crate::tile::{TILE_ROWS as ROWS, TileMut};
 
 /// Running means, tables and text.
 pub struct Recording {
@@ -127,31 +115,33 @@ impl Recording {
         self.scout.start([earlier, bytes].concat(), &self.slots);
     }
 
-    /// Writes the inputs of the next coded rows. The rows before and between them are taken as skipped.
+    /// Completes a tile that has its labels, and its reference unless that is the mean of the gated columns. `numbers`
+    /// counts its `stored` rows from the start. The rows before and between them are taken as skipped.
     #[inline(always)]
-    pub fn read(&mut self, rows: &Rows, inputs: Inputs) {
-        self.batch.read(rows, inputs.counts);
-        inputs.means.copy_from_slice(&self.running[..self.features.means.len()]);
-        for (row, &number) in rows.numbers.iter().enumerate().take(ROWS) {
+    pub fn read(&mut self, numbers: impl ExactSizeIterator<Item = usize>, stored: &[i8], mut tile: TileMut) {
+        let rows = numbers.len();
+        self.batch.read(stored, &mut tile);
+        tile.means.copy_from_slice(&self.running[..self.features.means.len()]);
+        for (row, number) in numbers.enumerate().take(ROWS) {
             while self.scout.position < self.first + number {
                 let Step { places, bit, .. } = self.scout.next(&self.slots);
                 self.slots.prime(places, bit);
                 self.advance(bit);
             }
-            inputs.partial[row] = self.text.partial;
-            inputs.last[row] = self.text.atom(Atom::Byte1) as u8;
-            self.visit(row, &rows.stored[row * self.batch.row_bytes..]);
+            tile.partial[row] = self.text.partial;
+            tile.last[row] = self.text.atom(Atom::Byte1) as u8;
+            self.visit(row, &stored[row * self.batch.row_bytes..]);
         }
-        self.round_columns(rows);
-        let width = inputs.context.len() / ROWS;
-        let context = bytemuck::cast_slice_mut::<i8, u8>(inputs.context);
+        self.round_columns(stored);
+        let width = tile.context.len() / ROWS;
+        let context = bytemuck::cast_slice_mut::<i8, u8>(tile.context);
         // Four columns are turned from lanes to rows at once.
         for (at, [first, second, third, fourth]) in (0..).step_by(4).zip(self.columns.as_chunks().0) {
             let mut words = [0; ROWS];
             for row in 0..ROWS {
                 words[row] = first[row] | second[row] << 8 | third[row] << 16 | fourth[row] << 24;
             }
-            let rows = context.chunks_exact_mut(width).zip(&words[..rows.numbers.len()]);
+            let rows = context.chunks_exact_mut(width).zip(&words[..rows]);
             if at + 4 <= width {
                 rows.for_each(|(row, word)| row[at..at + 4].copy_from_slice(&word.to_le_bytes()));
             } else {
@@ -199,7 +189,7 @@ impl Recording {
     }
 
     #[inline(always)]
-    fn round_columns(&mut self, rows: &Rows) {
+    fn round_columns(&mut self, stored: &[i8]) {
         let Self { features, holders: [errors, recency, counts], sides, batch, pasts, nows, sums, columns, .. } = self;
         let pasts = &**pasts;
         let mut rest = &mut columns[..];
@@ -218,7 +208,7 @@ impl Recording {
         if features.spans {
             rest = round(rest, &[0, 1, 2, 3, 4], |column: usize, row| [squash(sums[column][row])]);
         }
-        let count = |column: usize, row: usize| rows.stored.get(row * batch.row_bytes + column).copied().unwrap_or(0);
+        let count = |column: usize, row: usize| stored.get(row * batch.row_bytes + column).copied().unwrap_or(0);
         round(rest, sides, |side, row| [side.value(|column| count(column, row), batch.reference(row).sign)]);
     }
 }

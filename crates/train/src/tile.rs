@@ -8,7 +8,8 @@
 //! partial     u8  [64]             the finished bits of the row's byte, under a leading 1
 //! last        u8  [64]             the byte before that one
 //! labels      u8  [64]
-//! reference   f32 [64]             the reference's logit, unless that is the mean of the gated columns
+//! signs       i8  [64]             +1 where the reference favours a 1, else -1; a mean near 0 may have the other sign
+//! reference   f32 [64]             the reference's logit
 //! numbers     u32 [64]             in a wide model, each row's number in its block, which has its pooled columns
 //! ```
 //!
@@ -18,7 +19,7 @@
 use mixtrain_runtime::spec::Shape;
 
 /// Rows in a tile.
-pub const TILE_ROWS: usize = crate::recording::ROWS;
+pub const TILE_ROWS: usize = 64;
 
 /// The 32-bit word at which each part of a tile starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,6 +31,7 @@ pub struct TileShape {
     pub partial: usize,
     pub last: usize,
     pub labels: usize,
+    pub signs: usize,
     pub reference: usize,
     pub numbers: usize,
     /// The length of a tile.
@@ -50,28 +52,62 @@ pub struct Tile<'a> {
     pub partial: &'a [u8],
     pub last: &'a [u8],
     pub labels: &'a [u8],
+    pub signs: &'a [i8],
     pub reference: &'a [f32],
     pub numbers: &'a [u32],
+}
+
+/// The same parts, for the feature pass to fill.
+pub(crate) struct TileMut<'a> {
+    pub means: &'a mut [f32],
+    pub counts: &'a mut [i8],
+    pub context: &'a mut [i8],
+    pub partial: &'a mut [u8],
+    pub last: &'a mut [u8],
+    pub labels: &'a mut [u8],
+    pub signs: &'a mut [i8],
+    pub reference: &'a mut [f32],
+    pub numbers: &'a mut [u32],
 }
 
 impl TileShape {
     /// The tiles of a model.
     pub fn new(shape: &Shape) -> Self {
-        let reference = if shape.has_given_reference() { 4 } else { 0 };
         let numbers = if shape.pools > 0 { 4 } else { 0 };
         let mut end = 1 + shape.means.len();
-        let [counts, context, partial, last, labels, reference, numbers] =
-            [shape.experts(), shape.context, 1, 1, 1, reference, numbers].map(|row_bytes| {
+        let [counts, context, partial, last, labels, signs, reference, numbers] =
+            [shape.experts(), shape.context, 1, 1, 1, 1, 4, numbers].map(|row_bytes| {
                 end += row_bytes * TILE_ROWS / 4;
                 end - row_bytes * TILE_ROWS / 4
             });
         let tiles = shape.sequence_rows.div_ceil(TILE_ROWS);
-        Self { means: 1, counts, context, partial, last, labels, reference, numbers, words: end, tiles }
+        Self { means: 1, counts, context, partial, last, labels, signs, reference, numbers, words: end, tiles }
     }
 
     /// The length of a sequence.
     pub fn sequence_words(&self) -> usize {
         self.tiles * self.words
+    }
+
+    /// Starts a tile of `rows` rows in `words`, which are zeros.
+    #[inline(always)]
+    pub(crate) fn write(self, mut words: &mut [u32], rows: usize) -> TileMut<'_> {
+        let mut up_to = |end: usize| {
+            let start = self.words - words.len();
+            words.split_off_mut(..end - start).expect("the parts of a tile follow one another")
+        };
+        up_to(self.means)[0] = rows as u32;
+        TileMut {
+            means: bytemuck::cast_slice_mut(up_to(self.counts)),
+            counts: bytemuck::cast_slice_mut(up_to(self.context)),
+            context: bytemuck::cast_slice_mut(up_to(self.partial)),
+            partial: bytemuck::cast_slice_mut(up_to(self.last)),
+            last: bytemuck::cast_slice_mut(up_to(self.labels)),
+            labels: bytemuck::cast_slice_mut(up_to(self.signs)),
+            signs: bytemuck::cast_slice_mut(up_to(self.reference)),
+            reference: bytemuck::cast_slice_mut(up_to(self.numbers)),
+            numbers: up_to(self.words),
+        }
     }
 
     /// The tiles of a sequence that have rows.
@@ -84,7 +120,8 @@ impl TileShape {
             context: bytemuck::cast_slice(&words[self.context..]),
             partial: bytemuck::cast_slice(&words[self.partial..self.last]),
             last: bytemuck::cast_slice(&words[self.last..self.labels]),
-            labels: bytemuck::cast_slice(&words[self.labels..self.reference]),
+            labels: bytemuck::cast_slice(&words[self.labels..self.signs]),
+            signs: bytemuck::cast_slice(&words[self.signs..self.reference]),
             reference: bytemuck::cast_slice(&words[self.reference..self.numbers]),
             numbers: &words[self.numbers..],
         };

@@ -118,7 +118,7 @@ pub fn unpack<E: Float>(
     #[comptime] layer: LayerOffsets,
     #[comptime] shape: InputShape,
 ) {
-    let reference: Reference = rows::reference(window, table, panel, tile, shape);
+    let reference: Reference = rows::reference(window, tile, shape);
     let odds = exp(-reference.margin);
     let doubt = odds / (1.0 + odds);
     let hit_cost = f32::ln(1.0 + odds);

@@ -43,7 +43,7 @@ pub fn mix<E: Float>(
     #[comptime] plan: Plan,
 ) {
     let layer = comptime!(plan.layers[plan.depth]);
-    let reference: Reference = rows::reference(window, table, panel, tile, plan.shape);
+    let reference: Reference = rows::reference(window, tile, plan.shape);
     let mut terms = Four::new(0.0);
     for strip in 0..layer.sum_strips {
         let gates = read::<E>(&*activations, own, layer.sums + strip);

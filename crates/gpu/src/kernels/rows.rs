@@ -8,11 +8,11 @@
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
-use mixtrain_runtime::spec::{Mode, Shape};
+use mixtrain_runtime::spec::Shape;
 use mixtrain_train::tile::TileShape;
 
-use super::math::{Four, total};
-use super::strips::{QUARTERS, STRIP_COLUMNS, own_quarter, own_row, row_sum};
+use super::math::Four;
+use super::strips::{QUARTERS, STRIP_COLUMNS, own_row};
 
 /// The Fours of `table` at which its parts start.
 pub const SOURCES: usize = 0;
@@ -24,7 +24,6 @@ const SCALES: usize = 3 * QUARTERS;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct InputShape {
     pub tile: TileShape,
-    pub is_residual: bool,
     pub experts: usize,
     pub means: usize,
     pub confidence_at: usize,
@@ -37,7 +36,6 @@ impl InputShape {
     pub fn new(shape: &Shape) -> Self {
         Self {
             tile: TileShape::new(shape),
-            is_residual: shape.mode == Mode::Residual,
             experts: shape.experts(),
             means: shape.means.len(),
             confidence_at: shape.confidence_at(),
@@ -100,42 +98,11 @@ pub fn before(first: usize, end: usize) -> Four {
     flags
 }
 
-/// The stored values of four experts from `first` on, with zeros after the last expert.
+/// The reference of this thread's row.
 #[cube]
-fn expert_values(window: &[u32], tile: usize, first: usize, #[comptime] shape: InputShape) -> Four {
-    let index = own_row() * shape.experts + min(first, shape.experts);
-    stored(window, tile + shape.tile.counts, index) * before(first, shape.experts)
-}
-
-/// The reference of this thread's row. The whole workgroup must call it.
-#[cube]
-pub fn reference(
-    window: &[u32],
-    table: &[Four],
-    panel: &mut [Four],
-    tile: usize,
-    #[comptime] shape: InputShape,
-) -> Reference {
-    // The first lane has the logit, and the second the votes that decide its sign.
-    let found = if shape.is_residual {
-        Four::new(f32::reinterpret(window[tile + shape.tile.reference + own_row()]))
-    } else {
-        let mut logits = Four::new(0.0);
-        let mut values = Four::new(0.0);
-        for strip in 0..comptime!(shape.experts.div_ceil(STRIP_COLUMNS)) {
-            let four = strip * QUARTERS + own_quarter();
-            let own = expert_values(window, tile, 4 * four, shape);
-            logits = fma(own, table[SCALES + four], logits);
-            values += own;
-        }
-        let mut part = Four::new(total(logits));
-        part.insert(1usize, total(values));
-        let mut sums = row_sum(panel, part);
-        sums.insert(0usize, sums.extract(0usize) / comptime!(shape.experts as f32));
-        sums
-    };
-    let logit = found.extract(0usize);
-    let sign = select(found.extract(1usize) >= 0.0, 1.0f32, -1.0f32);
+pub fn reference(window: &[u32], tile: usize, #[comptime] shape: InputShape) -> Reference {
+    let logit = f32::reinterpret(window[tile + shape.tile.reference + own_row()]);
+    let sign = select(row_byte(window, tile + shape.tile.signs) < 128, 1.0f32, -1.0f32);
     // CubeCL cannot compare two booleans in SPIR-V.
     let is_hit = select(row_byte(window, tile + shape.tile.labels) != 0, sign, -sign) > 0.0;
     Reference { sign, margin: sign * logit, miss: select(is_hit, 0.0f32, 1.0f32) }
@@ -151,6 +118,8 @@ pub fn leads(
     reference: &Reference,
     #[comptime] shape: InputShape,
 ) -> Four {
-    let logits = expert_values(window, tile, first, shape) * table[SCALES + first / 4];
-    Four::new(reference.sign) * logits - Four::new(reference.margin) * before(first, shape.experts)
+    let index = own_row() * shape.experts + min(first, shape.experts);
+    let present = before(first, shape.experts);
+    let logits = stored(window, tile + shape.tile.counts, index) * present * table[SCALES + first / 4];
+    Four::new(reference.sign) * logits - Four::new(reference.margin) * present
 }

@@ -184,7 +184,7 @@ impl Shape {
         self.matrices.last().copied().filter(|_| self.pools > 0)
     }
 
-    /// Whether the reference is other than the mean of the gated columns, so that an engine must be given it.
+    /// Whether the reference is other than the mean of the gated columns.
     pub fn has_given_reference(&self) -> bool {
         self.mode == Mode::Residual || self.pools > 0
     }

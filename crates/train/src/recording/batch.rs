@@ -6,22 +6,9 @@ use mixtrain_runtime::inputs::spans::Spans;
 use mixtrain_runtime::spec::Spec;
 use mixtrain_runtime::vector::lanes::LANES;
 
-/// The most rows in a batch.
-pub const ROWS: usize = 64;
+use crate::tile::{TILE_ROWS as ROWS, TileMut};
 
 pub type PerRow<T> = [T; ROWS];
-
-/// Some coded rows.
-#[allow(missing_docs)]
-pub struct Rows<'a> {
-    /// Each one's place among all rows since the start, ascending.
-    pub numbers: &'a [usize],
-    /// Stored rows of the spec's columns.
-    pub stored: &'a [i8],
-    /// The logit of each one's reference, unless that is the mean of the gated columns.
-    pub references: &'a [f32],
-    pub labels: &'a [u8],
-}
 
 /// Sums over the experts, in the order in which [`sum`](mixtrain_runtime::vector::lanes::sum) adds a row's vectors.
 /// A lane that has no expert stays zero.
@@ -87,11 +74,12 @@ impl Batch {
         Reference { sign, margin, doubt: self.doubts[row], hit_cost: self.hit_costs[row] }
     }
 
-    /// Reads the rows, and copies their gated columns to `counts`, which has room for a whole batch.
+    /// Reads the rows, and gives the tile their gated columns and their reference.
     #[inline(always)]
-    pub fn read(&mut self, rows: &Rows, counts: &mut [i8]) {
+    pub fn read(&mut self, stored: &[i8], tile: &mut TileMut) {
+        let counts = &mut *tile.counts;
         let experts = self.gated.len();
-        for (counts, stored) in counts.chunks_exact_mut(experts).zip(rows.stored.chunks_exact(self.row_bytes)) {
+        for (counts, stored) in counts.chunks_exact_mut(experts).zip(stored.chunks_exact(self.row_bytes)) {
             if self.gated[experts - 1] == experts - 1 {
                 counts.copy_from_slice(&stored[..experts]);
             } else {
@@ -122,13 +110,12 @@ impl Batch {
             }
         }
         let mut logits = *totals.finish();
-        let mut labels = [0; ROWS];
-        labels[..rows.labels.len()].copy_from_slice(rows.labels);
         if self.has_given_reference {
-            logits[..rows.references.len()].copy_from_slice(rows.references);
+            logits.copy_from_slice(tile.reference);
             votes = logits;
         } else {
             logits.iter_mut().for_each(|logit| *logit /= experts as f32);
+            tile.reference.copy_from_slice(&logits);
         }
         for row in 0..ROWS {
             let Reference { sign, margin, doubt, hit_cost } = Reference::new(logits[row], votes[row] >= 0.0);
@@ -139,6 +126,8 @@ impl Batch {
         }
         let signs = self.signs;
         let margins = self.margins;
+        tile.signs.iter_mut().zip(votes).for_each(|(sign, votes)| *sign = if votes >= 0.0 { 1 } else { -1 });
+        let labels = &tile.labels[..ROWS];
         for leads in &mut self.leads {
             for row in 0..ROWS {
                 leads[row] = signs[row] * leads[row] - margins[row];
