@@ -39,9 +39,9 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
                 assert!(tile.reference[row] == logit, "{name}: row {at}");
                 assert!(f32::from(tile.signs[row]) == history.reference().sign, "{name}: row {at}");
                 if let Some(&number) = tile.numbers.get(row) {
-                    let mut pooled = vec![0; shape.pooled];
-                    prepared.pooled.read(number, &mut pooled);
-                    assert_eq!(pooled, history.pooled_counts(), "{name}: row {at}");
+                    let mut pooled = vec![0; shape.front.inputs];
+                    prepared.front_columns.read(number, &mut pooled);
+                    assert_eq!(pooled, history.front_columns().get(), "{name}: row {at}");
                 }
                 history.record(label == 1);
             }

@@ -1,5 +1,6 @@
 //! Models with hundreds of experts.
 
+use mixtrain_runtime::spec::Front;
 use mixtrain_runtime::vector::math::sigmoid;
 use mixtrain_train::random::Random;
 
@@ -40,7 +41,7 @@ fn a_crowd_of_experts_is_pooled_and_is_not_copied_into_the_cache() {
     // The recorded probability is the true one, which nothing can beat.
     assert!(number(&run["val_saved_percent"]) > -6.0, "{run}");
     let model = site.model("run");
-    let pools = model.spec().pools.as_ref().unwrap();
+    let Front::Pools(pools) = &model.spec().front else { panic!("the model has no pools") };
     assert!(pools.gated.iter().filter(|&&column| column % 10 == 7).count() >= 30);
 
     let cached: u64 =
@@ -51,7 +52,7 @@ fn a_crowd_of_experts_is_pooled_and_is_not_copied_into_the_cache() {
     site.json("roundtrip run");
 
     let gated = site.json("train tiny.toml --out gated --set model.pools=0");
-    assert!(site.model("gated").spec().pools.is_none());
+    assert!(site.model("gated").spec().front == Front::Gates);
     assert!(number(&gated["val_bpb"]) > number(&run["val_bpb"]));
 }
 

@@ -20,8 +20,8 @@ pub struct Batch {
     pub sign: Tensor<3>,
     /// The bit, as +1 or -1.
     pub bit: Tensor<3>,
-    /// What a wide model's pools sum. Their places among the inputs and the leads are left for them.
-    pub pooled: Option<Tensor<3>>,
+    /// The quantised columns that the front reads, if any. `inputs` and `leads` leave room for its outputs.
+    pub front_columns: Option<Tensor<3>>,
     /// What dropout multiplies the first layer's outputs by.
     pub mask: Option<Tensor<3>>,
 }
@@ -31,19 +31,20 @@ impl Batch {
     pub fn new(shape: &Shape, sequences: &[Source], slot: usize, dropout: Dropout, device: &Device) -> Self {
         let tiles = TileShape::new(shape);
         let rows = shape.sequence_rows;
-        let widths = [shape.inputs(), shape.gates(), 1, 1, 1, shape.pooled];
+        let widths = [shape.inputs(), shape.gates(), 1, 1, 1, shape.front.inputs];
         let unpack = |made: &mut Inputs, source: &Source| {
             let mut parts = widths.map(|width| Vec::with_capacity(rows * width));
+            let mut quantised = vec![0; shape.front.inputs];
             for tile in tiles.read(source.words) {
                 made.fill(shape, &tile);
-                if shape.pools > 0 {
-                    made.fill_pooled(shape, &tile, source.pooled);
-                }
-                let [inputs, leads, margin, sign, bit, pooled] = &mut parts;
+                let [inputs, leads, margin, sign, bit, front_columns] = &mut parts;
                 for row in 0..tile.rows {
                     inputs.extend_from_slice(&made.inputs[row * made.input_stride..][..shape.inputs()]);
                     leads.extend_from_slice(&made.leads[row * made.lead_stride..][..shape.gates()]);
-                    pooled.extend_from_slice(&made.pooled[row * made.pooled_stride..][..shape.pooled]);
+                    if let Some(&number) = tile.numbers.get(row) {
+                        source.front_columns.read(number, &mut quantised);
+                        front_columns.extend(quantised.iter().copied().map(f32::from));
+                    }
                     margin.push(made.margin[row]);
                     sign.push(made.sign[row]);
                     bit.push(if tile.labels[row] == 0 { -1.0 } else { 1.0 });
@@ -59,7 +60,7 @@ impl Batch {
         let joined = |part: usize| {
             tensor(unpacked.iter().map(|parts| &parts[part][..]).collect::<Vec<_>>().concat(), widths[part])
         };
-        let pooled = (shape.pools > 0).then(|| joined(5));
+        let front_columns = (shape.front.inputs > 0).then(|| joined(5));
         let [inputs, leads, margin, sign, bit] = std::array::from_fn(joined);
         let mask = shape.layers.first().filter(|_| dropout.rate > 0.0).map(|layer| {
             let threshold = dropout.threshold();
@@ -71,6 +72,6 @@ impl Batch {
                 units.map(|unit| if Dropout::keeps(dropout.key, threshold, unit as u32) { gain } else { 0.0 });
             tensor(factors.collect(), layer.width)
         });
-        Self { inputs, leads, margin, sign, bit, pooled, mask }
+        Self { inputs, leads, margin, sign, bit, front_columns, mask }
     }
 }

@@ -5,6 +5,7 @@
 
 mod batch;
 pub mod data;
+mod front;
 mod kind;
 mod kinds;
 mod module;

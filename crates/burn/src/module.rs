@@ -13,6 +13,7 @@ use mixtrain_support::{Error, Result, bail, ensure};
 
 use crate::batch::Batch;
 use crate::connection::panic_message;
+use crate::front;
 use crate::kind::LayerKind;
 
 /// What a model computes, and where its weights lie among the flat ones.
@@ -61,13 +62,10 @@ fn forward_layer(layer: &Layer, kind: &dyn LayerKind, maps: &[Linear], input: Te
 /// The weights of a mixer.
 #[derive(Module, Debug)]
 pub struct Mixer {
-    /// The affine maps of all hidden layers.
+    /// The affine map of each of the shape's matrices.
     maps: Vec<Linear>,
-    /// From the last hidden layer, if there is one, to the gates.
-    output: Option<Param<Tensor<2>>>,
-    bias: Param<Tensor<1>>,
-    /// From all experts to the pools of a wide model.
-    pools: Option<Linear>,
+    /// A model without a hidden layer has these in place of any map.
+    constant_gates: Option<Param<Tensor<1>>>,
 }
 
 impl Mixer {
@@ -79,34 +77,27 @@ impl Mixer {
         };
         let matrix = |tensor| Param::from_tensor(Tensor::<2>::from_data(data(tensor), device));
         let vector = |tensor| Param::from_tensor(Tensor::<1>::from_data(data(tensor), device));
-        let (layers, pools) = architecture
-            .tensors
-            .split_at(architecture.tensors.len() - if architecture.shape.pools > 0 { 2 } else { 0 });
-        let pools =
-            pools.first_chunk().map(|[weight, bias]| Linear { weight: matrix(weight), bias: Some(vector(bias)) });
-        let (bias, rest) = layers.split_last().expect("every model has gates");
-        let (maps, output) = rest.as_chunks();
+        let (maps, lone_bias) = architecture.tensors.as_chunks();
         let maps = maps.iter().map(|[weight, bias]| Linear { weight: matrix(weight), bias: Some(vector(bias)) });
-        Self { maps: maps.collect(), output: output.first().map(matrix), bias: vector(bias), pools }
+        Self { maps: maps.collect(), constant_gates: lone_bias.first().map(vector) }
     }
 
     /// Each row's logit of a 1.
     pub fn forward(&self, architecture: &Architecture, batch: &Batch) -> Result<Tensor<3>> {
         let mut values = batch.inputs.clone();
-        let mut maps = &self.maps[..];
+        let shape = &architecture.shape;
+        let maps_before =
+            |layer: usize| shape.matrices[..self.maps.len()].partition_point(|matrix| matrix.layer < layer);
+        let maps_of = |layer: usize| &self.maps[maps_before(layer)..maps_before(layer + 1)];
         let [sequences, rows, _] = batch.inputs.dims();
         let mut leads = batch.leads.clone();
-        if let Some((map, pooled)) = self.pools.as_ref().zip(batch.pooled.clone()) {
-            let shape = &architecture.shape;
-            let pools = map.forward(pooled);
-            values = Tensor::cat(vec![values.narrow(2, 0, shape.pools_at()), pools.clone()], 2);
+        if let Some(outputs) = front::forward(shape.front.kind, maps_of(shape.layers.len() + 1), batch) {
+            values = Tensor::cat(vec![values.narrow(2, 0, shape.front_at()), outputs.clone()], 2);
             let constant = leads.clone().narrow(2, shape.gates() - 1, 1);
-            leads = Tensor::cat(vec![leads.narrow(2, 0, shape.experts()), pools.mul_scalar(LEAD_SCALE), constant], 2);
+            leads = Tensor::cat(vec![leads.narrow(2, 0, shape.experts()), outputs.mul_scalar(LEAD_SCALE), constant], 2);
         }
-        for (at, (layer, kind)) in architecture.shape.layers.iter().zip(&architecture.kinds).enumerate() {
-            let own;
-            (own, maps) = maps.split_at(architecture.shape.matrices.iter().filter(|matrix| matrix.layer == at).count());
-            values = forward_layer(layer, &**kind, own, values)?;
+        for (at, (layer, kind)) in shape.layers.iter().zip(&architecture.kinds).enumerate() {
+            values = forward_layer(layer, &**kind, maps_of(at), values)?;
             let found = values.dims();
             let expected = [sequences, rows, layer.width];
             ensure!(found == expected, "the layer {layer} gave a tensor of {found:?}, not of {expected:?}");
@@ -114,9 +105,9 @@ impl Mixer {
                 values = values * mask.clone();
             }
         }
-        let gates = match &self.output {
-            Some(weight) => Linear { weight: weight.clone(), bias: Some(self.bias.clone()) }.forward(values),
-            None => self.bias.val().unsqueeze(),
+        let gates = match &self.constant_gates {
+            Some(gates) => gates.val().unsqueeze(),
+            None => maps_of(shape.layers.len())[0].forward(values),
         };
         Ok((batch.margin.clone() + (leads * gates).sum_dim(2)) * batch.sign.clone())
     }
@@ -135,16 +126,7 @@ impl Mixer {
         }
         let of_map =
             |map: &Linear| [Some(of(&map.weight, gradients)), map.bias.as_ref().map(|bias| of(bias, gradients))];
-        let output = [self.output.as_ref().map(|weight| of(weight, gradients)), Some(of(&self.bias, gradients))];
-        Tensor::cat(
-            self.maps
-                .iter()
-                .flat_map(of_map)
-                .chain(output)
-                .chain(self.pools.iter().flat_map(of_map))
-                .flatten()
-                .collect(),
-            0,
-        )
+        let constant_gates = self.constant_gates.iter().map(|gates| of(gates, gradients));
+        Tensor::cat(self.maps.iter().flat_map(of_map).flatten().chain(constant_gates).collect(), 0)
     }
 }

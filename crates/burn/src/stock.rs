@@ -87,10 +87,6 @@ impl Engine for Burn {
         self.kinds.iter().find(|known| known.name() == kind).map(|kind| kind.maps(inputs, width))
     }
 
-    fn has_pools_and_rounding(&self) -> bool {
-        true
-    }
-
     fn trainer<'a>(
         &self,
         shape: &Shape,
@@ -119,7 +115,7 @@ impl Engine for Burn {
         let mixer = backend.run(|device| Ok(Mixer::new(&architecture, weights, &device)))?;
         Ok(Box::new(move |block| {
             checks::block(&architecture.shape, block)?;
-            let source = |words| Source { words, pooled: &block.pooled };
+            let source = |words| Source { words, front_columns: &block.front_columns };
             let sequences: Vec<Source> = block.words().chunks(tiles.sequence_words()).map(source).collect();
             let rows = architecture.shape.sequence_rows;
             let mut all = Vec::new();
@@ -161,7 +157,7 @@ impl Trainer for Steps<'_> {
     fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()> {
         let Self { backend, architecture, corpus, weights, bits, gradient, loss, .. } = self;
         checks::sequences(corpus, batch)?;
-        let source = |&id: &u32| Source { words: corpus.sequence(id), pooled: corpus.pooled(id) };
+        let source = |&id: &u32| Source { words: corpus.sequence(id), front_columns: corpus.front_columns(id) };
         let sequences: Vec<Source> = batch.iter().map(source).collect();
         let mut weights = weights.to_vec();
         if let Some(bits) = *bits {

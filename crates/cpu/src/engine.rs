@@ -44,10 +44,6 @@ impl Engine for Cpu {
         Description { engine: "fused", device: "cpu", adapter }
     }
 
-    fn has_pools_and_rounding(&self) -> bool {
-        true
-    }
-
     fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, _: usize, state: &State) -> Result<Box<dyn Trainer + 'a>> {
         // Constant gates leave nothing to multiply.
         let pairs = self.pairs.filter(|_| !shape.layers.is_empty());
@@ -68,7 +64,9 @@ impl Engine for Cpu {
 
     fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
         let model = Fused::new(self.isa, None, shape, weights);
-        Ok(Box::new(move |block| Ok(model.logits(Source { words: block.words(), pooled: &block.pooled }))))
+        Ok(Box::new(
+            move |block| Ok(model.logits(Source { words: block.words(), front_columns: &block.front_columns })),
+        ))
     }
 }
 
@@ -95,7 +93,8 @@ impl Trainer for Steps<'_> {
         if let Some(bits) = self.bits {
             bits.round(&self.shape, &mut self.model.matrices.flat);
         }
-        let source = |&id: &u32| Source { words: self.corpus.sequence(id), pooled: self.corpus.pooled(id) };
+        let source =
+            |&id: &u32| Source { words: self.corpus.sequence(id), front_columns: self.corpus.front_columns(id) };
         let batch: Vec<Source> = batch.iter().map(source).collect();
         self.loss += self.model.backward(&batch, dropout);
         Ok(())

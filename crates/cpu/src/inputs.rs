@@ -7,22 +7,18 @@ use mixtrain_runtime::inputs::means::Means;
 use mixtrain_runtime::inputs::row::{Reference, byte_inputs};
 use mixtrain_runtime::lanes;
 use mixtrain_runtime::spec::Shape;
-use mixtrain_runtime::spec::shape::{CONTEXT_SCALE, LEAD_GAIN, LEAD_SCALE, POOLED_SCALE};
+use mixtrain_runtime::spec::shape::{CONTEXT_SCALE, LEAD_GAIN, LEAD_SCALE};
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::lanes::{LANES, Lanes, one_vector_a_turn, padded, store};
 use mixtrain_runtime::vector::math::squash;
-use mixtrain_train::pooled::PooledColumns;
 use mixtrain_train::tile::{TILE_ROWS, Tile};
 
 use crate::wide::{vectors, vectors_mut};
 
-/// How far ahead a row is fetched from its block.
-const PREFETCH_ROWS: usize = 4;
-
 type PerRow = [f32; TILE_ROWS];
 
 #[inline(always)]
-fn floats(&counts: &[i8; LANES]) -> Lanes {
+pub(crate) fn floats(&counts: &[i8; LANES]) -> Lanes {
     lanes!(|i| f32::from(counts[i]))
 }
 
@@ -36,11 +32,6 @@ pub struct Inputs {
     pub leads: Buffer,
     /// The floats from one row of those to the next.
     pub lead_stride: usize,
-    /// What a wide model's pools read of each row, then the constant 1.
-    pub pooled: Buffer,
-    /// The floats from one row of that to the next.
-    pub pooled_stride: usize,
-    pooled_counts: Vec<i8>,
     /// The side that the reference favours, as +1 or -1.
     pub sign: PerRow,
     /// Its logit times that.
@@ -60,14 +51,8 @@ pub struct Inputs {
 impl Inputs {
     /// Room for the tiles of a model.
     pub fn new(shape: &Shape) -> Self {
-        let experts = shape.experts();
         let input_stride = padded(shape.inputs() + 1) + LANES;
         let lead_stride = padded(shape.gates()) + LANES;
-        let mut scales = Buffer::zeros(experts);
-        let mut present = Buffer::zeros(experts);
-        scales[..experts].copy_from_slice(&shape.scales);
-        present[..experts].fill(1.0);
-        let pooled_stride = shape.pool_matrix().map_or(0, |matrix| matrix.rows);
         let byte_tables = (0..=255u8).map(|byte| {
             let inputs = byte_inputs(byte.max(1), byte);
             [lanes!(|i| inputs[i]), lanes!(|i| inputs[15 + i % 8])]
@@ -77,21 +62,18 @@ impl Inputs {
             input_stride,
             leads: Buffer::zeros(TILE_ROWS * lead_stride),
             lead_stride,
-            pooled: Buffer::zeros(TILE_ROWS * pooled_stride),
-            pooled_stride,
-            pooled_counts: vec![0; pooled_stride],
             sign: [0.0; TILE_ROWS],
             margin: [0.0; TILE_ROWS],
             miss: [0.0; TILE_ROWS],
             scaled_means: Buffer::zeros(TILE_ROWS * LANES),
-            scales,
-            present,
+            scales: Buffer::of(&shape.scales),
+            present: Buffer::of(&vec![1.0; shape.experts()]),
             means: Means::new(&shape.means),
             byte_tables: byte_tables.collect(),
         }
     }
 
-    /// Makes the inputs of the rows that `tile` has, but for the pools, which [`Self::put_pools`] adds.
+    /// Makes the inputs of the rows that `tile` has, but for the front's outputs.
     #[inline(always)]
     pub fn fill(&mut self, shape: &Shape, tile: &Tile) {
         let logits = &tile.reference[..TILE_ROWS];
@@ -119,34 +101,6 @@ impl Inputs {
             one_vector_a_turn();
         }
         self.write(shape, tile, &confidence);
-    }
-
-    /// After [`Self::fill`], reads what the pools sum from the tile's block.
-    #[inline(always)]
-    pub fn fill_pooled(&mut self, shape: &Shape, tile: &Tile, columns: &PooledColumns) {
-        let numbers = &tile.numbers[..tile.rows];
-        for (row, (&number, pooled)) in numbers.iter().zip(self.pooled.chunks_exact_mut(self.pooled_stride)).enumerate()
-        {
-            if let Some(&later) = numbers.get(row + PREFETCH_ROWS) {
-                columns.prefetch(later);
-            }
-            columns.read(number, &mut self.pooled_counts);
-            let factor = self.sign[row] * POOLED_SCALE;
-            for (own, counts) in vectors_mut(pooled).iter_mut().zip(self.pooled_counts.as_chunks::<LANES>().0) {
-                let counts = floats(counts);
-                *own = lanes!(|i| counts[i] * factor);
-                one_vector_a_turn();
-            }
-            pooled[shape.pooled] = 1.0;
-        }
-    }
-
-    /// Writes a row's pools among its inputs and its leads.
-    #[inline(always)]
-    pub fn put_pools(&mut self, shape: &Shape, row: usize, pools: &[f32]) {
-        self.inputs[row * self.input_stride + shape.pools_at()..][..pools.len()].copy_from_slice(pools);
-        let leads = &mut self.leads[row * self.lead_stride + shape.experts()..];
-        leads.iter_mut().zip(pools).for_each(|(lead, pool)| *lead = LEAD_SCALE * pool);
     }
 
     /// Writes each row's inputs and leads, and the constant 1 after each.

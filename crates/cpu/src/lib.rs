@@ -4,6 +4,7 @@
 //! This crate serves the `mixtrain` library and is not a stable interface.
 
 mod engine;
+mod front;
 mod inputs;
 mod int16;
 mod layers;

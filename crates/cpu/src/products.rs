@@ -5,6 +5,8 @@ use mixtrain_runtime::spec::shape::Matrix;
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_runtime::vector::lanes::padded;
+use mixtrain_train::Dropout;
+use mixtrain_train::tile::TileShape;
 use pulp::{Simd, WithSimd};
 
 use crate::int16::{Pairs, Rows, Weights};
@@ -13,15 +15,16 @@ use crate::matmul::{Left, Product};
 /// Rows of floats, and the distance from one to the next.
 pub type Strided<'a> = (&'a [f32], usize);
 
-/// One matrix's operands over one tile, as integers.
+/// One matrix, and its operands over one tile as integers.
 pub struct Operands {
+    matrix: Matrix,
     inputs: Rows,
     sums: Rows,
 }
 
 impl Operands {
     pub fn new(matrix: &Matrix) -> Self {
-        Self { inputs: Rows::new(matrix.bias_row + 1), sums: Rows::new(matrix.cols) }
+        Self { matrix: *matrix, inputs: Rows::new(matrix.bias_row + 1), sums: Rows::new(matrix.cols) }
     }
 }
 
@@ -49,8 +52,8 @@ pub struct Matrices {
 /// The inputs of a matrix that other weights make, and that so need a gradient.
 fn learnt_inputs(shape: &Shape, matrix: &Matrix) -> std::ops::Range<usize> {
     match matrix.layer {
-        0 if !shape.layers.is_empty() => shape.pools_at()..shape.inputs(),
-        _ if Some(*matrix) == shape.pool_matrix() => 0..0,
+        0 if !shape.layers.is_empty() => shape.front_at()..shape.inputs(),
+        _ if Some(*matrix) == shape.front_matrix() => 0..0,
         _ => 0..matrix.bias_row,
     }
 }
@@ -86,60 +89,65 @@ impl Matrices {
             }
         }
     }
+}
 
+/// What every sequence of a step shares.
+pub struct Pass<'a, S> {
+    pub simd: S,
+    pub shape: &'a Shape,
+    pub tiles: TileShape,
+    pub matrices: &'a Matrices,
+    pub dropout: Dropout,
+}
+
+impl<S: Simd> Pass<'_, S> {
     /// From a matrix's inputs to its sums.
     #[inline(always)]
-    pub fn forward<S: Simd>(
-        &self,
-        simd: S,
-        matrix: Matrix,
-        extent: Extent,
-        inputs: Strided,
-        operands: &mut Operands,
-        sums: &mut [f32],
-    ) {
+    pub fn forward(&self, extent: Extent, inputs: Strided, operands: &mut Operands, sums: &mut [f32]) {
         let Extent { rows, phase } = extent;
+        let matrix = operands.matrix;
         let cols = matrix.cols;
-        if let Some(pairs) = self.pairs {
-            operands.inputs.fill(simd, inputs, rows, phase);
-            return operands.inputs.times(pairs, &self.rounded[matrix.layer][0], sums);
+        if let Some(pairs) = self.matrices.pairs {
+            operands.inputs.fill(self.simd, inputs, rows, phase);
+            return operands.inputs.times(pairs, &self.matrices.rounded[matrix.layer][0], sums);
         }
         let a = Left::plain(inputs.0, inputs.1);
-        let b = (&self.flat[matrix.span()], cols);
-        Product { a, b, c: (sums, cols), size: [rows, matrix.bias_row + 1, cols], accumulate: false }.run(self.isa);
+        let b = (&self.matrices.flat[matrix.span()], cols);
+        Product { a, b, c: (sums, cols), size: [rows, matrix.bias_row + 1, cols], accumulate: false }
+            .run(self.matrices.isa);
     }
 
     /// From the gradient of those sums to that of the weights, and of the inputs that need one.
     #[inline(always)]
-    pub fn backward<S: Simd>(
+    pub fn backward(
         &self,
-        simd: S,
-        matrix: Matrix,
         extent: Extent,
-        (inputs, sums): (Strided, &[f32]),
+        inputs: Strided,
+        sums: &[f32],
         operands: &mut Operands,
         Gradients { weights, accumulate, inputs: back }: &mut Gradients,
     ) {
         let Extent { rows, phase } = extent;
+        let matrix = operands.matrix;
         let Matrix { bias_row: hidden, cols, layer, .. } = matrix;
         let gradient = &mut weights[matrix.span()];
         let accumulate = *accumulate;
-        let width = self.gradient_widths[layer];
-        if let Some(pairs) = self.pairs {
-            operands.sums.fill(simd, (sums, cols), rows, phase);
+        let width = self.matrices.gradient_widths[layer];
+        if let Some(pairs) = self.matrices.pairs {
+            operands.sums.fill(self.simd, (sums, cols), rows, phase);
             operands.inputs.transposed_times(pairs, &operands.sums, gradient, accumulate);
             if width > 0 {
-                operands.sums.times(pairs, &self.rounded[layer][1], back);
+                operands.sums.times(pairs, &self.matrices.rounded[layer][1], back);
             }
             return;
         }
         let a = Left::transposed(inputs.0, inputs.1);
         let size = [hidden + 1, rows, cols];
-        Product { a, b: (sums, cols), c: (gradient, cols), size, accumulate }.run(self.isa);
+        Product { a, b: (sums, cols), c: (gradient, cols), size, accumulate }.run(self.matrices.isa);
         if width > 0 {
-            let b = (&self.transposed[matrix.span()], width);
+            let b = (&self.matrices.transposed[matrix.span()], width);
             Product { a: Left::plain(sums, cols), b, c: (back, width), size: [rows, cols, width], accumulate: false }
-                .run(self.isa);
+                .run(self.matrices.isa);
         }
     }
 }
@@ -150,7 +158,7 @@ pub struct Gradients<'a> {
     pub weights: &'a mut [f32],
     /// Whether to add to those or overwrite them.
     pub accumulate: bool,
-    /// That of the output of the layer below, or of the pools.
+    /// That of the output of the layer below, or of the front.
     pub inputs: &'a mut [f32],
 }
 

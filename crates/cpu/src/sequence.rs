@@ -2,35 +2,25 @@
 
 use mixtrain_runtime::lanes;
 use mixtrain_runtime::spec::Shape;
-use mixtrain_runtime::spec::shape::LEAD_SCALE;
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::lanes::{LANES, dot, load, padded, store};
 use mixtrain_runtime::vector::math::{exp, ln, sigmoid};
-use mixtrain_train::Dropout;
-use mixtrain_train::pooled::PooledColumns;
-use mixtrain_train::tile::{TILE_ROWS, Tile, TileShape};
+use mixtrain_train::front_columns::FrontColumns;
+use mixtrain_train::tile::{TILE_ROWS, Tile};
 use pulp::Simd;
 
+use crate::front::Front;
 use crate::inputs::Inputs;
 use crate::layers::{Activations, Mask};
-use crate::products::{Extent, Gradients, Matrices, Operands, Strided};
+use crate::products::{Extent, Gradients, Operands, Pass, Strided};
 
-/// The tiles of one or more sequences, and the pooled columns of their block.
+/// The tiles of one or more sequences, and the front's columns in their block.
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     /// The tiles.
     pub words: &'a [u32],
     /// The columns.
-    pub pooled: &'a PooledColumns,
-}
-
-/// What every sequence of a step shares.
-pub struct Pass<'a, S> {
-    pub simd: S,
-    pub shape: &'a Shape,
-    pub tiles: TileShape,
-    pub matrices: &'a Matrices,
-    pub dropout: Dropout,
+    pub front_columns: &'a FrontColumns,
 }
 
 /// What the forward pass leaves of one tile.
@@ -39,9 +29,8 @@ struct TileActivations {
     inputs: Inputs,
     layers: Vec<Activations>,
     gates: Buffer,
-    /// The pools of a wide model, and on the way back their gradient.
-    pools: Buffer,
-    /// For each matrix.
+    front: Front,
+    /// For each layer, the output layer last.
     operands: Vec<Operands>,
     /// Each row's logit times its sign.
     margin: [f32; TILE_ROWS],
@@ -70,8 +59,8 @@ impl TileActivations {
             inputs: Inputs::new(shape),
             layers: shape.matrices[..shape.layers.len()].iter().map(Activations::new).collect(),
             gates: Buffer::zeros(TILE_ROWS * shape.output().cols),
-            pools: Buffer::zeros(TILE_ROWS * shape.pool_matrix().map_or(0, |matrix| matrix.cols)),
-            operands: shape.matrices.iter().map(Operands::new).collect(),
+            front: Front::new(shape),
+            operands: shape.matrices[..=shape.layers.len()].iter().map(Operands::new).collect(),
             margin: [0.0; TILE_ROWS],
         }
     }
@@ -82,7 +71,7 @@ impl TileActivations {
         &mut self,
         pass: &Pass<S>,
         tile: &Tile,
-        pooled: &PooledColumns,
+        front_columns: &FrontColumns,
         slot: usize,
         carries: &mut [Buffer],
     ) {
@@ -91,51 +80,22 @@ impl TileActivations {
         let output = pass.shape.output();
         self.extent = Extent { rows, phase: slot.wrapping_add(pass.dropout.key as usize) };
         self.inputs.fill(shape, tile);
-        if let Some(matrix) = shape.pool_matrix() {
-            self.inputs.fill_pooled(shape, tile, pooled);
-            let inputs = (&*self.inputs.pooled, self.inputs.pooled_stride);
-            pass.matrices.forward(
-                pass.simd,
-                matrix,
-                self.extent,
-                inputs,
-                &mut self.operands[matrix.layer],
-                &mut self.pools,
-            );
-            for (row, pools) in self.pools.chunks_exact(matrix.cols).take(rows).enumerate() {
-                self.inputs.put_pools(shape, row, &pools[..shape.pools]);
-            }
-        }
+        self.front.forward(pass, self.extent, tile, front_columns, &mut self.inputs);
         for (at, (layer, carry)) in shape.layers.iter().zip(carries).enumerate() {
             let (below, [own, ..]) = self.layers.split_at_mut(at) else { unreachable!("each layer has activations") };
-            let inputs = feed(&self.inputs, below);
-            pass.matrices.forward(
-                pass.simd,
-                shape.matrices[at],
-                self.extent,
-                inputs,
-                &mut self.operands[at],
-                &mut own.sums,
-            );
+            pass.forward(self.extent, feed(&self.inputs, below), &mut self.operands[at], &mut own.sums);
             let mask = Mask::new(pass.dropout, slot * TILE_ROWS * own.hidden).filter(|_| TRAIN && at == 0);
             own.forward::<S, TRAIN>(pass.simd, &layer.kind, rows, mask, carry);
         }
         let inputs = feed_gates(shape, &self.inputs, &self.layers);
-        pass.matrices.forward(
-            pass.simd,
-            output,
-            self.extent,
-            inputs,
-            &mut self.operands[output.layer],
-            &mut self.gates,
-        );
+        pass.forward(self.extent, inputs, &mut self.operands[output.layer], &mut self.gates);
         for (row, gates) in self.gates.chunks_exact(output.cols).take(rows).enumerate() {
             let leads = &self.inputs.leads[row * self.inputs.lead_stride..];
             self.margin[row] = self.inputs.margin[row] + dot(gates, leads);
         }
     }
 
-    /// Turns the gates into their gradient, and the pools into what the gates give of theirs. Returns the tile's loss in nats.
+    /// Turns the gates into their gradient, and returns the tile's loss in nats.
     #[inline(always)]
     fn loss_and_gradient(&mut self, shape: &Shape) -> f32 {
         let cols = shape.output().cols;
@@ -148,8 +108,7 @@ impl TileActivations {
             slope[row] = miss - sigmoid(-margin);
         }
         for (row, gates) in self.gates.chunks_exact_mut(cols).take(self.extent.rows).enumerate() {
-            let pools = self.pools.iter_mut().skip(row * padded(shape.pools)).take(shape.pools);
-            pools.zip(&gates[shape.experts()..]).for_each(|(pool, gate)| *pool = LEAD_SCALE * slope[row] * gate);
+            self.front.note_gates(row, &gates[shape.experts()..], slope[row]);
             for at in (0..cols).step_by(LANES) {
                 let leads = load(&self.inputs.leads, row * self.inputs.lead_stride + at);
                 store(gates, at, lanes!(|i| slope[row] * leads[i]));
@@ -162,20 +121,14 @@ impl TileActivations {
     fn backward<S: Simd>(&mut self, pass: &Pass<S>, carries: &mut [Buffer], to: &mut Gradients) {
         let extent = self.extent;
         let shape = pass.shape;
-        let output = pass.shape.output();
-        let from = (feed_gates(shape, &self.inputs, &self.layers), &*self.gates);
-        pass.matrices.backward(pass.simd, output, extent, from, &mut self.operands[output.layer], to);
+        let inputs = feed_gates(shape, &self.inputs, &self.layers);
+        pass.backward(extent, inputs, &self.gates, &mut self.operands[shape.layers.len()], to);
         for (at, (layer, carry)) in shape.layers.iter().zip(carries).enumerate().rev() {
             self.layers[at].backward(pass.simd, &layer.kind, extent.rows, to.inputs, carry);
-            let from = (feed(&self.inputs, &self.layers[..at]), &*self.layers[at].sums);
-            pass.matrices.backward(pass.simd, shape.matrices[at], extent, from, &mut self.operands[at], to);
+            let inputs = feed(&self.inputs, &self.layers[..at]);
+            pass.backward(extent, inputs, &self.layers[at].sums, &mut self.operands[at], to);
         }
-        if let Some(matrix) = shape.pool_matrix() {
-            let pools = &mut self.pools[..extent.rows * matrix.cols];
-            pools.iter_mut().zip(to.inputs.iter()).for_each(|(pool, through_layers)| *pool += through_layers);
-            let from = ((&*self.inputs.pooled, self.inputs.pooled_stride), &*self.pools);
-            pass.matrices.backward(pass.simd, matrix, extent, from, &mut self.operands[matrix.layer], to);
-        }
+        self.front.backward(pass, extent, to);
     }
 }
 
@@ -185,15 +138,16 @@ pub struct Sequence {
     tiles: Vec<TileActivations>,
     /// Each layer's memory, or on the way back its gradient.
     carries: Vec<Buffer>,
-    /// The gradient of a hidden layer's output, or of the pools.
+    /// The gradient of a hidden layer's output, or of the front's.
     back: Buffer,
 }
 
 impl Sequence {
     pub fn new(shape: &Shape) -> Self {
         let carries: Vec<Buffer> = shape.layers.iter().map(|layer| Buffer::zeros(layer.width)).collect();
-        let back =
-            Buffer::zeros(TILE_ROWS * carries.iter().map(|carry| carry.len()).fold(padded(shape.pools), usize::max));
+        let back = Buffer::zeros(
+            TILE_ROWS * carries.iter().map(|carry| carry.len()).fold(padded(shape.front.outputs), usize::max),
+        );
         Self { tiles: vec![TileActivations::new(shape)], carries, back }
     }
 
@@ -207,7 +161,7 @@ impl Sequence {
         self.forget();
         let activations = &mut self.tiles[0];
         for (tile, out) in pass.tiles.read(source.words).zip(out.chunks_mut(TILE_ROWS)) {
-            activations.forward::<S, false>(pass, &tile, source.pooled, 0, &mut self.carries);
+            activations.forward::<S, false>(pass, &tile, source.front_columns, 0, &mut self.carries);
             for ((out, margin), sign) in out.iter_mut().zip(&activations.margin).zip(&activations.inputs.sign) {
                 *out = margin * sign;
             }
@@ -226,7 +180,7 @@ impl Sequence {
             self.tiles[tiles].forward::<S, true>(
                 pass,
                 &tile,
-                source.pooled,
+                source.front_columns,
                 slot * pass.tiles.tiles + tiles,
                 &mut self.carries,
             );

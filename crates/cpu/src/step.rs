@@ -15,8 +15,8 @@ use pulp::{Simd, WithSimd};
 use rayon::prelude::*;
 
 use crate::int16::Pairs;
-use crate::products::Matrices;
-use crate::sequence::{Pass, Sequence, Source};
+use crate::products::{Matrices, Pass};
+use crate::sequence::{Sequence, Source};
 
 /// Tiles that one thread adds into one gradient, unless a sequence has more.
 const LEAF_TILES: usize = 4;
@@ -93,15 +93,16 @@ impl Fused {
     }
 
     /// The model's logit for each row of the tiles of some sequences.
-    pub fn logits(&self, Source { words, pooled }: Source) -> Vec<f32> {
+    pub fn logits(&self, Source { words, front_columns }: Source) -> Vec<f32> {
         let tiles = TileShape::new(&self.shape);
         let length = tiles.sequence_words();
         let rows = tiles.tiles * TILE_ROWS;
         let mut out = vec![0.0; words.len() / length * rows];
         let share = 16usize.div_ceil(tiles.tiles);
         let shares = words.par_chunks(share * length).zip(out.par_chunks_mut(share * rows));
-        shares
-            .for_each(|(words, out)| self.isa.dispatch(Scoring { model: self, source: Source { words, pooled }, out }));
+        shares.for_each(|(words, out)| {
+            self.isa.dispatch(Scoring { model: self, source: Source { words, front_columns }, out })
+        });
         out
     }
 }
@@ -148,13 +149,13 @@ impl WithSimd for Scoring<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Self { model, source: Source { words, pooled }, out } = self;
+        let Self { model, source: Source { words, front_columns }, out } = self;
         let dropout = Dropout::default();
         let pass = &model.pass(simd, dropout);
         let mut sequence = model.sequences.take(|| Sequence::new(&model.shape));
         for (words, out) in words.chunks(pass.tiles.sequence_words()).zip(out.chunks_mut(pass.tiles.tiles * TILE_ROWS))
         {
-            sequence.logits(pass, Source { words, pooled }, out);
+            sequence.logits(pass, Source { words, front_columns }, out);
         }
         model.sequences.give(sequence);
     }

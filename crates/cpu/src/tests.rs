@@ -24,7 +24,7 @@ fn integer_products_give_nearly_the_exact_gradient() {
             let is_rounded = Pairs::new(isa).is_some() && !fixture.shape.layers.is_empty();
             let [exact, found] = [true, false].map(|exact| fixture.gradient(&Cpu::new(isa, exact), batch, DROPOUT));
             assert!((found.0 / exact.0 - 1.0).abs() < 1e-4, "{}: {}, not {}", fixture.name, found.0, exact.0);
-            fixture.assert_close(&found.1, &exact.1, if fixture.shape.pools > 0 { 1e-2 } else { 5e-3 });
+            fixture.assert_close(&found.1, &exact.1, if fixture.shape.front.outputs > 0 { 1e-2 } else { 5e-3 });
             assert_eq!(found.1 != exact.1, is_rounded, "{}", fixture.name);
         }
     }

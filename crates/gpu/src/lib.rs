@@ -26,7 +26,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::spec::{FrontKind, Shape};
 use mixtrain_support::Result;
 use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
 use mixtrain_train::optimizer::Update;
@@ -120,6 +120,10 @@ impl Gpu {
 impl Engine for Gpu {
     fn describe(&self) -> Description {
         Description { engine: "fused", device: "wgpu", adapter: self.device.open().adapter.name.clone() }
+    }
+
+    fn supports(&self, front: FrontKind, is_rounded: bool) -> bool {
+        plan::has_front(front) && !is_rounded
     }
 
     fn trainer<'a>(

@@ -1,6 +1,6 @@
 //! A shape as the kernels see it: where its activations lie, and the stages that a tile goes through.
 
-use mixtrain_runtime::spec::{Kind, Layer, Shape};
+use mixtrain_runtime::spec::{FrontKind, Kind, Layer, Shape};
 use mixtrain_support::{Result, bail, ensure};
 
 use crate::kernels::InputShape;
@@ -12,6 +12,14 @@ use crate::kernels::strips::{PANEL_STRIPS, QUARTERS, STRIP_COLUMNS};
 /// What gradients are multiplied by while they are f16. A confident row's 1e-5 becomes 1e-2, which leaves it three
 /// digits after two more factors of 0.1, and a row's gradient saturates at 64. A power of two divides out exactly.
 const HALF_LOSS_SCALE: f32 = 1024.0;
+
+/// Whether a kind of front has kernels.
+pub fn has_front(kind: FrontKind) -> bool {
+    match kind {
+        FrontKind::Gates => true,
+        FrontKind::Pools => false,
+    }
+}
 
 /// A kind of layer that has kernels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -116,7 +124,7 @@ impl Plan {
     }
 
     fn new(shape: &Shape, trains: bool, fragment: Option<Fragment>) -> Result<Self> {
-        ensure!(shape.pools == 0, "the GPU kernels have no pools; set model.pools = 0");
+        ensure!(has_front(shape.front.kind), "the GPU kernels have no pools; set model.pools = 0");
         let kinds: Vec<Native> = shape.layers.iter().map(Native::of).collect::<Result<_>>()?;
         let input_shape = InputShape::new(shape);
         let mut strips = 0;

@@ -44,7 +44,7 @@ impl Runner {
             return Ok(Self::Runtime);
         }
         let mut engine = engines::open(context, context.device)?;
-        if !engine.has_pools_and_rounding() && models.iter().any(|trained| trained.model.spec().pools.is_some()) {
+        if !models.iter().all(|trained| engine.supports(trained.model.spec().shape().front.kind, false)) {
             tracing::info!("the fused engine's GPU kernels have no pools, so the CPU scores");
             engine = Box::new(Cpu::exact(context.isa));
         }

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 pub use self::constants::packed_weight_bytes;
 pub use self::shield::shield;
 use crate::file::Model;
-use crate::spec::{Kind, Spec};
+use crate::spec::{Front, Kind, Spec};
 
 /// What the C names start with, unless the user chooses otherwise.
 pub const PREFIX: &str = "mixtrain";
@@ -69,10 +69,9 @@ fn instruction_bytes(spec: &Spec) -> usize {
         (spec.regions_by.is_some(), 600),
         (spec.fallback, 500),
         (spec.weight_bits.is_some(), 900),
-        (spec.pools.is_some(), 700),
         (features.place_inputs || features.text_tables() < features.tables.len(), 500),
     ];
-    8700 + optional_parts.iter().filter(|part| part.0).map(|part| part.1).sum::<usize>()
+    8700 + front_code(&spec.front).1 + optional_parts.iter().filter(|part| part.0).map(|part| part.1).sum::<usize>()
 }
 
 /// The most that its code and constants take, beside the weights. Tests hold it to this.
@@ -94,6 +93,14 @@ fn layer_code(kind: &Kind) -> &'static str {
     }
 }
 
+/// A front's C, and the most that it adds to the instructions.
+fn front_code(front: &Front) -> (&'static str, usize) {
+    match front {
+        Front::Gates => (include_str!("header/gates.h"), 0),
+        Front::Pools(_) => (include_str!("header/pools.h"), 700),
+    }
+}
+
 fn code(model: &Model, form: Form) -> String {
     let each_macro = |pragma: &str| OPTION_MACROS.map(|name| format!("#pragma {pragma}(\"{name}\")\n")).concat();
     let parts = [
@@ -111,6 +118,7 @@ fn code(model: &Model, form: Form) -> String {
         } else {
             include_str!("header/expand.h")
         },
+        front_code(&model.spec().front).0,
         include_str!("header/network.h"),
         if model.spec().adapt.is_some() { include_str!("header/learner.h") } else { "" },
         include_str!("header/entries.h"),

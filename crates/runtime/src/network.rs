@@ -1,14 +1,18 @@
 //! The layers for one row, and the weights that they run on. `header/network.h` is the C twin.
 
 mod dense;
+mod front;
 mod integer;
 mod learner;
 mod product;
 mod recurrent;
+mod set;
 mod stage;
 
+use self::front::Front;
 use self::integer::IntegerMatrix;
 use self::learner::Learner;
+use self::set::Set;
 use self::stage::Stage;
 use crate::file::Model;
 use crate::inputs::History;
@@ -19,25 +23,6 @@ use crate::vector::isa::Isa;
 use crate::vector::lanes::dot;
 use crate::vector::math::{clamp_finite, sigmoid};
 
-/// The common weights, or those of a region.
-struct Set {
-    /// Flat. A model that learns moves them.
-    floats: Buffer,
-    /// In an integer model, each matrix.
-    integers: Vec<IntegerMatrix>,
-}
-
-impl Set {
-    /// From the inputs of a stage's row to its sums.
-    #[inline(always)]
-    fn multiply(&mut self, stage: &mut Stage, row: usize) {
-        match self.integers.get_mut(stage.matrix.layer) {
-            Some(matrix) => matrix.forward(&stage.inputs, &mut stage.sums),
-            None => stage.multiply(&self.floats, row),
-        }
-    }
-}
-
 pub struct Network {
     shape: Shape,
     sets: Vec<Set>,
@@ -45,8 +30,8 @@ pub struct Network {
     set: usize,
     /// The hidden layers and the output layer.
     stages: Vec<Stage>,
-    pools: Option<Stage>,
-    /// What each gate multiplies: the leads, the pools, and then zeros.
+    front: Front,
+    /// What each gate multiplies: the leads, the front's outputs, and then zeros.
     gated: Buffer,
     /// Whether each layer's output is bounded.
     clamps_outputs: bool,
@@ -78,7 +63,7 @@ impl Network {
             sets: (0..=spec.regions.len()).map(set).collect(),
             set: 0,
             stages: stages.collect(),
-            pools: shape.pool_matrix().map(|matrix| Stage::new(None, matrix, matrix.inputs, 1)),
+            front: Front::new(&shape),
             gated: Buffer::zeros(shape.gates()),
             clamps_outputs: spec.clamps_outputs(),
             learner: spec.adapt.as_ref().map(|adapt| Learner::new(adapt, &shape)),
@@ -114,13 +99,9 @@ impl Network {
         let inputs = self.stages[0].inputs_of(self.row);
         history.write_inputs(inputs);
         self.gated[..history.leads().len()].copy_from_slice(history.leads());
-        if let Some(stage) = &mut self.pools {
-            history.write_pooled(&mut stage.inputs);
-            self.sets[self.set].multiply(stage, 0);
-            let pools = &mut stage.sums[..self.shape.pools];
-            pools.iter_mut().for_each(|pool| *pool = clamp_finite(*pool));
-            inputs[self.shape.pools_at()..][..pools.len()].copy_from_slice(pools);
-            self.gated[self.shape.experts()..][..pools.len()].copy_from_slice(pools);
+        for (at, &output) in self.front.forward(history, &mut self.sets[self.set]).iter().enumerate() {
+            inputs[self.shape.front_at() + at] = output;
+            self.gated[self.shape.experts() + at] = output;
         }
     }
 

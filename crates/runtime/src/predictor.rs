@@ -250,7 +250,7 @@ impl Predictor {
         self.is_sure
     }
 
-    /// Before its update, the last prediction's gate for each gated column and each pool, then its bias.
+    /// Before its update, the last prediction's gate for each gated column and each output of the front, then its bias.
     pub fn gates(&self) -> &[f32] {
         self.network.gates()
     }

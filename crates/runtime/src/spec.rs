@@ -5,8 +5,8 @@ mod binding;
 mod columns;
 mod features;
 mod field;
+mod front;
 mod layers;
-mod pools;
 pub mod shape;
 mod sure;
 mod weight_bits;
@@ -21,8 +21,8 @@ pub use self::binding::Binding;
 pub use self::columns::{Column, Columns, IntegerColumn, Role};
 pub use self::features::{Atom, Features, Mean, Source, Table};
 pub use self::field::{Field, Type, Unit, as_f16};
+pub use self::front::{Front, FrontKind, FrontShape, Pools, ReferenceKind};
 pub use self::layers::{Kind, Layer, OUTPUT};
-pub use self::pools::Pools;
 pub use self::shape::Shape;
 pub use self::sure::Sure;
 pub use self::weight_bits::WeightBits;
@@ -81,9 +81,9 @@ pub struct Spec {
     /// Whether a residual model gives way to `final_p` while it is doing worse.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fallback: bool,
-    /// How it reads more experts than could each have a gate.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub pools: Option<Pools>,
+    /// How it reads its experts.
+    #[serde(rename = "pools", default, skip_serializing_if = "is_default")]
+    pub front: Front,
     /// The rows that skip the network.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sure: Option<Sure>,
@@ -105,15 +105,15 @@ impl Spec {
     /// The columns that get a gate.
     pub fn gated(&self) -> Vec<usize> {
         let is_gated = |column: &usize| match self.columns[*column].role {
-            Role::Expert => self.pools.as_ref().is_none_or(|pools| pools.gated.contains(column)),
+            Role::Expert => self.front.gates(*column),
             role => role == Role::Final && self.mode == Mode::Residual,
         };
         (0..self.columns.len()).filter(is_gated).collect()
     }
 
-    /// The columns that feed the pools.
-    pub fn pooled(&self) -> Vec<usize> {
-        if self.pools.is_some() { self.columns.experts() } else { Vec::new() }
+    /// The logit that it corrects.
+    pub fn reference(&self) -> ReferenceKind<'_> {
+        self.front.reference(self.mode)
     }
 
     /// Whether its products are in integers. The steps of a model that learns are far below a level, so its are not.
@@ -125,7 +125,7 @@ impl Spec {
     /// their own inputs.
     pub fn clamps_outputs(&self) -> bool {
         let is_deep = self.layers.len() > 2 || self.layers.first().is_some_and(|first| first.kind != Kind::Dense);
-        !self.is_integer() && (is_deep || self.adapt.is_some() || self.pools.is_some())
+        !self.is_integer() && (is_deep || self.adapt.is_some() || self.front.shape(&self.columns).outputs > 0)
     }
 
     /// The specialist's place among the gated columns.
@@ -178,7 +178,7 @@ impl Spec {
         let is_new_column =
             |column: &Column| matches!(column.role, Role::Context | Role::Place) || column.field.kind == Type::U32;
         let has_new_inputs = turns_sides || lacks_text || self.columns.iter().any(is_new_column);
-        let has_new_network = self.pools.is_some() || self.sure.is_some() || self.weight_bits.is_some();
+        let has_new_network = !is_default(&self.front) || self.sure.is_some() || self.weight_bits.is_some();
         let has_new_output = !self.probability_bits.is_narrow() || self.fallback;
         if has_new_inputs || has_new_network || has_new_output || self.regions_by.is_some() { 3 } else { 2 }
     }
@@ -193,7 +193,7 @@ impl Spec {
         Self {
             layers: Vec::new(),
             fallback: false,
-            pools: self.pools.clone().map(|pools| Pools { count: 1, ..pools }),
+            front: self.front.inputs_alone(),
             sure: self.sure.map(|sure| Sure::beyond(sure.logit)),
             weight_bits: None,
             ..self.plain()
@@ -222,7 +222,7 @@ impl Spec {
             bail!("regions must start at up to {} ascending offsets", Self::MAX_REGIONS);
         }
         self.columns.check()?;
-        self.pools.as_ref().map_or(Ok(()), |pools| pools.check(&self.columns, self.mode, self.layers.len()))?;
+        self.front.check(&self.columns, self.mode, self.layers.len())?;
         self.sure.as_ref().map_or(Ok(()), Sure::check)?;
         if let Some(name) = &self.features.specialist
             && self.columns.find(name).is_none_or(|column| self.columns[column].role != Role::Expert)

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use mixtrain_data::Block;
 use mixtrain_runtime::spec::shape::LEAD_SCALE;
-use mixtrain_runtime::spec::{Binding, Mode, Spec};
+use mixtrain_runtime::spec::{Binding, ReferenceKind, Spec};
 use mixtrain_runtime::{Model, Predictor, Probability, ProbabilityBits};
 use mixtrain_support::{At, Result};
 use serde::Serialize;
@@ -96,13 +96,13 @@ pub fn probabilities(model: &Model, block: &Block) -> Result<Vec<Probability>> {
     Ok(Replay::new(model, block)?.probabilities(block))
 }
 
-/// The weight that the last prediction gave each gated column's logit. What a wide model gives it through the pools
+/// The weight that the last prediction gave each gated column's logit. What a wide model gives it through its front
 /// and the reference is left out.
 pub fn column_weights(predictor: &Predictor, spec: &Spec) -> impl Iterator<Item = f32> {
     let gates = &predictor.gates()[..predictor.history().counts().len()];
     // What the gates leave goes to the reference, which may be the mean of these columns.
     let left = 1.0 - LEAD_SCALE * gates.iter().sum::<f32>();
-    let share = if spec.mode == Mode::Replace && spec.pools.is_none() { left / gates.len() as f32 } else { 0.0 };
+    let share = if spec.reference() == ReferenceKind::Mean { left / gates.len() as f32 } else { 0.0 };
     gates.iter().map(move |gate| LEAD_SCALE * gate + share)
 }
 

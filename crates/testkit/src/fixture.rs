@@ -9,7 +9,7 @@ use mixtrain_score::replay;
 use mixtrain_support::progress::Silent;
 use mixtrain_train::Dropout;
 use mixtrain_train::cache::Cache;
-use mixtrain_train::calibrate::{fit_pools, fit_sure_rows};
+use mixtrain_train::calibrate::{fit_front, fit_sure_rows};
 use mixtrain_train::config::{Config, Groups, Train};
 use mixtrain_train::engine::{Engine, State, Trainer};
 use mixtrain_train::optimizer::OptimizerState;
@@ -40,7 +40,7 @@ impl Fixture {
     fn prepare(folder: TempDir, data: &DataSet, config: &Config) -> Self {
         let mut spec = config.spec(&[data.manifest()], |_, _, _| None).unwrap();
         let blocks = data.open_blocks(&[0, 1]).unwrap();
-        fit_pools(&mut spec, &blocks);
+        fit_front(&mut spec, &blocks);
         fit_sure_rows(&mut spec, &blocks).unwrap();
         let cache = Cache { folder: folder.path().join("cache"), limit: 1 << 30 };
         let corpus = Corpus::new(cache.prepare(blocks, &spec, &Silent).unwrap());

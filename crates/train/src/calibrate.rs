@@ -7,12 +7,20 @@ mod sure;
 use std::ops::Range;
 
 use mixtrain_data::Block;
+use mixtrain_runtime::spec::{Front, Spec};
 
-pub use self::pools::fit_pools;
 pub use self::sure::fit_sure_rows;
 
 /// Rows that are sampled together, so that a large data set is read in few places.
 const STRETCH_ROWS: usize = 512;
+
+/// Fits those parts of the front that training leaves alone.
+pub fn fit_front(spec: &mut Spec, blocks: &[Block]) {
+    spec.front = match spec.front.clone() {
+        Front::Gates => Front::Gates,
+        Front::Pools(pools) => Front::Pools(pools::fit(pools, spec, blocks)),
+    };
+}
 
 /// Evenly spaced stretches of about `rows` rows in all, or every row if there are no more. Each is a block's place
 /// among `blocks`, and some rows of it.

@@ -1,6 +1,6 @@
 //! What the loop and the scores ask of an engine.
 
-use mixtrain_runtime::spec::{Shape, WeightBits};
+use mixtrain_runtime::spec::{FrontKind, Shape, WeightBits};
 use mixtrain_support::{Result, bail};
 
 use crate::dropout::Dropout;
@@ -48,9 +48,9 @@ pub trait Engine: Send + Sync {
         None
     }
 
-    /// Whether it has the pools of wide models, and [`Trainer::round_weights`]. One that has not is given neither.
-    fn has_pools_and_rounding(&self) -> bool {
-        false
+    /// Whether it has this kind of front, and if `is_rounded` also [`Trainer::round_weights`].
+    fn supports(&self, _front: FrontKind, _is_rounded: bool) -> bool {
+        true
     }
 
     /// Starts to train from `state`, on batches of at most `batch` sequences.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use mixtrain_data::trace::spell;
 use mixtrain_runtime::inputs::experts::Experts;
-use mixtrain_runtime::spec::Spec;
+use mixtrain_runtime::spec::{ReferenceKind, Spec};
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{Error, Result};
@@ -29,7 +29,7 @@ pub fn run(
     let block = &plan.block;
     let mut binding = binding(block, spec)?;
     // The mean of the gated columns is quicker to find in the recording's batches than a row at a time.
-    let mut experts = spec.shape().has_given_reference().then(|| Experts::new(spec));
+    let mut experts = (spec.reference() != ReferenceKind::Mean).then(|| Experts::new(spec));
     // Rows that spell no text are still counted off in eights, and no input reads what those make.
     let text = if block.has_text() { Cow::from(block.text()) } else { spell(block.labels()).collect() };
     let mut words = Vec::new();

@@ -9,8 +9,8 @@ use mixtrain_runtime::spec::Spec;
 use mixtrain_support::Content;
 use rayon::prelude::*;
 
+use crate::front_columns::FrontColumns;
 use crate::plan::Plan;
-use crate::pooled::PooledColumns;
 use crate::tile::{TILE_ROWS, TileShape};
 
 /// A block that is ready for an engine.
@@ -19,8 +19,8 @@ pub struct Prepared {
     pub block: Block,
     /// Which of its rows the tiles have.
     pub plan: Plan,
-    /// What a wide model reads of it beside the tiles.
-    pub pooled: PooledColumns,
+    /// What the front reads of it beside the tiles.
+    pub front_columns: FrontColumns,
     tiles: Content,
     shape: TileShape,
     /// The rows in each sequence that has tiles.
@@ -32,7 +32,7 @@ impl Prepared {
     pub(crate) fn new(plan: Plan, tiles: Content, spec: &Arc<Spec>) -> Self {
         Self {
             block: plan.block.clone(),
-            pooled: PooledColumns::new(&plan.block, spec),
+            front_columns: FrontColumns::new(&plan.block, spec),
             lengths: plan.lengths().collect(),
             shape: TileShape::new(&spec.shape()),
             spec: Arc::clone(spec),
@@ -114,9 +114,9 @@ impl Corpus {
         &block.words()[index * block.shape.sequence_words()..][..block.shape.sequence_words()]
     }
 
-    /// The pooled columns of the block that a sequence is from.
-    pub fn pooled(&self, id: u32) -> &PooledColumns {
-        &self.locate(id).0.pooled
+    /// The front's columns in the block that a sequence is from.
+    pub fn front_columns(&self, id: u32) -> &FrontColumns {
+        &self.locate(id).0.front_columns
     }
 
     /// The rows in some sequences.

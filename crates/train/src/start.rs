@@ -12,7 +12,7 @@ use mixtrain_support::files::lock_folder;
 use mixtrain_support::stores::run::CHECKPOINT;
 use mixtrain_support::{At, Result, bail, bail_at, first_few};
 
-use crate::calibrate::{fit_pools, fit_sure_rows};
+use crate::calibrate::{fit_front, fit_sure_rows};
 use crate::checkpoint::{Checkpoint, Position, stored_spec};
 use crate::config::{Train, check_size};
 use crate::engine::State;
@@ -31,15 +31,14 @@ const MOST_PRECONDITIONED_INPUTS: usize = 1536;
 /// Checks that a new run of `spec` can start from a model, and takes over how that model reads its columns.
 fn adopt(spec: &mut Spec, model: &Model) -> Result<()> {
     spec.features.turns_sides &= model.spec().features.turns_sides;
+    // Where each expert has a gate, another number of gates is a difference in the columns.
+    let front_size = |spec: &Spec| spec.shape().front_matrix().map(|matrix| (matrix.units, spec.gated().len()));
     let parts = |spec: &Spec| {
         let columns: Vec<_> = spec.columns.iter().map(|column| (&column.name, column.role)).collect();
         [
             ("model.mode", spec.mode.to_string()),
             ("model.layers, or model.body and model.width", format!("{:?}", spec.layers)),
-            (
-                "model.pools or model.gates",
-                format!("{:?}", spec.pools.as_ref().map(|own| (own.count, own.gated.len()))),
-            ),
+            ("model.pools or model.gates", format!("{:?}", front_size(spec))),
             ("the columns", format!("{columns:?}")),
             ("[features]", format!("{:?}", Features { table_bits: 0, ..spec.features.clone() })),
         ]
@@ -47,7 +46,7 @@ fn adopt(spec: &mut Spec, model: &Model) -> Result<()> {
     if let Some(((name, _), _)) = parts(spec).into_iter().zip(parts(model.spec())).find(|(own, other)| own != other) {
         bail!("`init` needs a model of this run's shape, but differs in {name}; make them agree");
     }
-    spec.pools.clone_from(&model.spec().pools);
+    spec.front.clone_from(&model.spec().front);
     if spec.sure.map(|sure| sure.logit) == model.spec().sure.map(|sure| sure.logit) {
         spec.sure = model.spec().sure;
     }
@@ -135,7 +134,7 @@ fn spec_of(job: &Job, record: &Record, mut spec: Spec, train: &[Block]) -> Resul
             spec.sure == model.spec().sure
         }
         None => {
-            fit_pools(&mut spec, train);
+            fit_front(&mut spec, train);
             false
         }
     };
@@ -178,7 +177,7 @@ fn starting_point(
 
 /// The config's `[train]` table, with plain AdamW for a model that has too many inputs to precondition.
 fn fitting(job: &Job, spec: &Spec) -> Train {
-    let is_too_wide = spec.shape().inputs().max(spec.pooled().len()) > MOST_PRECONDITIONED_INPUTS;
+    let is_too_wide = spec.shape().inputs().max(spec.shape().front.inputs) > MOST_PRECONDITIONED_INPUTS;
     let own = job.config.train.clone();
     Train { precondition_every: if is_too_wide { 0 } else { own.precondition_every }, ..own }
 }
@@ -243,7 +242,7 @@ pub fn train(job: Job) -> Result<Outcome> {
     let (train, val) = open_blocks(sets, &spec, config.regions.only)?;
     let spec = spec_of(&job, &record, spec, &train)?;
     let is_rounded = spec.weight_bits.is_some() && config.train.rounded_share > 0.0;
-    let needs_stand_in = (spec.pools.is_some() || is_rounded) && !engine.has_pools_and_rounding();
+    let needs_stand_in = !engine.supports(spec.shape().front.kind, is_rounded);
     let stand_in = needs_stand_in.then(job.stand_in).transpose()?;
     let engine = stand_in.as_deref().unwrap_or(engine);
     let job = Job { engine, ..job };

@@ -10,7 +10,7 @@
 //! labels      u8  [64]
 //! signs       i8  [64]             +1 where the reference favours a 1, else -1; a mean near 0 may have the other sign
 //! reference   f32 [64]             the reference's logit
-//! numbers     u32 [64]             in a wide model, each row's number in its block, which has its pooled columns
+//! numbers     u32 [64]             if the front reads columns, each row's number in its block, which has them
 //! ```
 //!
 //! Every sequence takes the same number of tiles, and fills them from the first. Recurrent layers
@@ -73,7 +73,7 @@ pub(crate) struct TileMut<'a> {
 impl TileShape {
     /// The tiles of a model.
     pub fn new(shape: &Shape) -> Self {
-        let numbers = if shape.pools > 0 { 4 } else { 0 };
+        let numbers = if shape.front.inputs > 0 { 4 } else { 0 };
         let mut end = 1 + shape.means.len();
         let [counts, context, partial, last, labels, signs, reference, numbers] =
             [shape.experts(), shape.context, 1, 1, 1, 1, 4, numbers].map(|row_bytes| {

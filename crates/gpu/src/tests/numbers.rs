@@ -41,7 +41,7 @@ fn the_limits_of_a_shape_are_within_reach() {
         assert_gradients(&fixture, &[&fused]);
         fixture.assert_probabilities(&fused);
     }
-    let pooled = Fixture::wide().find(|fixture| fixture.shape.pools > 0).unwrap();
+    let pooled = Fixture::wide().find(|fixture| fixture.shape.front.outputs > 0).unwrap();
     assert!(mixtrain_train::engine::Engine::scorer(&fused, &pooled.shape, &pooled.weights).is_err());
 }
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::probability::ProbabilityBits;
-use crate::spec::{Columns, Features, Kind, Layer, Mean, Mode, Spec, Table};
+use crate::spec::{Columns, Features, Front, Kind, Layer, Mean, Mode, Spec, Table};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -74,7 +74,7 @@ impl From<Definition> for Spec {
             regions_by: None,
             probability_bits: ProbabilityBits::NARROW,
             fallback: false,
-            pools: None,
+            front: Front::Gates,
             sure: None,
             weight_bits: None,
         }

@@ -82,28 +82,3 @@ MIXTRAIN_ONCE void mixtrain_read_counts(float *counts, const float *logits, int 
     }
 }
 
-/* Finds a row's reference, and the gated columns' leads over it. */
-static void mixtrain_read_experts(mixtrain_core *s, const float *logits, unsigned final_p) {
-    float *counts = s->counts, logit, votes;
-    int at;
-    mixtrain_read_counts(counts, logits, 0, MIXTRAIN_EXPERTS);
-    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(s->leads + at) = MIXTRAIN_AT(counts + at) * MIXTRAIN_OF(mixtrain_scales + at);
-#if MIXTRAIN_POOLS
-    mixtrain_read_counts(s->pooled, logits, MIXTRAIN_EXPERTS + MIXTRAIN_SIDES, MIXTRAIN_POOLED);
-#endif
-    if (MIXTRAIN_RESIDUAL) {
-        votes = logit = mixtrain_ln(mixtrain_share_of(final_p, 1) / mixtrain_share_of(final_p, 0));
-    } else {
-#if MIXTRAIN_POOLS
-        votes = logit = MIXTRAIN_REFERENCE_UNIT * mixtrain_dot(s->pooled, s->reference, MIXTRAIN_POOLED);
-#else
-        logit = mixtrain_dot(s->leads, s->present, MIXTRAIN_EXPERTS) / (float)MIXTRAIN_EXPERTS;
-        votes = mixtrain_dot(counts, s->present, MIXTRAIN_EXPERTS);
-#endif
-    }
-    s->sign = votes >= 0.0f ? 1.0f : -1.0f;
-    s->margin = s->sign * logit;
-    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS)
-        MIXTRAIN_AT(s->leads + at) = s->sign * MIXTRAIN_AT(s->leads + at) - s->margin * MIXTRAIN_AT(s->present + at);
-}
-

@@ -6,7 +6,7 @@ use super::packing::{entropy_bytes, pack};
 use crate::file::container::Stored;
 use crate::file::{Model, Precision, scale_name, tensors_of};
 use crate::spec::shape::Matrix;
-use crate::spec::{Atom, Column, Field, Kind, Mode, Role, Spec, Table, Type, Unit};
+use crate::spec::{Atom, Column, Field, Kind, Mode, ReferenceKind, Role, Spec, Table, Type, Unit};
 use crate::vector::lanes::{LANES, padded};
 
 /// A constant array. It ends in a spare zero, since C has no empty arrays.
@@ -70,12 +70,15 @@ pub fn packed_weight_bytes(model: &Model) -> usize {
         Precision::F16 => [2, 2],
         Precision::Int8 => [1, 2],
     };
-    let reference = model.spec().pools.iter().flat_map(|pools| &pools.reference).map(|&weight| weight.into());
+    let reference: Vec<i64> = match model.spec().reference() {
+        ReferenceKind::Weighted(weights, _) => weights.iter().map(|&weight| weight.into()).collect(),
+        _ => Vec::new(),
+    };
     let own = match model.spec().weight_bits {
         Some(_) => packed(model, weights).len(),
         None => entropy_bytes(&weights, weight_bytes),
     };
-    own + entropy_bytes(&extras, extra_bytes) + entropy_bytes(&reference.collect::<Vec<_>>(), 2)
+    own + entropy_bytes(&extras, extra_bytes) + entropy_bytes(&reference, 2)
 }
 
 /// The rows of `mixtrain_layers`, and the floats that all layers take: of weights, of a row of the window, and of cells.
@@ -95,8 +98,8 @@ fn layers(spec: &Spec) -> (Vec<String>, [usize; 3]) {
             [inputs, units, matrix.parts * units, hidden, cols, kind, learns, weights_at, row_at, sums_at, cell_at];
         rows.push(format!("{{{}}}", row.map(|number| number.to_string()).join(",")));
         weights_at += cols * if spec.is_integer() { 2 + padded(inputs) / 4 } else { inputs + 1 };
-        // The pools have no place in a row. A layer's sums are followed by room for one more part.
-        if Some(*matrix) != shape.pool_matrix() {
+        // The front has no place in a row. A layer's sums are followed by room for one more part.
+        if Some(*matrix) != shape.front_matrix() {
             row_at = sums_at + cols + hidden;
             cell_at += hidden;
         }
@@ -104,19 +107,20 @@ fn layers(spec: &Spec) -> (Vec<String>, [usize; 3]) {
     (rows, [weights_at, row_at, cell_at])
 }
 
-/// The columns that the model reads: the gated ones, then the side ones, then the pooled ones.
+/// The columns that the model reads: the gated ones, then the side ones, then the front's.
 fn columns_read(spec: &Spec) -> Vec<usize> {
-    [spec.gated(), spec.columns.positions(|role| role == Role::Side), spec.pooled()].concat()
+    [spec.gated(), spec.columns.positions(|role| role == Role::Side), spec.front.columns(&spec.columns)].concat()
 }
 
 /// How the trace records the predictions, if it has all as logits of one type. They can then be read in vectors.
 fn uniform_field(spec: &Spec) -> Option<Field> {
-    let mut fields = [spec.gated(), spec.pooled()].concat().into_iter().map(|column| spec.columns[column].field);
+    let mut fields =
+        [spec.gated(), spec.front.columns(&spec.columns)].concat().into_iter().map(|column| spec.columns[column].field);
     let first = fields.next().filter(|first| first.unit == Unit::Logit && first.kind != Type::U32)?;
     fields.all(|field| field == first).then_some(first)
 }
 
-/// The macros of that type, of the sure rows, and of the pools' reference.
+/// The macros of that type, of the sure rows, and of a weighted reference.
 fn estimate(spec: &Spec) -> String {
     let field = uniform_field(spec).map(|Field { kind, scale, .. }| {
         let [least, most] = kind.limits().unwrap_or_default().map(|limit| limit.abs().to_bits());
@@ -136,10 +140,14 @@ fn estimate(spec: &Spec) -> String {
             literal(sure.logit)
         )
     });
-    let unit = spec.pools.as_ref().map(|pools| format!("#define MIXTRAIN_REFERENCE_UNIT {}\n", literal(pools.unit)));
-    let weights = spec.pools.as_ref().filter(|_| spec.mode == Mode::Replace);
-    let weights = weights.map(|pools| array("short mixtrain_reference", &pools.reference, "0"));
-    [field, sure, unit, weights].into_iter().flatten().collect()
+    let reference = match spec.front.reference(Mode::Replace) {
+        ReferenceKind::Weighted(weights, unit) => {
+            let weights = array("short mixtrain_reference", weights, "0");
+            Some(format!("#define MIXTRAIN_REFERENCE_UNIT {}\n{weights}", literal(unit)))
+        }
+        _ => None,
+    };
+    [field, sure, reference].into_iter().flatten().collect()
 }
 
 /// For each column of the contexts, 16 times its place among a context's ten, plus the context.
@@ -185,8 +193,8 @@ pub fn sizes(model: &Model) -> String {
         ("REGIONS", spec.regions.len()),
         ("BY_COLUMN", usize::from(spec.regions_by.is_some())),
         ("EXPERTS", shape.experts()),
-        ("POOLS", shape.pools),
-        ("POOLED", shape.pooled),
+        ("POOLS", shape.front.outputs),
+        ("POOLED", shape.front.inputs),
         ("SIDES", sides),
         ("TURNED_SIDES", if features.turns_sides { sides } else { 0 }),
         ("INTEGERS", usize::from(spec.columns.iter().any(|column| matches!(column.role, Role::Context | Role::Place)))),
@@ -299,7 +307,7 @@ pub fn tables(model: &Model) -> String {
         (at << Atom::COUNT) + atoms.map(|&atom| 1 << atom as usize).sum::<usize>()
     };
     let parts = [
-        "/* The gated columns, then the side columns, then the pooled ones. */\n".into(),
+        "/* The gated columns, then the side columns, then the front's. */\n".into(),
         array("unsigned short mixtrain_columns", &read, "0"),
         floats("scales", read.iter().map(|&column| spec.columns[column].scale)),
         array("unsigned char mixtrain_ordinary", spec.ordinary().into_iter().map(u8::from), "0"),

@@ -68,9 +68,7 @@ MIXTRAIN_API void mixtrain_init(mixtrain_state *state) {
     state->shift = (unsigned)(0 - (MIXTRAIN_ADDRESS)state->room) % 64;
     s = mixtrain_core_of(state);
     for (at = 0; at < MIXTRAIN_EXPERTS; at++) s->present[at] = 1.0f;
-#if MIXTRAIN_POOLS && !MIXTRAIN_RESIDUAL
-    for (at = 0; at < MIXTRAIN_POOLED; at++) s->reference[at] = (float)mixtrain_reference[at];
-#endif
+    mixtrain_front_init(s);
 #if MIXTRAIN_WEIGHT_BITS
     mixtrain_unpack(s);
 #elif MIXTRAIN_KEEPS_SETS

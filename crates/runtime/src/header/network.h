@@ -4,29 +4,26 @@
 #define MIXTRAIN_WEIGHTS_OF(s) (s)->weights
 #endif
 
-#if MIXTRAIN_POOLS
-/* Sums all experts into the pools, which follow the other inputs and the leads. Their matrix is the last. */
-static void mixtrain_pool(mixtrain_core *s, float *row) {
-    const mixtrain_layer *layer = mixtrain_layers + MIXTRAIN_LAYERS + 1;
-    float pools[MIXTRAIN_PAD(MIXTRAIN_POOLS)];
+/* Finds a row's reference, and the gated columns' leads over it. The sign of `votes` says which bit is likelier. */
+static void mixtrain_read_experts(mixtrain_core *s, const float *logits, unsigned final_p) {
+    float logit, votes;
     int at;
-    MIXTRAIN_EACH(at, MIXTRAIN_POOLED) MIXTRAIN_AT(s->pooled + at) *= s->sign * 0.03125f;
-    mixtrain_multiply(pools, s->pooled, MIXTRAIN_WEIGHTS_OF(s) + layer->weights_at, layer);
-    MIXTRAIN_EACH(at, MIXTRAIN_POOLS) {
-        const mixtrain_floats own = mixtrain_clamp_finite(MIXTRAIN_AT(pools + at));
-        MIXTRAIN_AT(row + MIXTRAIN_INPUTS - MIXTRAIN_POOLS + at) = own;
-        MIXTRAIN_AT(s->leads + MIXTRAIN_EXPERTS + at) = own;
-    }
+    mixtrain_read_counts(s->counts, logits, 0, MIXTRAIN_EXPERTS);
+    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(s->leads + at) = MIXTRAIN_AT(s->counts + at) * MIXTRAIN_OF(mixtrain_scales + at);
+    mixtrain_front_read(s, logits);
+    if (MIXTRAIN_RESIDUAL) votes = logit = mixtrain_ln(mixtrain_share_of(final_p, 1) / mixtrain_share_of(final_p, 0));
+    else logit = mixtrain_front_reference(s, &votes);
+    s->sign = votes >= 0.0f ? 1.0f : -1.0f;
+    s->margin = s->sign * logit;
+    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS)
+        MIXTRAIN_AT(s->leads + at) = s->sign * MIXTRAIN_AT(s->leads + at) - s->margin * MIXTRAIN_AT(s->present + at);
 }
-#endif
 
 /* The model's margin, from the inputs at the start of `row`. */
 static float mixtrain_forward(mixtrain_core *s, float *row) {
     const mixtrain_layer *layer;
     int at;
-#if MIXTRAIN_POOLS
-    mixtrain_pool(s, row);
-#endif
+    mixtrain_front_forward(s, row, MIXTRAIN_WEIGHTS_OF(s));
     if (s->history.sequence_row == 0) mixtrain_zero(s->cells, sizeof s->cells);
     for (layer = mixtrain_layers;; layer++) {
         float *sums = row + layer->sums_at, *out;

@@ -5,8 +5,7 @@
 use super::row::Reference;
 use crate::lanes;
 use crate::probability::{Probability, ProbabilityBits};
-use crate::spec::shape::POOLED_SCALE;
-use crate::spec::{Mode, Spec, Sure};
+use crate::spec::{ReferenceKind, Spec, Sure};
 use crate::vector::buffer::Buffer;
 use crate::vector::lanes::{LANES, Lanes, larger, largest, load, one_vector_a_turn, padded, store, sum};
 use crate::vector::math::{exps, squash};
@@ -61,9 +60,16 @@ pub struct Estimate {
     pub margin: f32,
 }
 
+/// A [`ReferenceKind`] with its weights as vectors.
+enum ReferenceFormula {
+    FinalP,
+    Mean,
+    Weighted(Buffer, f32),
+}
+
 /// Reads the predictions of one row after another.
 pub struct Experts {
-    mode: Mode,
+    formula: ReferenceFormula,
     bits: ProbabilityBits,
     sure: Option<Sure>,
     specialist: Option<usize>,
@@ -72,9 +78,8 @@ pub struct Experts {
     /// 1 for each gated column, and for each ordinary one.
     present: Buffer,
     ordinary: Buffer,
-    pooled: Counts,
-    /// The weights of the pooled experts in the reference, and what a unit of their sum is worth.
-    mixture: Option<(Buffer, f32)>,
+    /// The last row's values in the columns that the front reads.
+    pub front: Counts,
     estimate: Estimate,
     pub(super) leads: Buffer,
     pub(super) reference: Reference,
@@ -86,15 +91,18 @@ impl Experts {
         let gated = spec.gated();
         let floats = |weights: &[i16]| Buffer::of(&weights.iter().copied().map(f32::from).collect::<Vec<_>>());
         Self {
-            mode: spec.mode,
+            formula: match spec.reference() {
+                ReferenceKind::FinalP => ReferenceFormula::FinalP,
+                ReferenceKind::Mean => ReferenceFormula::Mean,
+                ReferenceKind::Weighted(weights, unit) => ReferenceFormula::Weighted(floats(weights), unit),
+            },
             bits: spec.probability_bits,
             sure: spec.sure,
             specialist: spec.specialist(),
             scales: Buffer::of(&spec.shape().scales),
             present: Buffer::of(&vec![1.0; gated.len()]),
             ordinary: Buffer::of(&spec.ordinary().into_iter().map(f32::from).collect::<Vec<_>>()),
-            pooled: Counts::new(spec.pooled()),
-            mixture: spec.pools.as_ref().map(|pools| (floats(&pools.reference), pools.unit)),
+            front: Counts::new(spec.front.columns(&spec.columns)),
             estimate: Estimate::default(),
             leads: Buffer::zeros(gated.len()),
             reference: Reference::default(),
@@ -105,11 +113,6 @@ impl Experts {
     /// The last row's counts in the gated columns.
     pub fn counts(&self) -> &[i8] {
         self.gated.get()
-    }
-
-    /// Those in the pooled columns.
-    pub fn pooled_counts(&self) -> &[i8] {
-        self.pooled.get()
     }
 
     /// The mean of the gated columns' logits, and a number whose sign is that of their counts' sum.
@@ -128,13 +131,13 @@ impl Experts {
     #[inline(always)]
     pub fn estimate(&mut self, stored: &[i8], final_p: Probability) -> Estimate {
         self.gated.read(stored);
-        self.pooled.read(stored);
-        let [logit, votes] = match (self.mode, &self.mixture) {
-            (Mode::Residual, _) => [final_p.logit(); 2],
-            (Mode::Replace, None) => self.mean(),
-            (Mode::Replace, Some((weights, unit))) => {
+        self.front.read(stored);
+        let [logit, votes] = match &self.formula {
+            ReferenceFormula::FinalP => [final_p.logit(); 2],
+            ReferenceFormula::Mean => self.mean(),
+            ReferenceFormula::Weighted(weights, unit) => {
                 let mut total = [0.0; LANES];
-                for (counts, at) in self.pooled.vectors() {
+                for (counts, at) in self.front.vectors() {
                     let weights = load(weights, at);
                     total = lanes!(|i| total[i] + counts[i] * weights[i]);
                     one_vector_a_turn();
@@ -171,9 +174,9 @@ impl Experts {
     pub fn sure_probability(&self, final_p: Probability) -> Option<Probability> {
         let sure = self.sure.filter(|_| self.is_sure())?;
         let Estimate { sign, margin } = self.estimate;
-        Some(match self.mode {
-            Mode::Replace => Probability::of_logit(sign * sure.margin(margin, self.specialist_lead()), self.bits),
-            Mode::Residual => final_p,
+        Some(match self.formula {
+            ReferenceFormula::FinalP => final_p,
+            _ => Probability::of_logit(sign * sure.margin(margin, self.specialist_lead()), self.bits),
         })
     }
 
@@ -186,16 +189,6 @@ impl Experts {
             let scales = load(&self.scales, at);
             let present = load(&self.present, at);
             store(&mut self.leads, at, lanes!(|i| sign * (counts[i] * scales[i]) - margin * present[i]));
-        }
-    }
-
-    /// Writes what the pools read of that row, in whole vectors.
-    #[inline(always)]
-    pub(super) fn write_pooled(&self, inputs: &mut [f32]) {
-        let factor = self.estimate.sign * POOLED_SCALE;
-        for (counts, at) in self.pooled.vectors() {
-            store(inputs, at, lanes!(|i| counts[i] * factor));
-            one_vector_a_turn();
         }
     }
 

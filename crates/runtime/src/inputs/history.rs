@@ -5,7 +5,7 @@
 
 use mixtrain_support::Result;
 
-use super::experts::Experts;
+use super::experts::{Counts, Experts};
 use super::means::Means;
 use super::row::{Reference, byte_inputs};
 use super::sides::SideInput;
@@ -150,12 +150,6 @@ impl History {
         None
     }
 
-    /// Writes what the pools read of the observed row, in whole vectors.
-    #[inline(always)]
-    pub fn write_pooled(&self, inputs: &mut [f32]) {
-        self.experts.write_pooled(inputs);
-    }
-
     /// Writes the observed row's inputs, in whole vectors from left to right, so `inputs` needs a
     /// vector to spare.
     #[inline(always)]
@@ -231,9 +225,9 @@ impl History {
         self.experts.counts()
     }
 
-    /// Those of its pooled columns.
-    pub fn pooled_counts(&self) -> &[i8] {
-        self.experts.pooled_counts()
+    /// Those of the columns that the front reads.
+    pub fn front_columns(&self) -> &Counts {
+        &self.experts.front
     }
 
     /// Its leads, then zeros up to a whole vector.

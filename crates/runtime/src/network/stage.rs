@@ -8,7 +8,7 @@ use crate::vector::buffer::Buffer;
 use crate::vector::lanes::LANES;
 
 pub struct Stage {
-    /// The output layer and the pools have no activation.
+    /// The output layer and the front have no activation.
     kind: Option<Kind>,
     pub matrix: Matrix,
     /// Each of these has a row for each row of the window.

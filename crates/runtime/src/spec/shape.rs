@@ -1,15 +1,16 @@
 //! Where every input, gate and weight lies. It follows from the spec, and all engines share it.
 //!
 //! ```text
-//! inputs   leads | running means | confidence | byte bits | context columns | pools | 1
-//! gates    experts | pools | bias
-//! weights  a matrix for each layer | output | pools     (row-major; a matrix's last row in use is its bias)
+//! inputs   leads | running means | confidence | byte bits | context columns | front | 1
+//! gates    experts | front | bias
+//! weights  a matrix for each layer | output | front     (row-major; a matrix's last row in use is its bias)
 //! ```
 //!
 //! Matrices are padded with zeros to whole vectors both ways, and so is each part of a layer's sums.
 //! Padding gets no gradient, so it stays zero, and it is never stored.
 
 use super::features::Mean;
+use super::front::FrontShape;
 use super::layers::{Kind, Layer};
 use super::{Mode, Spec};
 use crate::inputs::sides::SideInput;
@@ -21,11 +22,7 @@ pub const CONFIDENCE_INPUTS: usize = 4;
 pub const BYTE_INPUTS: usize = 23;
 /// The value of one count of a context column.
 pub const CONTEXT_SCALE: f32 = 1.0 / 32.0;
-/// What a pooled expert's count is multiplied by, beside the reference's sign.
-pub const POOLED_SCALE: f32 = 1.0 / 32.0;
-/// The name of the pools' matrix.
-pub const POOLS: &str = "pools";
-/// What a lead or a pool is multiplied by before its gate.
+/// What a lead or an output of the front is multiplied by before its gate.
 pub const LEAD_SCALE: f32 = 0.25;
 /// What a lead is multiplied by before it is squashed into an input.
 pub const LEAD_GAIN: f32 = 2.0;
@@ -33,7 +30,7 @@ pub const LEAD_GAIN: f32 = 2.0;
 /// One affine map's place in the flat weights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Matrix {
-    /// The layer that it belongs to. The output layer comes after the hidden ones, and the pools after that.
+    /// The layer that it belongs to. The output layer comes after the hidden ones, and the front after that.
     pub layer: usize,
     /// Index of its first weight.
     pub offset: usize,
@@ -89,15 +86,13 @@ pub struct Shape {
     pub byte_inputs: bool,
     /// Context columns in a row, the side columns among them.
     pub context: usize,
-    /// The pools. There are none where each expert has a gate.
-    pub pools: usize,
-    /// The experts that feed them.
-    pub pooled: usize,
+    /// The kind and size of the front.
+    pub front: FrontShape,
     /// The hidden layers.
     pub layers: Vec<Layer>,
     /// The most rows in a sequence.
     pub sequence_rows: usize,
-    /// One for each native layer, any number for a foreign one, then the output layer's, and last any pools'.
+    /// One for each native layer, any number for a foreign one, then the output layer's, and last the front's, if it has one.
     pub matrices: Vec<Matrix>,
 }
 
@@ -110,8 +105,7 @@ impl Shape {
             means: spec.features.means.clone(),
             byte_inputs: spec.features.byte_inputs,
             context: spec.features.context_columns() + SideInput::all(spec).len(),
-            pools: spec.pools.as_ref().map_or(0, |pools| pools.count),
-            pooled: spec.pooled().len(),
+            front: spec.front.shape(&spec.columns),
             layers: layers.clone(),
             sequence_rows: spec.sequence_rows,
             matrices: Vec::new(),
@@ -126,8 +120,8 @@ impl Shape {
             below = [layer.width, padded(layer.width)];
         }
         shape.push(layers.len(), below, 1, shape.gates());
-        if shape.pools > 0 {
-            shape.push(layers.len() + 1, [shape.pooled; 2], 1, shape.pools);
+        if shape.front.kind.matrix_name().is_some() {
+            shape.push(layers.len() + 1, [shape.front.inputs; 2], 1, shape.front.outputs);
         }
         shape
     }
@@ -159,39 +153,34 @@ impl Shape {
         self.bytes_at() + if self.byte_inputs { BYTE_INPUTS } else { 0 }
     }
 
-    /// Index of the first pool among the inputs.
-    pub fn pools_at(&self) -> usize {
+    /// Index of the front's first output among the inputs.
+    pub fn front_at(&self) -> usize {
         self.context_at() + self.context
     }
 
     /// Inputs, without the constant 1.
     pub fn inputs(&self) -> usize {
-        self.pools_at() + self.pools
+        self.front_at() + self.front.outputs
     }
 
     /// Gates, the bias included.
     pub fn gates(&self) -> usize {
-        self.experts() + self.pools + 1
+        self.experts() + self.front.outputs + 1
     }
 
     /// The output layer's matrix.
     pub fn output(&self) -> Matrix {
-        self.matrices[self.matrices.len() - 1 - usize::from(self.pools > 0)]
+        *self.matrices.iter().rfind(|matrix| matrix.layer == self.layers.len()).expect("every model has gates")
     }
 
-    /// The matrix that sums the experts into the pools.
-    pub fn pool_matrix(&self) -> Option<Matrix> {
-        self.matrices.last().copied().filter(|_| self.pools > 0)
+    /// The front's matrix, if it has one.
+    pub fn front_matrix(&self) -> Option<Matrix> {
+        self.matrices.last().copied().filter(|matrix| matrix.layer > self.layers.len())
     }
 
-    /// Whether the reference is other than the mean of the gated columns.
-    pub fn has_given_reference(&self) -> bool {
-        self.mode == Mode::Residual || self.pools > 0
-    }
-
-    /// The name of each layer, and then of any pools.
+    /// The name of each layer, and then of the front's matrix.
     pub fn families(&self) -> Vec<&'static str> {
-        Layer::names(self.layers.len()).into_iter().chain((self.pools > 0).then_some(POOLS)).collect()
+        Layer::names(self.layers.len()).into_iter().chain(self.front.kind.matrix_name()).collect()
     }
 
     /// Length of the flat weights, padding included.

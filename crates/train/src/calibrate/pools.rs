@@ -9,7 +9,7 @@ use mixtrain_runtime::vector::lanes::{LANES, dot, one_vector_a_turn, padded};
 use mixtrain_runtime::vector::math::sigmoid;
 
 use super::{cost, sample};
-use crate::pooled::PooledColumns;
+use crate::front_columns::FrontColumns;
 use crate::random::Random;
 
 /// Rows times experts in the sample.
@@ -27,7 +27,7 @@ type Row = (usize, u32);
 /// The experts' logits on one row after another, turned so that a positive one favours the bit that came.
 struct Reader<'a> {
     blocks: &'a [Block],
-    columns: Vec<PooledColumns>,
+    columns: Vec<FrontColumns>,
     scales: Buffer,
     counts: Vec<i8>,
     logits: Buffer,
@@ -108,13 +108,12 @@ impl Reader<'_> {
 }
 
 /// Gives the gates of a wide model to its specialist and its best experts, and fits its reference.
-pub fn fit_pools(spec: &mut Spec, blocks: &[Block]) {
-    let Some(pools) = spec.pools.clone() else { return };
-    let experts = spec.pooled();
+pub fn fit(pools: Pools, spec: &Spec, blocks: &[Block]) -> Pools {
+    let experts = spec.columns.experts();
     let scales: Vec<f32> = experts.iter().map(|&column| spec.columns[column].scale).collect();
     let mut reader = Reader {
         blocks,
-        columns: blocks.iter().map(|block| PooledColumns::new(block, spec)).collect(),
+        columns: blocks.iter().map(|block| FrontColumns::new(block, spec)).collect(),
         scales: Buffer::of(&scales),
         counts: vec![0; padded(experts.len())],
         logits: Buffer::zeros(experts.len()),
@@ -133,8 +132,7 @@ pub fn fit_pools(spec: &mut Spec, blocks: &[Block]) {
     let mut gated: Vec<usize> = specialist.into_iter().chain(others).take(pools.gated.len()).collect();
     gated.sort_unstable();
     if spec.mode == Mode::Residual {
-        spec.pools = Some(Pools { gated, ..pools });
-        return;
+        return Pools { gated, ..pools };
     }
 
     let best = &ranking[..FIRST_EXPERTS.min(experts.len())];
@@ -147,5 +145,5 @@ pub fn fit_pools(spec: &mut Spec, blocks: &[Block]) {
     let largest = per_count.iter().fold(1e-9, |most, weight| weight.abs().max(most));
     let unit = largest / f32::from(Pools::MAX_REFERENCE_WEIGHT);
     let reference = per_count.iter().map(|weight| (weight / unit).round() as i16).collect();
-    spec.pools = Some(Pools { gated, reference, unit, ..pools });
+    Pools { gated, reference, unit, ..pools }
 }

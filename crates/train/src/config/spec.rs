@@ -1,7 +1,7 @@
 //! The model that a config describes for some data sets.
 
 use mixtrain_data::manifest::Manifest;
-use mixtrain_runtime::spec::{Adapt, Atom, Columns, Features, Kind, Mode, Pools, Spec, Sure, Table};
+use mixtrain_runtime::spec::{Adapt, Atom, Columns, Features, Front, Kind, Mode, Pools, Spec, Sure, Table};
 use mixtrain_support::{Error, Result, bail};
 
 use super::{Config, Model};
@@ -14,16 +14,16 @@ const SHORT_PRIME_BYTES: usize = 256;
 const DEFAULT_POOLS: usize = 16;
 const DEFAULT_GATES: usize = 31;
 
-/// The pools of a model, before [`crate::calibrate::fit_pools`] has chosen its gated experts and its reference.
-fn pools(model: &Model, columns: &Columns, has_layers: bool) -> Result<Option<Pools>> {
+/// The front of a model, before [`crate::calibrate::fit_front`] has chosen its gated experts and its reference.
+fn front(model: &Model, columns: &Columns, has_layers: bool) -> Result<Front> {
     let experts = columns.experts();
     let is_wide = experts.len() > Model::MOST_UNPOOLED_EXPERTS && has_layers;
     let count = model.pools.unwrap_or(if is_wide || model.gates.is_some() { DEFAULT_POOLS } else { 0 });
     if count == 0 {
         let problem = "model.gates does nothing without model.pools, since every expert then has a gate; leave it out";
-        return model.gates.map_or(Ok(None), |_| Err(Error::invalid(problem)));
+        return model.gates.map_or(Ok(Front::Gates), |_| Err(Error::invalid(problem)));
     }
-    Ok(Some(Pools {
+    Ok(Front::Pools(Pools {
         count,
         gated: experts.iter().copied().take(model.gates.unwrap_or(DEFAULT_GATES)).collect(),
         reference: vec![1; if model.mode == Mode::Replace { experts.len() } else { 0 }],
@@ -94,14 +94,13 @@ impl Config {
             regions_by: self.regions.by.clone(),
             probability_bits: model.probability_bits.or(widest).unwrap_or_default(),
             fallback: model.fallback.unwrap_or(model.mode == Mode::Residual),
-            pools: None,
+            front: front(model, &columns, !model.layers()?.is_empty())?,
             sure: model.sure_logit.filter(|&logit| logit != 0.0).map(|logit| Sure::beyond(logit as f32)),
             weight_bits: model.weight_bits,
             columns,
             features,
         };
         spec.features.table_bits = spec.features.table_bits.min(sufficient_table_bits(&spec));
-        spec.pools = pools(model, &spec.columns, !model.layers()?.is_empty())?;
         for mut layer in model.layers()? {
             if let Kind::Foreign { name, maps } = &mut layer.kind {
                 let inputs = spec.layers.last().map_or(spec.shape().inputs(), |below| below.width);

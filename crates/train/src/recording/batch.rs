@@ -3,7 +3,7 @@
 use mixtrain_runtime::inputs::experts::{Spread, spread_columns};
 use mixtrain_runtime::inputs::row::Reference;
 use mixtrain_runtime::inputs::spans::Spans;
-use mixtrain_runtime::spec::Spec;
+use mixtrain_runtime::spec::{ReferenceKind, Spec};
 use mixtrain_runtime::vector::lanes::LANES;
 
 use crate::tile::{TILE_ROWS as ROWS, TileMut};
@@ -51,7 +51,7 @@ impl Batch {
         let gated = spec.gated();
         let [signs, margins, doubts, hit_costs, gains] = [[0.0; ROWS]; 5];
         Self {
-            has_given_reference: spec.shape().has_given_reference(),
+            has_given_reference: spec.reference() != ReferenceKind::Mean,
             row_bytes: spec.columns.row_bytes(),
             scales: spec.shape().scales,
             ordinary: spec.ordinary(),

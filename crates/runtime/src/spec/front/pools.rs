@@ -6,8 +6,7 @@
 use mixtrain_support::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Mode;
-use super::columns::{Columns, Role};
+use crate::spec::{Columns, Mode, Role};
 
 /// How a wide model reads its experts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +23,8 @@ pub struct Pools {
 }
 
 impl Pools {
+    /// What a pooled expert's count is multiplied by, beside the reference's sign.
+    pub const INPUT_SCALE: f32 = 1.0 / 32.0;
     /// Most pools.
     pub const MAX: usize = 256;
     /// The largest weight in the reference.

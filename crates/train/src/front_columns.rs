@@ -1,20 +1,20 @@
-//! The columns that a wide model pools. They are too many to copy into its tiles, so a tile has its rows' numbers,
+//! The columns that a model's front reads. They are too many to copy into its tiles, so a tile has its rows' numbers,
 //! and an engine reads the columns from the block.
 
 use mixtrain_data::Block;
 use mixtrain_runtime::spec::Spec;
 
-/// The pooled columns of one block.
-pub struct PooledColumns {
+/// The front's columns in one block.
+pub struct FrontColumns {
     block: Block,
     /// Where they lie in the block's rows, as runs of a start and a length.
     runs: Vec<(usize, usize)>,
 }
 
-impl PooledColumns {
+impl FrontColumns {
     /// For a model that can read this block.
     pub(crate) fn new(block: &Block, spec: &Spec) -> Self {
-        let names = spec.pooled().into_iter().map(|column| &spec.columns[column].name);
+        let names = spec.front.columns(&spec.columns).into_iter().map(|column| &spec.columns[column].name);
         let places: Vec<usize> = names.filter_map(|name| block.columns().find(name)).collect();
         let runs = places.chunk_by(|place, next| place + 1 == *next).map(|run| (run[0], run.len())).collect();
         Self { block: block.clone(), runs }

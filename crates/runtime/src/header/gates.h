@@ -1,0 +1,11 @@
+/* The front with a gate for each expert. It has no weights, and its reference is the experts' mean. */
+MIXTRAIN_TINY void mixtrain_front_init(mixtrain_core *s) { (void)s; }
+MIXTRAIN_TINY void mixtrain_front_read(mixtrain_core *s, const float *logits) { (void)s, (void)logits; }
+MIXTRAIN_TINY void mixtrain_front_forward(mixtrain_core *s, float *row, const float *weights) { (void)s, (void)row, (void)weights; }
+
+MIXTRAIN_TINY float mixtrain_front_reference(mixtrain_core *s, float *votes) {
+    const float logit = mixtrain_dot(s->leads, s->present, MIXTRAIN_EXPERTS) / (float)MIXTRAIN_EXPERTS;
+    *votes = mixtrain_dot(s->counts, s->present, MIXTRAIN_EXPERTS);
+    return logit;
+}
+

@@ -1,0 +1,118 @@
+//! The kinds of front. A front says which experts get a gate and what a replace model's reference is. It may also have
+//! a matrix of its own, whose outputs are further inputs of the first layer, and get a gate each.
+
+mod pools;
+
+use mixtrain_support::Result;
+use serde::{Deserialize, Serialize};
+
+pub use self::pools::Pools;
+use super::{Columns, Mode};
+
+/// How a model reads its experts. A file has it under the key `pools`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, from = "Option<Pools>")]
+pub enum Front {
+    /// A gate for each expert.
+    #[default]
+    Gates,
+    /// A gate for a few experts, and for each of a few learnt sums of all of them.
+    Pools(Pools),
+}
+
+impl From<Option<Pools>> for Front {
+    fn from(pools: Option<Pools>) -> Self {
+        pools.map_or(Self::Gates, Self::Pools)
+    }
+}
+
+/// The logit that a model corrects.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReferenceKind<'a> {
+    /// That of `final_p`.
+    FinalP,
+    /// The mean of the gated columns.
+    Mean,
+    /// The sum of the front's quantised columns times these weights, times the logit that a unit of the sum is worth.
+    Weighted(&'a [i16], f32),
+}
+
+impl Front {
+    /// Whether the expert in this column gets a gate.
+    pub(super) fn gates(&self, column: usize) -> bool {
+        match self {
+            Self::Gates => true,
+            Self::Pools(pools) => pools.gated.contains(&column),
+        }
+    }
+
+    /// The columns that its matrix reads.
+    pub fn columns(&self, columns: &Columns) -> Vec<usize> {
+        match self {
+            Self::Gates => Vec::new(),
+            Self::Pools(_) => columns.experts(),
+        }
+    }
+
+    /// The reference of a model in this mode.
+    pub fn reference(&self, mode: Mode) -> ReferenceKind<'_> {
+        match (mode, self) {
+            (Mode::Residual, _) => ReferenceKind::FinalP,
+            (Mode::Replace, Self::Gates) => ReferenceKind::Mean,
+            (Mode::Replace, Self::Pools(pools)) => ReferenceKind::Weighted(&pools.reference, pools.unit),
+        }
+    }
+
+    pub(super) fn shape(&self, columns: &Columns) -> FrontShape {
+        let inputs = self.columns(columns).len();
+        match self {
+            Self::Gates => FrontShape { kind: FrontKind::Gates, inputs, outputs: 0 },
+            Self::Pools(pools) => FrontShape { kind: FrontKind::Pools, inputs, outputs: pools.count },
+        }
+    }
+
+    /// The same front without the parts that have no bearing on a tile. The reference's weights have, and stay.
+    pub(super) fn inputs_alone(&self) -> Self {
+        match self {
+            Self::Gates => Self::Gates,
+            Self::Pools(pools) => Self::Pools(Pools { count: 1, ..pools.clone() }),
+        }
+    }
+
+    /// Says what is out of bounds.
+    pub(super) fn check(&self, columns: &Columns, mode: Mode, hidden_layers: usize) -> Result<()> {
+        match self {
+            Self::Gates => Ok(()),
+            Self::Pools(pools) => pools.check(columns, mode, hidden_layers),
+        }
+    }
+}
+
+/// Which variant of [`Front`] an engine is to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum FrontKind {
+    Gates,
+    Pools,
+}
+
+impl FrontKind {
+    /// The name of its matrix in a model file, if it has one.
+    pub fn matrix_name(self) -> Option<&'static str> {
+        match self {
+            Self::Gates => None,
+            Self::Pools => Some("pools"),
+        }
+    }
+}
+
+/// What an engine knows of a front.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FrontShape {
+    /// What it computes.
+    pub kind: FrontKind,
+    /// The columns that its matrix reads.
+    pub inputs: usize,
+    /// The values that it adds to the first layer's inputs, and to what the gates multiply.
+    pub outputs: usize,
+}
