@@ -149,11 +149,11 @@ fn drawn_specs_give_the_runtimes_probabilities() {
         let spec = Spec {
             adapt,
             weight_bits,
-            regions: [vec![], vec![40, 300], vec![0]][at % 5 % 3].clone(),
+            selector: fixture.spec.selector.with_regions([vec![], vec![40, 300], vec![0]][at % 5 % 3].clone()),
             ..fixture.spec.clone()
         };
         let set = |set: usize| fixture.weights.iter().map(|weight| weight / (1 + 9 * set) as f32).collect();
-        let sets: Vec<Vec<f32>> = (0..=spec.regions.len()).map(set).collect();
+        let sets: Vec<Vec<f32>> = (0..spec.selector.sets()).map(set).collect();
         let precisions = [Precision::Int8, Precision::F16, Precision::F32];
         let precision = precisions[if weight_bits.is_some() { 0 } else { at / 2 % 3 }];
         site.write(

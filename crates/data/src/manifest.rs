@@ -37,7 +37,7 @@ pub const BIT_ORDER: &str = "MSB-first";
 pub const MAX_BLOCKS: usize = 20_000;
 /// Most bytes in a block, and in its context.
 pub const MAX_BLOCK_BYTES: usize = 1 << 26;
-pub(crate) const MAX_CORPUS_BYTES: u64 = mixtrain_runtime::spec::Spec::MAX_STREAM_BYTES;
+pub(crate) const MAX_CORPUS_BYTES: u64 = mixtrain_runtime::spec::Selector::MAX_STREAM_BYTES;
 
 /// Refuses more streams than a data set can hold.
 pub fn check_stream_count(streams: usize) -> Result<()> {

@@ -126,7 +126,7 @@ fn region_gain(
     scores: &[BlockScore],
     summary: &Summary,
 ) -> Option<RegionGain> {
-    let starts = trained.model.spec().regions.clone();
+    let starts = trained.model.spec().selector.regions().to_vec();
     let points = 100.0 * (summary.common_bpb? - summary.bpb) / summary.cmix_bpb;
     let added_bytes = packed_weight_bytes(&trained.model).saturating_sub(packed_weight_bytes(&trained.model.common()?));
     let gross_bytes = archive.map(|archive| archive.saving(scores, |score| score.common_bpb.unwrap_or(score.bpb)).0);

@@ -6,7 +6,7 @@ use std::time::Instant;
 use mixtrain_data::Split;
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Precision;
-use mixtrain_runtime::spec::Spec;
+use mixtrain_runtime::spec::{Selector, Spec};
 use mixtrain_score::Summary;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::replace;
@@ -14,7 +14,8 @@ use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::stores::run::MODEL;
 use mixtrain_support::{At, Error, Result, ensure};
 use mixtrain_train::config::{Config as Settings, Regions};
-use mixtrain_train::plan::{Plan, region_values};
+use mixtrain_train::plan::Plan;
+use mixtrain_train::regions::region_values;
 use mixtrain_train::sets::Set;
 use mixtrain_train::{Job, Outcome, SetScore, run};
 use serde::Serialize;
@@ -89,7 +90,7 @@ fn fine_tuning(settings: &Settings) -> Settings {
 /// The regions of `regions.starts`, each on the part of it that `data.within` allows.
 fn regions_by_offset(settings: &Settings) -> Result<Vec<Region>> {
     let starts = &settings.regions.starts;
-    let [first, last] = settings.data.within.unwrap_or([0, Spec::MAX_STREAM_BYTES]);
+    let [first, last] = settings.data.within.unwrap_or([0, Selector::MAX_STREAM_BYTES]);
     let region = |(at, &start): (usize, &u64)| {
         let mut own = fine_tuning(settings);
         own.data.within = Some([start.max(first), starts.get(at + 1).map_or(last, |&next| next.min(last))]);
@@ -194,7 +195,8 @@ impl TrainingContext<'_> {
         }
         all.seconds += busy_seconds.into_iter().fold(0.0, f64::max);
         all.rows_per_second = all.rows_trained as f64 / all.seconds;
-        let spec = Spec { regions: regions.iter().map(|region| region.key).collect(), ..common.spec().clone() };
+        let selector = common.spec().selector.with_regions(regions.iter().map(|region| region.key).collect());
+        let spec = Spec { selector, ..common.spec().clone() };
         let model = Model::new(&spec, &weights, Precision::F32, &provenance).at(out)?;
         replace(&out.join(MODEL), model.to_bytes())
     }

@@ -120,7 +120,7 @@ impl Trained {
 
     /// Its weights, each region's differences included.
     pub fn parameters(&self) -> usize {
-        self.model.spec().shape().parameters() * (1 + self.model.spec().regions.len())
+        self.model.spec().shape().parameters() * self.model.spec().selector.sets()
     }
 
     /// The first data set that a run was trained on, where it was then or where it has moved with the run.

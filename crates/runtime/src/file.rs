@@ -111,7 +111,7 @@ impl Model {
             }
             Ok(weights)
         };
-        let sets = (0..=spec.regions.len()).map(load_set).collect::<Result<_, _>>()?;
+        let sets = (0..spec.selector.sets()).map(load_set).collect::<Result<_, _>>()?;
         Ok(Self { slots: spec.columns.slots(), spec, precision, provenance: file.get("provenance")?, sets, file })
     }
 
@@ -187,7 +187,8 @@ impl Model {
 
     /// A model with regions, as its common weights alone.
     pub fn common(&self) -> Option<Self> {
-        let spec = Some(Spec { regions: Vec::new(), ..self.spec.clone() }).filter(|spec| *spec != self.spec)?;
+        let spec = Some(Spec { selector: self.spec.selector.with_regions(Vec::new()), ..self.spec.clone() })
+            .filter(|spec| *spec != self.spec)?;
         Self::new(&spec, &self.sets[..1], Precision::F32, &self.provenance).ok()
     }
 

@@ -65,8 +65,8 @@ fn instruction_bytes(spec: &Spec) -> usize {
     let optional_parts = [
         (!spec.columns.iter().all(|column| column.is_plain()), 800),
         (spec.adapt.is_some(), 3500),
-        (!spec.regions.is_empty(), 300),
-        (spec.regions_by.is_some(), 600),
+        (spec.selector.sets() > 1, 300),
+        (spec.selector.column_name().is_some(), 600),
         (spec.fallback, 500),
         (spec.weight_bits.is_some(), 900),
         (features.place_inputs || features.text_tables() < features.tables.len(), 500),

@@ -60,7 +60,7 @@ impl Network {
             Set { integers: shape.matrices.iter().filter(|_| spec.is_integer()).map(integer).collect(), floats }
         };
         Self {
-            sets: (0..=spec.regions.len()).map(set).collect(),
+            sets: (0..spec.selector.sets()).map(set).collect(),
             set: 0,
             stages: stages.collect(),
             front: Front::new(&shape),
@@ -81,6 +81,13 @@ impl Network {
         }
         self.set = set;
         self.row = 0;
+    }
+
+    /// The same, unless that set is in use already.
+    pub fn select(&mut self, set: usize) {
+        if set != self.set {
+            self.load(set);
+        }
     }
 
     pub fn weights(&self) -> &[f32] {

@@ -7,7 +7,7 @@ use crate::file::Model;
 use crate::inputs::History;
 use crate::network::Network;
 use crate::probability::{Probability, ProbabilityBits};
-use crate::spec::{Column, Columns, IntegerColumn, Mode, Role, as_f16};
+use crate::spec::{BoundSelector, Column, Columns, Mode, Role, as_f16};
 use crate::vector::buffer::Buffer;
 use crate::vector::isa::Isa;
 use crate::vector::lanes::{LANES, load, padded};
@@ -51,12 +51,7 @@ pub struct Predictor {
     network: Network,
     bits: ProbabilityBits,
     fallback: Option<Fallback>,
-    /// The row at which each region starts, unless a column chooses them by these ranges of its key.
-    starts: Vec<u64>,
-    region_column: Option<IntegerColumn>,
-    region_keys: Vec<[i32; 2]>,
-    /// The set of weights in use, with 0 for the common one.
-    region: usize,
+    selector: BoundSelector,
     /// The next row's number in its stream.
     row: u64,
     awaits_update: bool,
@@ -122,7 +117,7 @@ impl Predictor {
         if let Some(fallback) = &mut self.fallback {
             fallback.update(bit);
         }
-        self.advance();
+        self.row += 1;
         Ok(())
     }
 
@@ -134,7 +129,7 @@ impl Predictor {
             #[inline(always)]
             || self.history.skip(bit),
         );
-        self.advance();
+        self.row += 1;
         Ok(())
     }
 
@@ -143,19 +138,6 @@ impl Predictor {
             (true, false) => bail!("call update after predict, on every bit"),
             (false, true) => bail!("call predict before update, on every bit"),
             _ => Ok(()),
-        }
-    }
-
-    fn advance(&mut self) {
-        self.row += 1;
-        if self.starts.get(self.region) == Some(&self.row) {
-            self.enter(self.region + 1);
-        }
-    }
-
-    fn enter(&mut self, region: usize) {
-        if std::mem::replace(&mut self.region, region) != region {
-            self.network.load(region);
         }
     }
 
@@ -169,10 +151,7 @@ impl Predictor {
         if let Some(probability) = sure {
             return probability;
         }
-        if let Some(key) = self.region_column.map(|column| column.read(&self.stored)) {
-            let region = self.region_keys.iter().position(|&[least, most]| (least..=most).contains(&key));
-            self.enter(region.map_or(0, |at| at + 1));
-        }
+        self.network.select(self.selector.set_for(self.row, &self.stored));
         let margin = self.isa.run(
             #[inline(always)]
             || self.network.forward(&self.history),
@@ -205,10 +184,7 @@ impl Predictor {
             network: Network::new(model, isa),
             bits: spec.probability_bits,
             fallback: spec.fallback.then(|| Fallback::new(spec.probability_bits)),
-            starts: spec.regions.iter().filter(|_| spec.regions_by.is_none()).map(|byte| 8 * byte).collect(),
-            region_column: spec.region_column(),
-            region_keys: spec.region_keys(),
-            region: 0,
+            selector: spec.selector.bind(columns),
             row: 0,
             awaits_update: false,
             is_sure: false,
@@ -221,7 +197,7 @@ impl Predictor {
     pub fn prime_at(&mut self, bytes: &[u8], offset: u64) {
         self.history.prime(bytes);
         self.fallback = self.fallback.map(|_| Fallback::new(self.bits));
-        self.region = usize::MAX;
+        self.network.load(0);
         self.awaits_update = false;
         self.jump(offset);
     }
@@ -229,9 +205,6 @@ impl Predictor {
     /// Goes on at byte `offset` of the stream, with all state kept unless that lies in another region.
     pub fn jump(&mut self, offset: u64) {
         self.row = 8 * offset;
-        if self.region_column.is_none() || self.region == usize::MAX {
-            self.enter(self.starts.partition_point(|&start| start <= self.row));
-        }
     }
 
     /// As [`Self::predict`], from a stored row of the model's columns.
@@ -255,7 +228,7 @@ impl Predictor {
         self.network.gates()
     }
 
-    /// The flat weights in use.
+    /// The flat weights that the last prediction used, or the common ones before any.
     pub fn weights(&self) -> &[f32] {
         self.network.weights()
     }

@@ -7,6 +7,7 @@ mod features;
 mod field;
 mod front;
 mod layers;
+mod selector;
 pub mod shape;
 mod sure;
 mod weight_bits;
@@ -23,6 +24,7 @@ pub use self::features::{Atom, Features, Mean, Source, Table};
 pub use self::field::{Field, Type, Unit, as_f16};
 pub use self::front::{Front, FrontKind, FrontShape, Pools, ReferenceKind};
 pub use self::layers::{Kind, Layer, OUTPUT};
+pub use self::selector::{BoundSelector, KeyColumn, Selector};
 pub use self::shape::Shape;
 pub use self::sure::Sure;
 pub use self::weight_bits::WeightBits;
@@ -69,12 +71,9 @@ pub struct Spec {
     pub prime_bytes: usize,
     /// How it goes on learning in the compressor; a frozen model has none.
     pub adapt: Option<Adapt>,
-    /// For each further set of weights, ascending: the stream offset in bytes at which it takes over, or the value
-    /// of `regions_by` on its rows.
-    pub regions: Vec<u64>,
-    /// The column by which the compressor chooses the set. A sequence also ends where its value changes.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub regions_by: Option<String>,
+    /// What chooses each row's set of weights.
+    #[serde(flatten)]
+    pub selector: Selector,
     /// Of the `final_p` that it takes, and the probability that it gives.
     #[serde(default, skip_serializing_if = "is_default")]
     pub probability_bits: ProbabilityBits,
@@ -97,10 +96,6 @@ impl Spec {
     pub const MAX_PERIOD: usize = 1 << 30;
     /// The limits of `sequence_rows`.
     pub const SEQUENCE_ROWS: std::ops::RangeInclusive<usize> = 8..=4096;
-    /// No stream is longer, so every offset lies below this.
-    pub const MAX_STREAM_BYTES: u64 = 1 << 50;
-    /// Most regions.
-    pub const MAX_REGIONS: usize = 16;
 
     /// The columns that get a gate.
     pub fn gated(&self) -> Vec<usize> {
@@ -144,32 +139,9 @@ impl Spec {
         self.gated().into_iter().enumerate().map(is_ordinary).collect()
     }
 
-    /// Where a stored row has the column that chooses the set of weights.
-    pub fn region_column(&self) -> Option<IntegerColumn> {
-        self.columns.integer(self.regions_by.as_ref()?)
-    }
-
-    /// The value of that column for which a stored row has `key`. A side column's count stands for the nearest integer.
-    pub fn region_value(&self, key: i32) -> i64 {
-        let column = self.regions_by.as_ref().and_then(|name| self.columns.find(name)).map(|at| &self.columns[at]);
-        column
-            .filter(|column| column.role == Role::Side)
-            .map_or(key.into(), |side| side.dequantise(key as i8).round() as i64)
-    }
-
-    /// For each region that the column chooses, the least and the greatest key of its rows.
-    pub fn region_keys(&self) -> Vec<[i32; 2]> {
-        let keys = |&value: &u64| {
-            let candidates = (-127..=127).chain(i32::try_from(value).ok().filter(|_| !self.is_chosen_by_side()));
-            let own = candidates.filter(|&key| self.region_value(key) == value as i64);
-            own.fold([i32::MAX, i32::MIN + 1], |[least, most], key| [least.min(key), most.max(key)])
-        };
-        self.regions.iter().filter(|_| self.regions_by.is_some()).map(keys).collect()
-    }
-
-    /// Whether the column that chooses the set of weights is a side column.
-    pub fn is_chosen_by_side(&self) -> bool {
-        self.columns.iter().any(|column| column.role == Role::Side && self.regions_by.as_ref() == Some(&column.name))
+    /// The column that chooses the set of weights, if one does.
+    pub fn key_column(&self) -> Option<KeyColumn> {
+        self.selector.bind(&self.columns).key_column()
     }
 
     /// The oldest version of the model file that can describe it.
@@ -180,7 +152,7 @@ impl Spec {
         let has_new_inputs = turns_sides || lacks_text || self.columns.iter().any(is_new_column);
         let has_new_network = !is_default(&self.front) || self.sure.is_some() || self.weight_bits.is_some();
         let has_new_output = !self.probability_bits.is_narrow() || self.fallback;
-        if has_new_inputs || has_new_network || has_new_output || self.regions_by.is_some() { 3 } else { 2 }
+        if has_new_inputs || has_new_network || has_new_output || self.selector.column_name().is_some() { 3 } else { 2 }
     }
 
     /// Positions and sizes.
@@ -202,7 +174,7 @@ impl Spec {
 
     /// The same spec with one frozen set of weights, which is what an engine trains.
     pub fn plain(&self) -> Self {
-        Self { adapt: None, regions: Vec::new(), ..self.clone() }
+        Self { adapt: None, selector: self.selector.with_regions(Vec::new()), ..self.clone() }
     }
 
     /// Says what is out of bounds, so that no spec can make an engine panic.
@@ -217,10 +189,6 @@ impl Spec {
         if self.prime_bytes > Self::MAX_PERIOD >> 4 {
             bail!("prime_bytes is over the limit of {}", Self::MAX_PERIOD >> 4);
         }
-        let ascend = self.regions.is_sorted_by(|a, b| a < b) && self.regions.last() < Some(&Self::MAX_STREAM_BYTES);
-        if self.regions.len() > Self::MAX_REGIONS || !ascend {
-            bail!("regions must start at up to {} ascending offsets", Self::MAX_REGIONS);
-        }
         self.columns.check()?;
         self.front.check(&self.columns, self.mode, self.layers.len())?;
         self.sure.as_ref().map_or(Ok(()), Sure::check)?;
@@ -229,21 +197,15 @@ impl Spec {
         {
             bail!("features.specialist is {name:?}, which is none of the model's experts");
         }
-        let has_role = |name: &str, roles: &[Role]| {
-            self.columns.find(name).is_some_and(|at| roles.contains(&self.columns[at].role))
-        };
+        let is_context = |name: &str| self.columns.find(name).is_some_and(|at| self.columns[at].role == Role::Context);
         let mut key_columns = self.features.tables.iter().flat_map(|table| &table.key_columns);
-        if let Some(name) = key_columns.find(|name| !has_role(name, &[Role::Context])) {
+        if let Some(name) = key_columns.find(|name| !is_context(name)) {
             bail!(
                 "a key of features.contexts has {name:?}, which is not byte1 to byte6, word, previous_word, third_word \
                  or one of the model's columns with the role context"
             );
         }
-        if let Some(name) =
-            self.regions_by.as_ref().filter(|name| !has_role(name, &[Role::Context, Role::Side, Role::Place]))
-        {
-            bail!("regions.by is {name:?}, which is none of the model's context or side columns");
-        }
+        self.selector.check(&self.columns)?;
         if self.fallback && self.mode == Mode::Replace {
             bail!("model.fallback needs final_p, which a replace model never reads");
         }

@@ -2,6 +2,7 @@
 
 mod features;
 mod model;
+mod regions;
 mod spec;
 
 use std::fmt::Display;
@@ -9,11 +10,12 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use mixtrain_runtime::spec::{Adapt, Columns, Layer, Pools, Spec, Sure};
-use mixtrain_support::{Error, Result, bail, ensure};
+use mixtrain_support::{Error, Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use self::features::{Context, Groups, KeyPart, Letters};
-pub use self::model::{Body, Model, Regions};
+pub use self::model::{Body, Model};
+pub use self::regions::Regions;
 pub(crate) use self::spec::check_size;
 
 /// The keys that a run may go on with other values of, because they change none of its steps.
@@ -131,21 +133,7 @@ impl Config {
         let layers = model.layers().map_err(|error| in_table("model", error))?;
         features.features(&Columns(Vec::new()), true, None).map_err(|error| in_table("features", error))?;
         adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(layers.len()))?;
-        within("the number of regions.starts", regions.starts.len(), 0..=Spec::MAX_REGIONS)?;
-        within(
-            "the last of regions.starts",
-            regions.starts.last().copied().unwrap_or(0),
-            0..=Spec::MAX_STREAM_BYTES - 1,
-        )?;
-        ensure!(regions.starts.is_sorted_by(|a, b| a < b), "regions.starts must ascend; correct it");
-        if regions.by.is_some() && !regions.starts.is_empty() {
-            bail!("regions.by and regions.starts both choose the set of weights; keep one");
-        }
-        if regions.only.is_some() && regions.by.is_none() {
-            bail!("regions.only needs regions.by; name the column");
-        }
-        within("regions.epochs", regions.epochs, 1..=1_000_000)?;
-        within("regions.learning_rate", regions.learning_rate, 0.0..=1.0)?;
+        regions.check()?;
         within("train.epochs", train.epochs, 1..=1_000_000)?;
         within("train.batch_rows", train.batch_rows, 1..=1 << 24)?;
         within("train.max_steps", train.max_steps.unwrap_or(0), 0..=1 << 50)?;

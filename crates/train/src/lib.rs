@@ -20,6 +20,7 @@ pub mod plan;
 pub mod prepared;
 pub mod random;
 mod recording;
+pub mod regions;
 pub mod run;
 pub mod schedule;
 pub mod sets;

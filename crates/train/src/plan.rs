@@ -1,15 +1,14 @@
 //! Which of a block's rows the network sees, and how those fall into sequences.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use mixtrain_data::Block;
 use mixtrain_data::cost::{Cost, row_bits};
 use mixtrain_runtime::Probability;
 use mixtrain_runtime::inputs::experts::Experts;
-use mixtrain_runtime::spec::{Binding, Column, Spec};
+use mixtrain_runtime::spec::{Binding, KeyColumn, Spec};
 use mixtrain_runtime::vector::isa::Isa;
-use mixtrain_support::{At, Error, Result, bail};
+use mixtrain_support::{At, Result};
 use rayon::prelude::*;
 
 /// Consecutive rows of the network that recurrent layers see as one.
@@ -75,9 +74,10 @@ impl Plan {
         }
         let mut plan = Self { block, sure, sequences: Vec::new() };
         let period = 8 * spec.reset_bytes;
+        let column = spec.key_column();
         for start in (0..plan.block.rows()).step_by(period) {
-            for (rows, key) in plan.runs(spec, start..plan.block.rows().min(start + period))? {
-                let is_wanted = plan.block.region().is_none_or(|value| spec.region_value(key) == value as i64);
+            for (rows, value) in plan.runs(spec, column.as_ref(), start..plan.block.rows().min(start + period))? {
+                let is_wanted = plan.block.region().is_none_or(|wanted| value == wanted as i64);
                 let lengths = (0..rows).step_by(spec.sequence_rows).map(|done| spec.sequence_rows.min(rows - done));
                 plan.sequences.extend(lengths.map(|rows| Sequence { rows: rows as u16, is_wanted }));
             }
@@ -90,13 +90,18 @@ impl Plan {
         blocks.into_par_iter().map(|block| Self::new(block, spec)).collect()
     }
 
-    /// The lengths of the runs of the network's rows that have one key in the region's column, each with that key.
-    fn runs(&self, spec: &Spec, rows: Range<usize>) -> Result<Vec<(usize, i32)>> {
-        let Some(column) = spec.region_column() else { return Ok(vec![(self.network_rows(rows).count(), 0)]) };
+    /// The lengths of the runs of the network's rows that have one key in the selector's column, each with that key's value.
+    pub(crate) fn runs(
+        &self,
+        spec: &Spec,
+        column: Option<&KeyColumn>,
+        rows: Range<usize>,
+    ) -> Result<Vec<(usize, i64)>> {
+        let Some(column) = column else { return Ok(vec![(self.network_rows(rows).count(), 0)]) };
         let mut binding = binding(&self.block, spec)?;
-        let key_of = |row: usize| column.read(binding.quantised_row(self.block.stored(row..row + 1)));
+        let key_of = |row: usize| column.integer.read(binding.quantised_row(self.block.stored(row..row + 1)));
         let keys: Vec<i32> = self.network_rows(rows).map(key_of).collect();
-        Ok(keys.chunk_by(|a, b| a == b).map(|run| (run.len(), run[0])).collect())
+        Ok(keys.chunk_by(|a, b| a == b).map(|run| (run.len(), column.value(run[0]))).collect())
     }
 
     /// Whether a row is coded, but skips the network.
@@ -140,47 +145,4 @@ impl Plan {
         });
         cost
     }
-}
-
-/// The values that the column of `regions.by` takes on the network's rows, ascending.
-pub fn region_values(plans: &[Plan], spec: &Spec) -> Result<Vec<u64>> {
-    let mut values = BTreeSet::new();
-    for plan in plans {
-        let runs = plan.runs(spec, 0..plan.block.rows())?;
-        values.extend(runs.into_iter().map(|(_, key)| spec.region_value(key)));
-        if values.len() > Spec::MAX_REGIONS {
-            let limit = Spec::MAX_REGIONS;
-            bail!("the column of regions.by has more values than the limit of {limit} regions");
-        }
-    }
-    let unsigned = |value: i64| {
-        u64::try_from(value).map_err(|_| Error::Invalid(format!("the column of regions.by is {value}, below 0")))
-    };
-    values.into_iter().map(unsigned).collect()
-}
-
-/// Refuses a side column for `regions.by` unless each of its int8 values stands for one whole number, so that no two
-/// values of the compressor's share a set of weights.
-pub fn check_regions_are_distinct(plans: &[Plan], spec: &Spec) -> Result<()> {
-    let Some(name) = spec.regions_by.as_ref().filter(|_| spec.is_chosen_by_side()) else { return Ok(()) };
-    let own = &spec.columns[spec.columns.find(name).expect("the spec has been checked")];
-    for Plan { block, .. } in plans {
-        let at = block.columns().find(name).expect("the block was bound when it was planned");
-        let coded = (0..block.rows()).filter(|&row| !block.is_skipped(row));
-        let stored = &block.columns()[at];
-        for quantised in coded.map(|row| block.stored(row..row + 1)[at]).collect::<BTreeSet<i8>>() {
-            let value = stored.dequantise(quantised);
-            let whole = value.round();
-            let is_alone = |column: &Column| {
-                [-1.0, 1.0].iter().all(|step| column.quantise(whole + step) != column.quantise(whole))
-            };
-            if stored.quantise(whole) != quantised || !is_alone(stored) || !is_alone(own) {
-                bail!(
-                    "regions.by is the side column {name:?}, which is stored too coarsely to tell its values near {value} \
-                     apart, or has fractions; record whole numbers with role = \"context\", and pack again"
-                );
-            }
-        }
-    }
-    Ok(())
 }

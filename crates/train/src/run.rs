@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::container::MAX_HEADER_BYTES;
-use mixtrain_runtime::spec::Spec;
+use mixtrain_runtime::spec::Selector;
 use mixtrain_support::files::{check_version, holds_files, read_json, read_limited, read_text};
 use mixtrain_support::replace::{replace, replace_json};
 use mixtrain_support::stores::run::{CONFIG, LOG, MODEL, RECORD, REGIONS};
@@ -179,7 +179,7 @@ pub fn read_log(folder: &Path) -> Result<Vec<LogEntry>> {
 /// Refuses the model of a run that has yet to train its regions, and warns if the run has yet to reach its last step.
 pub fn check_finished(folder: &Path, model: &Model) -> Result<()> {
     let Config { train, regions, .. } = Record::read(folder)?.config;
-    if regions.are_wanted() && model.spec().regions.is_empty() {
+    if regions.are_wanted() && model.spec().selector.sets() == 1 {
         let problem = format!(
             "is unfinished, and its model has none of its regions yet; finish it with `resume`, or name {} \
              for the common weights alone",
@@ -203,7 +203,7 @@ pub fn check_finished(folder: &Path, model: &Model) -> Result<()> {
 
 /// Deletes the runs of the regions.
 pub(crate) fn remove_regions(folder: &Path) -> Result<()> {
-    let mut runs = (0..Spec::MAX_REGIONS).map(|at| region_folder(folder, at)).filter(|run| run.exists());
+    let mut runs = (0..Selector::MAX_REGIONS).map(|at| region_folder(folder, at)).filter(|run| run.exists());
     runs.try_for_each(|run| std::fs::remove_dir_all(&run).at(&run))
 }
 

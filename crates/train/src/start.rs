@@ -19,8 +19,9 @@ use crate::engine::State;
 use crate::fit::{Fit, Outcome};
 use crate::job::Job;
 use crate::optimizer::OptimizerState;
-use crate::plan::{Plan, check_regions_are_distinct, region_values};
+use crate::plan::Plan;
 use crate::prepared::Corpus;
+use crate::regions::{check_regions_are_distinct, region_values};
 use crate::run::{Record, is_run, open_model};
 use crate::schedule::Schedule;
 use crate::sets::{Set, manifests};
@@ -70,7 +71,7 @@ fn announce_changes(spec: &Spec, old: &Spec) {
             ("model.sure_logit", spec.sure.map_or(0.0, |sure| sure.logit).to_string()),
             ("model.weight_bits", spec.weight_bits.map_or("not set".into(), |bits| bits.get().to_string())),
             ("adapt.rate", spec.adapt.as_ref().map_or(0.0, |adapt| adapt.rate).to_string()),
-            ("the number of regions", spec.regions.len().to_string()),
+            ("the number of regions", spec.selector.regions().len().to_string()),
         ]
     };
     for ((name, is), (_, was)) in settings(spec).into_iter().zip(settings(old)).filter(|(own, other)| own != other) {
@@ -254,7 +255,7 @@ pub fn train(job: Job) -> Result<Outcome> {
             "the train split must have from 1 to 2^32 sequences; see to skip and model.sure_logit, or set data.train_fraction"
         );
     }
-    if spec.regions_by.is_some() && config.regions.are_wanted() {
+    if spec.key_column().is_some() && config.regions.are_wanted() {
         if !is_run(out) {
             check_regions_are_distinct(&plans, &spec).at(first.path())?;
         }
@@ -294,7 +295,7 @@ pub fn train(job: Job) -> Result<Outcome> {
         // A model that has its regions is complete, and the checkpoint holds its common weights alone.
         let mut common = checkpoint.best_weights().to_vec();
         spec.weight_bits.inspect(|bits| bits.round(&spec.shape(), &mut common));
-        let has_regions = |model: Model| !model.spec().regions.is_empty() && model.weights() == common;
+        let has_regions = |model: Model| model.spec().selector.sets() > 1 && model.weights() == common;
         let is_complete = open_model(out).is_ok_and(has_regions);
         let corpus = Corpus::new(Vec::new());
         let fit = Fit::new(job, schedule, &corpus, &[], in_sample, checkpoint);

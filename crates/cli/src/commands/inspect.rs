@@ -68,7 +68,8 @@ fn model(path: &Path) -> Result<Output> {
     let trained = Trained::open(path, &[])?;
     let model = &trained.model;
     let provenance = trained.model.provenance();
-    let spec @ Spec { mode, sequence_rows, reset_bytes, prime_bytes, adapt, regions, .. } = model.spec();
+    let spec @ Spec { mode, sequence_rows, reset_bytes, prime_bytes, adapt, selector, .. } = model.spec();
+    let regions = selector.regions();
     let inputs = spec.shape().inputs();
     let blocks = provenance.trained_on.len();
     let precision = model.precision();
@@ -91,7 +92,7 @@ fn model(path: &Path) -> Result<Output> {
     lines.extend(
         adapt.as_ref().map(|own| format!("It learns every {} rows, from a rate of {}.", own.every_rows, own.rate)),
     );
-    lines.extend((!regions.is_empty()).then(|| match &spec.regions_by {
+    lines.extend((!regions.is_empty()).then(|| match selector.column_name() {
         Some(column) => format!("Other weights take over where {column} is one of {regions:?}."),
         None => format!("Other weights take over at the bytes {regions:?}."),
     }));
@@ -110,7 +111,7 @@ fn model(path: &Path) -> Result<Output> {
         "columns": model.columns(),
         "adapt": adapt,
         "regions": regions,
-        "regions_by": spec.regions_by,
+        "regions_by": selector.column_name(),
         "probability_bits": spec.probability_bits,
         "fallback": spec.fallback,
         "table_bits": spec.features.table_bits,

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::probability::ProbabilityBits;
-use crate::spec::{Columns, Features, Front, Kind, Layer, Mean, Mode, Spec, Table};
+use crate::spec::{Columns, Features, Front, Kind, Layer, Mean, Mode, Selector, Spec, Table};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -70,8 +70,7 @@ impl From<Definition> for Spec {
             reset_bytes,
             prime_bytes,
             adapt: None,
-            regions: Vec::new(),
-            regions_by: None,
+            selector: Selector::ByOffset(Vec::new()),
             probability_bits: ProbabilityBits::NARROW,
             fallback: false,
             front: Front::Gates,

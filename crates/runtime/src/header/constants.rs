@@ -6,7 +6,7 @@ use super::packing::{entropy_bytes, pack};
 use crate::file::container::Stored;
 use crate::file::{Model, Precision, scale_name, tensors_of};
 use crate::spec::shape::Matrix;
-use crate::spec::{Atom, Column, Field, Kind, Mode, ReferenceKind, Role, Spec, Table, Type, Unit};
+use crate::spec::{Atom, BoundSelector, Column, Field, Kind, Mode, ReferenceKind, Role, Spec, Table, Type, Unit};
 use crate::vector::lanes::{LANES, padded};
 
 /// A constant array. It ends in a spare zero, since C has no empty arrays.
@@ -38,7 +38,7 @@ fn weights(model: &Model) -> [Vec<i64>; 2] {
     let mut weights = Vec::new();
     let mut extras = Vec::new();
     let mut scales = Vec::new();
-    for tensor in (0..=model.spec().regions.len()).flat_map(|set| tensors_of(model.spec(), set)) {
+    for tensor in (0..model.spec().selector.sets()).flat_map(|set| tensors_of(model.spec(), set)) {
         if tensor.shape.len() == 1 {
             extras.extend(elements(&stored[&tensor.name]));
             extras.append(&mut scales);
@@ -56,7 +56,7 @@ fn weights(model: &Model) -> [Vec<i64>; 2] {
 /// The elements of `mixtrain_weights`: those of every set, or their code if the model has `weight_bits`.
 fn packed(model: &Model, weights: Vec<i64>) -> Vec<i64> {
     let Some(bits) = model.spec().weight_bits else { return weights };
-    let length = weights.len() / (1 + model.spec().regions.len());
+    let length = weights.len() / model.spec().selector.sets();
     let levels = |set: &[i64]| set.iter().map(|&level| level as i8).collect();
     let sets: Vec<Vec<i8>> = weights.chunks(length.max(1)).map(levels).collect();
     pack(&sets, bits).into_iter().map(i64::from).collect()
@@ -169,7 +169,7 @@ pub fn sizes(model: &Model) -> String {
     let shape = model.spec().shape();
     let features = &model.spec().features;
     let [weights, row, cells] = layers(spec).1;
-    let sets = 1 + spec.regions.len();
+    let sets = spec.selector.sets();
     let [set_weights, set_extras] = self::weights(model).map(|values| values.len() / sets);
     let precision = match model.precision() {
         Precision::F32 => 32,
@@ -190,8 +190,8 @@ pub fn sizes(model: &Model) -> String {
         ("INTEGER", usize::from(spec.is_integer())),
         ("HAS_SURE_ROWS", usize::from(spec.sure.is_some())),
         ("LEARNS", usize::from(spec.adapt.is_some())),
-        ("REGIONS", spec.regions.len()),
-        ("BY_COLUMN", usize::from(spec.regions_by.is_some())),
+        ("REGIONS", sets - 1),
+        ("BY_COLUMN", usize::from(spec.selector.column_name().is_some())),
         ("EXPERTS", shape.experts()),
         ("POOLS", shape.front.outputs),
         ("POOLED", shape.front.inputs),
@@ -271,10 +271,13 @@ fn key_columns(spec: &Spec) -> String {
 
 /// Where each region starts; or how to read the column that chooses one, and the range of each one's keys.
 fn regions(spec: &Spec) -> String {
-    let Some(column) = spec.regions_by.as_ref().and_then(|name| spec.columns.find(name)) else {
-        let words = spec.regions.iter().flat_map(|start| [*start as u32, (start >> 32) as u32]);
-        let starts = array("unsigned mixtrain_regions", words.map(|word| format!("{word}u")), "0");
-        return if spec.regions.is_empty() { String::new() } else { starts };
+    let (column, ranges) = match spec.selector.bind(&spec.columns) {
+        BoundSelector::ByColumn(column, ranges) => (column.at, ranges),
+        BoundSelector::ByOffset(starts) if starts.is_empty() => return String::new(),
+        BoundSelector::ByOffset(starts) => {
+            let words = starts.iter().flat_map(|start| [*start as u32, (start >> 32) as u32]);
+            return array("unsigned mixtrain_regions", words.map(|word| format!("{word}u")), "0");
+        }
     };
     let key = match (spec.columns[column].role, columns_read(spec).iter().position(|&read| read == column)) {
         (Role::Side, Some(at)) => format!(
@@ -284,7 +287,7 @@ fn regions(spec: &Spec) -> String {
         (Role::Place, _) => "MIXTRAIN_PLACE_IN(logits)".into(),
         _ => format!("mixtrain_integer(logits[{column}])"),
     };
-    let ranges = array("int mixtrain_region_keys", spec.region_keys().as_flattened(), "0");
+    let ranges = array("int mixtrain_region_keys", ranges.as_flattened(), "0");
     format!("#define MIXTRAIN_REGION_KEY(logits) (int){key}\n{ranges}")
 }
 

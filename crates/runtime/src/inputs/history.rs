@@ -28,8 +28,8 @@ pub struct History {
     specialist: Option<usize>,
     sides: Vec<SideInput>,
     /// The column that chooses the set of weights, and its value in the last coded row.
-    region_column: Option<IntegerColumn>,
-    region_key: i32,
+    key_column: Option<IntegerColumn>,
+    last_key: i32,
     reset_rows: u64,
     /// Rows since the last reset, and coded rows since the sequence began.
     rows: u64,
@@ -57,8 +57,8 @@ impl History {
             has_spans: spec.features.spans,
             specialist: spec.specialist(),
             sides: SideInput::all(spec),
-            region_column: spec.region_column(),
-            region_key: 0,
+            key_column: spec.key_column().map(|column| column.integer),
+            last_key: 0,
             reset_rows: 8 * spec.reset_bytes as u64,
             rows: 0,
             sequence_row: 0,
@@ -117,8 +117,8 @@ impl History {
         if self.rows == self.reset_rows {
             self.reset();
         }
-        if let Some(key) = self.region_column.map(|column| column.read(stored))
-            && key != std::mem::replace(&mut self.region_key, key)
+        if let Some(key) = self.key_column.map(|column| column.read(stored))
+            && key != std::mem::replace(&mut self.last_key, key)
         {
             self.sequence_row = 0;
         }

@@ -1,4 +1,4 @@
-//! The `[model]` and `[regions]` tables.
+//! The `[model]` table.
 
 use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::spec::{Kind, Layer, Mode, WeightBits};
@@ -113,33 +113,5 @@ impl Model {
             .map(|text| layer(text).ok_or_else(|| Error::Invalid(wrong(text))))
             .collect::<Result<_, _>>()?;
         Layer::check_all(&layers).map(|()| layers)
-    }
-}
-
-/// Sets of weights for parts of the stream, each fine-tuned from the common one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
-pub struct Regions {
-    pub starts: Vec<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub by: Option<String>,
-    /// In the run that fine-tunes one region, its value in that column.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub only: Option<u64>,
-    pub epochs: usize,
-    pub learning_rate: f64,
-}
-
-impl Default for Regions {
-    fn default() -> Self {
-        Self { starts: Vec::new(), by: None, only: None, epochs: 1, learning_rate: 5e-4 }
-    }
-}
-
-impl Regions {
-    /// Whether a run goes on to fine-tune further sets of weights.
-    pub fn are_wanted(&self) -> bool {
-        !self.starts.is_empty() || (self.by.is_some() && self.only.is_none())
     }
 }
