@@ -1,15 +1,16 @@
 //! A row's inputs, from its columns and from earlier bits. `header/inputs.h` is the C twin.
 
 pub mod experts;
+pub mod groups;
 mod history;
 pub mod keyed;
 pub mod means;
 pub mod places;
 pub mod row;
+pub mod running;
 pub mod sides;
 pub mod slot;
 pub mod slots;
-pub mod spans;
 mod tables;
 pub mod text;
 

@@ -6,6 +6,7 @@ mod columns;
 mod features;
 mod field;
 mod front;
+mod groups;
 mod layers;
 mod selector;
 pub mod shape;
@@ -23,6 +24,7 @@ pub use self::columns::{Column, Columns, IntegerColumn, Role};
 pub use self::features::{Atom, Features, Mean, Source, Table};
 pub use self::field::{Field, Type, Unit, as_f16};
 pub use self::front::{Front, FrontKind, FrontShape, Pools, ReferenceKind};
+pub use self::groups::{GroupEntry, GroupSwitches};
 pub use self::layers::{Kind, Layer, OUTPUT};
 pub use self::selector::{BoundSelector, KeyColumn, Selector};
 pub use self::shape::Shape;
@@ -152,7 +154,12 @@ impl Spec {
         let has_new_inputs = turns_sides || lacks_text || self.columns.iter().any(is_new_column);
         let has_new_network = !is_default(&self.front) || self.sure.is_some() || self.weight_bits.is_some();
         let has_new_output = !self.probability_bits.is_narrow() || self.fallback;
-        if has_new_inputs || has_new_network || has_new_output || self.selector.column_name().is_some() { 3 } else { 2 }
+        let oldest = if has_new_inputs || has_new_network || has_new_output || self.selector.column_name().is_some() {
+            3
+        } else {
+            2
+        };
+        self.features.groups.active().map(|group| group.version).fold(oldest, u32::max)
     }
 
     /// Positions and sizes.

@@ -23,27 +23,11 @@ fn groups(random: &mut Random) -> Groups {
         Context { key, errors: on(), recency: on(), counts: on() }
     };
     let mut contexts: Vec<Context> = (0..16).map(context).collect();
-    let [costs, bytes, orders, words, errors, recency, counts, spread, spans] = [(); 9].map(|()| on());
+    let switches = Groups::switched(on);
     contexts.truncate(random.below(17));
     let letters = vec![Letters::Text(format!("{}-255", random.below(200))), Letters::Byte(random.word() as u8)];
     let table_bits = 8 + random.below(5) as u32;
-    let specialist = None;
-    Groups {
-        costs,
-        bytes,
-        orders,
-        words,
-        errors,
-        recency,
-        counts,
-        spread,
-        spans,
-        turned: true,
-        table_bits,
-        contexts,
-        letters,
-        specialist,
-    }
+    Groups { table_bits, contexts, letters, ..switches }
 }
 
 /// A compressor, and the config of a model for it. The first seeds hold the extremes: 200 columns, width 256,

@@ -13,39 +13,31 @@ use mixtrain_support::Result;
 use self::batch::{Batch, PerRow};
 use self::scout::{Lookahead, Step};
 use mixtrain_runtime::inputs::keyed::Keyed;
-use mixtrain_runtime::inputs::means::Means;
+use mixtrain_runtime::inputs::running::RunningState;
 use mixtrain_runtime::inputs::sides::SideInput;
 use mixtrain_runtime::inputs::slot::{Counts, Errors, Past, Recency, Sight};
 use mixtrain_runtime::inputs::slots::Slots;
-use mixtrain_runtime::inputs::spans::Spans;
-use mixtrain_runtime::inputs::text::Text;
 use mixtrain_runtime::spec::shape::CONTEXT_SCALE;
 use mixtrain_runtime::spec::{Atom, Features, Spec};
-use mixtrain_runtime::vector::lanes::{LANES, Lanes};
-use mixtrain_runtime::vector::math::{round_i8, squash};
+use mixtrain_runtime::vector::math::round_i8;
 
 use crate::tile::{TILE_ROWS as ROWS, TileMut};
 
 /// Running means, tables and text.
 pub struct Recording {
-    features: Features,
     prime_bytes: usize,
     holders: [Vec<usize>; 3],
     sides: Vec<SideInput>,
     keyed: Keyed,
-    means: Means,
-    running: Lanes,
-    spans: Spans,
-    text: Text,
+    state: Box<RunningState<ROWS>>,
     scout: Lookahead,
     slots: Slots,
     /// The first row's place among the scout's bits.
     first: usize,
     batch: Box<Batch>,
-    /// What each row of the batch found: each context's past, the clock, and the spans.
+    /// What each row of the batch found: each context's past, and the clock.
     pasts: Box<[Pasts; Features::MAX_TABLES]>,
     nows: PerRow<u32>,
-    sums: [PerRow<f32>; Spans::COLUMNS],
     /// The context columns, rounded, and zeros up to a multiple of four.
     columns: Vec<PerRow<i32>>,
 }
@@ -56,6 +48,12 @@ struct Pasts {
     errors: PerRow<Errors>,
     recency: PerRow<Recency>,
     counts: PerRow<Counts>,
+}
+
+/// A context column's int8, in the low byte of a word.
+#[inline(always)]
+fn quantise(value: f32) -> i32 {
+    i32::from(round_i8(value / CONTEXT_SCALE) as u8)
 }
 
 /// Rounds `N` columns for each of `holders`, and returns the rest of `columns`. All holders' first
@@ -72,7 +70,7 @@ fn round<'a, Holder: Copy, const N: usize>(
         let mut rounded: [_; N] = std::array::from_fn(|_| own.next().expect("each holder has so many"));
         for row in 0..ROWS {
             for (rounded, value) in rounded.iter_mut().zip(values(holder, row)) {
-                rounded[row] = i32::from(round_i8(value / CONTEXT_SCALE) as u8);
+                rounded[row] = quantise(value);
             }
         }
     }
@@ -88,19 +86,14 @@ impl Recording {
             holders: features.holders(),
             sides: SideInput::all(spec),
             keyed: Keyed::new(spec),
-            means: Means::new(&features.means),
-            running: [0.0; LANES],
-            spans: Spans::default(),
-            text: Text::new(features.letter_bits()),
+            state: Box::new(RunningState::new(features)),
             scout: Lookahead::new(features),
             slots: Slots::new(features)?,
             first: 0,
             batch: Box::new(Batch::new(spec)),
             pasts: bytemuck::zeroed_box(),
             nows: [0; ROWS],
-            sums: [[0.0; ROWS]; Spans::COLUMNS],
             columns: vec![[0; ROWS]; spec.shape().context.next_multiple_of(4)],
-            features: features.clone(),
         })
     }
 
@@ -108,9 +101,7 @@ impl Recording {
     pub fn start(&mut self, earlier: &[u8], bytes: &[u8]) {
         let earlier = &earlier[earlier.len().saturating_sub(self.prime_bytes)..];
         self.first = 8 * earlier.len();
-        self.spans = Spans::default();
-        self.running = [0.0; LANES];
-        self.text.clear();
+        self.state.clear();
         self.slots.clear();
         self.scout.start([earlier, bytes].concat(), &self.slots);
     }
@@ -121,15 +112,20 @@ impl Recording {
     pub fn read(&mut self, numbers: impl ExactSizeIterator<Item = usize>, stored: &[i8], mut tile: TileMut) {
         let rows = numbers.len();
         self.batch.read(stored, &mut tile);
-        tile.means.copy_from_slice(&self.running[..self.features.means.len()]);
+        let labels = &tile.labels[..ROWS];
+        self.state.measure(
+            #[inline(always)]
+            |row| (self.batch.observation(row), labels[row] == 1),
+        );
+        tile.means.copy_from_slice(&self.state.mean_values[..tile.means.len()]);
         for (row, number) in numbers.enumerate().take(ROWS) {
             while self.scout.position < self.first + number {
                 let Step { places, bit, .. } = self.scout.next(&self.slots);
                 self.slots.prime(places, bit);
-                self.advance(bit);
+                self.state.push(bit);
             }
-            tile.partial[row] = self.text.partial;
-            tile.last[row] = self.text.atom(Atom::Byte1) as u8;
+            tile.partial[row] = self.state.text.partial;
+            tile.last[row] = self.state.text.atom(Atom::Byte1) as u8;
             self.visit(row, &stored[row * self.batch.row_bytes..]);
         }
         self.round_columns(stored);
@@ -175,22 +171,14 @@ impl Recording {
         } else {
             self.slots.visit(places, &reference, bit, note);
         }
-        self.sums.iter_mut().zip(self.spans.sums()).for_each(|(noted, sum)| noted[row] = sum);
-        self.spans.extend(outcome.cost, self.batch.gains[row]);
-        self.running = self.means.after(self.running, outcome.cost, outcome.surprise, outcome.miss);
-        self.advance(bit);
-    }
-
-    #[inline(always)]
-    fn advance(&mut self, bit: bool) {
-        if self.text.push(bit).is_some() {
-            self.spans.finish_byte(self.text.atom(Atom::Word) != 0);
-        }
+        self.state.note(row);
+        self.state.record(row, &outcome);
+        self.state.push(bit);
     }
 
     #[inline(always)]
     fn round_columns(&mut self, stored: &[i8]) {
-        let Self { features, holders: [errors, recency, counts], sides, batch, pasts, nows, sums, columns, .. } = self;
+        let Self { state, holders: [errors, recency, counts], sides, batch, pasts, nows, columns, .. } = self;
         let pasts = &**pasts;
         let mut rest = &mut columns[..];
         macro_rules! tables {
@@ -201,13 +189,15 @@ impl Recording {
             )*};
         }
         tables!(errors, recency, counts);
-        if features.spread {
-            let spread = batch.spread();
-            rest = round(rest, &[0, 1, 2, 3], |column: usize, row| [spread[column][row]]);
+        if state.switches.spread {
+            batch.find_spread();
         }
-        if features.spans {
-            rest = round(rest, &[0, 1, 2, 3, 4], |column: usize, row| [squash(sums[column][row])]);
-        }
+        rest = state.write(
+            rest,
+            #[inline(always)]
+            |row| batch.observation(row),
+            quantise,
+        );
         let count = |column: usize, row: usize| stored.get(row * batch.row_bytes + column).copied().unwrap_or(0);
         round(rest, sides, |side, row| [side.value(|column| count(column, row), batch.reference(row).sign)]);
     }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::probability::ProbabilityBits;
-use crate::spec::{Columns, Features, Front, Kind, Layer, Mean, Mode, Selector, Spec, Table};
+use crate::spec::{Columns, Features, Front, GroupSwitches, Kind, Layer, Mean, Mode, Selector, Spec, Table};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -25,8 +25,8 @@ struct Inputs {
     byte_inputs: bool,
     tables: Vec<Table>,
     table_bits: u32,
-    spread: bool,
-    spans: bool,
+    #[serde(flatten)]
+    groups: GroupSwitches,
 }
 
 #[derive(Deserialize)]
@@ -47,7 +47,7 @@ impl From<Definition> for Spec {
             Body::Dense => vec![Kind::Dense, Kind::Dense],
             Body::Recurrent => vec![Kind::Dense, Kind::Recurrent],
         };
-        let Inputs { means, byte_inputs, tables, table_bits, spread, spans } = features;
+        let Inputs { means, byte_inputs, tables, table_bits, groups } = features;
         let columns = Columns::of_slots(&columns.slots, &columns.scales);
         let letters = Features::CMIX_LETTERS.into();
         let specialist = columns.last_expert();
@@ -59,8 +59,7 @@ impl From<Definition> for Spec {
                 byte_inputs,
                 tables,
                 table_bits,
-                spread,
-                spans,
+                groups,
                 letters,
                 specialist,
                 ..Features::default()

@@ -214,8 +214,6 @@ pub fn sizes(model: &Model) -> String {
         ("HOLDERS_COME_FIRST", usize::from(holders_come_first(spec))),
         ("TABLE_BITS", features.table_bits as usize),
         ("TABLE_SLOTS", features.slots()),
-        ("SPREAD", usize::from(features.spread)),
-        ("SPANS", usize::from(features.spans)),
         ("LAYERS", spec.layers.len()),
         ("MATRICES", shape.matrices.len()),
         ("MOST_INPUTS", shape.matrices.iter().map(|matrix| matrix.rows).max().unwrap_or(0)),
@@ -232,7 +230,9 @@ pub fn sizes(model: &Model) -> String {
     let slots: Vec<String> = model.slots().iter().map(u8::to_string).collect();
     let slots =
         if slots.is_empty() { String::new() } else { format!("#define MIXTRAIN_SLOTS {{{}}}\n", slots.join(", ")) };
-    let sizes = sizes.map(|(name, value)| format!("#define MIXTRAIN_{name} {value}\n")).concat();
+    let groups = features.groups.entries().map(|group| (group.key, usize::from(group.is_on)));
+    let define = |(name, value): (&str, usize)| format!("#define MIXTRAIN_{} {value}\n", name.to_uppercase());
+    let sizes: String = sizes.into_iter().chain(groups).map(define).collect();
     format!("/* Model {}. */\n#define MIXTRAIN_COLUMN_NAMES {{@NAMES@}}\n{slots}{sizes}", model.digest())
 }
 

@@ -8,7 +8,7 @@ use crate::probability::{Probability, ProbabilityBits};
 use crate::spec::{ReferenceKind, Spec, Sure};
 use crate::vector::buffer::Buffer;
 use crate::vector::lanes::{LANES, Lanes, larger, largest, load, one_vector_a_turn, padded, store, sum};
-use crate::vector::math::{exps, squash};
+use crate::vector::math::exps;
 
 /// The counts of some of a row's columns.
 pub struct Counts {
@@ -192,10 +192,10 @@ impl Experts {
         }
     }
 
-    /// The columns of [`Spread`].
+    /// The sums over all gated columns.
     #[inline(always)]
-    pub(super) fn spread(&self) -> [f32; 4] {
-        let Reference { margin, doubt, .. } = self.reference;
+    pub(super) fn spread(&self) -> Spread<1> {
+        let margin = self.reference.margin;
         let mut spread = Spread::<LANES>::NONE;
         for at in (0..self.leads.len()).step_by(LANES) {
             let leads = load(&self.leads, at);
@@ -204,7 +204,7 @@ impl Experts {
             spread.add(leads, [margin; LANES], present, ordinary);
         }
         let Spread { squares, doubts, above, below } = spread;
-        spread_columns([sum(squares), sum(doubts), largest(above), largest(below)], doubt, self.counts().len())
+        Spread { squares: [sum(squares)], doubts: [sum(doubts)], above: [largest(above)], below: [largest(below)] }
     }
 }
 
@@ -242,12 +242,4 @@ impl<const N: usize> Spread<N> {
         }
         *self = own;
     }
-}
-
-/// From the fields of a [`Spread`] over all experts: the size of the leads, the highest and the
-/// lowest, and how far the experts' mean probability lies from the reference.
-#[inline(always)]
-pub fn spread_columns([squares, doubts, above, below]: [f32; 4], doubt: f32, experts: usize) -> [f32; 4] {
-    let shift = (doubt - doubts / experts as f32) / (doubt * (1.0 - doubt) + 1e-5);
-    [0.6 * squash(32.0 * squares / experts as f32), squash(above), squash(-below), squash(4.0 * shift)]
 }

@@ -5,27 +5,23 @@
 
 use mixtrain_support::Result;
 
-use super::experts::{Counts, Experts};
-use super::means::Means;
+use super::experts::{Counts, Experts, Spread};
+use super::groups::Observation;
 use super::row::{Reference, byte_inputs};
+use super::running::RunningState;
 use super::sides::SideInput;
-use super::spans::Spans;
 use super::tables::Tables;
-use super::text::Text;
 use crate::lanes;
 use crate::probability::Probability;
 use crate::spec::shape::{CONTEXT_SCALE, LEAD_GAIN};
 use crate::spec::{Atom, IntegerColumn, Shape, Spec};
 use crate::vector::buffer::Buffer;
-use crate::vector::lanes::{LANES, Lanes, load, one_vector_a_turn, padded, store};
+use crate::vector::lanes::{LANES, load, one_vector_a_turn, padded, store};
 use crate::vector::math::{round_i8, squash};
 
 /// Running means, tables and text.
 pub struct History {
     shape: Shape,
-    has_spread: bool,
-    has_spans: bool,
-    specialist: Option<usize>,
     sides: Vec<SideInput>,
     /// The column that chooses the set of weights, and its value in the last coded row.
     key_column: Option<IntegerColumn>,
@@ -37,11 +33,8 @@ pub struct History {
     /// The last `prime_bytes` bytes, and how many bytes have been through that ring.
     ring: Vec<u8>,
     bytes: usize,
-    text: Text,
+    state: RunningState<1>,
     tables: Tables,
-    means: Means,
-    running: Lanes,
-    spans: Spans,
     experts: Experts,
     /// The context columns, before and after rounding.
     values: Buffer,
@@ -53,9 +46,6 @@ impl History {
     pub fn new(spec: &Spec) -> Result<Self> {
         let shape = spec.shape();
         let mut history = Self {
-            has_spread: spec.features.spread,
-            has_spans: spec.features.spans,
-            specialist: spec.specialist(),
             sides: SideInput::all(spec),
             key_column: spec.key_column().map(|column| column.integer),
             last_key: 0,
@@ -64,11 +54,8 @@ impl History {
             sequence_row: 0,
             ring: vec![0; spec.prime_bytes],
             bytes: 0,
-            text: Text::new(spec.features.letter_bits()),
+            state: RunningState::new(&spec.features),
             tables: Tables::new(spec)?,
-            means: Means::new(&shape.means),
-            running: [0.0; LANES],
-            spans: Spans::default(),
             experts: Experts::new(spec),
             values: Buffer::zeros(shape.context + LANES),
             columns: vec![0; padded(shape.context)],
@@ -90,18 +77,16 @@ impl History {
     fn reset(&mut self) {
         self.rows = 0;
         self.sequence_row = 0;
-        self.spans = Spans::default();
-        self.running = [0.0; LANES];
-        self.text.clear();
+        self.state.clear();
         self.tables.clear();
-        self.tables.select(&self.text);
+        self.tables.select(&self.state.text);
         for at in self.bytes.saturating_sub(self.ring.len())..self.bytes {
             let byte = self.ring[at % self.ring.len()];
             for place in (0..8).rev() {
                 let bit = byte >> place & 1 == 1;
                 self.tables.prime(bit);
-                self.text.push(bit);
-                self.tables.select(&self.text);
+                self.state.text.push(bit);
+                self.tables.select(&self.state.text);
             }
         }
     }
@@ -123,16 +108,11 @@ impl History {
             self.sequence_row = 0;
         }
         self.experts.find_leads();
-        let spread = self.has_spread.then(|| self.experts.spread());
-        let mut rest = self.tables.read(stored, &self.experts.reference, &mut self.values);
-        if let Some(spread) = spread {
-            rest[..4].copy_from_slice(&spread);
-            rest = &mut rest[4..];
-        }
-        if self.has_spans {
-            rest[..Spans::COLUMNS].copy_from_slice(&self.spans.sums().map(squash));
-            rest = &mut rest[Spans::COLUMNS..];
-        }
+        let spread = if self.state.switches.spread { self.experts.spread() } else { Spread::NONE };
+        let row = Observation { spread, ..self.observation() };
+        let rest = self.tables.read(stored, &row.reference, &mut self.values);
+        self.state.note(0);
+        let rest = self.state.write(rest.as_chunks_mut().0, |_| row, |value| value).as_flattened_mut();
         for (value, side) in rest.iter_mut().zip(&self.sides) {
             *value = side.value(|column| stored[column], self.experts.reference.sign);
         }
@@ -150,23 +130,34 @@ impl History {
         None
     }
 
+    #[inline(always)]
+    fn observation(&self) -> Observation {
+        let Self { experts, shape, .. } = self;
+        Observation {
+            reference: experts.reference,
+            specialist_lead: experts.specialist_lead(),
+            spread: Spread::NONE,
+            experts: shape.experts(),
+        }
+    }
+
     /// Writes the observed row's inputs, in whole vectors from left to right, so `inputs` needs a
     /// vector to spare.
     #[inline(always)]
     pub fn write_inputs(&self, inputs: &mut [f32]) {
-        let Self { shape, experts, text, .. } = self;
+        let Self { shape, experts, state, .. } = self;
         for at in (0..experts.leads.len()).step_by(LANES) {
             let leads = load(&experts.leads, at);
             store(inputs, at, lanes!(|i| squash(LEAD_GAIN * leads[i])));
         }
-        let means = self.means.scaled(self.running);
+        let means = state.means.scaled(state.mean_values);
         store(inputs, shape.experts(), lanes!(|i| squash(means[i])));
         let confidence_at = shape.confidence_at();
         let bytes_at = shape.bytes_at();
         let context_at = shape.context_at();
         inputs[confidence_at..bytes_at].copy_from_slice(&experts.reference.confidence());
         if shape.byte_inputs {
-            inputs[bytes_at..context_at].copy_from_slice(&byte_inputs(text.partial, self.last_byte()));
+            inputs[bytes_at..context_at].copy_from_slice(&byte_inputs(state.text.partial, self.last_byte()));
         }
         for (&columns, at) in self.columns.as_chunks::<LANES>().0.iter().zip((context_at..).step_by(LANES)) {
             store(inputs, at, lanes!(|i| f32::from(columns[i]) * CONTEXT_SCALE));
@@ -176,13 +167,12 @@ impl History {
     /// Takes in the bit of the row that was observed.
     #[inline(always)]
     pub fn record(&mut self, bit: bool) {
-        let Experts { reference, leads, .. } = &self.experts;
-        let outcome = reference.outcome(bit);
-        self.tables.record(reference, &outcome, bit);
-        let specialist = reference.margin + self.specialist.map_or(0.0, |expert| leads[expert]);
-        self.spans.extend(outcome.cost, Spans::gain(&outcome, specialist));
+        let row = self.observation();
+        let outcome = row.reference.outcome(bit);
+        self.tables.record(&row.reference, &outcome, bit);
+        self.state.measure(|_| (row, bit));
+        self.state.record(0, &outcome);
         self.advance(bit);
-        self.running = self.means.after(self.running, outcome.cost, outcome.surprise, outcome.miss);
         self.sequence_row = if self.sequence_row + 1 == self.shape.sequence_rows { 0 } else { self.sequence_row + 1 };
     }
 
@@ -198,15 +188,14 @@ impl History {
 
     #[inline(always)]
     fn advance(&mut self, bit: bool) {
-        let finished = self.text.push(bit);
-        self.tables.select(&self.text);
+        let finished = self.state.push(bit);
+        self.tables.select(&self.state.text);
         self.rows += 1;
-        if let Some(byte) = finished {
-            self.spans.finish_byte(self.text.atom(Atom::Word) != 0);
-            if let Some(at) = self.bytes.checked_rem(self.ring.len()) {
-                self.ring[at] = byte;
-                self.bytes += 1;
-            }
+        if let Some(byte) = finished
+            && let Some(at) = self.bytes.checked_rem(self.ring.len())
+        {
+            self.ring[at] = byte;
+            self.bytes += 1;
         }
     }
 
@@ -242,16 +231,16 @@ impl History {
 
     /// The running means before it.
     pub fn means(&self) -> &[f32] {
-        &self.running[..self.shape.means.len()]
+        &self.state.mean_values[..self.shape.means.len()]
     }
 
     /// The finished bits of its byte, under a leading 1.
     pub fn partial(&self) -> u8 {
-        self.text.partial
+        self.state.text.partial
     }
 
     /// The byte before its own.
     pub fn last_byte(&self) -> u8 {
-        self.text.atom(Atom::Byte1) as u8
+        self.state.text.atom(Atom::Byte1) as u8
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use mixtrain_support::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::groups::GroupSwitches;
 use super::is_default;
 use crate::vector::lanes::LANES;
 
@@ -107,10 +108,9 @@ pub struct Features {
     pub tables: Vec<Table>,
     /// All contexts share `2^table_bits` slots of 64 bytes.
     pub table_bits: u32,
-    /// Four columns on how the experts disagree.
-    pub spread: bool,
-    /// Five columns on how the current byte and word have gone.
-    pub spans: bool,
+    /// The further groups of columns.
+    #[serde(flatten)]
+    pub groups: GroupSwitches,
     /// The first and last byte of each range that words are made of.
     pub letters: Vec<[u8; 2]>,
     /// The expert that differs most in kind from the others, such as cmix's LSTM.
@@ -135,11 +135,10 @@ impl Features {
     const MAX_MEANS: usize = LANES;
 
     /// The int8 context columns of a row: the tables' (a column of each context, then the next
-    /// column), then spread, then spans. The side columns follow them.
+    /// column), then the groups'. The side columns follow them.
     pub fn context_columns(&self) -> usize {
         self.tables.iter().map(Table::columns).sum::<usize>()
-            + 4 * usize::from(self.spread)
-            + 5 * usize::from(self.spans)
+            + self.groups.active().map(|group| group.columns).sum::<usize>()
     }
 
     /// How many contexts follow from the text alone.
@@ -149,7 +148,8 @@ impl Features {
 
     /// Whether the rows must be all the bits of a stream.
     pub fn needs_text(&self) -> bool {
-        !self.lacks_text && (self.byte_inputs || self.spans || !self.tables.is_empty())
+        let has_text_group = self.groups.active().any(|group| group.needs_text);
+        !self.lacks_text && (self.byte_inputs || has_text_group || !self.tables.is_empty())
     }
 
     /// For each of [`Table::kinds`], the contexts that have it.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mixtrain_runtime::spec::{Atom, Columns, Features, Mean, Role, Source, Table};
+use mixtrain_runtime::spec::{Atom, Columns, Features, GroupSwitches, Mean, Role, Source, Table};
 use mixtrain_support::{Error, Result, bail};
 use serde::{Deserialize, Serialize};
 
@@ -109,27 +109,80 @@ impl Letters {
     }
 }
 
-/// The table. `docs/training.md` describes each key.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
-pub struct Groups {
-    pub costs: bool,
-    pub bytes: bool,
-    pub orders: bool,
-    pub words: bool,
-    pub errors: bool,
-    pub recency: bool,
-    pub counts: bool,
-    pub spread: bool,
-    pub spans: bool,
-    pub turned: bool,
-    pub table_bits: u32,
-    pub contexts: Vec<Context>,
-    pub letters: Vec<Letters>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub specialist: Option<String>,
+fn default_contexts() -> Vec<Context> {
+    use Atom::{Byte1, Byte2, Byte3, PreviousWord, Word};
+    // Key, errors and recency.
+    let contexts: [(&[Atom], bool, bool); _] = [
+        (&[Byte1], true, true),
+        (&[Byte1, Byte2], true, true),
+        (&[Word], true, true),
+        (&[], true, false),
+        (&[PreviousWord], true, false),
+        (&[Word, PreviousWord], true, false),
+        (&[Byte1, Byte2, Byte3], false, false),
+    ];
+    contexts
+        .into_iter()
+        .map(|(key, errors, recency)| Context {
+            key: key.iter().copied().map(KeyPart::Text).collect(),
+            errors,
+            recency,
+            counts: true,
+        })
+        .collect()
 }
+
+macro_rules! define_table {
+    ($($(#[$meta:meta])* $key:ident: $type:ident, columns = $columns:literal, needs_text = $text:literal,
+        version = $version:literal;)*) => {
+        /// The table. `docs/training.md` describes each key.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        #[allow(missing_docs)]
+        pub struct Groups {
+            pub costs: bool,
+            pub bytes: bool,
+            pub orders: bool,
+            pub words: bool,
+            pub errors: bool,
+            pub recency: bool,
+            pub counts: bool,
+            $(pub $key: bool,)*
+            pub turned: bool,
+            pub table_bits: u32,
+            pub contexts: Vec<Context>,
+            pub letters: Vec<Letters>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub specialist: Option<String>,
+        }
+
+        impl Groups {
+            /// Asks `is_on` about each switch, in the order of the fields.
+            pub fn switched(mut is_on: impl FnMut() -> bool) -> Self {
+                Self {
+                    costs: is_on(),
+                    bytes: is_on(),
+                    orders: is_on(),
+                    words: is_on(),
+                    errors: is_on(),
+                    recency: is_on(),
+                    counts: is_on(),
+                    $($key: is_on(),)*
+                    turned: true,
+                    table_bits: 20,
+                    contexts: default_contexts(),
+                    letters: ["a-z", "0x80-0xff"].map(|text| Letters::Text(text.into())).into(),
+                    specialist: None,
+                }
+            }
+
+            fn switches(&self, has_text: bool) -> GroupSwitches {
+                GroupSwitches { $($key: self.$key && (has_text || !$text),)* }
+            }
+        }
+    };
+}
+mixtrain_runtime::with_input_groups!(define_table);
 
 impl Default for Groups {
     fn default() -> Self {
@@ -140,40 +193,7 @@ impl Default for Groups {
 impl Groups {
     /// Every group on, or every group off.
     pub fn all(on: bool) -> Self {
-        use Atom::{Byte1, Byte2, Byte3, PreviousWord, Word};
-        // Key, errors and recency.
-        let contexts: [(&[Atom], bool, bool); _] = [
-            (&[Byte1], true, true),
-            (&[Byte1, Byte2], true, true),
-            (&[Word], true, true),
-            (&[], true, false),
-            (&[PreviousWord], true, false),
-            (&[Word, PreviousWord], true, false),
-            (&[Byte1, Byte2, Byte3], false, false),
-        ];
-        let contexts = contexts.map(|(key, errors, recency)| Context {
-            key: key.iter().copied().map(KeyPart::Text).collect(),
-            errors,
-            recency,
-            counts: true,
-        });
-        let [costs, bytes, orders, words, errors, recency, counts, spread, spans] = [on; 9];
-        Self {
-            costs,
-            bytes,
-            orders,
-            words,
-            errors,
-            recency,
-            counts,
-            spread,
-            spans,
-            turned: true,
-            table_bits: 20,
-            contexts: contexts.into(),
-            letters: ["a-z", "0x80-0xff"].map(|text| Letters::Text(text.into())).into(),
-            specialist: None,
-        }
+        Self::switched(|| on)
     }
 
     /// Refuses a key whose name is both a part of the text and a context column. The default keys mean the text.
@@ -206,8 +226,7 @@ impl Groups {
             byte_inputs: self.bytes && has_text,
             tables,
             table_bits: self.table_bits,
-            spread: self.spread,
-            spans: self.spans && has_text,
+            groups: self.switches(has_text),
             letters: self.letters.iter().map(Letters::range).collect::<Result<_, _>>()?,
             specialist: self.specialist.clone().or(specialist),
             turns_sides: self.turned && columns.iter().any(|column| column.role == Role::Side),

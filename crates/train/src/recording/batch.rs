@@ -1,8 +1,8 @@
 //! The experts of a batch, with a row to a lane. Lanes past its last row hold what an earlier batch left.
 
-use mixtrain_runtime::inputs::experts::{Spread, spread_columns};
+use mixtrain_runtime::inputs::experts::Spread;
+use mixtrain_runtime::inputs::groups::Observation;
 use mixtrain_runtime::inputs::row::Reference;
-use mixtrain_runtime::inputs::spans::Spans;
 use mixtrain_runtime::spec::{ReferenceKind, Spec};
 use mixtrain_runtime::vector::lanes::LANES;
 
@@ -41,15 +41,15 @@ pub struct Batch {
     margins: PerRow<f32>,
     doubts: PerRow<f32>,
     hit_costs: PerRow<f32>,
-    /// What the specialist would have saved.
-    pub gains: PerRow<f32>,
+    specialist_leads: PerRow<f32>,
+    spread: Spread<ROWS>,
     totals: [Totals; 2],
 }
 
 impl Batch {
     pub fn new(spec: &Spec) -> Self {
         let gated = spec.gated();
-        let [signs, margins, doubts, hit_costs, gains] = [[0.0; ROWS]; 5];
+        let [signs, margins, doubts, hit_costs, specialist_leads] = [[0.0; ROWS]; 5];
         Self {
             has_given_reference: spec.reference() != ReferenceKind::Mean,
             row_bytes: spec.columns.row_bytes(),
@@ -62,7 +62,8 @@ impl Batch {
             margins,
             doubts,
             hit_costs,
-            gains,
+            specialist_leads,
+            spread: Spread::NONE,
             totals: [Totals([[0.0; ROWS]; LANES]); 2],
         }
     }
@@ -72,6 +73,18 @@ impl Batch {
         let sign = self.signs[row];
         let margin = self.margins[row];
         Reference { sign, margin, doubt: self.doubts[row], hit_cost: self.hit_costs[row] }
+    }
+
+    /// A row, with the sums that [`Self::find_spread`] last found.
+    #[inline(always)]
+    pub fn observation(&self, row: usize) -> Observation {
+        let Spread { squares, doubts, above, below } = &self.spread;
+        Observation {
+            reference: self.reference(row),
+            specialist_lead: self.specialist_leads[row],
+            spread: Spread { squares: [squares[row]], doubts: [doubts[row]], above: [above[row]], below: [below[row]] },
+            experts: self.leads.len(),
+        }
     }
 
     /// Reads the rows, and gives the tile their gated columns and their reference.
@@ -127,24 +140,20 @@ impl Batch {
         let signs = self.signs;
         let margins = self.margins;
         tile.signs.iter_mut().zip(votes).for_each(|(sign, votes)| *sign = if votes >= 0.0 { 1 } else { -1 });
-        let labels = &tile.labels[..ROWS];
         for leads in &mut self.leads {
             for row in 0..ROWS {
                 leads[row] = signs[row] * leads[row] - margins[row];
             }
         }
-        let leads = self.specialist.map_or([0.0; ROWS], |expert| self.leads[expert]);
-        for row in 0..ROWS {
-            self.gains[row] = Spans::gain(&self.reference(row).outcome(labels[row] == 1), margins[row] + leads[row]);
-        }
+        self.specialist_leads = self.specialist.map_or([0.0; ROWS], |expert| self.leads[expert]);
     }
 
-    /// The columns of [`Spread`].
+    /// Sums how the experts disagree on each row.
     #[inline(always)]
-    pub fn spread(&mut self) -> [PerRow<f32>; 4] {
+    pub fn find_spread(&mut self) {
         const PART: usize = 2 * LANES;
         let [squares, doubts] = &mut self.totals;
-        let [mut above, mut below] = [[0.0; ROWS]; 2];
+        let Spread { above, below, .. } = &mut self.spread;
         for at in (0..ROWS).step_by(PART) {
             let part = |all: &PerRow<f32>| -> [f32; PART] { all[at..at + PART].try_into().expect("the lengths agree") };
             let mut spread = Spread::NONE;
@@ -161,13 +170,7 @@ impl Batch {
             above[at..at + PART].copy_from_slice(&spread.above);
             below[at..at + PART].copy_from_slice(&spread.below);
         }
-        let squares = squares.finish();
-        let doubts = doubts.finish();
-        let mut columns = [[0.0; ROWS]; 4];
-        for row in 0..ROWS {
-            [columns[0][row], columns[1][row], columns[2][row], columns[3][row]] =
-                spread_columns([squares[row], doubts[row], above[row], below[row]], self.doubts[row], self.leads.len());
-        }
-        columns
+        self.spread.squares = *squares.finish();
+        self.spread.doubts = *doubts.finish();
     }
 }
