@@ -8,6 +8,7 @@ pub mod breakdown;
 pub mod capture;
 pub mod coder;
 pub mod fidelity;
+pub mod linear;
 pub mod projection;
 pub mod replay;
 pub mod saliency;

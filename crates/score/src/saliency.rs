@@ -15,6 +15,7 @@ use mixtrain_runtime::spec::Role;
 use mixtrain_support::Result;
 use rayon::prelude::*;
 
+use crate::linear::{dot, inverse};
 use crate::replay::{Replay, column_weights};
 
 /// Rows times columns in the sample.
@@ -58,7 +59,7 @@ fn sample(model: &Model, blocks: &[Block]) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// The inverse of the columns' second moments, by Gauss-Jordan elimination.
+/// The inverse of the columns' second moments.
 fn precision(rows: &[Row], size: usize) -> Vec<Vec<f64>> {
     let total: f64 = rows.iter().map(|row| row.curvature).sum();
     let moments = |own: usize| {
@@ -70,22 +71,7 @@ fn precision(rows: &[Row], size: usize) -> Vec<Vec<f64>> {
         line[own] += ROUNDING;
         line
     };
-    let mut matrix: Vec<Vec<f64>> = (0..size).into_par_iter().map(moments).collect();
-    for own in 0..size {
-        let mut pivot = std::mem::take(&mut matrix[own]);
-        let divisor = std::mem::replace(&mut pivot[own], 1.0);
-        pivot.iter_mut().for_each(|value| *value /= divisor);
-        for line in matrix.iter_mut().filter(|line| !line.is_empty()) {
-            let factor = std::mem::take(&mut line[own]);
-            line.iter_mut().zip(&pivot).for_each(|(value, pivot)| *value -= factor * pivot);
-        }
-        matrix[own] = pivot;
-    }
-    matrix
-}
-
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+    inverse((0..size).into_par_iter().map(moments).collect())
 }
 
 /// Adds to every row's weights the one correction that lowers the cost most.

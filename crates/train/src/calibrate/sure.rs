@@ -2,6 +2,7 @@
 
 use mixtrain_data::Block;
 use mixtrain_runtime::spec::{Mode, Spec, Sure};
+use mixtrain_score::linear::{dot, inverse};
 use mixtrain_support::Result;
 
 use super::{cost, sample};
@@ -24,34 +25,20 @@ struct Cell {
     misses: f64,
 }
 
-fn dot(a: [f64; 3], b: [f64; 3]) -> f64 {
-    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-}
-
 impl Cell {
     fn inputs(&self) -> [f64; 3] {
         self.sums.map(|sum| sum / self.sums[0])
     }
 }
 
-/// `x` such that `matrix x = vector`, for a positive definite matrix.
-fn solve(mut matrix: [[f64; 3]; 3], mut vector: [f64; 3]) -> [f64; 3] {
-    for (pivot, row) in (0..9).map(|at| (at / 3, at % 3)).filter(|(pivot, row)| pivot != row) {
-        let factor = matrix[row][pivot] / matrix[pivot][pivot];
-        matrix[row] = std::array::from_fn(|col| matrix[row][col] - factor * matrix[pivot][col]);
-        vector[row] -= factor * vector[pivot];
-    }
-    std::array::from_fn(|row| vector[row] / matrix[row][row])
-}
-
 /// Newton's method from `start`, with each step halved until it pays.
 fn regress(cells: &[Cell], start: [f64; 3]) -> [f64; 3] {
     let loss = |weights: [f64; 3]| {
         let of_cell = |cell: &Cell| {
-            let margin = dot(weights, cell.inputs());
+            let margin = dot(&weights, &cell.inputs());
             cell.sums[0] * cost(margin) + cell.misses * margin
         };
-        cells.iter().map(of_cell).sum::<f64>() + 0.5 * dot(PRIOR, [0, 1, 2].map(|i| (weights[i] - start[i]).powi(2)))
+        cells.iter().map(of_cell).sum::<f64>() + 0.5 * dot(&PRIOR, &[0, 1, 2].map(|i| (weights[i] - start[i]).powi(2)))
     };
     let mut weights = start;
     for _ in 0..16 {
@@ -59,13 +46,13 @@ fn regress(cells: &[Cell], start: [f64; 3]) -> [f64; 3] {
         let mut hessian = [0, 1, 2].map(|i| [0, 1, 2].map(|j| if i == j { PRIOR[i] } else { 0.0 }));
         for cell in cells {
             let inputs = cell.inputs();
-            let doubt = 1.0 / (1.0 + dot(weights, inputs).exp());
+            let doubt = 1.0 / (1.0 + dot(&weights, &inputs).exp());
             for i in 0..3 {
                 gradient[i] += (cell.misses - cell.sums[0] * doubt) * inputs[i];
                 (0..3).for_each(|j| hessian[i][j] += cell.sums[0] * doubt * (1.0 - doubt) * inputs[i] * inputs[j]);
             }
         }
-        let step = solve(hessian, gradient);
+        let step = Vec::from_iter(inverse(hessian.map(Vec::from).into()).iter().map(|row| dot(row, &gradient)));
         let before = loss(weights);
         let mut trials = (0..12).map(|halvings| [0, 1, 2].map(|i| weights[i] - step[i] / f64::from(1 << halvings)));
         let Some(better) = trials.find(|&trial| loss(trial) < before) else { break };
