@@ -10,6 +10,7 @@ mod tests;
 mod weights;
 
 use mixtrain_runtime::vector::lanes::{LANES, Lanes};
+use mixtrain_train::tile::TILE_ROWS;
 use pulp::Simd;
 
 pub use self::pairs::Pairs;
@@ -19,6 +20,8 @@ use crate::wide::{Wide, vectors};
 
 /// A word pairs the values that lie this far apart in a vector, so that no lane has to move.
 const HALF: usize = LANES / 2;
+/// The largest count. A tile's rows of the product of two fit 31 bits.
+const MOST: i32 = (i32::MAX / TILE_ROWS as i32).isqrt();
 /// Adding this to a value leaves it in fixed point, with `FRACTION_BITS` after the point, in the low bits.
 const ROUNDER: f32 = 196_608.0;
 const FRACTION_BITS: u32 = 6;

@@ -14,8 +14,8 @@ use mixtrain_support::Result;
 
 use crate::adapter::{Adapter, Language};
 use crate::connection::{Connection, Open};
-use crate::kernels::multiplier::fragments::Fragment;
-use crate::kernels::{THREADS, buffers};
+use crate::geometry::{Fragment, THREADS};
+use crate::kernels::buffers;
 use crate::plan::Plan;
 
 /// The most workgroups that every adapter takes in a launch.

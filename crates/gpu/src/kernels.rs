@@ -24,5 +24,4 @@ mod scan;
 pub mod stages;
 pub mod strips;
 
-pub use math::THREADS;
-pub use rows::{InputShape, table};
+pub use rows::table;

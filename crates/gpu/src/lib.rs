@@ -11,6 +11,7 @@ mod choice;
 pub mod connection;
 mod descent;
 mod device;
+mod geometry;
 mod kernels;
 mod measure;
 mod model;

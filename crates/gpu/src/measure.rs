@@ -12,9 +12,9 @@ use mixtrain_train::prepared::Corpus;
 
 use crate::descent::Descent;
 use crate::device::{Buffer, Device, groups, launch};
-use crate::kernels::THREADS;
+use crate::geometry::{Fragment, THREADS};
 use crate::kernels::multiplier::blocks::Blocks;
-use crate::kernels::multiplier::fragments::{Fragment, Fragments};
+use crate::kernels::multiplier::fragments::Fragments;
 use crate::kernels::multiplier::{self, SPIN_OPERATIONS};
 use crate::model::Model;
 use crate::pass::{Chunk, Pass};

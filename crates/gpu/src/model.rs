@@ -4,7 +4,8 @@ use mixtrain_runtime::spec::Shape;
 use mixtrain_support::Result;
 
 use crate::device::{Buffer, Device, launch, threads};
-use crate::kernels::{self, THREADS, buffers};
+use crate::geometry::THREADS;
+use crate::kernels::{self, buffers};
 
 pub struct Model {
     /// The length of the weights.

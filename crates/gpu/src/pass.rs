@@ -6,11 +6,11 @@ use mixtrain_train::Dropout;
 use mixtrain_train::tile::TILE_ROWS;
 
 use crate::device::{Buffer, Device, Reading, grid, groups, launch, threads};
+use crate::geometry::{PANEL_STRIPS, STRIP, STRIP_COLUMNS, THREADS};
 use crate::kernels::multiplier::blocks::Blocks;
 use crate::kernels::multiplier::fragments::Fragments;
 use crate::kernels::multiplier::{self, Multiplier};
-use crate::kernels::strips::{PANEL_STRIPS, STRIP, STRIP_COLUMNS};
-use crate::kernels::{THREADS, buffers, stages};
+use crate::kernels::{buffers, stages};
 use crate::model::Model;
 use crate::plan::{Plan, Run};
 

@@ -3,11 +3,9 @@
 use mixtrain_runtime::spec::{FrontKind, Kind, Layer, Shape};
 use mixtrain_support::{Result, bail, ensure};
 
-use crate::kernels::InputShape;
-use crate::kernels::multiplier::fragments::Fragment;
-use crate::kernels::multiplier::{BLOCK_WORDS, Product};
-use crate::kernels::stages::SUMMARY_FOURS;
-use crate::kernels::strips::{PANEL_STRIPS, QUARTERS, STRIP_COLUMNS};
+use crate::geometry::{
+    BLOCK_WORDS, Fragment, InputShape, PANEL_STRIPS, Product, QUARTERS, STRIP_COLUMNS, SUMMARY_FOURS,
+};
 
 /// What gradients are multiplied by while they are f16. A confident row's 1e-5 becomes 1e-2, which leaves it three
 /// digits after two more factors of 0.1, and a row's gradient saturates at 64. A power of two divides out exactly.

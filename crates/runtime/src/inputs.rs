@@ -8,7 +8,6 @@ pub mod means;
 pub mod places;
 pub mod row;
 pub mod running;
-pub mod sides;
 pub mod slot;
 pub mod slots;
 mod tables;

@@ -10,6 +10,7 @@ mod groups;
 mod layers;
 mod selector;
 pub mod shape;
+mod sides;
 mod sure;
 mod weight_bits;
 
@@ -28,6 +29,7 @@ pub use self::groups::{GroupEntry, GroupSwitches};
 pub use self::layers::{Kind, Layer, OUTPUT};
 pub use self::selector::{BoundSelector, KeyColumn, Selector};
 pub use self::shape::Shape;
+pub use self::sides::SideInput;
 pub use self::sure::Sure;
 pub use self::weight_bits::WeightBits;
 use crate::probability::ProbabilityBits;

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::features::{Context, Groups, KeyPart, Letters};
 pub use self::model::{Body, Model};
 pub use self::regions::Regions;
-pub(crate) use self::spec::check_size;
+pub(crate) use self::spec::{MAX_WEIGHT_BYTES, check_size};
 
 /// The keys that a run may go on with other values of, because they change none of its steps.
 const FREE_KEYS: [&str; 5] = ["path", "more", "val_only", "checkpoint_seconds", "max_steps"];

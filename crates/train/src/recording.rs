@@ -14,11 +14,10 @@ use self::batch::{Batch, PerRow};
 use self::scout::{Lookahead, Step};
 use mixtrain_runtime::inputs::keyed::Keyed;
 use mixtrain_runtime::inputs::running::RunningState;
-use mixtrain_runtime::inputs::sides::SideInput;
 use mixtrain_runtime::inputs::slot::{Counts, Errors, Past, Recency, Sight};
 use mixtrain_runtime::inputs::slots::Slots;
 use mixtrain_runtime::spec::shape::CONTEXT_SCALE;
-use mixtrain_runtime::spec::{Atom, Features, Spec};
+use mixtrain_runtime::spec::{Atom, Features, SideInput, Spec};
 use mixtrain_runtime::vector::math::round_i8;
 
 use crate::tile::{TILE_ROWS as ROWS, TileMut};

@@ -23,14 +23,12 @@ use mixtrain_support::stores::run::{CONFIG, LOG, MODEL, RECORD, REGIONS};
 use mixtrain_support::{At, Error, Result, bail_at};
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
+use crate::config::{Config, MAX_WEIGHT_BYTES};
 use crate::log::LogEntry;
 use crate::sets::Set;
 
 const FORMAT_VERSION: u32 = 3;
-/// The most that a model's f32 weights may take, those of its regions included.
-pub(crate) const MAX_WEIGHT_BYTES: u64 = 64 << 20;
-/// Those, and the longest header.
+/// The largest weights, and the longest header.
 const MAX_MODEL_BYTES: u64 = MAX_WEIGHT_BYTES + MAX_HEADER_BYTES;
 
 /// Whether a run was started in `folder`.

@@ -14,12 +14,10 @@ use mixtrain_runtime::vector::lanes::{LANES, Lanes, padded};
 use mixtrain_train::tile::TILE_ROWS;
 use pulp::Simd;
 
-use super::{FRACTION_BITS, HALF, Pairs, ROUNDER, Weights, largest, pair, words};
+use super::{FRACTION_BITS, HALF, MOST, Pairs, ROUNDER, Weights, largest, pair, words};
 use crate::matmul::{Left, Product};
 use crate::wide::{Wide, vectors, vectors_mut};
 
-/// The largest count. A tile's rows of the product of two fit 31 bits.
-pub const MOST: i32 = (i32::MAX / TILE_ROWS as i32).isqrt();
 const FRACTIONS: usize = 1 << FRACTION_BITS;
 
 /// `ROUNDER` plus a fraction. Each lane goes through all fractions, in steps near the golden ratio.

@@ -8,8 +8,7 @@ use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::lanes::LANES;
 use pulp::Simd;
 
-use super::rows::MOST;
-use super::{HALF, LEAST, ROUNDER, largest, pair};
+use super::{HALF, LEAST, MOST, ROUNDER, largest, pair};
 use crate::wide::{Wide, vectors, vectors_mut};
 
 /// One matrix, under one scale.

@@ -16,9 +16,10 @@ use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_train::optimizer::Update;
 
-use super::math::{Four, THREADS, total};
+use super::math::{Four, total};
 use super::optimizer::{ENTRY, side_block_of};
 use super::products;
+use crate::geometry::THREADS;
 
 const DAMPING: f32 = Update::DAMPING;
 

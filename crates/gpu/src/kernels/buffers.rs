@@ -13,7 +13,8 @@ use burn::cubecl::prelude::*;
 use burn::tensor::f16;
 use mixtrain_train::tile::TILE_ROWS;
 
-use super::math::{Four, THREADS, narrow};
+use super::math::{Four, narrow};
+use crate::geometry::THREADS;
 
 /// Four f16 as words, so that a kernel which leaves them alone compiles for an adapter that has no f16.
 pub type Halves = Vector<u32, Const<2>>;

@@ -10,7 +10,8 @@ use mixtrain_train::Dropout;
 use mixtrain_train::tile::TILE_ROWS;
 
 use super::math::Four;
-use super::strips::{STRIP_COLUMNS, own_quarter, own_row};
+use super::strips::{own_quarter, own_row};
+use crate::geometry::STRIP_COLUMNS;
 use crate::plan::LayerOffsets;
 
 const MIX_FIRST: u32 = Dropout::MIX[0];

@@ -10,9 +10,10 @@ use burn::cubecl::prelude::*;
 use mixtrain_runtime::spec::shape::{CONTEXT_SCALE, LEAD_GAIN};
 
 use super::math::{Four, Stored, exp, squash, squash_four};
-use super::rows::{self, GAINS, InputShape, RATES, Reference, SOURCES, before};
+use super::rows::{self, GAINS, RATES, Reference, SOURCES, before};
 use super::scan::{self, Affine};
-use super::strips::{QUARTERS, STRIP_COLUMNS, own_quarter, own_row, write};
+use super::strips::{own_quarter, own_row, write};
+use crate::geometry::{InputShape, QUARTERS, STRIP_COLUMNS};
 use crate::plan::LayerOffsets;
 
 /// Leaves each row's running means in `panel`. `sources` has its cost, surprise and miss, in the order of `Source`.

@@ -11,8 +11,9 @@ use mixtrain_runtime::spec::shape::LEAD_SCALE;
 use mixtrain_train::tile::TILE_ROWS;
 
 use super::math::{Four, Stored, exp, total};
-use super::rows::{self, InputShape, Reference, before};
-use super::strips::{STRIP_COLUMNS, own_quarter, own_row, read, row_sum, write};
+use super::rows::{self, Reference, before};
+use super::strips::{own_quarter, own_row, read, row_sum, write};
+use crate::geometry::{InputShape, STRIP_COLUMNS};
 use crate::plan::Plan;
 
 /// What this thread's Four of a strip of gates multiplies: the experts' leads, and then 1 for the bias.

@@ -10,9 +10,6 @@ use burn::cubecl::prelude::*;
 use burn::tensor::f16;
 use mixtrain_runtime::vector::math::{EXP_LIMIT, SQUASH_SCALE};
 
-/// Threads in a workgroup: the most that every adapter allows.
-pub const THREADS: usize = 256;
-
 const HALF_LIMIT: f32 = f16::MAX.to_f32_const();
 
 pub type Four = Vector<f32, Const<4>>;

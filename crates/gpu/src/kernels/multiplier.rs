@@ -16,36 +16,12 @@ use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_train::tile::TILE_ROWS;
 
-use self::fragments::Fragment;
 use super::math::{Four, Stored};
-use super::strips::{PANEL_STRIPS, STRIP, STRIP_COLUMNS, write};
+use super::strips::write;
+use crate::geometry::{BLOCK_WORDS, Fragment, PANEL_STRIPS, Product, STRIP, STRIP_COLUMNS};
 
-/// The words of a [`WeightBlock`] in `blocks`.
-pub const BLOCK_WORDS: usize = 6;
 /// The operations in a turn of a workgroup of [`spin`].
 pub const SPIN_OPERATIONS: usize = 2 * TILE_ROWS * (PANEL_STRIPS * STRIP_COLUMNS).pow(2);
-
-/// A tile's strips times a matrix, or times its transpose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Product {
-    /// The first strip that it reads, and how many.
-    pub from: usize,
-    pub inner: usize,
-    /// The first strip that it writes, and how many.
-    pub to: usize,
-    pub outer: usize,
-    /// The Four at which the matrix starts, and the Fours in one of its rows.
-    pub weights: usize,
-    pub stride: usize,
-    pub is_transposed: bool,
-}
-
-impl Product {
-    /// The Fours from a weight to the one four inner columns on, and to the one four outer columns on.
-    pub fn steps(self) -> [usize; 2] {
-        if self.is_transposed { [1, 4 * self.stride] } else { [4 * self.stride, 1] }
-    }
-}
 
 /// Where the weight lies that joins an inner and an outer column. Both are multiples of four.
 #[cube]

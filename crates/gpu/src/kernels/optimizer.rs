@@ -15,8 +15,9 @@ use burn::cubecl::prelude::*;
 use mixtrain_train::optimizer::Update;
 
 use super::buffers::{Halves, halved};
-use super::math::{Four, THREADS, total};
+use super::math::{Four, total};
 use super::products;
+use crate::geometry::THREADS;
 
 const EPSILON: f32 = Update::EPSILON;
 const SPREAD_DECAY: f32 = Update::SPREAD_DECAY;

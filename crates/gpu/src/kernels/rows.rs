@@ -9,42 +9,16 @@
 use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_runtime::spec::Shape;
-use mixtrain_train::tile::TileShape;
 
 use super::math::Four;
-use super::strips::{QUARTERS, STRIP_COLUMNS, own_row};
+use super::strips::own_row;
+use crate::geometry::{InputShape, QUARTERS, STRIP_COLUMNS};
 
 /// The Fours of `table` at which its parts start.
 pub const SOURCES: usize = 0;
 pub const RATES: usize = QUARTERS;
 pub const GAINS: usize = 2 * QUARTERS;
 const SCALES: usize = 3 * QUARTERS;
-
-/// Where a row's inputs come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct InputShape {
-    pub tile: TileShape,
-    pub experts: usize,
-    pub means: usize,
-    pub confidence_at: usize,
-    pub bytes_at: usize,
-    pub context_at: usize,
-    pub context: usize,
-}
-
-impl InputShape {
-    pub fn new(shape: &Shape) -> Self {
-        Self {
-            tile: TileShape::new(shape),
-            experts: shape.experts(),
-            means: shape.means.len(),
-            confidence_at: shape.confidence_at(),
-            bytes_at: shape.bytes_at(),
-            context_at: shape.context_at(),
-            context: shape.context,
-        }
-    }
-}
 
 /// The kernels' `table`.
 pub fn table(shape: &Shape) -> Vec<f32> {

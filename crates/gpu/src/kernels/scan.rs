@@ -12,7 +12,8 @@ use burn::cubecl::prelude::*;
 use mixtrain_train::tile::TILE_ROWS;
 
 use super::math::Four;
-use super::strips::{QUARTERS, STRIP, own_quarter, own_row};
+use super::strips::{own_quarter, own_row};
+use crate::geometry::{QUARTERS, STRIP};
 
 const SEGMENT_ROWS: usize = 8;
 

@@ -12,12 +12,12 @@ use burn::cubecl;
 use burn::cubecl::prelude::*;
 
 use super::dropout::Mask;
-pub use super::layers::recurrent::SUMMARY_FOURS;
 use super::layers::{self, recurrent};
 use super::math::{Four, Stored};
 use super::multiplier::{Multiplier, multiply};
-use super::strips::{PANEL_STRIPS, STRIP, constant, write};
+use super::strips::{constant, write};
 use super::{inputs, loss};
+use crate::geometry::{PANEL_STRIPS, STRIP};
 use crate::plan::{Operation, Plan, Run};
 
 /// Takes the window's tiles from `first_tile` on through `run`. `key` counts the dropout's units before them.

@@ -12,20 +12,9 @@
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
-use mixtrain_train::tile::TILE_ROWS;
 
-use super::math::{Four, Stored, THREADS, narrow, widen};
-
-/// The columns of a strip. Every side of a matrix is a multiple of this.
-pub const STRIP_COLUMNS: usize = 16;
-/// The Fours in a row of a strip.
-pub const QUARTERS: usize = STRIP_COLUMNS / 4;
-/// The Fours of a strip.
-pub const STRIP: usize = TILE_ROWS * QUARTERS;
-/// The strips of `panel`.
-pub const PANEL_STRIPS: usize = 4;
-
-const _: () = assert!(STRIP == THREADS);
+use super::math::{Four, Stored, narrow, widen};
+use crate::geometry::{QUARTERS, STRIP};
 
 /// This thread's row of the tile.
 #[cube]

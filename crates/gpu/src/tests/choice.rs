@@ -9,7 +9,7 @@ use mixtrain_train::trial::Trial;
 
 use super::setup::{assert_gradients, cpu, gpus, steps};
 use crate::device::Device;
-use crate::kernels::multiplier::fragments::Fragment;
+use crate::geometry::Fragment;
 use crate::{Gpu, Kernels};
 
 /// The CPU's steps, with what they are given changed on the way.

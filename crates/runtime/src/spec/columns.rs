@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::field::{EXPERT_BOUND, Field};
 use super::is_default;
-use super::shape::CONTEXT_SCALE;
 use crate::vector::math::{round_i8, squash, unsquash};
+
+/// The value of one count of a context column.
+pub const CONTEXT_SCALE: f32 = 1.0 / 32.0;
 
 /// What a column is to a model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,19 +9,18 @@
 //! Matrices are padded with zeros to whole vectors both ways, and so is each part of a layer's sums.
 //! Padding gets no gradient, so it stays zero, and it is never stored.
 
+pub use super::columns::CONTEXT_SCALE;
 use super::features::Mean;
 use super::front::FrontShape;
 use super::layers::{Kind, Layer};
+use super::sides::SideInput;
 use super::{Mode, Spec};
-use crate::inputs::sides::SideInput;
 use crate::vector::lanes::padded;
 
 /// Inputs that describe the reference's confidence.
 pub const CONFIDENCE_INPUTS: usize = 4;
 /// Inputs for the bit's place (8), the bits so far of its byte (7) and the last byte (8).
 pub const BYTE_INPUTS: usize = 23;
-/// The value of one count of a context column.
-pub const CONTEXT_SCALE: f32 = 1.0 / 32.0;
 /// What a lead or an output of the front is multiplied by before its gate.
 pub const LEAD_SCALE: f32 = 0.25;
 /// What a lead is multiplied by before it is squashed into an input.

@@ -5,8 +5,9 @@ use mixtrain_runtime::spec::{Adapt, Atom, Columns, Features, Front, Kind, Mode, 
 use mixtrain_support::{Error, Result, bail};
 
 use super::{Config, Model};
-use crate::run::MAX_WEIGHT_BYTES;
 
+/// The most that a model's f32 weights may take, those of its regions included.
+pub const MAX_WEIGHT_BYTES: u64 = 64 << 20;
 /// Without tables of the text, no input looks back further than this.
 const SHORT_PRIME_BYTES: usize = 256;
 

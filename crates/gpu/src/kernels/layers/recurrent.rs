@@ -15,14 +15,12 @@ use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_train::tile::TILE_ROWS;
 
+use crate::geometry::{QUARTERS, SUMMARY_FOURS};
 use crate::kernels::dropout::{Mask, kept};
 use crate::kernels::math::{Four, Stored, sigmoid, silu_slope};
 use crate::kernels::scan::{self, Affine};
-use crate::kernels::strips::{QUARTERS, own_quarter, read, write};
+use crate::kernels::strips::{own_quarter, read, write};
 use crate::plan::{LayerOffsets, Plan};
-
-/// The Fours of a tile's summaries for each strip of a layer's units.
-pub const SUMMARY_FOURS: usize = 4 * QUARTERS;
 
 /// A row's sums, with the gates' sigmoids.
 #[derive(CubeType)]

@@ -9,11 +9,11 @@ use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_train::tile::TILE_ROWS;
 
-use super::fragments::Fragment;
-use super::{Multiplier, Product, Span, WeightBlock, weight_at};
+use super::{Multiplier, Span, WeightBlock, weight_at};
+use crate::geometry::{Fragment, PANEL_STRIPS, Product, QUARTERS, STRIP, STRIP_COLUMNS};
 use crate::kernels::math::Four;
 use crate::kernels::products::{self, column, combined};
-use crate::kernels::strips::{PANEL_STRIPS, QUARTERS, STRIP, STRIP_COLUMNS, own_quarter, own_row};
+use crate::kernels::strips::{own_quarter, own_row};
 
 /// The threads along each side of a block of 64 by 64.
 const SIDE: usize = 16;

@@ -13,22 +13,12 @@ use burn::cubecl::prelude::*;
 use burn::tensor::f16;
 use mixtrain_train::tile::TILE_ROWS;
 
-use super::{Multiplier, Product, Span, WeightBlock, weight_at};
-use crate::kernels::math::{Four, Stored, THREADS};
-use crate::kernels::strips::{PANEL_STRIPS, QUARTERS, STRIP, STRIP_COLUMNS};
+use super::{Multiplier, Span, WeightBlock, weight_at};
+use crate::geometry::{Fragment, PANEL_STRIPS, Product, QUARTERS, STRIP, STRIP_COLUMNS, THREADS};
+use crate::kernels::math::{Four, Stored};
 
 /// The side of a block.
 const SIDE: usize = PANEL_STRIPS * STRIP_COLUMNS;
-
-/// The product that a subgroup takes at once: `m` by `k` times `k` by `n`. Each is 8 or 16.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Fragment {
-    pub m: usize,
-    pub n: usize,
-    pub k: usize,
-    /// The most threads that a subgroup may have.
-    pub lanes: usize,
-}
 
 impl Fragment {
     /// The most fragments of a block that a subgroup holds.

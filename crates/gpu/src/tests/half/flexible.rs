@@ -10,9 +10,10 @@ use burn::tensor::f16;
 use mixtrain_testkit::fixture::Fixture;
 
 use super::{assert_gradients, half};
+use crate::geometry::{Fragment, Product};
 use crate::kernels::math::{Four, Stored};
-use crate::kernels::multiplier::fragments::{Fragment, Fragments};
-use crate::kernels::multiplier::{Multiplier, Product, Span, WeightBlock};
+use crate::kernels::multiplier::fragments::Fragments;
+use crate::kernels::multiplier::{Multiplier, Span, WeightBlock};
 use crate::pass::Pass;
 use crate::plan::Plan;
 use crate::steps::Steps;

@@ -1,7 +1,7 @@
 //! The inputs that a row's own columns give beside its experts.
 
-use crate::spec::shape::CONTEXT_SCALE;
-use crate::spec::{Role, Spec};
+use super::Spec;
+use super::columns::{CONTEXT_SCALE, Role};
 
 /// How one input follows from a stored row.
 #[derive(Clone, Copy, Debug)]
