@@ -3,7 +3,7 @@
 use mixtrain_data::DataSet;
 use mixtrain_runtime::Predictor;
 use mixtrain_runtime::file::Precision;
-use mixtrain_runtime::header::code_bytes;
+use mixtrain_runtime::header::instruction_bytes;
 use mixtrain_runtime::spec::{Adapt, Spec};
 use mixtrain_testkit::draw::{SEEDS, WIDE_SEEDS};
 use mixtrain_testkit::fixture::Fixture;
@@ -105,7 +105,9 @@ fn real_blocks_give_the_runtimes_probabilities_in_little_code() {
                 .filter(|line| line.starts_with(".text") || line.starts_with(".rodata.cst"))
                 .map(|line| line.split_whitespace().nth(1).unwrap());
             let code: usize = sizes.map(|size| size.parse::<usize>().unwrap()).sum();
-            let bound = code_bytes(site.model("model").spec());
+            let spec = site.model("model").spec().clone();
+            let column_bytes = if spec.columns.iter().all(|column| column.is_plain()) { 8 } else { 28 };
+            let bound = instruction_bytes(&spec) + column_bytes * spec.columns.len();
             assert!(
                 (2000..=bound).contains(&code) && (mode == "adaptive" || bound < 10_500),
                 "{mode}, {compiler}: {code}"

@@ -1,8 +1,7 @@
 //! Tiles as burn's tensors.
 
 use burn::tensor::{Device, Tensor, TensorData};
-use mixtrain_cpu::Inputs;
-pub use mixtrain_cpu::Source;
+use mixtrain_cpu::{Inputs, Source};
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::lanes::padded;
 use mixtrain_train::Dropout;

@@ -15,5 +15,5 @@ mod tests;
 
 pub use burn;
 pub use kind::LayerKind;
-use mixtrain_gpu::{adapter, checks, connection};
+use mixtrain_gpu::{adapter, connection};
 pub use stock::Burn;

@@ -3,23 +3,22 @@
 use std::sync::Arc;
 
 use burn::tensor::{Device, Tensor};
-use mixtrain_cpu::Optimizer;
-use mixtrain_runtime::spec::{Shape, WeightBits};
+use mixtrain_cpu::{Backpropagation, Cpu, HostSteps, Source};
+use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::{Error, Result, bail};
-use mixtrain_train::Dropout;
 use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
-use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
+use mixtrain_train::{Dropout, checks};
 
 use crate::adapter::{Adapter, Language};
-use crate::batch::{Batch, Source};
+use crate::batch::Batch;
 use crate::connection::Connection;
 use crate::kind::LayerKind;
+use crate::kinds;
 use crate::module::{Architecture, Mixer};
-use crate::{checks, kinds};
 
 /// Autodiff keeps every tensor of a pass, so a larger batch is taken in pieces of about this many rows.
 const PIECE_ROWS: usize = 1 << 14;
@@ -78,7 +77,7 @@ impl Engine for Burn {
     fn describe(&self) -> Description {
         let (device, adapter) = match &self.backend.0 {
             Some(connection) => ("wgpu", connection.0.adapter.name.clone()),
-            None => ("cpu", format!("{}, {} threads", self.isa.name(), rayon::current_num_threads())),
+            None => ("cpu", Cpu::exact(self.isa).describe().adapter),
         };
         Description { engine: "burn", device, adapter }
     }
@@ -95,16 +94,8 @@ impl Engine for Burn {
         state: &State,
     ) -> Result<Box<dyn Trainer + 'a>> {
         checks::start(shape, corpus, batch, state)?;
-        Ok(Box::new(Steps {
-            backend: self.backend.clone(),
-            architecture: Architecture::new(shape, &self.kinds)?,
-            corpus,
-            weights: Buffer::of(&state.weights),
-            bits: None,
-            gradient: Buffer::zeros(shape.flat_len()),
-            optimizer: Optimizer::new(self.isa, shape, &state.optimizer),
-            loss: 0.0,
-        }))
+        let model = Autodiff { backend: self.backend.clone(), architecture: Architecture::new(shape, &self.kinds)? };
+        Ok(Box::new(HostSteps::new(model, self.isa, shape, corpus, state)))
     }
 
     fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
@@ -136,63 +127,28 @@ impl Engine for Burn {
     }
 }
 
-struct Steps<'a> {
+struct Autodiff {
     backend: Backend,
     architecture: Architecture,
-    corpus: &'a Corpus,
-    weights: Buffer,
-    /// What they are rounded to for each gradient.
-    bits: Option<WeightBits>,
-    gradient: Buffer,
-    optimizer: Optimizer,
-    loss: f64,
 }
 
-impl Trainer for Steps<'_> {
-    fn round_weights(&mut self, bits: WeightBits) -> Result<()> {
-        self.bits = Some(bits);
-        Ok(())
-    }
-
-    fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()> {
-        let Self { backend, architecture, corpus, weights, bits, gradient, loss, .. } = self;
-        checks::sequences(corpus, batch)?;
-        let source = |&id: &u32| Source { words: corpus.sequence(id), front_columns: corpus.front_columns(id) };
-        let sequences: Vec<Source> = batch.iter().map(source).collect();
-        let mut weights = weights.to_vec();
-        if let Some(bits) = *bits {
-            bits.round(&architecture.shape, &mut weights);
-        }
+impl Backpropagation for Autodiff {
+    fn backward(&mut self, weights: &[f32], batch: &[Source], dropout: Dropout, gradient: &mut Buffer) -> Result<f64> {
+        let Self { backend, architecture } = self;
         gradient.fill(0.0);
         backend.run(|device| {
             let device = device.autodiff();
             let length = PIECE_ROWS.div_ceil(architecture.shape.sequence_rows);
-            for (index, piece) in sequences.chunks(length).enumerate() {
-                let mixer = Mixer::new(architecture, &weights, &device);
-                let nats = mixer
-                    .loss(architecture, &Batch::new(&architecture.shape, piece, index * length, dropout, &device))?;
+            let mut loss = 0.0;
+            for (index, piece) in batch.chunks(length).enumerate() {
+                let mixer = Mixer::new(architecture, weights, &device);
+                let piece = Batch::new(&architecture.shape, piece, index * length, dropout, &device);
+                let nats = mixer.loss(architecture, &piece)?;
                 let found = backend.read(mixer.gradient(&nats.backward()))?;
                 architecture.places().zip(found).for_each(|(index, value)| gradient[index] += value);
-                *loss += f64::from(backend.read(nats)?[0]);
+                loss += f64::from(backend.read(nats)?[0]);
             }
-            Ok(())
+            Ok(loss)
         })
-    }
-
-    fn gradient(&mut self) -> Result<Vec<f32>> {
-        Ok(self.gradient.to_vec())
-    }
-
-    fn descend(&mut self, update: &Update) -> Result<()> {
-        self.optimizer.step(&mut self.weights, &self.gradient, update);
-        Ok(())
-    }
-
-    fn loss(&mut self, _: bool) -> Result<f64> {
-        Ok(std::mem::take(&mut self.loss))
-    }
-
-    fn state(&mut self) -> Result<State> {
-        Ok(State { weights: self.weights.to_vec(), optimizer: self.optimizer.state() })
     }
 }

@@ -1,18 +1,15 @@
 //! The fused step behind the `Engine` trait.
 
-use mixtrain_runtime::spec::{Shape, WeightBits};
-use mixtrain_runtime::vector::buffer::Buffer;
+use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::Result;
-use mixtrain_train::Dropout;
 use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
-use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
 
+use crate::fused::Fused;
 use crate::int16::Pairs;
-use crate::optimizer::Optimizer;
 use crate::sequence::Source;
-use crate::step::Fused;
+use crate::steps::HostSteps;
 
 /// The fused engine on one instruction set.
 #[derive(Clone, Copy, Debug)]
@@ -48,18 +45,7 @@ impl Engine for Cpu {
         // Constant gates leave nothing to multiply.
         let pairs = self.pairs.filter(|_| !shape.layers.is_empty());
         let model = Fused::new(self.isa, pairs, shape, &state.weights);
-        let optimizer = Optimizer::new(self.isa, shape, &state.optimizer);
-        let products = if pairs.is_some() { "int16" } else { "f32" };
-        Ok(Box::new(Steps {
-            corpus,
-            shape: shape.clone(),
-            weights: Buffer::of(&state.weights),
-            bits: None,
-            model,
-            optimizer,
-            products,
-            loss: 0.0,
-        }))
+        Ok(Box::new(HostSteps::new(model, self.isa, shape, corpus, state)))
     }
 
     fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
@@ -67,57 +53,5 @@ impl Engine for Cpu {
         Ok(Box::new(
             move |block| Ok(model.logits(Source { words: block.words(), front_columns: &block.front_columns })),
         ))
-    }
-}
-
-struct Steps<'a> {
-    corpus: &'a Corpus,
-    shape: Shape,
-    /// The weights that the steps move. The model has a copy, which is rounded once there are `bits`.
-    weights: Buffer,
-    bits: Option<WeightBits>,
-    model: Fused,
-    optimizer: Optimizer,
-    products: &'static str,
-    loss: f64,
-}
-
-impl Trainer for Steps<'_> {
-    fn round_weights(&mut self, bits: WeightBits) -> Result<()> {
-        self.bits = Some(bits);
-        Ok(())
-    }
-
-    fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()> {
-        self.model.matrices.flat.copy_from_slice(&self.weights);
-        if let Some(bits) = self.bits {
-            bits.round(&self.shape, &mut self.model.matrices.flat);
-        }
-        let source =
-            |&id: &u32| Source { words: self.corpus.sequence(id), front_columns: self.corpus.front_columns(id) };
-        let batch: Vec<Source> = batch.iter().map(source).collect();
-        self.loss += self.model.backward(&batch, dropout);
-        Ok(())
-    }
-
-    fn gradient(&mut self) -> Result<Vec<f32>> {
-        Ok(self.model.gradient.to_vec())
-    }
-
-    fn descend(&mut self, update: &Update) -> Result<()> {
-        self.optimizer.step(&mut self.weights, &self.model.gradient, update);
-        Ok(())
-    }
-
-    fn loss(&mut self, _: bool) -> Result<f64> {
-        Ok(std::mem::take(&mut self.loss))
-    }
-
-    fn state(&mut self) -> Result<State> {
-        Ok(State { weights: self.weights.to_vec(), optimizer: self.optimizer.state() })
-    }
-
-    fn products(&self) -> &'static str {
-        self.products
     }
 }

@@ -5,6 +5,7 @@
 
 mod engine;
 mod front;
+mod fused;
 mod inputs;
 mod int16;
 mod layers;
@@ -13,7 +14,7 @@ mod optimizer;
 mod peak;
 mod products;
 mod sequence;
-mod step;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod wide;
@@ -23,3 +24,4 @@ pub use inputs::Inputs;
 pub use optimizer::Optimizer;
 pub use peak::peak_flops;
 pub use sequence::Source;
+pub use steps::{Backpropagation, HostSteps};

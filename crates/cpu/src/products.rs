@@ -39,12 +39,12 @@ pub struct Extent {
 /// The weights, in the forms that the products read.
 pub struct Matrices {
     isa: Isa,
-    pub flat: Buffer,
+    flat: Buffer,
     /// The rows of each matrix whose inputs need a gradient, transposed, at the matrix's own offset.
     transposed: Buffer,
     /// For each matrix, the length of a row of that.
     gradient_widths: Vec<usize>,
-    pairs: Option<Pairs>,
+    pub pairs: Option<Pairs>,
     /// With `pairs`, each matrix and its transpose.
     rounded: Vec<[Weights; 2]>,
 }
@@ -72,8 +72,9 @@ impl Matrices {
         }
     }
 
-    /// Makes the other forms from `flat`. Only a forward product in f32 can do without.
-    pub fn refresh(&mut self, shape: &Shape) {
+    /// Takes up new weights, and makes their other forms. Only a forward product in f32 can do without.
+    pub fn refresh(&mut self, shape: &Shape, weights: &[f32]) {
+        self.flat.copy_from_slice(weights);
         let Self { isa, flat, transposed, pairs, rounded, .. } = self;
         rounded.clear();
         for matrix in &shape.matrices {

@@ -6,7 +6,6 @@
 //! This crate serves the `mixtrain` library and is not a stable interface.
 
 pub mod adapter;
-pub mod checks;
 mod choice;
 pub mod connection;
 mod descent;
@@ -29,6 +28,7 @@ mod tests;
 
 use mixtrain_runtime::spec::{FrontKind, Shape};
 use mixtrain_support::Result;
+use mixtrain_train::checks;
 use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;

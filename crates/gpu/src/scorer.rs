@@ -2,11 +2,10 @@
 
 use mixtrain_runtime::spec::Shape;
 use mixtrain_support::Result;
-use mixtrain_train::Dropout;
 use mixtrain_train::prepared::Prepared;
 use mixtrain_train::tile::TILE_ROWS;
+use mixtrain_train::{Dropout, checks};
 
-use crate::checks;
 use crate::device::{Buffer, Device, Reading};
 use crate::model::Model;
 use crate::pass::{Chunk, Pass};

@@ -2,12 +2,11 @@
 
 use mixtrain_runtime::spec::Shape;
 use mixtrain_support::Result;
-use mixtrain_train::Dropout;
 use mixtrain_train::engine::{Kernel, State, Trainer};
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
+use mixtrain_train::{Dropout, checks};
 
-use crate::checks;
 use crate::descent::Descent;
 use crate::device::{Device, Reading};
 use crate::model::Model;

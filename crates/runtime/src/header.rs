@@ -59,8 +59,8 @@ impl Form {
     }
 }
 
-/// The most that a model's instructions take at `-Os`.
-fn instruction_bytes(spec: &Spec) -> usize {
+/// The most that a model's instructions take at `-Os`. Tests hold it to this.
+pub fn instruction_bytes(spec: &Spec) -> usize {
     let features = &spec.features;
     let optional_parts = [
         (!spec.columns.iter().all(|column| column.is_plain()), 800),
@@ -74,13 +74,7 @@ fn instruction_bytes(spec: &Spec) -> usize {
     8700 + front_code(&spec.front).1 + optional_parts.iter().filter(|part| part.0).map(|part| part.1).sum::<usize>()
 }
 
-/// The most that its code and constants take, beside the weights. Tests hold it to this.
-pub fn code_bytes(spec: &Spec) -> usize {
-    let column_bytes = if spec.columns.iter().all(|column| column.is_plain()) { 8 } else { 28 };
-    instruction_bytes(spec) + column_bytes * spec.columns.len()
-}
-
-/// About what those take in an object file under xz. It is a line through the sizes that gcc and clang give.
+/// About what its code and constants, beside the weights, take in an object file under xz. It is a line through the sizes that gcc and clang give.
 pub fn packed_code_bytes(spec: &Spec) -> usize {
     4200 + instruction_bytes(spec) * 2 / 5 + 2 * spec.columns.len()
 }

@@ -26,7 +26,7 @@ pub use self::features::{Atom, Features, Mean, Source, Table};
 pub use self::field::{Field, Type, Unit, as_f16};
 pub use self::front::{Front, FrontKind, FrontShape, Pools, ReferenceKind};
 pub use self::groups::{GroupEntry, GroupSwitches};
-pub use self::layers::{Kind, Layer, OUTPUT};
+pub use self::layers::{Body, Kind, Layer, OUTPUT};
 pub use self::selector::{BoundSelector, KeyColumn, Selector};
 pub use self::shape::Shape;
 pub use self::sides::SideInput;
@@ -162,6 +162,11 @@ impl Spec {
             2
         };
         self.features.groups.active().map(|group| group.version).fold(oldest, u32::max)
+    }
+
+    /// Flat weights, rounded if it has `weight_bits`.
+    pub fn stored_weights(&self, flat: &[f32]) -> Vec<f32> {
+        self.weight_bits.map_or_else(|| flat.to_vec(), |bits| bits.rounded(&self.shape(), flat))
     }
 
     /// Positions and sizes.

@@ -1,50 +1,27 @@
 //! Holding one engine to another.
 
-use mixtrain_data::trace::Trace;
-use mixtrain_support::progress::Silent;
 use mixtrain_train::Dropout;
-use mixtrain_train::cache::Cache;
 use mixtrain_train::config::{Config, Groups};
 use mixtrain_train::engine::{Engine, State};
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::random::Random;
-use tempfile::TempDir;
 
 use crate::fixture::{DROPOUT, Fixture};
 use crate::foreign::Foreign;
-use crate::synthetic;
 
 /// Two blocks that each hold a whole sequence and a short one, for layers whose foreign kinds `engine` knows.
 pub fn shaped(experts: usize, layers: &[&str], sequence_rows: usize, engine: &dyn Engine) -> Fixture {
-    let folder = TempDir::new().unwrap();
-    let path = folder.path();
     let compressor = Foreign { seed: 3, experts, sides: 0, has_final: false, skipped: 0.0 };
-    compressor.write(path, 64 + 2 * (sequence_rows / 8 + 11));
-    let trace = Trace::open(&path.join("trace.bin"), Some(&path.join("layout.toml"))).unwrap();
-    let data = synthetic::pack_evenly(&trace, &path.join("data"), "tt").unwrap();
     let mut config =
         Config { features: Groups { costs: true, table_bits: 8, ..Groups::all(false) }, ..Config::default() };
     config.model.layers = Some(layers.iter().map(|&layer| layer.into()).collect());
     config.model.sequence_rows = sequence_rows;
     config.model.pools = Some(0);
-    let spec = config.spec(&[data.manifest()], |kind, inputs, width| engine.foreign_maps(kind, inputs, width)).unwrap();
-    let cache = Cache { folder: path.join("cache"), limit: 1 << 30 };
-    let corpus = Corpus::new(cache.prepare(data.open_blocks(&[0, 1]).unwrap(), &spec, &Silent).unwrap());
-    let shape = spec.shape();
-    let mut random = Random::new(1, 0);
-    let mut weights = vec![0.0; shape.flat_len()];
-    for tensor in shape.tensors() {
-        let reach = if tensor.family == "output" { 0.1 } else { 1.5 } / (tensor.shape[0] as f32).sqrt();
-        tensor.indices.iter().for_each(|&index| weights[index] = reach * random.signed());
-    }
-    Fixture {
-        name: format!("{experts} columns, {layers:?}, {sequence_rows} rows"),
-        spec,
-        shape,
-        corpus,
-        weights,
-        folder,
-    }
+    let fixture = Fixture::of_compressor(compressor, sequence_rows / 8 + 11, &config, Some(engine));
+    let weights = Random::new(1, 0).weights(&fixture.shape, |tensor| {
+        Some(if tensor.family == "output" { 0.1 } else { 1.5 } / (tensor.shape[0] as f32).sqrt())
+    });
+    Fixture { weights, ..fixture }
 }
 
 /// Holds the loss and gradient of each engine to the reference's, with dropout and without.

@@ -18,6 +18,7 @@ use mixtrain_train::random::Random;
 use mixtrain_train::schedule::Schedule;
 use tempfile::TempDir;
 
+use crate::foreign::Foreign;
 use crate::{draw, synthetic};
 
 /// Twelve whole sequences of 64 rows and a short one.
@@ -37,21 +38,19 @@ pub struct Fixture {
 }
 
 impl Fixture {
-    fn prepare(folder: TempDir, data: &DataSet, config: &Config) -> Self {
-        let mut spec = config.spec(&[data.manifest()], |_, _, _| None).unwrap();
+    fn prepare(folder: TempDir, data: &DataSet, config: &Config, engine: Option<&dyn Engine>) -> Self {
+        let foreign = |kind: &str, inputs, width| engine?.foreign_maps(kind, inputs, width);
+        let mut spec = config.spec(&[data.manifest()], foreign).unwrap();
         let blocks = data.open_blocks(&[0, 1]).unwrap();
         fit_front(&mut spec, &blocks);
         fit_sure_rows(&mut spec, &blocks).unwrap();
         let cache = Cache { folder: folder.path().join("cache"), limit: 1 << 30 };
         let corpus = Corpus::new(cache.prepare(blocks, &spec, &Silent).unwrap());
         let shape = spec.shape();
-        let mut random = Random::new(1, 0);
-        let mut weights = vec![0.0; shape.flat_len()];
-        for tensor in shape.tensors() {
+        let weights = Random::new(1, 0).weights(&shape, |tensor| {
             let reach = if tensor.shape.len() == 2 { 1.5 / (tensor.shape[0] as f32).sqrt() } else { 0.5 };
-            let reach = if tensor.family == "output" { 0.3 * reach } else { reach };
-            tensor.indices.iter().for_each(|&index| weights[index] = reach * random.signed());
-        }
+            Some(if tensor.family == "output" { 0.3 * reach } else { reach })
+        });
         let name = format!("{} columns, {:?}", spec.columns.len(), config.model);
         Self { name, spec, shape, corpus, weights, folder }
     }
@@ -64,7 +63,7 @@ impl Fixture {
         let mut config = Config { features: Groups { table_bits: 12, ..groups }, ..Config::default() };
         config.model.mode = mode;
         config.model.layers = Some(layers.iter().map(|&layer| layer.into()).collect());
-        Self::prepare(folder, &data, &config)
+        Self::prepare(folder, &data, &config, None)
     }
 
     /// 26 sequences of up to 64 rows.
@@ -84,12 +83,22 @@ impl Fixture {
 
     /// The case of a seed, whose trace and layout are in its folder.
     pub fn drawn(seed: u64) -> Self {
-        let folder = TempDir::new().unwrap();
         let (compressor, config) = draw::case(seed);
-        compressor.write(folder.path(), 64 + 2 * BLOCK_BYTES.max(config.model.sequence_rows / 8 + 11));
+        Self::of_compressor(compressor, BLOCK_BYTES.max(config.model.sequence_rows / 8 + 11), &config, None)
+    }
+
+    /// On a made-up compressor's trace, for layers whose foreign kinds `engine` knows.
+    pub(crate) fn of_compressor(
+        compressor: Foreign,
+        block_bytes: usize,
+        config: &Config,
+        engine: Option<&dyn Engine>,
+    ) -> Self {
+        let folder = TempDir::new().unwrap();
+        compressor.write(folder.path(), 64 + 2 * block_bytes);
         let trace = Trace::open(&folder.path().join("trace.bin"), Some(&folder.path().join("layout.toml"))).unwrap();
         let data = synthetic::pack_evenly(&trace, &folder.path().join("data"), "tt").unwrap();
-        Self::prepare(folder, &data, &config)
+        Self::prepare(folder, &data, config, engine)
     }
 
     /// The usual one, and those of all seeds.

@@ -9,12 +9,13 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+pub use mixtrain_runtime::spec::Body;
 use mixtrain_runtime::spec::{Adapt, Columns, Layer, Pools, Spec, Sure};
 use mixtrain_support::{Error, Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use self::features::{Context, Groups, KeyPart, Letters};
-pub use self::model::{Body, Model};
+pub use self::model::Model;
 pub use self::regions::Regions;
 pub(crate) use self::spec::{MAX_WEIGHT_BYTES, check_size};
 

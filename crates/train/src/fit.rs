@@ -295,8 +295,8 @@ impl<'a> Fit<'a> {
     /// The cost on each set's validation rows, with the weights as the model file has them.
     fn score(&mut self) -> Result<Vec<Cost>> {
         let began = Instant::now();
-        let mut weights = self.checkpoint.state.weights.clone();
-        self.checkpoint.spec.weight_bits.inspect(|bits| bits.round(&self.shape, &mut weights));
+        let Checkpoint { spec, state, .. } = &self.checkpoint;
+        let weights = spec.stored_weights(&state.weights);
         let mut scorer = self.job.engine.scorer(&self.shape, &weights)?;
         let costs = self.val.iter().map(|blocks| validation_cost(&mut scorer, blocks)).collect();
         self.scoring.add(self.val.iter().flatten().map(|prepared| prepared.block.rows()).sum(), began);

@@ -7,6 +7,7 @@ mod arithmetic;
 pub mod cache;
 pub mod calibrate;
 mod checkpoint;
+pub mod checks;
 pub mod config;
 mod dropout;
 pub mod engine;

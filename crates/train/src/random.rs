@@ -1,5 +1,7 @@
 //! Seeded randomness whose values are part of a run's definition, so no library update can move them.
 
+use mixtrain_runtime::spec::shape::{Shape, Tensor};
+
 /// The SplitMix64 generator.
 #[derive(Clone, Debug)]
 pub struct Random(u64);
@@ -26,6 +28,16 @@ impl Random {
     /// Uniform in `-1.0..1.0`.
     pub fn signed(&mut self) -> f32 {
         (self.word() >> 40) as f32 / 8_388_608.0 - 1.0
+    }
+
+    /// Flat weights, uniform within each tensor's `reach`. A tensor that has none stays zero and draws nothing.
+    pub fn weights(&mut self, shape: &Shape, reach: impl Fn(&Tensor) -> Option<f32>) -> Vec<f32> {
+        let mut weights = vec![0.0; shape.flat_len()];
+        for tensor in shape.tensors() {
+            let Some(reach) = reach(&tensor) else { continue };
+            tensor.indices.iter().for_each(|&index| weights[index] = reach * self.signed());
+        }
+        weights
     }
 
     /// Puts `items` in a uniformly random order.

@@ -48,13 +48,9 @@ impl Schedule {
 
     /// Hidden layers start with about unit variance; the gates start at zero, on the reference.
     pub fn initial_weights(&self, shape: &Shape) -> Vec<f32> {
-        let mut weights = vec![0.0; shape.flat_len()];
-        let mut random = Random::new(self.config.seed, 0);
-        for tensor in shape.tensors().iter().filter(|tensor| tensor.family != OUTPUT && tensor.shape.len() == 2) {
-            let reach = 1.7 / (tensor.shape[0] as f32).sqrt();
-            tensor.indices.iter().for_each(|&index| weights[index] = reach * random.signed());
-        }
-        weights
+        Random::new(self.config.seed, 0).weights(shape, |tensor| {
+            (tensor.family != OUTPUT && tensor.shape.len() == 2).then(|| 1.7 / (tensor.shape[0] as f32).sqrt())
+        })
     }
 
     /// The sequences of an epoch.

@@ -293,8 +293,7 @@ pub fn train(job: Job) -> Result<Outcome> {
             checkpoint.record.write(out)?;
         }
         // A model that has its regions is complete, and the checkpoint holds its common weights alone.
-        let mut common = checkpoint.best_weights().to_vec();
-        spec.weight_bits.inspect(|bits| bits.round(&spec.shape(), &mut common));
+        let common = spec.stored_weights(checkpoint.best_weights());
         let has_regions = |model: Model| model.spec().selector.sets() > 1 && model.weights() == common;
         let is_complete = open_model(out).is_ok_and(has_regions);
         let corpus = Corpus::new(Vec::new());

@@ -91,12 +91,10 @@ impl<'a> Trial<'a> {
     pub fn new(shape: &'a Shape, corpus: &'a Corpus, rotated: bool) -> Self {
         let mut random = Random::new(0, 0);
         // A run's gates start at zero, which would leave the hidden layers without a gradient to compare.
-        let mut weights = vec![0.0; shape.flat_len()];
-        for tensor in shape.tensors() {
+        let weights = random.weights(shape, |tensor| {
             let reach = 1.0 / (tensor.shape[0] as f32).sqrt();
-            let reach = if tensor.shape.len() == 2 { reach } else { reach.min(0.3) };
-            tensor.indices.iter().for_each(|&index| weights[index] = reach * random.signed());
-        }
+            Some(if tensor.shape.len() == 2 { reach } else { reach.min(0.3) })
+        });
         let mut optimizer = OptimizerState::new(shape, rotated);
         // Large second moments keep a step about linear in the gradient, and unequal ones make it depend on the bases.
         optimizer.second.fill_with(|| 1e-5 * (1.1 + random.signed()));

@@ -53,7 +53,7 @@ pub fn iterate(spreads: &[Four], bases: &[Four], table: &[u32], pulled: &mut [Fo
                 trace += spreads[start + (4 * corner + lane) * size + corner].extract(lane);
             }
         }
-        let block = products::plain(bases, own.at - own.col, size, spreads, start + own.col, size, size, 4usize);
+        let block = products::plain(bases, own.at - own.col, size, spreads, start + own.col, size, size);
         #[unroll]
         for row in 0..4usize {
             let at = own.at + row * size;

@@ -115,10 +115,10 @@ pub fn observe(
         if own.at < own.right {
             let a = own.offset + 4 * own.row * own.cols;
             let b = own.offset + 4 * own.col * own.cols;
-            let block = products::by_transposed(summed, a, own.cols, summed, b, own.cols, own.cols, 4usize);
+            let block = products::by_transposed(summed, a, own.cols, summed, b, own.cols, own.cols);
             take_in(spreads, own.at, own.rows, &block, scale);
         } else {
-            let mut block = products::zeros(4usize);
+            let mut block = products::zeros();
             let a = own.offset + own.row;
             let b = own.offset + own.col;
             products::add_transposed(&mut block, summed, a, own.cols, summed, b, own.cols, 4 * own.rows);
@@ -190,8 +190,8 @@ pub fn turn_rows(work: &[Four], bases: &[Four], table: &[u32], turned: &mut [Fou
         let copy = ABSOLUTE_POS / (flat / 4) * flat;
         let a = own.left + 4 * own.row * own.rows;
         let b = copy + own.offset + own.col;
-        let block = products::plain(bases, a, own.rows, work, b, own.cols, own.rows, 4usize);
-        products::store(&block, turned, copy + own.at, own.cols, 4usize);
+        let block = products::plain(bases, a, own.rows, work, b, own.cols, own.rows);
+        products::store(&block, turned, copy + own.at, own.cols);
     }
 }
 
@@ -212,8 +212,8 @@ pub fn turn_columns(
         let own = block_of(table, matrices, ABSOLUTE_POS);
         let a = own.at - own.col;
         let b = own.right + 4 * own.col * own.cols;
-        let gradient = products::by_transposed(turned, a, own.cols, bases, b, own.cols, own.cols, 4usize);
-        let direction = products::by_transposed(turned, flat + a, own.cols, bases, b, own.cols, own.cols, 4usize);
+        let gradient = products::by_transposed(turned, a, own.cols, bases, b, own.cols, own.cols);
+        let direction = products::by_transposed(turned, flat + a, own.cols, bases, b, own.cols, own.cols);
         #[unroll]
         for row in 0..4usize {
             let at = own.at + row * own.cols;
@@ -227,11 +227,11 @@ pub fn turn_columns(
 pub fn return_rows(work: &[Four], bases: &[Four], table: &[u32], turned: &mut [Four], matrices: usize, flat: usize) {
     if ABSOLUTE_POS < flat / 4 {
         let own = block_of(table, matrices, ABSOLUTE_POS);
-        let mut block = products::zeros(4usize);
+        let mut block = products::zeros();
         let a = own.left + own.row;
         let b = own.offset + own.col;
         products::add_transposed(&mut block, bases, a, own.rows, work, b, own.cols, 4 * own.rows);
-        products::store(&block, turned, own.at, own.cols, 4usize);
+        products::store(&block, turned, own.at, own.cols);
     }
 }
 
@@ -253,7 +253,7 @@ pub fn return_columns(
         let own = block_of(table, matrices, ABSOLUTE_POS);
         let a = own.at - own.col;
         let b = own.right + own.col;
-        let direction = products::plain(turned, a, own.cols, bases, b, own.cols, own.cols, 4usize);
+        let direction = products::plain(turned, a, own.cols, bases, b, own.cols, own.cols);
         #[unroll]
         for row in 0..4usize {
             step(weights, halves, own.at + row * own.cols, direction[row], rate, decay, rounds);

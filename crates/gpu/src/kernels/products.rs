@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! a, b    row-major; each comes with the place where the block's part of it starts, and its stride
-//! block   `height` rows of one Four, in registers
+//! block   four rows of one Four, in registers
 //! ```
 //!
 //! A thread's neighbours share most of its loads, through the cache or workgroup memory, so there are no barriers.
@@ -13,10 +13,10 @@ use burn::cubecl::prelude::*;
 use super::math::Four;
 
 #[cube]
-pub fn zeros(#[comptime] height: usize) -> Array<Four> {
-    let mut block = Array::<Four>::new(height);
+pub fn zeros() -> Array<Four> {
+    let mut block = Array::<Four>::new(4usize);
     #[unroll]
-    for row in 0..height {
+    for row in 0..4usize {
         block[row] = Four::new(0.0);
     }
     block
@@ -32,9 +32,8 @@ pub fn plain(
     b_at: usize,
     b_stride: usize,
     inner: usize,
-    #[comptime] height: usize,
 ) -> Array<Four> {
-    let mut block = zeros(height);
+    let mut block = zeros();
     for step in 0..inner {
         let at = b_at + 4 * step * b_stride;
         let b0 = b[at];
@@ -42,7 +41,7 @@ pub fn plain(
         let b2 = b[at + 2 * b_stride];
         let b3 = b[at + 3 * b_stride];
         #[unroll]
-        for row in 0..height {
+        for row in 0..4usize {
             block[row] = combined(a[a_at + row * a_stride + step], b0, b1, b2, b3, block[row]);
         }
     }
@@ -59,9 +58,8 @@ pub fn by_transposed(
     b_at: usize,
     b_stride: usize,
     inner: usize,
-    #[comptime] height: usize,
 ) -> Array<Four> {
-    let mut block = zeros(height);
+    let mut block = zeros();
     for step in 0..inner {
         let at = b_at + step;
         let b0 = b[at];
@@ -73,7 +71,7 @@ pub fn by_transposed(
         let c2 = column(b0, b1, b2, b3, 2usize);
         let c3 = column(b0, b1, b2, b3, 3usize);
         #[unroll]
-        for row in 0..height {
+        for row in 0..4usize {
             block[row] = combined(a[a_at + row * a_stride + step], c0, c1, c2, c3, block[row]);
         }
     }
@@ -106,9 +104,9 @@ pub fn add_transposed(
 }
 
 #[cube]
-pub fn store(block: &Array<Four>, out: &mut [Four], at: usize, stride: usize, #[comptime] height: usize) {
+pub fn store(block: &Array<Four>, out: &mut [Four], at: usize, stride: usize) {
     #[unroll]
-    for row in 0..height {
+    for row in 0..4usize {
         out[at + row * stride] = block[row];
     }
 }

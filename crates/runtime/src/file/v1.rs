@@ -3,15 +3,7 @@
 use serde::Deserialize;
 
 use crate::probability::ProbabilityBits;
-use crate::spec::{Columns, Features, Front, GroupSwitches, Kind, Layer, Mean, Mode, Selector, Spec, Table};
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Body {
-    Linear,
-    Dense,
-    Recurrent,
-}
+use crate::spec::{Body, Columns, Features, Front, GroupSwitches, Mean, Mode, Selector, Spec, Table};
 
 #[derive(Deserialize)]
 struct Slots {
@@ -42,11 +34,6 @@ pub struct Definition {
 
 impl From<Definition> for Spec {
     fn from(Definition { mode, body, width, columns, features, reset_bytes, prime_bytes }: Definition) -> Self {
-        let kinds = match body {
-            Body::Linear => vec![],
-            Body::Dense => vec![Kind::Dense, Kind::Dense],
-            Body::Recurrent => vec![Kind::Dense, Kind::Recurrent],
-        };
         let Inputs { means, byte_inputs, tables, table_bits, groups } = features;
         let columns = Columns::of_slots(&columns.slots, &columns.scales);
         let letters = Features::CMIX_LETTERS.into();
@@ -64,7 +51,7 @@ impl From<Definition> for Spec {
                 specialist,
                 ..Features::default()
             },
-            layers: kinds.into_iter().map(|kind| Layer { kind, width }).collect(),
+            layers: body.layers(width),
             sequence_rows: 64,
             reset_bytes,
             prime_bytes,

@@ -158,11 +158,6 @@ fn picks(tables: &[Table]) -> Vec<usize> {
     Table::KINDS.into_iter().enumerate().flat_map(holders).collect()
 }
 
-/// Whether the contexts that have each kind of column come before those that lack it, so that whole vectors can be copied.
-fn holders_come_first(spec: &Spec) -> bool {
-    spec.features.holders().iter().all(|own| own.iter().copied().eq(0..own.len()))
-}
-
 /// The macros of the interface.
 pub fn sizes(model: &Model) -> String {
     let spec = model.spec();
@@ -211,7 +206,7 @@ pub fn sizes(model: &Model) -> String {
         ("TABLES", features.tables.len()),
         ("TEXT_TABLES", features.text_tables()),
         ("TABLE_COLUMNS", picks(&features.tables).len()),
-        ("HOLDERS_COME_FIRST", usize::from(holders_come_first(spec))),
+        ("HOLDERS_COME_FIRST", usize::from(features.holders_come_first())),
         ("TABLE_BITS", features.table_bits as usize),
         ("TABLE_SLOTS", features.slots()),
         ("LAYERS", spec.layers.len()),
@@ -324,7 +319,7 @@ pub fn tables(model: &Model) -> String {
         "/* For each context, its number above a bit for each atom of its key; then a bit for each byte that is a letter. */\n".into(),
         array("unsigned mixtrain_tables", (0..padded(features.tables.len())).map(key), "0"),
         array("unsigned mixtrain_letters", features.letter_bits().map(|bits| format!("{bits}u")), "0"),
-        match holders_come_first(spec) {
+        match features.holders_come_first() {
             true => array("unsigned char mixtrain_holders", Table::KINDS.map(|kind| features.holders()[kind].len()), "0"),
             false => array("unsigned char mixtrain_picks", picks(&features.tables), "0"),
         },

@@ -45,8 +45,7 @@ impl Tables {
     pub fn new(spec: &Spec) -> Result<Self> {
         let features = &spec.features;
         let holders = features.holders();
-        let is_compact =
-            features.tables.len() <= GROUP && holders.iter().all(|own| own.iter().copied().eq(0..own.len()));
+        let is_compact = features.tables.len() <= GROUP && features.holders_come_first();
         let finder = Finder::new(features);
         let slots = Slots::new(features)?;
         Ok(Self { finder, keyed: Keyed::new(spec), places: Places::default(), slots, holders, is_compact })

@@ -157,6 +157,12 @@ impl Features {
         [0, 1, 2].map(|kind| (0..self.tables.len()).filter(|&table| self.tables[table].kinds()[kind]).collect())
     }
 
+    /// Whether the contexts that have each kind of column come before those that lack it, so that whole vectors can be
+    /// copied.
+    pub fn holders_come_first(&self) -> bool {
+        self.holders().iter().all(|own| own.iter().copied().eq(0..own.len()))
+    }
+
     /// A bit for each byte, set for the letters.
     pub fn letter_bits(&self) -> [u32; 8] {
         let mut bits = [0; 8];

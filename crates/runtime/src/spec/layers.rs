@@ -87,3 +87,34 @@ impl fmt::Display for Layer {
         write!(f, "{}:{}", self.kind.name(), self.width)
     }
 }
+
+/// A short form of a list of layers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Body {
+    /// None: the gates are constants.
+    Linear,
+    /// Two dense layers.
+    Dense,
+    /// A dense layer, then a recurrent one.
+    Recurrent,
+}
+
+impl Body {
+    /// Its layers, each of this width.
+    pub fn layers(self, width: usize) -> Vec<Layer> {
+        let kinds = match self {
+            Self::Linear => vec![],
+            Self::Dense => vec![Kind::Dense, Kind::Dense],
+            Self::Recurrent => vec![Kind::Dense, Kind::Recurrent],
+        };
+        kinds.into_iter().map(|kind| Layer { kind, width }).collect()
+    }
+
+    /// The short form of `layers`, if they have one.
+    pub fn of(layers: &[Layer]) -> Option<(Self, usize)> {
+        let width = layers.first().map_or(0, |layer| layer.width);
+        let body = [Self::Linear, Self::Dense, Self::Recurrent].into_iter().find(|body| body.layers(width) == layers);
+        body.zip(Some(width))
+    }
+}

@@ -86,8 +86,9 @@ impl WeightBits {
         weights.iter().zip(scales.iter().cycle()).map(|(&weight, &scale)| level(weight, scale, most) as i8).collect()
     }
 
-    /// Rounds flat weights to the values that a model file would store. A value that is not finite stays.
-    pub fn round(self, shape: &Shape, flat: &mut [f32]) {
+    /// Flat weights as a model file would store them. A value that is not finite stays.
+    pub fn rounded(self, shape: &Shape, flat: &[f32]) -> Vec<f32> {
+        let mut flat = flat.to_vec();
         let most = f32::from(self.highest_level());
         for matrix in &shape.matrices {
             let own = &mut flat[matrix.span()];
@@ -100,6 +101,7 @@ impl WeightBits {
             }
             own[matrix.bias_row * matrix.cols..][..matrix.cols].iter_mut().for_each(|bias| *bias = nearest_f16(*bias));
         }
+        flat
     }
 }
 

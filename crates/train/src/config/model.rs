@@ -1,39 +1,9 @@
 //! The `[model]` table.
 
 use mixtrain_runtime::ProbabilityBits;
-use mixtrain_runtime::spec::{Kind, Layer, Mode, WeightBits};
+use mixtrain_runtime::spec::{Body, Kind, Layer, Mode, WeightBits};
 use mixtrain_support::{Error, Result};
 use serde::{Deserialize, Serialize};
-
-/// A short form of a list of layers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Body {
-    /// None: the gates are constants.
-    Linear,
-    /// Two dense layers.
-    Dense,
-    /// A dense layer, then a recurrent one.
-    Recurrent,
-}
-
-impl Body {
-    fn layers(self, width: usize) -> Vec<Layer> {
-        let kinds = match self {
-            Self::Linear => vec![],
-            Self::Dense => vec![Kind::Dense, Kind::Dense],
-            Self::Recurrent => vec![Kind::Dense, Kind::Recurrent],
-        };
-        kinds.into_iter().map(|kind| Layer { kind, width }).collect()
-    }
-
-    /// The short form of `layers`, if they have one.
-    pub fn of(layers: &[Layer]) -> Option<(Self, usize)> {
-        let width = layers.first().map_or(0, |layer| layer.width);
-        let body = [Self::Linear, Self::Dense, Self::Recurrent].into_iter().find(|body| body.layers(width) == layers);
-        body.zip(Some(width))
-    }
-}
 
 /// The model's kind and size.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -32,7 +32,7 @@ impl Multiplier for Blocks {
     type Sums = Array<Four>;
 
     fn zeros(#[comptime] _fragment: Option<Fragment>) -> Array<Four> {
-        products::zeros(4usize)
+        products::zeros()
     }
 
     fn stage(panel: &mut [Four], _staged: &mut [Four], strip: usize, values: Four) {
@@ -81,7 +81,7 @@ impl Multiplier for Blocks {
 
     fn store(sums: &Array<Four>, panel: &mut [Four], _strips: usize, #[comptime] _fragment: Option<Fragment>) {
         let at = four_at(UNIT_POS as usize / SIDE) + UNIT_POS as usize % SIDE * QUARTERS;
-        products::store(sums, panel, at, comptime!(SIDE * QUARTERS), 4usize);
+        products::store(sums, panel, at, comptime!(SIDE * QUARTERS));
     }
 
     fn weight_gradient(
@@ -93,7 +93,7 @@ impl Multiplier for Blocks {
         let input = UNIT_POS as usize / SIDE;
         let output = UNIT_POS as usize % SIDE;
         if input < block.inputs.count * QUARTERS && output < block.sums.count * QUARTERS {
-            let mut sums = products::zeros(4usize);
+            let mut sums = products::zeros();
             for tile in block.tiles.first..block.tiles.first + block.tiles.count {
                 let left = tile * block.tile_fours + block.inputs.first * STRIP + four_at(input);
                 let right = tile * block.tile_fours + block.sums.first * STRIP + four_at(output);
@@ -108,7 +108,7 @@ impl Multiplier for Blocks {
                     TILE_ROWS,
                 );
             }
-            products::store(&sums, partials, block.at + 4 * input * block.stride + output, block.stride, 4usize);
+            products::store(&sums, partials, block.at + 4 * input * block.stride + output, block.stride);
         }
     }
 

@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::{Isa, prefetch};
+use mixtrain_support::Result;
 use mixtrain_train::Dropout;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
 use pulp::{Simd, WithSimd};
@@ -17,6 +18,7 @@ use rayon::prelude::*;
 use crate::int16::Pairs;
 use crate::products::{Matrices, Pass};
 use crate::sequence::{Sequence, Source};
+use crate::steps::Backpropagation;
 
 /// Tiles that one thread adds into one gradient, unless a sequence has more.
 const LEAF_TILES: usize = 4;
@@ -48,9 +50,7 @@ impl<T> Pool<T> {
 pub struct Fused {
     isa: Isa,
     shape: Shape,
-    pub matrices: Matrices,
-    /// What [`Self::backward`] last found.
-    pub gradient: Buffer,
+    matrices: Matrices,
     sequences: Pool<Sequence>,
     gradients: Pool<Buffer>,
 }
@@ -59,21 +59,12 @@ impl Fused {
     /// Starts from flat `weights`. With `pairs` its products are in integers, and it cannot score.
     pub fn new(isa: Isa, pairs: Option<Pairs>, shape: &Shape, weights: &[f32]) -> Self {
         let matrices = Matrices::new(isa, pairs, shape, weights);
-        let gradient = Buffer::zeros(shape.flat_len());
-        Self { isa, shape: shape.clone(), matrices, gradient, sequences: Pool::new(), gradients: Pool::new() }
+        Self { isa, shape: shape.clone(), matrices, sequences: Pool::new(), gradients: Pool::new() }
     }
 
     #[inline(always)]
     fn pass<S>(&self, simd: S, dropout: Dropout) -> Pass<'_, S> {
         Pass { simd, shape: &self.shape, tiles: TileShape::new(&self.shape), matrices: &self.matrices, dropout }
-    }
-
-    /// Finds the gradient of the batch's summed loss, and returns that loss in nats.
-    pub fn backward(&mut self, batch: &[Source], dropout: Dropout) -> f64 {
-        self.matrices.refresh(&self.shape);
-        let (gradient, loss) = self.subtree(dropout, batch, 0);
-        self.gradients.give(std::mem::replace(&mut self.gradient, gradient));
-        loss
     }
 
     fn subtree(&self, dropout: Dropout, batch: &[Source], slot: usize) -> (Buffer, f64) {
@@ -107,6 +98,19 @@ impl Fused {
     }
 }
 
+impl Backpropagation for Fused {
+    fn backward(&mut self, weights: &[f32], batch: &[Source], dropout: Dropout, gradient: &mut Buffer) -> Result<f64> {
+        self.matrices.refresh(&self.shape, weights);
+        let (found, loss) = self.subtree(dropout, batch, 0);
+        self.gradients.give(std::mem::replace(gradient, found));
+        Ok(loss)
+    }
+
+    fn products(&self) -> &'static str {
+        if self.matrices.pairs.is_some() { "int16" } else { "f32" }
+    }
+}
+
 /// Sequences whose gradient one thread finds. `slot` is the first one's place in its batch.
 struct Leaf<'a> {
     model: &'a Fused,
@@ -123,7 +127,7 @@ impl WithSimd for Leaf<'_> {
         let Self { model, batch, slot, .. } = &self;
         let pass = &self.model.pass(simd, self.dropout);
         let mut sequence = model.sequences.take(|| Sequence::new(&model.shape));
-        let mut gradient = model.gradients.take(|| Buffer::zeros(model.gradient.len()));
+        let mut gradient = model.gradients.take(|| Buffer::zeros(model.shape.flat_len()));
         let mut loss = 0.0;
         for (index, &source) in batch.iter().enumerate() {
             let tiles = sequence.forward(pass, source, slot + index);
