@@ -8,8 +8,9 @@ use mixtrain_train::tile::TileShape;
 #[test]
 fn every_prepared_row_is_the_decoders_bit_for_bit() {
     // Their tables are so small that contexts often meet in one slot.
-    for fixture in
-        Fixture::variety().chain(Fixture::wide()).chain([Mode::Replace, Mode::Residual].map(Fixture::with_outrages))
+    for fixture in Fixture::variety()
+        .chain(Fixture::wide())
+        .chain([Mode::Replace, Mode::Residual].map(Fixture::with_confident_misses))
     {
         let shape = &fixture.shape;
         let name = &fixture.name;
@@ -30,7 +31,7 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
                 }
                 let (tile, row) = places.next().unwrap();
                 assert_eq!(row, history.sequence_row() % 64, "{name}: row {at}");
-                assert_eq!(&tile.counts[row * shape.experts()..][..shape.experts()], history.counts(), "{name}");
+                assert_eq!(&tile.quantised[row * shape.experts()..][..shape.experts()], history.quantised(), "{name}");
                 assert_eq!(&tile.context[row * shape.context..][..shape.context], history.columns(), "{name}: {at}");
                 let bytes = [tile.partial[row], tile.last[row], tile.labels[row]];
                 assert_eq!(bytes, [history.partial(), history.last_byte(), label], "{name}: row {at}");

@@ -1,13 +1,13 @@
 //! The ways to report a gain that is not there.
 
-use mixtrain_data::trace::Record;
+use mixtrain_data::trace::TraceRecord;
 use mixtrain_train::random::Random;
 use serde_json::json;
 
 use crate::site::{BLOCK_BYTES, SPLITS, Site, number, records, text};
 
-fn with_bit(record: &Record, bit: bool) -> Record {
-    Record::new(record.final_p, bit, record.slots.map(|logit| logit.to_f32()))
+fn with_bit(record: &TraceRecord, bit: bool) -> TraceRecord {
+    TraceRecord::new(record.final_p, bit, record.slots.map(|logit| logit.to_f32()))
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn coin_flips_cost_eight_bits_a_byte() {
     let mut random = Random::new(7, 0);
     let flip = |_| {
         let logits = std::array::from_fn(|_| 0.1 * random.signed());
-        Record::new(32768, random.below(2) == 1, logits)
+        TraceRecord::new(32768, random.below(2) == 1, logits)
     };
     let site = Site::of(&(0..8 * (64 + SPLITS.len() * 4096)).map(flip).collect::<Vec<_>>());
     for mode in ["replace", "residual"] {
@@ -56,7 +56,7 @@ fn a_replace_model_reads_neither_the_final_mixer_nor_final_p() {
     for (record, other) in scrambled.iter_mut().zip(records(2)) {
         let mut logits = record.slots.map(|logit| logit.to_f32());
         logits[25] += 0.1 * other.slots[25].to_f32();
-        *record = Record::new(mixtrain_testkit::synthetic::probability(logits[25]), record.label() == 1, logits);
+        *record = TraceRecord::new(mixtrain_testkit::synthetic::probability(logits[25]), record.label() == 1, logits);
     }
     let sites = [Site::new(), Site::of(&scrambled)];
     for (mode, is_blind) in [("replace", true), ("residual", false)] {

@@ -1,7 +1,7 @@
 //! Layout files: reading any record, writing it from C, and refusing what cannot be right.
 
 use mixtrain_data::DataSet;
-use mixtrain_data::trace::Record;
+use mixtrain_data::trace::TraceRecord;
 use mixtrain_testkit::foreign::Foreign;
 
 use crate::header::{BUILDS, differences};
@@ -97,7 +97,7 @@ fn the_writer_rounds_as_a_real_f16_does() {
     site.write("writer.c", site.says("writer") + &main);
     site.tool("gcc", &["-Wall", "-Werror", "-O2", "-ffast-math", "writer.c", "-o", "writer"]);
     let expected = std::array::from_fn(|slot| if slot == 25 { 2.0 } else { slots.get(slot).copied().unwrap_or(0.0) });
-    assert_eq!(site.tool(site.path("writer"), &[]), bytemuck::bytes_of(&Record::new(40000, true, expected)));
+    assert_eq!(site.tool(site.path("writer"), &[]), bytemuck::bytes_of(&TraceRecord::new(40000, true, expected)));
 }
 
 #[test]

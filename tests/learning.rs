@@ -1,7 +1,7 @@
 //! Models that go on learning, and weights by region.
 
 use mixtrain_data::cost::row_bits;
-use mixtrain_data::trace::Record;
+use mixtrain_data::trace::TraceRecord;
 use mixtrain_runtime::spec::Adapt;
 use mixtrain_runtime::{Model, Predictor};
 use mixtrain_train::random::Random;
@@ -9,7 +9,7 @@ use mixtrain_train::random::Random;
 use crate::site::{BLOCK_BYTES, Site, list, number, records, text};
 
 /// The same recording, in which the best expert has become the worst from byte `from` on.
-fn swapped(mut records: Vec<Record>, from: usize) -> Vec<Record> {
+fn swapped(mut records: Vec<TraceRecord>, from: usize) -> Vec<TraceRecord> {
     records[8 * from..].iter_mut().for_each(|record| record.slots.swap(0, 3));
     records
 }
@@ -47,7 +47,7 @@ fn only_the_named_layers_move() {
     let model = Site::trained().model("run");
     for learner in ["first", "second", "output"] {
         let adapt = Adapt { layers: Some(vec![learner.into()]), ..Adapt::default() };
-        let mut predictor = Predictor::new(&model.retuned(|spec| spec.adapt = Some(adapt)).unwrap()).unwrap();
+        let mut predictor = Predictor::new(&model.with_spec(|spec| spec.adapt = Some(adapt)).unwrap()).unwrap();
         let before = predictor.weights().to_vec();
         crate::runtime::predict(&mut predictor, b"", &crate::runtime::rows(5, 6400));
         for tensor in model.spec().shape().tensors() {
@@ -77,9 +77,9 @@ pub fn abuse(predictor: &mut Predictor, columns: usize, rows: usize) {
 fn share_after_abuse(model: &Model, rows: usize) -> f64 {
     let sound = mixtrain_testkit::synthetic::records(3, 40_000, 4);
     let [learning, frozen] = [Some(Adapt::default()), None].map(|adapt| {
-        let mut predictor = Predictor::new(&model.retuned(|spec| spec.adapt = adapt.clone()).unwrap()).unwrap();
+        let mut predictor = Predictor::new(&model.with_spec(|spec| spec.adapt = adapt.clone()).unwrap()).unwrap();
         abuse(&mut predictor, 5, if adapt.is_some() { rows } else { 8 * 504 * 10 });
-        let cost = |record: &Record| {
+        let cost = |record: &TraceRecord| {
             let p =
                 predictor.predict(&[0, 1, 2, 3, 25].map(|slot| record.slots[slot].to_f32()), record.final_p).unwrap();
             predictor.update(record.label() == 1).unwrap();

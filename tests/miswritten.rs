@@ -1,6 +1,6 @@
 //! A real trace, written with each of the mistakes that people make, is named for that mistake.
 
-use mixtrain_data::trace::Record;
+use mixtrain_data::trace::TraceRecord;
 
 use crate::site::{Site, text};
 
@@ -8,10 +8,10 @@ use crate::site::{Site, text};
 type Row = (u16, bool, [f32; 26]);
 
 fn rewrite(site: &Site, name: &str, change: fn(&[Row], usize) -> Row) {
-    let records: Vec<Record> = bytemuck::pod_collect_to_vec(&site.read("excerpt.res"));
+    let records: Vec<TraceRecord> = bytemuck::pod_collect_to_vec(&site.read("excerpt.res"));
     let rows: Vec<Row> =
         records.iter().map(|own| (own.final_p, own.label() == 1, own.slots.map(|logit| logit.to_f32()))).collect();
-    let changed = (0..rows.len()).map(|row| change(&rows, row)).map(|(p, bit, slots)| Record::new(p, bit, slots));
+    let changed = (0..rows.len()).map(|row| change(&rows, row)).map(|(p, bit, slots)| TraceRecord::new(p, bit, slots));
     site.write(name, bytemuck::cast_slice(&changed.collect::<Vec<_>>()));
 }
 

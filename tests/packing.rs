@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use mixtrain_data::trace::Record;
+use mixtrain_data::trace::TraceRecord;
 use serde_json::json;
 
 use crate::site::{Site, list, number, prose, records};
@@ -73,7 +73,7 @@ fn pack_checks_the_trace_and_its_side_files() {
 
     let entries = all.chunks(8).map(|bits| {
         let byte = bits.iter().fold(0, |byte, record| byte << 1 | record.label());
-        (byte, 1.001 * bits.iter().map(Record::bits).sum::<f64>() as f32)
+        (byte, 1.001 * bits.iter().map(TraceRecord::bits).sum::<f64>() as f32)
     });
     site.write(
         "trace.bytes",

@@ -1,6 +1,6 @@
 //! `prune` on experts whose worth is known.
 
-use mixtrain_data::trace::Record;
+use mixtrain_data::trace::TraceRecord;
 use mixtrain_runtime::vector::math::sigmoid;
 use mixtrain_testkit::synthetic::probability;
 use mixtrain_train::random::Random;
@@ -9,7 +9,7 @@ use crate::made_up::Recording;
 use crate::site::{BLOCK_BYTES, SPLITS, Site, list};
 
 /// Rows whose experts are the true logit, each under independent noise of one of these deviations.
-fn noisy_copies(deviations: [f32; 4]) -> Vec<Record> {
+fn noisy_copies(deviations: [f32; 4]) -> Vec<TraceRecord> {
     let mut random = Random::new(3, 0);
     let record = |_| {
         let truth = 5.0 * random.signed();
@@ -19,7 +19,7 @@ fn noisy_copies(deviations: [f32; 4]) -> Vec<Record> {
             *logit = truth + deviation * (0..3).map(|_| random.signed()).sum::<f32>();
         }
         logits[25] = logits.iter().sum::<f32>() / 4.0;
-        Record::new(probability(logits[25]), 0.5 + 0.5 * random.signed() < sigmoid(truth), logits)
+        TraceRecord::new(probability(logits[25]), 0.5 + 0.5 * random.signed() < sigmoid(truth), logits)
     };
     (0..8 * (64 + SPLITS.len() * BLOCK_BYTES)).map(record).collect()
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use mixtrain_data::trace::Record;
+use mixtrain_data::trace::TraceRecord;
 use mixtrain_testkit::foreign::Foreign;
 use mixtrain_testkit::synthetic;
 use serde_json::Value;
@@ -28,7 +28,7 @@ pub fn example(page: &str, language: &str) -> String {
     page.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap().to_owned()
 }
 
-pub fn records(seed: u64) -> Vec<Record> {
+pub fn records(seed: u64) -> Vec<TraceRecord> {
     synthetic::records(seed, 64 + SPLITS.len() * BLOCK_BYTES, EXPERTS)
 }
 
@@ -68,7 +68,7 @@ impl Site {
     }
 
     /// Has `trace.res`, `data` and `tiny.toml`.
-    pub fn of(records: &[Record]) -> Self {
+    pub fn of(records: &[TraceRecord]) -> Self {
         let site = Self::empty();
         synthetic::data_set(site.folder.path(), records, &SLOTS, SPLITS).unwrap();
         site.write("tiny.toml", CONFIG);

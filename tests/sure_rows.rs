@@ -55,7 +55,7 @@ fn a_residual_model_leaves_them_to_final_p() {
 fn their_coder_is_fitted_to_an_overconfident_reference() {
     let mut records = crate::site::records(1);
     for (at, record) in records.iter_mut().enumerate().filter(|(at, _)| at % 2 == 0) {
-        *record = mixtrain_data::trace::Record::new(62_259, at % 40 != 0, [9.0; 26]);
+        *record = mixtrain_data::trace::TraceRecord::new(62_259, at % 40 != 0, [9.0; 26]);
     }
     let site = Site::of(&records);
     site.json("train tiny.toml --out run --set model.sure_logit=8.5 --set train.max_steps=0");
@@ -68,7 +68,7 @@ fn a_threshold_that_leaves_no_row_or_is_none_is_refused() {
     let record = |at: usize| {
         let logit = [3.0, -4.0, 4.5, -3.5, 2.5][at % 5];
         let final_p = (65535.0 * mixtrain_runtime::vector::math::sigmoid(logit)) as u16;
-        mixtrain_data::trace::Record::new(final_p, (logit > 0.0) != at.is_multiple_of(29), [logit; 26])
+        mixtrain_data::trace::TraceRecord::new(final_p, (logit > 0.0) != at.is_multiple_of(29), [logit; 26])
     };
     let site = Site::of(&(0..crate::site::records(1).len()).map(record).collect::<Vec<_>>());
     site.refuses("train tiny.toml --set model.sure_logit=1", &["model.sure_logit"]);

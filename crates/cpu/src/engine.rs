@@ -7,7 +7,7 @@ use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
 use mixtrain_train::prepared::Corpus;
 
 use crate::fused::Fused;
-use crate::int16::Pairs;
+use crate::int16::Int16Isa;
 use crate::sequence::Source;
 use crate::steps::HostSteps;
 
@@ -15,7 +15,7 @@ use crate::steps::HostSteps;
 #[derive(Clone, Copy, Debug)]
 pub struct Cpu {
     isa: Isa,
-    pairs: Option<Pairs>,
+    pairs: Option<Int16Isa>,
 }
 
 impl Cpu {
@@ -26,7 +26,7 @@ impl Cpu {
 
     /// Unless `exact`, trains with 16-bit products if the set is quicker at those. Scores are always in f32.
     pub fn new(isa: Isa, exact: bool) -> Self {
-        Self { isa, pairs: Pairs::new(isa).filter(|_| !exact) }
+        Self { isa, pairs: Int16Isa::new(isa).filter(|_| !exact) }
     }
 
     /// Whether its training steps multiply 16-bit integers.

@@ -15,7 +15,7 @@ use mixtrain_train::tile::{TILE_ROWS, TileShape};
 use pulp::{Simd, WithSimd};
 use rayon::prelude::*;
 
-use crate::int16::Pairs;
+use crate::int16::Int16Isa;
 use crate::products::{Matrices, Pass};
 use crate::sequence::{Sequence, Source};
 use crate::steps::Backpropagation;
@@ -24,9 +24,9 @@ use crate::steps::Backpropagation;
 const LEAF_TILES: usize = 4;
 
 /// Free values, a stack for each thread.
-struct Pool<T>(Vec<Mutex<Vec<T>>>);
+struct FreeList<T>(Vec<Mutex<Vec<T>>>);
 
-impl<T> Pool<T> {
+impl<T> FreeList<T> {
     fn new() -> Self {
         Self((0..rayon::current_num_threads()).map(|_| Mutex::default()).collect())
     }
@@ -51,15 +51,15 @@ pub struct Fused {
     isa: Isa,
     shape: Shape,
     matrices: Matrices,
-    sequences: Pool<Sequence>,
-    gradients: Pool<Buffer>,
+    sequences: FreeList<Sequence>,
+    gradients: FreeList<Buffer>,
 }
 
 impl Fused {
     /// Starts from flat `weights`. With `pairs` its products are in integers, and it cannot score.
-    pub fn new(isa: Isa, pairs: Option<Pairs>, shape: &Shape, weights: &[f32]) -> Self {
+    pub fn new(isa: Isa, pairs: Option<Int16Isa>, shape: &Shape, weights: &[f32]) -> Self {
         let matrices = Matrices::new(isa, pairs, shape, weights);
-        Self { isa, shape: shape.clone(), matrices, sequences: Pool::new(), gradients: Pool::new() }
+        Self { isa, shape: shape.clone(), matrices, sequences: FreeList::new(), gradients: FreeList::new() }
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use mixtrain_runtime::lanes;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::spec::shape::{CONTEXT_SCALE, LEAD_GAIN, LEAD_SCALE};
 use mixtrain_runtime::vector::buffer::Buffer;
-use mixtrain_runtime::vector::lanes::{LANES, Lanes, one_vector_a_turn, padded, store};
+use mixtrain_runtime::vector::lanes::{LANES, Lanes, padded, stop_loop_vectoriser, store};
 use mixtrain_runtime::vector::math::squash;
 use mixtrain_train::tile::{TILE_ROWS, Tile};
 
@@ -18,8 +18,8 @@ use crate::wide::{vectors, vectors_mut};
 type PerRow = [f32; TILE_ROWS];
 
 #[inline(always)]
-pub(crate) fn floats(&counts: &[i8; LANES]) -> Lanes {
-    lanes!(|i| f32::from(counts[i]))
+pub(crate) fn floats(&quantised: &[i8; LANES]) -> Lanes {
+    lanes!(|i| f32::from(quantised[i]))
 }
 
 /// The inputs of one tile, and the scratch space that makes them.
@@ -98,7 +98,7 @@ impl Inputs {
         for (row, scaled) in vectors_mut(&mut self.scaled_means).iter_mut().enumerate().take(TILE_ROWS) {
             *scaled = means.scaled(running);
             running = means.after(running, cost[row], surprise[row], self.miss[row]);
-            one_vector_a_turn();
+            stop_loop_vectoriser();
         }
         self.write(shape, tile, &confidence);
     }
@@ -120,13 +120,13 @@ impl Inputs {
             let sign = self.sign[row];
             let margin = self.margin[row];
             let own = vectors_mut(inputs).iter_mut().zip(vectors_mut(leads));
-            let counts = tile.counts[row * experts..].as_chunks::<LANES>().0;
-            for (((input, own), counts), (&scales, &present)) in own.zip(counts).zip(scales.iter().zip(present)) {
-                let counts = floats(counts);
-                let lead = lanes!(|i| sign * (counts[i] * scales[i]) - margin * present[i]);
+            let quantised = tile.quantised[row * experts..].as_chunks::<LANES>().0;
+            for (((input, own), quantised), (&scales, &present)) in own.zip(quantised).zip(scales.iter().zip(present)) {
+                let quantised = floats(quantised);
+                let lead = lanes!(|i| sign * (quantised[i] * scales[i]) - margin * present[i]);
                 *own = lanes!(|i| LEAD_SCALE * lead[i]);
                 *input = lanes!(|i| squash(LEAD_GAIN * lead[i]));
-                one_vector_a_turn();
+                stop_loop_vectoriser();
             }
             let means = means[row];
             store(inputs, experts, lanes!(|i| squash(means[i])));
@@ -141,10 +141,10 @@ impl Inputs {
                 store(inputs, bytes_at + 15, self.byte_tables[usize::from(tile.last[row])][1]);
             }
             let own = inputs[context_at..].as_chunks_mut::<LANES>().0.iter_mut().take(context.div_ceil(LANES));
-            for (input, counts) in own.zip(tile.context[row * context..].as_chunks::<LANES>().0) {
-                let counts = floats(counts);
-                *input = lanes!(|i| counts[i] * CONTEXT_SCALE);
-                one_vector_a_turn();
+            for (input, quantised) in own.zip(tile.context[row * context..].as_chunks::<LANES>().0) {
+                let quantised = floats(quantised);
+                *input = lanes!(|i| quantised[i] * CONTEXT_SCALE);
+                stop_loop_vectoriser();
             }
             inputs[shape.inputs()] = 1.0;
             leads[shape.gates() - 1] = 1.0;

@@ -13,14 +13,14 @@ use mixtrain_runtime::vector::lanes::{LANES, Lanes};
 use mixtrain_train::tile::TILE_ROWS;
 use pulp::Simd;
 
-pub use self::pairs::Pairs;
-pub use self::rows::Rows;
+pub use self::pairs::Int16Isa;
+pub use self::rows::IntegerRows;
 pub use self::weights::Weights;
 use crate::wide::{Wide, vectors};
 
 /// A word pairs the values that lie this far apart in a vector, so that no lane has to move.
 const HALF: usize = LANES / 2;
-/// The largest count. A tile's rows of the product of two fit 31 bits.
+/// The largest integer. A tile's rows of the product of two fit 31 bits.
 const MOST: i32 = (i32::MAX / TILE_ROWS as i32).isqrt();
 /// Adding this to a value leaves it in fixed point, with `FRACTION_BITS` after the point, in the low bits.
 const ROUNDER: f32 = 196_608.0;

@@ -23,35 +23,35 @@ fn multiply(isa: Isa, a: Left, b: &[f32], [inner, cols]: [usize; 2], out: &mut [
 /// The rotation of a layer's rows or of its columns.
 struct Side {
     size: usize,
-    spread: Buffer,
+    covariance: Buffer,
     basis: Buffer,
     transposed: Buffer,
 }
 
 impl Side {
-    fn new(size: usize, spread: &[f32], basis: &[f32]) -> Self {
+    fn new(size: usize, covariance: &[f32], basis: &[f32]) -> Self {
         let mut transposed = Buffer::zeros(size * size);
         transpose(basis, size, size, &mut transposed);
-        Self { size, spread: Buffer::of(spread), basis: Buffer::of(basis), transposed }
+        Self { size, covariance: Buffer::of(covariance), basis: Buffer::of(basis), transposed }
     }
 
     /// Takes in `vectorsᵀ vectors`, and on a refresh does one round of orthogonal iteration.
     fn observe(&mut self, isa: Isa, vectors: &[f32], refresh: bool) {
         let n = self.size;
-        self.spread.iter_mut().for_each(|value| *value *= Update::SPREAD_DECAY);
-        multiply(isa, Left::transposed(vectors, n), vectors, [vectors.len() / n, n], &mut self.spread, true);
-        let trace: f32 = self.spread.iter().step_by(n + 1).sum();
+        self.covariance.iter_mut().for_each(|value| *value *= Update::COVARIANCE_DECAY);
+        multiply(isa, Left::transposed(vectors, n), vectors, [vectors.len() / n, n], &mut self.covariance, true);
+        let trace: f32 = self.covariance.iter().step_by(n + 1).sum();
         if !refresh || trace < 1e-30 {
             return;
         }
-        multiply(isa, Left::plain(&self.basis, n), &self.spread, [n, n], &mut self.transposed, false);
+        multiply(isa, Left::plain(&self.basis, n), &self.covariance, [n, n], &mut self.transposed, false);
         let basis = &mut *self.basis;
-        let pulled = &*self.transposed;
+        let iterated = &*self.transposed;
         isa.run(
             #[inline(always)]
             || {
-                for (value, pulled) in basis.iter_mut().zip(pulled) {
-                    *value = pulled / trace + Update::DAMPING * *value;
+                for (value, iterated) in basis.iter_mut().zip(iterated) {
+                    *value = iterated / trace + Update::DAMPING * *value;
                 }
                 orthonormalise(basis, n);
             },
@@ -140,7 +140,7 @@ impl Optimizer {
         let mut side = |size: usize| {
             let span = at..at + size * size;
             at = span.end;
-            Side::new(size, &state.spreads[span.clone()], &state.bases[span])
+            Side::new(size, &state.covariances[span.clone()], &state.bases[span])
         };
         let layers = shape.matrices.iter().map(|&matrix| {
             let zeros = Buffer::zeros(matrix.span().len());
@@ -163,7 +163,7 @@ impl Optimizer {
         OptimizerState {
             first: self.layers.iter().flat_map(|layer| layer.first.iter().copied()).collect(),
             second: self.layers.iter().flat_map(|layer| layer.second.iter().copied()).collect(),
-            spreads: sides().flat_map(|side| side.spread.iter().copied()).collect(),
+            covariances: sides().flat_map(|side| side.covariance.iter().copied()).collect(),
             bases: sides().flat_map(|side| side.basis.iter().copied()).collect(),
         }
     }

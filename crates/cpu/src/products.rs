@@ -9,7 +9,7 @@ use mixtrain_train::Dropout;
 use mixtrain_train::tile::TileShape;
 use pulp::{Simd, WithSimd};
 
-use crate::int16::{Pairs, Rows, Weights};
+use crate::int16::{Int16Isa, IntegerRows, Weights};
 use crate::matmul::{Left, Product};
 
 /// Rows of floats, and the distance from one to the next.
@@ -18,13 +18,13 @@ pub type Strided<'a> = (&'a [f32], usize);
 /// One matrix, and its operands over one tile as integers.
 pub struct Operands {
     matrix: Matrix,
-    inputs: Rows,
-    sums: Rows,
+    inputs: IntegerRows,
+    sums: IntegerRows,
 }
 
 impl Operands {
     pub fn new(matrix: &Matrix) -> Self {
-        Self { matrix: *matrix, inputs: Rows::new(matrix.bias_row + 1), sums: Rows::new(matrix.cols) }
+        Self { matrix: *matrix, inputs: IntegerRows::new(matrix.bias_row + 1), sums: IntegerRows::new(matrix.cols) }
     }
 }
 
@@ -44,7 +44,7 @@ pub struct Matrices {
     transposed: Buffer,
     /// For each matrix, the length of a row of that.
     gradient_widths: Vec<usize>,
-    pub pairs: Option<Pairs>,
+    pub pairs: Option<Int16Isa>,
     /// With `pairs`, each matrix and its transpose.
     rounded: Vec<[Weights; 2]>,
 }
@@ -60,7 +60,7 @@ fn learnt_inputs(shape: &Shape, matrix: &Matrix) -> std::ops::Range<usize> {
 
 impl Matrices {
     /// With `pairs` the products are in integers.
-    pub fn new(isa: Isa, pairs: Option<Pairs>, shape: &Shape, flat: &[f32]) -> Self {
+    pub fn new(isa: Isa, pairs: Option<Int16Isa>, shape: &Shape, flat: &[f32]) -> Self {
         let gradient_widths = shape.matrices.iter().map(|matrix| padded(learnt_inputs(shape, matrix).len())).collect();
         Self {
             isa,

@@ -94,8 +94,8 @@ fn explain_experts(block: &Block) -> Option<String> {
         return None;
     }
     let transposed = sampled_cost(block, |row| {
-        let counts = block.stored(0..block.rows())[row..].iter().step_by(block.rows());
-        let sum: f32 = counts.zip(block.columns().iter()).map(|(&count, column)| column.dequantise(count)).sum();
+        let quantised = block.stored(0..block.rows())[row..].iter().step_by(block.rows());
+        let sum: f32 = quantised.zip(block.columns().iter()).map(|(&value, column)| column.dequantise(value)).sum();
         probability(sum / block.columns().len() as f32)
     });
     let cause = if transposed <= limit {

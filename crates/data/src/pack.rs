@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use self::cut::Cut;
 use self::files::Receipt;
 pub use self::pipe::pack_pipe;
-pub use self::plan::{Options, Plan};
+pub use self::plan::{Options, PackPlan};
 use crate::dataset::DataSet;
 use crate::layout::DEAD_SLOT;
 use crate::manifest::{Manifest, Split, StreamEntry};
@@ -32,7 +32,7 @@ use crate::trace::{Trace, TraceStream};
 pub struct Packed {
     /// Where it put the blocks.
     #[serde(flatten)]
-    pub plan: Plan,
+    pub plan: PackPlan,
     /// Blocks in the data set.
     pub blocks: usize,
     /// Those of them that an earlier attempt had finished.
@@ -50,7 +50,7 @@ pub struct Packed {
 /// Says which job a folder belongs to.
 #[derive(Serialize, Deserialize)]
 struct Job {
-    plan: Plan,
+    plan: PackPlan,
 }
 
 /// The `val` and `test` blocks of a data set of one stream, with `margin` bytes on each side.
@@ -81,7 +81,7 @@ fn admit_folder(out: &Path) -> Result<()> {
 }
 
 /// Refuses a folder in which anything would be replaced by other content.
-fn admit(out: &Path, plan: &Plan, cuts: &[Cut]) -> Result<()> {
+fn admit(out: &Path, plan: &PackPlan, cuts: &[Cut]) -> Result<()> {
     admit_folder(out)?;
     let job = out.join(PACK_JOB);
     let manifest = out.join(MANIFEST);
@@ -104,7 +104,7 @@ fn admit(out: &Path, plan: &Plan, cuts: &[Cut]) -> Result<()> {
 struct Contents<'a> {
     trace: &'a Trace,
     streams: &'a [StreamEntry],
-    plan: Plan,
+    plan: PackPlan,
     receipts: &'a [Receipt],
     /// The cost of all streams.
     bits: Option<f64>,
@@ -166,14 +166,14 @@ impl Packed {
 /// Cuts `trace` into the folder `out`, keeping the blocks there that verify.
 pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progress) -> Result<Packed> {
     let lengths: Vec<u64> = trace.streams.iter().map(TraceStream::bytes).collect();
-    let plan = Plan::new(&lengths, options, trace.has_text).at(trace.path())?;
+    let plan = PackPlan::new(&lengths, options, trace.has_text).at(trace.path())?;
     let layout_stamp = &sha256(format!("{:?}", trace.layout));
     let cut = |index: usize| Cut {
         trace,
         layout_stamp,
         plan: &plan,
         index,
-        folder: out.join("blocks").join(Plan::id(index)),
+        folder: out.join("blocks").join(PackPlan::id(index)),
     };
     let cuts: Vec<Cut> = (0..plan.splits.len()).map(cut).collect();
     admit(out, &plan, &cuts)?;

@@ -18,8 +18,8 @@ use rayon::prelude::*;
 
 use self::reader::CODED_ROWS_HINT;
 pub(crate) use self::reader::{Input, Reader};
-pub use self::record::{RECORD_BYTES, Record};
-pub use self::rows::{Rows, spell};
+pub use self::record::{RECORD_BYTES, TraceRecord};
+pub use self::rows::{TraceRows, spell};
 use self::sidecar::{ByteCosts, Meta};
 pub use self::stream::{Origin, TraceStream};
 pub(crate) use self::stream::{identity, name as stream_name, split_byte};

@@ -12,7 +12,7 @@ use mixtrain_support::{Error, Result};
 use serde::Serialize;
 
 use crate::layout::FINAL_P;
-use crate::trace::{Rows, Trace, TraceFiles};
+use crate::trace::{Trace, TraceFiles, TraceRows};
 
 /// Rows that are compared at a time.
 const STEP_ROWS: u64 = 1 << 10;
@@ -48,8 +48,8 @@ struct Parting {
 }
 
 /// A stretch of the first stream, whole.
-fn read(trace: &Trace, first: u64) -> Result<Rows> {
-    let mut all = Rows::default();
+fn read(trace: &Trace, first: u64) -> Result<TraceRows> {
+    let mut all = TraceRows::default();
     trace.streams[0].read(&trace.layout, first..first + STEP_ROWS, true, |rows| {
         all.final_p.extend(&rows.final_p);
         all.rival_p.extend(&rows.rival_p);

@@ -145,7 +145,7 @@ impl Adapter {
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..DeviceDescriptor::default()
         }))?;
-        let adapter = if backend == Backend::Vulkan { portable::stand_in(handle) } else { handle };
+        let adapter = if backend == Backend::Vulkan { portable::opaque(handle) } else { handle };
         Ok(WgpuSetup { backend, instance, adapter, device, queue })
     }
 

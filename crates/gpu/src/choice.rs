@@ -5,12 +5,12 @@ use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::{Result, bail};
 use mixtrain_train::prepared::Corpus;
-use mixtrain_train::trial::{Findings, Trial};
+use mixtrain_train::trial::{Trial, TrialResults};
 
 use crate::device::Device;
 use crate::measure::Timing;
 use crate::pass::Pass;
-use crate::plan::Plan;
+use crate::plan::DispatchPlan;
 use crate::steps::Steps;
 
 /// How a step's stages are dispatched. Both ways do the same arithmetic.
@@ -25,20 +25,20 @@ pub enum Kernels {
 }
 
 /// A model's trial on a device, with what the CPU made of it.
-pub struct Examiner<'a> {
+pub struct KernelTrial<'a> {
     device: &'a Device,
     trial: Trial<'a>,
-    expected: Findings,
+    expected: TrialResults,
 }
 
-impl<'a> Examiner<'a> {
+impl<'a> KernelTrial<'a> {
     pub fn new(device: &'a Device, shape: &'a Shape, corpus: &'a Corpus, rotated: bool) -> Result<Self> {
         let trial = Trial::new(shape, corpus, rotated);
         Ok(Self { device, expected: trial.run_on(&Cpu::exact(Isa::best()))?, trial })
     }
 
     /// Why steps with this plan cannot be used, unless they run and agree with the CPU's.
-    fn fault(&self, plan: Plan, is_fused: bool) -> Result<Option<String>> {
+    fn fault(&self, plan: DispatchPlan, is_fused: bool) -> Result<Option<String>> {
         let Trial { shape, corpus, batch, start } = &self.trial;
         let pass = Pass::new(self.device, plan, is_fused, batch.len())?;
         let products = pass.products();
@@ -59,7 +59,7 @@ impl<'a> Examiner<'a> {
         // Without a hidden layer there is nothing to multiply.
         let half = device.fragment.filter(|_| !shape.layers.is_empty());
         for fragment in half.map(Some).into_iter().chain([None]) {
-            let plan = Plan::training(shape, fragment)?;
+            let plan = DispatchPlan::training(shape, fragment)?;
             let ways = match kernels {
                 Kernels::Auto => vec![device.prefers_fused(&plan), !device.prefers_fused(&plan)],
                 named => vec![named == Kernels::Fused],

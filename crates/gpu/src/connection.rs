@@ -19,7 +19,7 @@ use mixtrain_support::{Error, Result};
 use crate::adapter::{Adapter, Language};
 
 /// How long a wait may overlook that the device is gone.
-pub(crate) const PATIENCE: Duration = Duration::from_millis(100);
+pub(crate) const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// CubeCL never closes a device, so one that is no longer in use is kept for the next caller.
 static IDLE: Mutex<Vec<&'static Open>> = Mutex::new(Vec::new());
@@ -135,7 +135,7 @@ impl Open {
             self.check()?;
             match polled {
                 Poll::Ready(outcome) => return outcome.map_err(|error| self.failure(error)),
-                Poll::Pending => thread::park_timeout(PATIENCE),
+                Poll::Pending => thread::park_timeout(FAULT_CHECK_INTERVAL),
             }
         }
     }

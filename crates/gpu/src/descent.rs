@@ -14,12 +14,12 @@ use crate::optimizer::Optimizer;
 /// processor does directly in seconds.
 const SOFTWARE_SIDE: usize = 512;
 
-pub enum Descent {
+pub enum PlacedOptimizer {
     Device(Box<Optimizer>),
     Host(mixtrain_cpu::Optimizer),
 }
 
-impl Descent {
+impl PlacedOptimizer {
     pub fn new(device: &Device, shape: &Shape, state: &OptimizerState) -> Result<Self> {
         let longest = Optimizer::longest_side(shape);
         let is_slow = device.is_software && longest > SOFTWARE_SIDE;

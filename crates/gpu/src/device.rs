@@ -16,7 +16,7 @@ use crate::adapter::{Adapter, Language};
 use crate::connection::{Connection, Open};
 use crate::geometry::{Fragment, THREADS};
 use crate::kernels::buffers;
-use crate::plan::Plan;
+use crate::plan::DispatchPlan;
 
 /// The most workgroups that every adapter takes in a launch.
 pub const MAX_GROUPS: usize = 65535;
@@ -137,7 +137,7 @@ impl Device {
     }
 
     /// Whether to fuse a plan's stages when there is no call to time both ways.
-    pub fn prefers_fused(&self, plan: &Plan) -> bool {
+    pub fn prefers_fused(&self, plan: &DispatchPlan) -> bool {
         !self.is_software || 4 * plan.flat <= SOFTWARE_FUSED_WEIGHTS
     }
 

@@ -35,13 +35,13 @@ use mixtrain_train::prepared::Corpus;
 
 use self::adapter::Language;
 pub use self::adapter::{Adapter, adapters};
-use self::choice::Examiner;
+use self::choice::KernelTrial;
 pub use self::choice::Kernels;
-use self::descent::Descent;
+use self::descent::PlacedOptimizer;
 use self::device::Device;
 use self::measure::Timing;
 use self::pass::Pass;
-use self::plan::Plan;
+use self::plan::DispatchPlan;
 use self::scorer::Scores;
 use self::steps::Steps;
 
@@ -54,7 +54,7 @@ pub struct Gpu {
     /// How a step's stages are dispatched.
     pub kernels: Kernels,
     /// Whether kernels must pass a trial before they train. A caller that checks them itself may switch it off.
-    pub holds_trials: bool,
+    pub verifies_kernels: bool,
 }
 
 impl Gpu {
@@ -63,25 +63,25 @@ impl Gpu {
         // A software adapter is slower at cooperative matrices than without, so it gets them only for a named kernel.
         let wants_half = !exact && (kernels != Kernels::Auto || !adapter.software);
         let language = if wants_half { adapter.language_for_matrices() } else { Language::Wgsl };
-        Ok(Self { device: Device::new(adapter, language)?, memory, kernels, holds_trials: true })
+        Ok(Self { device: Device::new(adapter, language)?, memory, kernels, verifies_kernels: true })
     }
 
     /// The pass that the options name, taken on trust.
-    fn untried_pass(&self, shape: &Shape, batch: usize) -> Result<Pass> {
-        let plan = Plan::training(shape, self.device.fragment.filter(|_| !shape.layers.is_empty()))?;
+    fn unverified_pass(&self, shape: &Shape, batch: usize) -> Result<Pass> {
+        let plan = DispatchPlan::training(shape, self.device.fragment.filter(|_| !shape.layers.is_empty()))?;
         Pass::new(&self.device, plan, self.kernels != Kernels::General, batch)
     }
 
     fn steps<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<Steps<'a>> {
         checks::start(shape, corpus, batch, state)?;
         // The CPU's part in a trial has no code for a foreign layer either, so that is refused first.
-        Plan::scoring(shape)?;
+        DispatchPlan::scoring(shape)?;
         let device = &self.device;
         device.open().guard(|| {
-            let pass = match self.holds_trials {
-                true => Examiner::new(device, shape, corpus, !state.optimizer.bases.is_empty())?
+            let pass = match self.verifies_kernels {
+                true => KernelTrial::new(device, shape, corpus, !state.optimizer.bases.is_empty())?
                     .choose(self.kernels, batch)?,
-                false => self.untried_pass(shape, batch)?,
+                false => self.unverified_pass(shape, batch)?,
             };
             Steps::new(device, pass, shape, corpus, batch, state, self.memory)
         })
@@ -97,7 +97,7 @@ impl Gpu {
         update: Update,
     ) -> Result<Vec<(String, f64)>> {
         self.device.open().guard(|| {
-            let pass = self.untried_pass(shape, batch)?;
+            let pass = self.unverified_pass(shape, batch)?;
             Timing::new(&self.device, shape, corpus, &state.weights, &pass)?.stages(&pass, batch, state, update)
         })
     }
@@ -135,12 +135,12 @@ impl Engine for Gpu {
         state: &State,
     ) -> Result<Box<dyn Trainer + 'a>> {
         let steps = self.steps(shape, corpus, batch, state)?;
-        if self.holds_trials {
+        if self.verifies_kernels {
             let share = 100 * steps.store.slots.count() / corpus.sequences();
             let Steps { pass, optimizer, .. } = &steps;
             tracing::info!("using `kernel` {}, with {} products", pass.name(), pass.products());
             tracing::info!("{share}% of the training split stays on the device");
-            if matches!(optimizer, Descent::Host(_)) {
+            if matches!(optimizer, PlacedOptimizer::Host(_)) {
                 tracing::info!("the model is too wide for this adapter's optimiser, so that runs on the CPU");
             }
         }

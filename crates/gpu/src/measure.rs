@@ -10,7 +10,7 @@ use mixtrain_train::engine::State;
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
 
-use crate::descent::Descent;
+use crate::descent::PlacedOptimizer;
 use crate::device::{Buffer, Device, groups, launch};
 use crate::geometry::{Fragment, THREADS};
 use crate::kernels::multiplier::blocks::Blocks;
@@ -22,7 +22,7 @@ use crate::plan::{Operation, Stage};
 use crate::store::Store;
 
 /// A round that takes this long dwarfs the wait at its end.
-const MOMENT: Duration = Duration::from_millis(25);
+const LEAST_ROUND_TIME: Duration = Duration::from_millis(25);
 
 /// The seconds that the device takes over what `queue` gives it.
 fn seconds(device: &Device, mut queue: impl FnMut() -> Result<()>) -> Result<f64> {
@@ -34,7 +34,7 @@ fn seconds(device: &Device, mut queue: impl FnMut() -> Result<()>) -> Result<f64
         let began = Instant::now();
         (0..repeats).try_for_each(|_| queue())?;
         device.sync()?;
-        if began.elapsed() >= MOMENT {
+        if began.elapsed() >= LEAST_ROUND_TIME {
             return Ok(began.elapsed().as_secs_f64() / f64::from(repeats));
         }
         repeats *= 2;
@@ -108,7 +108,7 @@ impl<'a> Timing<'a> {
             times.push((name, seconds * batch as f64 / self.count as f64));
         }
         pass.run(&self.model, self.chunk());
-        let mut optimizer = Descent::new(self.device, self.shape, &state.optimizer)?;
+        let mut optimizer = PlacedOptimizer::new(self.device, self.shape, &state.optimizer)?;
         let refreshing = update.refresh.then_some(("optimiser, in a step that refreshes", true));
         for (name, refresh) in [("optimiser", false)].into_iter().chain(refreshing) {
             let step = || optimizer.step(self.device, &self.model, &Update { refresh, ..update }).map(drop);

@@ -19,10 +19,10 @@ pub struct Optimizer {
     first: Buffer,
     second: Buffer,
     work: Buffer,
-    turned: Buffer,
-    spreads: Buffer,
+    rotated: Buffer,
+    covariances: Buffer,
     bases: Buffer,
-    pulled: Buffer,
+    iterated: Buffer,
 }
 
 impl Optimizer {
@@ -46,10 +46,10 @@ impl Optimizer {
             first: device.upload(&state.first)?,
             second: device.upload(&state.second)?,
             work: device.empty(2 * flat)?,
-            turned: device.empty(if square > 0 { 2 * flat } else { 0 })?,
-            spreads: device.upload(&state.spreads)?,
+            rotated: device.empty(if square > 0 { 2 * flat } else { 0 })?,
+            covariances: device.upload(&state.covariances)?,
             bases: device.upload(&state.bases)?,
-            pulled: device.empty(square)?,
+            iterated: device.empty(square)?,
         })
     }
 
@@ -62,7 +62,7 @@ impl Optimizer {
         Ok(OptimizerState {
             first: read(&self.first, self.flat)?,
             second: read(&self.second, self.flat)?,
-            spreads: read(&self.spreads, self.square)?,
+            covariances: read(&self.covariances, self.square)?,
             bases: read(&self.bases, self.square)?,
         })
     }
@@ -80,14 +80,14 @@ impl Optimizer {
     /// Moves the model's weights against its gradient.
     pub fn step(&self, model: &Model, update: &Update) {
         let &Self { matrices, flat, square, .. } = self;
-        let Self { device, table, first, second, work, turned, spreads, bases, .. } = self;
+        let Self { device, table, first, second, work, rotated, covariances, bases, .. } = self;
         let Update { gradient_scale, clip, rate, weight_decay, betas, corrections, refresh } = *update;
         launch!(
             device,
             kernel::observe,
             threads((flat + square) / 4),
             [model.gradient, model.squares, table, work],
-            [first, spreads],
+            [first, covariances],
             matrices,
             flat,
             square,
@@ -114,24 +114,24 @@ impl Optimizer {
         if refresh {
             self.refresh();
         }
-        launch!(device, kernel::turn_rows, threads(flat / 2), [work, bases, table, turned], [], matrices, flat);
+        launch!(device, kernel::rotate_rows, threads(flat / 2), [work, bases, table, rotated], [], matrices, flat);
         launch!(
             device,
-            kernel::turn_columns,
+            kernel::rotate_columns,
             threads(flat / 4),
-            [turned, bases, table, work],
+            [rotated, bases, table, work],
             [second],
             matrices,
             flat,
             betas[1],
             corrections[1]
         );
-        launch!(device, kernel::return_rows, threads(flat / 4), [work, bases, table, turned], [], matrices, flat);
+        launch!(device, kernel::unrotate_rows, threads(flat / 4), [work, bases, table, rotated], [], matrices, flat);
         launch!(
             device,
-            kernel::return_columns,
+            kernel::unrotate_columns,
             threads(flat / 4),
-            [turned, bases, table, model.halves],
+            [rotated, bases, table, model.halves],
             [model.weights],
             matrices,
             flat,
@@ -143,13 +143,21 @@ impl Optimizer {
 
     fn refresh(&self) {
         let &Self { matrices, square, longest, .. } = self;
-        let Self { device, table, spreads, bases, pulled, .. } = self;
-        launch!(device, bases::iterate, threads(square / 4), [spreads, bases, table, pulled], [], matrices, square);
+        let Self { device, table, covariances, bases, iterated, .. } = self;
+        launch!(
+            device,
+            bases::iterate,
+            threads(square / 4),
+            [covariances, bases, table, iterated],
+            [],
+            matrices,
+            square
+        );
         let groups = longest / bases::GROUP;
         for group in 0..groups {
             // The first dispatch has no finished group to take out of the others.
             let size = grid(if group == 0 { 1 } else { groups - group }, 2 * matrices);
-            launch!(device, bases::orthonormalise, size, [table], [pulled, bases], group, bases::share(longest));
+            launch!(device, bases::orthonormalise, size, [table], [iterated, bases], group, bases::share(longest));
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::kernels::multiplier::fragments::Fragments;
 use crate::kernels::multiplier::{self, Multiplier};
 use crate::kernels::{buffers, stages};
 use crate::model::Model;
-use crate::plan::{Plan, Run};
+use crate::plan::{DispatchPlan, Run};
 
 /// Beyond this many tiles a chunk only takes more memory.
 const MAX_TILES: usize = 2048;
@@ -38,7 +38,7 @@ pub struct Chunk<'a> {
 
 pub struct Pass {
     device: Device,
-    pub plan: Plan,
+    pub plan: DispatchPlan,
     pub is_fused: bool,
     /// The most sequences in a chunk.
     pub chunk: usize,
@@ -60,7 +60,7 @@ pub struct Pass {
 
 impl Pass {
     /// Buffers for `sequences` at a time, or for as many as the adapter's limits allow.
-    pub fn new(device: &Device, plan: Plan, is_fused: bool, sequences: usize) -> Result<Self> {
+    pub fn new(device: &Device, plan: DispatchPlan, is_fused: bool, sequences: usize) -> Result<Self> {
         match plan.fragment {
             Some(_) => Self::with::<Fragments>(device, plan, is_fused, sequences),
             None => Self::with::<Blocks>(device, plan, is_fused, sequences),
@@ -68,7 +68,7 @@ impl Pass {
     }
 
     /// The same, with a multiplier for the plan's precision.
-    pub fn with<M: Multiplier>(device: &Device, plan: Plan, is_fused: bool, sequences: usize) -> Result<Self> {
+    pub fn with<M: Multiplier>(device: &Device, plan: DispatchPlan, is_fused: bool, sequences: usize) -> Result<Self> {
         let tile = plan.shape.tile;
         let tile_words = plan.strips * STRIP * size_of::<M::Element>();
         let room = device.buffer_bytes.min(WORKING_BYTES) / 4;

@@ -95,7 +95,7 @@ pub struct Run {
 
 /// What the kernels are compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Plan {
+pub struct DispatchPlan {
     pub shape: InputShape,
     /// The `depth` hidden layers, and then the output layer.
     pub layers: [LayerOffsets; Layer::MAX + 1],
@@ -111,7 +111,7 @@ pub struct Plan {
     pub fragment: Option<Fragment>,
 }
 
-impl Plan {
+impl DispatchPlan {
     /// The forward pass alone, in f32.
     pub fn scoring(shape: &Shape) -> Result<Self> {
         Self::new(shape, false, None)

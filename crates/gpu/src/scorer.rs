@@ -9,7 +9,7 @@ use mixtrain_train::{Dropout, checks};
 use crate::device::{Buffer, Device, Reading};
 use crate::model::Model;
 use crate::pass::{Chunk, Pass};
-use crate::plan::Plan;
+use crate::plan::DispatchPlan;
 use crate::staging::{Sent, Staging};
 
 struct Buffers {
@@ -21,7 +21,7 @@ struct Buffers {
 pub struct Scores {
     device: Device,
     shape: Shape,
-    plan: Plan,
+    plan: DispatchPlan,
     model: Model,
     /// They are made for the first block, whose length decides their size.
     buffers: Option<Buffers>,
@@ -29,7 +29,7 @@ pub struct Scores {
 
 impl Scores {
     pub fn new(device: &Device, shape: &Shape, weights: &[f32]) -> Result<Self> {
-        let plan = Plan::scoring(shape)?;
+        let plan = DispatchPlan::scoring(shape)?;
         device.release()?;
         let model = Model::new(device, shape, weights, false)?;
         Ok(Self { device: device.clone(), shape: shape.clone(), plan, model, buffers: None })

@@ -12,7 +12,7 @@ use mixtrain_support::Result;
 use rayon::prelude::*;
 use wgpu::{BufferAsyncError, BufferDescriptor, BufferUsages, MapMode, PollType, SubmissionIndex, WriteOnly};
 
-use crate::connection::PATIENCE;
+use crate::connection::FAULT_CHECK_INTERVAL;
 use crate::device::{Buffer, Device};
 
 /// One is being filled, one waits for the device, and one more serves a window that is sent in two pieces.
@@ -82,7 +82,7 @@ impl Staging {
         open.wgpu.poll(wait).map_err(|error| open.failure(error))?;
         // CubeCL polls too, so its thread may be the one that brings the word.
         loop {
-            match mapped.recv_timeout(PATIENCE) {
+            match mapped.recv_timeout(FAULT_CHECK_INTERVAL) {
                 Ok(outcome) => return outcome.map(|()| buffer).map_err(|error| open.failure(error)),
                 Err(RecvTimeoutError::Timeout) => open.check()?,
                 Err(error) => return Err(open.failure(error)),

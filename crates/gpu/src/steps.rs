@@ -7,7 +7,7 @@ use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::{Dropout, checks};
 
-use crate::descent::Descent;
+use crate::descent::PlacedOptimizer;
 use crate::device::{Device, Reading};
 use crate::model::Model;
 use crate::pass::{Chunk, Pass};
@@ -23,7 +23,7 @@ pub struct Steps<'a> {
     batch: usize,
     model: Model,
     pub pass: Pass,
-    pub optimizer: Descent,
+    pub optimizer: PlacedOptimizer,
     pub store: Store<'a>,
     /// The losses that were asked for last time.
     losses: Option<Reading>,
@@ -45,7 +45,7 @@ impl<'a> Steps<'a> {
     ) -> Result<Self> {
         device.release()?;
         let model = Model::new(device, shape, &state.weights, pass.plan.fragment.is_some())?;
-        let optimizer = Descent::new(device, shape, &state.optimizer)?;
+        let optimizer = PlacedOptimizer::new(device, shape, &state.optimizer)?;
         Ok(Self {
             device: device.clone(),
             corpus,

@@ -13,7 +13,7 @@ use mixtrain_support::progress::Progress;
 use mixtrain_support::{Result, ensure};
 use mixtrain_train::config::Train;
 use mixtrain_train::prepared::Corpus;
-use mixtrain_train::trial::{Findings, Trial, TrialErrors};
+use mixtrain_train::trial::{Trial, TrialErrors, TrialResults};
 use serde::Serialize;
 
 use self::rows::{Case, Recordings};
@@ -150,7 +150,7 @@ fn cases(options: &BenchOptions) -> Result<Vec<Case>> {
 }
 
 /// Holds a subject to what the CPU made of a trial.
-fn check(config: &str, subject: &dyn Subject, trial: &Trial, expected: &Findings) -> Check {
+fn check(config: &str, subject: &dyn Subject, trial: &Trial, expected: &TrialResults) -> Check {
     let engine = subject.engine();
     let mut setup = Setup { config: config.into(), engine: engine.describe().engine, kernel: None, products: "f32" };
     let found = engine.trainer(trial.shape, trial.corpus, trial.batch.len(), &trial.start).and_then(|mut trainer| {

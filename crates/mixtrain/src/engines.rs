@@ -177,7 +177,7 @@ pub(crate) fn share_out<Found: Send>(
 
 /// Opens the engine that trains a model for which the fused engine has no GPU kernels: the CPU's, unless the user
 /// asked for the adapter.
-pub(crate) fn stand_in(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
+pub(crate) fn substitute_engine(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
     const LACK: &str =
         "the fused engine's GPU kernels have neither model.pools nor the rounded steps of model.weight_bits";
     ensure!(context.kernel == Kernel::Auto, "{LACK}; leave out `kernel`");

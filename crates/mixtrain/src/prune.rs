@@ -10,7 +10,7 @@ use mixtrain_support::guard::{Guard, Kind};
 use mixtrain_support::replace::replace;
 use mixtrain_support::{At, Error, Result, ensure};
 use mixtrain_train::config::Model;
-use mixtrain_train::run::{self, Record};
+use mixtrain_train::run::{self, RunRecord};
 use mixtrain_train::sets::Set;
 use serde::Serialize;
 
@@ -125,7 +125,7 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
         kept.retain(|name| !dropped.contains(name));
         settings = without(&settings, &dropped);
     };
-    let text = toml::to_string(&Record::read(&last)?.config).at(&written)?;
+    let text = toml::to_string(&RunRecord::read(&last)?.config).at(&written)?;
     replace(&written, format!("{CONFIG_START} It keeps {keep} experts.\n\n{text}"))?;
     let dropped = steps.iter().flat_map(|step| step.dropped.clone()).collect();
     Ok(Pruned {

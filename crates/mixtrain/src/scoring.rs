@@ -14,7 +14,7 @@ use mixtrain_support::progress::{Progress, Silent};
 use mixtrain_support::{At, Error, Result};
 use mixtrain_train::cache::Cache;
 use mixtrain_train::engine::Engine;
-use mixtrain_train::plan::Plan;
+use mixtrain_train::plan::FeaturePlan;
 use rayon::prelude::*;
 
 use crate::context::Context;
@@ -153,7 +153,8 @@ pub(crate) fn score_alone(
     capture: Option<&mut CaptureWriter>,
     progress: &dyn Progress,
 ) -> Result<Scores> {
-    let endless = matches!(runner, Runner::Chained).then(|| model.retuned(|spec| spec.reset_bytes = Spec::MAX_PERIOD));
+    let endless =
+        matches!(runner, Runner::Chained).then(|| model.with_spec(|spec| spec.reset_bytes = Spec::MAX_PERIOD));
     let endless = endless.transpose().at(&selection.path())?;
     let model = endless.as_ref().unwrap_or(model);
     match selection {
@@ -214,7 +215,7 @@ pub(crate) fn check_recorded(selection: &Selection, scores: &[BlockScore]) {
 /// The share of the scored rows that the network codes. The others are sure.
 pub(crate) fn network_share(model: &Model, selection: &Selection, scores: &Scores) -> Result<f64> {
     let sure_in = |block: &Block, first: usize| {
-        let plan = Plan::new(block.clone(), model.spec())?;
+        let plan = FeaturePlan::new(block.clone(), model.spec())?;
         Ok((first..block.rows()).filter(|&row| plan.is_sure(row)).count() as u64)
     };
     let sure_rows: u64 = match selection.blocks().filter(|_| model.spec().sure.is_some()) {

@@ -7,7 +7,7 @@ use mixtrain_data::trace::{Trace, TraceFiles};
 use mixtrain_data::{Block, DataSet, Split};
 use mixtrain_runtime::spec::Binding;
 use mixtrain_support::{At, Result, bail, ensure, ensure_at};
-use mixtrain_train::run::Record;
+use mixtrain_train::run::RunRecord;
 use mixtrain_train::sets::apply_moves;
 use rayon::prelude::*;
 
@@ -94,7 +94,7 @@ impl Blocks {
         let has_no_files = scope.seconds.is_empty() && scope.texts.is_empty();
         ensure!(has_no_files, "`second` and `text` go with a trace, and `data` is none; leave them out");
         for other in runs.iter().skip(1).filter(|_| scope.data.is_none()) {
-            if Record::read(&other.path)?.dataset_digest != data.digest() {
+            if RunRecord::read(&other.path)?.dataset_digest != data.digest() {
                 tracing::warn!(
                     "{} was trained on another data set than {}. All are scored on {}, the first run's, which favours \
                      that run; choose with `data`",

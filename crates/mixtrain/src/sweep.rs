@@ -14,7 +14,7 @@ use mixtrain_score::{BlockScore, Summary};
 use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::{At, Error, Result, ensure};
 use mixtrain_train::config::Config as Settings;
-use mixtrain_train::run::{Record, is_run};
+use mixtrain_train::run::{RunRecord, is_run};
 use mixtrain_train::sets::{Set, manifests};
 
 use self::grid::Assignment;
@@ -88,8 +88,8 @@ fn adopt_earlier_runs(tasks: &mut [Task], out: &Path) -> Result<()> {
     for task in tasks.iter() {
         folders.remove(&task.out);
     }
-    let read = |folder: PathBuf| Some((Record::read(&folder).ok()?, folder));
-    let mut earlier: Vec<(Record, PathBuf)> = folders.into_iter().filter_map(read).collect();
+    let read = |folder: PathBuf| Some((RunRecord::read(&folder).ok()?, folder));
+    let mut earlier: Vec<(RunRecord, PathBuf)> = folders.into_iter().filter_map(read).collect();
     for task in tasks.iter_mut().filter(|task| !is_run(&task.out)) {
         if earlier.is_empty() {
             break;
@@ -131,10 +131,10 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
         }
         for _ in 0..options.seeds {
             let holds_run = |folder: &Path| {
-                let is_same = |old: Record| {
+                let is_same = |old: RunRecord| {
                     old.dataset_digest == sets[0].data.digest() && settings.changes_from(&old.config).is_empty()
                 };
-                Record::read(folder).is_ok_and(is_same)
+                RunRecord::read(folder).is_ok_and(is_same)
             };
             let out = grid::folder(&options.out, &fitting, settings.train.seed, holds_run);
             match tasks.iter_mut().find(|task| task.out == out) {

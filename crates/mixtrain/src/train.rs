@@ -14,7 +14,7 @@ use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::stores::run::MODEL;
 use mixtrain_support::{At, Error, Result, ensure};
 use mixtrain_train::config::{Config as Settings, Regions};
-use mixtrain_train::plan::Plan;
+use mixtrain_train::plan::FeaturePlan;
 use mixtrain_train::regions::region_values;
 use mixtrain_train::sets::Set;
 use mixtrain_train::{Job, Outcome, SetScore, run};
@@ -108,7 +108,7 @@ fn regions_by_column(settings: &Settings, sets: &[Set], spec: &Spec) -> Result<V
         own.regions.only = Some(value);
         Region { key: value, settings: own, sets: sets.to_vec() }
     };
-    Ok(region_values(&Plan::all(blocks.concat(), spec)?, spec)
+    Ok(region_values(&FeaturePlan::all(blocks.concat(), spec)?, spec)
         .at(sets[0].data.path())?
         .into_iter()
         .map(region)
@@ -157,8 +157,8 @@ impl TrainingContext<'_> {
             is_region,
             open,
             engine,
-            stand_in: &|| {
-                engines::stand_in(self.context, self.engines[0].device)
+            substitute_engine: &|| {
+                engines::substitute_engine(self.context, self.engines[0].device)
                     .map_err(|error| Error::Invalid(error.to_string()))
             },
             choices: &self.context.choices(),

@@ -110,7 +110,7 @@ impl Trained {
             spec.features.table_bits = features.table_bits;
             spec.adapt = adapt.and_then(Adapt::if_active);
         };
-        let model = self.model.retuned(change).at(&self.path)?;
+        let model = self.model.with_spec(change).at(&self.path)?;
         Ok(Self { model, ..self })
     }
 
@@ -125,7 +125,7 @@ impl Trained {
 
     /// The first data set that a run was trained on, where it was then or where it has moved with the run.
     pub(crate) fn own_data(&self) -> Result<DataSet> {
-        let record = run::Record::read(&self.path)?;
+        let record = run::RunRecord::read(&self.path)?;
         let recorded = record.config.data.path.unwrap_or_default();
         let places = std::iter::once(recorded.clone()).chain(places_after_move(&self.path, &recorded));
         let mut sets = places.filter(|place| place.is_file()).filter_map(|place| DataSet::open(&place).ok());

@@ -1,7 +1,7 @@
 //! The stages put together, a record for each bit.
 
 use mixtrain_data::layout::SLOTS;
-use mixtrain_data::trace::Record;
+use mixtrain_data::trace::TraceRecord;
 use mixtrain_runtime::{Probability, ProbabilityBits};
 
 use crate::mixer::{Mixer, Sse};
@@ -33,11 +33,11 @@ impl Compressor {
     }
 
     /// Predicts a byte's bits from the top, learning from each after its prediction.
-    pub fn code_byte(&mut self, byte: u8) -> [Record; 8] {
+    pub fn code_byte(&mut self, byte: u8) -> [TraceRecord; 8] {
         [7, 6, 5, 4, 3, 2, 1, 0].map(|place| self.code_bit(byte >> place & 1 == 1))
     }
 
-    fn code_bit(&mut self, bit: bool) -> Record {
+    fn code_bit(&mut self, bit: bool) -> TraceRecord {
         let inputs = self.models.predict();
         let Models { partial, recent, known, .. } = self.models;
         let [last, before, ..] = recent.to_le_bytes().map(usize::from);
@@ -50,7 +50,7 @@ impl Compressor {
         logits[..EXPERTS].copy_from_slice(&experts);
         logits[SLOTS - 1] = mixed;
         let final_p = Probability::of_logit(refined, ProbabilityBits::NARROW).numerator(ProbabilityBits::NARROW);
-        Record::new(final_p as u16, bit, logits)
+        TraceRecord::new(final_p as u16, bit, logits)
     }
 }
 

@@ -13,7 +13,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use mixtrain_data::trace::Record;
+use mixtrain_data::trace::TraceRecord;
 use mixtrain_data::trace::sidecar::Meta;
 use mixtrain_support::guard::{Guard, Kind, mentions};
 use mixtrain_support::progress::Progress;
@@ -47,7 +47,8 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
     let meta = Meta::path(trace);
     let has_meta = !trace.exists() || trace.is_file();
     let is_ours = |meta: &[u8]| mentions(meta, &format!("source={SOURCE}"));
-    let is_our_trace = |start: &[u8]| Record::starts(start) && std::fs::read(&meta).is_ok_and(|meta| is_ours(&meta));
+    let is_our_trace =
+        |start: &[u8]| TraceRecord::starts(start) && std::fs::read(&meta).is_ok_and(|meta| is_ours(&meta));
     let mut guard = Guard::new([input]);
     guard.admit(trace, &Kind { name: "a trace that `record` wrote", matches: &is_our_trace })?;
     if has_meta {
@@ -63,8 +64,8 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
     progress.start("recording", text.len() as u64, "bytes");
     for chunk in text.chunks(4096) {
         ensure_at!(!progress.interrupted(), input, "recording was interrupted");
-        let records: Vec<Record> = chunk.iter().flat_map(|&byte| compressor.code_byte(byte)).collect();
-        bits += records.iter().map(Record::bits).sum::<f64>();
+        let records: Vec<TraceRecord> = chunk.iter().flat_map(|&byte| compressor.code_byte(byte)).collect();
+        bits += records.iter().map(TraceRecord::bits).sum::<f64>();
         out.write(bytemuck::cast_slice(&records))?;
         progress.advance(chunk.len() as u64);
     }

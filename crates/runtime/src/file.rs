@@ -148,7 +148,7 @@ impl Model {
     }
 
     /// The same weights, run with a spec that `change` has altered in a way that leaves their shape alone.
-    pub fn retuned(&self, change: impl FnOnce(&mut Spec)) -> Result<Self> {
+    pub fn with_spec(&self, change: impl FnOnce(&mut Spec)) -> Result<Self> {
         let mut spec = self.spec.clone();
         change(&mut spec);
         if spec == self.spec {
@@ -182,7 +182,7 @@ impl Model {
 
     /// A model that learns, as one that does not.
     pub fn frozen(&self) -> Option<Self> {
-        self.spec.adapt.as_ref().and_then(|_| self.retuned(|spec| spec.adapt = None).ok())
+        self.spec.adapt.as_ref().and_then(|_| self.with_spec(|spec| spec.adapt = None).ok())
     }
 
     /// A model with regions, as its common weights alone.

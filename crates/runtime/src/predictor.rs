@@ -13,7 +13,7 @@ use crate::vector::isa::Isa;
 use crate::vector::lanes::{LANES, load, padded};
 use crate::vector::math::round_i8;
 
-/// Turns a compressor's values into the counts that training saw.
+/// Turns a compressor's values into the quantised values that training saw.
 struct Quantiser {
     columns: Columns,
     /// The fewest values that hold every column which the model reads.
@@ -33,11 +33,11 @@ impl Quantiser {
         for (stored, at) in stored.as_chunks_mut::<LANES>().0.iter_mut().zip((0..).step_by(LANES)) {
             let values = load(&self.values, at);
             let scales = load(scales, at);
-            let mut counts = [0; LANES];
+            let mut quantised = [0; LANES];
             for lane in 0..LANES {
-                counts[lane] = round_i8(as_f16(values[lane]) / scales[lane]);
+                quantised[lane] = round_i8(as_f16(values[lane]) / scales[lane]);
             }
-            *stored = counts;
+            *stored = quantised;
         }
     }
 }
@@ -208,8 +208,8 @@ impl Predictor {
     }
 
     /// As [`Self::predict`], from a stored row of the model's columns.
-    pub fn predict_quantised(&mut self, counts: &[i8], final_p: Probability) -> Probability {
-        self.stored[..counts.len()].copy_from_slice(counts);
+    pub fn predict_quantised(&mut self, quantised: &[i8], final_p: Probability) -> Probability {
+        self.stored[..quantised.len()].copy_from_slice(quantised);
         self.predict_stored(final_p)
     }
 

@@ -150,10 +150,10 @@ impl Spec {
 
     /// The oldest version of the model file that can describe it.
     pub fn format_version(&self) -> u32 {
-        let Features { turns_sides, lacks_text, .. } = self.features;
+        let Features { has_signed_sides, lacks_text, .. } = self.features;
         let is_new_column =
             |column: &Column| matches!(column.role, Role::Context | Role::Place) || column.field.kind == Type::U32;
-        let has_new_inputs = turns_sides || lacks_text || self.columns.iter().any(is_new_column);
+        let has_new_inputs = has_signed_sides || lacks_text || self.columns.iter().any(is_new_column);
         let has_new_network = !is_default(&self.front) || self.sure.is_some() || self.weight_bits.is_some();
         let has_new_output = !self.probability_bits.is_narrow() || self.fallback;
         let oldest = if has_new_inputs || has_new_network || has_new_output || self.selector.column_name().is_some() {

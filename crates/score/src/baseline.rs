@@ -11,7 +11,7 @@ fn probability(block: &Block, logit: f32) -> Probability {
     Probability::of_logit(logit, block.manifest().probability_bits)
 }
 
-/// The coder's probability for each stored count of a column, indexed by the count's byte.
+/// The coder's probability for each quantised value of a column, indexed by the value's byte.
 fn probabilities(block: &Block, column: usize) -> [Probability; 256] {
     std::array::from_fn(|byte| probability(block, f32::from(byte as i8) * block.columns()[column].scale))
 }

@@ -57,7 +57,7 @@ struct Coverage {
 /// One block's file. Fields have the names of the manifest's keys.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs)]
-pub struct Record {
+pub struct CapturedBlock {
     pub index: usize,
     pub file: String,
     pub key: String,
@@ -81,10 +81,10 @@ struct Manifest {
     subject: Subject,
     capture_content_digest: String,
     coverage: Coverage,
-    records: Vec<Record>,
+    records: Vec<CapturedBlock>,
 }
 
-fn content_digest(records: &[Record]) -> String {
+fn content_digest(records: &[CapturedBlock]) -> String {
     sha256(records.iter().map(|record| record.payload_sha256.as_str()).collect::<String>())
 }
 
@@ -136,12 +136,12 @@ impl Capture {
     }
 
     /// Its records, in block order.
-    pub fn records(&self) -> &[Record] {
+    pub fn records(&self) -> &[CapturedBlock] {
         &self.manifest.records
     }
 
     /// The record of a block.
-    pub fn record_of(&self, block: &Block) -> Result<&Record> {
+    pub fn record_of(&self, block: &Block) -> Result<&CapturedBlock> {
         let record = self.records().iter().find(|record| record.id == block.id() && record.shape == [block.rows()]);
         let missing = || {
             format!(
@@ -154,7 +154,7 @@ impl Capture {
     }
 
     /// A record's probabilities, checked against both of its hashes.
-    pub fn probabilities(&self, record: &Record) -> Result<Vec<Probability>> {
+    pub fn probabilities(&self, record: &CapturedBlock) -> Result<Vec<Probability>> {
         if Path::new(&record.file).file_name().is_none_or(|name| name != record.file.as_str()) {
             bail_at!(&self.folder, "the file {:?} is not a plain name; keep records beside the manifest", record.file);
         }
@@ -246,7 +246,7 @@ impl CaptureWriter {
         replace(&path, &bytes)?;
         let records = &mut self.capture.manifest.records;
         records.retain(|record| record.index != index);
-        records.push(Record {
+        records.push(CapturedBlock {
             index,
             file,
             key: KEY.into(),

@@ -99,7 +99,7 @@ pub fn probabilities(model: &Model, block: &Block) -> Result<Vec<Probability>> {
 /// The weight that the last prediction gave each gated column's logit. What a wide model gives it through its front
 /// and the reference is left out.
 pub fn column_weights(predictor: &Predictor, spec: &Spec) -> impl Iterator<Item = f32> {
-    let gates = &predictor.gates()[..predictor.history().counts().len()];
+    let gates = &predictor.gates()[..predictor.history().quantised().len()];
     // What the gates leave goes to the reference, which may be the mean of these columns.
     let left = 1.0 - LEAD_SCALE * gates.iter().sum::<f32>();
     let share = if spec.reference() == ReferenceKind::Mean { left / gates.len() as f32 } else { 0.0 };

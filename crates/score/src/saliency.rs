@@ -44,7 +44,7 @@ fn sample(model: &Model, blocks: &[Block]) -> Result<Vec<Row>> {
         Replay::new(model, block)?.run(block, count, |row, p, predictor| {
             rows.extend(predictor.map(|predictor| {
                 let logits =
-                    predictor.history().counts().iter().zip(&scales).map(|(&count, scale)| f32::from(count) * scale);
+                    predictor.history().quantised().iter().zip(&scales).map(|(&value, scale)| f32::from(value) * scale);
                 let p = p.to_f64();
                 Row {
                     slope: p - f64::from(block.labels()[row]),

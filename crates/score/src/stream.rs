@@ -5,7 +5,7 @@ use std::ops::Range;
 use mixtrain_data::cost::{Cost, row_bits};
 use mixtrain_data::manifest::Half;
 use mixtrain_data::seen::{Search, TrainingText};
-use mixtrain_data::trace::{Rows, Trace, TraceStream};
+use mixtrain_data::trace::{Trace, TraceRows, TraceStream};
 use mixtrain_runtime::spec::Binding;
 use mixtrain_runtime::{Model, Predictor, Probability};
 use mixtrain_support::progress::Progress;
@@ -69,7 +69,7 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn predict(&mut self, rows: &Rows) -> Result<Vec<Probability>> {
+    fn predict(&mut self, rows: &TraceRows) -> Result<Vec<Probability>> {
         let mut probabilities = rows.final_p.clone();
         for (row, p) in probabilities.iter_mut().enumerate() {
             let bit = rows.labels[row] == 1;

@@ -1,7 +1,7 @@
 //! Small prepared data sets with random weights, and what every engine must make of them.
 
 use mixtrain_data::DataSet;
-use mixtrain_data::trace::{Record, Trace};
+use mixtrain_data::trace::{Trace, TraceRecord};
 use mixtrain_runtime::file::{Precision, Provenance};
 use mixtrain_runtime::spec::{Mode, Shape, Spec};
 use mixtrain_runtime::{Model, Probability, ProbabilityBits};
@@ -56,7 +56,7 @@ impl Fixture {
     }
 
     /// On `res_v3` records whose first `experts` slots are in use.
-    pub fn of_records(records: &[Record], experts: u8, mode: Mode, layers: &[&str], groups: Groups) -> Self {
+    pub fn of_records(records: &[TraceRecord], experts: u8, mode: Mode, layers: &[&str], groups: Groups) -> Self {
         let folder = TempDir::new().unwrap();
         let slots = Vec::from_iter((0..experts).chain([25]));
         let data = synthetic::data_set(folder.path(), records, &slots, "tt").unwrap();
@@ -112,11 +112,11 @@ impl Fixture {
     }
 
     /// Every 100th row has all experts at their bound, and the bit against them.
-    pub fn with_outrages(mode: Mode) -> Self {
+    pub fn with_confident_misses(mode: Mode) -> Self {
         let mut records = synthetic::records(2, 64 + 2 * BLOCK_BYTES, 4);
         for (at, record) in records.iter_mut().step_by(100).enumerate() {
             let (final_p, logit) = if at % 2 == 0 { (65535, f32::INFINITY) } else { (1, -100.0) };
-            *record = Record::new(final_p, logit < 0.0, [logit; 26]);
+            *record = TraceRecord::new(final_p, logit < 0.0, [logit; 26]);
         }
         let mut fixture = Self::of_records(&records, 4, mode, &["dense:16", "recurrent:16"], Groups::default());
         fixture.weights.iter_mut().for_each(|weight| *weight *= 20.0);
@@ -179,7 +179,7 @@ impl Fixture {
         (trainer.loss(true).unwrap(), trainer.gradient().unwrap())
     }
 
-    /// Holds an engine's probabilities to the runtime's, which adds in another order, to within a count.
+    /// Holds an engine's probabilities to the runtime's, which adds in another order, to within 1 in 65536.
     #[track_caller]
     pub fn assert_probabilities(&self, engine: &dyn Engine) {
         let prepared = &self.corpus.blocks()[1];

@@ -6,7 +6,7 @@ use mixtrain_data::DataSet;
 use mixtrain_data::layout::SLOTS;
 use mixtrain_data::pack::{Options, pack};
 use mixtrain_data::trace::sidecar::Meta;
-use mixtrain_data::trace::{Record, Trace};
+use mixtrain_data::trace::{Trace, TraceRecord};
 use mixtrain_runtime::vector::math::sigmoid;
 use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::Result;
@@ -21,7 +21,7 @@ pub fn probability(logit: f32) -> u16 {
 
 /// Records for `bytes` bytes. Each expert sees the true logit through noise, the later ones through
 /// less, and the baseline is their plain mean.
-pub fn records(seed: u64, bytes: usize, experts: usize) -> Vec<Record> {
+pub fn records(seed: u64, bytes: usize, experts: usize) -> Vec<TraceRecord> {
     let mut random = Random::new(seed, 0);
     let record = |_| {
         let truth = 5.0 * random.signed();
@@ -30,13 +30,13 @@ pub fn records(seed: u64, bytes: usize, experts: usize) -> Vec<Record> {
             *logit = truth * 0.7 + random.signed() * 4.0 / (1 + expert) as f32;
         }
         logits[SLOTS - 1] = logits.iter().sum::<f32>() / experts as f32;
-        Record::new(probability(logits[SLOTS - 1]), 0.5 + 0.5 * random.signed() < sigmoid(truth), logits)
+        TraceRecord::new(probability(logits[SLOTS - 1]), 0.5 + 0.5 * random.signed() < sigmoid(truth), logits)
     };
     (0..8 * bytes).map(record).collect()
 }
 
 /// Writes `records` as `folder/trace.res`, and packs them into `folder/data` with 64 bytes of context.
-pub fn data_set(folder: &Path, records: &[Record], slots: &[u8], splits: &str) -> Result<DataSet> {
+pub fn data_set(folder: &Path, records: &[TraceRecord], slots: &[u8], splits: &str) -> Result<DataSet> {
     let path = folder.join("trace.res");
     let bytes = records.len() as u64 / 8;
     replace(&path, bytemuck::cast_slice(records))?;

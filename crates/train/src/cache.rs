@@ -22,7 +22,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::pass;
-use crate::plan::Plan;
+use crate::plan::FeaturePlan;
 use crate::prepared::Prepared;
 use crate::tile::TileShape;
 
@@ -60,7 +60,7 @@ fn make(
     path: &Path,
     recording: &mut Recording,
     spec: &Spec,
-    plan: &Plan,
+    plan: &FeaturePlan,
     progress: &dyn Progress,
 ) -> Result<Option<Content>> {
     plan.block.check_hashes()?;
@@ -98,7 +98,7 @@ impl Drop for Claim {
 
 /// A block's file that the cache lacked, and the place for its map.
 struct Wanted<'a> {
-    plan: &'a Plan,
+    plan: &'a FeaturePlan,
     path: &'a Path,
     size: u64,
     tiles: &'a mut Option<Content>,
@@ -172,11 +172,16 @@ impl Cache {
 
     /// Runs the feature pass over the blocks that the cache lacks, and maps all of them.
     pub fn prepare(&self, blocks: Vec<Block>, spec: &Spec, progress: &dyn Progress) -> Result<Vec<Prepared>> {
-        self.prepare_planned(Plan::all(blocks, spec)?, spec, progress)
+        self.prepare_planned(FeaturePlan::all(blocks, spec)?, spec, progress)
     }
 
     /// The same for blocks whose rows are divided already.
-    pub fn prepare_planned(&self, plans: Vec<Plan>, spec: &Spec, progress: &dyn Progress) -> Result<Vec<Prepared>> {
+    pub fn prepare_planned(
+        &self,
+        plans: Vec<FeaturePlan>,
+        spec: &Spec,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Prepared>> {
         if plans.iter().any(|plan| resolved(&self.folder).starts_with(resolved(plan.block.root()))) {
             bail_at!(
                 &self.folder,
@@ -184,7 +189,7 @@ impl Cache {
             );
         }
         let sequence_bytes = 4 * TileShape::new(&spec.shape()).sequence_words();
-        let size = |plan: &Plan| (plan.lengths().count() * sequence_bytes + CHECKSUM_BYTES) as u64;
+        let size = |plan: &FeaturePlan| (plan.lengths().count() * sequence_bytes + CHECKSUM_BYTES) as u64;
         let paths: Vec<PathBuf> = plans.iter().map(|plan| self.path(&plan.block, spec)).collect::<Result<_>>()?;
         let mut maps: Vec<_> = plans.par_iter().zip(&paths).map(|(plan, path)| reuse(path, size(plan))).collect();
         let missing = plans.iter().zip(&paths).zip(&mut maps).filter(|(_, tiles)| tiles.is_none());

@@ -15,7 +15,7 @@ use crate::arithmetic::Arithmetic;
 use crate::config::Config;
 use crate::engine::State;
 use crate::log::LogEntry;
-use crate::run::Record;
+use crate::run::RunRecord;
 
 const FORMAT: &str = "mixtrain-checkpoint";
 const FORMAT_VERSION: u32 = 3;
@@ -43,7 +43,7 @@ pub struct Position {
 pub struct Checkpoint {
     pub spec: Spec,
     /// The run that it belongs to.
-    pub record: Record,
+    pub record: RunRecord,
     pub position: Position,
     pub provenance: Provenance,
     pub state: State,
@@ -86,7 +86,7 @@ impl Checkpoint {
             ("best", &mut self.best),
             ("first_moment", &mut optimizer.first),
             ("second_moment", &mut optimizer.second),
-            ("spreads", &mut optimizer.spreads),
+            ("spreads", &mut optimizer.covariances),
             ("bases", &mut optimizer.bases),
         ]
     }

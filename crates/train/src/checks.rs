@@ -26,7 +26,7 @@ pub fn start(shape: &Shape, corpus: &Corpus, batch: usize, state: &State) -> Res
     let flat = shape.flat_len();
     let sides = shape.matrices.iter().map(|matrix| matrix.rows.pow(2) + matrix.cols.pow(2));
     let square = if own.bases.is_empty() { 0 } else { sides.sum() };
-    let lengths = [&own.first, &own.second, &own.spreads, &own.bases].map(Vec::len);
+    let lengths = [&own.first, &own.second, &own.covariances, &own.bases].map(Vec::len);
     weights(shape, &state.weights)?;
     ensure!(lengths == [flat, flat, square, square], "the optimiser's state belongs to a model of another shape");
     ensure!(batch > 0 && corpus.sequences() > 0, "there are no sequences to train on");

@@ -20,13 +20,13 @@ impl FrontColumns {
         Self { block: block.clone(), runs }
     }
 
-    /// Copies the counts of the row with this number to the start of `counts`.
+    /// Copies the quantised values of the row with this number to the start of `quantised`.
     #[inline(always)]
-    pub fn read(&self, number: u32, counts: &mut [i8]) {
+    pub fn read(&self, number: u32, quantised: &mut [i8]) {
         let stored = self.block.stored(number as usize..number as usize + 1);
         let mut done = 0;
         for &(start, length) in &self.runs {
-            counts[done..done + length].copy_from_slice(&stored[start..start + length]);
+            quantised[done..done + length].copy_from_slice(&stored[start..start + length]);
             done += length;
         }
     }
@@ -35,6 +35,6 @@ impl FrontColumns {
     #[inline(always)]
     pub fn prefetch(&self, number: u32) {
         let stored = self.block.stored(number as usize..number as usize + 1);
-        stored.iter().step_by(64).for_each(|count| mixtrain_runtime::vector::isa::prefetch(count));
+        stored.iter().step_by(64).for_each(|value| mixtrain_runtime::vector::isa::prefetch(value));
     }
 }

@@ -30,7 +30,7 @@ pub struct Job<'a> {
     pub open: fn(&Path) -> Result<Model>,
     pub engine: &'a dyn Engine,
     /// Opens the engine that takes over a model which that one cannot train.
-    pub stand_in: &'a (dyn Fn() -> Result<Box<dyn Engine>> + Sync),
+    pub substitute_engine: &'a (dyn Fn() -> Result<Box<dyn Engine>> + Sync),
     /// What the engine was opened with.
     pub choices: &'a Choices,
     pub cache: &'a Cache,

@@ -30,8 +30,8 @@ impl Update {
     /// Added to the root of the second moment.
     pub const EPSILON: f32 = 1e-8;
     /// Decay of the running means of `G Gᵀ` and `Gᵀ G`.
-    pub const SPREAD_DECAY: f32 = 0.99;
-    /// This share of a spread's trace is added to its diagonal. Directions that no gradient has
+    pub const COVARIANCE_DECAY: f32 = 0.99;
+    /// This share of a covariance's trace is added to its diagonal. Directions that no gradient has
     /// visited then keep their vectors, where rounding would otherwise choose them.
     pub const DAMPING: f32 = 1e-4;
 }
@@ -44,8 +44,8 @@ pub struct OptimizerState {
     /// The second moment.
     pub second: Vec<f32>,
     /// For each matrix, its `rows²` and then its `cols²` matrix. Empty for plain AdamW.
-    pub spreads: Vec<f32>,
-    /// The bases, laid out as `spreads`.
+    pub covariances: Vec<f32>,
+    /// The bases, laid out as `covariances`.
     pub bases: Vec<f32>,
 }
 
@@ -55,6 +55,6 @@ impl OptimizerState {
         let sides = shape.matrices.iter().flat_map(|matrix| [matrix.rows, matrix.cols]).filter(|_| rotated);
         let bases: Vec<f32> = sides.flat_map(|n| (0..n * n).map(move |at| f32::from(at % (n + 1) == 0))).collect();
         let zeros = vec![0.0; shape.flat_len()];
-        Self { first: zeros.clone(), second: zeros, spreads: vec![0.0; bases.len()], bases }
+        Self { first: zeros.clone(), second: zeros, covariances: vec![0.0; bases.len()], bases }
     }
 }

@@ -10,7 +10,7 @@ use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{Error, Result};
 
-use crate::plan::{Plan, binding};
+use crate::plan::{FeaturePlan, binding};
 use crate::recording::Recording;
 use crate::tile::{TILE_ROWS, TileShape};
 
@@ -21,7 +21,7 @@ const CHUNK_WORDS: usize = 1 << 16;
 pub fn run(
     recording: &mut Recording,
     spec: &Spec,
-    plan: &Plan,
+    plan: &FeaturePlan,
     progress: &dyn Progress,
     mut write: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {

@@ -21,7 +21,7 @@ pub struct Sequence {
 }
 
 /// A block, as one model divides its rows.
-pub struct Plan {
+pub struct FeaturePlan {
     /// The block.
     pub block: Block,
     /// A bit for each row, set where it is sure. It is empty for a model that has no sure rows.
@@ -58,7 +58,7 @@ pub(crate) fn estimate_rows(
     Ok(())
 }
 
-impl Plan {
+impl FeaturePlan {
     /// Divides the rows of a block.
     pub fn new(block: Block, spec: &Spec) -> Result<Self> {
         let mut sure = Vec::new();

@@ -10,7 +10,7 @@ use mixtrain_support::Content;
 use rayon::prelude::*;
 
 use crate::front_columns::FrontColumns;
-use crate::plan::Plan;
+use crate::plan::FeaturePlan;
 use crate::tile::{TILE_ROWS, TileShape};
 
 /// A block that is ready for an engine.
@@ -18,7 +18,7 @@ pub struct Prepared {
     /// The block.
     pub block: Block,
     /// Which of its rows the tiles have.
-    pub plan: Plan,
+    pub plan: FeaturePlan,
     /// What the front reads of it beside the tiles.
     pub front_columns: FrontColumns,
     tiles: Content,
@@ -29,7 +29,7 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub(crate) fn new(plan: Plan, tiles: Content, spec: &Arc<Spec>) -> Self {
+    pub(crate) fn new(plan: FeaturePlan, tiles: Content, spec: &Arc<Spec>) -> Self {
         Self {
             block: plan.block.clone(),
             front_columns: FrontColumns::new(&plan.block, spec),

@@ -5,16 +5,16 @@
 //! to a lane. Each formula is the one that `History` calls.
 
 mod batch;
-mod scout;
+mod lookahead;
 
 use bytemuck::Zeroable;
 use mixtrain_support::Result;
 
 use self::batch::{Batch, PerRow};
-use self::scout::{Lookahead, Step};
-use mixtrain_runtime::inputs::keyed::Keyed;
+use self::lookahead::{Lookahead, Step};
+use mixtrain_runtime::inputs::keyed::ColumnContexts;
 use mixtrain_runtime::inputs::running::RunningState;
-use mixtrain_runtime::inputs::slot::{Counts, Errors, Past, Recency, Sight};
+use mixtrain_runtime::inputs::slot::{Counts, Errors, Recency, RowView, SlotStats};
 use mixtrain_runtime::inputs::slots::Slots;
 use mixtrain_runtime::spec::shape::CONTEXT_SCALE;
 use mixtrain_runtime::spec::{Atom, Features, SideInput, Spec};
@@ -27,15 +27,15 @@ pub struct Recording {
     prime_bytes: usize,
     holders: [Vec<usize>; 3],
     sides: Vec<SideInput>,
-    keyed: Keyed,
+    keyed: ColumnContexts,
     state: Box<RunningState<ROWS>>,
-    scout: Lookahead,
+    lookahead: Lookahead,
     slots: Slots,
-    /// The first row's place among the scout's bits.
+    /// The first row's place among the lookahead's bits.
     first: usize,
     batch: Box<Batch>,
     /// What each row of the batch found: each context's past, and the clock.
-    pasts: Box<[Pasts; Features::MAX_TABLES]>,
+    all_stats: Box<[BatchStats; Features::MAX_TABLES]>,
     nows: PerRow<u32>,
     /// The context columns, rounded, and zeros up to a multiple of four.
     columns: Vec<PerRow<i32>>,
@@ -43,7 +43,7 @@ pub struct Recording {
 
 /// What the rows of a batch found in one context.
 #[derive(Clone, Copy, Zeroable)]
-struct Pasts {
+struct BatchStats {
     errors: PerRow<Errors>,
     recency: PerRow<Recency>,
     counts: PerRow<Counts>,
@@ -84,13 +84,13 @@ impl Recording {
             prime_bytes: spec.prime_bytes,
             holders: features.holders(),
             sides: SideInput::all(spec),
-            keyed: Keyed::new(spec),
+            keyed: ColumnContexts::new(spec),
             state: Box::new(RunningState::new(features)),
-            scout: Lookahead::new(features),
+            lookahead: Lookahead::new(features),
             slots: Slots::new(features)?,
             first: 0,
             batch: Box::new(Batch::new(spec)),
-            pasts: bytemuck::zeroed_box(),
+            all_stats: bytemuck::zeroed_box(),
             nows: [0; ROWS],
             columns: vec![[0; ROWS]; spec.shape().context.next_multiple_of(4)],
         })
@@ -102,7 +102,7 @@ impl Recording {
         self.first = 8 * earlier.len();
         self.state.clear();
         self.slots.clear();
-        self.scout.start([earlier, bytes].concat(), &self.slots);
+        self.lookahead.start([earlier, bytes].concat(), &self.slots);
     }
 
     /// Completes a tile that has its labels, and its reference unless that is the mean of the gated columns. `numbers`
@@ -118,8 +118,8 @@ impl Recording {
         );
         tile.means.copy_from_slice(&self.state.mean_values[..tile.means.len()]);
         for (row, number) in numbers.enumerate().take(ROWS) {
-            while self.scout.position < self.first + number {
-                let Step { places, bit, .. } = self.scout.next(&self.slots);
+            while self.lookahead.position < self.first + number {
+                let Step { places, bit, .. } = self.lookahead.next(&self.slots);
                 self.slots.prime(places, bit);
                 self.state.push(bit);
             }
@@ -130,7 +130,7 @@ impl Recording {
         self.round_columns(stored);
         let width = tile.context.len() / ROWS;
         let context = bytemuck::cast_slice_mut::<i8, u8>(tile.context);
-        // Four columns are turned from lanes to rows at once.
+        // Four columns are transposed from lanes to rows at once.
         for (at, [first, second, third, fourth]) in (0..).step_by(4).zip(self.columns.as_chunks().0) {
             let mut words = [0; ROWS];
             for row in 0..ROWS {
@@ -150,22 +150,22 @@ impl Recording {
     /// Notes what a row of the batch finds, and takes that row in.
     #[inline(always)]
     fn visit(&mut self, row: usize, stored: &[i8]) {
-        let Step { places, is_shared, bit } = self.scout.next(&self.slots);
+        let Step { places, is_shared, bit } = self.lookahead.next(&self.slots);
         let reference = self.batch.reference(row);
-        let pasts = &mut *self.pasts;
+        let all_stats = &mut *self.all_stats;
         let outcome = reference.outcome(bit);
-        let mut note = |context: usize, past: &Past| {
-            let Pasts { errors, recency, counts } = &mut pasts[context];
-            errors[row] = past.errors;
-            recency[row] = past.recency;
-            counts[row] = past.counts;
+        let mut note = |context: usize, stats: &SlotStats| {
+            let BatchStats { errors, recency, counts } = &mut all_stats[context];
+            errors[row] = stats.errors;
+            recency[row] = stats.recency;
+            counts[row] = stats.counts;
         };
         self.nows[row] = self.slots.now;
         if is_shared || !self.keyed.is_empty() {
             let places = &mut places.clone();
             self.keyed.locate(stored, places);
             self.slots.claim(places);
-            (0..self.slots.contexts).for_each(|context| note(context, self.slots.past(places.slots[context])));
+            (0..self.slots.contexts).for_each(|context| note(context, self.slots.stats(places.slots[context])));
             self.slots.record(places, &reference, &outcome, bit);
         } else {
             self.slots.visit(places, &reference, bit, note);
@@ -177,13 +177,13 @@ impl Recording {
 
     #[inline(always)]
     fn round_columns(&mut self, stored: &[i8]) {
-        let Self { state, holders: [errors, recency, counts], sides, batch, pasts, nows, columns, .. } = self;
-        let pasts = &**pasts;
+        let Self { state, holders: [errors, recency, counts], sides, batch, all_stats, nows, columns, .. } = self;
+        let all_stats = &**all_stats;
         let mut rest = &mut columns[..];
         macro_rules! tables {
             ($($kind:ident),*) => {$(
                 rest = round(rest, $kind, #[inline(always)] |context, row| {
-                    pasts[context].$kind[row].columns(&Sight::new(&batch.reference(row), nows[row]))
+                    all_stats[context].$kind[row].columns(&RowView::new(&batch.reference(row), nows[row]))
                 });
             )*};
         }
@@ -197,7 +197,7 @@ impl Recording {
             |row| batch.observation(row),
             quantise,
         );
-        let count = |column: usize, row: usize| stored.get(row * batch.row_bytes + column).copied().unwrap_or(0);
-        round(rest, sides, |side, row| [side.value(|column| count(column, row), batch.reference(row).sign)]);
+        let stored_at = |column: usize, row: usize| stored.get(row * batch.row_bytes + column).copied().unwrap_or(0);
+        round(rest, sides, |side, row| [side.value(|column| stored_at(column, row), batch.reference(row).sign)]);
     }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use mixtrain_runtime::spec::{Column, Selector, Spec};
 use mixtrain_support::{Error, Result, bail};
 
-use crate::plan::Plan;
+use crate::plan::FeaturePlan;
 
 /// The values that the column of `regions.by` takes on the network's rows, ascending.
-pub fn region_values(plans: &[Plan], spec: &Spec) -> Result<Vec<u64>> {
+pub fn region_values(plans: &[FeaturePlan], spec: &Spec) -> Result<Vec<u64>> {
     let mut values = BTreeSet::new();
     for plan in plans {
         let runs = plan.runs(spec, spec.key_column().as_ref(), 0..plan.block.rows())?;
@@ -26,10 +26,10 @@ pub fn region_values(plans: &[Plan], spec: &Spec) -> Result<Vec<u64>> {
 
 /// Refuses a side column for `regions.by` unless each of its int8 values stands for one whole number, so that no two
 /// values of the compressor's share a set of weights.
-pub fn check_regions_are_distinct(plans: &[Plan], spec: &Spec) -> Result<()> {
+pub fn check_regions_are_distinct(plans: &[FeaturePlan], spec: &Spec) -> Result<()> {
     let Some(own) = &spec.key_column().and_then(|column| column.side) else { return Ok(()) };
     let name = &own.name;
-    for Plan { block, .. } in plans {
+    for FeaturePlan { block, .. } in plans {
         let at = block.columns().find(name).expect("the block was bound when it was planned");
         let coded = (0..block.rows()).filter(|&row| !block.is_skipped(row));
         let stored = &block.columns()[at];

@@ -38,7 +38,7 @@ pub fn is_run(folder: &Path) -> bool {
 
 /// What a run was started with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
+pub struct RunRecord {
     format_version: u32,
     /// The config, with the data sets' absolute paths.
     pub config: Config,
@@ -60,7 +60,7 @@ fn block_name(number: usize, set: &Set, index: usize) -> String {
     if number == 0 { id.clone() } else { format!("{number}/{id}") }
 }
 
-impl Record {
+impl RunRecord {
     pub(crate) fn new(config: &Config, sets: &[Set], init: Option<PathBuf>) -> Result<Self> {
         let mut config = config.clone();
         let mut paths = sets.iter().map(|set| set.data.path().to_owned());
@@ -176,7 +176,7 @@ pub fn read_log(folder: &Path) -> Result<Vec<LogEntry>> {
 
 /// Refuses the model of a run that has yet to train its regions, and warns if the run has yet to reach its last step.
 pub fn check_finished(folder: &Path, model: &Model) -> Result<()> {
-    let Config { train, regions, .. } = Record::read(folder)?.config;
+    let Config { train, regions, .. } = RunRecord::read(folder)?.config;
     if regions.are_wanted() && model.spec().selector.sets() == 1 {
         let problem = format!(
             "is unfinished, and its model has none of its regions yet; finish it with `resume`, or name {} \

@@ -19,10 +19,10 @@ use crate::engine::State;
 use crate::fit::{Fit, Outcome};
 use crate::job::Job;
 use crate::optimizer::OptimizerState;
-use crate::plan::Plan;
+use crate::plan::FeaturePlan;
 use crate::prepared::Corpus;
 use crate::regions::{check_regions_are_distinct, region_values};
-use crate::run::{Record, is_run, open_model};
+use crate::run::{RunRecord, is_run, open_model};
 use crate::schedule::Schedule;
 use crate::sets::{Set, manifests};
 
@@ -31,7 +31,7 @@ const MOST_PRECONDITIONED_INPUTS: usize = 1536;
 
 /// Checks that a new run of `spec` can start from a model, and takes over how that model reads its columns.
 fn adopt(spec: &mut Spec, model: &Model) -> Result<()> {
-    spec.features.turns_sides &= model.spec().features.turns_sides;
+    spec.features.has_signed_sides &= model.spec().features.has_signed_sides;
     // Where each expert has a gate, another number of gates is a difference in the columns.
     let front_size = |spec: &Spec| spec.shape().front_matrix().map(|matrix| (matrix.units, spec.gated().len()));
     let parts = |spec: &Spec| {
@@ -120,7 +120,7 @@ fn check_resumable(job: &Job, schedule: &Schedule, position: &Position) -> Resul
 }
 
 /// The spec of the run in the folder, or else that of a new one, which is fitted to the training blocks.
-fn spec_of(job: &Job, record: &Record, mut spec: Spec, train: &[Block]) -> Result<Spec> {
+fn spec_of(job: &Job, record: &RunRecord, mut spec: Spec, train: &[Block]) -> Result<Spec> {
     let first = &job.sets[0].data;
     let path = job.out.join(CHECKPOINT);
     let init = record.clone().admit(job.out, job.sets, job.resume)?.init;
@@ -150,7 +150,7 @@ fn starting_point(
     job: &Job,
     spec: &Spec,
     schedule: &Schedule,
-    record: Record,
+    record: RunRecord,
     provenance: Provenance,
 ) -> Result<Checkpoint> {
     let shape = spec.shape();
@@ -233,7 +233,7 @@ pub fn train(job: Job) -> Result<Outcome> {
     let first = &sets[0].data;
     // A name that is no path is a built-in model's.
     let absolute = |path: &Path| std::path::absolute(path).ok().filter(|_| path.exists()).unwrap_or(path.into());
-    let record = Record::new(config, sets, job.init.map(absolute))?;
+    let record = RunRecord::new(config, sets, job.init.map(absolute))?;
     record.clone().admit(out, sets, job.resume)?;
     let foreign = |kind: &str, inputs: usize, width: usize| engine.foreign_maps(kind, inputs, width);
     let spec = config.spec(&manifests(sets), foreign).at(first.path())?;
@@ -243,11 +243,11 @@ pub fn train(job: Job) -> Result<Outcome> {
     let (train, val) = open_blocks(sets, &spec, config.regions.only)?;
     let spec = spec_of(&job, &record, spec, &train)?;
     let is_rounded = spec.weight_bits.is_some() && config.train.rounded_share > 0.0;
-    let needs_stand_in = !engine.supports(spec.shape().front.kind, is_rounded);
-    let stand_in = needs_stand_in.then(job.stand_in).transpose()?;
-    let engine = stand_in.as_deref().unwrap_or(engine);
+    let needs_substitute = !engine.supports(spec.shape().front.kind, is_rounded);
+    let substitute_engine = needs_substitute.then(job.substitute_engine).transpose()?;
+    let engine = substitute_engine.as_deref().unwrap_or(engine);
     let job = Job { engine, ..job };
-    let plans = Plan::all(train.clone(), &spec)?;
+    let plans = FeaturePlan::all(train.clone(), &spec)?;
     let sequences: usize = plans.iter().map(|plan| plan.lengths().count()).sum();
     if !(1..=u32::MAX as usize).contains(&sequences) {
         bail_at!(
@@ -289,7 +289,7 @@ pub fn train(job: Job) -> Result<Outcome> {
     let seen_val: Vec<Vec<usize>> = val.iter().map(seen_among).collect();
     let in_sample = seen_val.iter().any(|seen| !seen.is_empty());
     if checkpoint.position.log.last().is_some_and(|entry| entry.step == schedule.last_step) {
-        if Record::read(out)?.config.train.max_steps != config.train.max_steps {
+        if RunRecord::read(out)?.config.train.max_steps != config.train.max_steps {
             checkpoint.record.write(out)?;
         }
         // A model that has its regions is complete, and the checkpoint holds its common weights alone.
@@ -315,7 +315,8 @@ pub fn train(job: Job) -> Result<Outcome> {
              double the saving: give the layout each bit's position, and pack with `text`"
         );
     }
-    let mut val: Vec<Vec<Plan>> = val.into_iter().map(|blocks| Plan::all(blocks, &spec)).collect::<Result<_>>()?;
+    let mut val: Vec<Vec<FeaturePlan>> =
+        val.into_iter().map(|blocks| FeaturePlan::all(blocks, &spec)).collect::<Result<_>>()?;
     // A region is validated on the blocks that have a row of it.
     val.iter_mut()
         .for_each(|plans| plans.retain(|plan| config.regions.only.is_none() || plan.lengths().next().is_some()));

@@ -3,7 +3,7 @@
 //! ```text
 //! rows        u32                  how many are in use; the others are zeros
 //! means       f32 [means]          the running means before the first row
-//! counts      i8  [64, experts]    the gated columns
+//! quantised   i8  [64, experts]    the gated columns
 //! context     i8  [64, context]    the context columns, and the side columns
 //! partial     u8  [64]             the finished bits of the row's byte, under a leading 1
 //! last        u8  [64]             the byte before that one
@@ -26,7 +26,7 @@ pub const TILE_ROWS: usize = 64;
 #[allow(missing_docs)]
 pub struct TileShape {
     pub means: usize,
-    pub counts: usize,
+    pub quantised: usize,
     pub context: usize,
     pub partial: usize,
     pub last: usize,
@@ -47,7 +47,7 @@ pub struct Tile<'a> {
     pub rows: usize,
     pub means: &'a [f32],
     /// This and the next go on to the tile's end, so that a whole vector can be read at any of their values.
-    pub counts: &'a [i8],
+    pub quantised: &'a [i8],
     pub context: &'a [i8],
     pub partial: &'a [u8],
     pub last: &'a [u8],
@@ -60,7 +60,7 @@ pub struct Tile<'a> {
 /// The same parts, for the feature pass to fill.
 pub(crate) struct TileMut<'a> {
     pub means: &'a mut [f32],
-    pub counts: &'a mut [i8],
+    pub quantised: &'a mut [i8],
     pub context: &'a mut [i8],
     pub partial: &'a mut [u8],
     pub last: &'a mut [u8],
@@ -75,13 +75,13 @@ impl TileShape {
     pub fn new(shape: &Shape) -> Self {
         let numbers = if shape.front.inputs > 0 { 4 } else { 0 };
         let mut end = 1 + shape.means.len();
-        let [counts, context, partial, last, labels, signs, reference, numbers] =
+        let [quantised, context, partial, last, labels, signs, reference, numbers] =
             [shape.experts(), shape.context, 1, 1, 1, 1, 4, numbers].map(|row_bytes| {
                 end += row_bytes * TILE_ROWS / 4;
                 end - row_bytes * TILE_ROWS / 4
             });
         let tiles = shape.sequence_rows.div_ceil(TILE_ROWS);
-        Self { means: 1, counts, context, partial, last, labels, signs, reference, numbers, words: end, tiles }
+        Self { means: 1, quantised, context, partial, last, labels, signs, reference, numbers, words: end, tiles }
     }
 
     /// The length of a sequence.
@@ -98,8 +98,8 @@ impl TileShape {
         };
         up_to(self.means)[0] = rows as u32;
         TileMut {
-            means: bytemuck::cast_slice_mut(up_to(self.counts)),
-            counts: bytemuck::cast_slice_mut(up_to(self.context)),
+            means: bytemuck::cast_slice_mut(up_to(self.quantised)),
+            quantised: bytemuck::cast_slice_mut(up_to(self.context)),
             context: bytemuck::cast_slice_mut(up_to(self.partial)),
             partial: bytemuck::cast_slice_mut(up_to(self.last)),
             last: bytemuck::cast_slice_mut(up_to(self.labels)),
@@ -115,8 +115,8 @@ impl TileShape {
     pub fn read<'a>(self, sequence: &'a [u32]) -> impl Iterator<Item = Tile<'a>> {
         let tile = move |words: &'a [u32]| Tile {
             rows: (words[0] as usize).min(TILE_ROWS),
-            means: bytemuck::cast_slice(&words[self.means..self.counts]),
-            counts: bytemuck::cast_slice(&words[self.counts..]),
+            means: bytemuck::cast_slice(&words[self.means..self.quantised]),
+            quantised: bytemuck::cast_slice(&words[self.quantised..]),
             context: bytemuck::cast_slice(&words[self.context..]),
             partial: bytemuck::cast_slice(&words[self.partial..self.last]),
             last: bytemuck::cast_slice(&words[self.last..self.labels]),

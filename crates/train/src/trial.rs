@@ -30,7 +30,7 @@ pub struct Trial<'a> {
 }
 
 /// What an engine made of a trial.
-pub struct Findings {
+pub struct TrialResults {
     loss: f64,
     gradient: Vec<f32>,
     movement: Vec<f32>,
@@ -65,17 +65,17 @@ impl fmt::Display for TrialErrors {
     }
 }
 
-/// Spreads of full rank over the rows and columns that are in use. Those of a run's first steps leave the bases to
+/// Covariances of full rank over the rows and columns that are in use. Those of a run's first steps leave the bases to
 /// rounding, and any that reached the padding would move it.
-fn spreads(shape: &Shape) -> Vec<f32> {
-    let mut spreads = Vec::new();
+fn covariances(shape: &Shape) -> Vec<f32> {
+    let mut covariances = Vec::new();
     for matrix in &shape.matrices {
         let rows: Vec<bool> = (0..matrix.rows).map(|row| row < matrix.inputs || row == matrix.bias_row).collect();
         let columns: Vec<bool> = (0..matrix.cols).map(|column| column % matrix.hidden() < matrix.units).collect();
         for used in [rows, columns] {
             for (one, other) in (0..used.len()).flat_map(|one| (0..used.len()).map(move |other| (one, other))) {
                 let distance = one.abs_diff(other);
-                spreads.push(if used[one] && used[other] && distance < 30 {
+                covariances.push(if used[one] && used[other] && distance < 30 {
                     0.5f32.powi(distance as i32)
                 } else {
                     0.0
@@ -83,7 +83,7 @@ fn spreads(shape: &Shape) -> Vec<f32> {
             }
         }
     }
-    spreads
+    covariances
 }
 
 impl<'a> Trial<'a> {
@@ -99,7 +99,7 @@ impl<'a> Trial<'a> {
         // Large second moments keep a step about linear in the gradient, and unequal ones make it depend on the bases.
         optimizer.second.fill_with(|| 1e-5 * (1.1 + random.signed()));
         if rotated {
-            optimizer.spreads = spreads(shape);
+            optimizer.covariances = covariances(shape);
         }
         let count = (ROWS / shape.sequence_rows).max(2);
         let batch = (0..count).map(|at| (at * corpus.sequences() / count) as u32).collect();
@@ -107,7 +107,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Takes the steps with a trainer that has been given `start`.
-    pub fn run(&self, trainer: &mut dyn Trainer) -> Result<Findings> {
+    pub fn run(&self, trainer: &mut dyn Trainer) -> Result<TrialResults> {
         let update = Update {
             gradient_scale: 1.0 / self.corpus.rows(&self.batch) as f32,
             clip: 0.1,
@@ -124,16 +124,16 @@ impl<'a> Trial<'a> {
         trainer.backward(&self.batch, Dropout::default())?;
         trainer.descend(&Update { corrections: [0.19, 0.0199], refresh: false, ..update })?;
         let movement = trainer.state()?.weights.iter().zip(&self.start.weights).map(|(now, was)| now - was).collect();
-        Ok(Findings { loss, gradient, movement })
+        Ok(TrialResults { loss, gradient, movement })
     }
 
     /// Takes them with an engine's own trainer.
-    pub fn run_on(&self, engine: &dyn Engine) -> Result<Findings> {
+    pub fn run_on(&self, engine: &dyn Engine) -> Result<TrialResults> {
         self.run(&mut *engine.trainer(self.shape, self.corpus, self.batch.len(), &self.start)?)
     }
 
     /// How far `found` is from `expected`. A value that is no number is infinitely far.
-    pub fn errors(&self, found: &Findings, expected: &Findings) -> TrialErrors {
+    pub fn errors(&self, found: &TrialResults, expected: &TrialResults) -> TrialErrors {
         let tensors = self.shape.tensors();
         let distance = |difference: f32| if difference.is_nan() { f32::INFINITY } else { difference.abs() };
         let worst = |found: &[f32], expected: &[f32]| {

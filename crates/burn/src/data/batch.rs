@@ -10,9 +10,9 @@ use super::sequence::{Part, Sequence};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PreparedInputs {
-    /// They are turned, so that a positive value favours the reference's likelier bit.
+    /// They are multiplied by `sign`, so that a positive value favours the reference's likelier bit.
     pub inputs: Tensor<3>,
-    /// That bit, as +1 or -1. Multiply a correction by it to turn it back.
+    /// That bit, as +1 or -1. Multiply a correction by it to get a logit of a 1.
     pub sign: Tensor<2>,
     /// The reference's logit: that of `final_p` if the answer was asked for, and else the experts' mean.
     pub reference: Tensor<2>,

@@ -88,8 +88,8 @@ impl Soap {
             |old: &Matrix, new: &Matrix, beta: f64| zipped(old, new, |old, new| beta * old + (1.0 - beta) * new);
         let [beta1, beta2] = update.betas.map(f64::from);
         // Departures 2 and 5.
-        self.l = average(&self.l, &product(g, &transposed(g)), Update::SPREAD_DECAY.into());
-        self.r = average(&self.r, &product(&transposed(g), g), Update::SPREAD_DECAY.into());
+        self.l = average(&self.l, &product(g, &transposed(g)), Update::COVARIANCE_DECAY.into());
+        self.r = average(&self.r, &product(&transposed(g), g), Update::COVARIANCE_DECAY.into());
         if update.refresh {
             self.q_l = eigenvectors(&self.l, &self.q_l);
             self.q_r = eigenvectors(&self.r, &self.q_r);

@@ -4,7 +4,7 @@ use mixtrain_runtime::lanes;
 use mixtrain_runtime::spec::shape::{LEAD_SCALE, Matrix};
 use mixtrain_runtime::spec::{self, Shape};
 use mixtrain_runtime::vector::buffer::Buffer;
-use mixtrain_runtime::vector::lanes::{LANES, one_vector_a_turn};
+use mixtrain_runtime::vector::lanes::{LANES, stop_loop_vectoriser};
 use mixtrain_train::front_columns::FrontColumns;
 use mixtrain_train::tile::{TILE_ROWS, Tile};
 use pulp::Simd;
@@ -58,7 +58,7 @@ impl Pools {
             for (own, quantised) in vectors_mut(experts).iter_mut().zip(self.quantised.as_chunks::<LANES>().0) {
                 let quantised = floats(quantised);
                 *own = lanes!(|i| quantised[i] * factor);
-                one_vector_a_turn();
+                stop_loop_vectoriser();
             }
             experts[inputs] = 1.0;
         }

@@ -1,15 +1,15 @@
 //! The instruction sets that multiply pairs of 16-bit integers faster than floats.
 
 #[cfg(target_arch = "x86_64")]
-pub use x86::Pairs;
+pub use x86::Int16Isa;
 
 /// This processor has no such instruction.
 #[cfg(not(target_arch = "x86_64"))]
 #[derive(Clone, Copy, Debug)]
-pub enum Pairs {}
+pub enum Int16Isa {}
 
 #[cfg(not(target_arch = "x86_64"))]
-impl Pairs {
+impl Int16Isa {
     pub fn new(_: mixtrain_runtime::vector::isa::Isa) -> Option<Self> {
         None
     }
@@ -31,7 +31,7 @@ mod x86 {
 
     /// Proof that the processor has the instructions.
     #[derive(Clone, Copy, Debug)]
-    pub struct Pairs(Set);
+    pub struct Int16Isa(Set);
 
     #[derive(Clone, Copy, Debug)]
     enum Set {
@@ -39,7 +39,7 @@ mod x86 {
         Vnni(V4),
     }
 
-    impl Pairs {
+    impl Int16Isa {
         /// AVX-512 needs VNNI: its two ports would otherwise spend on the additions what the products save.
         pub fn new(isa: Isa) -> Option<Self> {
             let set = match isa.name() {
@@ -50,7 +50,7 @@ mod x86 {
             Some(Self(set))
         }
 
-        /// Runs a product whose operands are words of two integers. A count of their sums is worth `unit`.
+        /// Runs a product whose operands are words of two integers. An integer step of their sums is worth `unit`.
         #[inline(never)]
         pub fn run(self, product: Product, unit: f32) {
             match self.0 {
@@ -64,19 +64,19 @@ mod x86 {
 
     #[target_feature(enable = "avx2,fma")]
     fn on_avx2(simd: V3, product: Product, unit: f32) {
-        product.multiply(simd, Counts(unit));
+        product.multiply(simd, IntegerSums(unit));
     }
 
     #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
     fn on_vnni(simd: V4, product: Product, unit: f32) {
-        product.multiply(simd, Counts(unit));
+        product.multiply(simd, IntegerSums(unit));
     }
 
-    /// Sums of 32 bits, with what a count is worth.
+    /// Sums of 32 bits, with what an integer step is worth.
     #[derive(Clone, Copy)]
-    struct Counts(f32);
+    struct IntegerSums(f32);
 
-    impl Arithmetic<V3> for Counts {
+    impl Arithmetic<V3> for IntegerSums {
         const UNROLL: usize = 1;
 
         #[inline(always)]
@@ -91,12 +91,12 @@ mod x86 {
         }
     }
 
-    impl Arithmetic<V4> for Counts {
+    impl Arithmetic<V4> for IntegerSums {
         const UNROLL: usize = 1;
 
         #[inline(always)]
         fn add_product(self, _: V4, a: f32x16, b: f32x16, sum: f32x16) -> f32x16 {
-            // SAFETY: only `on_vnni` makes counts for this set.
+            // SAFETY: only `on_vnni` makes integer sums for this set.
             cast(unsafe { _mm512_dpwssd_epi32(cast(sum), cast(a), cast(b)) })
         }
 

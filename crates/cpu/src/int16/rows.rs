@@ -5,7 +5,7 @@
 //! down     [32, cols]       a word pairs a value with the one below it, for the weights' gradient
 //! ```
 //!
-//! Most rows are predicted so well that their gradients are under one count. To round them all to zero would leave
+//! Most rows are predicted so well that their gradients are under one step. To round them all to zero would leave
 //! the rare misses unopposed, so values are dithered: each is rounded up about as often as its fraction says.
 
 use bytemuck::cast;
@@ -14,7 +14,7 @@ use mixtrain_runtime::vector::lanes::{LANES, Lanes, padded};
 use mixtrain_train::tile::TILE_ROWS;
 use pulp::Simd;
 
-use super::{FRACTION_BITS, HALF, MOST, Pairs, ROUNDER, Weights, largest, pair, words};
+use super::{FRACTION_BITS, HALF, Int16Isa, MOST, ROUNDER, Weights, largest, pair, words};
 use crate::matmul::{Left, Product};
 use crate::wide::{Wide, vectors, vectors_mut};
 
@@ -34,18 +34,18 @@ static DITHER: [Lanes; FRACTIONS] = {
 };
 
 /// Up to a tile's rows, under one scale.
-pub struct Rows {
+pub struct IntegerRows {
     rows: usize,
     /// The values in a row that count, and those with their padding.
     used: usize,
     cols: usize,
     across: Buffer,
     down: Buffer,
-    /// What a count is worth.
+    /// What an integer step is worth.
     unit: f32,
 }
 
-impl Rows {
+impl IntegerRows {
     /// For rows of `used` values. It takes no memory until it is filled, which products in f32 never do.
     pub fn new(used: usize) -> Self {
         Self { rows: 0, used, cols: padded(used), across: Buffer::zeros(0), down: Buffer::zeros(0), unit: 0.0 }
@@ -90,7 +90,7 @@ impl Rows {
     }
 
     /// `out = self weights`.
-    pub fn times(&self, pairs: Pairs, weights: &Weights, out: &mut [f32]) {
+    pub fn times(&self, pairs: Int16Isa, weights: &Weights, out: &mut [f32]) {
         let a = Left::plain(&self.across, self.cols / 2);
         let cols = weights.cols;
         let size = [self.rows, words(self.used), cols];
@@ -99,7 +99,7 @@ impl Rows {
     }
 
     /// `out (+)= selfᵀ other`.
-    pub fn transposed_times(&self, pairs: Pairs, other: &Self, out: &mut [f32], accumulate: bool) {
+    pub fn transposed_times(&self, pairs: Int16Isa, other: &Self, out: &mut [f32], accumulate: bool) {
         let a = Left::transposed(&self.down, self.cols);
         let cols = other.cols;
         let size = [self.used, self.rows.div_ceil(2), cols];

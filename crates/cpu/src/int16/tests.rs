@@ -4,14 +4,14 @@ use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_train::random::Random;
 use pulp::Scalar;
 
-use super::{Pairs, Rows, Weights};
+use super::{Int16Isa, IntegerRows, Weights};
 
-fn sets() -> impl Iterator<Item = Pairs> {
-    Isa::available().into_iter().filter_map(Pairs::new)
+fn sets() -> impl Iterator<Item = Int16Isa> {
+    Isa::available().into_iter().filter_map(Int16Isa::new)
 }
 
-fn rounded(values: &[f32], cols: usize, phase: usize) -> Rows {
-    let mut rows = Rows::new(cols);
+fn rounded(values: &[f32], cols: usize, phase: usize) -> IntegerRows {
+    let mut rows = IntegerRows::new(cols);
     rows.fill(Scalar::new(), (values, cols), values.len() / cols, phase);
     rows
 }
@@ -37,8 +37,8 @@ fn the_largest_sums_do_not_overflow() {
 }
 
 #[test]
-fn gradients_far_under_one_count_still_add_up() {
-    // Row `r` has the input `r` alone, so that each is seen by itself. One count is 1.7e-4.
+fn gradients_far_under_one_step_still_add_up() {
+    // Row `r` has the input `r` alone, so that each is seen by itself. One step is 1.7e-4.
     let inputs: Vec<f32> = (0..64 * 64).map(|at| f32::from(at % 65 == 0)).collect();
     let small = 8.0 / 64.0 / 5791.0;
     let sums: Vec<f32> = (0..64 * 16).map(|at| if at < 16 { -1.0 } else { small }).collect();

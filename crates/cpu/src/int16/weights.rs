@@ -1,7 +1,7 @@
 //! A matrix of weights as integers.
 //!
 //! ```text
-//! words   [rows / 2, cols]   a word pairs two rows' weights, as `Rows::across` pairs their inputs
+//! words   [rows / 2, cols]   a word pairs two rows' weights, as `IntegerRows::across` pairs their inputs
 //! ```
 
 use mixtrain_runtime::vector::buffer::Buffer;
@@ -16,7 +16,7 @@ use crate::wide::{Wide, vectors, vectors_mut};
 pub struct Weights {
     pub(super) words: Buffer,
     pub(super) cols: usize,
-    /// What a count is worth.
+    /// What an integer step is worth.
     pub(super) unit: f32,
 }
 
@@ -29,7 +29,7 @@ impl Weights {
         for row in values.chunks_exact(cols) {
             sizes.iter_mut().zip(row).for_each(|(size, value)| *size += value.abs());
         }
-        // A column's counts, each rounded by less than one, must fit 31 bits when all are multiplied by `MOST`.
+        // A column's integers, each rounded by less than one, must fit 31 bits when all are multiplied by `MOST`.
         let room = (i32::MAX / MOST) as f32 - (values.len() / cols) as f32;
         let of_sums = sizes.into_iter().fold(LEAST, f32::max) / room;
         let of_values = largest(simd, [values].into_iter()) / f32::from(i16::MAX - 1);

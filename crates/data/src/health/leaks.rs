@@ -165,8 +165,8 @@ impl Baseline {
     fn judge_number(&self, keys: &[i32]) -> f64 {
         let values: Vec<f32> = keys.iter().map(|&key| key as f32).collect();
         let signs: Vec<f32> = self.logits.iter().map(|logit| logit.signum()).collect();
-        let turned: Vec<f32> = values.iter().zip(&signs).map(|(value, sign)| value * sign).collect();
-        let by_slope = [values, turned].map(|mut values| {
+        let signed: Vec<f32> = values.iter().zip(&signs).map(|(value, sign)| value * sign).collect();
+        let by_slope = [values, signed].map(|mut values| {
             self.clip(&mut values);
             self.fit_slope(&values).1
         });

@@ -10,7 +10,7 @@ use super::SIGNIFICANT_BITS;
 use crate::block::Block;
 use crate::cost::row_bits;
 use crate::layout::Layout;
-use crate::trace::Rows;
+use crate::trace::TraceRows;
 
 /// A sample has this many rows, or for many columns down to a quarter of them, from this many stretches.
 const ROWS: usize = 1 << 16;
@@ -57,7 +57,7 @@ pub struct Sample {
     pub labels: Vec<u8>,
 }
 
-/// How some logits fared: for each count, by its byte, the 0s and the 1s that came.
+/// How some logits fared: for each quantised value, by its byte, the 0s and the 1s that came.
 pub struct Tally {
     scale: f32,
     counts: [[f64; 2]; 256],
@@ -66,7 +66,7 @@ pub struct Tally {
 impl Tally {
     fn new<'a>(scale: f32, rows: impl Iterator<Item = (i8, &'a u8)>) -> Self {
         let mut counts = [[0.0; 2]; 256];
-        rows.for_each(|(count, &label)| counts[count as u8 as usize][usize::from(label)] += 1.0);
+        rows.for_each(|(value, &label)| counts[value as u8 as usize][usize::from(label)] += 1.0);
         Self { scale, counts }
     }
 
@@ -123,7 +123,7 @@ impl Sample {
     }
 
     /// Of some coded rows of a trace.
-    pub fn of_rows(layout: &Layout, rows: &Rows) -> Self {
+    pub fn of_rows(layout: &Layout, rows: &TraceRows) -> Self {
         let empty = Self::empty(&layout.columns, &layout.vouched, layout.final_p.bits);
         let mut stored = vec![0; rows.labels.len() * empty.row_bytes];
         for (values, stored) in
@@ -175,7 +175,7 @@ impl Sample {
         self.rows().map(|row| f32::from(row[column]) * self.columns[column].scale).collect()
     }
 
-    /// Any other column's integer, or count, in each row.
+    /// Any other column's integer, or quantised value, in each row.
     pub fn integers(&self, column: usize) -> Vec<i32> {
         let integer = self.columns.integer_at(column);
         self.rows().map(|row| integer.read(row)).collect()
@@ -222,10 +222,12 @@ impl Sample {
     pub fn distances(&self) -> Option<Vec<f32>> {
         let mut sums = vec![0.0; self.columns.len()];
         let mut rows = 0.0;
-        for (counts, logit) in self.rows().zip(self.final_p.iter().map(|p| p.logit())).filter(|row| row.1.abs() < 4.0) {
+        for (quantised, logit) in
+            self.rows().zip(self.final_p.iter().map(|p| p.logit())).filter(|row| row.1.abs() < 4.0)
+        {
             rows += 1.0;
-            for ((sum, &count), column) in sums.iter_mut().zip(counts).zip(self.columns.iter()) {
-                *sum += (f32::from(count) * column.scale - logit).abs();
+            for ((sum, &value), column) in sums.iter_mut().zip(quantised).zip(self.columns.iter()) {
+                *sum += (f32::from(value) * column.scale - logit).abs();
             }
         }
         (rows >= 500.0).then(|| sums.into_iter().map(|sum| sum / rows).collect())
@@ -235,11 +237,11 @@ impl Sample {
     pub fn specialist(&self) -> Option<String> {
         let experts = self.columns.experts();
         let mut squares = vec![0; self.columns.len()];
-        for counts in self.rows() {
-            let sum: i64 = experts.iter().map(|&expert| i64::from(counts[expert])).sum();
-            experts
-                .iter()
-                .for_each(|&expert| squares[expert] += (i64::from(counts[expert]) * experts.len() as i64 - sum).pow(2));
+        for quantised in self.rows() {
+            let sum: i64 = experts.iter().map(|&expert| i64::from(quantised[expert])).sum();
+            experts.iter().for_each(|&expert| {
+                squares[expert] += (i64::from(quantised[expert]) * experts.len() as i64 - sum).pow(2)
+            });
         }
         let costs: Vec<f64> = experts.iter().map(|&expert| self.tally(expert, 0).cost(|logit| logit)).collect();
         let best = costs.iter().copied().fold(f64::MAX, f64::min);

@@ -9,7 +9,7 @@ use mixtrain_support::replace::Replacement;
 use mixtrain_support::{At, Content, Error, Result};
 
 use super::files::{BlockFiles, Receipt};
-use super::plan::Plan;
+use super::plan::PackPlan;
 use crate::manifest::{FileEntry, TEXT};
 use crate::trace::{Trace, TraceStream};
 
@@ -20,7 +20,7 @@ pub struct Cut<'a> {
     pub trace: &'a Trace,
     /// Changes with the trace's layout.
     pub layout_stamp: &'a str,
-    pub plan: &'a Plan,
+    pub plan: &'a PackPlan,
     pub index: usize,
     pub folder: PathBuf,
 }
@@ -82,7 +82,7 @@ impl Cut<'_> {
             if cost_differs || !Content::open(&self.folder.join(TEXT))?.ends_with(&text) {
                 let problem = format!(
                     "its bytes or costs differ from the trace's in block {}; remove it if it is from another run",
-                    Plan::id(self.index)
+                    PackPlan::id(self.index)
                 );
                 return Err(Error::file(&costs.path, problem));
             }

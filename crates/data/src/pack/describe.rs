@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::Contents;
 use super::files::Receipt;
-use super::plan::Plan;
+use super::plan::PackPlan;
 use crate::layout::{Coverage, DEAD_SLOT, RES_V3};
 use crate::manifest::{Anchors, BIT_ORDER, Half, Split, StreamEntry};
 use crate::trace::Trace;
@@ -15,14 +15,14 @@ fn round(value: f64, decimals: i32) -> f64 {
 }
 
 /// Where each block starts when the streams are laid end to end.
-fn corpus_offsets(plan: &Plan, streams: &[StreamEntry]) -> Vec<u64> {
+fn corpus_offsets(plan: &PackPlan, streams: &[StreamEntry]) -> Vec<u64> {
     let starts = streams.iter().scan(0, |start, stream| Some(std::mem::replace(start, *start + stream.identity.bytes)));
     let starts: Vec<u64> = starts.collect();
     (0..plan.splits.len()).map(|index| starts[plan.stream(index)] + plan.bytes(index).start).collect()
 }
 
 /// The oldest version that can describe the set. Other programs read version 1 too.
-fn format_version(trace: &Trace, streams: usize, plan: &Plan) -> u32 {
+fn format_version(trace: &Trace, streams: usize, plan: &PackPlan) -> u32 {
     let layout = &trace.layout;
     let is_new = |column: &Column| column.role == Role::Context || column.field.kind == Type::U32;
     if layout.rival.is_some() {
@@ -40,11 +40,11 @@ fn costs_agree(receipt: &Receipt) -> bool {
     (receipt.stored_bpb - receipt.trace_bpb).abs() < 1e-6
 }
 
-fn entry(plan: &Plan, index: usize, offset: u64, receipt: &Receipt) -> Value {
+fn entry(plan: &PackPlan, index: usize, offset: u64, receipt: &Receipt) -> Value {
     let std::ops::Range { start, end } = plan.bytes(index);
     let context = plan.context(index);
     let mut entry = json!({
-        "id": Plan::id(index),
+        "id": PackPlan::id(index),
         "index": index,
         "split": plan.splits[index],
         "byte_start": start,
@@ -75,7 +75,7 @@ fn entry(plan: &Plan, index: usize, offset: u64, receipt: &Receipt) -> Value {
     entry
 }
 
-fn anchors(plan: &Plan, halves: &[Half], receipts: &[Receipt], corpus_bpb: Option<f64>) -> Map<String, Value> {
+fn anchors(plan: &PackPlan, halves: &[Half], receipts: &[Receipt], corpus_bpb: Option<f64>) -> Map<String, Value> {
     let costs: Vec<_> =
         (0..receipts.len()).map(|at| (plan.splits[at], halves[at], round(receipts[at].stored_bpb, 6))).collect();
     let entries = Anchors::new(corpus_bpb, &costs).entries().into_iter();

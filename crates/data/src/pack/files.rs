@@ -14,7 +14,7 @@ use crate::cost::bits_per_byte;
 use crate::layout::Layout;
 use crate::manifest::{EXPERTS, FINAL_P, FileEntry, LABELS, RIVAL_P, SKIPS, TEXT, WIDE_FINAL_P};
 use crate::misreading::first_misspelt;
-use crate::trace::Rows;
+use crate::trace::TraceRows;
 
 /// What the manifest needs to know about a written block.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -97,7 +97,7 @@ impl<'a> BlockFiles<'a> {
     }
 
     /// Appends rows that start at a byte.
-    pub fn append(&mut self, rows: &Rows) -> Result<()> {
+    pub fn append(&mut self, rows: &TraceRows) -> Result<()> {
         let columns = &self.layout.columns;
         let row_bytes = columns.row_bytes();
         let mut stored = vec![0; rows.labels.len() * row_bytes];

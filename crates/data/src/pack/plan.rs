@@ -51,7 +51,7 @@ impl Options {
 /// Blocks that fit their streams and do not overlap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
-pub struct Plan {
+pub struct PackPlan {
     pub corpus_bytes: u64,
     pub block_bytes: u64,
     pub ctx_bytes: u64,
@@ -105,7 +105,7 @@ fn dealt(letters: Option<&str>, count: usize) -> Result<Vec<Split>> {
     Ok(pattern.into_iter().cycle().take(count).collect())
 }
 
-impl Plan {
+impl PackPlan {
     /// Fills in the defaults for streams of these lengths in bytes, and checks the result.
     pub fn new(lengths: &[u64], options: &Options, has_text: bool) -> Result<Self> {
         let options = &Options { ctx_bytes: if has_text { options.ctx_bytes } else { Some(0) }, ..options.clone() };
@@ -319,7 +319,7 @@ mod tests {
 
     #[test]
     fn defaults_for_enwik9_are_the_users_layout() {
-        let plan = Plan::new(&[587_138_826], &Options::default(), true).unwrap();
+        let plan = PackPlan::new(&[587_138_826], &Options::default(), true).unwrap();
         assert_eq!(
             [plan.block_bytes, plan.ctx_bytes, plan.first_byte, plan.warmup_bytes],
             [1 << 20, 1 << 20, 4 << 20, 2048]
@@ -331,14 +331,14 @@ mod tests {
     #[test]
     fn defaults_fit_any_length() {
         for bytes in (4..5000).chain((13..40).map(|power| (1 << power) - 1)) {
-            let plan = Plan::new(&[bytes], &Options::default(), true).unwrap();
+            let plan = PackPlan::new(&[bytes], &Options::default(), true).unwrap();
             assert!(Split::ALL.iter().all(|split| plan.splits.contains(split)), "{bytes}");
         }
     }
 
     #[test]
     fn a_short_stream_is_mostly_trained_on_and_still_gives_intervals() {
-        let plan = Plan::new(&[300_000], &Options::default(), true).unwrap();
+        let plan = PackPlan::new(&[300_000], &Options::default(), true).unwrap();
         assert_eq!(Split::ALL.map(|split| plan.splits.iter().filter(|&&own| own == split).count()), [20, 2, 2]);
         assert!(plan.bytes(0).start == 0 && plan.bytes(23).end == 300_000 && plan.splits[23] == Split::Train);
     }
@@ -346,9 +346,12 @@ mod tests {
     #[test]
     fn all_covers_exactly_what_is_not_kept_out() {
         let keep_out = vec![700..900, 250..300, 280..410];
-        let plan =
-            Plan::new(&[1000], &Options { all: true, block_bytes: Some(200), keep_out, ..Options::default() }, true)
-                .unwrap();
+        let plan = PackPlan::new(
+            &[1000],
+            &Options { all: true, block_bytes: Some(200), keep_out, ..Options::default() },
+            true,
+        )
+        .unwrap();
         assert_eq!(plan.ranges, [[0, 200], [200, 250], [410, 610], [610, 700], [900, 1000]]);
         assert_eq!([plan.context(0), plan.context(1), plan.context(2)], [0..0, 0..200, 210..410]);
     }
@@ -356,6 +359,6 @@ mod tests {
     #[test]
     fn overlap_is_refused() {
         let options = Options { blocks: Some(5), block_bytes: Some(2048), ..Options::default() };
-        assert!(Plan::new(&[8192], &options, true).unwrap_err().to_string().contains("overlap"));
+        assert!(PackPlan::new(&[8192], &options, true).unwrap_err().to_string().contains("overlap"));
     }
 }

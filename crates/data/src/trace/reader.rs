@@ -5,7 +5,7 @@ use std::path::Path;
 
 use mixtrain_support::{At, Content, Error, Result, bail, bail_at};
 
-use super::rows::{Rows, number};
+use super::rows::{TraceRows, number};
 use crate::layout::{Coverage, Layout};
 
 /// One call gives rows with about this many values.
@@ -162,7 +162,7 @@ impl<'a> Reader<'a> {
 
     /// Makes a row of the next record.
     #[inline(always)]
-    fn consume(&mut self, rows: &mut Rows, with_values: bool) -> Result<()> {
+    fn consume(&mut self, rows: &mut TraceRows, with_values: bool) -> Result<()> {
         if let Some(second) = self.second.as_mut().filter(|second| second.covers_until <= self.number) {
             if let Err(error) = second.file.read_exact(&mut second.record) {
                 let row = self.number;
@@ -181,7 +181,7 @@ impl<'a> Reader<'a> {
 
     /// Replaces `rows` by the next ones before row `end` of the stream, and says whether there were any. Unless the
     /// stream ends, they stop at a multiple of eight or at `end`. After an error, `rows` has those before the fault.
-    pub fn read(&mut self, end: u64, with_values: bool, rows: &mut Rows) -> Result<bool> {
+    pub fn read(&mut self, end: u64, with_values: bool, rows: &mut TraceRows) -> Result<bool> {
         let columns = self.layout.columns.len();
         let first = self.row;
         let chunk = (CHUNK_VALUES / columns).min(1 << 15) as u64;
@@ -191,7 +191,7 @@ impl<'a> Reader<'a> {
         filled.map(|()| self.row > first)
     }
 
-    fn fill(&mut self, end: u64, with_values: bool, rows: &mut Rows) -> Result<()> {
+    fn fill(&mut self, end: u64, with_values: bool, rows: &mut TraceRows) -> Result<()> {
         while self.row < end {
             let has_record = self.has_own_record()?;
             match self.text.as_ref().zip(self.layout.position) {

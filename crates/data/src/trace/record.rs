@@ -9,12 +9,12 @@ use crate::layout::SLOTS;
 const _: () = assert!(cfg!(target_endian = "little"), "recordings are read in place, and are little-endian");
 
 /// The size of a record.
-pub const RECORD_BYTES: u64 = size_of::<Record>() as u64;
+pub const RECORD_BYTES: u64 = size_of::<TraceRecord>() as u64;
 
 /// One coded bit.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Record {
+pub struct TraceRecord {
     /// The probability of a 1, out of 65536.
     pub final_p: u16,
     flags: u8,
@@ -23,7 +23,7 @@ pub struct Record {
     pub slots: [f16; SLOTS],
 }
 
-impl Record {
+impl TraceRecord {
     /// A record without an override.
     pub fn new(final_p: u16, bit: bool, logits: [f32; SLOTS]) -> Self {
         Self { final_p, flags: u8::from(bit), reserved: 0, slots: logits.map(f16::from_f32) }

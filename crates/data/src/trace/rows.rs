@@ -10,7 +10,7 @@ use crate::layout::{DEAD_SLOT, FINAL_P, FinalP, Layout};
 
 /// Consecutive rows of one stream.
 #[derive(Default)]
-pub struct Rows {
+pub struct TraceRows {
     /// The compressor's probabilities. A skipped row without one costs next to nothing.
     pub final_p: Vec<Probability>,
     /// The rival's probabilities, if the layout has one. A skipped row has `final_p`.
@@ -87,7 +87,7 @@ fn check_value(column: &Column, value: f32) -> Result<()> {
     bail!("the column {:?} is {value}{problem}", column.name)
 }
 
-impl Rows {
+impl TraceRows {
     /// The bytes that the rows spell, if they start at one.
     pub fn text(&self) -> Vec<u8> {
         spell(&self.labels).collect()

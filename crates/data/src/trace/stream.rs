@@ -11,7 +11,7 @@ use mixtrain_support::files::{resolved, sha256, stamp};
 use mixtrain_support::{At, Content, Error, Result, bail_at, ensure_at};
 
 use super::reader::{self, CODED_ROWS_HINT, Reader, check_text_end, not_ascending, past_text};
-use super::rows::Rows;
+use super::rows::TraceRows;
 use super::sidecar::ByteCosts;
 use crate::layout::{Coverage, Layout};
 
@@ -220,7 +220,7 @@ impl TraceStream {
         layout: &Layout,
         rows: Range<u64>,
         with_values: bool,
-        mut visit: impl FnMut(&Rows) -> Result<()>,
+        mut visit: impl FnMut(&TraceRows) -> Result<()>,
     ) -> Result<()> {
         let end = rows.end.min(self.rows);
         if rows.start >= end {
@@ -233,7 +233,7 @@ impl TraceStream {
         let second = self.origin.open_second(layout, records.start)?;
         let mut reader = Reader::new(layout, path, Box::new(input), second, records.start);
         reader.enter_stream(self.records.start, rows.start, self.text.as_deref())?;
-        let mut chunk = Rows::default();
+        let mut chunk = TraceRows::default();
         while reader.read(end, with_values, &mut chunk)? {
             visit(&chunk)?;
         }

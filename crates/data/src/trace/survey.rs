@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use mixtrain_runtime::spec::{Columns, Role};
 
-use super::{Rows, Trace};
+use super::{Trace, TraceRows};
 use crate::health::gather;
 
 /// The search for coded rows gives up on a stretch after this many, so that a long trace opens quickly.
@@ -13,7 +13,7 @@ pub const SEARCHED_ROWS: u64 = 1 << 20;
 /// Runs of coded rows from all over a trace.
 #[derive(Default)]
 pub struct Survey {
-    pub rows: Rows,
+    pub rows: TraceRows,
     /// Each one's number in its stream.
     pub numbers: Vec<u64>,
     /// Whether any row between them was skipped.
@@ -64,7 +64,7 @@ fn middle_and_range(mut values: Vec<f32>) -> (f32, f32) {
     let mut distances: Vec<f32> = values.iter().map(|value| (value - middle).abs()).filter(|&far| far > 0.0).collect();
     distances.sort_by(f32::total_cmp);
     let quantile = |share: f64| distances.get((share * distances.len() as f64) as usize).copied();
-    // A count reaches 52 ranges from the middle, so the second term keeps a long tail within reach.
+    // A quantised value reaches 52 ranges from the middle, so the second term keeps a long tail within reach.
     let range = quantile(0.5).zip(quantile(0.99)).map_or(1.0, |(usual, far)| usual.max(far / 48.0));
     (middle.clamp(-1e30, 1e30), range.clamp(1e-20, 1e30))
 }

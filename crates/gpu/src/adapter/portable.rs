@@ -2,20 +2,20 @@
 //!
 //! CubeCL writes SPIR-V for any adapter that it can see through to Vulkan, and has no switch for that. Its SPIR-V
 //! reaches buffers by addresses that no driver checks, it crashes lavapipe 22.3, and only cooperative matrices need
-//! it. So for all other work it is shown a stand-in, which describes the adapter and has nothing behind it.
+//! it. So for all other work it is shown an opaque adapter, which describes the adapter and has nothing behind it.
 
 use std::pin::Pin;
 
 use wgpu::custom::{AdapterInterface, DispatchSurface, RequestDeviceFuture};
 
 #[derive(Debug)]
-struct StandIn(wgpu::Adapter);
+struct OpaqueAdapter(wgpu::Adapter);
 
-pub fn stand_in(adapter: wgpu::Adapter) -> wgpu::Adapter {
-    wgpu::Adapter::from_custom(StandIn(adapter))
+pub fn opaque(adapter: wgpu::Adapter) -> wgpu::Adapter {
+    wgpu::Adapter::from_custom(OpaqueAdapter(adapter))
 }
 
-impl AdapterInterface for StandIn {
+impl AdapterInterface for OpaqueAdapter {
     fn request_device(&self, _: &wgpu::DeviceDescriptor<'_>) -> Pin<Box<dyn RequestDeviceFuture>> {
         unreachable!("CubeCL is handed a device that is open already")
     }

@@ -1,8 +1,8 @@
 //! The refresh of the optimiser's bases: a round of orthogonal iteration.
 //!
 //! ```text
-//! device      spreads, bases, table   as in `optimizer`; a basis has its vectors as rows
-//!             pulled   [square]       each basis times its spread, until it is orthogonal
+//! device      covariances, bases, table   as in `optimizer`; a basis has its vectors as rows
+//!             iterated [square]       each basis times its covariance, until it is orthogonal
 //! workgroup   pivot    [side]         the vector that is being taken out of the others
 //!             dots     f32 [16, 16]   each thread's share of its vector's overlap with that
 //! registers   own      [length]       every 16th Four of a vector
@@ -38,9 +38,16 @@ pub fn workgroup_bytes(side: usize) -> usize {
     16 * GROUP * share(side) + 4 * THREADS
 }
 
-/// Multiplies each basis by its spread.
+/// Multiplies each basis by its covariance.
 #[cube(launch)]
-pub fn iterate(spreads: &[Four], bases: &[Four], table: &[u32], pulled: &mut [Four], matrices: usize, square: usize) {
+pub fn iterate(
+    covariances: &[Four],
+    bases: &[Four],
+    table: &[u32],
+    iterated: &mut [Four],
+    matrices: usize,
+    square: usize,
+) {
     if ABSOLUTE_POS < square / 4 {
         let own = side_block_of(table, matrices, ABSOLUTE_POS);
         let is_left = own.at < own.right;
@@ -50,14 +57,14 @@ pub fn iterate(spreads: &[Four], bases: &[Four], table: &[u32], pulled: &mut [Fo
         for corner in 0..size {
             #[unroll]
             for lane in 0..4usize {
-                trace += spreads[start + (4 * corner + lane) * size + corner].extract(lane);
+                trace += covariances[start + (4 * corner + lane) * size + corner].extract(lane);
             }
         }
-        let block = products::plain(bases, own.at - own.col, size, spreads, start + own.col, size, size);
+        let block = products::plain(bases, own.at - own.col, size, covariances, start + own.col, size, size);
         #[unroll]
         for row in 0..4usize {
             let at = own.at + row * size;
-            pulled[at] = block[row] / Four::new(max(trace, 1e-30)) + bases[at] * Four::new(DAMPING);
+            iterated[at] = block[row] / Four::new(max(trace, 1e-30)) + bases[at] * Four::new(DAMPING);
         }
     }
 }
@@ -65,7 +72,13 @@ pub fn iterate(spreads: &[Four], bases: &[Four], table: &[u32], pulled: &mut [Fo
 /// Takes the group before `group` out of it and of all later ones, and then moves `group` into the bases. A workgroup's
 /// `x` counts the groups from `group` on, and its `y` is a side. The longest side has `length` Fours for each thread.
 #[cube(launch)]
-pub fn orthonormalise(table: &[u32], pulled: &mut [Four], bases: &mut [Four], group: usize, #[comptime] length: usize) {
+pub fn orthonormalise(
+    table: &[u32],
+    iterated: &mut [Four],
+    bases: &mut [Four],
+    group: usize,
+    #[comptime] length: usize,
+) {
     let mut pivot = Shared::<[Four]>::new_slice(comptime!(GROUP * length));
     let mut dots = Shared::<[f32]>::new_slice(THREADS);
     let entry = CUBE_POS_Y as usize / 2 * ENTRY + CUBE_POS_Y as usize % 2;
@@ -82,7 +95,7 @@ pub fn orthonormalise(table: &[u32], pulled: &mut [Four], bases: &mut [Four], gr
         for index in 0..length {
             own[index] = Four::new(0.0);
             if index * GROUP + lane < fours {
-                own[index] = pulled[own_at + index * GROUP + lane];
+                own[index] = iterated[own_at + index * GROUP + lane];
             }
         }
         // The first 16 turns have the finished group's vectors as pivots, and the others this group's own.
@@ -124,7 +137,7 @@ pub fn orthonormalise(table: &[u32], pulled: &mut [Four], bases: &mut [Four], gr
                 if CUBE_POS_X == 0 {
                     bases[own_at + index * GROUP + lane] = own[index];
                 } else {
-                    pulled[own_at + index * GROUP + lane] = own[index];
+                    iterated[own_at + index * GROUP + lane] = own[index];
                 }
             }
         }

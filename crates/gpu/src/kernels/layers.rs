@@ -15,7 +15,7 @@ use burn::cubecl::prelude::*;
 use super::dropout::Mask;
 use super::math::{Four, Stored};
 use super::strips::{constant, write};
-use crate::plan::{LayerOffsets, Native, Plan};
+use crate::plan::{DispatchPlan, LayerOffsets, Native};
 
 /// From a tile's sums to its outputs.
 #[cube]
@@ -26,7 +26,7 @@ pub fn forward<E: Float>(
     own: usize,
     mask: &Mask,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: Plan,
+    #[comptime] plan: DispatchPlan,
 ) {
     write::<E>(activations, own, comptime!(layer.outputs + layer.width), constant());
     for strip in 0..layer.width {
@@ -46,7 +46,7 @@ pub fn backward<E: Float>(
     own: usize,
     mask: &Mask,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: Plan,
+    #[comptime] plan: DispatchPlan,
 ) {
     for strip in 0..layer.width {
         match comptime!(layer.kind) {

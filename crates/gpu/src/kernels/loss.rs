@@ -14,7 +14,7 @@ use super::math::{Four, Stored, exp, total};
 use super::rows::{self, Reference, before};
 use super::strips::{own_quarter, own_row, read, row_sum, write};
 use crate::geometry::{InputShape, STRIP_COLUMNS};
-use crate::plan::Plan;
+use crate::plan::DispatchPlan;
 
 /// What this thread's Four of a strip of gates multiplies: the experts' leads, and then 1 for the bias.
 #[cube]
@@ -41,7 +41,7 @@ pub fn mix<E: Float>(
     panel: &mut [Four],
     tile: usize,
     own: usize,
-    #[comptime] plan: Plan,
+    #[comptime] plan: DispatchPlan,
 ) {
     let layer = comptime!(plan.layers[plan.depth]);
     let reference: Reference = rows::reference(window, tile, plan.shape);

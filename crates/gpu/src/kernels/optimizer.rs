@@ -3,8 +3,9 @@
 //! ```text
 //! first, second    [flat]          the moments, laid out as the weights
 //! halves           f16 [flat]      the weights rounded, kept up with them if `rounds`
-//! work, turned     [2, flat]       the clipped gradient and the direction, on their way through the bases
-//! spreads, bases   [square]        for each matrix, its rows' side and then its columns'
+//! work, rotated    [2, flat]       the clipped gradient and the direction, on their way through the bases
+//! covariances      [square]        for each matrix, its rows' side and then its columns'
+//! bases            [square]        laid out as the covariances
 //! table            u32 [matrices]  offset, rows and columns (these in Fours), and where its two sides start
 //! ```
 //!
@@ -20,7 +21,7 @@ use super::products;
 use crate::geometry::THREADS;
 
 const EPSILON: f32 = Update::EPSILON;
-const SPREAD_DECAY: f32 = Update::SPREAD_DECAY;
+const COVARIANCE_DECAY: f32 = Update::COVARIANCE_DECAY;
 
 /// Words of `table` for each matrix.
 pub const ENTRY: usize = 5;
@@ -80,7 +81,7 @@ pub fn side_block_of(table: &[u32], matrices: usize, index: usize) -> Block {
 }
 
 /// Clips the gradient `G`. The first `flat / 4` threads take it into the first moment, and the others take `G Gᵀ`
-/// and `Gᵀ G` into the spreads.
+/// and `Gᵀ G` into the covariances.
 #[cube(launch)]
 pub fn observe(
     summed: &[Four],
@@ -88,7 +89,7 @@ pub fn observe(
     table: &[u32],
     work: &mut [Four],
     first: &mut [Four],
-    spreads: &mut [Four],
+    covariances: &mut [Four],
     matrices: usize,
     flat: usize,
     square: usize,
@@ -116,22 +117,23 @@ pub fn observe(
             let a = own.offset + 4 * own.row * own.cols;
             let b = own.offset + 4 * own.col * own.cols;
             let block = products::by_transposed(summed, a, own.cols, summed, b, own.cols, own.cols);
-            take_in(spreads, own.at, own.rows, &block, scale);
+            add_to_covariance(covariances, own.at, own.rows, &block, scale);
         } else {
             let mut block = products::zeros();
             let a = own.offset + own.row;
             let b = own.offset + own.col;
             products::add_transposed(&mut block, summed, a, own.cols, summed, b, own.cols, 4 * own.rows);
-            take_in(spreads, own.at, own.cols, &block, scale);
+            add_to_covariance(covariances, own.at, own.cols, &block, scale);
         }
     }
 }
 
 #[cube]
-fn take_in(spreads: &mut [Four], at: usize, stride: usize, block: &Array<Four>, scale: Four) {
+fn add_to_covariance(covariances: &mut [Four], at: usize, stride: usize, block: &Array<Four>, scale: Four) {
     #[unroll]
     for row in 0..4usize {
-        spreads[at + row * stride] = spreads[at + row * stride] * Four::new(SPREAD_DECAY) + block[row] * scale * scale;
+        covariances[at + row * stride] =
+            covariances[at + row * stride] * Four::new(COVARIANCE_DECAY) + block[row] * scale * scale;
     }
 }
 
@@ -182,23 +184,23 @@ pub fn descend(
     }
 }
 
-/// Turns the rows of the gradient and of the direction into their basis.
+/// Rotates the rows of the gradient and of the direction into their basis.
 #[cube(launch)]
-pub fn turn_rows(work: &[Four], bases: &[Four], table: &[u32], turned: &mut [Four], matrices: usize, flat: usize) {
+pub fn rotate_rows(work: &[Four], bases: &[Four], table: &[u32], rotated: &mut [Four], matrices: usize, flat: usize) {
     if ABSOLUTE_POS < flat / 2 {
         let own = block_of(table, matrices, ABSOLUTE_POS % (flat / 4));
         let copy = ABSOLUTE_POS / (flat / 4) * flat;
         let a = own.left + 4 * own.row * own.rows;
         let b = copy + own.offset + own.col;
         let block = products::plain(bases, a, own.rows, work, b, own.cols, own.rows);
-        products::store(&block, turned, copy + own.at, own.cols);
+        products::store(&block, rotated, copy + own.at, own.cols);
     }
 }
 
-/// Turns their columns too, and leaves Adam's direction in the first half of `work`.
+/// Rotates their columns too, and leaves Adam's direction in the first half of `work`.
 #[cube(launch)]
-pub fn turn_columns(
-    turned: &[Four],
+pub fn rotate_columns(
+    rotated: &[Four],
     bases: &[Four],
     table: &[u32],
     work: &mut [Four],
@@ -212,8 +214,8 @@ pub fn turn_columns(
         let own = block_of(table, matrices, ABSOLUTE_POS);
         let a = own.at - own.col;
         let b = own.right + 4 * own.col * own.cols;
-        let gradient = products::by_transposed(turned, a, own.cols, bases, b, own.cols, own.cols);
-        let direction = products::by_transposed(turned, flat + a, own.cols, bases, b, own.cols, own.cols);
+        let gradient = products::by_transposed(rotated, a, own.cols, bases, b, own.cols, own.cols);
+        let direction = products::by_transposed(rotated, flat + a, own.cols, bases, b, own.cols, own.cols);
         #[unroll]
         for row in 0..4usize {
             let at = own.at + row * own.cols;
@@ -222,23 +224,23 @@ pub fn turn_columns(
     }
 }
 
-/// Turns that direction's rows back.
+/// Rotates that direction's rows back.
 #[cube(launch)]
-pub fn return_rows(work: &[Four], bases: &[Four], table: &[u32], turned: &mut [Four], matrices: usize, flat: usize) {
+pub fn unrotate_rows(work: &[Four], bases: &[Four], table: &[u32], rotated: &mut [Four], matrices: usize, flat: usize) {
     if ABSOLUTE_POS < flat / 4 {
         let own = block_of(table, matrices, ABSOLUTE_POS);
         let mut block = products::zeros();
         let a = own.left + own.row;
         let b = own.offset + own.col;
         products::add_transposed(&mut block, bases, a, own.rows, work, b, own.cols, 4 * own.rows);
-        products::store(&block, turned, own.at, own.cols);
+        products::store(&block, rotated, own.at, own.cols);
     }
 }
 
-/// Turns its columns back, and moves the weights along it.
+/// Rotates its columns back, and moves the weights along it.
 #[cube(launch)]
-pub fn return_columns(
-    turned: &[Four],
+pub fn unrotate_columns(
+    rotated: &[Four],
     bases: &[Four],
     table: &[u32],
     halves: &mut [Halves],
@@ -253,7 +255,7 @@ pub fn return_columns(
         let own = block_of(table, matrices, ABSOLUTE_POS);
         let a = own.at - own.col;
         let b = own.right + own.col;
-        let direction = products::plain(turned, a, own.cols, bases, b, own.cols, own.cols);
+        let direction = products::plain(rotated, a, own.cols, bases, b, own.cols, own.cols);
         #[unroll]
         for row in 0..4usize {
             step(weights, halves, own.at + row * own.cols, direction[row], rate, decay, rounds);

@@ -94,6 +94,6 @@ pub fn leads(
 ) -> Four {
     let index = own_row() * shape.experts + min(first, shape.experts);
     let present = before(first, shape.experts);
-    let logits = stored(window, tile + shape.tile.counts, index) * present * table[SCALES + first / 4];
+    let logits = stored(window, tile + shape.tile.quantised, index) * present * table[SCALES + first / 4];
     Four::new(reference.sign) * logits - Four::new(reference.margin) * present
 }

@@ -18,7 +18,7 @@ use super::multiplier::{Multiplier, multiply};
 use super::strips::{constant, write};
 use super::{inputs, loss};
 use crate::geometry::{PANEL_STRIPS, STRIP};
-use crate::plan::{Operation, Plan, Run};
+use crate::plan::{DispatchPlan, Operation, Run};
 
 /// Takes the window's tiles from `first_tile` on through `run`. `key` counts the dropout's units before them.
 #[cube(launch)]
@@ -34,7 +34,7 @@ pub fn run_stages<M: Multiplier>(
     threshold: u32,
     gain: f32,
     #[comptime] run: Run,
-    #[comptime] plan: Plan,
+    #[comptime] plan: DispatchPlan,
 ) {
     let mut panel = Shared::<[Four]>::new_slice(comptime!(PANEL_STRIPS * STRIP));
     let staged_fours = comptime!(if plan.fragment.is_some() { PANEL_STRIPS * STRIP } else { 1 });

@@ -63,7 +63,7 @@ fn the_trial_and_the_race_leave_nothing_behind() {
     let ([gpu, _], _turn) = gpus();
     let fixture = Fixture::small();
     let device = Device { is_software: false, ..gpu.device.clone() };
-    let card = Gpu { device, kernels: Kernels::Auto, holds_trials: true, ..gpu };
+    let card = Gpu { device, kernels: Kernels::Auto, verifies_kernels: true, ..gpu };
     assert_eq!(steps(&card, &fixture, 3).loss(true).unwrap(), 0.0);
     assert_gradients(&fixture, &[&card]);
 }
@@ -74,7 +74,7 @@ fn fragments_that_the_adapter_lacks_give_way_to_f32() {
     let ([_, fused], _turn) = gpus();
     let fixture = Fixture::small();
     let device = Device { fragment: Some(Fragment { m: 16, n: 4, k: 4, lanes: 8 }), ..fused.device.clone() };
-    let fused = Gpu { device, holds_trials: true, ..fused };
+    let fused = Gpu { device, verifies_kernels: true, ..fused };
     assert_eq!(steps(&fused, &fixture, 3).products(), "f32");
     assert_gradients(&fixture, &[&fused]);
 }

@@ -5,7 +5,7 @@ mod flexible;
 use std::sync::MutexGuard;
 
 use mixtrain_data::layout::SLOTS;
-use mixtrain_data::trace::Record;
+use mixtrain_data::trace::TraceRecord;
 use mixtrain_runtime::spec::Mode;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_testkit::engines::shaped;
@@ -17,7 +17,7 @@ use mixtrain_train::random::Random;
 
 use super::costs::{assert_dispatches, assert_traffic};
 use super::setup::{adapter, cpu, steps};
-use crate::descent::Descent;
+use crate::descent::PlacedOptimizer;
 use crate::steps::Steps;
 use crate::{Gpu, Kernels};
 
@@ -28,7 +28,7 @@ fn half() -> (Gpu, MutexGuard<'static, ()>) {
     let (adapter, turn) = adapter();
     let gpu = Gpu::open(&adapter, 1 << 30, Kernels::Fused, false).unwrap();
     assert!(gpu.device.fragment.is_some(), "{} has no cooperative matrices", adapter.name);
-    (Gpu { holds_trials: false, ..gpu }, turn)
+    (Gpu { verifies_kernels: false, ..gpu }, turn)
 }
 
 /// Holds f16 steps to the CPU's in f32, with dropout and without.
@@ -70,9 +70,9 @@ fn confident_rows_keep_their_gradient() {
     let record = |_| {
         let bit = random.below(2) == 1;
         let logits = [(); SLOTS].map(|()| if bit { 1.0 } else { -1.0 } * (11.5 + 0.5 * random.signed()));
-        Record::new(if bit { 65535 } else { 1 }, bit, logits)
+        TraceRecord::new(if bit { 65535 } else { 1 }, bit, logits)
     };
-    let records: Vec<Record> = (0..8 * 262).map(record).collect();
+    let records: Vec<TraceRecord> = (0..8 * 262).map(record).collect();
     let fixture = Fixture::of_records(&records, 24, Mode::Replace, &["dense:16", "recurrent:16"], Groups::default());
     let batch = &fixture.batches()[0];
     let mut steps = steps(&gpu, &fixture, 9);
@@ -86,7 +86,7 @@ fn confident_rows_keep_their_gradient() {
 #[ignore = "needs cooperative matrices"]
 fn values_beyond_f16_give_finite_numbers() {
     let (gpu, _turn) = half();
-    let mut fixture = Fixture::with_outrages(Mode::Replace);
+    let mut fixture = Fixture::with_confident_misses(Mode::Replace);
     for factor in [1.0, 1e5] {
         fixture.weights.iter_mut().for_each(|weight| *weight *= factor);
         let mut steps = steps(&gpu, &fixture, 26);
@@ -109,7 +109,7 @@ fn every_optimiser_keeps_the_rounded_weights_up() {
         let start = fixture.state(rotated);
         let mut whole = gpu.steps(shape, corpus, 3, &start).unwrap();
         if on_host {
-            whole.optimizer = Descent::Host(mixtrain_cpu::Optimizer::new(Isa::best(), shape, &start.optimizer));
+            whole.optimizer = PlacedOptimizer::Host(mixtrain_cpu::Optimizer::new(Isa::best(), shape, &start.optimizer));
         }
         fixture.steps(&mut whole, &fixture.schedule(3, 6), 0);
         let state = whole.state().unwrap();

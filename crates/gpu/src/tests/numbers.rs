@@ -8,7 +8,7 @@ use mixtrain_train::trial::Trial;
 
 use super::setup::{assert_gradients, cpu, gpus, sequence_bytes, steps, trained};
 use crate::Gpu;
-use crate::descent::Descent;
+use crate::descent::PlacedOptimizer;
 use crate::device::Device;
 use crate::store::Store;
 
@@ -103,7 +103,7 @@ fn a_wide_side_gets_the_cpus_basis() {
     for is_software in [false, true] {
         let gpu = Gpu { device: Device { is_software, ..fused.device.clone() }, ..fused.clone() };
         let mut steps = gpu.steps(shape, corpus, 3, &start).unwrap();
-        assert_eq!(matches!(steps.optimizer, Descent::Host(_)), is_software);
+        assert_eq!(matches!(steps.optimizer, PlacedOptimizer::Host(_)), is_software);
         for (found, expected) in stepped(&mut steps).iter().zip(&expected) {
             let scale = expected.iter().fold(0.0, |most, value| value.abs().max(most));
             assert!(found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-3 * scale));
@@ -115,7 +115,7 @@ fn a_wide_side_gets_the_cpus_basis() {
 #[ignore = "needs Vulkan"]
 fn rows_that_defy_every_expert_give_finite_numbers() {
     let ([_, fused], _turn) = gpus();
-    for fixture in [Mode::Replace, Mode::Residual].map(Fixture::with_outrages) {
+    for fixture in [Mode::Replace, Mode::Residual].map(Fixture::with_confident_misses) {
         let (loss, gradient) = fixture.gradient(&fused, &Vec::from_iter(0..26), DROPOUT);
         assert!(loss.is_finite() && loss > 100.0 && gradient.iter().all(|value| value.is_finite()));
     }
@@ -141,5 +141,5 @@ fn streaming_gives_the_resident_weights() {
 #[ignore = "needs Vulkan"]
 fn bad_values_are_errors() {
     let ([_, fused], _turn) = gpus();
-    assert_refuses_bad_values(&Gpu { holds_trials: true, ..fused }, &cpu());
+    assert_refuses_bad_values(&Gpu { verifies_kernels: true, ..fused }, &cpu());
 }

@@ -37,7 +37,7 @@ pub fn shipped(rows: usize) -> Fixture {
 /// WGSL elsewhere.
 pub fn open(adapter: &Adapter) -> Gpu {
     let gpu = Gpu::open(adapter, 1 << 30, Kernels::Fused, false).unwrap();
-    Gpu { device: Device { fragment: None, ..gpu.device.clone() }, holds_trials: false, ..gpu }
+    Gpu { device: Device { fragment: None, ..gpu.device.clone() }, verifies_kernels: false, ..gpu }
 }
 
 /// The same with a dispatch for each stage, and fused.

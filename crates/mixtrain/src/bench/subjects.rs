@@ -150,7 +150,7 @@ mod on_adapter {
             let mut gpu = gpu.clone();
             gpu.kernels = kernels;
             // A trial would put another kernel in the place of one that is wrong, and hide it from the check.
-            gpu.holds_trials = false;
+            gpu.verifies_kernels = false;
             Box::new(OnGpu { gpu, is_card: !adapter.software, peak: OnceCell::new() }) as Box<dyn Subject>
         };
         let open = |exact: bool| Gpu::open(adapter, u64::MAX, Kernels::Fused, exact);

@@ -32,13 +32,13 @@ fn run(folder: &Path, program: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
 }
 
 /// What a compressor would pass for a stored row.
-fn values(columns: &Columns, counts: &[i8]) -> impl Iterator<Item = f32> {
+fn values(columns: &Columns, quantised: &[i8]) -> impl Iterator<Item = f32> {
     columns.iter().enumerate().map(|(at, column)| match column.role {
-        Role::Context => columns.integer_at(at).read(counts) as f32,
+        Role::Context => columns.integer_at(at).read(quantised) as f32,
         role if role.is_prediction() && column.field.unit == Unit::Probability => {
-            sigmoid(column.dequantise(counts[at]))
+            sigmoid(column.dequantise(quantised[at]))
         }
-        _ => column.dequantise(counts[at]),
+        _ => column.dequantise(quantised[at]),
     })
 }
 
@@ -48,8 +48,8 @@ fn rows_file(model: &Model, sample: &Sample) -> Vec<u8> {
     let zeros = vec![0; columns.row_bytes()];
     let mut words = Vec::new();
     for row in &sample.rows {
-        words.extend(values(columns, row.counts.as_ref().unwrap_or(&zeros)).map(f32::to_bits));
-        words.extend([row.final_p.numerator(model.probability_bits()), row.bit.into(), row.counts.is_none().into()]);
+        words.extend(values(columns, row.quantised.as_ref().unwrap_or(&zeros)).map(f32::to_bits));
+        words.extend([row.final_p.numerator(model.probability_bits()), row.bit.into(), row.quantised.is_none().into()]);
     }
     words.into_iter().flat_map(u32::to_ne_bytes).collect()
 }

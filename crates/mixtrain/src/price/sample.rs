@@ -19,7 +19,7 @@ const PASSES: usize = 3;
 /// One row, as a model stores it.
 pub struct Row {
     /// There are none in a skipped row.
-    pub counts: Option<Vec<i8>>,
+    pub quantised: Option<Vec<i8>>,
     pub final_p: Probability,
     pub bit: bool,
 }
@@ -42,7 +42,7 @@ impl Sample {
                     let start = (place * blocks.len() % PLACES) * (block.rows() / 8) / PLACES * 8;
                     rows.extend(
                         (start..block.rows().min(start + PLACE_ROWS)).map(|row| Row {
-                            counts: (!block.is_skipped(row))
+                            quantised: (!block.is_skipped(row))
                                 .then(|| binding.quantised_row(block.stored(row..row + 1)).to_vec()),
                             final_p: block.probability(row),
                             bit: block.labels()[row] == 1,
@@ -57,7 +57,7 @@ impl Sample {
                     let start = (place * trace.streams.len() % PLACES) as u64 * stream.bytes() / PLACES as u64 * 8;
                     stream.read(&trace.layout, start..start + PLACE_ROWS as u64, true, |read| {
                         rows.extend((0..read.labels.len()).map(|row| Row {
-                            counts:
+                            quantised:
                                 (read.skipped[row] == 0).then(|| binding.quantise_values(read.values_of(row)).to_vec()),
                             final_p: read.final_p[row],
                             bit: read.labels[row] == 1,
@@ -78,7 +78,7 @@ impl Sample {
     /// The nanoseconds that the runtime takes for a bit, with that bit's share of a reset.
     pub fn time_runtime(&self, model: &Model) -> Result<f64> {
         let Spec { reset_bytes, prime_bytes, .. } = *model.spec();
-        let endless = model.retuned(|spec| spec.reset_bytes = Spec::MAX_PERIOD)?;
+        let endless = model.with_spec(|spec| spec.reset_bytes = Spec::MAX_PERIOD)?;
         let mut predictor = Predictor::new(&endless)?;
         let text = self.text();
         let mut laps = vec![f64::INFINITY; self.rows.len().div_ceil(LAP_ROWS)];
@@ -90,12 +90,12 @@ impl Sample {
             predictor.prime(&[]);
             for (lap, rows) in laps.iter_mut().zip(self.rows.chunks(LAP_ROWS)) {
                 let start = Instant::now();
-                for Row { counts, final_p, bit } in rows {
-                    let Some(counts) = counts else {
+                for Row { quantised, final_p, bit } in rows {
+                    let Some(quantised) = quantised else {
                         predictor.skip(*bit).expect("every prediction has had its update");
                         continue;
                     };
-                    std::hint::black_box(predictor.predict_quantised(counts, *final_p));
+                    std::hint::black_box(predictor.predict_quantised(quantised, *final_p));
                     predictor.update(*bit).expect("the row has been predicted");
                 }
                 *lap = lap.min(start.elapsed().as_secs_f64());

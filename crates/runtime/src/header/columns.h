@@ -36,7 +36,7 @@ MIXTRAIN_TINY mixtrain_floats mixtrain_recorded(mixtrain_floats x) {
 #endif
 
 #if !MIXTRAIN_UNIFORM || MIXTRAIN_SIDES
-/* A value as its trace would record it, in counts. */
+/* A value as its trace would record it, in int8 steps. */
 static float mixtrain_level(float value, const mixtrain_field *field, float scale) {
     float number = mixtrain_bits(mixtrain_abs(value)) > 0x7f800000u ? 0.0f : value / field->step;
     const unsigned bits = mixtrain_bits(number);
@@ -62,23 +62,23 @@ MIXTRAIN_HELPER unsigned mixtrain_integer(float value) {
 #define MIXTRAIN_PLACE_IN(logits) (MIXTRAIN_PLACE < MIXTRAIN_COLUMNS ? mixtrain_integer(logits[MIXTRAIN_PLACE % MIXTRAIN_COLUMNS]) & 7u : 0u)
 #endif
 
-/* The counts of `count` predictions, as training saw them. They are those from `first` on in `mixtrain_columns`. */
-MIXTRAIN_ONCE void mixtrain_read_counts(float *counts, const float *logits, int first, int count) {
+/* The quantised values of `count` predictions, as training saw them. They are those from `first` on in `mixtrain_columns`. */
+MIXTRAIN_ONCE void mixtrain_read_quantised(float *quantised, const float *logits, int first, int count) {
     int at;
 #if MIXTRAIN_UNIFORM
     /* Columns that lie side by side are copied in whole vectors, as far as those go. */
     const int is_run = mixtrain_columns[first + count - 1] - mixtrain_columns[first] == count - 1;
     const int copied = is_run ? count - count % MIXTRAIN_LANES : 0;
-    MIXTRAIN_EACH(at, copied) MIXTRAIN_AT(counts + at) = MIXTRAIN_OF(logits + mixtrain_columns[first] + at);
-    for (at = copied; at < count; at++) counts[at] = logits[mixtrain_columns[first + at]];
+    MIXTRAIN_EACH(at, copied) MIXTRAIN_AT(quantised + at) = MIXTRAIN_OF(logits + mixtrain_columns[first] + at);
+    for (at = copied; at < count; at++) quantised[at] = logits[mixtrain_columns[first + at]];
 #else
-    for (at = 0; at < count; at++) counts[at] = mixtrain_level(logits[mixtrain_columns[first + at]], mixtrain_fields + first + at, mixtrain_scales[first + at]);
+    for (at = 0; at < count; at++) quantised[at] = mixtrain_level(logits[mixtrain_columns[first + at]], mixtrain_fields + first + at, mixtrain_scales[first + at]);
 #endif
     MIXTRAIN_EACH(at, count) {
 #if MIXTRAIN_UNIFORM
-        MIXTRAIN_AT(counts + at) = mixtrain_recorded(MIXTRAIN_AT(counts + at)) / MIXTRAIN_OF(mixtrain_scales + first + at);
+        MIXTRAIN_AT(quantised + at) = mixtrain_recorded(MIXTRAIN_AT(quantised + at)) / MIXTRAIN_OF(mixtrain_scales + first + at);
 #endif
-        MIXTRAIN_AT(counts + at) = mixtrain_rounds(MIXTRAIN_AT(counts + at));
+        MIXTRAIN_AT(quantised + at) = mixtrain_rounds(MIXTRAIN_AT(quantised + at));
     }
 }
 

@@ -191,7 +191,7 @@ pub fn sizes(model: &Model) -> String {
         ("POOLS", shape.front.outputs),
         ("POOLED", shape.front.inputs),
         ("SIDES", sides),
-        ("TURNED_SIDES", if features.turns_sides { sides } else { 0 }),
+        ("SIGNED_SIDES", if features.has_signed_sides { sides } else { 0 }),
         ("INTEGERS", usize::from(spec.columns.iter().any(|column| matches!(column.role, Role::Context | Role::Place)))),
         // Without such a column, this is past the last.
         ("PLACE", spec.columns.place().unwrap_or(spec.columns.len())),

@@ -5,7 +5,7 @@ MIXTRAIN_TINY void mixtrain_front_forward(mixtrain_core *s, float *row, const fl
 
 MIXTRAIN_TINY float mixtrain_front_reference(mixtrain_core *s, float *votes) {
     const float logit = mixtrain_dot(s->leads, s->present, MIXTRAIN_EXPERTS) / (float)MIXTRAIN_EXPERTS;
-    *votes = mixtrain_dot(s->counts, s->present, MIXTRAIN_EXPERTS);
+    *votes = mixtrain_dot(s->quantised, s->present, MIXTRAIN_EXPERTS);
     return logit;
 }
 

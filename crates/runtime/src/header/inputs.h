@@ -11,7 +11,7 @@ MIXTRAIN_ONCE void mixtrain_reset(mixtrain_core *s) {
     int place;
     mixtrain_zero(h, sizeof *h);
     h->partial = 1;
-    if (!++s->era) mixtrain_zero(s->slots, sizeof s->slots);
+    if (!++s->generation) mixtrain_zero(s->slots, sizeof s->slots);
     mixtrain_select(s);
     for (back = s->ring_bytes; back; back--)
         for (place = 7; place >= 0; place--)
@@ -20,9 +20,9 @@ MIXTRAIN_ONCE void mixtrain_reset(mixtrain_core *s) {
 
 /* How the experts disagree, before it is squashed. */
 MIXTRAIN_HELPER void mixtrain_read_spread(mixtrain_core *s, float *out) {
-    float doubts[MIXTRAIN_GATES], highest = 0.0f, lowest = 0.0f;
+    float p_misses[MIXTRAIN_GATES], highest = 0.0f, lowest = 0.0f;
     int at;
-    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(doubts + at) = mixtrain_sigmoids(-(s->margin + MIXTRAIN_AT(s->leads + at)));
+    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(p_misses + at) = mixtrain_sigmoids(-(s->margin + MIXTRAIN_AT(s->leads + at)));
     /* Floats of one sign are in the order of their bits, and choosing between integers takes no branch. */
     for (at = 0; at < MIXTRAIN_EXPERTS; at++) {
         const unsigned bits = mixtrain_bits(s->leads[at]) & (0u - mixtrain_ordinary[at]);
@@ -32,11 +32,11 @@ MIXTRAIN_HELPER void mixtrain_read_spread(mixtrain_core *s, float *out) {
     out[0] = 32.0f * mixtrain_dot(s->leads, s->leads, MIXTRAIN_EXPERTS) / (float)MIXTRAIN_EXPERTS;
     out[1] = highest;
     out[2] = lowest;
-    out[3] = 4.0f * ((s->doubt - mixtrain_dot(doubts, s->present, MIXTRAIN_EXPERTS) / (float)MIXTRAIN_EXPERTS) / (s->doubt * (1.0f - s->doubt) + 1e-5f));
+    out[3] = 4.0f * ((s->p_miss - mixtrain_dot(p_misses, s->present, MIXTRAIN_EXPERTS) / (float)MIXTRAIN_EXPERTS) / (s->p_miss * (1.0f - s->p_miss) + 1e-5f));
 }
 
 /* The last `count` of some bits, the highest first. */
-MIXTRAIN_ONCE void mixtrain_spell(float *out, unsigned bits, unsigned count) {
+MIXTRAIN_ONCE void mixtrain_write_bits(float *out, unsigned bits, unsigned count) {
     while (count--) *out++ = (float)(int)(bits >> count & 1) - 0.5f;
 }
 
@@ -46,7 +46,7 @@ static void mixtrain_observe(mixtrain_core *s, const float *logits, float *out) 
     float *context, single[16] = {0};
     int at;
     const float odds = mixtrain_exp(-s->margin);
-    s->doubt = odds / (1.0f + odds);
+    s->p_miss = odds / (1.0f + odds);
     s->hit_cost = mixtrain_ln(1.0f + odds);
     (void)logits;
     MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(out + at) = mixtrain_squashes(2.0f * MIXTRAIN_AT(s->leads + at));
@@ -67,13 +67,13 @@ static void mixtrain_observe(mixtrain_core *s, const float *logits, float *out) 
 
     *out++ = 0.25f * s->margin;
     *out++ = single[9];
-    *out++ = 2.0f * (s->hit_cost + s->margin * s->doubt);
+    *out++ = 2.0f * (s->hit_cost + s->margin * s->p_miss);
     *out++ = s->sign;
 #if MIXTRAIN_BYTE_INPUTS
     mixtrain_zero(out, 16 * sizeof *out);
     out[h->place] = 1.0f;
-    mixtrain_spell(out + 8, h->partial, h->place);
-    mixtrain_spell(out + 15, h->atoms[0], 8);
+    mixtrain_write_bits(out + 8, h->partial, h->place);
+    mixtrain_write_bits(out + 15, h->atoms[0], 8);
     out += 23;
 #endif
     context = out;
@@ -85,7 +85,7 @@ static void mixtrain_observe(mixtrain_core *s, const float *logits, float *out) 
 #if MIXTRAIN_SIDES
     for (at = MIXTRAIN_EXPERTS; at < MIXTRAIN_EXPERTS + MIXTRAIN_SIDES; at++)
         *out++ = mixtrain_level(logits[mixtrain_columns[at]], mixtrain_fields + at, mixtrain_scales[at]) * 0.03125f;
-    for (at = 0; at < MIXTRAIN_TURNED_SIDES; at++, out++) *out = s->sign * out[-MIXTRAIN_SIDES];
+    for (at = 0; at < MIXTRAIN_SIGNED_SIDES; at++, out++) *out = s->sign * out[-MIXTRAIN_SIDES];
 #endif
 #if MIXTRAIN_PLACE_INPUTS
     for (at = 0; at < 8; at++) *out++ = (float)(MIXTRAIN_PLACE_IN(logits) == (unsigned)at);
@@ -96,7 +96,7 @@ static void mixtrain_observe(mixtrain_core *s, const float *logits, float *out) 
 /* Takes in the bit of the row that was observed. */
 static void mixtrain_record(mixtrain_core *s, float miss, int bit) {
     mixtrain_history *h = &s->history;
-    const float error = s->doubt - miss, cost = s->hit_cost + miss * s->margin, sources[3] = {cost, -error * s->margin, miss};
+    const float error = s->p_miss - miss, cost = s->hit_cost + miss * s->margin, sources[3] = {cost, -error * s->margin, miss};
     const float gain = cost - mixtrain_ln(1.0f + mixtrain_exp((2.0f * miss - 1.0f) * (s->margin + s->leads[MIXTRAIN_SPECIALIST])));
     int at;
     mixtrain_record_tables(s, s->sign * error, bit);

@@ -37,11 +37,11 @@
 /* Whether the state holds every set of weights, ready for use. */
 #define MIXTRAIN_KEEPS_SETS (MIXTRAIN_BY_COLUMN || MIXTRAIN_WEIGHT_BITS)
 
-/* A context's past. A slot whose era is not the state's was written before the last reset, and counts as empty. */
+/* A context's past. A slot whose generation is not the state's was written before the last reset, and counts as empty. */
 typedef struct {
     /* Three sums of the error, three of the variance, and the counts of 0s and 1s. */
     float sums[8], logit;
-    unsigned visited, came[2], hash, era, unused[2];
+    unsigned visited, last_seen[2], hash, generation, unused[2];
 } mixtrain_slot;
 
 /* What a reset clears. The first four arrays have a lane for each context. */
@@ -63,7 +63,7 @@ typedef struct MIXTRAIN_ANYWHERE {
     float weights[MIXTRAIN_WEIGHTS];
 #endif
     float window[MIXTRAIN_WINDOW * MIXTRAIN_ROW], cells[MIXTRAIN_CELLS];
-    float leads[MIXTRAIN_GATES + 16], counts[MIXTRAIN_GATES], present[MIXTRAIN_GATES];
+    float leads[MIXTRAIN_GATES + 16], quantised[MIXTRAIN_GATES], present[MIXTRAIN_GATES];
 #if MIXTRAIN_POOLS
     float pooled[MIXTRAIN_PAD(MIXTRAIN_POOLED)], reference[MIXTRAIN_PAD(MIXTRAIN_POOLED)];
 #endif
@@ -73,8 +73,8 @@ typedef struct MIXTRAIN_ANYWHERE {
     mixtrain_learner learner;
     mixtrain_slot slots[MIXTRAIN_TABLE_SLOTS];
     mixtrain_history history;
-    float sign, margin, doubt, hit_cost, own_margin;
-    unsigned era, row, region, offset[2], ring_at, ring_bytes, model_p, final_p;
+    float sign, margin, p_miss, hit_cost, own_margin;
+    unsigned generation, row, region, offset[2], ring_at, ring_bytes, model_p, final_p;
     int lead, region_key, is_sure;
 #if MIXTRAIN_WEIGHT_BITS
     signed char levels[MIXTRAIN_SET_WEIGHTS + 1];

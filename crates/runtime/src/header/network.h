@@ -8,8 +8,8 @@
 static void mixtrain_read_experts(mixtrain_core *s, const float *logits, unsigned final_p) {
     float logit, votes;
     int at;
-    mixtrain_read_counts(s->counts, logits, 0, MIXTRAIN_EXPERTS);
-    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(s->leads + at) = MIXTRAIN_AT(s->counts + at) * MIXTRAIN_OF(mixtrain_scales + at);
+    mixtrain_read_quantised(s->quantised, logits, 0, MIXTRAIN_EXPERTS);
+    MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(s->leads + at) = MIXTRAIN_AT(s->quantised + at) * MIXTRAIN_OF(mixtrain_scales + at);
     mixtrain_front_read(s, logits);
     if (MIXTRAIN_RESIDUAL) votes = logit = mixtrain_ln(mixtrain_share_of(final_p, 1) / mixtrain_share_of(final_p, 0));
     else logit = mixtrain_front_reference(s, &votes);

@@ -5,7 +5,7 @@ MIXTRAIN_TINY void mixtrain_front_init(mixtrain_core *s) {
 }
 
 MIXTRAIN_TINY void mixtrain_front_read(mixtrain_core *s, const float *logits) {
-    mixtrain_read_counts(s->pooled, logits, MIXTRAIN_EXPERTS + MIXTRAIN_SIDES, MIXTRAIN_POOLED);
+    mixtrain_read_quantised(s->pooled, logits, MIXTRAIN_EXPERTS + MIXTRAIN_SIDES, MIXTRAIN_POOLED);
 }
 
 MIXTRAIN_TINY float mixtrain_front_reference(mixtrain_core *s, float *votes) {

@@ -20,11 +20,11 @@ MIXTRAIN_TINY mixtrain_words mixtrain_mixes(mixtrain_words hashes, unsigned valu
 MIXTRAIN_TINY mixtrain_slot *mixtrain_claim(mixtrain_core *s, int table) {
     mixtrain_slot *slot = s->slots + s->history.slots[table];
     /* A mask, because whether a context has been seen cannot be predicted. */
-    const unsigned hash = s->history.hashes[table], era = s->era, mask = 0u - (unsigned)!((slot->hash ^ hash) | (slot->era ^ era));
+    const unsigned hash = s->history.hashes[table], generation = s->generation, mask = 0u - (unsigned)!((slot->hash ^ hash) | (slot->generation ^ generation));
     int at;
     MIXTRAIN_EACH(at, 12) MIXTRAIN_WORDS_AT((unsigned *)(void *)slot + at) &= mask;
     slot->hash = hash;
-    slot->era = era;
+    slot->generation = generation;
     return slot;
 }
 
@@ -97,7 +97,7 @@ MIXTRAIN_ONCE void mixtrain_count_bit(mixtrain_core *s, int bit) {
     for (table = 0; table < MIXTRAIN_TEXT_TABLES; table++) {
         mixtrain_slot *slot = mixtrain_claim(s, table);
         MIXTRAIN_EACH(at, 8) mixtrain_add_to_sums(slot, at, MIXTRAIN_OF(mixtrain_updates[3] + at), mixtrain_updates[4 + bit]);
-        slot->came[bit] = s->history.now;
+        slot->last_seen[bit] = s->history.now;
     }
     mixtrain_push(s, bit);
 }
@@ -146,8 +146,8 @@ static float *mixtrain_read_tables(mixtrain_core *s, float *out) {
         w.f[5][table] = slot->logit;
         w.f[6][table] = slot->sums[6 + likely];
         w.f[7][table] = slot->sums[7 - likely];
-        w.u[8][table] = slot->came[likely];
-        w.u[9][table] = slot->came[!likely];
+        w.u[8][table] = slot->last_seen[likely];
+        w.u[9][table] = slot->last_seen[!likely];
         w.f[10][table] = slot->sums[4];
         w.f[11][table] = slot->sums[5];
     }
@@ -161,8 +161,8 @@ static float *mixtrain_read_tables(mixtrain_core *s, float *out) {
         MIXTRAIN_AT(w.f[4] + at) = mixtrain_freshness(h->now, w.f[4] + at, &seen);
         MIXTRAIN_AT(w.f[5] + at) = seen * mixtrain_squashes(sign * MIXTRAIN_AT(w.f[5] + at) - s->margin);
         MIXTRAIN_AT(w.f[6] + at) = 0.7f * (mixtrain_rough_lns(pro + 0.4f) - mixtrain_rough_lns(con + 0.4f));
-        MIXTRAIN_AT(w.f[7] + at) = mixtrain_squashes(2.0f * (mixtrain_rough_lns(1.0f + pro * (0.5f / (1.0f - s->doubt + 1e-6f))) -
-                                                             mixtrain_rough_lns(1.0f + con * (0.5f / (s->doubt + 1e-6f)))));
+        MIXTRAIN_AT(w.f[7] + at) = mixtrain_squashes(2.0f * (mixtrain_rough_lns(1.0f + pro * (0.5f / (1.0f - s->p_miss + 1e-6f))) -
+                                                             mixtrain_rough_lns(1.0f + con * (0.5f / (s->p_miss + 1e-6f)))));
         MIXTRAIN_AT(w.f[8] + at) = mixtrain_freshness(h->now, w.f[8] + at, &seen);
         MIXTRAIN_AT(w.f[9] + at) = mixtrain_freshness(h->now, w.f[9] + at, &seen);
     }
@@ -176,7 +176,7 @@ static float *mixtrain_read_tables(mixtrain_core *s, float *out) {
 
 /* Takes in a bit, and the reference's error on it. */
 static void mixtrain_record_tables(mixtrain_core *s, float error, int bit) {
-    const float variance = s->doubt * (1.0f - s->doubt), logit = s->sign * s->margin;
+    const float variance = s->p_miss * (1.0f - s->p_miss), logit = s->sign * s->margin;
     const float news[8] = {error, error, error, variance, variance, variance, (float)!bit, (float)bit};
     const unsigned now = s->history.now;
     int table, at;
@@ -186,7 +186,7 @@ static void mixtrain_record_tables(mixtrain_core *s, float error, int bit) {
         MIXTRAIN_EACH(at, 8)
             mixtrain_add_to_sums(slot, at, MIXTRAIN_OF(mixtrain_updates[0] + at) + fading * MIXTRAIN_OF(mixtrain_updates[1] + at), news);
         slot->logit = logit;
-        slot->visited = slot->came[bit] = now;
+        slot->visited = slot->last_seen[bit] = now;
     }
 }
 

@@ -7,19 +7,19 @@ use crate::lanes;
 use crate::probability::{Probability, ProbabilityBits};
 use crate::spec::{ReferenceKind, Spec, Sure};
 use crate::vector::buffer::Buffer;
-use crate::vector::lanes::{LANES, Lanes, larger, largest, load, one_vector_a_turn, padded, store, sum};
+use crate::vector::lanes::{LANES, Lanes, larger, largest, load, padded, stop_loop_vectoriser, store, sum};
 use crate::vector::math::exps;
 
-/// The counts of some of a row's columns.
-pub struct Counts {
+/// The quantised values of some of a row's columns.
+pub struct QuantisedColumns {
     columns: Vec<usize>,
-    counts: Vec<i8>,
+    quantised: Vec<i8>,
 }
 
-impl Counts {
+impl QuantisedColumns {
     /// Room for `columns`, which ascend.
     pub fn new(columns: Vec<usize>) -> Self {
-        Self { counts: vec![0; padded(columns.len())], columns }
+        Self { quantised: vec![0; padded(columns.len())], columns }
     }
 
     /// Takes them from a stored row.
@@ -27,25 +27,25 @@ impl Counts {
     pub fn read(&mut self, stored: &[i8]) {
         match self.columns[..] {
             [first, .., last] if last - first + 1 == self.columns.len() => {
-                self.counts[..=last - first].copy_from_slice(&stored[first..=last]);
+                self.quantised[..=last - first].copy_from_slice(&stored[first..=last]);
             }
-            _ => self.counts.iter_mut().zip(&self.columns).for_each(|(count, &column)| *count = stored[column]),
+            _ => self.quantised.iter_mut().zip(&self.columns).for_each(|(value, &column)| *value = stored[column]),
         }
     }
 
     /// The last row's.
     pub fn get(&self) -> &[i8] {
-        &self.counts[..self.columns.len()]
+        &self.quantised[..self.columns.len()]
     }
 
     /// The same as vectors, each with the place of its first lane.
     #[inline(always)]
     pub fn vectors(&self) -> impl Iterator<Item = (Lanes, usize)> {
-        let vectors = self.counts.as_chunks::<LANES>().0.iter();
+        let vectors = self.quantised.as_chunks::<LANES>().0.iter();
         vectors
             .map(
                 #[inline(always)]
-                |&counts| lanes!(|i| f32::from(counts[i])),
+                |&quantised| lanes!(|i| f32::from(quantised[i])),
             )
             .zip((0..).step_by(LANES))
     }
@@ -73,13 +73,13 @@ pub struct Experts {
     bits: ProbabilityBits,
     sure: Option<Sure>,
     specialist: Option<usize>,
-    gated: Counts,
+    gated: QuantisedColumns,
     scales: Buffer,
     /// 1 for each gated column, and for each ordinary one.
     present: Buffer,
     ordinary: Buffer,
     /// The last row's values in the columns that the front reads.
-    pub front: Counts,
+    pub front: QuantisedColumns,
     estimate: Estimate,
     pub(super) leads: Buffer,
     pub(super) reference: Reference,
@@ -102,29 +102,29 @@ impl Experts {
             scales: Buffer::of(&spec.shape().scales),
             present: Buffer::of(&vec![1.0; gated.len()]),
             ordinary: Buffer::of(&spec.ordinary().into_iter().map(f32::from).collect::<Vec<_>>()),
-            front: Counts::new(spec.front.columns(&spec.columns)),
+            front: QuantisedColumns::new(spec.front.columns(&spec.columns)),
             estimate: Estimate::default(),
             leads: Buffer::zeros(gated.len()),
             reference: Reference::default(),
-            gated: Counts::new(gated),
+            gated: QuantisedColumns::new(gated),
         }
     }
 
-    /// The last row's counts in the gated columns.
-    pub fn counts(&self) -> &[i8] {
+    /// The last row's quantised values in the gated columns.
+    pub fn quantised(&self) -> &[i8] {
         self.gated.get()
     }
 
-    /// The mean of the gated columns' logits, and a number whose sign is that of their counts' sum.
+    /// The mean of the gated columns' logits, and a number whose sign is that of their quantised values' sum.
     #[inline(always)]
     fn mean(&self) -> [f32; 2] {
         let [mut total, mut votes] = [[0.0; LANES]; 2];
-        for (counts, at) in self.gated.vectors() {
+        for (quantised, at) in self.gated.vectors() {
             let scales = load(&self.scales, at);
-            total = lanes!(|i| total[i] + counts[i] * scales[i]);
-            votes = lanes!(|i| votes[i] + counts[i]);
+            total = lanes!(|i| total[i] + quantised[i] * scales[i]);
+            votes = lanes!(|i| votes[i] + quantised[i]);
         }
-        [sum(total) / self.counts().len() as f32, sum(votes)]
+        [sum(total) / self.quantised().len() as f32, sum(votes)]
     }
 
     /// Reads a stored row, and finds its reference.
@@ -137,10 +137,10 @@ impl Experts {
             ReferenceFormula::Mean => self.mean(),
             ReferenceFormula::Weighted(weights, unit) => {
                 let mut total = [0.0; LANES];
-                for (counts, at) in self.front.vectors() {
+                for (quantised, at) in self.front.vectors() {
                     let weights = load(weights, at);
-                    total = lanes!(|i| total[i] + counts[i] * weights[i]);
-                    one_vector_a_turn();
+                    total = lanes!(|i| total[i] + quantised[i] * weights[i]);
+                    stop_loop_vectoriser();
                 }
                 [unit * sum(total); 2]
             }
@@ -166,7 +166,7 @@ impl Experts {
     #[inline(always)]
     pub fn specialist_lead(&self) -> f32 {
         let Estimate { sign, margin } = self.estimate;
-        self.specialist.map_or(0.0, |at| sign * (f32::from(self.counts()[at]) * self.scales[at]) - margin)
+        self.specialist.map_or(0.0, |at| sign * (f32::from(self.quantised()[at]) * self.scales[at]) - margin)
     }
 
     /// The probability that codes that row, if it is sure.
@@ -185,10 +185,10 @@ impl Experts {
     pub(super) fn find_leads(&mut self) {
         let Estimate { sign, margin } = self.estimate;
         self.reference = Reference::new(sign * margin, sign > 0.0);
-        for (counts, at) in self.gated.vectors() {
+        for (quantised, at) in self.gated.vectors() {
             let scales = load(&self.scales, at);
             let present = load(&self.present, at);
-            store(&mut self.leads, at, lanes!(|i| sign * (counts[i] * scales[i]) - margin * present[i]));
+            store(&mut self.leads, at, lanes!(|i| sign * (quantised[i] * scales[i]) - margin * present[i]));
         }
     }
 
@@ -203,8 +203,8 @@ impl Experts {
             let ordinary = load(&self.ordinary, at);
             spread.add(leads, [margin; LANES], present, ordinary);
         }
-        let Spread { squares, doubts, above, below } = spread;
-        Spread { squares: [sum(squares)], doubts: [sum(doubts)], above: [largest(above)], below: [largest(below)] }
+        let Spread { squares, p_misses, above, below } = spread;
+        Spread { squares: [sum(squares)], p_misses: [sum(p_misses)], above: [largest(above)], below: [largest(below)] }
     }
 }
 
@@ -215,7 +215,7 @@ pub struct Spread<const N: usize> {
     /// The sum of the squares of their leads.
     pub squares: [f32; N],
     /// The sum of the probabilities that they give the reference's less likely bit.
-    pub doubts: [f32; N],
+    pub p_misses: [f32; N],
     /// The greatest lead.
     pub above: [f32; N],
     /// The furthest that one trails.
@@ -224,7 +224,7 @@ pub struct Spread<const N: usize> {
 
 impl<const N: usize> Spread<N> {
     /// Before any expert has been added.
-    pub const NONE: Self = Self { squares: [0.0; N], doubts: [0.0; N], above: [0.0; N], below: [0.0; N] };
+    pub const NONE: Self = Self { squares: [0.0; N], p_misses: [0.0; N], above: [0.0; N], below: [0.0; N] };
 
     /// Adds an expert to each lane. `present` and `ordinary` are 1 or 0.
     #[inline(always)]
@@ -238,7 +238,7 @@ impl<const N: usize> Spread<N> {
         }
         let odds = exps(margins);
         for i in 0..N {
-            own.doubts[i] += present[i] * (1.0 / (1.0 + odds[i]));
+            own.p_misses[i] += present[i] * (1.0 / (1.0 + odds[i]));
         }
         *self = own;
     }

@@ -54,10 +54,10 @@ pub struct Disagreement;
 impl InputGroup<4> for Disagreement {
     #[inline(always)]
     fn columns(_: [f32; 4], row: &Observation) -> [f32; 4] {
-        let Spread { squares: [squares], doubts: [doubts], above: [above], below: [below] } = row.spread;
-        let doubt = row.reference.doubt;
+        let Spread { squares: [squares], p_misses: [p_misses], above: [above], below: [below] } = row.spread;
+        let p_miss = row.reference.p_miss;
         let experts = row.experts as f32;
-        let shift = (doubt - doubts / experts) / (doubt * (1.0 - doubt) + 1e-5);
+        let shift = (p_miss - p_misses / experts) / (p_miss * (1.0 - p_miss) + 1e-5);
         [0.6 * squash(32.0 * squares / experts), squash(above), squash(-below), squash(4.0 * shift)]
     }
 }

@@ -5,7 +5,7 @@
 
 use mixtrain_support::Result;
 
-use super::experts::{Counts, Experts, Spread};
+use super::experts::{Experts, QuantisedColumns, Spread};
 use super::groups::Observation;
 use super::row::{Reference, byte_inputs};
 use super::running::RunningState;
@@ -15,7 +15,7 @@ use crate::probability::Probability;
 use crate::spec::shape::{CONTEXT_SCALE, LEAD_GAIN};
 use crate::spec::{Atom, IntegerColumn, Shape, SideInput, Spec};
 use crate::vector::buffer::Buffer;
-use crate::vector::lanes::{LANES, load, one_vector_a_turn, padded, store};
+use crate::vector::lanes::{LANES, load, padded, stop_loop_vectoriser, store};
 use crate::vector::math::{round_i8, squash};
 
 /// Running means, tables and text.
@@ -124,7 +124,7 @@ impl History {
                 rounded[lane] = round_i8(values[lane] / CONTEXT_SCALE);
             }
             *columns = rounded;
-            one_vector_a_turn();
+            stop_loop_vectoriser();
         }
         None
     }
@@ -208,13 +208,13 @@ impl History {
         self.experts.reference
     }
 
-    /// The counts of its gated columns.
-    pub fn counts(&self) -> &[i8] {
-        self.experts.counts()
+    /// The quantised values of its gated columns.
+    pub fn quantised(&self) -> &[i8] {
+        self.experts.quantised()
     }
 
     /// Those of the columns that the front reads.
-    pub fn front_columns(&self) -> &Counts {
+    pub fn front_columns(&self) -> &QuantisedColumns {
         &self.experts.front
     }
 

@@ -1,12 +1,12 @@
 //! The contexts whose keys have a column. The compressor gives its value with the row, so their slots are found
 //! then, and not ahead from the text.
 
-use super::places::Places;
+use super::places::SlotAddresses;
 use super::text::mix;
 use crate::spec::{IntegerColumn, Spec};
 
 /// The contexts whose keys have a column of the compressor's.
-pub struct Keyed {
+pub struct ColumnContexts {
     /// Each such context's lane, and the columns of its key.
     keys: Vec<(usize, Vec<IntegerColumn>)>,
     lacks_text: bool,
@@ -14,7 +14,7 @@ pub struct Keyed {
     shift: u32,
 }
 
-impl Keyed {
+impl ColumnContexts {
     /// Those of a model.
     pub fn new(spec: &Spec) -> Self {
         let tables = spec.features.tables.iter().enumerate().skip(spec.features.text_tables());
@@ -34,7 +34,7 @@ impl Keyed {
 
     /// Folds a row's columns into the places that its text gave.
     #[inline(always)]
-    pub fn locate(&self, stored: &[i8], places: &mut Places) {
+    pub fn locate(&self, stored: &[i8], places: &mut SlotAddresses) {
         for (lane, columns) in &self.keys {
             let start = match self.lacks_text {
                 true => mix(mix(0, *lane as u32), self.place.map_or(0, |place| place.read(stored) as u32)),

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use super::text::{Text, mix};
 use crate::spec::{Atom, Features, Table};
-use crate::vector::lanes::one_vector_a_turn;
+use crate::vector::lanes::stop_loop_vectoriser;
 
 /// A lane for each context.
 type Words = [u32; Features::MAX_TABLES];
@@ -14,7 +14,7 @@ type Words = [u32; Features::MAX_TABLES];
 /// The contexts of one row.
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
-pub struct Places {
+pub struct SlotAddresses {
     /// Each context's hash.
     pub hashes: Words,
     /// The slot in which each is kept.
@@ -22,7 +22,7 @@ pub struct Places {
 }
 
 /// Hashes all of a model's contexts side by side.
-pub struct Finder {
+pub struct ContextHasher {
     /// For each atom that a key has, all ones in the lanes of the contexts that have it.
     keys: Vec<(Atom, Words)>,
     /// All ones in the lanes that have a context. The others keep to the first slots.
@@ -43,7 +43,7 @@ fn each(word: impl Fn(usize) -> u32) -> Words {
     words
 }
 
-impl Finder {
+impl ContextHasher {
     /// For these contexts.
     pub fn new(features: &Features) -> Self {
         let lanes = |has: &dyn Fn(&Table) -> bool| {
@@ -58,14 +58,14 @@ impl Finder {
 
     /// The contexts of the bit after `text`. It must be asked about every bit, from the start of a byte on.
     #[inline(always)]
-    pub fn find(&mut self, text: &Text) -> Places {
+    pub fn find(&mut self, text: &Text) -> SlotAddresses {
         if text.partial == 1 {
             self.byte_hashes = each(|lane| mix(0, lane as u32));
             for (atom, has) in &self.keys {
                 let old = self.byte_hashes;
                 let value = text.atom(*atom);
                 self.byte_hashes = each(|lane| old[lane] ^ (old[lane] ^ mix(old[lane], value)) & has[lane]);
-                one_vector_a_turn();
+                stop_loop_vectoriser();
             }
         }
         let node = text.half_byte() as u32;
@@ -73,7 +73,7 @@ impl Finder {
         if node == 1 {
             self.homes = each(|lane| hashes[lane] >> self.shift & self.in_use[lane]);
         }
-        Places { hashes, slots: each(|lane| self.homes[lane] ^ node) }
+        SlotAddresses { hashes, slots: each(|lane| self.homes[lane] ^ node) }
     }
 
     /// Whether two of the `contexts` have one slot. That stays as it is through a half byte.
@@ -82,7 +82,7 @@ impl Finder {
         let mut matches = Words::default();
         for &home in &self.homes[..contexts] {
             matches = each(|lane| matches[lane] + (u32::from(self.homes[lane] == home) & self.in_use[lane]));
-            one_vector_a_turn();
+            stop_loop_vectoriser();
         }
         matches.iter().sum::<u32>() > contexts as u32
     }

@@ -3,7 +3,7 @@
 use crate::spec::shape::{BYTE_INPUTS, CONFIDENCE_INPUTS};
 use crate::vector::math::{exp, flush_subnormal, ln, squash};
 
-/// The prediction that the model corrects, turned so that it favours the likelier bit.
+/// The prediction that the model corrects, with its sign flipped where needed so that it favours the likelier bit.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reference {
     /// +1 when a 1 is the likelier bit, else -1. It never depends on the order of a sum, so all engines agree.
@@ -11,7 +11,7 @@ pub struct Reference {
     /// The logit times `sign`.
     pub margin: f32,
     /// The probability of the less likely bit.
-    pub doubt: f32,
+    pub p_miss: f32,
     /// The cost in nats of the likelier bit.
     pub hit_cost: f32,
 }
@@ -23,13 +23,13 @@ impl Reference {
         let sign = if positive { 1.0 } else { -1.0 };
         let margin = sign * logit;
         let odds = exp(-margin);
-        Self { sign, margin, doubt: odds / (1.0 + odds), hit_cost: ln(1.0 + odds) }
+        Self { sign, margin, p_miss: odds / (1.0 + odds), hit_cost: ln(1.0 + odds) }
     }
 
     /// The inputs that say how sure the reference is.
     #[inline(always)]
     pub fn confidence(&self) -> [f32; CONFIDENCE_INPUTS] {
-        let entropy = self.hit_cost + self.margin * self.doubt;
+        let entropy = self.hit_cost + self.margin * self.p_miss;
         [0.25 * self.margin, squash(self.margin), 2.0 * entropy, self.sign]
     }
 
@@ -37,7 +37,7 @@ impl Reference {
     #[inline(always)]
     pub fn outcome(&self, bit: bool) -> Outcome {
         let miss = if bit == (self.sign > 0.0) { 0.0 } else { 1.0 };
-        let error = self.doubt - miss;
+        let error = self.p_miss - miss;
         Outcome { error, miss, cost: self.hit_cost + miss * self.margin, surprise: -error * self.margin }
     }
 }

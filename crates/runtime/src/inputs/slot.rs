@@ -30,13 +30,13 @@ pub struct Recency {
 #[repr(C, align(16))]
 pub struct Counts {
     counts: [f32; 2],
-    came: [u32; 2],
+    last_seen: [u32; 2],
 }
 
 /// A part for each kind of column.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Past {
+pub struct SlotStats {
     /// The reference's errors there.
     pub errors: Errors,
     /// Its latest visits.
@@ -50,7 +50,7 @@ pub struct Past {
 #[repr(C, align(64))]
 pub struct Slot {
     /// What its context has seen.
-    pub past: Past,
+    pub stats: SlotStats,
     /// Whose past it is.
     owner: u64,
     unused: u64,
@@ -73,14 +73,14 @@ impl Slot {
     #[inline(always)]
     pub fn claim(&mut self, owner: u64) {
         let mask = u32::from(self.owner == owner).wrapping_neg();
-        bytemuck::cast_mut::<Past, [u32; 12]>(&mut self.past).iter_mut().for_each(|word| *word &= mask);
+        bytemuck::cast_mut::<SlotStats, [u32; 12]>(&mut self.stats).iter_mut().for_each(|word| *word &= mask);
         self.owner = owner;
     }
 }
 
 /// The row that reads a past.
 #[derive(Clone, Copy)]
-pub struct Sight {
+pub struct RowView {
     sign: f32,
     margin: f32,
     /// For the likelier bit, then the other.
@@ -88,20 +88,20 @@ pub struct Sight {
     now: u32,
 }
 
-impl Sight {
+impl RowView {
     /// For a row with this reference, at the time `now`.
     #[inline(always)]
-    pub fn new(&Reference { sign, margin, doubt, .. }: &Reference, now: u32) -> Self {
-        Self { sign, margin, weights: [0.5 / (1.0 - doubt + 1e-6), 0.5 / (doubt + 1e-6)], now }
+    pub fn new(&Reference { sign, margin, p_miss, .. }: &Reference, now: u32) -> Self {
+        Self { sign, margin, weights: [0.5 / (1.0 - p_miss + 1e-6), 0.5 / (p_miss + 1e-6)], now }
     }
 }
 
 impl Errors {
     /// The three columns of the kind `errors`.
     #[inline(always)]
-    pub fn columns(&self, sight: &Sight) -> [f32; 3] {
+    pub fn columns(&self, view: &RowView) -> [f32; 3] {
         let [slow, fast, slow_variance, fast_variance] = self.sums;
-        let against = |error: f32, variance: f32| 3.0 * sight.sign * error / (variance + 1.5);
+        let against = |error: f32, variance: f32| 3.0 * view.sign * error / (variance + 1.5);
         [against(slow, slow_variance), against(fast, fast_variance), squash(slow_variance)]
     }
 }
@@ -109,7 +109,7 @@ impl Errors {
 impl Recency {
     /// The three columns of the kind `recency`.
     #[inline(always)]
-    pub fn columns(&self, &Sight { sign, margin, now, .. }: &Sight) -> [f32; 3] {
+    pub fn columns(&self, &RowView { sign, margin, now, .. }: &RowView) -> [f32; 3] {
         let moved = f32::from(self.visited != 0) * squash(sign * self.logit - margin);
         [2.0 * sign * self.error / (self.variance + 1.0), freshness(now, self.visited), moved]
     }
@@ -118,10 +118,10 @@ impl Recency {
 impl Counts {
     /// The four columns of the kind `counts`.
     #[inline(always)]
-    pub fn columns(&self, &Sight { sign, weights, now, .. }: &Sight) -> [f32; 4] {
-        let Self { counts: [zeros, ones], came: [zero_came, one_came] } = *self;
+    pub fn columns(&self, &RowView { sign, weights, now, .. }: &RowView) -> [f32; 4] {
+        let Self { counts: [zeros, ones], last_seen: [zero_seen, one_seen] } = *self;
         let (pro, con, likely, unlikely) =
-            if sign > 0.0 { (ones, zeros, one_came, zero_came) } else { (zeros, ones, zero_came, one_came) };
+            if sign > 0.0 { (ones, zeros, one_seen, zero_seen) } else { (zeros, ones, zero_seen, one_seen) };
         [
             0.7 * (rough_ln(pro + 0.4) - rough_ln(con + 0.4)),
             squash(2.0 * (rough_ln(1.0 + pro * weights[0]) - rough_ln(1.0 + con * weights[1]))),
@@ -131,21 +131,21 @@ impl Counts {
     }
 }
 
-impl Past {
+impl SlotStats {
     /// Takes in a bit alone.
     #[inline(always)]
     pub fn count(&mut self, bit: bool, now: u32) {
-        let Counts { counts, came } = &mut self.counts;
+        let Counts { counts, last_seen } = &mut self.counts;
         *counts =
             [flush_subnormal(0.9 * counts[0] + f32::from(!bit)), flush_subnormal(0.9 * counts[1] + f32::from(bit))];
-        came[usize::from(bit)] = now;
+        last_seen[usize::from(bit)] = now;
     }
 
     /// Takes in a bit, and how the reference fared on it.
     #[inline(always)]
     pub fn record(&mut self, reference: &Reference, outcome: &Outcome, bit: bool, now: u32) {
         let error = reference.sign * outcome.error;
-        let variance = reference.doubt * (1.0 - reference.doubt);
+        let variance = reference.p_miss * (1.0 - reference.p_miss);
         let decays = [0.98, 0.6, 0.98, 0.6];
         let news = [error, error, variance, variance];
         let sums = self.errors.sums;

@@ -4,9 +4,9 @@
 use memmap2::MmapMut;
 use mixtrain_support::{Error, Result};
 
-use super::places::Places;
+use super::places::SlotAddresses;
 use super::row::{Outcome, Reference};
-use super::slot::{Past, Slot};
+use super::slot::{Slot, SlotStats};
 use crate::spec::Features;
 use crate::vector::isa::prefetch;
 
@@ -18,7 +18,7 @@ pub struct Slots {
     /// The first so many contexts follow from the text alone, and so take in bits that have no columns.
     text_contexts: usize,
     /// Counts the clearings. It is part of a slot's owner, so that a clearing need not touch the slots.
-    era: u32,
+    generation: u32,
     /// The current row, counted from 1 and with the primed rows.
     pub now: u32,
 }
@@ -37,14 +37,20 @@ impl Slots {
         // Slots are read at random, so small pages would spend most of the time on address translation.
         #[cfg(target_os = "linux")]
         memory.advise(memmap2::Advice::HugePage).ok();
-        Ok(Self { memory, contexts: features.tables.len(), text_contexts: features.text_tables(), era: 0, now: 1 })
+        Ok(Self {
+            memory,
+            contexts: features.tables.len(),
+            text_contexts: features.text_tables(),
+            generation: 0,
+            now: 1,
+        })
     }
 
     /// Forgets every context.
     pub fn clear(&mut self) {
-        self.era = self.era.wrapping_add(1);
+        self.generation = self.generation.wrapping_add(1);
         self.now = 1;
-        if self.era == 0 {
+        if self.generation == 0 {
             self.memory.fill(0);
         }
     }
@@ -57,23 +63,23 @@ impl Slots {
 
     /// What a claimed slot holds.
     #[inline(always)]
-    pub fn past(&self, slot: u32) -> &Past {
-        &bytemuck::cast_slice::<u8, Slot>(&self.memory)[slot as usize].past
+    pub fn stats(&self, slot: u32) -> &SlotStats {
+        &bytemuck::cast_slice::<u8, Slot>(&self.memory)[slot as usize].stats
     }
 
     /// Visits the slot of each of the first `contexts` in turn, with its owner. Two contexts may have the same one.
     #[inline(always)]
-    fn each(&mut self, contexts: usize, places: &Places, mut visit: impl FnMut(usize, &mut Slot, u64)) {
+    fn each(&mut self, contexts: usize, places: &SlotAddresses, mut visit: impl FnMut(usize, &mut Slot, u64)) {
         let slots: &mut [Slot] = bytemuck::cast_slice_mut(&mut self.memory);
-        let era = u64::from(self.era) << 32;
+        let generation = u64::from(self.generation) << 32;
         for context in 0..contexts.min(Features::MAX_TABLES) {
-            visit(context, &mut slots[places.slots[context] as usize], era | u64::from(places.hashes[context]));
+            visit(context, &mut slots[places.slots[context] as usize], generation | u64::from(places.hashes[context]));
         }
     }
 
     /// Takes the slots of a row that is to be read.
     #[inline(always)]
-    pub fn claim(&mut self, places: &Places) {
+    pub fn claim(&mut self, places: &SlotAddresses) {
         self.each(
             self.contexts,
             places,
@@ -84,13 +90,13 @@ impl Slots {
 
     /// Takes in that row.
     #[inline(always)]
-    pub fn record(&mut self, places: &Places, reference: &Reference, outcome: &Outcome, bit: bool) {
+    pub fn record(&mut self, places: &SlotAddresses, reference: &Reference, outcome: &Outcome, bit: bool) {
         let now = self.now;
         self.each(
             self.contexts,
             places,
             #[inline(always)]
-            |_, slot, _| slot.past.record(reference, outcome, bit, now),
+            |_, slot, _| slot.stats.record(reference, outcome, bit, now),
         );
         self.now = now.wrapping_add(1);
     }
@@ -98,7 +104,13 @@ impl Slots {
     /// Claims, shows to `note` and records one slot after another, which is the same as all of each in turn
     /// unless two contexts have one slot.
     #[inline(always)]
-    pub fn visit(&mut self, places: &Places, reference: &Reference, bit: bool, mut note: impl FnMut(usize, &Past)) {
+    pub fn visit(
+        &mut self,
+        places: &SlotAddresses,
+        reference: &Reference,
+        bit: bool,
+        mut note: impl FnMut(usize, &SlotStats),
+    ) {
         let now = self.now;
         let outcome = reference.outcome(bit);
         self.each(
@@ -107,8 +119,8 @@ impl Slots {
             #[inline(always)]
             |context, slot, owner| {
                 slot.claim(owner);
-                note(context, &slot.past);
-                slot.past.record(reference, &outcome, bit, now);
+                note(context, &slot.stats);
+                slot.stats.record(reference, &outcome, bit, now);
             },
         );
         self.now = now.wrapping_add(1);
@@ -116,7 +128,7 @@ impl Slots {
 
     /// Takes in a bit for which there are no experts: earlier text, or a skipped row.
     #[inline(always)]
-    pub fn prime(&mut self, places: &Places, bit: bool) {
+    pub fn prime(&mut self, places: &SlotAddresses, bit: bool) {
         let now = self.now;
         self.each(
             self.text_contexts,
@@ -124,7 +136,7 @@ impl Slots {
             #[inline(always)]
             |_, slot, owner| {
                 slot.claim(owner);
-                slot.past.count(bit, now);
+                slot.stats.count(bit, now);
             },
         );
         self.now = now.wrapping_add(1);
@@ -142,15 +154,15 @@ mod tests {
             Table { key: [Atom::Byte1].into(), key_columns: Vec::new(), errors: true, recency: true, counts: true };
         let features = Features { tables: vec![table], table_bits: 8, ..Features::default() };
         let mut slots = Slots::new(&features).unwrap();
-        let places = Places::default();
+        let places = SlotAddresses::default();
         let is_empty = |slots: &mut Slots| {
             slots.claim(&places);
-            bytemuck::bytes_of(slots.past(0)).iter().all(|&byte| byte == 0)
+            bytemuck::bytes_of(slots.stats(0)).iter().all(|&byte| byte == 0)
         };
-        for era in [u32::MAX, 0] {
+        for generation in [u32::MAX, 0] {
             slots.prime(&places, true);
             assert!(!is_empty(&mut slots));
-            slots.era = era;
+            slots.generation = generation;
             slots.clear();
             assert!(is_empty(&mut slots));
         }

@@ -2,10 +2,10 @@
 
 use mixtrain_support::Result;
 
-use super::keyed::Keyed;
-use super::places::{Finder, Places};
+use super::keyed::ColumnContexts;
+use super::places::{ContextHasher, SlotAddresses};
 use super::row::{Outcome, Reference};
-use super::slot::{Past, Sight};
+use super::slot::{RowView, SlotStats};
 use super::slots::Slots;
 use super::text::Text;
 use crate::spec::{Features, Spec, Table};
@@ -15,10 +15,10 @@ const GROUP: usize = 8;
 const COLUMNS: usize = Table::KINDS.len();
 
 pub struct Tables {
-    finder: Finder,
-    keyed: Keyed,
+    hasher: ContextHasher,
+    keyed: ColumnContexts,
     /// The current row's.
-    places: Places,
+    places: SlotAddresses,
     slots: Slots,
     /// For each kind of column, the contexts that have it.
     holders: [Vec<usize>; 3],
@@ -28,12 +28,12 @@ pub struct Tables {
 
 /// Every column of the pasts, a past to a lane.
 #[inline(always)]
-fn describe(pasts: [&Past; GROUP], sight: &Sight) -> [[f32; GROUP]; COLUMNS] {
+fn describe(all_stats: [&SlotStats; GROUP], view: &RowView) -> [[f32; GROUP]; COLUMNS] {
     macro_rules! columns {
         ($($kind:ident: $($column:literal)*),*) => {[$($({
             let mut out = [0.0; GROUP];
             for lane in 0..GROUP {
-                out[lane] = pasts[lane].$kind.columns(sight)[$column];
+                out[lane] = all_stats[lane].$kind.columns(view)[$column];
             }
             out
         }),*),*]};
@@ -46,9 +46,16 @@ impl Tables {
         let features = &spec.features;
         let holders = features.holders();
         let is_compact = features.tables.len() <= GROUP && features.holders_come_first();
-        let finder = Finder::new(features);
+        let hasher = ContextHasher::new(features);
         let slots = Slots::new(features)?;
-        Ok(Self { finder, keyed: Keyed::new(spec), places: Places::default(), slots, holders, is_compact })
+        Ok(Self {
+            hasher,
+            keyed: ColumnContexts::new(spec),
+            places: SlotAddresses::default(),
+            slots,
+            holders,
+            is_compact,
+        })
     }
 
     pub fn clear(&mut self) {
@@ -58,9 +65,9 @@ impl Tables {
     /// Finds each context of the next row.
     #[inline(always)]
     pub fn select(&mut self, text: &Text) {
-        self.places = self.finder.find(text);
+        self.places = self.hasher.find(text);
         let node = text.half_byte() as u32;
-        for &home in &self.finder.homes[..self.slots.contexts] {
+        for &home in &self.hasher.homes[..self.slots.contexts] {
             if node == 1 {
                 self.slots.prefetch(home ^ 1);
             }
@@ -79,8 +86,8 @@ impl Tables {
         self.slots.claim(&self.places);
         let mut groups = [[[0.0; GROUP]; COLUMNS]; Features::MAX_TABLES / GROUP];
         for (group, slots) in groups.iter_mut().zip(self.places.slots[..self.slots.contexts].chunks(GROUP)) {
-            let chosen = std::array::from_fn(|lane| self.slots.past(slots.get(lane).copied().unwrap_or(0)));
-            *group = describe(chosen, &Sight::new(reference, self.slots.now));
+            let chosen = std::array::from_fn(|lane| self.slots.stats(slots.get(lane).copied().unwrap_or(0)));
+            *group = describe(chosen, &RowView::new(reference, self.slots.now));
         }
         for (column, kind) in Table::KINDS.into_iter().enumerate() {
             let holders = &self.holders[kind];

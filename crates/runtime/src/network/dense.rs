@@ -1,7 +1,7 @@
 //! A dense layer on one row. `header/dense.h` is the C twin.
 
 use crate::lanes;
-use crate::vector::lanes::{LANES, Lanes, load, one_vector_a_turn, store};
+use crate::vector::lanes::{LANES, Lanes, load, stop_loop_vectoriser, store};
 use crate::vector::math::{clamp_finite, sigmoid};
 
 /// SiLU and its slope.
@@ -21,7 +21,7 @@ pub fn forward(sums: &mut [f32], out: &mut [f32], learns: bool) {
         if learns {
             store(sums, at, lanes!(|i| clamp_finite(slope[i])));
         }
-        one_vector_a_turn();
+        stop_loop_vectoriser();
     }
 }
 

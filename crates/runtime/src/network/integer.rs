@@ -104,7 +104,7 @@ impl IntegerMatrix {
                 pairs[at] = u32::from(steps(at) as u16) | u32::from(steps(at + HALF) as u16) << 16;
                 totals[at] += i32::from(steps(at)) + i32::from(steps(at + HALF));
             }
-            crate::vector::lanes::one_vector_a_turn();
+            crate::vector::lanes::stop_loop_vectoriser();
         }
         totals.iter().sum()
     }

@@ -15,7 +15,7 @@ use crate::lanes;
 use crate::spec::shape::Matrix;
 use crate::spec::{Adapt, Shape};
 use crate::vector::buffer::Buffer;
-use crate::vector::lanes::{LANES, load, one_vector_a_turn, store, sum};
+use crate::vector::lanes::{LANES, load, stop_loop_vectoriser, store, sum};
 use crate::vector::math::{clamp, clamp_finite, exp, flush_subnormal, rough_inverse_root};
 
 /// Steps that the second moment remembers, that the size of the agreement does, and over which the rate starts up.
@@ -132,7 +132,7 @@ impl Learner {
                     at,
                     lanes!(|i| clamp_finite(weight[i] - (rate * step[i] + PULL * (weight[i] - anchor[i])))),
                 );
-                one_vector_a_turn();
+                stop_loop_vectoriser();
             }
         }
         sum(agreement)

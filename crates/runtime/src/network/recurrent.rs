@@ -4,7 +4,7 @@
 
 use super::dense::silu;
 use crate::lanes;
-use crate::vector::lanes::{LANES, load, one_vector_a_turn, store};
+use crate::vector::lanes::{LANES, load, stop_loop_vectoriser, store};
 use crate::vector::math::{clamp_finite, sigmoid};
 
 /// Moves the cell and writes the output. A model that learns keeps what `backward` needs in `sums` and `gates`.
@@ -27,7 +27,7 @@ pub fn forward(sums: &mut [f32], cell: &mut [f32], gates: &mut [f32], out: &mut 
             store(sums, 2 * hidden + at, lanes!(|i| clamp_finite(after[i] * slope[i])));
             store(gates, at, lanes!(|i| clamp_finite(gate[i])));
         }
-        one_vector_a_turn();
+        stop_loop_vectoriser();
     }
 }
 
@@ -49,6 +49,6 @@ pub fn backward(sums: &mut [f32], later: &mut [f32], gates: &[f32], back: &[f32]
         store(sums, at, lanes!(|i| clamp_finite(update[i] * carried[i])));
         store(sums, hidden + at, update);
         store(sums, 2 * hidden + at, lanes!(|i| clamp_finite(out[i] * slope[i])));
-        one_vector_a_turn();
+        stop_loop_vectoriser();
     }
 }

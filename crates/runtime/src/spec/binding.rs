@@ -9,14 +9,14 @@ use super::{Mode, Spec, Type};
 pub struct Binding {
     /// A column that the model never reads has no place.
     places: Vec<Option<usize>>,
-    /// The side columns whose range differs, each with its new count for every old one.
+    /// The side columns whose range differs, each with its new quantised value for every old one.
     recodings: Vec<(usize, [i8; 256])>,
     /// The model's columns, and for each the data's if that is in another unit.
     columns: Columns,
     other_units: Vec<(usize, Column)>,
     is_identity: bool,
     data_row_bytes: usize,
-    counts: Vec<i8>,
+    quantised: Vec<i8>,
     values: Vec<f32>,
 }
 
@@ -65,7 +65,7 @@ impl Binding {
         Ok(Self {
             is_identity: in_place && recodings.is_empty() && places.len() == data.row_bytes(),
             data_row_bytes: data.row_bytes(),
-            counts: vec![0; places.len()],
+            quantised: vec![0; places.len()],
             values: vec![0.0; spec.columns.len()],
             columns: spec.columns.clone(),
             places,
@@ -94,30 +94,30 @@ impl Binding {
         if self.is_identity {
             return stored;
         }
-        Self::gather(&self.places, stored, &mut self.counts);
+        Self::gather(&self.places, stored, &mut self.quantised);
         for (at, recoding) in &self.recodings {
-            self.counts[*at] = recoding[self.counts[*at] as u8 as usize];
+            self.quantised[*at] = recoding[self.quantised[*at] as u8 as usize];
         }
-        &self.counts
+        &self.quantised
     }
 
     /// Appends some stored rows of the data, as the model's.
-    pub fn extend(&mut self, stored: &[i8], counts: &mut Vec<i8>) {
+    pub fn extend(&mut self, stored: &[i8], quantised: &mut Vec<i8>) {
         if self.is_identity {
-            return counts.extend_from_slice(stored);
+            return quantised.extend_from_slice(stored);
         }
-        stored.chunks_exact(self.data_row_bytes).for_each(|row| counts.extend_from_slice(self.quantised_row(row)));
+        stored.chunks_exact(self.data_row_bytes).for_each(|row| quantised.extend_from_slice(self.quantised_row(row)));
     }
 
     /// The stored row that the model makes of a trace row's values, as it would in the compressor. A value in
     /// another unit than the model's is taken as `pack` would store it.
     pub fn quantise_values(&mut self, recorded: &[f32]) -> &[i8] {
         Self::gather(&self.places, recorded, &mut self.values);
-        self.columns.store(&self.values, &mut self.counts);
+        self.columns.store(&self.values, &mut self.quantised);
         for (at, column) in &self.other_units {
-            self.counts[*at] = column.quantise(self.values[*at]);
+            self.quantised[*at] = column.quantise(self.values[*at]);
         }
-        &self.counts
+        &self.quantised
     }
 
     fn gather<T: Copy + Default>(places: &[Option<usize>], from: &[T], to: &mut [T]) {

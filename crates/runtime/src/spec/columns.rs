@@ -1,4 +1,4 @@
-//! The named columns of a row, and how a compressor's value becomes the int8 count that a model sees.
+//! The named columns of a row, and how a compressor's value becomes the int8 value that a model sees.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -11,7 +11,7 @@ use super::field::{EXPERT_BOUND, Field};
 use super::is_default;
 use crate::vector::math::{round_i8, squash, unsquash};
 
-/// The value of one count of a context column.
+/// The value of one int8 step of a context column.
 pub const CONTEXT_SCALE: f32 = 1.0 / 32.0;
 
 /// What a column is to a model.
@@ -44,9 +44,9 @@ impl fmt::Display for Role {
     }
 }
 
-/// One column. A prediction's count is its logit over `scale`. A side column's is
+/// One column. A prediction's quantised value is its logit over `scale`. A side column's is
 /// `32 squash((value - offset) / scale)`, which keeps detail near the middle and still reaches a long tail.
-/// A context column's count is the lowest byte of its integer.
+/// A context column's quantised value is the lowest byte of its integer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Column {
@@ -88,12 +88,12 @@ impl Column {
         Self { slot: Some(slot), ..Self::new(name, role, Field::default()) }
     }
 
-    /// Whether it is a logit in f16, which can be counted a vector at a time.
+    /// Whether it is a logit in f16, which can be quantised a vector at a time.
     pub fn is_plain(&self) -> bool {
         self.role.is_prediction() && is_default(&self.field)
     }
 
-    /// The count of a value, before it is rounded and clipped.
+    /// A value in int8 steps, before it is rounded and clipped.
     #[inline(always)]
     fn level(&self, value: f32) -> f32 {
         match self.role {
@@ -119,23 +119,23 @@ impl Column {
         squash((value - self.offset) / self.scale) / CONTEXT_SCALE
     }
 
-    /// The stored count of a value.
+    /// The int8 that a value is stored as.
     #[inline(always)]
     pub fn quantise(&self, value: f32) -> i8 {
         if self.role == Role::Context { Self::integer(value) as i8 } else { round_i8(self.level(value)) }
     }
 
-    /// The logit, or the side value, that a count stands for.
-    pub fn dequantise(&self, count: i8) -> f32 {
+    /// The logit, or the side value, that a quantised value stands for.
+    pub fn dequantise(&self, quantised: i8) -> f32 {
         match self.role {
-            Role::Side => self.offset + self.scale * unsquash(f32::from(count) * CONTEXT_SCALE),
-            Role::Expert | Role::Final => f32::from(count) * self.scale,
-            Role::Context => f32::from(count as u8),
-            Role::Place => f32::from(count),
+            Role::Side => self.offset + self.scale * unsquash(f32::from(quantised) * CONTEXT_SCALE),
+            Role::Expert | Role::Final => f32::from(quantised) * self.scale,
+            Role::Context => f32::from(quantised as u8),
+            Role::Place => f32::from(quantised),
         }
     }
 
-    /// For each count of `other`, by its byte, this column's count. Only side columns with other ranges need one.
+    /// For each int8 of `other`, by its byte, this column's int8. Only side columns with other ranges need one.
     pub fn recoding(&self, other: &Self) -> Option<[i8; 256]> {
         let differs = self.role == Role::Side && (self.offset, self.scale) != (other.offset, other.scale);
         differs.then(|| std::array::from_fn(|byte| round_i8(self.side_level(other.dequantise(byte as i8)))))
@@ -161,7 +161,7 @@ impl Column {
     }
 }
 
-/// Where an integer lies in a stored row: a context column's 24 bits, or another column's count.
+/// Where an integer lies in a stored row: a context column's 24 bits, or another column's quantised value.
 #[derive(Clone, Copy, Debug)]
 pub struct IntegerColumn {
     column: usize,
@@ -179,7 +179,7 @@ impl IntegerColumn {
     }
 }
 
-/// The columns of a row, in order. A stored row has a count for each, and then the two upper bytes of each
+/// The columns of a row, in order. A stored row has a quantised value for each, and then the two upper bytes of each
 /// context column.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Columns(pub Vec<Column>);
@@ -309,7 +309,7 @@ mod tests {
     }
 
     #[test]
-    fn a_probability_is_counted_as_its_logit() {
+    fn a_probability_is_quantised_as_its_logit() {
         let field = Field { kind: Type::U16, unit: Unit::Probability, scale: 1.0 / 4096.0 };
         let column = Column::new("p".into(), Role::Expert, field);
         assert_eq!([0.0, 0.5, 0.731, 1.0].map(|p| column.quantise(p)), [-127, 0, 10, 127]);

@@ -116,8 +116,8 @@ pub struct Features {
     /// The expert that differs most in kind from the others, such as cmix's LSTM.
     pub specialist: Option<String>,
     /// Whether each side column is also an input times the reference's sign.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub turns_sides: bool,
+    #[serde(rename = "turns_sides", default, skip_serializing_if = "is_default")]
+    pub has_signed_sides: bool,
     /// Whether the rows are only some of a stream's bits, so that they spell no text.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lacks_text: bool,

@@ -77,7 +77,7 @@ pub struct Tensor {
 pub struct Shape {
     /// Where the reference logit comes from.
     pub mode: Mode,
-    /// Logit per count, for each column that gets a gate.
+    /// Logit per int8 step, for each column that gets a gate.
     pub scales: Vec<f32>,
     /// The running means.
     pub means: Vec<Mean>,

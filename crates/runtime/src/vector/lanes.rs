@@ -28,7 +28,7 @@ macro_rules! lanes {
 /// Keeps the compiler from vectorising the enclosing loop across its turns, which it would do with
 /// gathers. Those are several times slower than the plain vectors of each turn.
 #[inline(always)]
-pub fn one_vector_a_turn() {
+pub fn stop_loop_vectoriser() {
     std::hint::black_box(());
 }
 

@@ -5,7 +5,7 @@ use mixtrain_runtime::lanes;
 use mixtrain_runtime::spec::{Mode, Pools, Spec};
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
-use mixtrain_runtime::vector::lanes::{LANES, dot, one_vector_a_turn, padded};
+use mixtrain_runtime::vector::lanes::{LANES, dot, padded, stop_loop_vectoriser};
 use mixtrain_runtime::vector::math::sigmoid;
 
 use super::{cost, sample};
@@ -24,17 +24,17 @@ const RATE: f32 = 3.0;
 /// A block's place, and a coded row's number in it.
 type Row = (usize, u32);
 
-/// The experts' logits on one row after another, turned so that a positive one favours the bit that came.
+/// The experts' logits on one row after another, signed so that a positive one favours the bit that came.
 struct Reader<'a> {
     blocks: &'a [Block],
     columns: Vec<FrontColumns>,
     scales: Buffer,
-    counts: Vec<i8>,
+    quantised: Vec<i8>,
     logits: Buffer,
 }
 
 impl Reader<'_> {
-    /// Shows `visit` the counts of each row as they are, the sign of its bit, and its turned logits.
+    /// Shows `visit` the quantised values of each row as they are, the sign of its bit, and its signed logits.
     #[inline(always)]
     fn each(&mut self, rows: &[Row], mut visit: impl FnMut(&[i8], i8, &[f32])) {
         Isa::best().run(
@@ -44,14 +44,14 @@ impl Reader<'_> {
                     if let Some(&(block, number)) = rows.get(at + 2) {
                         self.columns[block].prefetch(number);
                     }
-                    self.columns[block].read(number, &mut self.counts);
+                    self.columns[block].read(number, &mut self.quantised);
                     let sign = 2 * self.blocks[block].labels()[number as usize] as i8 - 1;
-                    let vectors = self.counts.as_chunks::<LANES>().0.iter().zip(self.scales.as_chunks::<LANES>().0);
-                    for (logits, (counts, scales)) in self.logits.as_chunks_mut().0.iter_mut().zip(vectors) {
-                        *logits = lanes!(|i| f32::from(sign) * f32::from(counts[i]) * scales[i]);
-                        one_vector_a_turn();
+                    let vectors = self.quantised.as_chunks::<LANES>().0.iter().zip(self.scales.as_chunks::<LANES>().0);
+                    for (logits, (quantised, scales)) in self.logits.as_chunks_mut().0.iter_mut().zip(vectors) {
+                        *logits = lanes!(|i| f32::from(sign) * f32::from(quantised[i]) * scales[i]);
+                        stop_loop_vectoriser();
                     }
-                    visit(&self.counts, sign, &self.logits);
+                    visit(&self.quantised, sign, &self.logits);
                 }
             },
         );
@@ -60,9 +60,9 @@ impl Reader<'_> {
     /// The places of `experts` experts, the one that costs least by itself first.
     fn ranking(&mut self, rows: &[Row], experts: usize) -> Vec<usize> {
         let mut tallies = vec![[0u32; 256]; experts];
-        self.each(rows, |counts, sign, _| {
-            for (tally, count) in tallies.iter_mut().zip(counts) {
-                tally[usize::from(count.wrapping_mul(sign) as u8)] += 1;
+        self.each(rows, |quantised, sign, _| {
+            for (tally, value) in tallies.iter_mut().zip(quantised) {
+                tally[usize::from(value.wrapping_mul(sign) as u8)] += 1;
             }
         });
         let total = |(tally, &scale): (&[u32; 256], &f32)| -> f64 {
@@ -115,7 +115,7 @@ pub fn fit(pools: Pools, spec: &Spec, blocks: &[Block]) -> Pools {
         blocks,
         columns: blocks.iter().map(|block| FrontColumns::new(block, spec)).collect(),
         scales: Buffer::of(&scales),
-        counts: vec![0; padded(experts.len())],
+        quantised: vec![0; padded(experts.len())],
         logits: Buffer::zeros(experts.len()),
     };
     let mut rows: Vec<Row> = Vec::new();
@@ -141,9 +141,9 @@ pub fn fit(pools: Pools, spec: &Spec, blocks: &[Block]) -> Pools {
     let mut fitted = first.clone();
     reader.descend(&rows, &mut fitted);
     let weights = reader.best_blend(&held_out, &first, &fitted);
-    let per_count: Vec<f32> = weights.iter().zip(&scales).map(|(weight, scale)| weight * scale).collect();
-    let largest = per_count.iter().fold(1e-9, |most, weight| weight.abs().max(most));
+    let per_step: Vec<f32> = weights.iter().zip(&scales).map(|(weight, scale)| weight * scale).collect();
+    let largest = per_step.iter().fold(1e-9, |most, weight| weight.abs().max(most));
     let unit = largest / f32::from(Pools::MAX_REFERENCE_WEIGHT);
-    let reference = per_count.iter().map(|weight| (weight / unit).round() as i16).collect();
+    let reference = per_step.iter().map(|weight| (weight / unit).round() as i16).collect();
     Pools { gated, reference, unit, ..pools }
 }

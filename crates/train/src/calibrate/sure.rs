@@ -46,10 +46,10 @@ fn regress(cells: &[Cell], start: [f64; 3]) -> [f64; 3] {
         let mut hessian = [0, 1, 2].map(|i| [0, 1, 2].map(|j| if i == j { PRIOR[i] } else { 0.0 }));
         for cell in cells {
             let inputs = cell.inputs();
-            let doubt = 1.0 / (1.0 + dot(&weights, &inputs).exp());
+            let p_miss = 1.0 / (1.0 + dot(&weights, &inputs).exp());
             for i in 0..3 {
-                gradient[i] += (cell.misses - cell.sums[0] * doubt) * inputs[i];
-                (0..3).for_each(|j| hessian[i][j] += cell.sums[0] * doubt * (1.0 - doubt) * inputs[i] * inputs[j]);
+                gradient[i] += (cell.misses - cell.sums[0] * p_miss) * inputs[i];
+                (0..3).for_each(|j| hessian[i][j] += cell.sums[0] * p_miss * (1.0 - p_miss) * inputs[i] * inputs[j]);
             }
         }
         let step = Vec::from_iter(inverse(hessian.map(Vec::from).into()).iter().map(|row| dot(row, &gradient)));

@@ -148,7 +148,8 @@ macro_rules! define_table {
             pub recency: bool,
             pub counts: bool,
             $(pub $key: bool,)*
-            pub turned: bool,
+            #[serde(rename = "turned")]
+            pub signed_sides: bool,
             pub table_bits: u32,
             pub contexts: Vec<Context>,
             pub letters: Vec<Letters>,
@@ -168,7 +169,7 @@ macro_rules! define_table {
                     recency: is_on(),
                     counts: is_on(),
                     $($key: is_on(),)*
-                    turned: true,
+                    signed_sides: true,
                     table_bits: 20,
                     contexts: default_contexts(),
                     letters: ["a-z", "0x80-0xff"].map(|text| Letters::Text(text.into())).into(),
@@ -229,7 +230,7 @@ impl Groups {
             groups: self.switches(has_text),
             letters: self.letters.iter().map(Letters::range).collect::<Result<_, _>>()?,
             specialist: self.specialist.clone().or(specialist),
-            turns_sides: self.turned && columns.iter().any(|column| column.role == Role::Side),
+            has_signed_sides: self.signed_sides && columns.iter().any(|column| column.role == Role::Side),
             lacks_text: !has_text,
             place_inputs: self.bytes && columns.place().is_some(),
         };

@@ -39,7 +39,7 @@ pub struct Batch {
     /// The fields of each row's reference.
     signs: PerRow<f32>,
     margins: PerRow<f32>,
-    doubts: PerRow<f32>,
+    p_misses: PerRow<f32>,
     hit_costs: PerRow<f32>,
     specialist_leads: PerRow<f32>,
     spread: Spread<ROWS>,
@@ -49,7 +49,7 @@ pub struct Batch {
 impl Batch {
     pub fn new(spec: &Spec) -> Self {
         let gated = spec.gated();
-        let [signs, margins, doubts, hit_costs, specialist_leads] = [[0.0; ROWS]; 5];
+        let [signs, margins, p_misses, hit_costs, specialist_leads] = [[0.0; ROWS]; 5];
         Self {
             has_given_reference: spec.reference() != ReferenceKind::Mean,
             row_bytes: spec.columns.row_bytes(),
@@ -60,7 +60,7 @@ impl Batch {
             gated,
             signs,
             margins,
-            doubts,
+            p_misses,
             hit_costs,
             specialist_leads,
             spread: Spread::NONE,
@@ -72,17 +72,22 @@ impl Batch {
     pub fn reference(&self, row: usize) -> Reference {
         let sign = self.signs[row];
         let margin = self.margins[row];
-        Reference { sign, margin, doubt: self.doubts[row], hit_cost: self.hit_costs[row] }
+        Reference { sign, margin, p_miss: self.p_misses[row], hit_cost: self.hit_costs[row] }
     }
 
     /// A row, with the sums that [`Self::find_spread`] last found.
     #[inline(always)]
     pub fn observation(&self, row: usize) -> Observation {
-        let Spread { squares, doubts, above, below } = &self.spread;
+        let Spread { squares, p_misses, above, below } = &self.spread;
         Observation {
             reference: self.reference(row),
             specialist_lead: self.specialist_leads[row],
-            spread: Spread { squares: [squares[row]], doubts: [doubts[row]], above: [above[row]], below: [below[row]] },
+            spread: Spread {
+                squares: [squares[row]],
+                p_misses: [p_misses[row]],
+                above: [above[row]],
+                below: [below[row]],
+            },
             experts: self.leads.len(),
         }
     }
@@ -90,21 +95,21 @@ impl Batch {
     /// Reads the rows, and gives the tile their gated columns and their reference.
     #[inline(always)]
     pub fn read(&mut self, stored: &[i8], tile: &mut TileMut) {
-        let counts = &mut *tile.counts;
+        let quantised = &mut *tile.quantised;
         let experts = self.gated.len();
-        for (counts, stored) in counts.chunks_exact_mut(experts).zip(stored.chunks_exact(self.row_bytes)) {
+        for (quantised, stored) in quantised.chunks_exact_mut(experts).zip(stored.chunks_exact(self.row_bytes)) {
             if self.gated[experts - 1] == experts - 1 {
-                counts.copy_from_slice(&stored[..experts]);
+                quantised.copy_from_slice(&stored[..experts]);
             } else {
-                counts.iter_mut().zip(&self.gated).for_each(|(count, &column)| *count = stored[column]);
+                quantised.iter_mut().zip(&self.gated).for_each(|(value, &column)| *value = stored[column]);
             }
         }
         let [totals, _] = &mut self.totals;
         let mut votes = [0.0; ROWS];
         let mut words = [0; ROWS];
-        let bytes: &[u8] = bytemuck::cast_slice(&counts[..ROWS * experts]);
+        let bytes: &[u8] = bytemuck::cast_slice(&quantised[..ROWS * experts]);
         for (expert, (logits, &scale)) in self.leads.iter_mut().zip(&self.scales).enumerate() {
-            // Four experts are turned from rows to lanes at once.
+            // Four experts are transposed from rows to lanes at once.
             if expert % 4 == 0 {
                 let rows = words.iter_mut().zip(bytes.chunks_exact(experts).map(|row| &row[expert..]));
                 if expert + 4 <= experts {
@@ -116,10 +121,10 @@ impl Batch {
             let total = &mut totals.0[expert % LANES];
             let shift = 24 - 8 * (expert % 4);
             for row in 0..ROWS {
-                let count = (words[row] << shift >> 24) as f32;
-                logits[row] = count * scale;
+                let value = (words[row] << shift >> 24) as f32;
+                logits[row] = value * scale;
                 total[row] = if expert < LANES { 0.0 } else { total[row] } + logits[row];
-                votes[row] += count;
+                votes[row] += value;
             }
         }
         let mut logits = *totals.finish();
@@ -131,10 +136,10 @@ impl Batch {
             tile.reference.copy_from_slice(&logits);
         }
         for row in 0..ROWS {
-            let Reference { sign, margin, doubt, hit_cost } = Reference::new(logits[row], votes[row] >= 0.0);
+            let Reference { sign, margin, p_miss, hit_cost } = Reference::new(logits[row], votes[row] >= 0.0);
             self.signs[row] = sign;
             self.margins[row] = margin;
-            self.doubts[row] = doubt;
+            self.p_misses[row] = p_miss;
             self.hit_costs[row] = hit_cost;
         }
         let signs = self.signs;
@@ -152,25 +157,25 @@ impl Batch {
     #[inline(always)]
     pub fn find_spread(&mut self) {
         const PART: usize = 2 * LANES;
-        let [squares, doubts] = &mut self.totals;
+        let [squares, p_misses] = &mut self.totals;
         let Spread { above, below, .. } = &mut self.spread;
         for at in (0..ROWS).step_by(PART) {
             let part = |all: &PerRow<f32>| -> [f32; PART] { all[at..at + PART].try_into().expect("the lengths agree") };
             let mut spread = Spread::NONE;
             for lane in 0..LANES.min(self.leads.len()) {
                 spread.squares = [0.0; PART];
-                spread.doubts = [0.0; PART];
+                spread.p_misses = [0.0; PART];
                 for expert in (lane..self.leads.len()).step_by(LANES) {
                     let ordinary = [f32::from(self.ordinary[expert]); PART];
                     spread.add(part(&self.leads[expert]), part(&self.margins), [1.0; PART], ordinary);
                 }
                 squares.0[lane][at..at + PART].copy_from_slice(&spread.squares);
-                doubts.0[lane][at..at + PART].copy_from_slice(&spread.doubts);
+                p_misses.0[lane][at..at + PART].copy_from_slice(&spread.p_misses);
             }
             above[at..at + PART].copy_from_slice(&spread.above);
             below[at..at + PART].copy_from_slice(&spread.below);
         }
         self.spread.squares = *squares.finish();
-        self.spread.doubts = *doubts.finish();
+        self.spread.p_misses = *p_misses.finish();
     }
 }

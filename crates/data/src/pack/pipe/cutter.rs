@@ -15,9 +15,9 @@ use super::sides::SideValues;
 use crate::layout::Coverage;
 use crate::manifest::{EXPERTS, MAX_BLOCKS, MAX_CORPUS_BYTES, Split, StreamEntry, check_stream_count};
 use crate::pack::files::{BlockFiles, Receipt};
-use crate::pack::plan::{Plan, cover};
+use crate::pack::plan::{PackPlan, cover};
 use crate::pack::{Contents, Job, Options, Packed, write_manifest};
-use crate::trace::{Reader, Rows, Trace, TraceFiles, identity, split_byte, stream_name};
+use crate::trace::{Reader, Trace, TraceFiles, TraceRows, identity, split_byte, stream_name};
 
 /// The manifest of blocks that are all in doubt. No command opens it until the user renames it.
 const REFUSED_MANIFEST: &str = "refused-manifest.json";
@@ -62,7 +62,7 @@ pub struct Cutter<'a> {
     out: &'a Path,
     progress: &'a dyn Progress,
     manifest_name: &'static str,
-    plan: Plan,
+    plan: PackPlan,
     receipts: Vec<Receipt>,
     streams: Vec<StreamSoFar>,
     /// The cost of all rows so far.
@@ -86,7 +86,7 @@ impl<'a> Cutter<'a> {
         progress: &'a dyn Progress,
         is_refused: bool,
     ) -> Result<Self> {
-        let plan = Plan::of_unknown_length(options, trace.has_text).at(trace.path())?;
+        let plan = PackPlan::of_unknown_length(options, trace.has_text).at(trace.path())?;
         let lock = lock_folder(out)?;
         replace_json(&out.join(PACK_JOB), &Job { plan: plan.clone() })?;
         Ok(Self {
@@ -109,11 +109,11 @@ impl<'a> Cutter<'a> {
     }
 
     fn folder(&self, block: usize) -> PathBuf {
-        self.out.join("blocks").join(Plan::id(block))
+        self.out.join("blocks").join(PackPlan::id(block))
     }
 
     /// Takes in the next rows of the current stream.
-    fn take(&mut self, rows: &Rows, block: Option<&mut BlockFiles>) -> Result<()> {
+    fn take(&mut self, rows: &TraceRows, block: Option<&mut BlockFiles>) -> Result<()> {
         let number = self.streams.len() - 1;
         let stream = &mut self.streams[number];
         self.side_values.iter_mut().try_for_each(|values| values.append(number, stream.rows, rows))?;
@@ -138,7 +138,7 @@ impl<'a> Cutter<'a> {
     /// Reads the stream up to byte `end`, into a block if there is one. The outer error is a failure to write. The inner
     /// one is a fault of the trace, and the rows before it have been taken in.
     fn advance(&mut self, reader: &mut Reader, end: u64, mut block: Option<&mut BlockFiles>) -> Result<Result<()>> {
-        let mut rows = Rows::default();
+        let mut rows = TraceRows::default();
         loop {
             let read = reader.read(8 * end, true, &mut rows);
             if self.trace.has_text {
@@ -239,10 +239,10 @@ impl<'a> Cutter<'a> {
 
     /// The blocks with their splits, and the options that gave those. The user's letters give way to the default ones
     /// where the pipe has too little for them. It also says why they did, if a file would be refused for that.
-    fn deal_splits(&self, lengths: &[u64]) -> Result<(Plan, Options, Option<Error>)> {
+    fn deal_splits(&self, lengths: &[u64]) -> Result<(PackPlan, Options, Option<Error>)> {
         let deal = |options: &Options| self.plan.clone().with_lengths(lengths, options).at(self.trace.path());
         let letters = self.options.splits.as_deref().unwrap_or_default();
-        let trains_and_validates = |plan: &Plan| {
+        let trains_and_validates = |plan: &PackPlan| {
             let has_rows = |block: usize| self.receipts[block].coded_until > 8 * plan.warmup_bytes;
             let has = |split: Split| (0..plan.splits.len()).any(|block| plan.splits[block] == split && has_rows(block));
             (has(Split::Train) || !letters.contains('t')) && (has(Split::Val) || !letters.contains('v'))

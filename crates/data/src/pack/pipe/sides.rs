@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use crate::health::gather;
 use crate::manifest::EXPERTS;
 use crate::pack::files::Receipt;
-use crate::trace::{Rows, SEARCHED_ROWS, fit_sides};
+use crate::trace::{SEARCHED_ROWS, TraceRows, fit_sides};
 
 /// Consecutive rows of one stream, compressed together. No chunk crosses the edge of a block.
 struct Chunk {
@@ -43,7 +43,7 @@ impl SideValues {
     }
 
     /// Adds the rows that start at `first_row` of a stream.
-    pub fn append(&mut self, stream: usize, first_row: u64, rows: &Rows) -> Result<()> {
+    pub fn append(&mut self, stream: usize, first_row: u64, rows: &TraceRows) -> Result<()> {
         let mut values = vec![f32::NAN; rows.labels.len() * self.sides.len()];
         for row in rows.coded() {
             let recorded = rows.values_of(row);

@@ -20,7 +20,7 @@ use crate::kernels::dropout::{Mask, kept};
 use crate::kernels::math::{Four, Stored, sigmoid, silu_slope};
 use crate::kernels::scan::{self, Affine};
 use crate::kernels::strips::{own_quarter, read, write};
-use crate::plan::{LayerOffsets, Plan};
+use crate::plan::{DispatchPlan, LayerOffsets};
 
 /// A row's sums, with the gates' sigmoids.
 #[derive(CubeType)]
@@ -61,7 +61,7 @@ fn summary_at(
     strip: usize,
     #[comptime] is_backward: bool,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: Plan,
+    #[comptime] plan: DispatchPlan,
 ) -> usize {
     let first = comptime!(layer.summaries + usize::from(is_backward) * layer.width * SUMMARY_FOURS / 2);
     tile * plan.summary_fours + first + strip * comptime!(SUMMARY_FOURS / 2) + own_quarter()
@@ -74,7 +74,7 @@ fn handed_over(
     strip: usize,
     #[comptime] is_backward: bool,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: Plan,
+    #[comptime] plan: DispatchPlan,
 ) -> Four {
     let tiles = comptime!(plan.shape.tile.tiles);
     let mut state = Four::new(0.0);
@@ -106,7 +106,7 @@ pub fn summarise<E: Float>(
     mask: &Mask,
     #[comptime] is_backward: bool,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: Plan,
+    #[comptime] plan: DispatchPlan,
 ) {
     for strip in 0..layer.width {
         let row = gates::<E>(activations, own, strip, layer);
@@ -134,7 +134,7 @@ pub fn forward<E: Float>(
     strip: usize,
     mask: &Mask,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: Plan,
+    #[comptime] plan: DispatchPlan,
 ) {
     let row = gates::<E>(&*activations, own, strip, layer);
     let earlier = scan::earlier_rows(panel, &cell_map(&row), false);
@@ -156,7 +156,7 @@ pub fn backward<E: Float>(
     strip: usize,
     mask: &Mask,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: Plan,
+    #[comptime] plan: DispatchPlan,
 ) {
     let row = gates::<E>(&*activations, own, strip, layer);
     let gradient = read::<E>(&*activations, own, layer.output_gradient + strip) * kept(mask, strip, layer);

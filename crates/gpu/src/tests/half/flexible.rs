@@ -15,7 +15,7 @@ use crate::kernels::math::{Four, Stored};
 use crate::kernels::multiplier::fragments::Fragments;
 use crate::kernels::multiplier::{Multiplier, Span, WeightBlock};
 use crate::pass::Pass;
-use crate::plan::Plan;
+use crate::plan::DispatchPlan;
 use crate::steps::Steps;
 
 #[cube]
@@ -86,7 +86,7 @@ fn the_cards_fragments_give_the_same_gradient() {
     // NVIDIA's and AMD's, then Intel Arc's two. Each is planned for a larger subgroup than lavapipe then gives it.
     let sizes = [[16, 16, 16, 64], [8, 8, 16, 32], [8, 16, 16, 32]];
     for [m, n, k, lanes] in sizes.into_iter().filter(|_| gpu.device.is_software) {
-        let plan = Plan::training(shape, Some(Fragment { m, n, k, lanes })).unwrap();
+        let plan = DispatchPlan::training(shape, Some(Fragment { m, n, k, lanes })).unwrap();
         // Fused, each size takes lavapipe minutes to compile.
         let pass = Pass::with::<Unlisted>(&gpu.device, plan, false, 9).unwrap();
         assert_gradients(&fixture, Steps::new(&gpu.device, pass, shape, corpus, 9, &fixture.state(false), 0).unwrap());

@@ -5,7 +5,7 @@ use crate::lanes;
 use crate::network::set::Set;
 use crate::network::stage::Stage;
 use crate::spec::{self, Shape};
-use crate::vector::lanes::{one_vector_a_turn, store};
+use crate::vector::lanes::{stop_loop_vectoriser, store};
 use crate::vector::math::clamp_finite;
 
 pub struct Pools(Stage);
@@ -20,9 +20,9 @@ impl Pools {
     pub fn forward(&mut self, history: &History, weights: &mut Set) -> &[f32] {
         let Self(stage) = self;
         let factor = history.reference().sign * spec::Pools::INPUT_SCALE;
-        for (counts, at) in history.front_columns().vectors() {
-            store(&mut stage.inputs, at, lanes!(|i| counts[i] * factor));
-            one_vector_a_turn();
+        for (quantised, at) in history.front_columns().vectors() {
+            store(&mut stage.inputs, at, lanes!(|i| quantised[i] * factor));
+            stop_loop_vectoriser();
         }
         weights.multiply(stage, 0);
         let pools = &mut stage.sums[..stage.matrix.units];

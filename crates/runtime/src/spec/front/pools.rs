@@ -15,7 +15,7 @@ pub struct Pools {
     pub count: usize,
     /// The places of the experts that also have a gate of their own, ascending.
     pub gated: Vec<usize>,
-    /// A replace model's reference is the sum of each expert's count times its weight here, times `unit`. The plain
+    /// A replace model's reference is the sum of each expert's int8 times its weight here, times `unit`. The plain
     /// mean would not do, since most of so many experts say little. A residual model has no such weights.
     pub reference: Vec<i16>,
     /// The logit that one unit of that sum is worth.
@@ -23,7 +23,7 @@ pub struct Pools {
 }
 
 impl Pools {
-    /// What a pooled expert's count is multiplied by, beside the reference's sign.
+    /// What a pooled expert's quantised value is multiplied by, beside the reference's sign.
     pub const INPUT_SCALE: f32 = 1.0 / 32.0;
     /// Most pools.
     pub const MAX: usize = 256;

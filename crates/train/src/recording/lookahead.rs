@@ -1,64 +1,64 @@
 //! Runs ahead through a known text, and fetches each row's slots before its turn.
 
-use mixtrain_runtime::inputs::places::{Finder, Places};
+use mixtrain_runtime::inputs::places::{ContextHasher, SlotAddresses};
 use mixtrain_runtime::inputs::slots::Slots;
 use mixtrain_runtime::inputs::text::Text;
 use mixtrain_runtime::spec::Features;
-use mixtrain_runtime::vector::lanes::one_vector_a_turn;
+use mixtrain_runtime::vector::lanes::stop_loop_vectoriser;
 
 /// Rows between a fetch and its use: enough to wait out main memory, even among rows that are only primed.
 const LEAD: usize = 16;
-/// Those rows, and the byte that is being scouted.
+/// Those rows, and the byte that is being hashed.
 const RING: usize = (LEAD + 8).next_power_of_two();
 
 /// One row.
 pub struct Step<'a> {
-    pub places: &'a Places,
+    pub places: &'a SlotAddresses,
     /// Whether two contexts have one slot.
     pub is_shared: bool,
     pub bit: bool,
 }
 
 pub struct Lookahead {
-    finder: Finder,
+    hasher: ContextHasher,
     bytes: Vec<u8>,
-    /// The text of the rows that have been scouted.
+    /// The text of the rows that have been hashed.
     text: Text,
     /// The rows that [`Self::next`] has given.
     pub position: usize,
-    places: [Places; RING],
+    places: [SlotAddresses; RING],
     is_shared: [bool; RING / 4],
     bits: [bool; RING],
 }
 
 impl Lookahead {
     pub fn new(features: &Features) -> Self {
-        let finder = Finder::new(features);
+        let hasher = ContextHasher::new(features);
         let text = Text::new(features.letter_bits());
         let (places, is_shared, bits) = Default::default();
-        Self { finder, bytes: Vec::new(), text, position: 0, places, is_shared, bits }
+        Self { hasher, bytes: Vec::new(), text, position: 0, places, is_shared, bits }
     }
 
     pub fn start(&mut self, bytes: Vec<u8>, slots: &Slots) {
         self.bytes = bytes;
         self.position = 0;
         self.text.clear();
-        (0..LEAD / 8).for_each(|byte| self.scout(byte, slots.contexts));
+        (0..LEAD / 8).for_each(|byte| self.hash_byte(byte, slots.contexts));
     }
 
     /// Zeros follow the text.
     #[inline(always)]
-    fn scout(&mut self, byte: usize, contexts: usize) {
+    fn hash_byte(&mut self, byte: usize, contexts: usize) {
         let value = self.bytes.get(byte).copied().unwrap_or(0);
         let first = byte % (RING / 8) * 8;
         for place in 0..8 {
-            self.places[first + place] = self.finder.find(&self.text);
+            self.places[first + place] = self.hasher.find(&self.text);
             if place % 4 == 0 {
-                self.is_shared[(first + place) / 4] = self.finder.is_shared(contexts);
+                self.is_shared[(first + place) / 4] = self.hasher.is_shared(contexts);
             }
             self.bits[first + place] = value << place >= 128;
             self.text.push(self.bits[first + place]);
-            one_vector_a_turn();
+            stop_loop_vectoriser();
         }
     }
 
@@ -67,7 +67,7 @@ impl Lookahead {
         let at = self.position % RING;
         let ahead = self.position + LEAD;
         if ahead.is_multiple_of(8) {
-            self.scout(ahead / 8, slots.contexts);
+            self.hash_byte(ahead / 8, slots.contexts);
         }
         let (first, rest) = self.places[ahead % RING].slots.split_at(8);
         first.iter().for_each(|&slot| slots.prefetch(slot));
