@@ -8,7 +8,7 @@ use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::{Error, Result, bail};
-use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
+use mixtrain_train::engine::{Description, DeviceKind, Engine, EngineKind, Scorer, State, Trainer};
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
 use mixtrain_train::{Dropout, checks};
@@ -76,10 +76,10 @@ impl Burn {
 impl Engine for Burn {
     fn describe(&self) -> Description {
         let (device, adapter) = match &self.backend.0 {
-            Some(connection) => ("wgpu", connection.0.adapter.name.clone()),
-            None => ("cpu", Cpu::exact(self.isa).describe().adapter),
+            Some(connection) => (DeviceKind::Wgpu, connection.0.adapter.name.clone()),
+            None => (DeviceKind::Cpu, Cpu::exact(self.isa).describe().adapter),
         };
-        Description { engine: "burn", device, adapter }
+        Description { engine: EngineKind::Burn, device, adapter }
     }
 
     fn foreign_maps(&self, kind: &str, inputs: usize, width: usize) -> Option<Vec<[usize; 2]>> {

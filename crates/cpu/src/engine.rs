@@ -3,7 +3,7 @@
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::Result;
-use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
+use mixtrain_train::engine::{Description, DeviceKind, Engine, EngineKind, Scorer, State, Trainer};
 use mixtrain_train::prepared::Corpus;
 
 use crate::fused::Fused;
@@ -38,7 +38,7 @@ impl Cpu {
 impl Engine for Cpu {
     fn describe(&self) -> Description {
         let adapter = format!("{}, {} threads", self.isa.name(), rayon::current_num_threads());
-        Description { engine: "fused", device: "cpu", adapter }
+        Description { engine: EngineKind::Fused, device: DeviceKind::Cpu, adapter }
     }
 
     fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, _: usize, state: &State) -> Result<Box<dyn Trainer + 'a>> {

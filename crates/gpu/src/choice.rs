@@ -4,6 +4,7 @@ use mixtrain_cpu::Cpu;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::{Result, bail};
+use mixtrain_train::engine::KernelChoice;
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::trial::{Trial, TrialResults};
 
@@ -12,17 +13,6 @@ use crate::measure::Timing;
 use crate::pass::Pass;
 use crate::plan::DispatchPlan;
 use crate::steps::Steps;
-
-/// How a step's stages are dispatched. Both ways do the same arithmetic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kernels {
-    /// The faster of the two.
-    Auto,
-    /// As few dispatches as the model allows.
-    Fused,
-    /// A dispatch for each stage.
-    General,
-}
 
 /// A model's trial on a device, with what the CPU made of it.
 pub struct KernelTrial<'a> {
@@ -54,15 +44,15 @@ impl<'a> KernelTrial<'a> {
     }
 
     /// The pass for batches of `batch` sequences. Time never decides its precision, so a run can be repeated.
-    pub fn choose(&self, kernels: Kernels, batch: usize) -> Result<Pass> {
+    pub fn choose(&self, kernels: KernelChoice, batch: usize) -> Result<Pass> {
         let Self { device, trial: Trial { shape, corpus, start, .. }, .. } = self;
         // Without a hidden layer there is nothing to multiply.
         let half = device.fragment.filter(|_| !shape.layers.is_empty());
         for fragment in half.map(Some).into_iter().chain([None]) {
             let plan = DispatchPlan::training(shape, fragment)?;
             let ways = match kernels {
-                Kernels::Auto => vec![device.prefers_fused(&plan), !device.prefers_fused(&plan)],
-                named => vec![named == Kernels::Fused],
+                KernelChoice::Auto => vec![device.prefers_fused(&plan), !device.prefers_fused(&plan)],
+                named => vec![named == KernelChoice::Fused],
             };
             let mut sound = Vec::new();
             for is_fused in ways {

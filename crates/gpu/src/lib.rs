@@ -29,14 +29,13 @@ mod tests;
 use mixtrain_runtime::spec::{FrontKind, Shape};
 use mixtrain_support::Result;
 use mixtrain_train::checks;
-use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
+use mixtrain_train::engine::{Description, DeviceKind, Engine, EngineKind, KernelChoice, Scorer, State, Trainer};
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
 
 use self::adapter::Language;
 pub use self::adapter::{Adapter, adapters};
 use self::choice::KernelTrial;
-pub use self::choice::Kernels;
 use self::descent::PlacedOptimizer;
 use self::device::Device;
 use self::measure::Timing;
@@ -52,16 +51,16 @@ pub struct Gpu {
     /// The most bytes of training data that stay on the device, if it has room for them. `u64::MAX` sets no limit.
     pub memory: u64,
     /// How a step's stages are dispatched.
-    pub kernels: Kernels,
+    pub kernels: KernelChoice,
     /// Whether kernels must pass a trial before they train. A caller that checks them itself may switch it off.
     pub verifies_kernels: bool,
 }
 
 impl Gpu {
     /// Opens a device of its own on `adapter`. With `exact`, no product is taken in half precision.
-    pub fn open(adapter: &Adapter, memory: u64, kernels: Kernels, exact: bool) -> Result<Self> {
+    pub fn open(adapter: &Adapter, memory: u64, kernels: KernelChoice, exact: bool) -> Result<Self> {
         // A software adapter is slower at cooperative matrices than without, so it gets them only for a named kernel.
-        let wants_half = !exact && (kernels != Kernels::Auto || !adapter.software);
+        let wants_half = !exact && (kernels != KernelChoice::Auto || !adapter.software);
         let language = if wants_half { adapter.language_for_matrices() } else { Language::Wgsl };
         Ok(Self { device: Device::new(adapter, language)?, memory, kernels, verifies_kernels: true })
     }
@@ -69,7 +68,7 @@ impl Gpu {
     /// The pass that the options name, taken on trust.
     fn unverified_pass(&self, shape: &Shape, batch: usize) -> Result<Pass> {
         let plan = DispatchPlan::training(shape, self.device.fragment.filter(|_| !shape.layers.is_empty()))?;
-        Pass::new(&self.device, plan, self.kernels != Kernels::General, batch)
+        Pass::new(&self.device, plan, self.kernels != KernelChoice::General, batch)
     }
 
     fn steps<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<Steps<'a>> {
@@ -120,7 +119,8 @@ impl Gpu {
 
 impl Engine for Gpu {
     fn describe(&self) -> Description {
-        Description { engine: "fused", device: "wgpu", adapter: self.device.open().adapter.name.clone() }
+        let adapter = self.device.open().adapter.name.clone();
+        Description { engine: EngineKind::Fused, device: DeviceKind::Wgpu, adapter }
     }
 
     fn supports(&self, front: FrontKind, is_rounded: bool) -> bool {

@@ -12,6 +12,7 @@ use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{Result, ensure};
 use mixtrain_train::config::Train;
+use mixtrain_train::engine::{DeviceKind, EngineKind};
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::trial::{Trial, TrialErrors, TrialResults};
 use serde::Serialize;
@@ -58,7 +59,7 @@ pub struct Setup {
     /// The model's name.
     pub config: String,
     /// `fused` or `burn`.
-    pub engine: &'static str,
+    pub engine: EngineKind,
     /// The fused engine's kernels on an adapter: `fused` or `general`.
     pub kernel: Option<&'static str>,
     /// `f32`, `int16` or `f16`.
@@ -117,7 +118,7 @@ pub struct BenchRun {
 #[non_exhaustive]
 pub struct Benchmark {
     /// `cpu` or `wgpu`.
-    pub device: &'static str,
+    pub device: DeviceKind,
     /// The adapter's name, or the CPU's instruction set.
     pub adapter: String,
     /// The host's threads.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use mixtrain_cpu::{Cpu, peak_flops};
 use mixtrain_support::{Result, ensure};
-use mixtrain_train::engine::Engine;
+use mixtrain_train::engine::{DeviceKind, Engine, EngineKind};
 use serde::Serialize;
 
 #[cfg(feature = "gpu")]
@@ -19,13 +19,13 @@ use crate::context::{Context, Device, Kernel};
 mod built {
     use mixtrain_burn::Burn;
     use mixtrain_cpu::Cpu;
+    use mixtrain_gpu::Gpu;
     use mixtrain_gpu::adapter::{Found, find};
     pub use mixtrain_gpu::{Adapter, adapters};
-    use mixtrain_gpu::{Gpu, Kernels};
     use mixtrain_support::{Error, Result};
     use mixtrain_train::engine::Engine;
 
-    use crate::context::{self, Context, Device, Kernel};
+    use crate::context::{self, Context, Device};
 
     /// The adapter that `device` names, or none for the CPU.
     pub fn adapter(device: Device) -> Result<Option<Adapter>> {
@@ -57,23 +57,14 @@ mod built {
         Ok(None)
     }
 
-    fn gpu(context: &Context, adapter: &Adapter) -> Result<Gpu> {
-        let kernels = match context.kernel {
-            Kernel::Auto => Kernels::Auto,
-            Kernel::Fused => Kernels::Fused,
-            Kernel::General => Kernels::General,
-        };
-        Gpu::open(adapter, context.gpu_memory, kernels, context.is_exact())
-    }
-
     pub fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
         let adapter = adapter(device)?;
         let opened: Result<Box<dyn Engine>> = match (context.engine, &adapter) {
             (context::Engine::Fused, None) => Ok(Box::new(Cpu::new(context.isa, context.is_exact()))),
-            (context::Engine::Fused, Some(adapter)) => gpu(context, adapter).map(|gpu| Box::new(gpu) as _),
-            (context::Engine::Burn, _) => {
-                Ok(Box::new(Burn::new(adapter.as_ref(), context.isa, context.kinds.clone())?))
+            (context::Engine::Fused, Some(adapter)) => {
+                Gpu::open(adapter, context.gpu_memory, context.kernel, context.is_exact()).map(|gpu| Box::new(gpu) as _)
             }
+            _ => Ok(Box::new(Burn::new(adapter.as_ref(), context.isa, context.kinds.clone())?)),
         };
         opened.map_err(|error| Error::Device(format!("{error}; update its driver, or use `device` cpu")))
     }
@@ -127,7 +118,7 @@ mod built {
 pub(crate) fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
     let engine = built::open(context, device)?;
     let described = engine.describe();
-    let has_kernels = (described.engine, described.device) == ("fused", "wgpu");
+    let has_kernels = (described.engine, described.device) == (EngineKind::Fused, DeviceKind::Wgpu);
     ensure!(
         has_kernels || context.kernel == Kernel::Auto,
         "`kernel` chooses among the fused engine's GPU kernels; leave it out, or give a GPU as `device`"
@@ -210,7 +201,7 @@ pub fn devices(context: &Context, peak: bool) -> Result<Devices> {
     Ok(Devices {
         adapters: built::adapters(),
         cpu: Cpu::exact(context.isa).describe().adapter,
-        auto: auto.as_ref().map_or("none", |auto| auto.device),
+        auto: auto.as_ref().map_or("none", |auto| auto.device.name()),
         adapter: auto.as_ref().map(|auto| auto.adapter.clone()).unwrap_or_default(),
         obstacle: auto.err().map(|error| error.to_string()),
         cpu_peak_flops: peak.then(|| peak_flops(context.isa)),

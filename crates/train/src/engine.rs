@@ -1,7 +1,10 @@
 //! What the loop and the scores ask of an engine.
 
+use std::fmt;
+
 use mixtrain_runtime::spec::{FrontKind, Shape, WeightBits};
 use mixtrain_support::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 use crate::dropout::Dropout;
 use crate::optimizer::{OptimizerState, Update};
@@ -15,13 +18,68 @@ pub struct State {
     pub optimizer: OptimizerState,
 }
 
-/// What computes, and where. Fields have the names of JSON keys.
-#[derive(Clone, Debug, serde::Serialize)]
+/// What computes a step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum EngineKind {
+    /// mixtrain's own step, on the CPU or on an adapter.
+    #[default]
+    Fused,
+    /// A burn `Module` under stock autodiff. It is slower, and takes new kinds of layer.
+    Burn,
+}
+
+/// Which kernels the fused engine runs on an adapter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum KernelChoice {
+    /// The faster of the two, which do the same arithmetic.
+    #[default]
+    Auto,
+    /// As few dispatches as the model allows.
+    Fused,
+    /// A dispatch for each stage.
+    General,
+}
+
+/// Where an engine runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// The host's processor.
+    Cpu,
+    /// A GPU, or a software adapter.
+    Wgpu,
+}
+
+impl DeviceKind {
+    /// Its name in JSON and in messages.
+    pub fn name(self) -> &'static str {
+        if self == Self::Cpu { "cpu" } else { "wgpu" }
+    }
+}
+
+impl fmt::Display for DeviceKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Display for EngineKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What computes, and where.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
 pub struct Description {
-    /// `fused` or `burn`.
-    pub engine: &'static str,
-    /// `cpu` or `wgpu`.
-    pub device: &'static str,
+    pub engine: EngineKind,
+    pub device: DeviceKind,
     /// The adapter's name, or the CPU's instruction set and thread count.
     pub adapter: String,
 }

@@ -6,13 +6,13 @@ use burn::nn::Linear;
 use burn::tensor::Tensor;
 use burn::tensor::activation::silu;
 use mixtrain_cpu::Cpu;
-use mixtrain_gpu::{Adapter, Gpu, Kernels};
+use mixtrain_gpu::{Adapter, Gpu};
 use mixtrain_runtime::spec::Kind;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::{Error, Result};
 use mixtrain_testkit::engines::{assert_refuses_bad_values, shaped};
 use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_train::engine::Engine;
+use mixtrain_train::engine::{DeviceKind, Engine, EngineKind, KernelChoice};
 
 use super::reference::{adapter, assert_adamw, assert_gradients, stock};
 use crate::{Burn, LayerKind, kinds};
@@ -147,7 +147,7 @@ fn bad_values_are_errors() {
 fn wgpu_gives_the_cpus_numbers() {
     let engine = Burn::new(Some(&adapter()), Isa::best(), Vec::new()).unwrap();
     let fixture = shaped(3, &["dense:8", "recurrent:8"], 8, &engine);
-    assert_eq!((engine.describe().engine, engine.describe().device), ("burn", "wgpu"));
+    assert_eq!((engine.describe().engine, engine.describe().device), (EngineKind::Burn, DeviceKind::Wgpu));
     assert_gradients(&fixture, &[&engine]);
     fixture.assert_probabilities(&engine);
 }
@@ -156,7 +156,7 @@ fn wgpu_gives_the_cpus_numbers() {
 #[ignore = "needs Vulkan"]
 fn the_kernels_refuse_a_foreign_kind() {
     let fixture = shaped(3, &["gated:5"], 64, &with_kind("gated", 0).unwrap());
-    let gpu = Gpu::open(&adapter(), 1 << 30, Kernels::Auto, false).unwrap();
+    let gpu = Gpu::open(&adapter(), 1 << 30, KernelChoice::Auto, false).unwrap();
     let trainer = gpu.trainer(&fixture.shape, &fixture.corpus, 3, &fixture.state(true));
     for error in [trainer.err(), gpu.scorer(&fixture.shape, &fixture.weights).err()] {
         assert!(error.unwrap().to_string().contains("gated:5; use `engine` burn"));

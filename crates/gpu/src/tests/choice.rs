@@ -10,7 +10,7 @@ use mixtrain_train::trial::Trial;
 use super::setup::{assert_gradients, cpu, gpus, steps};
 use crate::device::Device;
 use crate::geometry::Fragment;
-use crate::{Gpu, Kernels};
+use crate::{Gpu, KernelChoice};
 
 /// The CPU's steps, with what they are given changed on the way.
 struct Flawed<'a> {
@@ -63,7 +63,7 @@ fn the_trial_and_the_race_leave_nothing_behind() {
     let ([gpu, _], _turn) = gpus();
     let fixture = Fixture::small();
     let device = Device { is_software: false, ..gpu.device.clone() };
-    let card = Gpu { device, kernels: Kernels::Auto, verifies_kernels: true, ..gpu };
+    let card = Gpu { device, kernels: KernelChoice::Auto, verifies_kernels: true, ..gpu };
     assert_eq!(steps(&card, &fixture, 3).loss(true).unwrap(), 0.0);
     assert_gradients(&fixture, &[&card]);
 }

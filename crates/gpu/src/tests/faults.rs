@@ -10,7 +10,7 @@ use super::setup::{adapter, gpus, open, steps, trained};
 use crate::adapter::Language;
 use crate::device::{Buffer, Device};
 use crate::store::Store;
-use crate::{Gpu, Kernels, adapters};
+use crate::{Gpu, KernelChoice, adapters};
 
 #[test]
 #[ignore = "needs Vulkan"]
@@ -35,7 +35,7 @@ fn every_adapter_trains_twice_at_once() {
 #[ignore = "needs Vulkan"]
 fn a_closed_device_is_used_again() {
     let (adapter, _turn) = adapter();
-    let open = || std::ptr::from_ref(Gpu::open(&adapter, 0, Kernels::Auto, false).unwrap().device.open());
+    let open = || std::ptr::from_ref(Gpu::open(&adapter, 0, KernelChoice::Auto, false).unwrap().device.open());
     let opened: std::collections::HashSet<_> = (0..20).map(|_| open()).collect();
     assert!(opened.len() < 5);
 }
@@ -76,7 +76,7 @@ fn the_drivers_own_refusal_falls_back_to_streaming() {
         return;
     }
     let software = adapters().into_iter().find(|adapter| adapter.software).expect("lavapipe is installed");
-    let gpu = Gpu::open(&software, 1 << 30, Kernels::Fused, true).unwrap();
+    let gpu = Gpu::open(&software, 1 << 30, KernelChoice::Fused, true).unwrap();
     // A device for SPIR-V allocates in another way. It gets no kernel, because lavapipe 22.3 crashes on those.
     let links = [&gpu.device, &Device::new(&software, Language::Spirv).unwrap()];
     assert_eq!(links.map(|device| device.open().client.name()), ["wgpu<wgsl>", "wgpu<spirv>"]);

@@ -19,14 +19,14 @@ use super::costs::{assert_dispatches, assert_traffic};
 use super::setup::{adapter, cpu, steps};
 use crate::descent::PlacedOptimizer;
 use crate::steps::Steps;
-use crate::{Gpu, Kernels};
+use crate::{Gpu, KernelChoice};
 
 /// Of the loss, and of a tensor's largest gradient. An f16 is rounded by up to 4.9e-4 of itself.
 const TOLERANCES: (f64, f32) = (5e-4, 5e-3);
 
 fn half() -> (Gpu, MutexGuard<'static, ()>) {
     let (adapter, turn) = adapter();
-    let gpu = Gpu::open(&adapter, 1 << 30, Kernels::Fused, false).unwrap();
+    let gpu = Gpu::open(&adapter, 1 << 30, KernelChoice::Fused, false).unwrap();
     assert!(gpu.device.fragment.is_some(), "{} has no cooperative matrices", adapter.name);
     (Gpu { verifies_kernels: false, ..gpu }, turn)
 }
@@ -135,9 +135,9 @@ fn only_a_run_that_may_use_it_leaves_wgsl_and_it_passes_its_trial() {
     let (gpu, _turn) = half();
     let fixture = Fixture::small();
     for (kernels, exact, expected) in [
-        (Kernels::Fused, false, ("wgpu<spirv>", "f16")),
-        (Kernels::General, false, ("wgpu<spirv>", "f16")),
-        (Kernels::Fused, true, ("wgpu<wgsl>", "f32")),
+        (KernelChoice::Fused, false, ("wgpu<spirv>", "f16")),
+        (KernelChoice::General, false, ("wgpu<spirv>", "f16")),
+        (KernelChoice::Fused, true, ("wgpu<wgsl>", "f32")),
     ] {
         let gpu = Gpu::open(&gpu.device.open().adapter, 1 << 30, kernels, exact).unwrap();
         assert_eq!((gpu.device.open().client.name(), steps(&gpu, &fixture, 3).products()), expected);

@@ -11,7 +11,7 @@ use mixtrain_train::engine::{Engine, State, Trainer};
 
 use crate::device::Device;
 use crate::steps::Steps;
-use crate::{Adapter, Gpu, Kernels, adapters};
+use crate::{Adapter, Gpu, KernelChoice, adapters};
 
 pub fn cpu() -> Cpu {
     Cpu::exact(Isa::best())
@@ -36,7 +36,7 @@ pub fn shipped(rows: usize) -> Fixture {
 /// Fused steps in f32, with no trial to hide a fault. They are SPIR-V where the adapter has cooperative matrices, and
 /// WGSL elsewhere.
 pub fn open(adapter: &Adapter) -> Gpu {
-    let gpu = Gpu::open(adapter, 1 << 30, Kernels::Fused, false).unwrap();
+    let gpu = Gpu::open(adapter, 1 << 30, KernelChoice::Fused, false).unwrap();
     Gpu { device: Device { fragment: None, ..gpu.device.clone() }, verifies_kernels: false, ..gpu }
 }
 
@@ -44,7 +44,7 @@ pub fn open(adapter: &Adapter) -> Gpu {
 pub fn gpus() -> ([Gpu; 2], MutexGuard<'static, ()>) {
     let (adapter, turn) = adapter();
     let gpu = open(&adapter);
-    ([Kernels::General, Kernels::Fused].map(|kernels| Gpu { kernels, ..gpu.clone() }), turn)
+    ([KernelChoice::General, KernelChoice::Fused].map(|kernels| Gpu { kernels, ..gpu.clone() }), turn)
 }
 
 #[track_caller]

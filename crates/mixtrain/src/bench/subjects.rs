@@ -96,7 +96,8 @@ impl Subjects {
 #[cfg(feature = "gpu")]
 mod on_adapter {
     use mixtrain_burn::Burn;
-    use mixtrain_gpu::{Adapter, Gpu, Kernels};
+    use mixtrain_gpu::{Adapter, Gpu};
+    use mixtrain_train::engine::KernelChoice;
 
     use super::*;
 
@@ -146,17 +147,17 @@ mod on_adapter {
     }
 
     pub fn subjects(adapter: &Adapter) -> Result<Subjects> {
-        let subject = |gpu: &Gpu, kernels: Kernels| {
+        let subject = |gpu: &Gpu, kernels: KernelChoice| {
             let mut gpu = gpu.clone();
             gpu.kernels = kernels;
             // A trial would put another kernel in the place of one that is wrong, and hide it from the check.
             gpu.verifies_kernels = false;
             Box::new(OnGpu { gpu, is_card: !adapter.software, peak: OnceCell::new() }) as Box<dyn Subject>
         };
-        let open = |exact: bool| Gpu::open(adapter, u64::MAX, Kernels::Fused, exact);
+        let open = |exact: bool| Gpu::open(adapter, u64::MAX, KernelChoice::Fused, exact);
         let usual = open(false)?;
         let exact = (usual.products() != "f32").then(|| open(true)).transpose()?;
-        let both = |gpu: &Gpu| vec![subject(gpu, Kernels::Fused), subject(gpu, Kernels::General)];
+        let both = |gpu: &Gpu| vec![subject(gpu, KernelChoice::Fused), subject(gpu, KernelChoice::General)];
         Ok(Subjects { usual: both(&usual), others: exact.as_ref().map(both).unwrap_or_default() })
     }
 }
