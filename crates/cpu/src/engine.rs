@@ -33,6 +33,11 @@ impl Cpu {
     pub fn has_integer_products(&self) -> bool {
         self.pairs.is_some()
     }
+
+    /// Floating-point operations a second over all threads, with every operand in a register.
+    pub fn peak_flops(&self) -> f64 {
+        crate::peak::peak_flops(self.isa)
+    }
 }
 
 impl Engine for Cpu {

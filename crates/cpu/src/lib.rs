@@ -22,6 +22,5 @@ mod wide;
 pub use engine::Cpu;
 pub use inputs::Inputs;
 pub use optimizer::Optimizer;
-pub use peak::peak_flops;
 pub use sequence::Source;
 pub use steps::{Backpropagation, HostSteps};

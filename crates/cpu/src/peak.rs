@@ -29,7 +29,6 @@ impl WithSimd for Spin {
     }
 }
 
-/// Floating-point operations a second over all threads, with every operand in a register.
 pub fn peak_flops(isa: Isa) -> f64 {
     let trial = |_| {
         let start = Instant::now();

@@ -48,14 +48,6 @@ pub struct Adapter {
     handle: wgpu::Adapter,
 }
 
-/// The adapters that this process may use.
-pub struct Found {
-    /// The most promising comes first.
-    pub adapters: Vec<Adapter>,
-    /// Why no NVIDIA card is among them, if one is there to be used.
-    pub obstacle: Option<String>,
-}
-
 /// Leaves the NVIDIA cards that an `allowance` names, in its order, and every other adapter.
 fn keep_allowed(handles: &mut Vec<wgpu::Adapter>, cards: &[wgpu::Adapter], allowance: &str) {
     let card = |handle: &wgpu::Adapter| nvidia::Card {
@@ -67,8 +59,8 @@ fn keep_allowed(handles: &mut Vec<wgpu::Adapter>, cards: &[wgpu::Adapter], allow
     handles.splice(..0, allowed.into_iter().map(|index| cards[index].clone()));
 }
 
-/// Looks for adapters.
-pub fn find() -> Found {
+/// The adapters that this process may use, the most promising first, and why an NVIDIA card is missing, if one is.
+pub fn find() -> (Vec<Adapter>, Option<String>) {
     let backends = Backends::PRIMARY;
     let mut descriptor = InstanceDescriptor { backends, ..InstanceDescriptor::new_without_display_handle() };
     // FXC, which wgpu would fall back on, may refuse a barrier in a loop. Without DXC there is then no DirectX adapter.
@@ -102,12 +94,12 @@ pub fn find() -> Found {
             handle,
         }
     };
-    Found { adapters: handles.into_iter().enumerate().map(adapter).collect(), obstacle }
+    (handles.into_iter().enumerate().map(adapter).collect(), obstacle)
 }
 
 /// The adapters, the most promising first.
 pub fn adapters() -> Vec<Adapter> {
-    find().adapters
+    find().0
 }
 
 impl Adapter {

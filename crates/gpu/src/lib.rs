@@ -102,7 +102,7 @@ impl Gpu {
     }
 
     /// The bytes a second at which the host streams `order`, `window` sequences at a time, to a device that does nothing with it.
-    pub fn feed_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
+    pub fn streaming_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
         self.device.open().guard(|| measure::feed_rate(&self.device, corpus, order, window))
     }
 
@@ -111,7 +111,12 @@ impl Gpu {
         self.device.open().guard(|| measure::peak_flops(&self.device, self.device.fragment))
     }
 
-    /// That precision.
+    /// Whether the CPU emulates the adapter.
+    pub fn is_software(&self) -> bool {
+        self.device.is_software
+    }
+
+    /// The precision of the products that it would train with.
     pub fn products(&self) -> &'static str {
         if self.device.fragment.is_some() { "f16" } else { "f32" }
     }

@@ -2,7 +2,7 @@
 
 mod rows;
 mod subjects;
-mod timing;
+mod workload;
 
 use std::time::Duration;
 
@@ -12,33 +12,20 @@ use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{Result, ensure};
 use mixtrain_train::config::Train;
-use mixtrain_train::engine::{DeviceKind, EngineKind};
-use mixtrain_train::prepared::Corpus;
+use mixtrain_train::engine::{DeviceKind, Engine, EngineKind};
 use mixtrain_train::trial::{Trial, TrialErrors, TrialResults};
 use serde::Serialize;
 
-use self::rows::{Case, Recordings};
-use self::subjects::{Subject, Subjects};
+use self::rows::{Case, USUAL_EXPERTS};
+use self::subjects::Subject;
+use self::workload::Workload;
 use crate::config::Config;
 use crate::context::Context;
 
-/// The experts that cmix's final mixer has, and those of its first layer.
-const USUAL_EXPERTS: usize = 24;
+/// The inputs of a mixer in cmix's first layer.
 const WIDE_EXPERTS: usize = 590;
 /// A card is also timed at this batch, in which the cost of a dispatch is small.
 const LARGE_BATCH_ROWS: usize = 1 << 18;
-
-/// How much is measured.
-struct Effort {
-    /// The rows of a model that reads [`USUAL_EXPERTS`].
-    rows: usize,
-    most_batch_rows: usize,
-    run_time: Duration,
-}
-
-/// These rows outgrow a processor's cache.
-const FULL: Effort = Effort { rows: 1 << 22, most_batch_rows: usize::MAX, run_time: Duration::from_millis(500) };
-const QUICK: Effort = Effort { rows: 1 << 16, most_batch_rows: 2048, run_time: Duration::from_millis(50) };
 
 /// The options of [`bench()`].
 #[derive(Clone, Debug, Default)]
@@ -150,9 +137,8 @@ fn cases(options: &BenchOptions) -> Result<Vec<Case>> {
     names.iter().map(shipped).chain([Case::new("wide", wide, WIDE_EXPERTS)]).collect()
 }
 
-/// Holds a subject to what the CPU made of a trial.
-fn check(config: &str, subject: &dyn Subject, trial: &Trial, expected: &TrialResults) -> Check {
-    let engine = subject.engine();
+/// Compares an engine's results in a trial with the CPU's.
+fn check(config: &str, engine: &dyn Engine, trial: &Trial, expected: &TrialResults) -> Check {
     let mut setup = Setup { config: config.into(), engine: engine.describe().engine, kernel: None, products: "f32" };
     let found = engine.trainer(trial.shape, trial.corpus, trial.batch.len(), &trial.start).and_then(|mut trainer| {
         setup.kernel = trainer.kernel().map(|kernel| kernel.name);
@@ -170,30 +156,23 @@ fn operations_per_row(shape: &Shape) -> f64 {
     weights.map(|(layer, weights)| if layer == 0 { 4 * weights } else { 6 * weights }).sum::<usize>() as f64
 }
 
-/// Times a subject at the batch of `train`: with its rows resident, and streamed if it has memory of its own.
-fn time(
-    setup: &Setup,
-    subject: &dyn Subject,
-    shape: &Shape,
-    corpus: &Corpus,
-    train: &Train,
-    effort: &Effort,
-) -> Result<Vec<BenchRun>> {
-    let steps = timing::Steps::new(shape, corpus, train);
-    let peak = subject.peak_flops(setup.products)?;
-    let run = |streamed: bool, rows_per_second: f64, stages: Vec<StageTime>| BenchRun {
+/// Times a subject with its rows resident, and then streamed if it keeps them in device memory.
+fn time(setup: &Setup, subject: &dyn Subject, workload: &Workload, least_time: Duration) -> Result<Vec<BenchRun>> {
+    let Workload { shape, corpus, schedule, .. } = workload;
+    let peak = subject.peak(setup.products)?;
+    let run = |streamed: bool, rows_per_second: f64, stages: Vec<(String, f64)>| BenchRun {
         setup: setup.clone(),
         parameters: shape.parameters(),
-        batch_rows: steps.schedule.batch * shape.sequence_rows,
+        batch_rows: schedule.batch * shape.sequence_rows,
         streamed,
         rows_per_second,
         share_of_peak: peak.map(|peak| rows_per_second * operations_per_row(shape) / peak),
-        stages,
+        stages: stages.into_iter().map(|(name, seconds)| StageTime { name, seconds }).collect(),
     };
-    let resident = steps.time(subject.engine(), effort.run_time)?;
-    let mut runs = vec![run(false, resident.rows_per_second, subject.stages(&steps)?.unwrap_or(resident.stages))];
-    if let Some(engine) = subject.with_memory(timing::bytes(corpus) as u64 / 4) {
-        runs.push(run(true, steps.time(&*engine, effort.run_time)?.rows_per_second, Vec::new()));
+    let (rows_per_second, host_stages) = workload.time(subject, least_time)?;
+    let mut runs = vec![run(false, rows_per_second, subject.stages(workload)?.unwrap_or(host_stages))];
+    if let Some(engine) = subject.with_memory(workload::bytes(corpus) as u64 / 4) {
+        runs.push(run(true, workload.time(&*engine, least_time)?.0, Vec::new()));
     }
     Ok(runs)
 }
@@ -202,67 +181,58 @@ fn time(
 /// Every engine is taken, whatever the context's choice of engine, kernel and products.
 pub fn bench(options: &BenchOptions, context: &Context) -> Result<Benchmark> {
     let cases = cases(options)?;
-    let effort = if options.quick { &QUICK } else { &FULL };
-    let subjects = Subjects::open(context)?;
-    let described = subjects.usual[0].engine().describe();
+    // A full benchmark's rows outgrow a processor's cache.
+    let rows = if options.quick { 1 << 16 } else { 1 << 22 };
+    let most_batch_rows = if options.quick { 2048 } else { usize::MAX };
+    let least_time = Duration::from_millis(if options.quick { 50 } else { 500 });
+    let [usual, others] = subjects::open(context)?;
+    let described = usual[0].describe();
     tracing::info!("device: {} ({})", described.device, described.adapter);
     let progress = context.reporter();
-    let announce = |work: &str, case: &Case| {
-        tracing::info!("{work} {}", case.name);
+    // Scalar code shares the least with any engine under test.
+    let reference = Cpu::exact(Isa::available().pop().expect("scalar code runs anywhere"));
+    let mut checks = Vec::new();
+    let mut feed = [0.0; 2];
+    let mut runs = Vec::new();
+    for (index, case) in cases.iter().enumerate() {
+        tracing::info!("checking and timing {}", case.name);
         // A report is the callback's only chance to ask for a stop.
         progress.advance(0);
         ensure!(!progress.interrupted(), "the benchmark was interrupted");
-        Ok(())
-    };
-
-    // Plain code shares the least with any engine under test.
-    let reference = Cpu::exact(Isa::available().pop().expect("plain code runs anywhere"));
-    let mut recordings = Recordings::new(context, QUICK.rows)?;
-    let mut checks = Vec::new();
-    for (index, case) in cases.iter().enumerate() {
-        announce("checking", case)?;
-        let (shape, corpus) = recordings.prepare(case)?;
+        let (_folder, shape, corpus) = case.prepare(context, rows)?;
+        if index == 0 {
+            feed = workload::feed(&corpus, least_time, |order, window| usual[0].feed_rate(&corpus, order, window))?;
+        }
         let trial = Trial::new(&shape, &corpus, case.settings.train.precondition_every > 0);
         let expected = trial.run_on(&reference)?;
-        let own = subjects.for_case(index).map(|subject| check(&case.name, subject, &trial, &expected));
-        checks.push(Vec::from_iter(own));
-    }
-
-    recordings = Recordings::new(context, effort.rows)?;
-    let mut feed = None;
-    let mut runs = Vec::new();
-    for (index, (case, checks)) in cases.iter().zip(&checks).enumerate() {
-        announce("timing", case)?;
-        let (shape, corpus) = recordings.prepare(case)?;
-        if feed.is_none() {
-            feed = Some(timing::feed(&*subjects.usual[0], &corpus, effort.run_time)?);
-        }
-        let own_batch = case.settings.train.batch_rows.min(effort.most_batch_rows);
-        for (subject, check) in subjects.for_case(index).zip(checks).filter(|(_, check)| check.agrees) {
+        let own_batch = case.settings.train.batch_rows.min(most_batch_rows);
+        for subject in usual.iter().chain(others.iter().filter(|_| index == 0)) {
+            let check = check(&case.name, &**subject, &trial, &expected);
             let has_large_batch = subject.is_card() && !options.quick && own_batch < LARGE_BATCH_ROWS;
-            for batch_rows in [own_batch].into_iter().chain(has_large_batch.then_some(LARGE_BATCH_ROWS)) {
-                let train = Train { batch_rows, ..case.settings.train.clone() };
-                runs.extend(time(&check.setup, subject, &shape, &corpus, &train, effort)?);
+            let batches = [own_batch].into_iter().chain(has_large_batch.then_some(LARGE_BATCH_ROWS));
+            for batch_rows in batches.filter(|_| check.agrees) {
+                let workload = Workload::new(&shape, &corpus, &Train { batch_rows, ..case.settings.train.clone() });
+                runs.extend(time(&check.setup, &**subject, &workload, least_time)?);
             }
+            checks.push(check);
         }
     }
-    let feed = feed.expect("there is a first model");
-    let checks = checks.concat();
     Ok(Benchmark {
         device: described.device,
         adapter: described.adapter,
         threads: rayon::current_num_threads(),
         agrees: checks.iter().all(|check| check.agrees),
         checks,
-        feed_rows_per_second: feed.rows_per_second,
-        memcpy_rows_per_second: feed.memcpy_rows_per_second,
+        feed_rows_per_second: feed[0],
+        memcpy_rows_per_second: feed[1],
         runs,
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
+    use mixtrain_train::engine::{Description, Scorer, State, Trainer};
+    use mixtrain_train::prepared::Corpus;
 
     use super::*;
 
@@ -281,9 +251,7 @@ mod tests {
             batch: usize,
             state: &State,
         ) -> Result<Box<dyn Trainer + 'a>> {
-            if self.0 == 0.0 {
-                mixtrain_support::bail!("the driver refused");
-            }
+            ensure!(self.0 != 0.0, "the driver refused");
             let weights = state.weights.iter().map(|weight| self.0 * weight).collect();
             Cpu::exact(Isa::best()).trainer(shape, corpus, batch, &State { weights, ..state.clone() })
         }
@@ -293,17 +261,10 @@ mod tests {
         }
     }
 
-    impl Subject for Flawed {
-        fn engine(&self) -> &dyn Engine {
-            self
-        }
-    }
-
     #[test]
     fn an_engine_that_is_wrong_or_does_not_run_fails_its_check() {
         let case = Case::new("dense", Config::shipped("dense").unwrap(), 3).unwrap();
-        let mut recordings = Recordings::new(&Context::default(), 4096).unwrap();
-        let (shape, corpus) = recordings.prepare(&case).unwrap();
+        let (_folder, shape, corpus) = case.prepare(&Context::default(), 4096).unwrap();
         let trial = Trial::new(&shape, &corpus, true);
         let expected = trial.run_on(&Cpu::exact(Isa::best())).unwrap();
         let [sound, wrong, refused] = [1.0, 1.01, 0.0].map(|factor| check("dense", &Flawed(factor), &trial, &expected));

@@ -4,79 +4,65 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use mixtrain_cpu::{Cpu, peak_flops};
+use mixtrain_cpu::Cpu;
+#[cfg(feature = "gpu")]
+use mixtrain_gpu::{Adapter, adapters};
 use mixtrain_support::{Result, ensure};
 use mixtrain_train::engine::{DeviceKind, Engine, EngineKind};
 use serde::Serialize;
 
-#[cfg(feature = "gpu")]
-pub(crate) use self::built::adapter;
 #[cfg(not(feature = "gpu"))]
-pub(crate) use self::built::require_cpu;
+pub(crate) use self::without_gpu::adapter;
+#[cfg(not(feature = "gpu"))]
+use self::without_gpu::{Adapter, adapters, open_quietly};
 use crate::context::{Context, Device, Kernel};
 
+/// The adapter that `device` names, or none for the CPU.
 #[cfg(feature = "gpu")]
-mod built {
-    use mixtrain_burn::Burn;
-    use mixtrain_cpu::Cpu;
-    use mixtrain_gpu::Gpu;
-    use mixtrain_gpu::adapter::{Found, find};
-    pub use mixtrain_gpu::{Adapter, adapters};
-    use mixtrain_support::{Error, Result};
-    use mixtrain_train::engine::Engine;
-
-    use crate::context::{self, Context, Device};
-
-    /// The adapter that `device` names, or none for the CPU.
-    pub fn adapter(device: Device) -> Result<Option<Adapter>> {
-        if device == Device::Cpu {
-            return Ok(None);
-        }
-        let Found { adapters, obstacle } = find();
-        let adapter = adapters.iter().find(|adapter| match device {
-            Device::Adapter(index) => adapter.index == index,
-            _ => !adapter.software || device == Device::Wgpu,
-        });
-        let lack = match (adapter, obstacle, adapters.first(), device) {
-            (Some(adapter), obstacle, ..) => {
-                obstacle.inspect(|obstacle| tracing::warn!("{obstacle}"));
-                return Ok(Some(adapter.clone()));
-            }
-            // A job that was given a card would take many times as long on the CPU, and seldom be watched.
-            (_, Some(obstacle), ..) => {
-                return Err(Error::Device(format!("{obstacle}. To do without, use `device` cpu")));
-            }
-            (_, _, None, _) => "no GPU adapter was found".into(),
-            (.., Device::Adapter(index)) => format!("there is no gpu:{index} among those of `mixtrain devices`"),
-            (_, _, Some(first), _) => format!("no GPU was found, only the software adapter {}", first.name),
-        };
-        if device != Device::Auto {
-            return Err(Error::Device(format!("{lack}; install the GPU's Vulkan driver, or use `device` cpu")));
-        }
-        tracing::info!("{lack}; using the CPU");
-        Ok(None)
+pub(crate) fn adapter(device: Device) -> Result<Option<Adapter>> {
+    if device == Device::Cpu {
+        return Ok(None);
     }
-
-    pub fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
-        let adapter = adapter(device)?;
-        let opened: Result<Box<dyn Engine>> = match (context.engine, &adapter) {
-            (context::Engine::Fused, None) => Ok(Box::new(Cpu::new(context.isa, context.is_exact()))),
-            (context::Engine::Fused, Some(adapter)) => {
-                Gpu::open(adapter, context.gpu_memory, context.kernel, context.is_exact()).map(|gpu| Box::new(gpu) as _)
-            }
-            _ => Ok(Box::new(Burn::new(adapter.as_ref(), context.isa, context.kinds.clone())?)),
-        };
-        opened.map_err(|error| Error::Device(format!("{error}; update its driver, or use `device` cpu")))
+    let (adapters, obstacle) = mixtrain_gpu::adapter::find();
+    let adapter = adapters.iter().find(|adapter| match device {
+        Device::Adapter(index) => adapter.index == index,
+        _ => !adapter.software || device == Device::Wgpu,
+    });
+    let lack = match (adapter, obstacle, adapters.first(), device) {
+        (Some(adapter), obstacle, ..) => {
+            obstacle.inspect(|obstacle| tracing::warn!("{obstacle}"));
+            return Ok(Some(adapter.clone()));
+        }
+        // A job that was given a card would take many times as long on the CPU, and often nobody is watching it.
+        (_, Some(obstacle), ..) => {
+            return Err(crate::Error::Device(format!("{obstacle}. To do without, use `device` cpu")));
+        }
+        (_, _, None, _) => "no GPU adapter was found".into(),
+        (.., Device::Adapter(index)) => format!("there is no gpu:{index} among those of `mixtrain devices`"),
+        (_, _, Some(first), _) => format!("no GPU was found, only the software adapter {}", first.name),
+    };
+    if device != Device::Auto {
+        return Err(crate::Error::Device(format!("{lack}; install the GPU's Vulkan driver, or use `device` cpu")));
     }
+    tracing::info!("{lack}; using the CPU");
+    Ok(None)
+}
+
+#[cfg(feature = "gpu")]
+fn open_quietly(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
+    let adapter = adapter(device)?;
+    if context.engine == EngineKind::Burn {
+        return Ok(Box::new(mixtrain_burn::Burn::new(adapter.as_ref(), context.isa, context.kinds.clone())?));
+    }
+    let Some(adapter) = adapter else { return Ok(Box::new(Cpu::new(context.isa, context.is_exact()))) };
+    let with_cure = |error| crate::Error::Device(format!("{error}; update its driver, or use `device` cpu"));
+    let gpu = mixtrain_gpu::Gpu::open(&adapter, context.gpu_memory, context.kernel, context.is_exact());
+    Ok(Box::new(gpu.map_err(with_cure)?))
 }
 
 #[cfg(not(feature = "gpu"))]
-mod built {
-    use mixtrain_cpu::Cpu;
-    use mixtrain_support::{Result, ensure};
-    use mixtrain_train::engine::Engine;
-
-    use crate::context::{self, Context, Device};
+mod without_gpu {
+    use super::*;
 
     const CURE: &str = "it was built with --no-default-features; build it again without that flag, as in \
                         `cargo install --locked --path crates/cli`";
@@ -97,26 +83,25 @@ mod built {
         Vec::new()
     }
 
-    /// Fails if `device` names an adapter.
-    pub fn require_cpu(device: Device) -> Result<()> {
+    pub fn adapter(device: Device) -> Result<Option<Adapter>> {
         let needs_gpu = !matches!(device, Device::Auto | Device::Cpu);
         ensure!(!needs_gpu, "this program has no GPU code: {CURE}, or use `device` cpu");
         if device == Device::Auto {
             tracing::info!("this program was built without the gpu feature; using the CPU");
         }
-        Ok(())
+        Ok(None)
     }
 
-    pub fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
-        ensure!(context.engine == context::Engine::Fused, "this program has no burn engine: {CURE}");
-        require_cpu(device)?;
+    pub fn open_quietly(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
+        ensure!(context.engine == EngineKind::Fused, "this program has no burn engine: {CURE}");
+        adapter(device)?;
         Ok(Box::new(Cpu::new(context.isa, context.is_exact())))
     }
 }
 
 /// Opens the context's engine on a device.
 pub(crate) fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
-    let engine = built::open(context, device)?;
+    let engine = open_quietly(context, device)?;
     let described = engine.describe();
     let has_kernels = (described.engine, described.device) == (EngineKind::Fused, DeviceKind::Wgpu);
     ensure!(
@@ -178,7 +163,7 @@ pub(crate) fn substitute_engine(context: &Context, device: Device) -> Result<Box
         return open(&own, Device::Cpu);
     }
     tracing::warn!("{LACK}, so the burn engine trains this model");
-    own.engine = crate::context::Engine::Burn;
+    own.engine = EngineKind::Burn;
     open(&own, device)
 }
 
@@ -186,7 +171,7 @@ pub(crate) fn substitute_engine(context: &Context, device: Device) -> Result<Box
 #[derive(Debug, Serialize)]
 #[allow(missing_docs)]
 pub struct Devices {
-    pub adapters: Vec<built::Adapter>,
+    pub adapters: Vec<Adapter>,
     pub cpu: String,
     /// What `auto` takes: `cpu` or `wgpu`, or `none` if it would stop with the `obstacle`.
     pub auto: &'static str,
@@ -197,14 +182,14 @@ pub struct Devices {
 
 /// Lists the adapters, says which device `auto` takes, and if asked measures the CPU's multiply-add peak.
 pub fn devices(context: &Context, peak: bool) -> Result<Devices> {
-    let auto = built::open(context, Device::Auto).map(|engine| engine.describe());
+    let auto = open_quietly(context, Device::Auto).map(|engine| engine.describe());
     Ok(Devices {
-        adapters: built::adapters(),
+        adapters: adapters(),
         cpu: Cpu::exact(context.isa).describe().adapter,
         auto: auto.as_ref().map_or("none", |auto| auto.device.name()),
         adapter: auto.as_ref().map(|auto| auto.adapter.clone()).unwrap_or_default(),
         obstacle: auto.err().map(|error| error.to_string()),
-        cpu_peak_flops: peak.then(|| peak_flops(context.isa)),
+        cpu_peak_flops: peak.then(|| Cpu::exact(context.isa).peak_flops()),
     })
 }
 

@@ -17,11 +17,12 @@ use mixtrain_train::random::Random;
 use rayon::prelude::*;
 use tempfile::TempDir;
 
-use super::USUAL_EXPERTS;
 use crate::config::Config;
 use crate::context::Context;
 
-/// Blocks are prepared side by side.
+/// The inputs of cmix's final mixer.
+pub const USUAL_EXPERTS: usize = 24;
+/// There are several blocks, so that they are prepared in parallel.
 const BLOCKS: usize = 8;
 /// A block's rows are a multiple of this, so that it holds whole sequences of the usual lengths.
 const BLOCK_ROWS: usize = 1024;
@@ -32,7 +33,7 @@ const FIRST_EXPERT: usize = 4;
 const SCALE: f32 = 0.094;
 /// Roughly what a prepared row holds beside its experts.
 const OTHER_ROW_BYTES: usize = 68;
-/// The tables' size changes no shape, and large ones are slow to clear.
+/// The context tables are kept small, since their size changes no shape and large tables are slow to clear.
 const TABLE_BITS: u32 = 12;
 
 /// A model to measure.
@@ -48,7 +49,24 @@ impl Case {
         let mut settings = config.data([name]).resolve()?;
         settings.features.table_bits = settings.features.table_bits.min(TABLE_BITS);
         settings.regions = Default::default();
+        // Every engine is timed on the same work: all rows, and a gate for each expert.
+        settings.model.sure_logit = None;
+        settings.model.pools = Some(0);
+        settings.model.gates = None;
         Ok(Self { name: name.into(), settings, experts })
+    }
+
+    /// Makes `rows` rows for [`USUAL_EXPERTS`], or about as many bytes for other counts. The corpus maps the folder.
+    pub fn prepare(&self, context: &Context, rows: usize) -> Result<(TempDir, Shape, Corpus)> {
+        let parent = context.cache_dir.clone().unwrap_or_else(std::env::temp_dir);
+        fs::create_dir_all(&parent).at(&parent)?;
+        let folder = TempDir::with_prefix_in("mixtrain-bench-", &parent).at(&parent)?;
+        let rows = rows * (OTHER_ROW_BYTES + USUAL_EXPERTS) / (OTHER_ROW_BYTES + self.experts);
+        let data = make_data_set(folder.path(), self.experts, rows)?;
+        let spec = self.settings.spec(&[data.manifest()], |_, _, _| None).at(Path::new(&self.name))?;
+        let cache = Cache { folder: folder.path().join("features"), limit: u64::MAX };
+        let blocks = data.open_blocks(&Vec::from_iter(0..BLOCKS))?;
+        Ok((folder, spec.shape(), Corpus::new(cache.prepare(blocks, &spec, &Silent)?)))
     }
 }
 
@@ -104,44 +122,4 @@ fn make_data_set(folder: &Path, experts: usize, rows: usize) -> Result<DataSet> 
     pack(&Trace::open(&trace_path, Some(&layout_path))?, &folder.join("data"), &options, &Silent)?;
     fs::remove_file(&trace_path).at(&trace_path)?;
     DataSet::open(&folder.join("data"))
-}
-
-/// A temporary folder, with the data set and the features of the latest case.
-pub struct Recordings {
-    rows: usize,
-    latest: Option<(usize, DataSet)>,
-    folder: TempDir,
-}
-
-impl Recordings {
-    /// A usual model gets `rows` rows, and one with more experts gets about as many bytes.
-    pub fn new(context: &Context, rows: usize) -> Result<Self> {
-        let parent = context.cache_dir.clone().unwrap_or_else(std::env::temp_dir);
-        fs::create_dir_all(&parent).at(&parent)?;
-        let folder = TempDir::with_prefix_in("mixtrain-bench-", &parent).at(&parent)?;
-        Ok(Self { rows, latest: None, folder })
-    }
-
-    pub fn prepare(&mut self, case: &Case) -> Result<(Shape, Corpus)> {
-        let folder = self.folder.path();
-        fs::remove_dir_all(folder.join("features")).ok();
-        let data = match self.latest.take().filter(|(experts, _)| *experts == case.experts) {
-            Some((_, data)) => data,
-            None => {
-                fs::remove_dir_all(folder.join("data")).ok();
-                let rows = self.rows * (OTHER_ROW_BYTES + USUAL_EXPERTS) / (OTHER_ROW_BYTES + case.experts);
-                make_data_set(folder, case.experts, rows)?
-            }
-        };
-        let data = &self.latest.insert((case.experts, data)).1;
-        // Every engine is timed on the same work: all rows, and a gate for each expert.
-        let mut settings = case.settings.clone();
-        settings.model.sure_logit = None;
-        settings.model.pools = Some(0);
-        settings.model.gates = None;
-        let spec = settings.spec(&[data.manifest()], |_, _, _| None).at(Path::new(&case.name))?;
-        let cache = Cache { folder: folder.join("features"), limit: u64::MAX };
-        let blocks = data.open_blocks(&Vec::from_iter(0..BLOCKS))?;
-        Ok((spec.shape(), Corpus::new(cache.prepare(blocks, &spec, &Silent)?)))
-    }
 }

@@ -1,163 +1,127 @@
-//! The engines of a device, and what the benchmark can ask of each beside its steps.
+//! The engines of a device, and what the benchmark can measure of each beside its steps.
 
-use std::cell::OnceCell;
+use std::hint::black_box;
+use std::time::Instant;
 
-use mixtrain_cpu::{Cpu, peak_flops};
+use mixtrain_cpu::Cpu;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::Result;
 use mixtrain_train::engine::Engine;
 use mixtrain_train::prepared::Corpus;
+use rayon::prelude::*;
 
-use super::StageTime;
-use super::timing::{Steps, gather_rate};
+use super::workload::Workload;
 use crate::context::Context;
 use crate::engines;
 
-pub trait Subject {
-    fn engine(&self) -> &dyn Engine;
-
-    /// Whether it is our kernels on hardware.
+/// An engine under test.
+pub trait Subject: Engine {
+    /// Whether it runs our kernels on a hardware GPU.
     fn is_card(&self) -> bool {
         false
     }
 
-    /// The same engine with room for only so many bytes of rows, if it keeps rows in a memory of its own.
+    /// The same engine with room for only `bytes` of rows, if it keeps rows in device memory.
     fn with_memory(&self, _bytes: u64) -> Option<Box<dyn Engine>> {
         None
     }
 
-    /// The device's floating-point operations a second at these `products`, if that can be measured.
-    fn peak_flops(&self, _products: &str) -> Result<Option<f64>> {
+    /// The device's peak floating-point operations a second at these `products`, if that can be measured.
+    fn peak(&self, _products: &str) -> Result<Option<f64>> {
         Ok(None)
     }
 
-    /// The parts of a step, if the host's own clock does not show them.
-    fn stages(&self, _steps: &Steps) -> Result<Option<Vec<StageTime>>> {
+    /// The name and the seconds of each part of a step, if the host's clock cannot show them.
+    fn stages(&self, _workload: &Workload) -> Result<Option<Vec<(String, f64)>>> {
         Ok(None)
     }
 
-    /// The bytes a second at which the host hands over `order`, `window` sequences at a time.
+    /// The bytes a second at which the host hands over the sequences of `order`, `window` of them at a time.
     fn feed_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
-        Ok(gather_rate(corpus, order, window))
+        let words = corpus.sequence(0).len();
+        let mut target = vec![1; window * words];
+        let began = Instant::now();
+        for ids in order.chunks(window) {
+            target.par_chunks_mut(words).zip(ids).for_each(|(target, &id)| target.copy_from_slice(corpus.sequence(id)));
+            black_box(&target);
+        }
+        Ok((4 * words * order.len()) as f64 / began.elapsed().as_secs_f64())
     }
 }
 
-struct OnCpu {
-    engine: Cpu,
-    isa: Isa,
-    peak: OnceCell<f64>,
-}
-
-impl Subject for OnCpu {
-    fn engine(&self) -> &dyn Engine {
-        &self.engine
-    }
-
-    fn peak_flops(&self, products: &str) -> Result<Option<f64>> {
-        Ok((products == "f32").then(|| *self.peak.get_or_init(|| peak_flops(self.isa))))
-    }
-}
-
-pub struct Subjects {
-    /// What a run may take unless it is told otherwise. Every model is measured on these.
-    pub usual: Vec<Box<dyn Subject>>,
-    /// Those that must be asked for, which are measured on the first model alone.
-    others: Vec<Box<dyn Subject>>,
-}
-
-impl Subjects {
-    fn on_cpu(isa: Isa) -> Self {
-        let subject = |engine: Cpu| Box::new(OnCpu { engine, isa, peak: OnceCell::new() }) as Box<dyn Subject>;
-        let usual = Cpu::new(isa, false);
-        let exact = usual.has_integer_products().then(|| subject(Cpu::exact(isa)));
-        Self { usual: vec![subject(usual)], others: Vec::from_iter(exact) }
-    }
-
-    #[cfg(not(feature = "gpu"))]
-    pub fn open(context: &Context) -> Result<Self> {
-        engines::require_cpu(context.device)?;
-        Ok(Self::on_cpu(context.isa))
-    }
-
-    #[cfg(feature = "gpu")]
-    pub fn open(context: &Context) -> Result<Self> {
-        let adapter = engines::adapter(context.device)?;
-        let mut subjects = adapter.as_ref().map_or_else(|| Ok(Self::on_cpu(context.isa)), on_adapter::subjects)?;
-        subjects.others.push(Box::new(mixtrain_burn::Burn::new(adapter.as_ref(), context.isa, Vec::new())?));
-        Ok(subjects)
-    }
-
-    /// The subjects of the `index`th model.
-    pub fn for_case(&self, index: usize) -> impl Iterator<Item = &dyn Subject> {
-        self.usual.iter().chain(self.others.iter().filter(move |_| index == 0)).map(|subject| &**subject)
+impl Subject for Cpu {
+    fn peak(&self, products: &str) -> Result<Option<f64>> {
+        Ok((products == "f32").then(|| self.peak_flops()))
     }
 }
 
 #[cfg(feature = "gpu")]
-mod on_adapter {
-    use mixtrain_burn::Burn;
-    use mixtrain_gpu::{Adapter, Gpu};
-    use mixtrain_train::engine::KernelChoice;
+impl Subject for mixtrain_burn::Burn {}
 
-    use super::*;
-
-    impl Subject for Burn {
-        fn engine(&self) -> &dyn Engine {
-            self
-        }
+#[cfg(feature = "gpu")]
+impl Subject for mixtrain_gpu::Gpu {
+    fn is_card(&self) -> bool {
+        !self.is_software()
     }
 
-    struct OnGpu {
-        gpu: Gpu,
-        is_card: bool,
-        peak: OnceCell<f64>,
+    fn with_memory(&self, bytes: u64) -> Option<Box<dyn Engine>> {
+        let mut gpu = self.clone();
+        gpu.memory = bytes;
+        Some(Box::new(gpu))
     }
 
-    impl Subject for OnGpu {
-        fn engine(&self) -> &dyn Engine {
-            &self.gpu
-        }
-
-        fn is_card(&self) -> bool {
-            self.is_card
-        }
-
-        fn with_memory(&self, bytes: u64) -> Option<Box<dyn Engine>> {
-            let mut gpu = self.gpu.clone();
-            gpu.memory = bytes;
-            Some(Box::new(gpu))
-        }
-
-        fn peak_flops(&self, products: &str) -> Result<Option<f64>> {
-            if self.peak.get().is_none() {
-                self.peak.set(self.gpu.peak_flops()?).ok();
-            }
-            Ok(self.peak.get().copied().filter(|_| products == self.gpu.products()))
-        }
-
-        fn stages(&self, Steps { shape, corpus, schedule, start }: &Steps) -> Result<Option<Vec<StageTime>>> {
-            let update = schedule.update(0, schedule.batch * shape.sequence_rows);
-            let stages = self.gpu.stage_seconds(shape, corpus, schedule.batch, start, update)?;
-            Ok(Some(stages.into_iter().map(|(name, seconds)| StageTime { name, seconds }).collect()))
-        }
-
-        fn feed_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
-            self.gpu.feed_rate(corpus, order, window)
-        }
+    fn peak(&self, products: &str) -> Result<Option<f64>> {
+        (products == self.products()).then(|| self.peak_flops()).transpose()
     }
 
-    pub fn subjects(adapter: &Adapter) -> Result<Subjects> {
-        let subject = |gpu: &Gpu, kernels: KernelChoice| {
+    fn stages(&self, Workload { shape, corpus, schedule, start }: &Workload) -> Result<Option<Vec<(String, f64)>>> {
+        let update = schedule.update(0, schedule.batch * shape.sequence_rows);
+        self.stage_seconds(shape, corpus, schedule.batch, start, update).map(Some)
+    }
+
+    fn feed_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
+        self.streaming_rate(corpus, order, window)
+    }
+}
+
+/// The engines that a run may take by default, and then those that must be asked for.
+pub type Subjects = [Vec<Box<dyn Subject>>; 2];
+
+fn on_cpu(isa: Isa) -> Subjects {
+    let usual = Cpu::new(isa, false);
+    [vec![Box::new(usual)], Vec::from_iter(usual.has_integer_products().then(|| Box::new(Cpu::exact(isa)) as _))]
+}
+
+#[cfg(not(feature = "gpu"))]
+pub fn open(context: &Context) -> Result<Subjects> {
+    engines::adapter(context.device).map(|_| on_cpu(context.isa))
+}
+
+#[cfg(feature = "gpu")]
+pub fn open(context: &Context) -> Result<Subjects> {
+    use mixtrain_gpu::Gpu;
+
+    use crate::context::Kernel;
+
+    let both_kernels = |gpu: Gpu| {
+        Vec::from([Kernel::Fused, Kernel::General].map(|kernels| {
             let mut gpu = gpu.clone();
             gpu.kernels = kernels;
-            // A trial would put another kernel in the place of one that is wrong, and hide it from the check.
+            // The engine's own trial would replace a wrong kernel, and so hide it from the check.
             gpu.verifies_kernels = false;
-            Box::new(OnGpu { gpu, is_card: !adapter.software, peak: OnceCell::new() }) as Box<dyn Subject>
-        };
-        let open = |exact: bool| Gpu::open(adapter, u64::MAX, KernelChoice::Fused, exact);
-        let usual = open(false)?;
-        let exact = (usual.products() != "f32").then(|| open(true)).transpose()?;
-        let both = |gpu: &Gpu| vec![subject(gpu, KernelChoice::Fused), subject(gpu, KernelChoice::General)];
-        Ok(Subjects { usual: both(&usual), others: exact.as_ref().map(both).unwrap_or_default() })
-    }
+            Box::new(gpu) as Box<dyn Subject>
+        }))
+    };
+    let adapter = engines::adapter(context.device)?;
+    let [usual, mut others] = match &adapter {
+        None => on_cpu(context.isa),
+        Some(adapter) => {
+            let open = |exact: bool| Gpu::open(adapter, u64::MAX, Kernel::Fused, exact);
+            let usual = open(false)?;
+            let exact = (usual.products() != "f32").then(|| open(true)).transpose()?;
+            [both_kernels(usual), exact.map(both_kernels).unwrap_or_default()]
+        }
+    };
+    others.push(Box::new(mixtrain_burn::Burn::new(adapter.as_ref(), context.isa, Vec::new())?));
+    Ok([usual, others])
 }

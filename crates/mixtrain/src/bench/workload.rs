@@ -1,4 +1,4 @@
-//! Timing an engine's steps, and the host's feed.
+//! Timing an engine's steps, and the feed that brings it rows.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -13,34 +13,25 @@ use mixtrain_train::random::Random;
 use mixtrain_train::schedule::{EAGER_STEPS, Schedule};
 use rayon::prelude::*;
 
-use super::StageTime;
-use super::subjects::Subject;
-
 /// The size of the windows that a large data set is streamed in.
 const WINDOW_BYTES: usize = 64 << 20;
-/// The feed and `memcpy` take turns at least so often, so that a slow spell of the machine bears on both.
+/// The feed and `memcpy` alternate at least this many times, so that a slow spell of the machine affects both.
 const FEED_ROUNDS: usize = 5;
 
-/// The size of a corpus's tiles.
+/// The size of all of a corpus's tiles.
 pub fn bytes(corpus: &Corpus) -> usize {
     corpus.sequences() * size_of_val(corpus.sequence(0))
 }
 
-/// A run that never ends.
-pub struct Steps<'a> {
+/// A training run that never ends.
+pub struct Workload<'a> {
     pub shape: &'a Shape,
     pub corpus: &'a Corpus,
     pub schedule: Schedule,
     pub start: State,
 }
 
-pub struct Pace {
-    pub rows_per_second: f64,
-    /// The host's time in each call of a step. On a device that works behind the host's back, these say little.
-    pub stages: Vec<StageTime>,
-}
-
-impl<'a> Steps<'a> {
+impl<'a> Workload<'a> {
     pub fn new(shape: &'a Shape, corpus: &'a Corpus, train: &Train) -> Self {
         let train = Train { epochs: 1_000_000, max_steps: None, ..train.clone() };
         let schedule = Schedule::new(&train, corpus.sequences(), shape.sequence_rows);
@@ -48,8 +39,9 @@ impl<'a> Steps<'a> {
         Self { shape, corpus, start: State { weights: schedule.initial_weights(shape), optimizer }, schedule }
     }
 
-    /// Takes steps as training does, for at least `least_time`.
-    pub fn time(&self, engine: &dyn Engine, least_time: Duration) -> Result<Pace> {
+    /// Trains for at least `least_time`. Returns the rows a second, and the host's seconds in each call of a step,
+    /// which say little if the device works asynchronously.
+    pub fn time(&self, engine: &dyn Engine, least_time: Duration) -> Result<(f64, Vec<(String, f64)>)> {
         let Self { shape, corpus, schedule, start } = self;
         let mut trainer = engine.trainer(shape, corpus, schedule.batch, start)?;
         // The first step compiles a device's kernels.
@@ -84,35 +76,13 @@ impl<'a> Steps<'a> {
             }
         }
         trainer.loss(true)?;
-        let stage = |(name, time): (&str, Duration)| StageTime {
-            name: name.into(),
-            seconds: time.as_secs_f64() / (step - EAGER_STEPS) as f64,
-        };
-        Ok(Pace {
-            rows_per_second: all_rows as f64 / began.elapsed().as_secs_f64(),
-            stages: ["forward and backward", "optimiser"].into_iter().zip(in_calls).map(stage).collect(),
-        })
+        let [backward, descent] = in_calls.map(|time| time.as_secs_f64() / (step - EAGER_STEPS) as f64);
+        let stages = vec![("forward and backward".into(), backward), ("optimiser".into(), descent)];
+        Ok((all_rows as f64 / began.elapsed().as_secs_f64(), stages))
     }
 }
 
-pub struct Feed {
-    pub rows_per_second: f64,
-    pub memcpy_rows_per_second: f64,
-}
-
-/// The bytes a second at which all threads copy a corpus's sequences, in `order`, to one window after another.
-pub fn gather_rate(corpus: &Corpus, order: &[u32], window: usize) -> f64 {
-    let words = corpus.sequence(0).len();
-    let mut target = vec![1; window * words];
-    let began = Instant::now();
-    for ids in order.chunks(window) {
-        target.par_chunks_mut(words).zip(ids).for_each(|(target, &id)| target.copy_from_slice(corpus.sequence(id)));
-        black_box(&target);
-    }
-    bytes(corpus) as f64 / began.elapsed().as_secs_f64()
-}
-
-/// The same for the corpus as it lies, with one long piece of each block to a thread.
+/// The bytes a second at which all threads copy a corpus in order, each taking one long piece of every block.
 fn memcpy_rate(corpus: &Corpus, target: &mut [u32]) -> f64 {
     let began = Instant::now();
     for source in corpus.blocks().iter().flat_map(|block| block.words().chunks(target.len())).collect::<Vec<_>>() {
@@ -124,8 +94,8 @@ fn memcpy_rate(corpus: &Corpus, target: &mut [u32]) -> f64 {
     bytes(corpus) as f64 / began.elapsed().as_secs_f64()
 }
 
-/// The median rates of the subject's feed and of `memcpy`, over at least `least_time`.
-pub fn feed(subject: &dyn Subject, corpus: &Corpus, least_time: Duration) -> Result<Feed> {
+/// The median rows a second of a feed and of `memcpy`. The feed gets an order and a window, and returns bytes a second.
+pub fn feed(corpus: &Corpus, least_time: Duration, rate: impl Fn(&[u32], usize) -> Result<f64>) -> Result<[f64; 2]> {
     let mut order = Vec::from_iter(0..corpus.sequences() as u32);
     let rows_per_byte = corpus.rows(&order) as f64 / bytes(corpus) as f64;
     let words = corpus.sequence(0).len();
@@ -137,12 +107,11 @@ pub fn feed(subject: &dyn Subject, corpus: &Corpus, least_time: Duration) -> Res
     let began = Instant::now();
     while fed.len() < FEED_ROUNDS || began.elapsed() < least_time {
         random.shuffle(&mut order);
-        fed.push(subject.feed_rate(corpus, &order, window)?);
+        fed.push(rate(&order, window)?);
         copied.push(memcpy_rate(corpus, &mut target));
     }
-    let median = |mut rates: Vec<f64>| {
+    Ok([fed, copied].map(|mut rates| {
         rates.sort_by(f64::total_cmp);
         rates[rates.len() / 2] * rows_per_byte
-    };
-    Ok(Feed { rows_per_second: median(fed), memcpy_rows_per_second: median(copied) })
+    }))
 }
