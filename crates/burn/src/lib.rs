@@ -15,5 +15,4 @@ mod tests;
 
 pub use burn;
 pub use kind::LayerKind;
-use mixtrain_gpu::{adapter, connection};
 pub use stock::Burn;

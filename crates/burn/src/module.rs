@@ -7,12 +7,12 @@ use burn::module::{Module, Param};
 use burn::nn::Linear;
 use burn::tensor::activation::log_sigmoid;
 use burn::tensor::{Device, Gradients, Tensor, TensorData};
+use mixtrain_gpu::connection::panic_message;
 use mixtrain_runtime::spec::shape::{LEAD_SCALE, Tensor as Stored};
 use mixtrain_runtime::spec::{Kind, Layer, Shape};
 use mixtrain_support::{Error, Result, bail, ensure};
 
 use crate::batch::Batch;
-use crate::connection::panic_message;
 use crate::front;
 use crate::kind::LayerKind;
 
@@ -34,9 +34,7 @@ impl Architecture {
             let inputs = std::mem::replace(&mut inputs, layer.width);
             match known.iter().find(|kind| kind.name() == layer.kind.name()) {
                 Some(kind) if kind.maps(inputs, layer.width) == maps => Ok(Arc::clone(kind)),
-                Some(_) => {
-                    bail!("the layer {layer} was stored with other maps than its kind has now")
-                }
+                Some(_) => bail!("the layer {layer} was stored with other maps than its kind has now"),
                 None => bail!("this program has no kind of layer for {layer}"),
             }
         };

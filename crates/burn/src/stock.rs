@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use burn::tensor::{Device, Tensor};
 use mixtrain_cpu::{Backpropagation, Cpu, HostSteps, Source};
+use mixtrain_gpu::adapter::{Adapter, Language};
+use mixtrain_gpu::connection::Connection;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::{Error, Result, bail};
-use mixtrain_train::engine::{Description, DeviceKind, Engine, EngineKind, Scorer, State, Trainer};
+use mixtrain_train::engine::{BoxedTrainer, Description, DeviceKind, Engine, EngineKind, Scorer, State};
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
 use mixtrain_train::{Dropout, checks};
 
-use crate::adapter::{Adapter, Language};
 use crate::batch::Batch;
-use crate::connection::Connection;
 use crate::kind::LayerKind;
 use crate::kinds;
 use crate::module::{Architecture, Mixer};
@@ -86,13 +86,7 @@ impl Engine for Burn {
         self.kinds.iter().find(|known| known.name() == kind).map(|kind| kind.maps(inputs, width))
     }
 
-    fn trainer<'a>(
-        &self,
-        shape: &Shape,
-        corpus: &'a Corpus,
-        batch: usize,
-        state: &State,
-    ) -> Result<Box<dyn Trainer + 'a>> {
+    fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<BoxedTrainer<'a>> {
         checks::start(shape, corpus, batch, state)?;
         let model = Autodiff { backend: self.backend.clone(), architecture: Architecture::new(shape, &self.kinds)? };
         Ok(Box::new(HostSteps::new(model, self.isa, shape, corpus, state)))
@@ -112,10 +106,8 @@ impl Engine for Burn {
             let mut all = Vec::new();
             for piece in sequences.chunks(PIECE_ROWS.div_ceil(rows)) {
                 let logits = backend.run(|device| {
-                    backend.read(mixer.forward(
-                        &architecture,
-                        &Batch::new(&architecture.shape, piece, 0, Dropout::default(), &device),
-                    )?)
+                    let batch = Batch::new(&architecture.shape, piece, 0, Dropout::default(), &device);
+                    backend.read(mixer.forward(&architecture, &batch)?)
                 })?;
                 for logits in logits.chunks(rows) {
                     all.extend(logits);

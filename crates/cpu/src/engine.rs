@@ -3,12 +3,11 @@
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::Result;
-use mixtrain_train::engine::{Description, DeviceKind, Engine, EngineKind, Scorer, State, Trainer};
+use mixtrain_train::engine::{BoxedTrainer, Description, DeviceKind, Engine, EngineKind, Scorer, State};
 use mixtrain_train::prepared::Corpus;
 
 use crate::fused::Fused;
 use crate::int16::Int16Isa;
-use crate::sequence::Source;
 use crate::steps::HostSteps;
 
 /// The fused engine on one instruction set.
@@ -46,7 +45,7 @@ impl Engine for Cpu {
         Description { engine: EngineKind::Fused, device: DeviceKind::Cpu, adapter }
     }
 
-    fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, _: usize, state: &State) -> Result<Box<dyn Trainer + 'a>> {
+    fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, _: usize, state: &State) -> Result<BoxedTrainer<'a>> {
         // Constant gates leave nothing to multiply.
         let pairs = self.pairs.filter(|_| !shape.layers.is_empty());
         let model = Fused::new(self.isa, pairs, shape, &state.weights);
@@ -55,8 +54,6 @@ impl Engine for Cpu {
 
     fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {
         let model = Fused::new(self.isa, None, shape, weights);
-        Ok(Box::new(
-            move |block| Ok(model.logits(Source { words: block.words(), front_columns: &block.front_columns })),
-        ))
+        Ok(Box::new(move |block| Ok(model.logits(block))))
     }
 }

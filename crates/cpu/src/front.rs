@@ -3,7 +3,6 @@
 mod pools;
 
 use mixtrain_runtime::spec::{FrontKind, Shape};
-use mixtrain_train::front_columns::FrontColumns;
 use mixtrain_train::tile::Tile;
 use pulp::Simd;
 
@@ -26,17 +25,10 @@ impl Front {
 
     /// Writes its outputs among the tile's inputs and leads.
     #[inline(always)]
-    pub fn forward<S: Simd>(
-        &mut self,
-        pass: &Pass<S>,
-        extent: Extent,
-        tile: &Tile,
-        columns: &FrontColumns,
-        to: &mut Inputs,
-    ) {
+    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, extent: Extent, tile: &Tile, to: &mut Inputs) {
         match self {
             Self::Gates => {}
-            Self::Pools(pools) => pools.forward(pass, extent, tile, columns, to),
+            Self::Pools(pools) => pools.forward(pass, extent, tile, to),
         }
     }
 
@@ -51,10 +43,10 @@ impl Front {
 
     /// Finds its weights' gradient, once the first layer has left that of its outputs in `to.inputs`.
     #[inline(always)]
-    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, extent: Extent, to: &mut Gradients) {
+    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, to: &mut Gradients) {
         match self {
             Self::Gates => {}
-            Self::Pools(pools) => pools.backward(pass, extent, to),
+            Self::Pools(pools) => pools.backward(pass, to),
         }
     }
 }

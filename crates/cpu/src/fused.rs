@@ -11,13 +11,14 @@ use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::{Isa, prefetch};
 use mixtrain_support::Result;
 use mixtrain_train::Dropout;
+use mixtrain_train::prepared::Prepared;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
 use pulp::{Simd, WithSimd};
 use rayon::prelude::*;
 
 use crate::int16::Int16Isa;
-use crate::products::{Matrices, Pass};
-use crate::sequence::{Sequence, Source};
+use crate::products::{Matrices, Pass, Source};
+use crate::sequence::Sequence;
 use crate::steps::Backpropagation;
 
 /// Tiles that one thread adds into one gradient, unless a sequence has more.
@@ -50,6 +51,7 @@ impl<T> FreeList<T> {
 pub struct Fused {
     isa: Isa,
     shape: Shape,
+    tiles: TileShape,
     matrices: Matrices,
     sequences: FreeList<Sequence>,
     gradients: FreeList<Buffer>,
@@ -58,17 +60,18 @@ pub struct Fused {
 impl Fused {
     /// Starts from flat `weights`. With `pairs` its products are in integers, and it cannot score.
     pub fn new(isa: Isa, pairs: Option<Int16Isa>, shape: &Shape, weights: &[f32]) -> Self {
-        let matrices = Matrices::new(isa, pairs, shape, weights);
-        Self { isa, shape: shape.clone(), matrices, sequences: FreeList::new(), gradients: FreeList::new() }
+        let matrices = Matrices::new(isa, pairs, weights);
+        let tiles = TileShape::new(shape);
+        Self { isa, shape: shape.clone(), tiles, matrices, sequences: FreeList::new(), gradients: FreeList::new() }
     }
 
     #[inline(always)]
-    fn pass<S>(&self, simd: S, dropout: Dropout) -> Pass<'_, S> {
-        Pass { simd, shape: &self.shape, tiles: TileShape::new(&self.shape), matrices: &self.matrices, dropout }
+    fn pass<'a, S>(&'a self, simd: S, dropout: Dropout, source: Source<'a>) -> Pass<'a, S> {
+        Pass { simd, shape: &self.shape, tiles: self.tiles, matrices: &self.matrices, dropout, source }
     }
 
     fn subtree(&self, dropout: Dropout, batch: &[Source], slot: usize) -> (Buffer, f64) {
-        let leaf = LEAF_TILES.div_ceil(TileShape::new(&self.shape).tiles);
+        let leaf = LEAF_TILES.div_ceil(self.tiles.tiles);
         if batch.len() <= leaf {
             return self.isa.dispatch(Leaf { model: self, dropout, batch, slot });
         }
@@ -83,17 +86,15 @@ impl Fused {
         (gradient, loss + other_loss)
     }
 
-    /// The model's logit for each row of the tiles of some sequences.
-    pub fn logits(&self, Source { words, front_columns }: Source) -> Vec<f32> {
-        let tiles = TileShape::new(&self.shape);
-        let length = tiles.sequence_words();
-        let rows = tiles.tiles * TILE_ROWS;
-        let mut out = vec![0.0; words.len() / length * rows];
-        let share = 16usize.div_ceil(tiles.tiles);
-        let shares = words.par_chunks(share * length).zip(out.par_chunks_mut(share * rows));
-        shares.for_each(|(words, out)| {
-            self.isa.dispatch(Scoring { model: self, source: Source { words, front_columns }, out })
-        });
+    /// The model's logit for each row of the tiles of a block.
+    pub fn logits(&self, block: &Prepared) -> Vec<f32> {
+        let length = self.tiles.sequence_words();
+        let rows = self.tiles.tiles * TILE_ROWS;
+        let mut out = vec![0.0; block.words().len() / length * rows];
+        let share = 16usize.div_ceil(self.tiles.tiles);
+        let shares = block.words().par_chunks(share * length).zip(out.par_chunks_mut(share * rows));
+        let source = |words| Source { words, front_columns: &block.front_columns };
+        shares.for_each(|(words, out)| self.isa.dispatch(Scoring { model: self, source: source(words), out }));
         out
     }
 }
@@ -124,13 +125,13 @@ impl WithSimd for Leaf<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
-        let Self { model, batch, slot, .. } = &self;
-        let pass = &self.model.pass(simd, self.dropout);
+        let Self { model, dropout, batch, slot } = self;
         let mut sequence = model.sequences.take(|| Sequence::new(&model.shape));
         let mut gradient = model.gradients.take(|| Buffer::zeros(model.shape.flat_len()));
         let mut loss = 0.0;
         for (index, &source) in batch.iter().enumerate() {
-            let tiles = sequence.forward(pass, source, slot + index);
+            let pass = &model.pass(simd, dropout, source);
+            let tiles = sequence.forward(pass, slot + index);
             // A shuffled batch lies all over memory.
             let next = batch.get(index + 1).map_or(&[][..], |next| &next.words[..pass.tiles.words]);
             next.iter().step_by(16).for_each(|word| prefetch(word));
@@ -153,13 +154,11 @@ impl WithSimd for Scoring<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Self { model, source: Source { words, front_columns }, out } = self;
-        let dropout = Dropout::default();
-        let pass = &model.pass(simd, dropout);
+        let Self { model, source, out } = self;
         let mut sequence = model.sequences.take(|| Sequence::new(&model.shape));
-        for (words, out) in words.chunks(pass.tiles.sequence_words()).zip(out.chunks_mut(pass.tiles.tiles * TILE_ROWS))
-        {
-            sequence.logits(pass, Source { words, front_columns }, out);
+        let outs = out.chunks_mut(model.tiles.tiles * TILE_ROWS);
+        for (words, out) in source.words.chunks(model.tiles.sequence_words()).zip(outs) {
+            sequence.logits(&model.pass(simd, Dropout::default(), Source { words, ..source }), out);
         }
         model.sequences.give(sequence);
     }

@@ -130,12 +130,8 @@ impl Inputs {
             }
             let means = means[row];
             store(inputs, experts, lanes!(|i| squash(means[i])));
-            inputs[confidence_at..][..4].copy_from_slice(&[
-                confidence[0][row],
-                confidence[1][row],
-                confidence[2][row],
-                sign,
-            ]);
+            let own = [confidence[0][row], confidence[1][row], confidence[2][row], sign];
+            inputs[confidence_at..][..4].copy_from_slice(&own);
             if has_bytes {
                 store(inputs, bytes_at, self.byte_tables[usize::from(tile.partial[row])][0]);
                 store(inputs, bytes_at + 15, self.byte_tables[usize::from(tile.last[row])][1]);

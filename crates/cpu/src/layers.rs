@@ -8,8 +8,8 @@ mod dense;
 mod recurrent;
 
 use mixtrain_runtime::lanes;
-use mixtrain_runtime::spec::Kind;
 use mixtrain_runtime::spec::shape::Matrix;
+use mixtrain_runtime::spec::{Kind, Layer};
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::lanes::LANES;
 use mixtrain_train::Dropout;
@@ -55,6 +55,7 @@ impl Mask {
 
 /// What one layer holds of one tile.
 pub struct Activations {
+    kind: Kind,
     pub hidden: usize,
     pub sums: Buffer,
     /// The slope of the output in the cell.
@@ -63,25 +64,18 @@ pub struct Activations {
 }
 
 impl Activations {
-    pub fn new(matrix: &Matrix) -> Self {
+    pub fn new((layer, matrix): (&Layer, &Matrix)) -> Self {
         let hidden = matrix.hidden();
         let rows_of = |cols: usize| Buffer::zeros(TILE_ROWS * cols);
         let mut out = rows_of(hidden + LANES);
         out.chunks_exact_mut(hidden + LANES).for_each(|row| row[hidden] = 1.0);
-        Self { hidden, sums: rows_of(matrix.cols), gates: rows_of(hidden), out }
+        Self { kind: layer.kind.clone(), hidden, sums: rows_of(matrix.cols), gates: rows_of(hidden), out }
     }
 
     /// From sums to outputs. `carry` takes a layer's memory from tile to tile.
     #[inline(always)]
-    pub fn forward<S: Simd, const TRAIN: bool>(
-        &mut self,
-        simd: S,
-        kind: &Kind,
-        rows: usize,
-        mask: Option<Mask>,
-        carry: &mut [f32],
-    ) {
-        match kind {
+    pub fn forward<S: Simd, const TRAIN: bool>(&mut self, simd: S, rows: usize, mask: Option<Mask>, carry: &mut [f32]) {
+        match self.kind {
             Kind::Dense => dense::forward::<S, TRAIN>(simd, self, rows, mask),
             Kind::Recurrent => recurrent::forward::<S, TRAIN>(simd, self, rows, mask, carry),
             Kind::Foreign { .. } => unreachable!("this engine offers no foreign kind"),
@@ -90,8 +84,8 @@ impl Activations {
 
     /// From the outputs' gradient to the sums'. `carry` takes the memory's gradient from tile to earlier tile.
     #[inline(always)]
-    pub fn backward<S: Simd>(&mut self, simd: S, kind: &Kind, rows: usize, back: &[f32], carry: &mut [f32]) {
-        match kind {
+    pub fn backward<S: Simd>(&mut self, simd: S, rows: usize, back: &[f32], carry: &mut [f32]) {
+        match self.kind {
             Kind::Dense => dense::backward(self, rows, back),
             Kind::Recurrent => recurrent::backward(simd, self, rows, back, carry),
             Kind::Foreign { .. } => unreachable!("this engine offers no foreign kind"),

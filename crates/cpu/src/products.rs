@@ -6,6 +6,7 @@ use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_runtime::vector::lanes::padded;
 use mixtrain_train::Dropout;
+use mixtrain_train::front_columns::FrontColumns;
 use mixtrain_train::tile::TileShape;
 use pulp::{Simd, WithSimd};
 
@@ -15,24 +16,36 @@ use crate::matmul::{Left, Product};
 /// Rows of floats, and the distance from one to the next.
 pub type Strided<'a> = (&'a [f32], usize);
 
-/// One matrix, and its operands over one tile as integers.
+/// The tiles of one or more sequences, and the front's columns in their block.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Source<'a> {
+    pub words: &'a [u32],
+    pub front_columns: &'a FrontColumns,
+}
+
+/// One matrix, and what its forward product over a tile leaves for the backward ones.
 pub struct Operands {
     matrix: Matrix,
+    /// The padded number of its inputs that need a gradient.
+    gradient_width: usize,
+    pub extent: Extent,
     inputs: IntegerRows,
     sums: IntegerRows,
 }
 
 impl Operands {
-    pub fn new(matrix: &Matrix) -> Self {
-        Self { matrix: *matrix, inputs: IntegerRows::new(matrix.bias_row + 1), sums: IntegerRows::new(matrix.cols) }
+    pub fn new(shape: &Shape, matrix: Matrix) -> Self {
+        let gradient_width = padded(learnt_inputs(shape, &matrix).len());
+        let inputs = IntegerRows::new(matrix.bias_row + 1);
+        Self { matrix, gradient_width, extent: Extent::default(), inputs, sums: IntegerRows::new(matrix.cols) }
     }
 }
 
-/// Which rows a product takes.
-#[derive(Clone, Copy)]
+/// The rows of a tile that a product takes, and the phase of the dither that rounds them.
+#[derive(Clone, Copy, Default)]
 pub struct Extent {
     pub rows: usize,
-    /// Decides how they are rounded.
     pub phase: usize,
 }
 
@@ -42,8 +55,6 @@ pub struct Matrices {
     flat: Buffer,
     /// The rows of each matrix whose inputs need a gradient, transposed, at the matrix's own offset.
     transposed: Buffer,
-    /// For each matrix, the length of a row of that.
-    gradient_widths: Vec<usize>,
     pub pairs: Option<Int16Isa>,
     /// With `pairs`, each matrix and its transpose.
     rounded: Vec<[Weights; 2]>,
@@ -60,16 +71,8 @@ fn learnt_inputs(shape: &Shape, matrix: &Matrix) -> std::ops::Range<usize> {
 
 impl Matrices {
     /// With `pairs` the products are in integers.
-    pub fn new(isa: Isa, pairs: Option<Int16Isa>, shape: &Shape, flat: &[f32]) -> Self {
-        let gradient_widths = shape.matrices.iter().map(|matrix| padded(learnt_inputs(shape, matrix).len())).collect();
-        Self {
-            isa,
-            flat: Buffer::of(flat),
-            transposed: Buffer::zeros(flat.len()),
-            gradient_widths,
-            pairs,
-            rounded: Vec::new(),
-        }
+    pub fn new(isa: Isa, pairs: Option<Int16Isa>, flat: &[f32]) -> Self {
+        Self { isa, flat: Buffer::of(flat), transposed: Buffer::zeros(flat.len()), pairs, rounded: Vec::new() }
     }
 
     /// Takes up new weights, and makes their other forms. Only a forward product in f32 can do without.
@@ -92,21 +95,22 @@ impl Matrices {
     }
 }
 
-/// What every sequence of a step shares.
+/// One sequence, and the model that it goes through.
 pub struct Pass<'a, S> {
     pub simd: S,
     pub shape: &'a Shape,
     pub tiles: TileShape,
     pub matrices: &'a Matrices,
     pub dropout: Dropout,
+    pub source: Source<'a>,
 }
 
 impl<S: Simd> Pass<'_, S> {
     /// From a matrix's inputs to its sums.
     #[inline(always)]
     pub fn forward(&self, extent: Extent, inputs: Strided, operands: &mut Operands, sums: &mut [f32]) {
-        let Extent { rows, phase } = extent;
-        let matrix = operands.matrix;
+        operands.extent = extent;
+        let Operands { matrix, extent: Extent { rows, phase }, .. } = *operands;
         let cols = matrix.cols;
         if let Some(pairs) = self.matrices.pairs {
             operands.inputs.fill(self.simd, inputs, rows, phase);
@@ -120,20 +124,12 @@ impl<S: Simd> Pass<'_, S> {
 
     /// From the gradient of those sums to that of the weights, and of the inputs that need one.
     #[inline(always)]
-    pub fn backward(
-        &self,
-        extent: Extent,
-        inputs: Strided,
-        sums: &[f32],
-        operands: &mut Operands,
-        Gradients { weights, accumulate, inputs: back }: &mut Gradients,
-    ) {
-        let Extent { rows, phase } = extent;
-        let matrix = operands.matrix;
+    pub fn backward(&self, inputs: Strided, sums: &[f32], operands: &mut Operands, to: &mut Gradients) {
+        let Operands { matrix, gradient_width: width, extent: Extent { rows, phase }, .. } = *operands;
         let Matrix { bias_row: hidden, cols, layer, .. } = matrix;
-        let gradient = &mut weights[matrix.span()];
-        let accumulate = *accumulate;
-        let width = self.matrices.gradient_widths[layer];
+        let gradient = &mut to.weights[matrix.span()];
+        let accumulate = to.accumulate;
+        let back = &mut *to.inputs;
         if let Some(pairs) = self.matrices.pairs {
             operands.sums.fill(self.simd, (sums, cols), rows, phase);
             operands.inputs.transposed_times(pairs, &operands.sums, gradient, accumulate);

@@ -5,7 +5,6 @@ use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::lanes::{LANES, dot, load, padded, store};
 use mixtrain_runtime::vector::math::{exp, ln, sigmoid};
-use mixtrain_train::front_columns::FrontColumns;
 use mixtrain_train::tile::{TILE_ROWS, Tile};
 use pulp::Simd;
 
@@ -13,15 +12,6 @@ use crate::front::Front;
 use crate::inputs::Inputs;
 use crate::layers::{Activations, Mask};
 use crate::products::{Extent, Gradients, Operands, Pass, Strided};
-
-/// The tiles of one or more sequences, and the front's columns in their block.
-#[derive(Clone, Copy)]
-pub struct Source<'a> {
-    /// The tiles.
-    pub words: &'a [u32],
-    /// The columns.
-    pub front_columns: &'a FrontColumns,
-}
 
 /// What the forward pass leaves of one tile.
 struct TileActivations {
@@ -55,37 +45,30 @@ fn feed_gates<'a>(shape: &Shape, inputs: &'a Inputs, below: &'a [Activations]) -
 impl TileActivations {
     fn new(shape: &Shape) -> Self {
         Self {
-            extent: Extent { rows: 0, phase: 0 },
+            extent: Extent::default(),
             inputs: Inputs::new(shape),
-            layers: shape.matrices[..shape.layers.len()].iter().map(Activations::new).collect(),
+            layers: shape.layers.iter().zip(&shape.matrices).map(Activations::new).collect(),
             gates: Buffer::zeros(TILE_ROWS * shape.output().cols),
             front: Front::new(shape),
-            operands: shape.matrices[..=shape.layers.len()].iter().map(Operands::new).collect(),
+            operands: shape.matrices[..=shape.layers.len()].iter().map(|&own| Operands::new(shape, own)).collect(),
             margin: [0.0; TILE_ROWS],
         }
     }
 
     /// `slot` is the tile's place in the batch, for dropout and rounding.
     #[inline(always)]
-    fn forward<S: Simd, const TRAIN: bool>(
-        &mut self,
-        pass: &Pass<S>,
-        tile: &Tile,
-        front_columns: &FrontColumns,
-        slot: usize,
-        carries: &mut [Buffer],
-    ) {
+    fn forward<S: Simd, const TRAIN: bool>(&mut self, pass: &Pass<S>, tile: &Tile, slot: usize, cells: &mut [Buffer]) {
         let rows = tile.rows;
         let shape = pass.shape;
         let output = pass.shape.output();
         self.extent = Extent { rows, phase: slot.wrapping_add(pass.dropout.key as usize) };
         self.inputs.fill(shape, tile);
-        self.front.forward(pass, self.extent, tile, front_columns, &mut self.inputs);
-        for (at, (layer, carry)) in shape.layers.iter().zip(carries).enumerate() {
+        self.front.forward(pass, self.extent, tile, &mut self.inputs);
+        for (at, carry) in cells.iter_mut().enumerate() {
             let (below, [own, ..]) = self.layers.split_at_mut(at) else { unreachable!("each layer has activations") };
             pass.forward(self.extent, feed(&self.inputs, below), &mut self.operands[at], &mut own.sums);
             let mask = Mask::new(pass.dropout, slot * TILE_ROWS * own.hidden).filter(|_| TRAIN && at == 0);
-            own.forward::<S, TRAIN>(pass.simd, &layer.kind, rows, mask, carry);
+            own.forward::<S, TRAIN>(pass.simd, rows, mask, carry);
         }
         let inputs = feed_gates(shape, &self.inputs, &self.layers);
         pass.forward(self.extent, inputs, &mut self.operands[output.layer], &mut self.gates);
@@ -119,16 +102,15 @@ impl TileActivations {
 
     #[inline(always)]
     fn backward<S: Simd>(&mut self, pass: &Pass<S>, carries: &mut [Buffer], to: &mut Gradients) {
-        let extent = self.extent;
         let shape = pass.shape;
         let inputs = feed_gates(shape, &self.inputs, &self.layers);
-        pass.backward(extent, inputs, &self.gates, &mut self.operands[shape.layers.len()], to);
-        for (at, (layer, carry)) in shape.layers.iter().zip(carries).enumerate().rev() {
-            self.layers[at].backward(pass.simd, &layer.kind, extent.rows, to.inputs, carry);
+        pass.backward(inputs, &self.gates, &mut self.operands[shape.layers.len()], to);
+        for (at, carry) in carries.iter_mut().enumerate().rev() {
+            self.layers[at].backward(pass.simd, self.extent.rows, to.inputs, carry);
             let inputs = feed(&self.inputs, &self.layers[..at]);
-            pass.backward(extent, inputs, &self.layers[at].sums, &mut self.operands[at], to);
+            pass.backward(inputs, &self.layers[at].sums, &mut self.operands[at], to);
         }
-        self.front.backward(pass, extent, to);
+        self.front.backward(pass, to);
     }
 }
 
@@ -145,10 +127,8 @@ pub struct Sequence {
 impl Sequence {
     pub fn new(shape: &Shape) -> Self {
         let carries: Vec<Buffer> = shape.layers.iter().map(|layer| Buffer::zeros(layer.width)).collect();
-        let back = Buffer::zeros(
-            TILE_ROWS * carries.iter().map(|carry| carry.len()).fold(padded(shape.front.outputs), usize::max),
-        );
-        Self { tiles: vec![TileActivations::new(shape)], carries, back }
+        let widest = carries.iter().map(|carry| carry.len()).fold(padded(shape.front.outputs), usize::max);
+        Self { tiles: vec![TileActivations::new(shape)], carries, back: Buffer::zeros(TILE_ROWS * widest) }
     }
 
     fn forget(&mut self) {
@@ -157,11 +137,11 @@ impl Sequence {
 
     /// Writes the model's logit for each row of the tiles.
     #[inline(always)]
-    pub fn logits<S: Simd>(&mut self, pass: &Pass<S>, source: Source, out: &mut [f32]) {
+    pub fn logits<S: Simd>(&mut self, pass: &Pass<S>, out: &mut [f32]) {
         self.forget();
         let activations = &mut self.tiles[0];
-        for (tile, out) in pass.tiles.read(source.words).zip(out.chunks_mut(TILE_ROWS)) {
-            activations.forward::<S, false>(pass, &tile, source.front_columns, 0, &mut self.carries);
+        for (tile, out) in pass.tiles.read(pass.source.words).zip(out.chunks_mut(TILE_ROWS)) {
+            activations.forward::<S, false>(pass, &tile, 0, &mut self.carries);
             for ((out, margin), sign) in out.iter_mut().zip(&activations.margin).zip(&activations.inputs.sign) {
                 *out = margin * sign;
             }
@@ -170,20 +150,14 @@ impl Sequence {
 
     /// Runs the `slot`th sequence of a batch, and returns how many of its tiles have rows.
     #[inline(always)]
-    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, source: Source, slot: usize) -> usize {
+    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, slot: usize) -> usize {
         self.forget();
         let mut tiles = 0;
-        for tile in pass.tiles.read(source.words) {
+        for tile in pass.tiles.read(pass.source.words) {
             if self.tiles.len() == tiles {
                 self.tiles.push(TileActivations::new(pass.shape));
             }
-            self.tiles[tiles].forward::<S, true>(
-                pass,
-                &tile,
-                source.front_columns,
-                slot * pass.tiles.tiles + tiles,
-                &mut self.carries,
-            );
+            self.tiles[tiles].forward::<S, true>(pass, &tile, slot * pass.tiles.tiles + tiles, &mut self.carries);
             tiles += 1;
         }
         tiles

@@ -10,7 +10,7 @@ use mixtrain_train::prepared::Corpus;
 use mixtrain_train::{Dropout, checks};
 
 use crate::optimizer::Optimizer;
-use crate::sequence::Source;
+use crate::products::Source;
 
 /// A way to find a model's gradient.
 pub trait Backpropagation {

@@ -13,6 +13,9 @@ use mixtrain_support::{Error, Result};
 use serde::Serialize;
 use wgpu::{Backend, Backends, DeviceDescriptor, DeviceType, Dx12Compiler, Instance, InstanceDescriptor, MemoryHints};
 
+use self::nvidia::Card;
+use self::vulkan::uuid;
+
 /// The most promising first.
 const RANKS: [DeviceType; 5] =
     [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other, DeviceType::Cpu];
@@ -28,10 +31,10 @@ pub enum Language {
 
 /// An adapter that wgpu can see.
 #[derive(Clone, Debug, Serialize)]
+#[allow(missing_docs)]
 pub struct Adapter {
     /// Its place in [`adapters`].
     pub index: usize,
-    /// Its name.
     pub name: String,
     /// Its graphics API.
     pub backend: String,
@@ -48,17 +51,6 @@ pub struct Adapter {
     handle: wgpu::Adapter,
 }
 
-/// Leaves the NVIDIA cards that an `allowance` names, in its order, and every other adapter.
-fn keep_allowed(handles: &mut Vec<wgpu::Adapter>, cards: &[wgpu::Adapter], allowance: &str) {
-    let card = |handle: &wgpu::Adapter| nvidia::Card {
-        pci_address: handle.get_info().device_pci_bus_id,
-        uuid: vulkan::uuid(handle),
-    };
-    let allowed = nvidia::allowed(&cards.iter().map(card).collect::<Vec<_>>(), allowance);
-    handles.retain(|handle| handle.get_info().vendor != nvidia::VENDOR);
-    handles.splice(..0, allowed.into_iter().map(|index| cards[index].clone()));
-}
-
 /// The adapters that this process may use, the most promising first, and why an NVIDIA card is missing, if one is.
 pub fn find() -> (Vec<Adapter>, Option<String>) {
     let backends = Backends::PRIMARY;
@@ -72,9 +64,14 @@ pub fn find() -> (Vec<Adapter>, Option<String>) {
     let first_api = handles.iter().find(|handle| is_nvidia(handle)).map(|handle| handle.get_info().backend);
     let is_card = |handle: &&wgpu::Adapter| is_nvidia(handle) && Some(handle.get_info().backend) == first_api;
     let cards: Vec<wgpu::Adapter> = handles.iter().filter(is_card).cloned().collect();
-    let allowance = nvidia::allowance();
+    let allowance = std::env::var_os("CUDA_VISIBLE_DEVICES").map(|value| value.to_string_lossy().into_owned());
     if let Some(allowance) = &allowance {
-        keep_allowed(&mut handles, &cards, allowance);
+        // The allowed NVIDIA cards come first, in the order of the list, and every other adapter stays.
+        let card =
+            |handle: &wgpu::Adapter| Card { pci_address: handle.get_info().device_pci_bus_id, uuid: uuid(handle) };
+        let allowed = nvidia::allowed(&cards.iter().map(card).collect::<Vec<_>>(), allowance);
+        handles.retain(|handle| !is_nvidia(handle));
+        handles.splice(..0, allowed.into_iter().map(|index| cards[index].clone()));
     }
     let obstacle = match handles.iter().any(is_nvidia) {
         true => None,

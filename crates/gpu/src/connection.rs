@@ -121,7 +121,7 @@ impl Open {
     }
 
     /// Waits for the device, but not for one that is gone and will never answer.
-    pub fn wait<T, E: Display>(&self, future: impl Future<Output = std::result::Result<T, E>>) -> Result<T> {
+    pub fn wait<T, E: Display>(&self, future: impl Future<Output = Result<T, E>>) -> Result<T> {
         struct Unpark(Thread);
         impl Wake for Unpark {
             fn wake(self: Arc<Self>) {

@@ -32,10 +32,7 @@ impl PlacedOptimizer {
     /// Moves the model's weights against its gradient, and returns roughly the multiplications that it has queued.
     pub fn step(&mut self, device: &Device, model: &Model, update: &Update) -> Result<usize> {
         match self {
-            Self::Device(optimizer) => {
-                optimizer.step(model, update);
-                Ok(optimizer.work(update))
-            }
+            Self::Device(optimizer) => Ok(optimizer.step(model, update)),
             Self::Host(optimizer) => {
                 let mut weights = device.read(&model.weights, model.flat)?;
                 optimizer.step(&mut weights, &device.read(&model.gradient, model.flat)?, update);

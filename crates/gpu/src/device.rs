@@ -85,9 +85,7 @@ impl Buffer {
 }
 
 /// Floats on their way back.
-pub struct Reading(Pin<Box<dyn Future<Output = Copied>>>);
-
-type Copied = std::result::Result<Vec<Bytes>, ServerError>;
+pub type Reading = Pin<Box<dyn Future<Output = Result<Vec<Bytes>, ServerError>>>>;
 
 /// The adapter's largest product of f16 into f32 whose sides divide a strip.
 fn fragment(properties: &DeviceProperties) -> Option<Fragment> {
@@ -164,11 +162,6 @@ impl Device {
         Ok((found.resource().buffer.clone(), found.resource().offset))
     }
 
-    /// Hands the work that has been queued to the driver.
-    pub fn flush(&self) -> Result<()> {
-        self.open().client.flush().map_err(|error| self.open().failure(error))
-    }
-
     pub fn count_launch(&self, words: &[usize]) {
         self.traffic.bound_bytes.fetch_add(4 * words.iter().sum::<usize>() as u64, Ordering::Relaxed);
     }
@@ -219,19 +212,11 @@ impl Device {
     /// Queues a copy of a buffer's first `words`, as they will be after the work that has been queued.
     pub fn start_read(&self, buffer: &Buffer, words: usize) -> Reading {
         self.traffic.read_backs.fetch_add(1, Ordering::Relaxed);
-        Reading(Box::pin(self.open().client.read_async(vec![buffer.part(0, words)])))
+        Box::pin(self.open().client.read_async(vec![buffer.part(0, words)]))
     }
 
     pub fn finish(&self, reading: Reading) -> Result<Vec<f32>> {
-        let mut floats = Vec::new();
-        self.finish_into(reading, &mut floats).map(|()| floats)
-    }
-
-    /// Appends the floats, once they have come.
-    pub fn finish_into(&self, reading: Reading, floats: &mut Vec<f32>) -> Result<()> {
-        let bytes = &self.open().wait(reading.0)?[0];
-        floats.extend(bytes.as_chunks::<4>().0.iter().map(|&float| f32::from_ne_bytes(float)));
-        Ok(())
+        Ok(self.open().wait(reading)?[0].as_chunks::<4>().0.iter().map(|&float| f32::from_ne_bytes(float)).collect())
     }
 
     pub fn read(&self, buffer: &Buffer, words: usize) -> Result<Vec<f32>> {

@@ -11,7 +11,7 @@
 
 pub mod bases;
 pub mod buffers;
-mod dropout;
+pub mod dropout;
 mod inputs;
 mod layers;
 mod loss;

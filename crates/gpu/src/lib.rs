@@ -29,13 +29,14 @@ mod tests;
 use mixtrain_runtime::spec::{FrontKind, Shape};
 use mixtrain_support::Result;
 use mixtrain_train::checks;
-use mixtrain_train::engine::{Description, DeviceKind, Engine, EngineKind, KernelChoice, Scorer, State, Trainer};
+use mixtrain_train::engine::{BoxedTrainer, Description, DeviceKind, Engine, EngineKind, KernelChoice, Scorer, State};
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
+use mixtrain_train::trial::Trial;
 
 use self::adapter::Language;
 pub use self::adapter::{Adapter, adapters};
-use self::choice::KernelTrial;
+use self::choice::choose;
 use self::descent::PlacedOptimizer;
 use self::device::Device;
 use self::measure::Timing;
@@ -67,7 +68,7 @@ impl Gpu {
 
     /// The pass that the options name, taken on trust.
     fn unverified_pass(&self, shape: &Shape, batch: usize) -> Result<Pass> {
-        let plan = DispatchPlan::training(shape, self.device.fragment.filter(|_| !shape.layers.is_empty()))?;
+        let plan = DispatchPlan::training(shape, self.device.fragment)?;
         Pass::new(&self.device, plan, self.kernels != KernelChoice::General, batch)
     }
 
@@ -76,13 +77,13 @@ impl Gpu {
         // The CPU's part in a trial has no code for a foreign layer either, so that is refused first.
         DispatchPlan::scoring(shape)?;
         let device = &self.device;
+        let is_rotated = !state.optimizer.bases.is_empty();
         device.open().guard(|| {
             let pass = match self.verifies_kernels {
-                true => KernelTrial::new(device, shape, corpus, !state.optimizer.bases.is_empty())?
-                    .choose(self.kernels, batch)?,
+                true => choose(device, &Trial::new(shape, corpus, is_rotated), self.kernels, batch)?,
                 false => self.unverified_pass(shape, batch)?,
             };
-            Steps::new(device, pass, shape, corpus, batch, state, self.memory)
+            Steps::new(pass, shape, corpus, state, self.memory)
         })
     }
 
@@ -97,7 +98,7 @@ impl Gpu {
     ) -> Result<Vec<(String, f64)>> {
         self.device.open().guard(|| {
             let pass = self.unverified_pass(shape, batch)?;
-            Timing::new(&self.device, shape, corpus, &state.weights, &pass)?.stages(&pass, batch, state, update)
+            Timing::new(shape, corpus, &state.weights, &pass)?.stages(&pass, batch, state, update)
         })
     }
 
@@ -132,13 +133,7 @@ impl Engine for Gpu {
         plan::has_front(front) && !is_rounded
     }
 
-    fn trainer<'a>(
-        &self,
-        shape: &Shape,
-        corpus: &'a Corpus,
-        batch: usize,
-        state: &State,
-    ) -> Result<Box<dyn Trainer + 'a>> {
+    fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<BoxedTrainer<'a>> {
         let steps = self.steps(shape, corpus, batch, state)?;
         if self.verifies_kernels {
             let share = 100 * steps.store.slots.count() / corpus.sequences();

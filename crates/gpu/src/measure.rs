@@ -57,7 +57,6 @@ fn name(stage: Stage, depth: usize) -> String {
 
 /// A model, and one chunk of the corpus's first sequences.
 pub struct Timing<'a> {
-    device: &'a Device,
     shape: &'a Shape,
     model: Model,
     window: Buffer,
@@ -66,11 +65,12 @@ pub struct Timing<'a> {
 
 impl<'a> Timing<'a> {
     /// For passes that have the precision and the chunk of `pass`.
-    pub fn new(device: &'a Device, shape: &'a Shape, corpus: &Corpus, weights: &[f32], pass: &Pass) -> Result<Self> {
+    pub fn new(shape: &'a Shape, corpus: &Corpus, weights: &[f32], pass: &Pass) -> Result<Self> {
+        let device = &pass.device;
         let ids = (0..corpus.sequences() as u32).cycle().take(pass.chunk);
         let window = device.upload(&ids.map(|id| corpus.sequence(id)).collect::<Vec<_>>().concat())?;
         let model = Model::new(device, shape, weights, pass.plan.fragment.is_some())?;
-        Ok(Self { device, shape, model, window, count: pass.chunk })
+        Ok(Self { shape, model, window, count: pass.chunk })
     }
 
     fn chunk(&self) -> Chunk<'_> {
@@ -79,7 +79,7 @@ impl<'a> Timing<'a> {
 
     /// The seconds of a chunk. It leaves no loss for training to report.
     pub fn pass(&self, pass: &Pass) -> Result<f64> {
-        let seconds = seconds(self.device, || {
+        let seconds = seconds(&pass.device, || {
             pass.run(&self.model, self.chunk());
             Ok(())
         })?;
@@ -93,26 +93,26 @@ impl<'a> Timing<'a> {
         let stages = pass.plan.stages();
         let mut times = Vec::new();
         for index in 0..pass.dispatches() {
-            let name = match pass.stages_of(index) {
-                Some(run) if run.end == run.first + 1 => name(stages[run.first], pass.plan.depth),
-                Some(run) => [run.first, run.end - 1].map(|at| name(stages[at], pass.plan.depth)).join(" to "),
+            let name = match pass.runs.get(index) {
+                Some((run, _)) if run.end == run.first + 1 => name(stages[run.first], pass.plan.depth),
+                Some((run, _)) => [run.first, run.end - 1].map(|at| name(stages[at], pass.plan.depth)).join(" to "),
                 None if index + 1 < pass.dispatches() => "weight gradient".into(),
                 None => "sum of its parts".into(),
             };
             // A stage that works in place is repeated on its own output, so each starts from a sound pass.
             pass.run(&self.model, self.chunk());
-            let seconds = seconds(self.device, || {
-                pass.dispatch(index, &self.model, self.chunk());
+            let seconds = seconds(&pass.device, || {
+                (pass.dispatch)(pass, index, &self.model, self.chunk());
                 Ok(())
             })?;
             times.push((name, seconds * batch as f64 / self.count as f64));
         }
         pass.run(&self.model, self.chunk());
-        let mut optimizer = PlacedOptimizer::new(self.device, self.shape, &state.optimizer)?;
+        let mut optimizer = PlacedOptimizer::new(&pass.device, self.shape, &state.optimizer)?;
         let refreshing = update.refresh.then_some(("optimiser, in a step that refreshes", true));
         for (name, refresh) in [("optimiser", false)].into_iter().chain(refreshing) {
-            let step = || optimizer.step(self.device, &self.model, &Update { refresh, ..update }).map(drop);
-            times.push((name.into(), seconds(self.device, step)?));
+            let step = || optimizer.step(&pass.device, &self.model, &Update { refresh, ..update }).map(drop);
+            times.push((name.into(), seconds(&pass.device, step)?));
         }
         Ok(times)
     }
@@ -121,7 +121,7 @@ impl<'a> Timing<'a> {
 /// The bytes a second at which the host streams `order` to a device that does nothing with it.
 pub fn feed_rate(device: &Device, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
     device.release()?;
-    let mut store = Store::new(device, corpus, window, 0, |words| device.try_empty(words))?;
+    let mut store = Store::new(device, corpus, window, 0, &|words| device.try_empty(words))?;
     let mut stream = || {
         store.plan(order);
         let before = device.traffic.uploaded_bytes.load(Ordering::Relaxed);

@@ -5,7 +5,8 @@ use mixtrain_support::Result;
 use mixtrain_train::optimizer::{OptimizerState, Update};
 
 use crate::device::{Buffer, Device, grid, launch, threads};
-use crate::kernels::{bases, optimizer as kernel};
+use crate::kernels::bases::{GROUP, iterate, orthonormalise, share};
+use crate::kernels::optimizer::{StepLaunch, descend, observe, rotate_cols, rotate_rows, unrotate_cols, unrotate_rows};
 use crate::model::Model;
 
 pub struct Optimizer {
@@ -72,92 +73,35 @@ impl Optimizer {
         if self.square > 0 { 5 } else { 2 }
     }
 
-    /// Roughly the multiplications of a step.
-    pub fn work(&self, update: &Update) -> usize {
-        4 * self.square * self.longest * if update.refresh { 4 } else { 1 }
-    }
-
-    /// Moves the model's weights against its gradient.
-    pub fn step(&self, model: &Model, update: &Update) {
-        let &Self { matrices, flat, square, .. } = self;
-        let Self { device, table, first, second, work, rotated, covariances, bases, .. } = self;
-        let Update { gradient_scale, clip, rate, weight_decay, betas, corrections, refresh } = *update;
-        launch!(
-            device,
-            kernel::observe,
-            threads((flat + square) / 4),
-            [model.gradient, model.squares, table, work],
-            [first, covariances],
-            matrices,
-            flat,
-            square,
-            gradient_scale,
-            clip,
-            betas[0],
-            corrections[0]
-        );
+    /// Moves the model's weights against its gradient, and returns roughly the multiplications that it has queued.
+    pub fn step(&self, model: &Model, update: &Update) -> usize {
+        let &Self { matrices, flat, square, longest, .. } = self;
+        let Self { device, table, first, second, work, rotated, covariances, bases, iterated, .. } = self;
+        let Model { weights, halves, gradient, squares, is_rounded, .. } = model;
+        let Update { gradient_scale: mean, clip, rate, weight_decay: decay, betas, corrections, refresh } = *update;
+        let [beta1, beta2] = betas;
+        let [correction1, correction2] = corrections;
+        let step =
+            || StepLaunch::new(matrices, flat, square, mean, clip, rate, decay, beta1, beta2, correction1, correction2);
+        let blocks = |fours: usize| threads(fours / 4);
+        launch!(device, observe, blocks(flat + square), [gradient, squares, table, work], [first, covariances], step());
         if square == 0 {
-            return launch!(
-                device,
-                kernel::descend,
-                threads(flat),
-                [work, model.halves],
-                [second, model.weights],
-                flat,
-                betas[1],
-                corrections[1],
-                rate,
-                weight_decay,
-                model.is_rounded
-            );
+            launch!(device, descend, threads(flat), [work, halves], [second, weights], step(), *is_rounded);
+            return 0;
         }
         if refresh {
-            self.refresh();
+            launch!(device, iterate, blocks(square), [covariances, bases, table, iterated], [], step());
+            let groups = longest / GROUP;
+            for group in 0..groups {
+                // The first dispatch has no finished group to project out of the others.
+                let size = grid(if group == 0 { 1 } else { groups - group }, 2 * matrices);
+                launch!(device, orthonormalise, size, [table], [iterated, bases], group, share(longest));
+            }
         }
-        launch!(device, kernel::rotate_rows, threads(flat / 2), [work, bases, table, rotated], [], matrices, flat);
-        launch!(
-            device,
-            kernel::rotate_columns,
-            threads(flat / 4),
-            [rotated, bases, table, work],
-            [second],
-            matrices,
-            flat,
-            betas[1],
-            corrections[1]
-        );
-        launch!(device, kernel::unrotate_rows, threads(flat / 4), [work, bases, table, rotated], [], matrices, flat);
-        launch!(
-            device,
-            kernel::unrotate_columns,
-            threads(flat / 4),
-            [rotated, bases, table, model.halves],
-            [model.weights],
-            matrices,
-            flat,
-            rate,
-            weight_decay,
-            model.is_rounded
-        );
-    }
-
-    fn refresh(&self) {
-        let &Self { matrices, square, longest, .. } = self;
-        let Self { device, table, covariances, bases, iterated, .. } = self;
-        launch!(
-            device,
-            bases::iterate,
-            threads(square / 4),
-            [covariances, bases, table, iterated],
-            [],
-            matrices,
-            square
-        );
-        let groups = longest / bases::GROUP;
-        for group in 0..groups {
-            // The first dispatch has no finished group to take out of the others.
-            let size = grid(if group == 0 { 1 } else { groups - group }, 2 * matrices);
-            launch!(device, bases::orthonormalise, size, [table], [iterated, bases], group, bases::share(longest));
-        }
+        launch!(device, rotate_rows, blocks(2 * flat), [work, bases, table, rotated], [], matrices, flat);
+        launch!(device, rotate_cols, blocks(flat), [rotated, bases, table, work], [second], step());
+        launch!(device, unrotate_rows, blocks(flat), [work, bases, table, rotated], [], matrices, flat);
+        launch!(device, unrotate_cols, blocks(flat), [rotated, bases, table, halves], [weights], step(), *is_rounded);
+        4 * square * longest * if refresh { 4 } else { 1 }
     }
 }

@@ -1,15 +1,15 @@
 //! The buffers and launches that take a chunk of sequences to its logits, or to its loss and gradient.
 
-use burn::cubecl::prelude::{CubeCount, CubeDim};
 use mixtrain_support::Result;
 use mixtrain_train::Dropout;
 use mixtrain_train::tile::TILE_ROWS;
 
 use crate::device::{Buffer, Device, Reading, grid, groups, launch, threads};
 use crate::geometry::{PANEL_STRIPS, STRIP, STRIP_COLUMNS, THREADS};
+use crate::kernels::dropout::MaskLaunch;
 use crate::kernels::multiplier::blocks::Blocks;
 use crate::kernels::multiplier::fragments::Fragments;
-use crate::kernels::multiplier::{self, Multiplier};
+use crate::kernels::multiplier::{Multiplier, weight_gradient};
 use crate::kernels::{buffers, stages};
 use crate::model::Model;
 use crate::plan::{DispatchPlan, Run};
@@ -37,13 +37,15 @@ pub struct Chunk<'a> {
 }
 
 pub struct Pass {
-    device: Device,
+    pub device: Device,
     pub plan: DispatchPlan,
     pub is_fused: bool,
     /// The most sequences in a chunk.
     pub chunk: usize,
+    /// The chunks of a full batch.
+    pub chunks: usize,
     /// The stages of each dispatch, and the workgroups that share a tile in it.
-    runs: Vec<(Run, usize)>,
+    pub runs: Vec<(Run, usize)>,
     activations: Buffer,
     summaries: Buffer,
     /// Each row's logit, or its loss since the last collection.
@@ -54,8 +56,8 @@ pub struct Pass {
     /// The weight gradient in parts, which are added in a fixed order so that a run can be repeated.
     partials: Buffer,
     parts: usize,
-    stage_launcher: fn(&Self, &Model, Chunk, Run, (CubeCount, CubeDim)),
-    gradient_launcher: fn(&Self, usize, usize),
+    /// [`Self::launch`] with the multiplier of this pass.
+    pub dispatch: fn(&Self, usize, &Model, Chunk),
 }
 
 impl Pass {
@@ -88,6 +90,7 @@ impl Pass {
             plan,
             is_fused,
             chunk,
+            chunks: sequences.div_ceil(chunk),
             runs: plan.runs(is_fused).into_iter().map(with_groups).collect(),
             activations: device.empty(tiles * tile_words)?,
             summaries: device.empty(4 * tiles * plan.summary_fours)?,
@@ -97,8 +100,7 @@ impl Pass {
             block_count: blocks.len(),
             partials: device.empty(if plan.trains { 4 * parts * plan.flat } else { 0 })?,
             parts,
-            stage_launcher: Self::launch_stages::<M>,
-            gradient_launcher: Self::launch_weight_gradient::<M>,
+            dispatch: Self::launch::<M>,
         })
     }
 
@@ -117,68 +119,54 @@ impl Pass {
         self.runs.len() + 2 * usize::from(self.plan.trains)
     }
 
-    /// The stages of the `index`th dispatch, unless it is one of the weight gradient's two.
-    pub fn stages_of(&self, index: usize) -> Option<Run> {
-        self.runs.get(index).map(|&(run, _)| run)
-    }
-
     /// Leaves the logits; or adds to the losses, and writes the gradient or, after its batch's first chunk, adds to it.
     pub fn run(&self, model: &Model, chunk: Chunk) {
-        (0..self.dispatches()).for_each(|index| self.dispatch(index, model, chunk));
+        (0..self.dispatches()).for_each(|index| (self.dispatch)(self, index, model, chunk));
     }
 
-    /// The `index`th dispatch of that.
-    pub fn dispatch(&self, index: usize, model: &Model, chunk: Chunk) {
-        let tiles = chunk.count * self.plan.shape.tile.tiles;
+    /// Launches the `index`th dispatch of a chunk.
+    fn launch<M: Multiplier>(&self, index: usize, model: &Model, chunk: Chunk) {
+        let Self { device, plan, activations, summaries, results, blocks, partials, .. } = self;
+        let Chunk { window, first, count, slot, dropout } = chunk;
+        let sequence_tiles = plan.shape.tile.tiles;
+        let tiles = count * sequence_tiles;
         let part_tiles = tiles.div_ceil(self.parts);
-        match self.runs.get(index) {
-            Some(&(run, groups)) => (self.stage_launcher)(self, model, chunk, run, grid(tiles, groups)),
-            None if index == self.runs.len() => (self.gradient_launcher)(self, tiles, part_tiles),
-            None => launch!(
-                self.device,
-                buffers::reduce,
-                groups((model.flat / THREADS).min(THREADS)),
-                [self.partials],
-                [model.gradient, model.squares],
-                tiles.div_ceil(part_tiles),
-                u32::from(chunk.slot > 0),
-                model.flat,
-                1.0 / self.plan.loss_scale()
-            ),
+        let parts = tiles.div_ceil(part_tiles);
+        if let Some(&(run, groups)) = self.runs.get(index) {
+            let earlier_units = slot * sequence_tiles * TILE_ROWS * plan.layers[0].width * STRIP_COLUMNS;
+            let key = dropout.key.wrapping_add(earlier_units as u32);
+            launch!(
+                device,
+                stages::run_stages<M>,
+                grid(tiles, groups),
+                [window, model.table, model.operands()],
+                [activations, summaries, results],
+                first * sequence_tiles,
+                MaskLaunch::new(key, dropout.threshold(), dropout.gain()),
+                run,
+                *plan
+            );
+        } else if index == self.runs.len() {
+            let size = grid(self.block_count, parts);
+            launch!(
+                device,
+                weight_gradient<M>,
+                size,
+                [activations, blocks, partials],
+                [],
+                tiles,
+                part_tiles,
+                plan.strips * STRIP,
+                plan.flat,
+                plan.fragment
+            );
+        } else {
+            let Model { gradient, squares, flat, .. } = model;
+            let size = groups((flat / THREADS).min(THREADS));
+            let accumulate = u32::from(slot > 0);
+            let scale = 1.0 / plan.loss_scale();
+            launch!(device, buffers::reduce, size, [partials], [gradient, squares], parts, accumulate, *flat, scale);
         }
-    }
-
-    fn launch_stages<M: Multiplier>(&self, model: &Model, chunk: Chunk, run: Run, size: (CubeCount, CubeDim)) {
-        let tiles = self.plan.shape.tile.tiles;
-        let earlier_units = chunk.slot * tiles * TILE_ROWS * self.plan.layers[0].width * STRIP_COLUMNS;
-        launch!(
-            self.device,
-            stages::run_stages<M>,
-            size,
-            [chunk.window, model.table, model.operands()],
-            [self.activations, self.summaries, self.results],
-            chunk.first * tiles,
-            chunk.dropout.key.wrapping_add(earlier_units as u32),
-            chunk.dropout.threshold(),
-            chunk.dropout.gain(),
-            run,
-            self.plan
-        );
-    }
-
-    fn launch_weight_gradient<M: Multiplier>(&self, tiles: usize, part_tiles: usize) {
-        launch!(
-            self.device,
-            multiplier::weight_gradient<M>,
-            grid(self.block_count, tiles.div_ceil(part_tiles)),
-            [self.activations, self.blocks, self.partials],
-            [],
-            tiles,
-            part_tiles,
-            self.plan.strips * STRIP,
-            self.plan.flat,
-            self.plan.fragment
-        );
     }
 
     /// Floats that add up to the loss since the last call.

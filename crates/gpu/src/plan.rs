@@ -32,9 +32,7 @@ impl Native {
         match layer.kind {
             Kind::Dense => Ok(Self::Dense),
             Kind::Recurrent => Ok(Self::Recurrent),
-            Kind::Foreign { .. } => {
-                bail!("the GPU has no kernels for the layer {layer}; use `engine` burn")
-            }
+            Kind::Foreign { .. } => bail!("the GPU has no kernels for the layer {layer}; use `engine` burn"),
         }
     }
 }
@@ -58,6 +56,10 @@ pub struct LayerOffsets {
     /// The Four at which its matrix starts, and that of its part of a tile's summaries.
     pub weights: usize,
     pub summaries: usize,
+    /// The plan's values, for the kernels that get a layer alone.
+    pub summary_fours: usize,
+    pub tiles: usize,
+    pub trains: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -118,7 +120,8 @@ impl DispatchPlan {
     }
 
     pub fn training(shape: &Shape, fragment: Option<Fragment>) -> Result<Self> {
-        Self::new(shape, true, fragment)
+        // Without a hidden layer there is nothing to multiply.
+        Self::new(shape, true, fragment.filter(|_| !shape.layers.is_empty()))
     }
 
     fn new(shape: &Shape, trains: bool, fragment: Option<Fragment>) -> Result<Self> {
@@ -152,10 +155,14 @@ impl DispatchPlan {
                 output_gradient,
                 weights: matrix.offset / 4,
                 summaries: summary_fours,
+                summary_fours: 0,
+                tiles: input_shape.tile.tiles,
+                trains,
             };
             inputs = layer.outputs;
             summary_fours += if is_recurrent && input_shape.tile.tiles > 1 { width * SUMMARY_FOURS } else { 0 };
         }
+        layers.iter_mut().for_each(|layer| layer.summary_fours = summary_fours);
         let flat = shape.flat_len() / 4;
         Ok(Self { shape: input_shape, layers, depth: kinds.len(), strips, summary_fours, flat, trains, fragment })
     }
@@ -202,26 +209,12 @@ impl DispatchPlan {
         let LayerOffsets { inputs, input_strips, sums, sum_strips, output_gradient, weights, .. } =
             self.layers[stage.layer];
         let stride = sum_strips * QUARTERS;
-        let forward = Product {
-            from: inputs,
-            inner: input_strips,
-            to: sums,
-            outer: sum_strips,
-            weights,
-            stride,
-            is_transposed: false,
-        };
+        let product =
+            |from, inner, to, outer, is_transposed| Product { from, inner, to, outer, weights, stride, is_transposed };
         match stage.operation {
-            Operation::Product => Some(forward),
+            Operation::Product => Some(product(inputs, input_strips, sums, sum_strips, false)),
             // The last strip of inputs is the constant, which needs no gradient.
-            Operation::InputGradient => Some(Product {
-                from: sums,
-                inner: sum_strips,
-                to: output_gradient,
-                outer: input_strips - 1,
-                is_transposed: true,
-                ..forward
-            }),
+            Operation::InputGradient => Some(product(sums, sum_strips, output_gradient, input_strips - 1, true)),
             _ => None,
         }
     }
@@ -236,9 +229,8 @@ impl DispatchPlan {
             for (row, rows) in spans(layer.input_strips) {
                 for (column, columns) in spans(layer.sum_strips) {
                     let at = layer.weights + row * STRIP_COLUMNS * stride + column * QUARTERS;
-                    blocks.push(
-                        [layer.inputs + row, rows, layer.sums + column, columns, at, stride].map(|word| word as u32),
-                    );
+                    let entry = [layer.inputs + row, rows, layer.sums + column, columns, at, stride];
+                    blocks.push(entry.map(|word| word as u32));
                 }
             }
         }

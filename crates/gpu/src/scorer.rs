@@ -56,7 +56,7 @@ impl Scores {
         let buffers = self.buffers.take().map_or_else(|| self.buffers(block.sequences()), Ok)?;
         let Buffers { pass, window, staging } = self.buffers.insert(buffers);
         let mut logits = Vec::with_capacity(block.sequences() * tile.tiles * TILE_ROWS);
-        let mut finish = |reading: Reading| self.device.finish_into(reading, &mut logits);
+        let mut finish = |reading: Reading| self.device.finish(reading).map(|floats| logits.extend(floats));
         // The device works on one chunk while the host's threads copy the next, and the last one's logits come back.
         let mut pending = None;
         for words in block.words().chunks(pass.chunk * tile.sequence_words()) {

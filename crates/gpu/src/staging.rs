@@ -23,7 +23,7 @@ const PAGE_BYTES: usize = 64 << 10;
 struct Mapped {
     buffer: wgpu::Buffer,
     /// The copy out of it, and word of its being mapped again after that.
-    in_flight: Option<(SubmissionIndex, Receiver<std::result::Result<(), BufferAsyncError>>)>,
+    in_flight: Option<(SubmissionIndex, Receiver<Result<(), BufferAsyncError>>)>,
 }
 
 /// What sending took.
@@ -95,7 +95,7 @@ impl Staging {
         let open = self.device.open();
         let (target, offset) = self.device.raw(target)?;
         // Besides keeping the order, this gives the device its work for the time that the copying takes.
-        self.device.flush()?;
+        open.client.flush().map_err(|error| open.failure(error))?;
         let all_bytes = sequences.len() * sequences.first().map_or(0, |sequence| size_of_val(*sequence));
         for first in (0..all_bytes).step_by(self.bytes) {
             let bytes = self.bytes.min(all_bytes - first);

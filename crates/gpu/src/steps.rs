@@ -8,7 +8,7 @@ use mixtrain_train::prepared::Corpus;
 use mixtrain_train::{Dropout, checks};
 
 use crate::descent::PlacedOptimizer;
-use crate::device::{Device, Reading};
+use crate::device::Reading;
 use crate::model::Model;
 use crate::pass::{Chunk, Pass};
 use crate::store::Store;
@@ -18,9 +18,7 @@ use crate::store::Store;
 const QUEUED_WORK: [usize; 2] = [1 << 42, 1 << 29];
 
 pub struct Steps<'a> {
-    device: Device,
     corpus: &'a Corpus,
-    batch: usize,
     model: Model,
     pub pass: Pass,
     pub optimizer: PlacedOptimizer,
@@ -34,25 +32,16 @@ pub struct Steps<'a> {
 
 impl<'a> Steps<'a> {
     /// The training data comes last, and takes what is left of the device's memory, up to `memory` bytes.
-    pub fn new(
-        device: &Device,
-        pass: Pass,
-        shape: &Shape,
-        corpus: &'a Corpus,
-        batch: usize,
-        state: &State,
-        memory: u64,
-    ) -> Result<Self> {
+    pub fn new(pass: Pass, shape: &Shape, corpus: &'a Corpus, state: &State, memory: u64) -> Result<Self> {
+        let device = &pass.device;
         device.release()?;
         let model = Model::new(device, shape, &state.weights, pass.plan.fragment.is_some())?;
         let optimizer = PlacedOptimizer::new(device, shape, &state.optimizer)?;
         Ok(Self {
-            device: device.clone(),
             corpus,
-            batch,
             model,
             optimizer,
-            store: Store::new(device, corpus, pass.chunk, device.budget(memory), |words| device.try_empty(words))?,
+            store: Store::new(device, corpus, pass.chunk, device.budget(memory), &|words| device.try_empty(words))?,
             pass,
             losses: None,
             sequence_work: 3 * shape.flat_len() * shape.sequence_rows,
@@ -62,11 +51,11 @@ impl<'a> Steps<'a> {
 
     fn pace(&mut self, work: usize) -> Result<()> {
         self.queued_work += work;
-        if self.queued_work < QUEUED_WORK[usize::from(self.device.is_software)] {
+        if self.queued_work < QUEUED_WORK[usize::from(self.pass.device.is_software)] {
             return Ok(());
         }
         self.queued_work = 0;
-        self.device.sync()
+        self.pass.device.sync()
     }
 }
 
@@ -77,7 +66,7 @@ impl Trainer for Steps<'_> {
 
     fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()> {
         checks::sequences(self.corpus, batch)?;
-        self.device.open().guard(|| {
+        self.pass.device.open().guard(|| {
             for (index, ids) in batch.chunks(self.pass.chunk).enumerate() {
                 let (window, first) = self.store.next(ids)?;
                 let slot = index * self.pass.chunk;
@@ -89,18 +78,18 @@ impl Trainer for Steps<'_> {
     }
 
     fn gradient(&mut self) -> Result<Vec<f32>> {
-        self.device.open().guard(|| self.device.read(&self.model.gradient, self.model.flat))
+        self.pass.device.open().guard(|| self.pass.device.read(&self.model.gradient, self.model.flat))
     }
 
     fn descend(&mut self, update: &Update) -> Result<()> {
-        self.device.open().guard(|| {
-            let work = self.optimizer.step(&self.device, &self.model, update)?;
+        self.pass.device.open().guard(|| {
+            let work = self.optimizer.step(&self.pass.device, &self.model, update)?;
             self.pace(work)
         })
     }
 
     fn loss(&mut self, all: bool) -> Result<f64> {
-        self.device.open().guard(|| {
+        self.pass.device.open().guard(|| {
             let older = self.losses.replace(self.pass.start_loss());
             let due = older.into_iter().chain(self.losses.take_if(|_| all));
             due.map(|reading| self.pass.finish_loss(reading)).sum()
@@ -108,8 +97,8 @@ impl Trainer for Steps<'_> {
     }
 
     fn state(&mut self) -> Result<State> {
-        let weights = || self.device.read(&self.model.weights, self.model.flat);
-        self.device.open().guard(|| Ok(State { weights: weights()?, optimizer: self.optimizer.state()? }))
+        let weights = || self.pass.device.read(&self.model.weights, self.model.flat);
+        self.pass.device.open().guard(|| Ok(State { weights: weights()?, optimizer: self.optimizer.state()? }))
     }
 
     fn products(&self) -> &'static str {
@@ -117,7 +106,7 @@ impl Trainer for Steps<'_> {
     }
 
     fn kernel(&self) -> Option<Kernel> {
-        let passes = self.batch.div_ceil(self.pass.chunk) * self.pass.dispatches();
+        let passes = self.pass.chunks * self.pass.dispatches();
         Some(Kernel { name: self.pass.name(), dispatches_per_step: passes + self.optimizer.dispatches() })
     }
 }

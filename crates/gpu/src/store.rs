@@ -22,6 +22,9 @@ const RESIDENT_WINDOW_BYTES: usize = 256 << 20;
 /// A streamed window must fit a mapped buffer, and its steps the queue, or the host could not work ahead.
 const STREAMED_WINDOW_BYTES: usize = 64 << 20;
 
+/// Gives a buffer of so many words, unless the device refuses it.
+type Allocator<'a> = &'a dyn Fn(usize) -> Option<Buffer>;
+
 pub struct Store<'a> {
     device: Device,
     corpus: &'a Corpus,
@@ -46,17 +49,11 @@ pub struct Store<'a> {
 
 impl<'a> Store<'a> {
     /// Halves the budget of `memory` bytes for as long as `allocate` refuses it. A window holds at least a `chunk`.
-    pub fn new(
-        device: &Device,
-        corpus: &'a Corpus,
-        chunk: usize,
-        memory: u64,
-        allocate: impl Fn(usize) -> Option<Buffer>,
-    ) -> Result<Self> {
+    pub fn new(device: &Device, corpus: &'a Corpus, chunk: usize, memory: u64, allocate: Allocator) -> Result<Self> {
         let bytes = size_of_val(corpus.sequence(0)) as u64;
         let mut budget = (memory / bytes).min(2 * corpus.sequences() as u64) as usize;
         loop {
-            if let Some(mut store) = Self::allocate(device, corpus, chunk, budget, &allocate) {
+            if let Some(mut store) = Self::try_new(device, corpus, chunk, budget, allocate) {
                 store.upload(&Vec::from_iter((0..store.slots.count() as u32).map(|id| [id, id])))?;
                 store.staging.take_if(|_| store.slots.hold_all());
                 return Ok(store);
@@ -66,21 +63,13 @@ impl<'a> Store<'a> {
                 return Err(device.open().failure("it has no memory for one batch"));
             }
             budget = budget.min(corpus.sequences()) / 2;
-            tracing::warn!(
-                "the device refused an allocation; keeping at most {} MiB on it",
-                (budget as u64 * bytes) >> 20
-            );
+            let mebibytes = (budget as u64 * bytes) >> 20;
+            tracing::warn!("the device refused an allocation; keeping at most {mebibytes} MiB on it");
         }
     }
 
     /// The buffers for a budget of sequences.
-    fn allocate(
-        device: &Device,
-        corpus: &'a Corpus,
-        chunk: usize,
-        budget: usize,
-        allocate: &impl Fn(usize) -> Option<Buffer>,
-    ) -> Option<Self> {
+    fn try_new(device: &Device, corpus: &'a Corpus, chunk: usize, budget: usize, allocate: Allocator) -> Option<Self> {
         let words = corpus.sequence(0).len();
         let fitting = |bytes: usize| (bytes.min(device.buffer_bytes) / (4 * words)).max(1);
         let fits = budget >= corpus.sequences();

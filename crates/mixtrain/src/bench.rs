@@ -231,7 +231,7 @@ pub fn bench(options: &BenchOptions, context: &Context) -> Result<Benchmark> {
 
 #[cfg(test)]
 mod tests {
-    use mixtrain_train::engine::{Description, Scorer, State, Trainer};
+    use mixtrain_train::engine::{BoxedTrainer, Description, Scorer, State};
     use mixtrain_train::prepared::Corpus;
 
     use super::*;
@@ -248,12 +248,12 @@ mod tests {
             &self,
             shape: &Shape,
             corpus: &'a Corpus,
-            batch: usize,
+            size: usize,
             state: &State,
-        ) -> Result<Box<dyn Trainer + 'a>> {
+        ) -> Result<BoxedTrainer<'a>> {
             ensure!(self.0 != 0.0, "the driver refused");
             let weights = state.weights.iter().map(|weight| self.0 * weight).collect();
-            Cpu::exact(Isa::best()).trainer(shape, corpus, batch, &State { weights, ..state.clone() })
+            Cpu::exact(Isa::best()).trainer(shape, corpus, size, &State { weights, ..state.clone() })
         }
 
         fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>> {

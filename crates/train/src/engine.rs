@@ -96,6 +96,9 @@ pub struct Kernel {
 /// Gives the model's logit for every row of every tile of a block, padding included.
 pub type Scorer<'a> = Box<dyn FnMut(&Prepared) -> Result<Vec<f32>> + 'a>;
 
+/// Any engine's [`Trainer`].
+pub type BoxedTrainer<'a> = Box<dyn Trainer + 'a>;
+
 /// One way to compute a model, on one open device.
 pub trait Engine: Send + Sync {
     /// Its names.
@@ -112,13 +115,7 @@ pub trait Engine: Send + Sync {
     }
 
     /// Starts to train from `state`, on batches of at most `batch` sequences.
-    fn trainer<'a>(
-        &self,
-        shape: &Shape,
-        corpus: &'a Corpus,
-        batch: usize,
-        state: &State,
-    ) -> Result<Box<dyn Trainer + 'a>>;
+    fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<BoxedTrainer<'a>>;
 
     /// A model, ready to score blocks.
     fn scorer(&self, shape: &Shape, weights: &[f32]) -> Result<Scorer<'static>>;

@@ -75,11 +75,8 @@ fn covariances(shape: &Shape) -> Vec<f32> {
         for used in [rows, columns] {
             for (one, other) in (0..used.len()).flat_map(|one| (0..used.len()).map(move |other| (one, other))) {
                 let distance = one.abs_diff(other);
-                covariances.push(if used[one] && used[other] && distance < 30 {
-                    0.5f32.powi(distance as i32)
-                } else {
-                    0.0
-                });
+                let is_correlated = used[one] && used[other] && distance < 30;
+                covariances.push(if is_correlated { 0.5f32.powi(distance as i32) } else { 0.0 });
             }
         }
     }

@@ -12,11 +12,10 @@
 
 use mixtrain_cpu::Optimizer;
 use mixtrain_runtime::vector::buffer::Buffer;
-use mixtrain_runtime::vector::isa::Isa;
-use mixtrain_testkit::engines::movement;
-use mixtrain_testkit::fixture::Fixture;
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::random::Random;
+
+use super::{Fixture, Isa, movement};
 
 type Matrix = Vec<Vec<f64>>;
 

@@ -3,19 +3,16 @@
 use std::sync::Arc;
 
 use burn::nn::Linear;
-use burn::tensor::Tensor;
 use burn::tensor::activation::silu;
-use mixtrain_cpu::Cpu;
-use mixtrain_gpu::{Adapter, Gpu};
+use mixtrain_gpu::Gpu;
 use mixtrain_runtime::spec::Kind;
-use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::{Error, Result};
 use mixtrain_testkit::engines::{assert_refuses_bad_values, shaped};
-use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_train::engine::{DeviceKind, Engine, EngineKind, KernelChoice};
+use mixtrain_testkit::fixture::DROPOUT;
+use mixtrain_train::engine::{DeviceKind, EngineKind, KernelChoice};
 
-use super::reference::{adapter, assert_adamw, assert_gradients, stock};
-use crate::{Burn, LayerKind, kinds};
+use super::*;
+use crate::{LayerKind, kinds};
 
 /// `silu(a) * b`, with a third map that it never uses. It gives `extra` more units than it should, and under the
 /// name `broken` it panics.
@@ -86,18 +83,13 @@ fn a_foreign_kind_gets_the_gradient_of_its_loss() {
         assert_eq!(norm == 0.0, tensor.name.contains(".2."), "{}", tensor.name);
         let [up, down] = [0.05, -0.05].map(|length| {
             fixture.weights.clone_from(&start);
-            tensor
-                .indices
-                .iter()
-                .for_each(|&index| fixture.weights[index] += length * gradient[index] / norm.max(1e-9));
+            for &index in &tensor.indices {
+                fixture.weights[index] += length * gradient[index] / norm.max(1e-9);
+            }
             fixture.gradient(&engine, &[0, 3], DROPOUT).0 as f32
         });
-        assert!(
-            ((up - down) / 0.1 - norm).abs() <= 0.02 * norm + 1e-4,
-            "{}: {} and {norm}",
-            tensor.name,
-            (up - down) / 0.1
-        );
+        let slope = (up - down) / 0.1;
+        assert!((slope - norm).abs() <= 0.02 * norm + 1e-4, "{}: {slope} and {norm}", tensor.name);
     }
 }
 
@@ -120,10 +112,8 @@ fn assert_blames_the_layer(adapter: Option<&Adapter>) {
     let fixture = shaped(3, &["broken:5"], 8, &engine);
     let mut trainer = engine.trainer(&fixture.shape, &fixture.corpus, 3, &fixture.state(false)).unwrap();
     let error = trainer.backward(&[0], DROPOUT).unwrap_err();
-    assert!(
-        matches!(&error, Error::Invalid(text) if text.ends_with("broken:5 panicked: a mistake of its author's")),
-        "{error}"
-    );
+    let ending = "broken:5 panicked: a mistake of its author's";
+    assert!(matches!(&error, Error::Invalid(text) if text.ends_with(ending)), "{error}");
 }
 
 #[test]

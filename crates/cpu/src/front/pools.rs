@@ -5,7 +5,6 @@ use mixtrain_runtime::spec::shape::{LEAD_SCALE, Matrix};
 use mixtrain_runtime::spec::{self, Shape};
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::lanes::{LANES, stop_loop_vectoriser};
-use mixtrain_train::front_columns::FrontColumns;
 use mixtrain_train::tile::{TILE_ROWS, Tile};
 use pulp::Simd;
 
@@ -31,7 +30,7 @@ impl Pools {
         let matrix = shape.front_matrix().expect("pools have a matrix");
         Self {
             matrix,
-            operands: Operands::new(&matrix),
+            operands: Operands::new(shape, matrix),
             quantised: vec![0; matrix.rows],
             experts: Buffer::zeros(TILE_ROWS * matrix.rows),
             sums: Buffer::zeros(TILE_ROWS * matrix.cols),
@@ -39,15 +38,9 @@ impl Pools {
     }
 
     #[inline(always)]
-    pub fn forward<S: Simd>(
-        &mut self,
-        pass: &Pass<S>,
-        extent: Extent,
-        tile: &Tile,
-        columns: &FrontColumns,
-        to: &mut Inputs,
-    ) {
+    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, extent: Extent, tile: &Tile, to: &mut Inputs) {
         let Matrix { inputs, units, rows: stride, cols, .. } = self.matrix;
+        let columns = pass.source.front_columns;
         let numbers = &tile.numbers[..tile.rows];
         for (row, (&number, experts)) in numbers.iter().zip(self.experts.chunks_exact_mut(stride)).enumerate() {
             if let Some(&later) = numbers.get(row + PREFETCH_ROWS) {
@@ -77,9 +70,9 @@ impl Pools {
     }
 
     #[inline(always)]
-    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, extent: Extent, to: &mut Gradients) {
-        let pools = &mut self.sums[..extent.rows * self.matrix.cols];
+    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, to: &mut Gradients) {
+        let pools = &mut self.sums[..self.operands.extent.rows * self.matrix.cols];
         pools.iter_mut().zip(to.inputs.iter()).for_each(|(pool, through_layers)| *pool += through_layers);
-        pass.backward(extent, (&self.experts, self.matrix.rows), &self.sums, &mut self.operands, to);
+        pass.backward((&self.experts, self.matrix.rows), &self.sums, &mut self.operands, to);
     }
 }

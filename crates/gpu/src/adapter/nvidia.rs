@@ -17,11 +17,6 @@ pub struct Card {
     pub uuid: Option<String>,
 }
 
-/// The value of `CUDA_VISIBLE_DEVICES`.
-pub fn allowance() -> Option<String> {
-    std::env::var_os("CUDA_VISIBLE_DEVICES").map(|value| value.to_string_lossy().into_owned())
-}
-
 /// Those of `cards` that an `allowance` names, in its order. A number counts the cards by PCI address, as Slurm and
 /// `nvidia-smi` do, and a UUID may be cut short. As in CUDA, the first entry that names no single card ends the list.
 pub fn allowed(cards: &[Card], allowance: &str) -> Vec<usize> {

@@ -17,7 +17,7 @@ use burn::cubecl::prelude::*;
 use mixtrain_train::optimizer::Update;
 
 use super::math::{Four, total};
-use super::optimizer::{ENTRY, side_block_of};
+use super::optimizer::{ENTRY, Step, block_of};
 use super::products;
 use crate::geometry::THREADS;
 
@@ -40,27 +40,18 @@ pub fn workgroup_bytes(side: usize) -> usize {
 
 /// Multiplies each basis by its covariance.
 #[cube(launch)]
-pub fn iterate(
-    covariances: &[Four],
-    bases: &[Four],
-    table: &[u32],
-    iterated: &mut [Four],
-    matrices: usize,
-    square: usize,
-) {
-    if ABSOLUTE_POS < square / 4 {
-        let own = side_block_of(table, matrices, ABSOLUTE_POS);
-        let is_left = own.at < own.right;
-        let start = select(is_left, own.left, own.right);
-        let size = select(is_left, own.rows, own.cols);
+pub fn iterate(covariances: &[Four], bases: &[Four], table: &[u32], iterated: &mut [Four], step: Step) {
+    if ABSOLUTE_POS < step.square / 4 {
+        let own = block_of(table, step.matrices, ABSOLUTE_POS, true);
+        let size = own.size;
         let mut trace = 0.0f32;
         for corner in 0..size {
             #[unroll]
             for lane in 0..4usize {
-                trace += covariances[start + (4 * corner + lane) * size + corner].extract(lane);
+                trace += covariances[own.start + (4 * corner + lane) * size + corner].extract(lane);
             }
         }
-        let block = products::plain(bases, own.at - own.col, size, covariances, start + own.col, size, size);
+        let block = products::plain(bases, own.at - own.col, covariances, own.start + own.col, size, size);
         #[unroll]
         for row in 0..4usize {
             let at = own.at + row * size;

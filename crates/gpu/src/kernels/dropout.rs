@@ -18,7 +18,7 @@ const MIX_FIRST: u32 = Dropout::MIX[0];
 const MIX_SECOND: u32 = Dropout::MIX[1];
 
 /// A step's dropout. `key` counts the units before the chunk too.
-#[derive(CubeType)]
+#[derive(CubeType, CubeLaunch)]
 pub struct Mask {
     pub key: u32,
     pub threshold: u32,

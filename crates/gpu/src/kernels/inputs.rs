@@ -10,7 +10,7 @@ use burn::cubecl::prelude::*;
 use mixtrain_runtime::spec::shape::{CONTEXT_SCALE, LEAD_GAIN};
 
 use super::math::{Four, Stored, exp, squash, squash_four};
-use super::rows::{self, GAINS, RATES, Reference, SOURCES, before};
+use super::rows::{self, GAINS, RATES, Row, SOURCES, before};
 use super::scan::{self, Affine};
 use super::strips::{own_quarter, own_row, write};
 use crate::geometry::{InputShape, QUARTERS, STRIP_COLUMNS};
@@ -119,24 +119,24 @@ pub fn unpack<E: Float>(
     #[comptime] layer: LayerOffsets,
     #[comptime] shape: InputShape,
 ) {
-    let reference: Reference = rows::reference(window, tile, shape);
-    let odds = exp(-reference.margin);
+    let row: Row = rows::read_row(window, tile, shape);
+    let odds = exp(-row.margin);
     let doubt = odds / (1.0 + odds);
     let hit_cost = f32::ln(1.0 + odds);
-    let mut sources = Four::new(reference.miss);
-    sources.insert(0usize, hit_cost + reference.miss * reference.margin);
-    sources.insert(1usize, (reference.miss - doubt) * reference.margin);
+    let mut sources = Four::new(row.miss);
+    sources.insert(0usize, hit_cost + row.miss * row.margin);
+    sources.insert(1usize, (row.miss - doubt) * row.margin);
     running_means(window, table, panel, tile, sources, shape);
-    let mut confidence = Four::new(reference.sign);
-    confidence.insert(0usize, 0.25 * reference.margin);
-    confidence.insert(1usize, squash(reference.margin));
-    confidence.insert(2usize, 2.0 * (hit_cost + reference.margin * doubt));
+    let mut confidence = Four::new(row.sign);
+    confidence.insert(0usize, 0.25 * row.margin);
+    confidence.insert(1usize, squash(row.margin));
+    confidence.insert(2usize, 2.0 * (hit_cost + row.margin * doubt));
 
     for strip in 0..layer.input_strips {
         let first = strip * STRIP_COLUMNS + 4 * own_quarter();
         let mut values = Four::new(0.0);
         if first < shape.experts {
-            values = squash_four(rows::leads(window, table, tile, first, &reference, shape) * Four::new(LEAD_GAIN));
+            values = squash_four(rows::leads(window, table, &row, first, shape) * Four::new(LEAD_GAIN));
         }
         if first + 4 > shape.experts && first < shape.context_at {
             values += derived(window, &*panel, tile, first, confidence, shape);

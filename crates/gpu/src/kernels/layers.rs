@@ -15,7 +15,7 @@ use burn::cubecl::prelude::*;
 use super::dropout::Mask;
 use super::math::{Four, Stored};
 use super::strips::{constant, write};
-use crate::plan::{DispatchPlan, LayerOffsets, Native};
+use crate::plan::{LayerOffsets, Native};
 
 /// From a tile's sums to its outputs.
 #[cube]
@@ -26,13 +26,12 @@ pub fn forward<E: Float>(
     own: usize,
     mask: &Mask,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: DispatchPlan,
 ) {
     write::<E>(activations, own, comptime!(layer.outputs + layer.width), constant());
     for strip in 0..layer.width {
         match comptime!(layer.kind) {
             Native::Dense => dense::forward::<E>(activations, own, strip, mask, layer),
-            Native::Recurrent => recurrent::forward::<E>(activations, summaries, panel, own, strip, mask, layer, plan),
+            Native::Recurrent => recurrent::forward::<E>(activations, summaries, panel, own, strip, mask, layer),
         }
     }
 }
@@ -46,12 +45,11 @@ pub fn backward<E: Float>(
     own: usize,
     mask: &Mask,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: DispatchPlan,
 ) {
     for strip in 0..layer.width {
         match comptime!(layer.kind) {
             Native::Dense => dense::backward::<E>(activations, own, strip, mask, layer),
-            Native::Recurrent => recurrent::backward::<E>(activations, summaries, panel, own, strip, mask, layer, plan),
+            Native::Recurrent => recurrent::backward::<E>(activations, summaries, panel, own, strip, mask, layer),
         }
     }
 }

@@ -11,24 +11,17 @@ use mixtrain_runtime::spec::shape::LEAD_SCALE;
 use mixtrain_train::tile::TILE_ROWS;
 
 use super::math::{Four, Stored, exp, total};
-use super::rows::{self, Reference, before};
+use super::rows::{self, Row, before};
 use super::strips::{own_quarter, own_row, read, row_sum, write};
 use crate::geometry::{InputShape, STRIP_COLUMNS};
 use crate::plan::DispatchPlan;
 
 /// What this thread's Four of a strip of gates multiplies: the experts' leads, and then 1 for the bias.
 #[cube]
-fn gated(
-    window: &[u32],
-    table: &[Four],
-    tile: usize,
-    strip: usize,
-    reference: &Reference,
-    #[comptime] shape: InputShape,
-) -> Four {
+fn gated(window: &[u32], table: &[Four], row: &Row, strip: usize, #[comptime] shape: InputShape) -> Four {
     let first = strip * STRIP_COLUMNS + 4 * own_quarter();
     let bias = before(first, comptime!(shape.experts + 1)) - before(first, shape.experts);
-    fma(rows::leads(window, table, tile, first, reference, shape), Four::new(LEAD_SCALE), bias)
+    fma(rows::leads(window, table, row, first, shape), Four::new(LEAD_SCALE), bias)
 }
 
 /// The whole workgroup mixes a tile's rows. Rows past the tile's end have no loss and no gradient.
@@ -44,26 +37,26 @@ pub fn mix<E: Float>(
     #[comptime] plan: DispatchPlan,
 ) {
     let layer = comptime!(plan.layers[plan.depth]);
-    let reference: Reference = rows::reference(window, tile, plan.shape);
+    let row: Row = rows::read_row(window, tile, plan.shape);
     let mut terms = Four::new(0.0);
     for strip in 0..layer.sum_strips {
         let gates = read::<E>(&*activations, own, layer.sums + strip);
-        terms = fma(gates, gated(window, table, tile, strip, &reference, plan.shape), terms);
+        terms = fma(gates, gated(window, table, &row, strip, plan.shape), terms);
     }
-    let margin = reference.margin + total(row_sum(panel, terms));
+    let margin = row.margin + total(row_sum(panel, terms));
     let result = CUBE_POS_X as usize * TILE_ROWS + own_row();
     if plan.trains {
         let exists = select(own_row() < window[tile] as usize, 1.0f32, 0.0f32);
         if own_quarter() == 0 {
-            let nats = f32::ln(1.0 + exp(-f32::abs(margin))) + max(-margin, 0.0) + reference.miss * margin;
+            let nats = f32::ln(1.0 + exp(-f32::abs(margin))) + max(-margin, 0.0) + row.miss * margin;
             results[result] += exists * nats;
         }
-        let slope = Four::new(exists * (reference.miss - 1.0 / (1.0 + exp(margin))) * comptime!(plan.loss_scale()));
+        let slope = Four::new(exists * (row.miss - 1.0 / (1.0 + exp(margin))) * comptime!(plan.loss_scale()));
         for strip in 0..layer.sum_strips {
-            let gradient = slope * gated(window, table, tile, strip, &reference, plan.shape);
+            let gradient = slope * gated(window, table, &row, strip, plan.shape);
             write::<E>(activations, own, layer.sums + strip, gradient);
         }
     } else if own_quarter() == 0 {
-        results[result] = reference.sign * margin;
+        results[result] = row.sign * margin;
     }
 }

@@ -15,21 +15,13 @@ const HALF_LIMIT: f32 = f16::MAX.to_f32_const();
 pub type Four = Vector<f32, Const<4>>;
 pub type Stored<E> = Vector<E, Const<4>>;
 
-#[cube]
-fn in_range<E: Float>(x: Four) -> Four {
-    let bytes = E::size().comptime();
-    if comptime!(bytes == 2) { clamp(x, Four::new(comptime!(-HALF_LIMIT)), Four::new(HALF_LIMIT)) } else { x }
-}
-
 /// An f16 saturates, because an infinite operand would turn a whole product into NaNs.
 #[cube]
 pub fn narrow<E: Float>(x: Four) -> Stored<E> {
-    Stored::<E>::cast_from(in_range::<E>(x))
-}
-
-#[cube]
-pub fn widen<E: Float>(x: Stored<E>) -> Four {
-    Four::cast_from(x)
+    let bytes = E::size().comptime();
+    let in_range =
+        if comptime!(bytes == 2) { clamp(x, Four::new(comptime!(-HALF_LIMIT)), Four::new(HALF_LIMIT)) } else { x };
+    Stored::<E>::cast_from(in_range)
 }
 
 #[cube]

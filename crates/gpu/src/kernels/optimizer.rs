@@ -26,6 +26,22 @@ const COVARIANCE_DECAY: f32 = Update::COVARIANCE_DECAY;
 /// Words of `table` for each matrix.
 pub const ENTRY: usize = 5;
 
+/// The sizes of the buffers, and the values of an [`Update`]. Every kernel of a step gets all of them.
+#[derive(CubeType, CubeLaunch)]
+pub struct Step {
+    pub matrices: usize,
+    pub flat: usize,
+    pub square: usize,
+    pub mean: f32,
+    pub clip: f32,
+    pub rate: f32,
+    pub decay: f32,
+    pub beta1: f32,
+    pub beta2: f32,
+    pub correction1: f32,
+    pub correction2: f32,
+}
+
 /// A block of one matrix. `rows`, `cols`, `row` and `col` count in fours.
 #[derive(CubeType)]
 pub struct Block {
@@ -36,48 +52,30 @@ pub struct Block {
     pub right: usize,
     pub row: usize,
     pub col: usize,
-    /// Where the block itself starts.
+    /// Where the matrix or the side that holds the block starts, the Fours in its rows, and where the block starts.
+    pub start: usize,
+    pub size: usize,
     pub at: usize,
 }
 
-/// The entry of the last matrix whose `field` is at most `at`.
+/// The `index`th block of the weights, or with `of_sides` of the covariances and the bases.
 #[cube]
-fn entry_of(table: &[u32], matrices: usize, field: usize, at: usize) -> usize {
+pub fn block_of(table: &[u32], matrices: usize, index: usize, #[comptime] of_sides: bool) -> Block {
+    let field = comptime!(if of_sides { 3usize } else { 0usize });
     let mut entry = 0usize;
     for matrix in 1..matrices {
-        entry = select(table[matrix * ENTRY + field] as usize <= at, matrix * ENTRY, entry);
+        entry = select(table[matrix * ENTRY + field] as usize <= 4 * index, matrix * ENTRY, entry);
     }
-    entry
-}
-
-/// The `index`th block of the weights.
-#[cube]
-fn block_of(table: &[u32], matrices: usize, index: usize) -> Block {
-    let entry = entry_of(table, matrices, 0, 4 * index);
-    let offset = table[entry] as usize;
-    let rows = table[entry + 1] as usize;
-    let cols = table[entry + 2] as usize;
-    let row = (index - offset / 4) / cols;
-    let col = (index - offset / 4) % cols;
-    let left = table[entry + 3] as usize;
-    let right = table[entry + 4] as usize;
-    Block { offset, rows, cols, left, right, row, col, at: offset + 4 * row * cols + col }
-}
-
-/// The `index`th block of the sides. All but `row`, `col` and `at` describe the matrix whose side it is.
-#[cube]
-pub fn side_block_of(table: &[u32], matrices: usize, index: usize) -> Block {
-    let entry = entry_of(table, matrices, 3, 4 * index);
     let offset = table[entry] as usize;
     let rows = table[entry + 1] as usize;
     let cols = table[entry + 2] as usize;
     let left = table[entry + 3] as usize;
     let right = table[entry + 4] as usize;
-    let start = select(4 * index < right, left, right);
-    let size = select(4 * index < right, rows, cols);
+    let start = if comptime!(of_sides) { select(4 * index < right, left, right) } else { offset };
+    let size = if comptime!(of_sides) { select(4 * index < right, rows, cols) } else { cols };
     let row = (index - start / 4) / size;
     let col = (index - start / 4) % size;
-    Block { offset, rows, cols, left, right, row, col, at: start + 4 * row * size + col }
+    Block { offset, rows, cols, left, right, row, col, start, size, at: start + 4 * row * size + col }
 }
 
 /// Clips the gradient `G`. The first `flat / 4` threads take it into the first moment, and the others take `G Gᵀ`
@@ -90,33 +88,28 @@ pub fn observe(
     work: &mut [Four],
     first: &mut [Four],
     covariances: &mut [Four],
-    matrices: usize,
-    flat: usize,
-    square: usize,
-    mean: f32,
-    clip: f32,
-    beta: f32,
-    correction: f32,
+    step: Step,
 ) {
+    let flat = step.flat;
     let mut squared = Four::new(0.0);
     for group in 0..comptime!(THREADS / 4) {
         squared += squares[group];
     }
-    let scale = Four::new(mean * min(clip / max(f32::sqrt(total(squared)) * mean, 1e-30), 1.0));
+    let scale = Four::new(step.mean * min(step.clip / max(f32::sqrt(total(squared)) * step.mean, 1e-30), 1.0));
     if ABSOLUTE_POS < flat / 4 {
         for at in range_stepped(ABSOLUTE_POS, flat, flat / 4) {
             let gradient = summed[at] * scale;
-            let moment = Four::new(beta) * first[at] + Four::new(1.0 - beta) * gradient;
+            let moment = Four::new(step.beta1) * first[at] + Four::new(1.0 - step.beta1) * gradient;
             first[at] = moment;
             work[at] = gradient;
-            work[flat + at] = moment / Four::new(correction);
+            work[flat + at] = moment / Four::new(step.correction1);
         }
-    } else if ABSOLUTE_POS < (flat + square) / 4 {
-        let own = side_block_of(table, matrices, ABSOLUTE_POS - flat / 4);
+    } else if ABSOLUTE_POS < (flat + step.square) / 4 {
+        let own = block_of(table, step.matrices, ABSOLUTE_POS - flat / 4, true);
         if own.at < own.right {
             let a = own.offset + 4 * own.row * own.cols;
             let b = own.offset + 4 * own.col * own.cols;
-            let block = products::by_transposed(summed, a, own.cols, summed, b, own.cols, own.cols);
+            let block = products::by_transposed(summed, a, summed, b, own.cols);
             add_to_covariance(covariances, own.at, own.rows, &block, scale);
         } else {
             let mut block = products::zeros();
@@ -139,24 +132,16 @@ fn add_to_covariance(covariances: &mut [Four], at: usize, stride: usize, block: 
 
 /// Takes the gradient into the second moment, and divides the direction by its root.
 #[cube]
-fn normalised(second: &mut [Four], at: usize, gradient: Four, direction: Four, beta: f32, correction: f32) -> Four {
-    let moment = Four::new(beta) * second[at] + Four::new(1.0 - beta) * gradient * gradient;
+fn normalised(second: &mut [Four], at: usize, gradient: Four, direction: Four, step: &Step) -> Four {
+    let moment = Four::new(step.beta2) * second[at] + Four::new(1.0 - step.beta2) * gradient * gradient;
     second[at] = moment;
-    direction / (Four::sqrt(moment / Four::new(correction)) + Four::new(EPSILON))
+    direction / (Four::sqrt(moment / Four::new(step.correction2)) + Four::new(EPSILON))
 }
 
 #[cube]
-fn step(
-    weights: &mut [Four],
-    halves: &mut [Halves],
-    at: usize,
-    direction: Four,
-    rate: f32,
-    decay: f32,
-    #[comptime] rounds: bool,
-) {
+fn apply(weights: &mut [Four], halves: &mut [Halves], at: usize, delta: Four, step: &Step, #[comptime] rounds: bool) {
     let weight = weights[at];
-    let moved = weight - Four::new(rate) * (direction + Four::new(decay) * weight);
+    let moved = weight - Four::new(step.rate) * (delta + Four::new(step.decay) * weight);
     weights[at] = moved;
     if rounds {
         halves[at] = halved(moved);
@@ -170,17 +155,12 @@ pub fn descend(
     halves: &mut [Halves],
     second: &mut [Four],
     weights: &mut [Four],
-    flat: usize,
-    beta: f32,
-    correction: f32,
-    rate: f32,
-    decay: f32,
+    step: Step,
     #[comptime] rounds: bool,
 ) {
-    if ABSOLUTE_POS < flat {
-        let direction =
-            normalised(second, ABSOLUTE_POS, work[ABSOLUTE_POS], work[flat + ABSOLUTE_POS], beta, correction);
-        step(weights, halves, ABSOLUTE_POS, direction, rate, decay, rounds);
+    if ABSOLUTE_POS < step.flat {
+        let direction = normalised(second, ABSOLUTE_POS, work[ABSOLUTE_POS], work[step.flat + ABSOLUTE_POS], &step);
+        apply(weights, halves, ABSOLUTE_POS, direction, &step, rounds);
     }
 }
 
@@ -188,38 +168,35 @@ pub fn descend(
 #[cube(launch)]
 pub fn rotate_rows(work: &[Four], bases: &[Four], table: &[u32], rotated: &mut [Four], matrices: usize, flat: usize) {
     if ABSOLUTE_POS < flat / 2 {
-        let own = block_of(table, matrices, ABSOLUTE_POS % (flat / 4));
+        let own = block_of(table, matrices, ABSOLUTE_POS % (flat / 4), false);
         let copy = ABSOLUTE_POS / (flat / 4) * flat;
         let a = own.left + 4 * own.row * own.rows;
         let b = copy + own.offset + own.col;
-        let block = products::plain(bases, a, own.rows, work, b, own.cols, own.rows);
+        let block = products::plain(bases, a, work, b, own.cols, own.rows);
         products::store(&block, rotated, copy + own.at, own.cols);
     }
 }
 
 /// Rotates their columns too, and leaves Adam's direction in the first half of `work`.
 #[cube(launch)]
-pub fn rotate_columns(
+pub fn rotate_cols(
     rotated: &[Four],
     bases: &[Four],
     table: &[u32],
     work: &mut [Four],
     second: &mut [Four],
-    matrices: usize,
-    flat: usize,
-    beta: f32,
-    correction: f32,
+    step: Step,
 ) {
-    if ABSOLUTE_POS < flat / 4 {
-        let own = block_of(table, matrices, ABSOLUTE_POS);
+    if ABSOLUTE_POS < step.flat / 4 {
+        let own = block_of(table, step.matrices, ABSOLUTE_POS, false);
         let a = own.at - own.col;
         let b = own.right + 4 * own.col * own.cols;
-        let gradient = products::by_transposed(rotated, a, own.cols, bases, b, own.cols, own.cols);
-        let direction = products::by_transposed(rotated, flat + a, own.cols, bases, b, own.cols, own.cols);
+        let gradient = products::by_transposed(rotated, a, bases, b, own.cols);
+        let direction = products::by_transposed(rotated, step.flat + a, bases, b, own.cols);
         #[unroll]
         for row in 0..4usize {
             let at = own.at + row * own.cols;
-            work[at] = normalised(second, at, gradient[row], direction[row], beta, correction);
+            work[at] = normalised(second, at, gradient[row], direction[row], &step);
         }
     }
 }
@@ -228,7 +205,7 @@ pub fn rotate_columns(
 #[cube(launch)]
 pub fn unrotate_rows(work: &[Four], bases: &[Four], table: &[u32], rotated: &mut [Four], matrices: usize, flat: usize) {
     if ABSOLUTE_POS < flat / 4 {
-        let own = block_of(table, matrices, ABSOLUTE_POS);
+        let own = block_of(table, matrices, ABSOLUTE_POS, false);
         let mut block = products::zeros();
         let a = own.left + own.row;
         let b = own.offset + own.col;
@@ -239,26 +216,23 @@ pub fn unrotate_rows(work: &[Four], bases: &[Four], table: &[u32], rotated: &mut
 
 /// Rotates its columns back, and moves the weights along it.
 #[cube(launch)]
-pub fn unrotate_columns(
+pub fn unrotate_cols(
     rotated: &[Four],
     bases: &[Four],
     table: &[u32],
     halves: &mut [Halves],
     weights: &mut [Four],
-    matrices: usize,
-    flat: usize,
-    rate: f32,
-    decay: f32,
+    step: Step,
     #[comptime] rounds: bool,
 ) {
-    if ABSOLUTE_POS < flat / 4 {
-        let own = block_of(table, matrices, ABSOLUTE_POS);
+    if ABSOLUTE_POS < step.flat / 4 {
+        let own = block_of(table, step.matrices, ABSOLUTE_POS, false);
         let a = own.at - own.col;
         let b = own.right + own.col;
-        let direction = products::plain(rotated, a, own.cols, bases, b, own.cols, own.cols);
+        let direction = products::plain(rotated, a, bases, b, own.cols, own.cols);
         #[unroll]
         for row in 0..4usize {
-            step(weights, halves, own.at + row * own.cols, direction[row], rate, decay, rounds);
+            apply(weights, halves, own.at + row * own.cols, direction[row], &step, rounds);
         }
     }
 }

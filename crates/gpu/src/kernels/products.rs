@@ -22,57 +22,65 @@ pub fn zeros() -> Array<Four> {
     block
 }
 
-/// `a b`, over `inner` Fours of `a`'s rows.
+/// Four by four values of the right operand.
+#[derive(CubeType)]
+pub struct Square {
+    row0: Four,
+    row1: Four,
+    row2: Four,
+    row3: Four,
+}
+
 #[cube]
-pub fn plain(
-    a: &[Four],
-    a_at: usize,
-    a_stride: usize,
-    b: &[Four],
-    b_at: usize,
-    b_stride: usize,
-    inner: usize,
-) -> Array<Four> {
+pub fn square(b: &[Four], at: usize, stride: usize, #[comptime] is_transposed: bool) -> Square {
+    let rows = Square { row0: b[at], row1: b[at + stride], row2: b[at + 2 * stride], row3: b[at + 3 * stride] };
+    if comptime!(is_transposed) { transposed(&rows) } else { rows }
+}
+
+#[cube]
+fn transposed(b: &Square) -> Square {
+    Square { row0: column(b, 0usize), row1: column(b, 1usize), row2: column(b, 2usize), row3: column(b, 3usize) }
+}
+
+#[cube]
+fn column(b: &Square, #[comptime] lane: usize) -> Four {
+    let mut column = Four::new(b.row0.extract(lane));
+    column.insert(1usize, b.row1.extract(lane));
+    column.insert(2usize, b.row2.extract(lane));
+    column.insert(3usize, b.row3.extract(lane));
+    column
+}
+
+/// `sum + x b`, for a row `x`.
+#[cube]
+pub fn mul_add(x: Four, b: &Square, sum: Four) -> Four {
+    let pair = fma(Four::new(x.extract(1usize)), b.row1, fma(Four::new(x.extract(0usize)), b.row0, sum));
+    fma(Four::new(x.extract(3usize)), b.row3, fma(Four::new(x.extract(2usize)), b.row2, pair))
+}
+
+/// `a b`, where the rows of `a` have `inner` Fours.
+#[cube]
+pub fn plain(a: &[Four], a_at: usize, b: &[Four], b_at: usize, b_stride: usize, inner: usize) -> Array<Four> {
     let mut block = zeros();
     for step in 0..inner {
-        let at = b_at + 4 * step * b_stride;
-        let b0 = b[at];
-        let b1 = b[at + b_stride];
-        let b2 = b[at + 2 * b_stride];
-        let b3 = b[at + 3 * b_stride];
+        let right = square(b, b_at + 4 * step * b_stride, b_stride, false);
         #[unroll]
         for row in 0..4usize {
-            block[row] = combined(a[a_at + row * a_stride + step], b0, b1, b2, b3, block[row]);
+            block[row] = mul_add(a[a_at + row * inner + step], &right, block[row]);
         }
     }
     block
 }
 
-/// `a bᵀ`, over `inner` Fours of the rows of both.
+/// `a bᵀ`, where the rows of both have `inner` Fours.
 #[cube]
-pub fn by_transposed(
-    a: &[Four],
-    a_at: usize,
-    a_stride: usize,
-    b: &[Four],
-    b_at: usize,
-    b_stride: usize,
-    inner: usize,
-) -> Array<Four> {
+pub fn by_transposed(a: &[Four], a_at: usize, b: &[Four], b_at: usize, inner: usize) -> Array<Four> {
     let mut block = zeros();
     for step in 0..inner {
-        let at = b_at + step;
-        let b0 = b[at];
-        let b1 = b[at + b_stride];
-        let b2 = b[at + 2 * b_stride];
-        let b3 = b[at + 3 * b_stride];
-        let c0 = column(b0, b1, b2, b3, 0usize);
-        let c1 = column(b0, b1, b2, b3, 1usize);
-        let c2 = column(b0, b1, b2, b3, 2usize);
-        let c3 = column(b0, b1, b2, b3, 3usize);
+        let right = square(b, b_at + step, inner, true);
         #[unroll]
         for row in 0..4usize {
-            block[row] = combined(a[a_at + row * a_stride + step], c0, c1, c2, c3, block[row]);
+            block[row] = mul_add(a[a_at + row * inner + step], &right, block[row]);
         }
     }
     block
@@ -109,21 +117,4 @@ pub fn store(block: &Array<Four>, out: &mut [Four], at: usize, stride: usize) {
     for row in 0..4usize {
         out[at + row * stride] = block[row];
     }
-}
-
-/// `sum`, and four rows weighted by the lanes of `x`.
-#[cube]
-pub fn combined(x: Four, b0: Four, b1: Four, b2: Four, b3: Four, sum: Four) -> Four {
-    let pair = fma(Four::new(x.extract(1usize)), b1, fma(Four::new(x.extract(0usize)), b0, sum));
-    fma(Four::new(x.extract(3usize)), b3, fma(Four::new(x.extract(2usize)), b2, pair))
-}
-
-/// A column of four rows.
-#[cube]
-pub fn column(b0: Four, b1: Four, b2: Four, b3: Four, #[comptime] lane: usize) -> Four {
-    let mut column = Four::new(b0.extract(lane));
-    column.insert(1usize, b1.extract(lane));
-    column.insert(2usize, b2.extract(lane));
-    column.insert(3usize, b3.extract(lane));
-    column
 }

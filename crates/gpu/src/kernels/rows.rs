@@ -33,9 +33,10 @@ pub fn table(shape: &Shape) -> Vec<f32> {
     table
 }
 
-/// A row's reference logit, and how it fared.
+/// This thread's row: the word at which its tile starts, the sign and size of its reference logit, and 1 if that missed.
 #[derive(CubeType)]
-pub struct Reference {
+pub struct Row {
+    pub tile: usize,
     pub sign: f32,
     pub margin: f32,
     pub miss: f32,
@@ -72,28 +73,20 @@ pub fn before(first: usize, end: usize) -> Four {
     flags
 }
 
-/// The reference of this thread's row.
 #[cube]
-pub fn reference(window: &[u32], tile: usize, #[comptime] shape: InputShape) -> Reference {
+pub fn read_row(window: &[u32], tile: usize, #[comptime] shape: InputShape) -> Row {
     let logit = f32::reinterpret(window[tile + shape.tile.reference + own_row()]);
     let sign = select(row_byte(window, tile + shape.tile.signs) < 128, 1.0f32, -1.0f32);
     // CubeCL cannot compare two booleans in SPIR-V.
     let is_hit = select(row_byte(window, tile + shape.tile.labels) != 0, sign, -sign) > 0.0;
-    Reference { sign, margin: sign * logit, miss: select(is_hit, 0.0f32, 1.0f32) }
+    Row { tile, sign, margin: sign * logit, miss: select(is_hit, 0.0f32, 1.0f32) }
 }
 
 /// How far four experts from `first` on are ahead of the reference, with zeros after the last expert.
 #[cube]
-pub fn leads(
-    window: &[u32],
-    table: &[Four],
-    tile: usize,
-    first: usize,
-    reference: &Reference,
-    #[comptime] shape: InputShape,
-) -> Four {
+pub fn leads(window: &[u32], table: &[Four], row: &Row, first: usize, #[comptime] shape: InputShape) -> Four {
     let index = own_row() * shape.experts + min(first, shape.experts);
     let present = before(first, shape.experts);
-    let logits = stored(window, tile + shape.tile.quantised, index) * present * table[SCALES + first / 4];
-    Four::new(reference.sign) * logits - Four::new(reference.margin) * present
+    let logits = stored(window, row.tile + shape.tile.quantised, index) * present * table[SCALES + first / 4];
+    Four::new(row.sign) * logits - Four::new(row.margin) * present
 }

@@ -12,15 +12,15 @@ use burn::cubecl;
 use burn::cubecl::prelude::*;
 
 use super::dropout::Mask;
-use super::layers::{self, recurrent};
+use super::layers::recurrent::summarise;
 use super::math::{Four, Stored};
 use super::multiplier::{Multiplier, multiply};
 use super::strips::{constant, write};
-use super::{inputs, loss};
+use super::{inputs, layers, loss};
 use crate::geometry::{PANEL_STRIPS, STRIP};
 use crate::plan::{DispatchPlan, Operation, Run};
 
-/// Takes the window's tiles from `first_tile` on through `run`. `key` counts the dropout's units before them.
+/// Takes the window's tiles from `first_tile` on through `run`.
 #[cube(launch)]
 pub fn run_stages<M: Multiplier>(
     window: &[u32],
@@ -30,9 +30,7 @@ pub fn run_stages<M: Multiplier>(
     summaries: &mut [Four],
     results: &mut [f32],
     first_tile: usize,
-    key: u32,
-    threshold: u32,
-    gain: f32,
+    mask: Mask,
     #[comptime] run: Run,
     #[comptime] plan: DispatchPlan,
 ) {
@@ -41,7 +39,6 @@ pub fn run_stages<M: Multiplier>(
     let mut staged = Shared::<[Stored<M::Element>]>::new_aligned_slice(staged_fours, 16usize);
     let tile = (first_tile + CUBE_POS_X as usize) * plan.shape.tile.words;
     let own = CUBE_POS_X as usize * comptime!(plan.strips * STRIP) + UNIT_POS as usize;
-    let mask = Mask { key, threshold, gain };
     #[unroll]
     for index in run.first..run.end {
         let stage = comptime!(plan.stages()[index]);
@@ -60,25 +57,16 @@ pub fn run_stages<M: Multiplier>(
             }
             Operation::Summary | Operation::GradientSummary => {
                 let is_backward = comptime!(stage.operation == Operation::GradientSummary);
-                recurrent::summarise::<M::Element>(
-                    &*activations,
-                    summaries,
-                    &mut panel,
-                    own,
-                    &mask,
-                    is_backward,
-                    layer,
-                    plan,
-                );
+                summarise::<M::Element>(&*activations, summaries, &mut panel, own, &mask, is_backward, layer);
             }
             Operation::Activation => {
-                layers::forward::<M::Element>(activations, &*summaries, &mut panel, own, &mask, layer, plan);
+                layers::forward::<M::Element>(activations, &*summaries, &mut panel, own, &mask, layer);
             }
             Operation::Mix => {
                 loss::mix::<M::Element>(window, table, activations, results, &mut panel, tile, own, plan);
             }
             Operation::ActivationGradient => {
-                layers::backward::<M::Element>(activations, &*summaries, &mut panel, own, &mask, layer, plan);
+                layers::backward::<M::Element>(activations, &*summaries, &mut panel, own, &mask, layer);
             }
         }
         sync_cube();

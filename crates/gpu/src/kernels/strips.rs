@@ -13,7 +13,7 @@
 use burn::cubecl;
 use burn::cubecl::prelude::*;
 
-use super::math::{Four, Stored, narrow, widen};
+use super::math::{Four, Stored, narrow};
 use crate::geometry::{QUARTERS, STRIP};
 
 /// This thread's row of the tile.
@@ -31,7 +31,7 @@ pub fn own_quarter() -> usize {
 /// This thread's Four of a strip. `own` is its place in the tile's first strip.
 #[cube]
 pub fn read<E: Float>(activations: &[Stored<E>], own: usize, strip: usize) -> Four {
-    widen::<E>(activations[own + strip * STRIP])
+    Four::cast_from(activations[own + strip * STRIP])
 }
 
 #[cube]

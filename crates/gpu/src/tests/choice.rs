@@ -1,16 +1,10 @@
 //! The trial, and which kernels are chosen.
 
 use mixtrain_support::Result;
-use mixtrain_testkit::fixture::Fixture;
-use mixtrain_train::Dropout;
-use mixtrain_train::engine::{Engine, State, Trainer};
-use mixtrain_train::optimizer::Update;
 use mixtrain_train::trial::Trial;
 
-use super::setup::{assert_gradients, cpu, gpus, steps};
-use crate::device::Device;
+use super::*;
 use crate::geometry::Fragment;
-use crate::{Gpu, KernelChoice};
 
 /// The CPU's steps, with what they are given changed on the way.
 struct Flawed<'a> {

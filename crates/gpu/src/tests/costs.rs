@@ -1,17 +1,11 @@
 //! What a step costs in dispatches, traffic and memory.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
 
 use burn::cubecl::logging::{LaunchObservation, LaunchObserver};
-use mixtrain_runtime::spec::Mode;
-use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_train::config::Groups;
-use mixtrain_train::engine::Trainer;
-use mixtrain_train::optimizer::Update;
 
-use super::setup::{cpu, gpus, sequence_bytes, shipped, steps};
-use crate::Gpu;
+use super::*;
 
 #[derive(Default)]
 struct Launches(AtomicUsize);
@@ -87,12 +81,10 @@ pub fn assert_traffic(fused: &Gpu, most: u64) {
 #[ignore = "needs Vulkan"]
 #[cfg(target_os = "linux")]
 fn memory_stays_flat_over_10000_streamed_steps() {
-    use mixtrain_train::engine::Engine;
-
     let ([_, gpu], _turn) = gpus();
     let fixture = Fixture::new(3, Mode::Replace, &[], Groups::all(false));
     // Other tests' memory would count too.
-    if !super::setup::is_alone("memory_stays_flat") {
+    if !is_alone("memory_stays_flat") {
         return;
     }
     let mut steps = steps(&Gpu { memory: 9 * sequence_bytes(&fixture), ..gpu.clone() }, &fixture, 1);
@@ -104,7 +96,7 @@ fn memory_stays_flat_over_10000_streamed_steps() {
         }
         assert!(steps.loss(true).unwrap().is_finite());
         let device = gpu.device.open().client.memory_report(burn::cubecl::MemoryScope::Device).usage().bytes_reserved;
-        (device, super::setup::process_bytes("RssAnon:"))
+        (device, process_bytes("RssAnon:"))
     };
     let early = in_use(20);
     let late = in_use(200);

@@ -1,16 +1,11 @@
 //! Several devices, refused allocations, lost devices and partial transfers.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use mixtrain_support::Error;
-use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_train::engine::{Engine, Trainer};
 
-use super::setup::{adapter, gpus, open, steps, trained};
+use super::*;
 use crate::adapter::Language;
-use crate::device::{Buffer, Device};
+use crate::device::Buffer;
 use crate::store::Store;
-use crate::{Gpu, KernelChoice, adapters};
 
 #[test]
 #[ignore = "needs Vulkan"]
@@ -53,7 +48,7 @@ fn a_failed_allocation_shrinks_the_window() {
 fn assert_shrinks(gpu: &Gpu, fixture: &Fixture, oversized: impl Fn(usize) -> Option<Buffer>) {
     let store = |most: usize| {
         let limit = most * fixture.corpus.sequence(0).len();
-        Store::new(&gpu.device, &fixture.corpus, 3, gpu.memory, |words| {
+        Store::new(&gpu.device, &fixture.corpus, 3, gpu.memory, &|words| {
             if words <= limit { gpu.device.try_empty(words) } else { oversized(words) }
         })
     };
@@ -72,7 +67,7 @@ fn assert_shrinks(gpu: &Gpu, fixture: &Fixture, oversized: impl Fn(usize) -> Opt
 fn the_drivers_own_refusal_falls_back_to_streaming() {
     let (_, _turn) = adapter();
     let fixture = Fixture::small();
-    if !super::setup::is_alone("the_drivers_own_refusal") {
+    if !is_alone("the_drivers_own_refusal") {
         return;
     }
     let software = adapters().into_iter().find(|adapter| adapter.software).expect("lavapipe is installed");
@@ -85,7 +80,7 @@ fn the_drivers_own_refusal_falls_back_to_streaming() {
     let is_sound = |device: &Device| device.read(&device.upload(&[1.5f32; 4]).unwrap(), 4).unwrap() == [1.5; 4];
     assert!(links.into_iter().all(is_sound));
     let words = 120 << 18;
-    let limit = super::setup::process_bytes("VmSize:") + (100 << 20);
+    let limit = process_bytes("VmSize:") + (100 << 20);
     assert!(links.iter().all(|device| device.try_empty(words).is_some() && device.release().is_ok()));
     let arguments = [format!("--pid={}", std::process::id()), format!("--as={limit}")];
     assert!(std::process::Command::new("prlimit").args(arguments).status().unwrap().success());

@@ -2,24 +2,13 @@
 
 mod flexible;
 
-use std::sync::MutexGuard;
-
 use mixtrain_data::layout::SLOTS;
 use mixtrain_data::trace::TraceRecord;
-use mixtrain_runtime::spec::Mode;
-use mixtrain_runtime::vector::isa::Isa;
-use mixtrain_testkit::engines::shaped;
-use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_train::Dropout;
-use mixtrain_train::config::Groups;
-use mixtrain_train::engine::Trainer;
 use mixtrain_train::random::Random;
 
 use super::costs::{assert_dispatches, assert_traffic};
-use super::setup::{adapter, cpu, steps};
+use super::*;
 use crate::descent::PlacedOptimizer;
-use crate::steps::Steps;
-use crate::{Gpu, KernelChoice};
 
 /// Of the loss, and of a tensor's largest gradient. An f16 is rounded by up to 4.9e-4 of itself.
 const TOLERANCES: (f64, f32) = (5e-4, 5e-3);
@@ -39,12 +28,6 @@ fn assert_gradients(fixture: &Fixture, mut steps: Steps) {
         let (loss, gradient) = fixture.gradient(&cpu(), batch, dropout);
         steps.backward(batch, dropout).unwrap();
         let found = (steps.loss(true).unwrap(), steps.gradient().unwrap());
-        let error = |indices: &[usize]| {
-            let most = |of: &dyn Fn(usize) -> f32| indices.iter().map(|&index| of(index).abs()).fold(0.0, f32::max);
-            most(&|index| found.1[index] - gradient[index]) / most(&|index| gradient[index])
-        };
-        let worst = fixture.shape.tensors().iter().map(|tensor| error(&tensor.indices)).fold(0.0, f32::max);
-        println!("loss off by {:.1e}, gradient by {worst:.1e}: {}", (found.0 / loss - 1.0).abs(), fixture.name);
         assert!((found.0 / loss - 1.0).abs() < TOLERANCES.0, "{}: {}, not {loss}", fixture.name, found.0);
         fixture.assert_close(&found.1, &gradient, TOLERANCES.1);
     }

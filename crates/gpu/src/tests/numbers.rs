@@ -1,15 +1,10 @@
 //! Losses, gradients and updates.
 
-use mixtrain_runtime::spec::Mode;
-use mixtrain_testkit::engines::{assert_refuses_bad_values, movement, shaped};
-use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_train::engine::{Engine, Trainer};
+use mixtrain_testkit::engines::{assert_refuses_bad_values, movement};
 use mixtrain_train::trial::Trial;
 
-use super::setup::{assert_gradients, cpu, gpus, sequence_bytes, steps, trained};
-use crate::Gpu;
+use super::*;
 use crate::descent::PlacedOptimizer;
-use crate::device::Device;
 use crate::store::Store;
 
 #[test]
@@ -42,7 +37,7 @@ fn the_limits_of_a_shape_are_within_reach() {
         fixture.assert_probabilities(&fused);
     }
     let pooled = Fixture::wide().find(|fixture| fixture.shape.front.outputs > 0).unwrap();
-    assert!(mixtrain_train::engine::Engine::scorer(&fused, &pooled.shape, &pooled.weights).is_err());
+    assert!(fused.scorer(&pooled.shape, &pooled.weights).is_err());
 }
 
 #[test]
@@ -130,7 +125,7 @@ fn streaming_gives_the_resident_weights() {
         let mut steps = steps(&fused, &fixture, 3);
         let device = Device { buffer_bytes: shard * sequence_bytes(&fixture) as usize, ..fused.device.clone() };
         let memory = budget * sequence_bytes(&fixture);
-        steps.store = Store::new(&device, &fixture.corpus, 3, memory, |words| device.try_empty(words)).unwrap();
+        steps.store = Store::new(&device, &fixture.corpus, 3, memory, &|words| device.try_empty(words)).unwrap();
         (steps.store.slots.count(), trained(steps, &fixture, 3, 20))
     });
     assert_eq!(runs.each_ref().map(|run| run.0), [26, 17, 6, 3]);

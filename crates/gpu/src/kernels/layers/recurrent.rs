@@ -20,7 +20,7 @@ use crate::kernels::dropout::{Mask, kept};
 use crate::kernels::math::{Four, Stored, sigmoid, silu_slope};
 use crate::kernels::scan::{self, Affine};
 use crate::kernels::strips::{own_quarter, read, write};
-use crate::plan::{DispatchPlan, LayerOffsets};
+use crate::plan::LayerOffsets;
 
 /// A row's sums, with the gates' sigmoids.
 #[derive(CubeType)]
@@ -56,27 +56,15 @@ fn gradient_map(gates: &Gates, gradient: Four) -> Affine {
 
 /// Where this thread's gain lies in a tile's summary. Its offset is `QUARTERS` further.
 #[cube]
-fn summary_at(
-    tile: usize,
-    strip: usize,
-    #[comptime] is_backward: bool,
-    #[comptime] layer: LayerOffsets,
-    #[comptime] plan: DispatchPlan,
-) -> usize {
+fn summary_at(tile: usize, strip: usize, #[comptime] is_backward: bool, #[comptime] layer: LayerOffsets) -> usize {
     let first = comptime!(layer.summaries + usize::from(is_backward) * layer.width * SUMMARY_FOURS / 2);
-    tile * plan.summary_fours + first + strip * comptime!(SUMMARY_FOURS / 2) + own_quarter()
+    tile * layer.summary_fours + first + strip * comptime!(SUMMARY_FOURS / 2) + own_quarter()
 }
 
 /// The state that the sequence's other tiles hand to this one.
 #[cube]
-fn handed_over(
-    summaries: &[Four],
-    strip: usize,
-    #[comptime] is_backward: bool,
-    #[comptime] layer: LayerOffsets,
-    #[comptime] plan: DispatchPlan,
-) -> Four {
-    let tiles = comptime!(plan.shape.tile.tiles);
+fn carry_in(summaries: &[Four], strip: usize, #[comptime] is_backward: bool, #[comptime] layer: LayerOffsets) -> Four {
+    let tiles = comptime!(layer.tiles);
     let mut state = Four::new(0.0);
     if comptime!(tiles > 1) {
         let place = CUBE_POS_X as usize % tiles;
@@ -89,7 +77,7 @@ fn handed_over(
             if is_backward {
                 other = comptime!(tiles - 1) - turn;
             }
-            let at = summary_at(CUBE_POS_X as usize - place + other, strip, is_backward, layer, plan);
+            let at = summary_at(CUBE_POS_X as usize - place + other, strip, is_backward, layer);
             state = fma(summaries[at], state, summaries[at + QUARTERS]);
         }
     }
@@ -106,7 +94,6 @@ pub fn summarise<E: Float>(
     mask: &Mask,
     #[comptime] is_backward: bool,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: DispatchPlan,
 ) {
     for strip in 0..layer.width {
         let row = gates::<E>(activations, own, strip, layer);
@@ -118,7 +105,7 @@ pub fn summarise<E: Float>(
         let map = Affine { gain: row.keep, offset };
         let whole = scan::compose(&scan::earlier_rows(panel, &map, is_backward), &map);
         if scan::position(is_backward) == comptime!(TILE_ROWS - 1) {
-            let at = summary_at(CUBE_POS_X as usize, strip, is_backward, layer, plan);
+            let at = summary_at(CUBE_POS_X as usize, strip, is_backward, layer);
             summaries[at] = whole.gain;
             summaries[at + QUARTERS] = whole.offset;
         }
@@ -134,15 +121,14 @@ pub fn forward<E: Float>(
     strip: usize,
     mask: &Mask,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: DispatchPlan,
 ) {
     let row = gates::<E>(&*activations, own, strip, layer);
     let earlier = scan::earlier_rows(panel, &cell_map(&row), false);
-    let before = scan::apply(&earlier, handed_over(summaries, strip, false, layer, plan));
+    let before = scan::apply(&earlier, carry_in(summaries, strip, false, layer));
     let retained = row.keep * (before - row.update);
     let output = (row.update + retained) * row.shown * row.open;
     write::<E>(activations, own, layer.outputs + strip, output * kept(mask, strip, layer));
-    if plan.trains {
+    if layer.trains {
         write::<E>(activations, own, layer.retained + strip, retained);
     }
 }
@@ -156,14 +142,12 @@ pub fn backward<E: Float>(
     strip: usize,
     mask: &Mask,
     #[comptime] layer: LayerOffsets,
-    #[comptime] plan: DispatchPlan,
 ) {
     let row = gates::<E>(&*activations, own, strip, layer);
     let gradient = read::<E>(&*activations, own, layer.output_gradient + strip) * kept(mask, strip, layer);
     let retained = read::<E>(&*activations, own, layer.retained + strip);
     let later = scan::earlier_rows(panel, &gradient_map(&row, gradient), true);
-    let of_cell =
-        scan::apply(&later, handed_over(summaries, strip, true, layer, plan)) + gradient * row.shown * row.open;
+    let of_cell = scan::apply(&later, carry_in(summaries, strip, true, layer)) + gradient * row.shown * row.open;
     let of_update = of_cell * (Four::new(1.0) - row.keep);
     let of_shown = gradient * (row.update + retained) * silu_slope(row.shown, row.open);
     write::<E>(activations, own, layer.sums + strip, of_update * retained);

@@ -12,7 +12,7 @@ use mixtrain_train::tile::TILE_ROWS;
 use super::{Multiplier, Span, WeightBlock, weight_at};
 use crate::geometry::{Fragment, PANEL_STRIPS, Product, QUARTERS, STRIP, STRIP_COLUMNS};
 use crate::kernels::math::Four;
-use crate::kernels::products::{self, column, combined};
+use crate::kernels::products::{self, add_transposed};
 use crate::kernels::strips::{own_quarter, own_row};
 
 /// The threads along each side of a block of 64 by 64.
@@ -55,25 +55,11 @@ impl Multiplier for Blocks {
             for step in 0..inner.count * QUARTERS {
                 let at =
                     weight_at(inner.first * STRIP_COLUMNS + 4 * step, outer.first * STRIP_COLUMNS + 4 * four, product);
-                let w0 = weights[at];
-                let w1 = weights[at + product.stride];
-                let w2 = weights[at + comptime!(2 * product.stride)];
-                let w3 = weights[at + comptime!(3 * product.stride)];
+                let right = products::square(weights, at, product.stride, product.is_transposed);
                 #[unroll]
                 for index in 0..4usize {
                     let values = panel[step * TILE_ROWS + row + comptime!(index * SIDE)];
-                    if product.is_transposed {
-                        sums[index] = combined(
-                            values,
-                            column(w0, w1, w2, w3, 0usize),
-                            column(w0, w1, w2, w3, 1usize),
-                            column(w0, w1, w2, w3, 2usize),
-                            column(w0, w1, w2, w3, 3usize),
-                            sums[index],
-                        );
-                    } else {
-                        sums[index] = combined(values, w0, w1, w2, w3, sums[index]);
-                    }
+                    sums[index] = products::mul_add(values, &right, sums[index]);
                 }
             }
         }
@@ -97,16 +83,7 @@ impl Multiplier for Blocks {
             for tile in block.tiles.first..block.tiles.first + block.tiles.count {
                 let left = tile * block.tile_fours + block.inputs.first * STRIP + four_at(input);
                 let right = tile * block.tile_fours + block.sums.first * STRIP + four_at(output);
-                products::add_transposed(
-                    &mut sums,
-                    activations,
-                    left,
-                    QUARTERS,
-                    activations,
-                    right,
-                    QUARTERS,
-                    TILE_ROWS,
-                );
+                add_transposed(&mut sums, activations, left, QUARTERS, activations, right, QUARTERS, TILE_ROWS);
             }
             products::store(&sums, partials, block.at + 4 * input * block.stride + output, block.stride);
         }

@@ -89,6 +89,6 @@ fn the_cards_fragments_give_the_same_gradient() {
         let plan = DispatchPlan::training(shape, Some(Fragment { m, n, k, lanes })).unwrap();
         // Fused, each size takes lavapipe minutes to compile.
         let pass = Pass::with::<Unlisted>(&gpu.device, plan, false, 9).unwrap();
-        assert_gradients(&fixture, Steps::new(&gpu.device, pass, shape, corpus, 9, &fixture.state(false), 0).unwrap());
+        assert_gradients(&fixture, Steps::new(pass, shape, corpus, &fixture.state(false), 0).unwrap());
     }
 }
