@@ -15,7 +15,7 @@ pub struct Batch {
     pub leads: Tensor<3>,
     /// The reference's logit times its sign.
     pub margin: Tensor<3>,
-    /// The side that the reference favours, as +1 or -1.
+    /// The bit that the reference favours, as +1 or -1.
     pub sign: Tensor<3>,
     /// The bit, as +1 or -1.
     pub bit: Tensor<3>,

@@ -1,5 +1,5 @@
-//! Blocks as a burn `Dataset`, and the model as a burn `Module`. [`Burn`] trains it with stock autodiff: it is the reference for all other engines,
-//! and the place to try a [`LayerKind`].
+//! Blocks as a burn `Dataset`, and the model as a burn `Module`. [`Burn`] trains it with stock autodiff: it is the
+//! reference for all other engines, and the place to try a [`LayerKind`].
 //!
 //! This crate serves the `mixtrain` library and is not a stable interface.
 

@@ -19,7 +19,7 @@ use crate::kind::LayerKind;
 /// What a model computes, and where its weights lie among the flat ones.
 pub struct Architecture {
     pub shape: Shape,
-    /// Each hidden layer's.
+    /// The kind of each hidden layer.
     kinds: Vec<Arc<dyn LayerKind>>,
     tensors: Vec<Stored>,
 }
@@ -42,13 +42,14 @@ impl Architecture {
         Ok(Self { shape: shape.clone(), kinds, tensors: shape.tensors() })
     }
 
-    /// Values in the order of the stored tensors, laid out as the weights.
+    /// The index among the flat weights of each value of the stored tensors, in order.
     pub fn places(&self) -> impl Iterator<Item = usize> {
         self.tensors.iter().flat_map(|tensor| &tensor.indices).copied()
     }
 }
 
-/// A layer's outputs. A panic in a user's kind is reported as that layer's, or it would be taken for the device's.
+/// A layer's outputs. A panic in a user's kind is reported as that layer's fault, or it would look like a failure of
+/// the device.
 fn forward_layer(layer: &Layer, kind: &dyn LayerKind, maps: &[Linear], input: Tensor<3>) -> Result<Tensor<3>> {
     if !matches!(layer.kind, Kind::Foreign { .. }) {
         return Ok(kind.forward(maps, input));

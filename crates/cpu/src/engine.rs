@@ -14,7 +14,7 @@ use crate::steps::HostSteps;
 #[derive(Clone, Copy, Debug)]
 pub struct Cpu {
     isa: Isa,
-    pairs: Option<Int16Isa>,
+    int16: Option<Int16Isa>,
 }
 
 impl Cpu {
@@ -23,14 +23,14 @@ impl Cpu {
         Self::new(isa, true)
     }
 
-    /// Unless `exact`, trains with 16-bit products if the set is quicker at those. Scores are always in f32.
+    /// Unless `exact`, trains with 16-bit products if the instruction set is faster at them. Scores are always in f32.
     pub fn new(isa: Isa, exact: bool) -> Self {
-        Self { isa, pairs: Int16Isa::new(isa).filter(|_| !exact) }
+        Self { isa, int16: Int16Isa::new(isa).filter(|_| !exact) }
     }
 
     /// Whether its training steps multiply 16-bit integers.
     pub fn has_integer_products(&self) -> bool {
-        self.pairs.is_some()
+        self.int16.is_some()
     }
 
     /// Floating-point operations a second over all threads, with every operand in a register.
@@ -46,9 +46,9 @@ impl Engine for Cpu {
     }
 
     fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, _: usize, state: &State) -> Result<BoxedTrainer<'a>> {
-        // Constant gates leave nothing to multiply.
-        let pairs = self.pairs.filter(|_| !shape.layers.is_empty());
-        let model = Fused::new(self.isa, pairs, shape, &state.weights);
+        // A model without a hidden layer has constant gates, and so no matrix product.
+        let int16 = self.int16.filter(|_| !shape.layers.is_empty());
+        let model = Fused::new(self.isa, int16, shape, &state.weights);
         Ok(Box::new(HostSteps::new(model, self.isa, shape, corpus, state)))
     }
 

@@ -32,16 +32,16 @@ impl Front {
         }
     }
 
-    /// Takes in the gates of its outputs on one row, and the slope of that row's loss.
+    /// Starts the gradient of one row's outputs, from their gates and the derivative of the row's loss.
     #[inline(always)]
-    pub fn note_gates(&mut self, row: usize, gates: &[f32], slope: f32) {
+    pub fn backward_row(&mut self, row: usize, gates: &[f32], slope: f32) {
         match self {
             Self::Gates => {}
-            Self::Pools(pools) => pools.note_gates(row, gates, slope),
+            Self::Pools(pools) => pools.backward_row(row, gates, slope),
         }
     }
 
-    /// Finds its weights' gradient, once the first layer has left that of its outputs in `to.inputs`.
+    /// Finds its weights' gradient, once the first layer has left the gradient of the front's outputs in `to.inputs`.
     #[inline(always)]
     pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, to: &mut Gradients) {
         match self {

@@ -32,14 +32,14 @@ impl<T> FreeList<T> {
         Self((0..rayon::current_num_threads()).map(|_| Mutex::default()).collect())
     }
 
-    fn stack(&self, steps_on: usize) -> std::sync::MutexGuard<'_, Vec<T>> {
+    fn stack(&self, offset: usize) -> std::sync::MutexGuard<'_, Vec<T>> {
         let thread = rayon::current_thread_index().unwrap_or(0);
-        self.0[(thread + steps_on) % self.0.len()].lock().expect("no holder panics")
+        self.0[(thread + offset) % self.0.len()].lock().expect("no holder panics")
     }
 
-    /// Values drift between threads, so a thread looks at the others' stacks before it makes one.
+    /// A value may be freed by another thread than took it, so every stack is tried before a new value is made.
     fn take(&self, make: impl FnOnce() -> T) -> T {
-        (0..self.0.len()).find_map(|steps_on| self.stack(steps_on).pop()).unwrap_or_else(make)
+        (0..self.0.len()).find_map(|offset| self.stack(offset).pop()).unwrap_or_else(make)
     }
 
     fn give(&self, value: T) {
@@ -58,9 +58,9 @@ pub struct Fused {
 }
 
 impl Fused {
-    /// Starts from flat `weights`. With `pairs` its products are in integers, and it cannot score.
-    pub fn new(isa: Isa, pairs: Option<Int16Isa>, shape: &Shape, weights: &[f32]) -> Self {
-        let matrices = Matrices::new(isa, pairs, weights);
+    /// Starts from flat `weights`. With `int16` its products are in integers, and it cannot score.
+    pub fn new(isa: Isa, int16: Option<Int16Isa>, shape: &Shape, weights: &[f32]) -> Self {
+        let matrices = Matrices::new(isa, int16, weights);
         let tiles = TileShape::new(shape);
         Self { isa, shape: shape.clone(), tiles, matrices, sequences: FreeList::new(), gradients: FreeList::new() }
     }
@@ -108,7 +108,7 @@ impl Backpropagation for Fused {
     }
 
     fn products(&self) -> &'static str {
-        if self.matrices.pairs.is_some() { "int16" } else { "f32" }
+        if self.matrices.int16.is_some() { "int16" } else { "f32" }
     }
 }
 
@@ -132,7 +132,7 @@ impl WithSimd for Leaf<'_> {
         for (index, &source) in batch.iter().enumerate() {
             let pass = &model.pass(simd, dropout, source);
             let tiles = sequence.forward(pass, slot + index);
-            // A shuffled batch lies all over memory.
+            // The next sequence is prefetched, since a shuffled batch is scattered over memory.
             let next = batch.get(index + 1).map_or(&[][..], |next| &next.words[..pass.tiles.words]);
             next.iter().step_by(16).for_each(|word| prefetch(word));
             loss += sequence.backward(pass, tiles, &mut gradient, index > 0);

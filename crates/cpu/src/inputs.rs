@@ -26,17 +26,17 @@ pub(crate) fn floats(&quantised: &[i8; LANES]) -> Lanes {
 pub struct Inputs {
     /// Each row's inputs, then the constant 1.
     pub inputs: Buffer,
-    /// The floats from one row of them to the next.
+    /// The stride of `inputs`, in floats.
     pub input_stride: usize,
     /// What each gate multiplies.
     pub leads: Buffer,
-    /// The floats from one row of those to the next.
+    /// The stride of `leads`, in floats.
     pub lead_stride: usize,
-    /// The side that the reference favours, as +1 or -1.
+    /// The bit that the reference favours, as +1 or -1.
     pub sign: PerRow,
-    /// Its logit times that.
+    /// The reference's logit times its sign.
     pub margin: PerRow,
-    /// 1 where the less likely bit came.
+    /// 1 where the bit is the one that the reference did not favour.
     pub miss: PerRow,
     /// Each row's running means, before they are squashed.
     scaled_means: Buffer,

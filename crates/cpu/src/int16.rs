@@ -20,13 +20,13 @@ use crate::wide::{Wide, vectors};
 
 /// A word pairs the values that lie this far apart in a vector, so that no lane has to move.
 const HALF: usize = LANES / 2;
-/// The largest integer. A tile's rows of the product of two fit 31 bits.
-const MOST: i32 = (i32::MAX / TILE_ROWS as i32).isqrt();
+/// The largest quantised value. The products of two such values, summed over a tile's rows, fit 31 bits.
+const MAX_INTEGER: i32 = (i32::MAX / TILE_ROWS as i32).isqrt();
 /// Adding this to a value leaves it in fixed point, with `FRACTION_BITS` after the point, in the low bits.
 const ROUNDER: f32 = 196_608.0;
 const FRACTION_BITS: u32 = 6;
 /// An operand of zeros is scaled as if this were its largest value, which keeps all scales normal.
-const LEAST: f32 = 1e-12;
+const MIN_MAGNITUDE: f32 = 1e-12;
 
 /// The whole parts of values that have had `ROUNDER` added, two to a word.
 #[inline(always)]
@@ -39,10 +39,10 @@ fn words(values: usize) -> usize {
     values / LANES * HALF + (values % LANES).min(HALF)
 }
 
-/// The largest size among rows that are whole vectors long, or NaN if there is one.
+/// The largest magnitude among rows that are whole vectors long, or NaN if there is one.
 #[inline(always)]
 fn largest<'a, S: Simd>(simd: S, rows: impl Iterator<Item = &'a [f32]>) -> f32 {
-    let mut most = Wide::new(simd, [LEAST; LANES]);
+    let mut most = Wide::new(simd, [MIN_MAGNITUDE; LANES]);
     for row in rows {
         for &vector in vectors(row) {
             most = most.max_words(Wide::new(simd, vector).and(most.bits(0x7fff_ffff)));

@@ -1,8 +1,8 @@
 //! The activations of the native layers over one tile, a file to each kind.
 //!
 //! Every buffer has a row for each row of the tile. `out` has the layer's `hidden` floats and then
-//! the constant 1 that picks up the next layer's bias. The forward pass leaves in `sums` what the
-//! backward pass needs, and that turns it into the gradient.
+//! the constant 1 that multiplies the next layer's bias. The forward pass leaves in `sums` what the
+//! backward pass needs, and the backward pass overwrites it with the gradient.
 
 mod dense;
 mod recurrent;
@@ -18,11 +18,11 @@ use pulp::Simd;
 
 use crate::wide::Wide;
 
-/// SiLU and its slope, given the sigmoid of `x`.
+/// SiLU and its derivative, given the sigmoid of `x`.
 #[inline(always)]
 fn silu<S: Simd>(x: Wide<S>, gate: Wide<S>) -> (Wide<S>, Wide<S>) {
     let value = x * gate;
-    (value, value.mul_add(gate.all(1.0) - gate, gate))
+    (value, value.mul_add(gate.splat(1.0) - gate, gate))
 }
 
 /// The dropout of one tile.
@@ -58,7 +58,7 @@ pub struct Activations {
     kind: Kind,
     pub hidden: usize,
     pub sums: Buffer,
-    /// The slope of the output in the cell.
+    /// The derivative of a recurrent layer's output by its cell.
     gates: Buffer,
     pub out: Buffer,
 }

@@ -13,9 +13,9 @@ use pulp::{Simd, WithSimd};
 /// A `B` of this many floats stays in the first-level cache beside a few rows of `A`.
 const CACHED_FLOATS: usize = 4096;
 
-/// What the 32-bit words of the operands mean. They travel as floats, whatever their bits.
+/// What the 32-bit words of the operands mean. They are typed as floats even when they hold integers.
 pub trait Arithmetic<S: Simd>: Copy {
-    /// Steps of `k` in one turn of the inner loop.
+    /// Steps of `k` in one iteration of the inner loop.
     const UNROLL: usize;
 
     fn add_product(self, simd: S, a: S::f32s, b: S::f32s, sum: S::f32s) -> S::f32s;
@@ -107,7 +107,7 @@ impl Product<'_> {
             return self.panels::<S, A, 8>(on, 0..n);
         }
         let vectors = n / lanes;
-        // As many threes as leave an even number.
+        // As many blocks are three vectors wide as leave an even number of vectors for blocks of two.
         let threes =
             if S::REGISTER_COUNT >= 32 { (vectors / 3).saturating_sub(usize::from(vectors % 3 == 1)) } else { 0 };
         let after_threes = 3 * threes * lanes;
@@ -149,7 +149,7 @@ impl Product<'_> {
     ) -> usize {
         let Left { values, stride, is_transposed } = self.a;
         for col in cols.step_by(VECTORS * S::F32_LANES) {
-            // Each side is compiled with one of its strides known to be 1.
+            // Each branch is compiled with one of its strides known to be 1.
             if is_transposed {
                 self.block::<S, A, ROWS, VECTORS>(on, Left::transposed(values, stride), row, col);
             } else {
@@ -180,7 +180,7 @@ impl Product<'_> {
             for r in 0..ROWS {
                 lefts[r] = lefts[r].add(a.index(row + r, 0));
             }
-            // Seeing how the rows are related, the compiler would work each out from the last on every step.
+            // If it saw how the row pointers are related, the compiler would recompute them on every step.
             let lefts = if a.is_transposed { lefts } else { std::hint::black_box(lefts) };
             macro_rules! step {
                 ($at:expr) => {

@@ -20,7 +20,7 @@ fn multiply(isa: Isa, a: Left, b: &[f32], [inner, cols]: [usize; 2], out: &mut [
     });
 }
 
-/// The rotation of a layer's rows or of its columns.
+/// SOAP's covariance and eigenbasis for a matrix's rows, or for its columns.
 struct Side {
     size: usize,
     covariance: Buffer,
@@ -35,7 +35,7 @@ impl Side {
         Self { size, covariance: Buffer::of(covariance), basis: Buffer::of(basis), transposed }
     }
 
-    /// Takes in `vectorsᵀ vectors`, and on a refresh does one round of orthogonal iteration.
+    /// Adds `vectorsᵀ vectors` to the decayed covariance, and on a refresh does one round of orthogonal iteration.
     fn observe(&mut self, isa: Isa, vectors: &[f32], refresh: bool) {
         let n = self.size;
         self.covariance.iter_mut().for_each(|value| *value *= Update::COVARIANCE_DECAY);

@@ -55,12 +55,12 @@ pub struct Matrices {
     flat: Buffer,
     /// The rows of each matrix whose inputs need a gradient, transposed, at the matrix's own offset.
     transposed: Buffer,
-    pub pairs: Option<Int16Isa>,
-    /// With `pairs`, each matrix and its transpose.
+    pub int16: Option<Int16Isa>,
+    /// With `int16`, each matrix and its transpose.
     rounded: Vec<[Weights; 2]>,
 }
 
-/// The inputs of a matrix that other weights make, and that so need a gradient.
+/// The inputs of a matrix that depend on other weights, and therefore need a gradient.
 fn learnt_inputs(shape: &Shape, matrix: &Matrix) -> std::ops::Range<usize> {
     match matrix.layer {
         0 if !shape.layers.is_empty() => shape.front_at()..shape.inputs(),
@@ -70,15 +70,15 @@ fn learnt_inputs(shape: &Shape, matrix: &Matrix) -> std::ops::Range<usize> {
 }
 
 impl Matrices {
-    /// With `pairs` the products are in integers.
-    pub fn new(isa: Isa, pairs: Option<Int16Isa>, flat: &[f32]) -> Self {
-        Self { isa, flat: Buffer::of(flat), transposed: Buffer::zeros(flat.len()), pairs, rounded: Vec::new() }
+    /// With `int16` the products are in integers.
+    pub fn new(isa: Isa, int16: Option<Int16Isa>, flat: &[f32]) -> Self {
+        Self { isa, flat: Buffer::of(flat), transposed: Buffer::zeros(flat.len()), int16, rounded: Vec::new() }
     }
 
-    /// Takes up new weights, and makes their other forms. Only a forward product in f32 can do without.
+    /// Copies new weights, and transposes and rounds them. Every product but a forward one in f32 needs this first.
     pub fn refresh(&mut self, shape: &Shape, weights: &[f32]) {
         self.flat.copy_from_slice(weights);
-        let Self { isa, flat, transposed, pairs, rounded, .. } = self;
+        let Self { isa, flat, transposed, int16, rounded, .. } = self;
         rounded.clear();
         for matrix in &shape.matrices {
             let learnt = learnt_inputs(shape, matrix);
@@ -88,7 +88,7 @@ impl Matrices {
             for (input, row) in own.chunks_exact(matrix.cols).skip(learnt.start).take(learnt.len()).enumerate() {
                 transposed[input..].iter_mut().step_by(width).zip(row).for_each(|(to, weight)| *to = *weight);
             }
-            if pairs.is_some() {
+            if int16.is_some() {
                 rounded.push([(own, matrix.cols), (&*transposed, width)].map(|rows| isa.dispatch(Rounding(rows))));
             }
         }
@@ -112,9 +112,9 @@ impl<S: Simd> Pass<'_, S> {
         operands.extent = extent;
         let Operands { matrix, extent: Extent { rows, phase }, .. } = *operands;
         let cols = matrix.cols;
-        if let Some(pairs) = self.matrices.pairs {
+        if let Some(int16) = self.matrices.int16 {
             operands.inputs.fill(self.simd, inputs, rows, phase);
-            return operands.inputs.times(pairs, &self.matrices.rounded[matrix.layer][0], sums);
+            return operands.inputs.times(int16, &self.matrices.rounded[matrix.layer][0], sums);
         }
         let a = Left::plain(inputs.0, inputs.1);
         let b = (&self.matrices.flat[matrix.span()], cols);
@@ -130,11 +130,11 @@ impl<S: Simd> Pass<'_, S> {
         let gradient = &mut to.weights[matrix.span()];
         let accumulate = to.accumulate;
         let back = &mut *to.inputs;
-        if let Some(pairs) = self.matrices.pairs {
+        if let Some(int16) = self.matrices.int16 {
             operands.sums.fill(self.simd, (sums, cols), rows, phase);
-            operands.inputs.transposed_times(pairs, &operands.sums, gradient, accumulate);
+            operands.inputs.transposed_times(int16, &operands.sums, gradient, accumulate);
             if width > 0 {
-                operands.sums.times(pairs, &self.matrices.rounded[layer][1], back);
+                operands.sums.times(int16, &self.matrices.rounded[layer][1], back);
             }
             return;
         }
@@ -153,9 +153,9 @@ impl<S: Simd> Pass<'_, S> {
 pub struct Gradients<'a> {
     /// Laid out as the flat weights.
     pub weights: &'a mut [f32],
-    /// Whether to add to those or overwrite them.
+    /// Whether to add to `weights` or overwrite them.
     pub accumulate: bool,
-    /// That of the output of the layer below, or of the front.
+    /// The gradient of the output of the layer below, or of the front.
     pub inputs: &'a mut [f32],
 }
 

@@ -28,17 +28,17 @@ struct TileActivations {
 
 /// The inputs of a layer, each row ending in the constant 1, and their stride.
 #[inline(always)]
-fn feed<'a>(inputs: &'a Inputs, below: &'a [Activations]) -> Strided<'a> {
+fn layer_inputs<'a>(inputs: &'a Inputs, below: &'a [Activations]) -> Strided<'a> {
     match below.last() {
         Some(layer) => (&layer.out, layer.hidden + LANES),
         None => (&inputs.inputs, inputs.input_stride),
     }
 }
 
-/// The same for the output layer, which reads the constant 1 alone if no layer is below it.
+/// The inputs of the output layer, which reads the constant 1 alone if no layer is below it.
 #[inline(always)]
-fn feed_gates<'a>(shape: &Shape, inputs: &'a Inputs, below: &'a [Activations]) -> Strided<'a> {
-    let (values, stride) = feed(inputs, below);
+fn output_inputs<'a>(shape: &Shape, inputs: &'a Inputs, below: &'a [Activations]) -> Strided<'a> {
+    let (values, stride) = layer_inputs(inputs, below);
     (&values[if below.is_empty() { shape.inputs() } else { 0 }..], stride)
 }
 
@@ -66,11 +66,11 @@ impl TileActivations {
         self.front.forward(pass, self.extent, tile, &mut self.inputs);
         for (at, carry) in cells.iter_mut().enumerate() {
             let (below, [own, ..]) = self.layers.split_at_mut(at) else { unreachable!("each layer has activations") };
-            pass.forward(self.extent, feed(&self.inputs, below), &mut self.operands[at], &mut own.sums);
+            pass.forward(self.extent, layer_inputs(&self.inputs, below), &mut self.operands[at], &mut own.sums);
             let mask = Mask::new(pass.dropout, slot * TILE_ROWS * own.hidden).filter(|_| TRAIN && at == 0);
             own.forward::<S, TRAIN>(pass.simd, rows, mask, carry);
         }
-        let inputs = feed_gates(shape, &self.inputs, &self.layers);
+        let inputs = output_inputs(shape, &self.inputs, &self.layers);
         pass.forward(self.extent, inputs, &mut self.operands[output.layer], &mut self.gates);
         for (row, gates) in self.gates.chunks_exact(output.cols).take(rows).enumerate() {
             let leads = &self.inputs.leads[row * self.inputs.lead_stride..];
@@ -91,7 +91,7 @@ impl TileActivations {
             slope[row] = miss - sigmoid(-margin);
         }
         for (row, gates) in self.gates.chunks_exact_mut(cols).take(self.extent.rows).enumerate() {
-            self.front.note_gates(row, &gates[shape.experts()..], slope[row]);
+            self.front.backward_row(row, &gates[shape.experts()..], slope[row]);
             for at in (0..cols).step_by(LANES) {
                 let leads = load(&self.inputs.leads, row * self.inputs.lead_stride + at);
                 store(gates, at, lanes!(|i| slope[row] * leads[i]));
@@ -103,18 +103,18 @@ impl TileActivations {
     #[inline(always)]
     fn backward<S: Simd>(&mut self, pass: &Pass<S>, carries: &mut [Buffer], to: &mut Gradients) {
         let shape = pass.shape;
-        let inputs = feed_gates(shape, &self.inputs, &self.layers);
+        let inputs = output_inputs(shape, &self.inputs, &self.layers);
         pass.backward(inputs, &self.gates, &mut self.operands[shape.layers.len()], to);
         for (at, carry) in carries.iter_mut().enumerate().rev() {
             self.layers[at].backward(pass.simd, self.extent.rows, to.inputs, carry);
-            let inputs = feed(&self.inputs, &self.layers[..at]);
+            let inputs = layer_inputs(&self.inputs, &self.layers[..at]);
             pass.backward(inputs, &self.layers[at].sums, &mut self.operands[at], to);
         }
         self.front.backward(pass, to);
     }
 }
 
-/// One thread's room for a sequence.
+/// One thread's buffers for a sequence.
 pub struct Sequence {
     /// One for each tile, made when it is first needed. Scoring needs only the first.
     tiles: Vec<TileActivations>,
@@ -131,14 +131,14 @@ impl Sequence {
         Self { tiles: vec![TileActivations::new(shape)], carries, back: Buffer::zeros(TILE_ROWS * widest) }
     }
 
-    fn forget(&mut self) {
+    fn reset_memory(&mut self) {
         self.carries.iter_mut().for_each(|carry| carry.fill(0.0));
     }
 
     /// Writes the model's logit for each row of the tiles.
     #[inline(always)]
     pub fn logits<S: Simd>(&mut self, pass: &Pass<S>, out: &mut [f32]) {
-        self.forget();
+        self.reset_memory();
         let activations = &mut self.tiles[0];
         for (tile, out) in pass.tiles.read(pass.source.words).zip(out.chunks_mut(TILE_ROWS)) {
             activations.forward::<S, false>(pass, &tile, 0, &mut self.carries);
@@ -151,7 +151,7 @@ impl Sequence {
     /// Runs the `slot`th sequence of a batch, and returns how many of its tiles have rows.
     #[inline(always)]
     pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, slot: usize) -> usize {
-        self.forget();
+        self.reset_memory();
         let mut tiles = 0;
         for tile in pass.tiles.read(pass.source.words) {
             if self.tiles.len() == tiles {
@@ -166,7 +166,7 @@ impl Sequence {
     /// Writes or adds the gradient of those tiles' summed loss, and returns that loss in nats.
     #[inline(always)]
     pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, tiles: usize, gradient: &mut [f32], accumulate: bool) -> f64 {
-        self.forget();
+        self.reset_memory();
         let mut loss = 0.0;
         for (done, activations) in self.tiles[..tiles].iter_mut().rev().enumerate() {
             loss += f64::from(activations.loss_and_gradient(pass.shape));

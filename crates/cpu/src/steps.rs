@@ -29,7 +29,7 @@ pub struct HostSteps<'a, Model> {
     corpus: &'a Corpus,
     shape: Shape,
     weights: Buffer,
-    /// What a copy of the weights is rounded to for each gradient.
+    /// The precision to which a copy of the weights is rounded before each gradient.
     bits: Option<WeightBits>,
     gradient: Buffer,
     optimizer: Optimizer,

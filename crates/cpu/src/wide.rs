@@ -65,7 +65,7 @@ impl<S: Simd, const N: usize> Wide<S, N> {
 
     /// `value` in every lane.
     #[inline(always)]
-    pub fn all(self, value: f32) -> Self {
+    pub fn splat(self, value: f32) -> Self {
         let mut out = self;
         for lanes in out.lanes.chunks_exact_mut(S::F32_LANES) {
             cast_slice_mut(lanes).copy_from_slice(bytes_of(&self.simd.splat_f32s(value)));
@@ -73,13 +73,13 @@ impl<S: Simd, const N: usize> Wide<S, N> {
         out
     }
 
-    /// The same of a word.
+    /// The bits of `word` in every lane.
     #[inline(always)]
     pub fn bits(self, word: u32) -> Self {
-        self.all(f32::from_bits(word))
+        self.splat(f32::from_bits(word))
     }
 
-    binary!(over: div_f32s, min: min_f32s, max: max_f32s);
+    binary!(divided_by: div_f32s, min: min_f32s, max: max_f32s);
     binary!(pub and: and_u32s, pub or: or_u32s, pub xor: xor_u32s);
     binary!(pub add_words: add_u32s, pub mul_words: mul_u32s, pub max_words: max_u32s);
     binary!(shift_left: wrapping_dyn_shl_u32s, shift_right: wrapping_dyn_shr_u32s);
@@ -111,25 +111,26 @@ impl<S: Simd, const N: usize> Wide<S, N> {
         })
     }
 
-    /// The runtime's logistic function, but for the last bits.
+    /// The runtime's logistic function, up to rounding.
     #[inline(always)]
     pub fn sigmoid(self) -> Self {
-        let x = self.max(self.all(-EXP_LIMIT)).min(self.all(EXP_LIMIT));
+        let x = self.max(self.splat(-EXP_LIMIT)).min(self.splat(EXP_LIMIT));
         // With the exponent's bias in it, the whole part needs only a shift to become its power of two.
-        let slope = x.all(-LOG2_E);
-        let rounder = x.all(ROUNDER + 127.0);
-        let one = x.all(1.0);
+        let slope = x.splat(-LOG2_E);
+        let rounder = x.splat(ROUNDER + 127.0);
+        let one = x.splat(1.0);
         let shifted = x.mul_add(slope, rounder);
         let fraction = x.mul_add(slope, rounder - shifted);
-        let mut power = x.all(EXP2_TERMS[4]);
+        let mut power = x.splat(EXP2_TERMS[4]);
         for term in [EXP2_TERMS[3], EXP2_TERMS[2], EXP2_TERMS[1], EXP2_TERMS[0], 1.0] {
-            power = power.mul_add(fraction, x.all(term));
+            power = power.mul_add(fraction, x.splat(term));
         }
-        one.over(power.mul_add(shifted.shl(23), one))
+        one.divided_by(power.mul_add(shifted.shl(23), one))
     }
 }
 
-/// The logistic function of two vectors. They take turns, so that neither's long chain leaves the processor waiting.
+/// The logistic function of two vectors. Their instructions are interleaved, which hides the latency of each one's
+/// dependency chain.
 #[inline(always)]
 pub fn sigmoids<S: Simd>(simd: S, both: [Lanes; 2]) -> [Wide<S>; 2] {
     let [a, b]: [Lanes; 2] = bytemuck::cast(Wide::<S, { 2 * LANES }>::new(simd, bytemuck::cast(both)).sigmoid().lanes);

@@ -16,11 +16,11 @@ use wgpu::{Backend, Backends, DeviceDescriptor, DeviceType, Dx12Compiler, Instan
 use self::nvidia::Card;
 use self::vulkan::uuid;
 
-/// The most promising first.
+/// The types of adapter, in order of preference.
 const RANKS: [DeviceType; 5] =
     [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other, DeviceType::Cpu];
 
-/// What CubeCL writes a device's kernels in.
+/// The shader language that CubeCL compiles a device's kernels to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     /// Runs on any adapter.
@@ -46,7 +46,7 @@ pub struct Adapter {
     pub free_memory: Option<u64>,
     #[serde(skip)]
     instance: Instance,
-    /// Cards of one make differ in nothing else.
+    /// Cards of the same model can be told apart by this handle alone.
     #[serde(skip)]
     handle: wgpu::Adapter,
 }
@@ -64,18 +64,18 @@ pub fn find() -> (Vec<Adapter>, Option<String>) {
     let first_api = handles.iter().find(|handle| is_nvidia(handle)).map(|handle| handle.get_info().backend);
     let is_card = |handle: &&wgpu::Adapter| is_nvidia(handle) && Some(handle.get_info().backend) == first_api;
     let cards: Vec<wgpu::Adapter> = handles.iter().filter(is_card).cloned().collect();
-    let allowance = std::env::var_os("CUDA_VISIBLE_DEVICES").map(|value| value.to_string_lossy().into_owned());
-    if let Some(allowance) = &allowance {
+    let visible = std::env::var_os("CUDA_VISIBLE_DEVICES").map(|value| value.to_string_lossy().into_owned());
+    if let Some(visible) = &visible {
         // The allowed NVIDIA cards come first, in the order of the list, and every other adapter stays.
         let card =
             |handle: &wgpu::Adapter| Card { pci_address: handle.get_info().device_pci_bus_id, uuid: uuid(handle) };
-        let allowed = nvidia::allowed(&cards.iter().map(card).collect::<Vec<_>>(), allowance);
+        let allowed = nvidia::allowed(&cards.iter().map(card).collect::<Vec<_>>(), visible);
         handles.retain(|handle| !is_nvidia(handle));
         handles.splice(..0, allowed.into_iter().map(|index| cards[index].clone()));
     }
     let obstacle = match handles.iter().any(is_nvidia) {
         true => None,
-        false => nvidia::obstacle(allowance.as_deref(), cards.len(), || nvidia::is_present(Path::new("/dev"))),
+        false => nvidia::obstacle(visible.as_deref(), cards.len(), || nvidia::is_present(Path::new("/dev"))),
     };
     handles.sort_by_key(|handle| RANKS.iter().position(|&rank| rank == handle.get_info().device_type));
     let adapter = |(index, handle): (usize, wgpu::Adapter)| {
@@ -116,8 +116,8 @@ impl Adapter {
         if has_matrices && self.handle.get_info().backend == Backend::Vulkan { Language::Spirv } else { Language::Wgsl }
     }
 
-    /// A new device on this very adapter, with all its features and limits, as CubeCL expects. It is one for WGSL if
-    /// the adapter lacks something that CubeCL's SPIR-V needs.
+    /// A new device on this very adapter, with all its features and limits, as CubeCL expects. The device uses WGSL if
+    /// the adapter lacks a feature that CubeCL's SPIR-V needs.
     pub(crate) fn setup(&self, language: Language) -> Result<WgpuSetup, Box<dyn std::error::Error>> {
         let Self { instance, handle, .. } = self.clone();
         let backend = handle.get_info().backend;

@@ -1,4 +1,4 @@
-//! Which precision the steps take, and whether their stages share dispatches.
+//! Choosing a run's kernels: their precision, and whether their stages are fused.
 
 use mixtrain_cpu::Cpu;
 use mixtrain_runtime::vector::isa::Isa;

@@ -1,7 +1,8 @@
-//! An open adapter, and what becomes of its faults.
+//! An open adapter, and the handling of its errors.
 //!
-//! wgpu reports a fault through a callback, and CubeCL's own callback panics on the device's thread. Ours take its
-//! place, so that a refused allocation can be tried again smaller and all else ends in an [`Error::Device`].
+//! wgpu reports a fault through a callback, and CubeCL's own callback panics on the device's thread. Our callbacks
+//! replace it, so that a refused allocation can be retried at a smaller size, and any other fault becomes an
+//! [`Error::Device`].
 
 use std::any::Any;
 use std::fmt::Display;
@@ -18,7 +19,7 @@ use mixtrain_support::{Error, Result};
 
 use crate::adapter::{Adapter, Language};
 
-/// How long a wait may overlook that the device is gone.
+/// How often a waiting thread checks whether the device has been lost.
 pub(crate) const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// CubeCL never closes a device, so one that is no longer in use is kept for the next caller.
@@ -40,7 +41,7 @@ struct Faults {
     lost: OnceLock<String>,
     /// The first other fault. No result after it can be trusted.
     failed: OnceLock<String>,
-    /// While an allocation is on trial, whether it has been refused.
+    /// During [`Open::try_allocate`], whether the driver has refused the allocation.
     refused: Mutex<Option<bool>>,
 }
 
@@ -57,7 +58,7 @@ impl Faults {
     }
 }
 
-/// A device that burn knows.
+/// A wgpu device that is registered with burn.
 pub struct Open {
     /// What it was opened on.
     pub adapter: Adapter,
@@ -69,8 +70,8 @@ pub struct Open {
     pub wgpu: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
     faults: Arc<Faults>,
-    /// One allocation is on trial at a time.
-    trial: Mutex<()>,
+    /// Allocations take turns, so that each refusal is put down to the right one.
+    allocating: Mutex<()>,
 }
 
 impl Open {
@@ -80,7 +81,7 @@ impl Open {
         let faults = Arc::new(Faults::default());
         let queue = setup.queue.clone();
         let device = Device::wgpu_options().setup(setup).init().map_err(Error::invalid)?;
-        // A device has one callback of each kind, and CubeCL sets its own in `init`, so ours must come after it.
+        // A device has one callback of each kind, and CubeCL sets its own in `init`, so ours must be set afterwards.
         let lost = Arc::clone(&faults);
         let failed = Arc::clone(&faults);
         wgpu.set_device_lost_callback(move |reason, message| {
@@ -89,7 +90,7 @@ impl Open {
         wgpu.on_uncaptured_error(Arc::new(move |error| failed.note(&error)));
         let tensor = Tensor::<1>::empty([1], &device).try_into_primitive::<CubeBackend>();
         let client = tensor.map_err(|error| Error::Invalid(format!("{error:?}")))?.client;
-        Ok(Self { adapter: adapter.clone(), language, device, client, wgpu, queue, faults, trial: Mutex::new(()) })
+        Ok(Self { adapter: adapter.clone(), language, device, client, wgpu, queue, faults, allocating: Mutex::new(()) })
     }
 
     /// The error for `cause`, or for the fault that lies behind it.
@@ -98,12 +99,12 @@ impl Open {
         Error::Device(format!("the device {} failed or was lost: {cause}", self.adapter.name))
     }
 
-    /// Fails once the device has.
+    /// Returns an error if the device has failed or been lost.
     pub fn check(&self) -> Result<()> {
         self.faults.cause().map_or(Ok(()), |cause| Err(self.failure(cause)))
     }
 
-    /// Runs `work` on a sound device. wgpu answers some calls on a lost one with a panic, which becomes an error.
+    /// Runs `work` unless the device has failed. wgpu panics in some calls on a lost device, and that becomes an error.
     pub fn guard<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check()?;
         let outcome =
@@ -112,15 +113,15 @@ impl Open {
     }
 
     /// What `allocate` gives, unless the driver had no memory for it.
-    pub fn attempt<T>(&self, allocate: impl FnOnce() -> Option<T>) -> Option<T> {
-        let _turn = lock(&self.trial);
+    pub fn try_allocate<T>(&self, allocate: impl FnOnce() -> Option<T>) -> Option<T> {
+        let _turn = lock(&self.allocating);
         *lock(&self.faults.refused) = Some(false);
         let allocated = allocate();
         let refused = lock(&self.faults.refused).take();
         allocated.filter(|_| refused == Some(false))
     }
 
-    /// Waits for the device, but not for one that is gone and will never answer.
+    /// Blocks on `future`, and gives up if the device is lost, since it would then never complete.
     pub fn wait<T, E: Display>(&self, future: impl Future<Output = Result<T, E>>) -> Result<T> {
         struct Unpark(Thread);
         impl Wake for Unpark {
@@ -141,7 +142,7 @@ impl Open {
     }
 }
 
-/// The sole use of a device.
+/// Exclusive use of a device, which is kept for reuse when this is dropped.
 pub struct Connection(pub &'static Open);
 
 impl Connection {

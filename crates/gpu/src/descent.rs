@@ -10,8 +10,8 @@ use crate::kernels::bases;
 use crate::model::Model;
 use crate::optimizer::Optimizer;
 
-/// SOAP's work grows with the cube of a side. Past this one a software adapter takes minutes for what the same
-/// processor does directly in seconds.
+/// SOAP's work grows with the cube of a side. With a longer side than this, a software adapter takes minutes for what
+/// the CPU's own code does in seconds.
 const SOFTWARE_SIDE: usize = 512;
 
 pub enum PlacedOptimizer {

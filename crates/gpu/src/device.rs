@@ -23,12 +23,12 @@ pub const MAX_GROUPS: usize = 65535;
 /// What the training data leaves free on a card, for validation and for the driver.
 const RESERVE_BYTES: u64 = 1 << 30;
 /// The budget for training data on an adapter that reports no size.
-const BLIND_BUDGET_BYTES: u64 = 4 << 30;
-/// llvmpipe ends all loops of a thread, in silence, after 65,535 turns among them. A fused pass stays well under that
-/// with up to so many weights.
+const DEFAULT_BUDGET_BYTES: u64 = 4 << 30;
+/// llvmpipe silently ends a thread's loops after 65,535 iterations in all. A fused pass stays well under that limit
+/// with up to this many weights.
 const SOFTWARE_FUSED_WEIGHTS: usize = 1 << 20;
 
-/// Launches a kernel on the buffers that it reads or writes, those that it does both to, and its other arguments.
+/// Launches a kernel. Buffers in the first list are read or written, and those in the second are both.
 macro_rules! launch {
     ($device:expr, $($kernel:ident)::+ $(<$kind:ty>)?, $size:expr, [$($once:expr),*], [$($twice:expr),*] $(, $argument:expr)*) => {{
         let (count, dim) = $size;
@@ -54,7 +54,7 @@ pub fn threads(count: usize) -> (CubeCount, CubeDim) {
     (CubeCount::Static(count.div_ceil(size) as u32, 1, 1), CubeDim::new_1d(size as u32))
 }
 
-/// What has been moved.
+/// Counts of transfers, for the tests and the benchmark.
 #[derive(Debug, Default)]
 pub struct Traffic {
     pub uploaded_bytes: AtomicU64,
@@ -78,24 +78,24 @@ impl Buffer {
         unsafe { BufferArg::from_raw_parts(self.0.clone(), self.words()) }
     }
 
-    /// CubeCL moves the whole of any handle that it is given, so a transfer gets one of just its own words.
+    /// CubeCL moves the whole of any handle that it is given, so a transfer gets a handle to its own words alone.
     fn part(&self, start: usize, words: usize) -> Handle {
         self.0.clone().offset_start(4 * start as u64).offset_end(4 * (self.words() - start - words) as u64)
     }
 }
 
-/// Floats on their way back.
+/// A read-back that is in progress.
 pub type Reading = Pin<Box<dyn Future<Output = Result<Vec<Bytes>, ServerError>>>>;
 
-/// The adapter's largest product of f16 into f32 whose sides divide a strip.
+/// The adapter's largest product of f16 into f32 whose sides divide a strip's 16 columns.
 fn fragment(properties: &DeviceProperties) -> Option<Fragment> {
     let [half, single] = [FloatKind::F16, FloatKind::F32].map(ElemType::Float);
-    let is_of_use = |product: &&MmaConfig| {
+    let is_usable = |product: &&MmaConfig| {
         let has_sides = [product.m, product.n, product.k].iter().all(|side| [8, 16].contains(side));
         has_sides && [product.a_type, product.b_type, product.cd_type] == [half, half, single]
     };
     let sides =
-        properties.features.matmul.cmma.iter().filter(is_of_use).map(|product| [product.m, product.n, product.k]);
+        properties.features.matmul.cmma.iter().filter(is_usable).map(|product| [product.m, product.n, product.k]);
     let [m, n, k] = sides.max_by_key(|&[m, n, k]| (m * n * k, m, n))?.map(|side| side as usize);
     let lanes = properties.hardware.plane_size_max as usize;
     let has_buffers = properties.type_usage(half).contains(TypeUsage::Buffer);
@@ -134,7 +134,7 @@ impl Device {
         self.connection.0
     }
 
-    /// Whether to fuse a plan's stages when there is no call to time both ways.
+    /// Whether to fuse a plan's stages when the two ways are not timed.
     pub fn prefers_fused(&self, plan: &DispatchPlan) -> bool {
         !self.is_software || 4 * plan.flat <= SOFTWARE_FUSED_WEIGHTS
     }
@@ -146,7 +146,7 @@ impl Device {
             // The feature cache's pages and every other program share this memory.
             Some(free) if wanted == u64::MAX && adapter.shares_memory() => free / 2,
             Some(free) => wanted.min(free - RESERVE_BYTES.max(free / 32).min(free / 2)),
-            None if wanted == u64::MAX => BLIND_BUDGET_BYTES,
+            None if wanted == u64::MAX => DEFAULT_BUDGET_BYTES,
             None => wanted,
         }
     }
@@ -170,18 +170,18 @@ impl Device {
     pub fn try_empty(&self, words: usize) -> Option<Buffer> {
         let client = &self.open().client;
         let bytes = 4 * words.max(1).next_multiple_of(4);
-        // To ask for more than the limit would be a fault, not a refusal.
+        // A request over the limit would be a validation error, which cannot be retried.
         if bytes as u64 > client.properties().memory.max_page_size {
             return None;
         }
-        self.open().attempt(|| {
+        self.open().try_allocate(|| {
             let handle = client.memory_dedicated_allocation(bytes, |bytes| client.empty(bytes));
             // This waits until the device's thread has tried.
             client.check([&handle]).ok().map(|()| Buffer(handle))
         })
     }
 
-    /// The same for a buffer that there is no doing without.
+    /// As [`Self::try_empty`], but a refusal is an error.
     pub fn empty(&self, words: usize) -> Result<Buffer> {
         let refusal = || self.open().failure(format_args!("it has no memory for a buffer of {} bytes", 4 * words));
         self.try_empty(words).ok_or_else(refusal)

@@ -1,4 +1,5 @@
-//! The sizes and places on which a plan and the kernels agree. `kernels/strips.rs` shows how activations lie.
+//! The sizes and offsets that a plan and the kernels share. A Four is a vector of four floats, and a strip is 16
+//! columns of a tile's 64 rows: `kernels/strips.rs` has the layout.
 
 use mixtrain_runtime::spec::Shape;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
@@ -12,7 +13,7 @@ pub const STRIP_COLUMNS: usize = 16;
 pub const QUARTERS: usize = STRIP_COLUMNS / 4;
 /// The Fours of a strip.
 pub const STRIP: usize = TILE_ROWS * QUARTERS;
-/// The strips of `panel`.
+/// The strips of `panel`, which is a workgroup's shared memory.
 pub const PANEL_STRIPS: usize = 4;
 
 const _: () = assert!(STRIP == THREADS);
@@ -71,7 +72,7 @@ impl Product {
     }
 }
 
-/// The product that a subgroup takes at once: `m` by `k` times `k` by `n`. Each is 8 or 16.
+/// The size of a cooperative matrix product: `m` by `k` times `k` by `n`. Each is 8 or 16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fragment {
     pub m: usize,

@@ -1,7 +1,7 @@
 //! The fused engine on a GPU, as CubeCL kernels on wgpu.
 //!
-//! Stored integers go up, inputs are made on the device, and a step reads nothing back. Work is cut into chunks and
-//! shards that keep within the adapter's limits. `plan.rs` and `kernels/strips.rs` are the places to start reading.
+//! Stored integers are uploaded, inputs are made on the device, and a step reads nothing back. Work is cut into chunks
+//! and shards that keep within the adapter's limits. `plan.rs` and `kernels/strips.rs` are the places to start reading.
 //!
 //! This crate serves the `mixtrain` library and is not a stable interface.
 
@@ -60,13 +60,13 @@ pub struct Gpu {
 impl Gpu {
     /// Opens a device of its own on `adapter`. With `exact`, no product is taken in half precision.
     pub fn open(adapter: &Adapter, memory: u64, kernels: KernelChoice, exact: bool) -> Result<Self> {
-        // A software adapter is slower at cooperative matrices than without, so it gets them only for a named kernel.
+        // A software adapter is slower at cooperative matrices than without, so it uses them only if a kernel is named.
         let wants_half = !exact && (kernels != KernelChoice::Auto || !adapter.software);
         let language = if wants_half { adapter.language_for_matrices() } else { Language::Wgsl };
         Ok(Self { device: Device::new(adapter, language)?, memory, kernels, verifies_kernels: true })
     }
 
-    /// The pass that the options name, taken on trust.
+    /// The pass that the options name, without a trial against the CPU.
     fn unverified_pass(&self, shape: &Shape, batch: usize) -> Result<Pass> {
         let plan = DispatchPlan::training(shape, self.device.fragment)?;
         Pass::new(&self.device, plan, self.kernels != KernelChoice::General, batch)
@@ -74,7 +74,7 @@ impl Gpu {
 
     fn steps<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<Steps<'a>> {
         checks::start(shape, corpus, batch, state)?;
-        // The CPU's part in a trial has no code for a foreign layer either, so that is refused first.
+        // A foreign layer is refused before the trial, since the CPU's reference has no code for it either.
         DispatchPlan::scoring(shape)?;
         let device = &self.device;
         let is_rotated = !state.optimizer.bases.is_empty();

@@ -21,10 +21,10 @@ use crate::pass::{Chunk, Pass};
 use crate::plan::{Operation, Stage};
 use crate::store::Store;
 
-/// A round that takes this long dwarfs the wait at its end.
+/// A round this long makes the final synchronisation a small part of its time.
 const LEAST_ROUND_TIME: Duration = Duration::from_millis(25);
 
-/// The seconds that the device takes over what `queue` gives it.
+/// The device's seconds for the work that one call of `queue` submits.
 fn seconds(device: &Device, mut queue: impl FnMut() -> Result<()>) -> Result<f64> {
     // The first round compiles the kernels.
     queue()?;
@@ -77,7 +77,7 @@ impl<'a> Timing<'a> {
         Chunk { window: &self.window, first: 0, count: self.count, slot: 0, dropout: Dropout { key: 1, rate: 0.1 } }
     }
 
-    /// The seconds of a chunk. It leaves no loss for training to report.
+    /// The seconds of a chunk. Its loss is collected and dropped, so that training does not report it.
     pub fn pass(&self, pass: &Pass) -> Result<f64> {
         let seconds = seconds(&pass.device, || {
             pass.run(&self.model, self.chunk());
@@ -99,7 +99,7 @@ impl<'a> Timing<'a> {
                 None if index + 1 < pass.dispatches() => "weight gradient".into(),
                 None => "sum of its parts".into(),
             };
-            // A stage that works in place is repeated on its own output, so each starts from a sound pass.
+            // A stage that works in place is repeated on its own output, so a whole pass first restores its inputs.
             pass.run(&self.model, self.chunk());
             let seconds = seconds(&pass.device, || {
                 (pass.dispatch)(pass, index, &self.model, self.chunk());

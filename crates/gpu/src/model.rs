@@ -12,7 +12,7 @@ pub struct Model {
     pub flat: usize,
     pub table: Buffer,
     pub weights: Buffer,
-    /// Whether `halves` holds the weights in f16. Whatever moves the weights keeps those up.
+    /// Whether `halves` holds the weights in f16. Whatever changes the weights must update `halves` too.
     pub is_rounded: bool,
     pub halves: Buffer,
     pub gradient: Buffer,
@@ -35,7 +35,7 @@ impl Model {
         Ok(model)
     }
 
-    /// The weights as the products take them.
+    /// The weights in the precision of the products.
     pub fn operands(&self) -> &Buffer {
         if self.is_rounded { &self.halves } else { &self.weights }
     }

@@ -5,14 +5,14 @@ use mixtrain_support::Result;
 use mixtrain_train::optimizer::{OptimizerState, Update};
 
 use crate::device::{Buffer, Device, grid, launch, threads};
-use crate::kernels::bases::{GROUP, iterate, orthonormalise, share};
+use crate::kernels::bases::{GROUP, iterate, orthonormalise, thread_fours};
 use crate::kernels::optimizer::{StepLaunch, descend, observe, rotate_cols, rotate_rows, unrotate_cols, unrotate_rows};
 use crate::model::Model;
 
 pub struct Optimizer {
     device: Device,
     matrices: usize,
-    /// The Fours of the weights, and of all sides.
+    /// The lengths in Fours of the weights, and of all the covariance matrices.
     flat: usize,
     square: usize,
     longest: usize,
@@ -95,7 +95,7 @@ impl Optimizer {
             for group in 0..groups {
                 // The first dispatch has no finished group to project out of the others.
                 let size = grid(if group == 0 { 1 } else { groups - group }, 2 * matrices);
-                launch!(device, orthonormalise, size, [table], [iterated, bases], group, share(longest));
+                launch!(device, orthonormalise, size, [table], [iterated, bases], group, thread_fours(longest));
             }
         }
         launch!(device, rotate_rows, blocks(2 * flat), [work, bases, table, rotated], [], matrices, flat);

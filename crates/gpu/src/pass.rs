@@ -14,7 +14,7 @@ use crate::kernels::{buffers, stages};
 use crate::model::Model;
 use crate::plan::{DispatchPlan, Run};
 
-/// Beyond this many tiles a chunk only takes more memory.
+/// A chunk of more tiles than this would take more memory and be no faster.
 const MAX_TILES: usize = 2048;
 /// The most bytes of a chunk's activations, and of its partial gradients.
 const WORKING_BYTES: usize = 512 << 20;
@@ -25,13 +25,13 @@ const MAX_PARTS: usize = 64;
 /// A part has at least this many tiles, so that writing it is a small share of its traffic.
 const PART_TILES: usize = 4;
 
-/// Some neighbouring sequences of a window.
+/// Consecutive sequences of a window, which one pass takes at once.
 #[derive(Clone, Copy)]
 pub struct Chunk<'a> {
     pub window: &'a Buffer,
     pub first: usize,
     pub count: usize,
-    /// The first one's place in its batch.
+    /// The first sequence's index in its batch.
     pub slot: usize,
     pub dropout: Dropout,
 }
@@ -80,7 +80,7 @@ impl Pass {
         let parts = (GRADIENT_GROUPS / blocks.len()).min(MAX_PARTS).min(tiles / PART_TILES).min(room / (4 * plan.flat));
         let parts = parts.max(1);
         let stages = plan.stages();
-        // A product that has a dispatch to itself needs no other stage's strips, so it can be spread further.
+        // A product that has a dispatch to itself needs no other stage's strips, so it can use more workgroups.
         let with_groups = |run: Run| {
             let alone = plan.product(stages[run.first]).filter(|_| run.end == run.first + 1);
             (run, alone.map_or(1, |product| product.outer.div_ceil(PANEL_STRIPS)))
@@ -119,7 +119,7 @@ impl Pass {
         self.runs.len() + 2 * usize::from(self.plan.trains)
     }
 
-    /// Leaves the logits; or adds to the losses, and writes the gradient or, after its batch's first chunk, adds to it.
+    /// Scoring writes the logits. Training adds to the losses, and to the gradient unless the chunk starts its batch.
     pub fn run(&self, model: &Model, chunk: Chunk) {
         (0..self.dispatches()).for_each(|index| (self.dispatch)(self, index, model, chunk));
     }
@@ -169,7 +169,7 @@ impl Pass {
         }
     }
 
-    /// Floats that add up to the loss since the last call.
+    /// Starts to read back partial sums of the loss since the last call.
     pub fn start_loss(&self) -> Reading {
         let count = self.results.words() / TILE_ROWS;
         launch!(self.device, buffers::collect, threads(count), [self.collected], [self.results], count);

@@ -7,8 +7,9 @@ use crate::geometry::{
     BLOCK_WORDS, Fragment, InputShape, PANEL_STRIPS, Product, QUARTERS, STRIP_COLUMNS, SUMMARY_FOURS,
 };
 
-/// What gradients are multiplied by while they are f16. A confident row's 1e-5 becomes 1e-2, which leaves it three
-/// digits after two more factors of 0.1, and a row's gradient saturates at 64. A power of two divides out exactly.
+/// What gradients are multiplied by while they are f16. A confident row's gradient of 1e-5 becomes 1e-2, which keeps
+/// three digits even after two layers have each scaled it by 0.1. Gradients over 64 saturate. A power of two divides
+/// out exactly.
 const HALF_LOSS_SCALE: f32 = 1024.0;
 
 /// Whether a kind of front has kernels.
@@ -53,7 +54,7 @@ pub struct LayerOffsets {
     pub retained: usize,
     pub outputs: usize,
     pub output_gradient: usize,
-    /// The Four at which its matrix starts, and that of its part of a tile's summaries.
+    /// The offsets in Fours of its matrix, and of its part of a tile's summaries.
     pub weights: usize,
     pub summaries: usize,
     /// The plan's values, for the kernels that get a layer alone.
@@ -167,7 +168,7 @@ impl DispatchPlan {
         Ok(Self { shape: input_shape, layers, depth: kinds.len(), strips, summary_fours, flat, trains, fragment })
     }
 
-    /// What the gradient has been multiplied by, until the parts of the weights' are added up.
+    /// What the gradient has been multiplied by, until the parts of the weight gradient are added up.
     pub fn loss_scale(&self) -> f32 {
         if self.fragment.is_some() { HALF_LOSS_SCALE } else { 1.0 }
     }
@@ -204,7 +205,7 @@ impl DispatchPlan {
         stages.chunk_by(goes_on).map(run).collect()
     }
 
-    /// What a stage multiplies, if anything.
+    /// The matrix product of a stage, if it has one.
     pub fn product(&self, stage: Stage) -> Option<Product> {
         let LayerOffsets { inputs, input_strips, sums, sum_strips, output_gradient, weights, .. } =
             self.layers[stage.layer];

@@ -23,7 +23,7 @@ pub struct Scores {
     shape: Shape,
     plan: DispatchPlan,
     model: Model,
-    /// They are made for the first block, whose length decides their size.
+    /// The buffers are made for the first block, whose length decides their size.
     buffers: Option<Buffers>,
 }
 

@@ -1,4 +1,4 @@
-//! Which sequences the device holds, and which of them give way to others.
+//! Which sequences the device holds, and which are evicted for others.
 
 const NONE: u32 = u32::MAX;
 
@@ -17,7 +17,7 @@ pub struct Placement {
 pub struct Slots {
     sequence_in: Vec<u32>,
     slot_of: Vec<u32>,
-    /// Uploads go round the slots from this one on, and the earlier slots keep what they have.
+    /// The slots from this index on are a ring buffer for uploads. Earlier slots keep their sequences.
     ring_start: usize,
     next: usize,
 }
@@ -35,17 +35,17 @@ impl Slots {
         self.sequence_in.len()
     }
 
-    pub fn hold_all(&self) -> bool {
+    pub fn holds_all(&self) -> bool {
         self.count() == self.slot_of.len()
     }
 
-    /// If `order` comes back to its sequences, the latest uploads are the ones to keep. If it takes each once, no
-    /// sequence is worth more than another, so only a window's worth of slots change.
+    /// If `order` repeats sequences, all slots form the ring, so that the latest uploads stay. Otherwise no sequence is
+    /// more useful than another, and the ring is only one window long.
     pub fn prepare_for(&mut self, order: &[u32], window: usize) {
-        if !self.hold_all() {
+        if !self.holds_all() {
             let mut seen = vec![false; self.slot_of.len()];
-            let comes_back = order.iter().any(|&id| std::mem::replace(&mut seen[id as usize], true));
-            self.ring_start = if comes_back { 0 } else { self.count() - window };
+            let has_repeats = order.iter().any(|&id| std::mem::replace(&mut seen[id as usize], true));
+            self.ring_start = if has_repeats { 0 } else { self.count() - window };
             self.next = self.next.max(self.ring_start);
         }
     }

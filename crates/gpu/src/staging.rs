@@ -15,24 +15,24 @@ use wgpu::{BufferAsyncError, BufferDescriptor, BufferUsages, MapMode, PollType, 
 use crate::connection::FAULT_CHECK_INTERVAL;
 use crate::device::{Buffer, Device};
 
-/// One is being filled, one waits for the device, and one more serves a window that is sent in two pieces.
+/// One buffer is being filled, one waits for the device, and a third serves a window that is sent in two pieces.
 const BUFFERS: usize = 3;
 /// What a thread copies at a time.
 const PAGE_BYTES: usize = 64 << 10;
 
 struct Mapped {
     buffer: wgpu::Buffer,
-    /// The copy out of it, and word of its being mapped again after that.
+    /// The submitted copy out of the buffer, and the channel that reports when it is mapped again.
     in_flight: Option<(SubmissionIndex, Receiver<Result<(), BufferAsyncError>>)>,
 }
 
-/// What sending took.
+/// What an upload cost.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sent {
     pub bytes: usize,
-    /// The host's time at copying, without any that it waited.
+    /// The time that the host spent copying, without its waits.
     pub copying: Duration,
-    /// Whether the device had run out of work by the end of that.
+    /// Whether the device had run out of work when the copying ended.
     pub found_idle: bool,
 }
 
@@ -40,11 +40,11 @@ pub struct Staging {
     device: Device,
     /// The size of a buffer.
     bytes: usize,
-    /// The one that has been in flight the longest comes first.
+    /// The buffer that has been in flight the longest comes first.
     buffers: VecDeque<Mapped>,
 }
 
-/// Fills a page with the bytes of equally long `sequences`, from the byte `first` of them all on.
+/// Fills a page with the bytes of equally long `sequences`, from byte `first` of their concatenation on.
 fn fill(mut page: WriteOnly<[u8]>, sequences: &[&[u32]], first: usize) {
     let length = size_of_val(sequences[0]);
     let mut skipped = first % length;
@@ -69,7 +69,7 @@ impl Staging {
             BufferDescriptor { label: Some("staging"), size: bytes as u64, usage, mapped_at_creation: true };
         let open = device.open();
         let mapped =
-            |_| open.attempt(|| Some(Mapped { buffer: open.wgpu.create_buffer(&descriptor), in_flight: None }));
+            |_| open.try_allocate(|| Some(Mapped { buffer: open.wgpu.create_buffer(&descriptor), in_flight: None }));
         Some(Self { device: device.clone(), bytes, buffers: (0..BUFFERS).map(mapped).collect::<Option<_>>()? })
     }
 
@@ -80,7 +80,7 @@ impl Staging {
         let Some((copy, mapped)) = in_flight else { return Ok(buffer) };
         let wait = PollType::Wait { submission_index: Some(copy), timeout: None };
         open.wgpu.poll(wait).map_err(|error| open.failure(error))?;
-        // CubeCL polls too, so its thread may be the one that brings the word.
+        // CubeCL polls too, so its thread may be the one that runs the mapping's callback.
         loop {
             match mapped.recv_timeout(FAULT_CHECK_INTERVAL) {
                 Ok(outcome) => return outcome.map(|()| buffer).map_err(|error| open.failure(error)),
@@ -94,7 +94,7 @@ impl Staging {
     pub fn send(&mut self, target: &Buffer, start: usize, sequences: &[&[u32]], sent: &mut Sent) -> Result<()> {
         let open = self.device.open();
         let (target, offset) = self.device.raw(target)?;
-        // Besides keeping the order, this gives the device its work for the time that the copying takes.
+        // The flush keeps the order of the work, and keeps the device busy while the host copies.
         open.client.flush().map_err(|error| open.failure(error))?;
         let all_bytes = sequences.len() * sequences.first().map_or(0, |sequence| size_of_val(*sequence));
         for first in (0..all_bytes).step_by(self.bytes) {

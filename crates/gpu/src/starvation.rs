@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::staging::Sent;
 
-/// So many windows in a row must find the device idle, since the first after a validation or a checkpoint always does.
+/// This many consecutive windows must find the device idle, since the first after a validation or a checkpoint always
+/// does.
 const WINDOWS: usize = 16;
 
 /// The latest windows that found the device idle.
@@ -18,8 +19,8 @@ pub struct Starvation {
 }
 
 impl Starvation {
-    /// Takes note of a window that came `elapsed` after the last. If copying is what holds the run up, it gives the
-    /// bytes a second of that, once.
+    /// Records a window that came `elapsed` after the last. The first time that copying limits the run, it returns the
+    /// copying rate in bytes a second.
     pub fn note(&mut self, sent: Sent, elapsed: Duration) -> Option<f64> {
         if !sent.found_idle || self.windows == WINDOWS {
             *self = Self { is_reported: self.is_reported, ..Self::default() };
@@ -28,10 +29,10 @@ impl Starvation {
         self.bytes += sent.bytes;
         self.copying += sent.copying;
         self.elapsed += elapsed;
-        // A device also runs dry when its steps are too short for the host to queue, and no feed would mend that.
+        // A device also idles when its steps are shorter than the time to queue them, which a faster feed cannot fix.
         let is_starved = self.windows == WINDOWS && 2 * self.copying >= self.elapsed;
-        let is_news = is_starved && !std::mem::replace(&mut self.is_reported, true);
-        is_news.then(|| self.bytes as f64 / self.copying.as_secs_f64())
+        let is_first_report = is_starved && !std::mem::replace(&mut self.is_reported, true);
+        is_first_report.then(|| self.bytes as f64 / self.copying.as_secs_f64())
     }
 }
 

@@ -14,7 +14,7 @@ use crate::pass::{Chunk, Pass};
 use crate::store::Store;
 
 /// The host waits once it has queued this many multiplications, on a card and on a software adapter. A run that is
-/// interrupted must sit out the queue before it can save.
+/// interrupted must wait for the queue before it can save.
 const QUEUED_WORK: [usize; 2] = [1 << 42, 1 << 29];
 
 pub struct Steps<'a> {
@@ -23,7 +23,7 @@ pub struct Steps<'a> {
     pub pass: Pass,
     pub optimizer: PlacedOptimizer,
     pub store: Store<'a>,
-    /// The losses that were asked for last time.
+    /// The read-back of the loss that the previous call of `loss` started.
     losses: Option<Reading>,
     /// The multiplications of a sequence, and those queued since the last wait.
     sequence_work: usize,
@@ -31,7 +31,7 @@ pub struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
-    /// The training data comes last, and takes what is left of the device's memory, up to `memory` bytes.
+    /// The training data is allocated last, and takes what is left of the device's memory, up to `memory` bytes.
     pub fn new(pass: Pass, shape: &Shape, corpus: &'a Corpus, state: &State, memory: u64) -> Result<Self> {
         let device = &pass.device;
         device.release()?;
@@ -49,7 +49,7 @@ impl<'a> Steps<'a> {
         })
     }
 
-    fn pace(&mut self, work: usize) -> Result<()> {
+    fn throttle(&mut self, work: usize) -> Result<()> {
         self.queued_work += work;
         if self.queued_work < QUEUED_WORK[usize::from(self.pass.device.is_software)] {
             return Ok(());
@@ -71,7 +71,7 @@ impl Trainer for Steps<'_> {
                 let (window, first) = self.store.next(ids)?;
                 let slot = index * self.pass.chunk;
                 self.pass.run(&self.model, Chunk { window, first, count: ids.len(), slot, dropout });
-                self.pace(ids.len() * self.sequence_work)?;
+                self.throttle(ids.len() * self.sequence_work)?;
             }
             Ok(())
         })
@@ -84,7 +84,7 @@ impl Trainer for Steps<'_> {
     fn descend(&mut self, update: &Update) -> Result<()> {
         self.pass.device.open().guard(|| {
             let work = self.optimizer.step(&self.pass.device, &self.model, update)?;
-            self.pace(work)
+            self.throttle(work)
         })
     }
 

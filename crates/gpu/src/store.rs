@@ -17,7 +17,7 @@ use crate::slots::{Move, Placement, Slots};
 use crate::staging::{Sent, Staging};
 use crate::starvation::Starvation;
 
-/// A window takes a dispatch for each shard, and at this size those are a small share of its steps'.
+/// Gathering a window takes a dispatch for each shard. A window this large serves many steps, so that costs little.
 const RESIDENT_WINDOW_BYTES: usize = 256 << 20;
 /// A streamed window must fit a mapped buffer, and its steps the queue, or the host could not work ahead.
 const STREAMED_WINDOW_BYTES: usize = 64 << 20;
@@ -31,13 +31,13 @@ pub struct Store<'a> {
     /// The length of a sequence.
     words: usize,
     pub slots: Slots,
-    /// Each has `shard_len` slots, but the last.
+    /// Every shard but the last has `shard_len` slots.
     shards: Vec<Buffer>,
     shard_len: usize,
     window: Buffer,
     pub window_len: usize,
     moves: Buffer,
-    /// It goes once the shards are filled, if they hold everything.
+    /// The staging buffers are dropped after the first upload if the shards hold the whole corpus.
     staging: Option<Staging>,
     order: Vec<u32>,
     /// The stretch of `order` that is in the window and has not been used, and where the window starts.
@@ -55,7 +55,7 @@ impl<'a> Store<'a> {
         loop {
             if let Some(mut store) = Self::try_new(device, corpus, chunk, budget, allocate) {
                 store.upload(&Vec::from_iter((0..store.slots.count() as u32).map(|id| [id, id])))?;
-                store.staging.take_if(|_| store.slots.hold_all());
+                store.staging.take_if(|_| store.slots.holds_all());
                 return Ok(store);
             }
             device.release()?;
@@ -100,7 +100,7 @@ impl<'a> Store<'a> {
         })
     }
 
-    /// Gives each slot its sequence.
+    /// Uploads each pair's sequence to its slot.
     fn upload(&mut self, uploads: &[[u32; 2]]) -> Result<Sent> {
         let Self { corpus, shard_len, .. } = *self;
         let mut sent = Sent::default();
@@ -116,7 +116,7 @@ impl<'a> Store<'a> {
         Ok(sent)
     }
 
-    /// Any sequence that the corpus lacks ends the plan.
+    /// Sets the order of the coming steps, up to the first sequence that the corpus lacks.
     pub fn plan(&mut self, order: &[u32]) {
         self.order = order.iter().copied().take_while(|&id| (id as usize) < self.corpus.sequences()).collect();
         self.unused = 0..0;
@@ -167,7 +167,7 @@ impl<'a> Store<'a> {
         shards
     }
 
-    /// Makes moves that the device has from the `first`th on, and gives the number of the next.
+    /// Runs `moves`, which lie in `self.moves` from index `first` on, and returns the index after them.
     fn gather(&self, moves: &[Vec<Move>], mut first: usize) -> usize {
         for (shard, moves) in self.shards.iter().zip(moves).filter(|(_, moves)| !moves.is_empty()) {
             let size = groups(moves.len());

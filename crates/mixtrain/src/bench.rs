@@ -39,7 +39,7 @@ pub struct BenchOptions {
     pub quick: bool,
 }
 
-/// What takes a model's steps. Fields have the names of JSON keys.
+/// A model, and the engine that trains it. Fields have the names of JSON keys.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Setup {
@@ -53,7 +53,7 @@ pub struct Setup {
     pub products: &'static str,
 }
 
-/// An engine's loss, gradient and optimiser steps, held to the CPU's in f32.
+/// An engine's loss, gradient and optimiser steps, compared with the CPU's in f32.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Check {
@@ -83,7 +83,7 @@ pub struct StageTime {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct BenchRun {
-    /// What took them.
+    /// The model and the engine.
     #[serde(flatten)]
     pub setup: Setup,
     /// The model's weights.
@@ -178,7 +178,7 @@ fn time(setup: &Setup, subject: &dyn Subject, workload: &Workload, least_time: D
 }
 
 /// Checks the engines of the context's device against the CPU, and then times them, on rows that it makes up.
-/// Every engine is taken, whatever the context's choice of engine, kernel and products.
+/// Every engine is measured, whatever the context's choice of engine, kernel and products.
 pub fn bench(options: &BenchOptions, context: &Context) -> Result<Benchmark> {
     let cases = cases(options)?;
     // A full benchmark's rows outgrow a processor's cache.

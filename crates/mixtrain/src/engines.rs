@@ -28,7 +28,7 @@ pub(crate) fn adapter(device: Device) -> Result<Option<Adapter>> {
         Device::Adapter(index) => adapter.index == index,
         _ => !adapter.software || device == Device::Wgpu,
     });
-    let lack = match (adapter, obstacle, adapters.first(), device) {
+    let missing = match (adapter, obstacle, adapters.first(), device) {
         (Some(adapter), obstacle, ..) => {
             obstacle.inspect(|obstacle| tracing::warn!("{obstacle}"));
             return Ok(Some(adapter.clone()));
@@ -42,9 +42,9 @@ pub(crate) fn adapter(device: Device) -> Result<Option<Adapter>> {
         (_, _, Some(first), _) => format!("no GPU was found, only the software adapter {}", first.name),
     };
     if device != Device::Auto {
-        return Err(crate::Error::Device(format!("{lack}; install the GPU's Vulkan driver, or use `device` cpu")));
+        return Err(crate::Error::Device(format!("{missing}; install the GPU's Vulkan driver, or use `device` cpu")));
     }
-    tracing::info!("{lack}; using the CPU");
+    tracing::info!("{missing}; using the CPU");
     Ok(None)
 }
 
@@ -67,7 +67,7 @@ mod without_gpu {
     const CURE: &str = "it was built with --no-default-features; build it again without that flag, as in \
                         `cargo install --locked --path crates/cli`";
 
-    /// This build finds none.
+    /// A build without the GPU code finds no adapter.
     #[derive(Debug, serde::Serialize)]
     #[allow(missing_docs)]
     pub struct Adapter {
@@ -124,8 +124,9 @@ pub(crate) fn open_each(context: &Context, devices: &[Device]) -> Result<Vec<Ope
     devices.iter().map(|&device| Ok(Opened { engine: open(context, device)?, device })).collect()
 }
 
-/// Keeps each of so many `engines` at one task at a time. `work` gets an engine's index and a task's, and what it finds
-/// comes back in the order of the tasks. After an error the engines finish what they have begun, and take no more.
+/// Runs `tasks` on `engines` threads, one task at a time on each. `work` gets an engine's index and a task's, and its
+/// results are returned in the order of the tasks. After an error the engines finish what they have begun, and take no
+/// more.
 pub(crate) fn share_out<Found: Send>(
     engines: usize,
     tasks: usize,
@@ -154,15 +155,15 @@ pub(crate) fn share_out<Found: Send>(
 /// Opens the engine that trains a model for which the fused engine has no GPU kernels: the CPU's, unless the user
 /// asked for the adapter.
 pub(crate) fn substitute_engine(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
-    const LACK: &str =
+    const UNSUPPORTED: &str =
         "the fused engine's GPU kernels have neither model.pools nor the rounded steps of model.weight_bits";
-    ensure!(context.kernel == Kernel::Auto, "{LACK}; leave out `kernel`");
+    ensure!(context.kernel == Kernel::Auto, "{UNSUPPORTED}; leave out `kernel`");
     let mut own = context.clone();
     if device == Device::Auto {
-        tracing::warn!("{LACK}, so this model is trained on the CPU; `engine` burn trains it on the GPU");
+        tracing::warn!("{UNSUPPORTED}, so this model is trained on the CPU; `engine` burn trains it on the GPU");
         return open(&own, Device::Cpu);
     }
-    tracing::warn!("{LACK}, so the burn engine trains this model");
+    tracing::warn!("{UNSUPPORTED}, so the burn engine trains this model");
     own.engine = EngineKind::Burn;
     open(&own, device)
 }

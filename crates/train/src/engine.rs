@@ -1,4 +1,4 @@
-//! What the loop and the scores ask of an engine.
+//! What training and scoring ask of an engine.
 
 use std::fmt;
 
@@ -101,7 +101,7 @@ pub type BoxedTrainer<'a> = Box<dyn Trainer + 'a>;
 
 /// One way to compute a model, on one open device.
 pub trait Engine: Send + Sync {
-    /// Its names.
+    /// Which engine this is, and on which device.
     fn describe(&self) -> Description;
 
     /// The inputs and outputs of each affine map in a layer of a kind that is not native, if this engine has that kind.
@@ -126,8 +126,8 @@ pub trait Trainer {
     /// Announces the sequences of the coming steps, so that they can be fetched ahead.
     fn plan(&mut self, _order: &[u32]) {}
 
-    /// From now on, finds each gradient at the weights as they round to `bits`. The steps still move the unrounded
-    /// ones, which is the straight-through estimator.
+    /// In all later steps, finds each gradient at the weights as they round to `bits`. The steps still move the
+    /// unrounded ones, which is the straight-through estimator.
     fn round_weights(&mut self, _bits: WeightBits) -> Result<()> {
         bail!("this engine cannot train on rounded weights; use `device` cpu or `engine` burn")
     }

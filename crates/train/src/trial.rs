@@ -1,4 +1,4 @@
-//! Holding one engine to another on a few sequences: the loss, the gradient, and two steps of the optimiser.
+//! Comparing two engines on a few sequences: the loss, the gradient, and two steps of the optimiser.
 
 use std::fmt;
 
@@ -12,15 +12,15 @@ use crate::optimizer::{OptimizerState, Update};
 use crate::prepared::Corpus;
 use crate::random::Random;
 
-/// About so many rows are tried, in at least two sequences.
+/// About this many rows are tried, in at least two sequences.
 const ROWS: usize = 256;
-/// A tensor is measured by its own largest value, or by this share of the model's, since a small tensor's values may
-/// all be what is left of a cancellation.
+/// A tensor's error is relative to its largest value, but at least to this share of the model's largest, since all of a
+/// small tensor's values may be the residue of a cancellation.
 const LEAST_SCALE: f32 = 1e-2;
-/// Likewise a loss is measured by at least so many nats a row, since f32 keeps few digits of a confident row's.
+/// The loss's error is relative to at least this many nats a row, since f32 keeps few digits of a confident row's loss.
 const LEAST_NATS: f64 = 1e-2;
 
-/// Sequences, and a seeded state from which rounding decides nothing.
+/// A batch, and a seeded state in which the optimiser does not amplify rounding errors.
 #[allow(missing_docs)]
 pub struct Trial<'a> {
     pub shape: &'a Shape,
@@ -29,7 +29,7 @@ pub struct Trial<'a> {
     pub start: State,
 }
 
-/// What an engine made of a trial.
+/// An engine's loss and gradient in a trial, and how far its steps moved the weights.
 pub struct TrialResults {
     loss: f64,
     gradient: Vec<f32>,
@@ -48,7 +48,7 @@ pub struct TrialErrors {
 }
 
 impl TrialErrors {
-    /// Whether rounding explains them, in an engine that multiplies these `products`.
+    /// Whether rounding explains the errors, in an engine that multiplies these `products`.
     pub fn are_rounding(&self, products: &str) -> bool {
         let tolerance = if products == "f32" { 2e-3 } else { 2e-2 };
         [self.loss_error, self.gradient_error, self.step_error].iter().all(|&error| error <= tolerance)
@@ -65,8 +65,8 @@ impl fmt::Display for TrialErrors {
     }
 }
 
-/// Covariances of full rank over the rows and columns that are in use. Those of a run's first steps leave the bases to
-/// rounding, and any that reached the padding would move it.
+/// Made-up covariances for SOAP, of full rank over the rows and columns in use. A run's first covariances have low
+/// rank, so rounding would decide their eigenvectors. The padding gets zeros, or its weights would move.
 fn covariances(shape: &Shape) -> Vec<f32> {
     let mut covariances = Vec::new();
     for matrix in &shape.matrices {
@@ -124,12 +124,12 @@ impl<'a> Trial<'a> {
         Ok(TrialResults { loss, gradient, movement })
     }
 
-    /// Takes them with an engine's own trainer.
+    /// Runs the trial with a new trainer of `engine`.
     pub fn run_on(&self, engine: &dyn Engine) -> Result<TrialResults> {
         self.run(&mut *engine.trainer(self.shape, self.corpus, self.batch.len(), &self.start)?)
     }
 
-    /// How far `found` is from `expected`. A value that is no number is infinitely far.
+    /// How far `found` is from `expected`. A NaN counts as an infinite error.
     pub fn errors(&self, found: &TrialResults, expected: &TrialResults) -> TrialErrors {
         let tensors = self.shape.tensors();
         let distance = |difference: f32| if difference.is_nan() { f32::INFINITY } else { difference.abs() };

@@ -1,4 +1,4 @@
-//! A recurrent layer: `cell = update + sigmoid(keep) * (cell - update)`, then `cell * silu(shown)`.
+//! A recurrent layer: `cell = update + sigmoid(keep) * (cell - update)`, then `cell * silu(gate)`.
 
 use burn::nn::Linear;
 use burn::tensor::Tensor;
@@ -18,9 +18,9 @@ impl LayerKind for Recurrent {
     }
 
     fn forward(&self, maps: &[Linear], input: Tensor<3>) -> Tensor<3> {
-        let [keep, update, shown] = parts(maps[0].forward(input));
+        let [keep, update, gate] = parts(maps[0].forward(input));
         let keep = sigmoid(keep);
-        scan(keep.clone(), update.clone() - keep * update) * silu(shown)
+        scan(keep.clone(), update.clone() - keep * update) * silu(gate)
     }
 }
 

@@ -64,7 +64,7 @@ impl Pools {
     }
 
     #[inline(always)]
-    pub fn note_gates(&mut self, row: usize, gates: &[f32], slope: f32) {
+    pub fn backward_row(&mut self, row: usize, gates: &[f32], slope: f32) {
         let pools = &mut self.sums[row * self.matrix.cols..][..self.matrix.units];
         pools.iter_mut().zip(gates).for_each(|(pool, gate)| *pool = LEAD_SCALE * slope * gate);
     }

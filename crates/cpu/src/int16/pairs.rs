@@ -40,7 +40,7 @@ mod x86 {
     }
 
     impl Int16Isa {
-        /// AVX-512 needs VNNI: its two ports would otherwise spend on the additions what the products save.
+        /// AVX-512 needs VNNI: without it, the separate additions cost as much as the integer products save.
         pub fn new(isa: Isa) -> Option<Self> {
             let set = match isa.name() {
                 "avx2" => Set::Avx2(V3::try_new()?),
@@ -50,7 +50,7 @@ mod x86 {
             Some(Self(set))
         }
 
-        /// Runs a product whose operands are words of two integers. An integer step of their sums is worth `unit`.
+        /// Runs a product whose operands are words of two integers. The integer sums are multiplied by `unit`.
         #[inline(never)]
         pub fn run(self, product: Product, unit: f32) {
             match self.0 {
@@ -72,7 +72,7 @@ mod x86 {
         product.multiply(simd, IntegerSums(unit));
     }
 
-    /// Sums of 32 bits, with what an integer step is worth.
+    /// Sums of 32 bits, with the scale that turns them into floats.
     #[derive(Clone, Copy)]
     struct IntegerSums(f32);
 

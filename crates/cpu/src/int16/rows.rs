@@ -5,8 +5,9 @@
 //! down     [32, cols]       a word pairs a value with the one below it, for the weights' gradient
 //! ```
 //!
-//! Most rows are predicted so well that their gradients are under one step. To round them all to zero would leave
-//! the rare misses unopposed, so values are dithered: each is rounded up about as often as its fraction says.
+//! Most rows are predicted so well that their gradients are under one quantisation step. Rounding them all to zero
+//! would leave only the gradients of the rare misses, so values are dithered: each is rounded up about as often as its
+//! fraction says.
 
 use bytemuck::cast;
 use mixtrain_runtime::vector::buffer::Buffer;
@@ -14,7 +15,7 @@ use mixtrain_runtime::vector::lanes::{LANES, Lanes, padded};
 use mixtrain_train::tile::TILE_ROWS;
 use pulp::Simd;
 
-use super::{FRACTION_BITS, HALF, Int16Isa, MOST, ROUNDER, Weights, largest, pair, words};
+use super::{FRACTION_BITS, HALF, Int16Isa, MAX_INTEGER, ROUNDER, Weights, largest, pair, words};
 use crate::matmul::{Left, Product};
 use crate::wide::{Wide, vectors, vectors_mut};
 
@@ -36,12 +37,12 @@ static DITHER: [Lanes; FRACTIONS] = {
 /// Up to a tile's rows, under one scale.
 pub struct IntegerRows {
     rows: usize,
-    /// The values in a row that count, and those with their padding.
+    /// The length of a row without its padding, and with it.
     used: usize,
     cols: usize,
     across: Buffer,
     down: Buffer,
-    /// What an integer step is worth.
+    /// The quantisation step.
     unit: f32,
 }
 
@@ -61,9 +62,9 @@ impl IntegerRows {
         let cols = self.cols;
         let row_at = |row: usize| &values[row * stride..][..self.cols];
         let size = largest(simd, (0..rows).map(row_at));
-        let scale = (MOST - 1) as f32 / size;
+        let scale = (MAX_INTEGER - 1) as f32 / size;
         self.rows = rows;
-        self.unit = size / (MOST - 1) as f32;
+        self.unit = size / (MAX_INTEGER - 1) as f32;
         let width = cols / LANES;
         let wide = |lanes: Lanes| Wide::new(simd, lanes);
         let across = self.across.as_chunks_mut::<HALF>().0.chunks_exact_mut(2 * width);
@@ -78,8 +79,8 @@ impl IntegerRows {
             let lowers = &vectors(row_at(below))[..width];
             let (upper_words, lower_words) = across.split_at_mut(width);
             for at in 0..width {
-                let upper = wide(uppers[at]).mul_add(upper_dither.all(scale), upper_dither);
-                let lower = wide(lowers[at]).mul_add(lower_dither.all(below_scale), lower_dither);
+                let upper = wide(uppers[at]).mul_add(upper_dither.splat(scale), upper_dither);
+                let lower = wide(lowers[at]).mul_add(lower_dither.splat(below_scale), lower_dither);
                 down[at] = pair(upper, lower);
                 let [[upper_low, upper_high], [lower_low, lower_high]]: [[[f32; HALF]; 2]; 2] =
                     cast([upper.lanes, lower.lanes]);
@@ -90,19 +91,19 @@ impl IntegerRows {
     }
 
     /// `out = self weights`.
-    pub fn times(&self, pairs: Int16Isa, weights: &Weights, out: &mut [f32]) {
+    pub fn times(&self, int16: Int16Isa, weights: &Weights, out: &mut [f32]) {
         let a = Left::plain(&self.across, self.cols / 2);
         let cols = weights.cols;
         let size = [self.rows, words(self.used), cols];
         let product = Product { a, b: (&weights.words, cols), c: (out, cols), size, accumulate: false };
-        pairs.run(product, self.unit * weights.unit);
+        int16.run(product, self.unit * weights.unit);
     }
 
     /// `out (+)= selfᵀ other`.
-    pub fn transposed_times(&self, pairs: Int16Isa, other: &Self, out: &mut [f32], accumulate: bool) {
+    pub fn transposed_times(&self, int16: Int16Isa, other: &Self, out: &mut [f32], accumulate: bool) {
         let a = Left::transposed(&self.down, self.cols);
         let cols = other.cols;
         let size = [self.used, self.rows.div_ceil(2), cols];
-        pairs.run(Product { a, b: (&other.down, cols), c: (out, cols), size, accumulate }, self.unit * other.unit);
+        int16.run(Product { a, b: (&other.down, cols), c: (out, cols), size, accumulate }, self.unit * other.unit);
     }
 }

@@ -23,14 +23,14 @@ fn assert_all(found: &[f32], expected: f32) {
 
 #[test]
 fn the_largest_sums_do_not_overflow() {
-    for (pairs, sign) in sets().flat_map(|pairs| [(pairs, 1.0), (pairs, -1.0)]) {
+    for (int16, sign) in sets().flat_map(|int16| [(int16, 1.0), (int16, -1.0)]) {
         for inputs in [16, 128, 1536] {
             let rows = rounded(&vec![3.0 * sign; 64 * inputs], inputs, 0);
             let mut out = vec![0.0; 64 * 16];
-            rows.times(pairs, &Weights::new(Scalar::new(), &vec![-0.5; inputs * 16], 16), &mut out);
+            rows.times(int16, &Weights::new(Scalar::new(), &vec![-0.5; inputs * 16], 16), &mut out);
             assert_all(&out, -1.5 * sign * inputs as f32);
             let mut gradient = vec![0.0; inputs * 16];
-            rows.transposed_times(pairs, &rounded(&[-2.0; 64 * 16], 16, 0), &mut gradient, false);
+            rows.transposed_times(int16, &rounded(&[-2.0; 64 * 16], 16, 0), &mut gradient, false);
             assert_all(&gradient, -384.0 * sign);
         }
     }
@@ -42,10 +42,10 @@ fn gradients_far_under_one_step_still_add_up() {
     let inputs: Vec<f32> = (0..64 * 64).map(|at| f32::from(at % 65 == 0)).collect();
     let small = 8.0 / 64.0 / 5791.0;
     let sums: Vec<f32> = (0..64 * 16).map(|at| if at < 16 { -1.0 } else { small }).collect();
-    for pairs in sets() {
+    for int16 in sets() {
         let mut gradient = vec![0.0; 64 * 16];
         for phase in 0..64 {
-            rounded(&inputs, 64, phase).transposed_times(pairs, &rounded(&sums, 16, phase), &mut gradient, true);
+            rounded(&inputs, 64, phase).transposed_times(int16, &rounded(&sums, 16, phase), &mut gradient, true);
         }
         assert_all(&gradient[16..], 64.0 * small);
     }
@@ -55,11 +55,11 @@ fn gradients_far_under_one_step_still_add_up() {
 fn a_value_that_is_not_finite_spoils_the_product() {
     let mut random = Random::new(3, 0);
     let sound: Vec<f32> = (0..16 * 16).map(|_| random.signed()).collect();
-    for (pairs, fault) in sets().flat_map(|pairs| [(pairs, f32::NAN), (pairs, f32::NEG_INFINITY)]) {
+    for (int16, fault) in sets().flat_map(|int16| [(int16, f32::NAN), (int16, f32::NEG_INFINITY)]) {
         let spoilt = [&sound[..255], &[fault]].concat();
         for [rows, weights] in [[&spoilt, &sound], [&sound, &spoilt]] {
             let mut out = [0.0; 16 * 16];
-            rounded(rows, 16, 0).times(pairs, &Weights::new(Scalar::new(), weights, 16), &mut out);
+            rounded(rows, 16, 0).times(int16, &Weights::new(Scalar::new(), weights, 16), &mut out);
             assert!(!out[255].is_finite());
         }
     }

@@ -8,7 +8,7 @@ use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::lanes::LANES;
 use pulp::Simd;
 
-use super::{HALF, LEAST, MOST, ROUNDER, largest, pair};
+use super::{HALF, MAX_INTEGER, MIN_MAGNITUDE, ROUNDER, largest, pair};
 use crate::wide::{Wide, vectors, vectors_mut};
 
 /// One matrix, under one scale.
@@ -16,7 +16,7 @@ use crate::wide::{Wide, vectors, vectors_mut};
 pub struct Weights {
     pub(super) words: Buffer,
     pub(super) cols: usize,
-    /// What an integer step is worth.
+    /// The quantisation step.
     pub(super) unit: f32,
 }
 
@@ -29,11 +29,11 @@ impl Weights {
         for row in values.chunks_exact(cols) {
             sizes.iter_mut().zip(row).for_each(|(size, value)| *size += value.abs());
         }
-        // A column's integers, each rounded by less than one, must fit 31 bits when all are multiplied by `MOST`.
-        let room = (i32::MAX / MOST) as f32 - (values.len() / cols) as f32;
-        let of_sums = sizes.into_iter().fold(LEAST, f32::max) / room;
+        // A column's integers, each rounded by less than one, must fit 31 bits when all are multiplied by `MAX_INTEGER`.
+        let room = (i32::MAX / MAX_INTEGER) as f32 - (values.len() / cols) as f32;
+        let of_sums = sizes.into_iter().fold(MIN_MAGNITUDE, f32::max) / room;
         let of_values = largest(simd, [values].into_iter()) / f32::from(i16::MAX - 1);
-        // Written so that a NaN is kept.
+        // `f32::max` would drop a NaN, which must reach the loss.
         let unit = if of_sums > of_values { of_sums } else { of_values };
         let scale = Wide::new(simd, [1.0 / unit; LANES]);
         let half = Wide::new(simd, [ROUNDER + 0.5; LANES]);

@@ -1,4 +1,4 @@
-//! A dense layer. `sums` keeps the slope of the output.
+//! A dense layer. The forward pass overwrites `sums` with the derivative of the output.
 
 use mixtrain_runtime::vector::lanes::LANES;
 use pulp::Simd;

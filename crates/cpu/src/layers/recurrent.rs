@@ -1,7 +1,7 @@
-//! A recurrent layer: `cell = update + keep * (cell - update)` and `output = cell * silu(shown)`.
+//! A recurrent layer: `cell = update + keep * (cell - update)` and `output = cell * silu(gate)`.
 //!
-//! `sums` has three parts to a row: keep, update and shown. The forward pass leaves there what was
-//! carried, the keep gate, and the output's slope in shown.
+//! `sums` has three parts to a row: keep, update and gate. The forward pass overwrites them with `keep * (cell -
+//! update)`, the keep gate's sigmoid, and the derivative of the output by the gate's sum.
 
 use mixtrain_runtime::vector::lanes::{LANES, Lanes};
 use pulp::Simd;
@@ -31,12 +31,12 @@ pub fn forward<S: Simd, const TRAIN: bool>(
     let outs = vectors_mut(&mut layer.out).chunks_exact_mut(width + 1);
     let gates = vectors_mut(&mut layer.gates).chunks_exact_mut(width);
     for (row, ((sums, out), gates)) in (0..rows).zip(sums.zip(outs).zip(gates)) {
-        let [keeps, updates, shown] = parts(sums, width);
+        let [keeps, updates, output_gates] = parts(sums, width);
         let out = &mut out[..width];
         for at in 0..width {
-            let [keep, opening] = sigmoids(simd, [keeps[at], shown[at]]);
+            let [keep, opening] = sigmoids(simd, [keeps[at], output_gates[at]]);
             let update = wide(updates[at]);
-            let (gate, slope) = Mask::apply(mask, (row * width + at) * LANES, silu(wide(shown[at]), opening));
+            let (gate, slope) = Mask::apply(mask, (row * width + at) * LANES, silu(wide(output_gates[at]), opening));
             let carried = keep * (wide(cells[at]) - update);
             let cell = update + carried;
             cells[at] = cell.lanes;
@@ -44,7 +44,7 @@ pub fn forward<S: Simd, const TRAIN: bool>(
             if TRAIN {
                 keeps[at] = carried.lanes;
                 updates[at] = keep.lanes;
-                shown[at] = (cell * slope).lanes;
+                output_gates[at] = (cell * slope).lanes;
                 gates[at] = gate.lanes;
             }
         }
@@ -58,7 +58,7 @@ pub fn backward<S: Simd>(simd: S, layer: &mut Activations, rows: usize, back: &[
     let carry = &mut vectors_mut(carry)[..width];
     let sums = vectors_mut(&mut layer.sums);
     for row in (0..rows).rev() {
-        let [keeps, updates, shown] = parts(&mut sums[3 * row * width..], width);
+        let [keeps, updates, output_gates] = parts(&mut sums[3 * row * width..], width);
         let back = &vectors(back)[row * width..][..width];
         let gates = &vectors(&layer.gates)[row * width..][..width];
         for at in 0..width {
@@ -71,7 +71,7 @@ pub fn backward<S: Simd>(simd: S, layer: &mut Activations, rows: usize, back: &[
             carry[at] = earlier.lanes;
             keeps[at] = (update * carried).lanes;
             updates[at] = update.lanes;
-            shown[at] = (out * wide(shown[at])).lanes;
+            output_gates[at] = (out * wide(output_gates[at])).lanes;
         }
     }
 }

@@ -17,9 +17,10 @@ pub struct Card {
     pub uuid: Option<String>,
 }
 
-/// Those of `cards` that an `allowance` names, in its order. A number counts the cards by PCI address, as Slurm and
-/// `nvidia-smi` do, and a UUID may be cut short. As in CUDA, the first entry that names no single card ends the list.
-pub fn allowed(cards: &[Card], allowance: &str) -> Vec<usize> {
+/// The `cards` that `visible`, the value of `CUDA_VISIBLE_DEVICES`, names, in its order. A number counts the cards by
+/// PCI address, as Slurm and `nvidia-smi` do, and a UUID may be cut short. As in CUDA, the first entry that names no
+/// single card ends the list.
+pub fn allowed(cards: &[Card], visible: &str) -> Vec<usize> {
     let mut by_address: Vec<usize> = (0..cards.len()).collect();
     by_address.sort_by_key(|&card| &cards[card].pci_address);
     let named = |entry: &str| match entry.trim().strip_prefix("GPU-") {
@@ -32,7 +33,7 @@ pub fn allowed(cards: &[Card], allowance: &str) -> Vec<usize> {
         None => by_address.get(entry.trim().parse::<usize>().ok()?).copied(),
     };
     let mut allowed = Vec::new();
-    for card in allowance.split(',').map_while(named) {
+    for card in visible.split(',').map_while(named) {
         if !allowed.contains(&card) {
             allowed.push(card);
         }
@@ -48,9 +49,9 @@ pub fn is_present(devices: &Path) -> bool {
     entries.any(|entry| is_card(&entry.file_name().to_string_lossy()) && File::open(entry.path()).is_ok())
 }
 
-/// Why the job has no NVIDIA adapter though it was meant to, given how many cards Vulkan `found`.
-pub fn obstacle(allowance: Option<&str>, found: usize, is_present: impl FnOnce() -> bool) -> Option<String> {
-    let first = allowance.map(|list| list.split(',').next().unwrap_or_default().trim());
+/// Why the job has no NVIDIA adapter although it should have one, given how many cards Vulkan `found`.
+pub fn obstacle(visible: Option<&str>, found: usize, is_present: impl FnOnce() -> bool) -> Option<String> {
+    let first = visible.map(|list| list.split(',').next().unwrap_or_default().trim());
     match first {
         Some(entry) if entry.starts_with("MIG-") => {
             Some("CUDA_VISIBLE_DEVICES names a MIG slice, and those have no Vulkan; ask for a whole card".into())
@@ -79,7 +80,7 @@ mod tests {
         let card = |address: &str, uuid: &str| Card { pci_address: address.into(), uuid: Some(uuid.into()) };
         let cards =
             [card("0000:af:00.0", "ab12cd34ef"), card("0000:3b:00.0", "ab99000011"), card("0001:05:00.0", "07")];
-        for (allowance, expected) in [
+        for (visible, expected) in [
             ("0", &[1][..]),
             ("2, 1,2", &[2, 0]),
             ("GPU-AB12CD34-ef,0", &[0, 1]),
@@ -89,16 +90,16 @@ mod tests {
             ("", &[]),
             ("MIG-ab12", &[]),
         ] {
-            assert_eq!(allowed(&cards, allowance), expected, "{allowance}");
+            assert_eq!(allowed(&cards, visible), expected, "{visible}");
         }
     }
 
     #[test]
     fn a_card_that_was_meant_for_the_job_is_an_obstacle() {
-        let says = |allowance, found, is_present| obstacle(allowance, found, || is_present).unwrap_or_default();
-        for allowance in [None, Some("0"), Some("GPU-ab")] {
-            assert!(says(allowance, 0, true).contains("NVIDIA_DRIVER_CAPABILITIES"));
-            assert_eq!(says(allowance, 0, false), "");
+        let says = |visible, found, is_present| obstacle(visible, found, || is_present).unwrap_or_default();
+        for visible in [None, Some("0"), Some("GPU-ab")] {
+            assert!(says(visible, 0, true).contains("NVIDIA_DRIVER_CAPABILITIES"));
+            assert_eq!(says(visible, 0, false), "");
         }
         assert!(says(Some("MIG-ab"), 0, false).contains("MIG slice"));
         assert!(says(Some("4,0"), 2, true).contains("starts with 4"));

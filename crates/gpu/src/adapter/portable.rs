@@ -1,6 +1,6 @@
 //! Keeping CubeCL to WGSL.
 //!
-//! CubeCL writes SPIR-V for any adapter that it can see through to Vulkan, and has no switch for that. Its SPIR-V
+//! CubeCL writes SPIR-V for any adapter that exposes its Vulkan handle, and has no switch for that. Its SPIR-V
 //! reaches buffers by addresses that no driver checks, it crashes lavapipe 22.3, and only cooperative matrices need
 //! it. So for all other work it is shown an opaque adapter, which describes the adapter and has nothing behind it.
 

@@ -3,20 +3,20 @@
 //! ```text
 //! device      covariances, bases, table   as in `optimizer`; a basis has its vectors as rows
 //!             iterated [square]       each basis times its covariance, until it is orthogonal
-//! workgroup   pivot    [side]         the vector that is being taken out of the others
-//!             dots     f32 [16, 16]   each thread's share of its vector's overlap with that
+//! workgroup   pivot    [side]         the vector that is being projected out of the others
+//!             dots     f32 [16, 16]   each thread's share of its vector's dot product with the pivot
 //! registers   own      [length]       every 16th Four of a vector
 //! ```
 //!
 //! Modified Gram-Schmidt goes a group of 16 vectors at a time, with a workgroup to each group and 16 threads to each
-//! vector. In one dispatch every unfinished group takes out the group that the last dispatch finished, and the first
-//! of them then finishes itself. No thread reads device memory that another writes in the same dispatch.
+//! vector. In one dispatch every unfinished group projects out the group that the last dispatch finished, and the first
+//! of them is then orthonormalised. No thread reads device memory that another writes in the same dispatch.
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_train::optimizer::Update;
 
-use super::math::{Four, total};
+use super::math::{Four, lane_sum};
 use super::optimizer::{ENTRY, Step, block_of};
 use super::products;
 use crate::geometry::THREADS;
@@ -29,13 +29,13 @@ pub const GROUP: usize = THREADS.isqrt();
 const REGISTER_FOURS: usize = 8;
 
 /// The Fours of a vector that fall to each of its threads.
-pub fn share(side: usize) -> usize {
+pub fn thread_fours(side: usize) -> usize {
     side.div_ceil(4 * GROUP)
 }
 
 /// The workgroup memory that a side needs.
 pub fn workgroup_bytes(side: usize) -> usize {
-    16 * GROUP * share(side) + 4 * THREADS
+    16 * GROUP * thread_fours(side) + 4 * THREADS
 }
 
 /// Multiplies each basis by its covariance.
@@ -60,8 +60,9 @@ pub fn iterate(covariances: &[Four], bases: &[Four], table: &[u32], iterated: &m
     }
 }
 
-/// Takes the group before `group` out of it and of all later ones, and then moves `group` into the bases. A workgroup's
-/// `x` counts the groups from `group` on, and its `y` is a side. The longest side has `length` Fours for each thread.
+/// Projects the previous group out of `group` and all later groups, and then moves `group` into the bases. A
+/// workgroup's `x` counts the groups from `group` on, and its `y` is a side. The longest side has `length` Fours for
+/// each thread.
 #[cube(launch)]
 pub fn orthonormalise(
     table: &[u32],
@@ -89,7 +90,7 @@ pub fn orthonormalise(
                 own[index] = iterated[own_at + index * GROUP + lane];
             }
         }
-        // The first 16 turns have the finished group's vectors as pivots, and the others this group's own.
+        // The first 16 iterations have the finished group's vectors as pivots, and the others this group's own.
         for turn in select(group == 0, GROUP, 0)..select(CUBE_POS_X == 0, comptime!(2 * GROUP), GROUP) {
             if turn < GROUP {
                 for four in range_stepped(UNIT_POS as usize, comptime!(GROUP * length), THREADS) {
@@ -108,14 +109,15 @@ pub fn orthonormalise(
             for index in 0..length {
                 dot = fma(own[index], pivot[index * GROUP + lane], dot);
             }
-            dots[UNIT_POS as usize] = total(dot);
+            dots[UNIT_POS as usize] = lane_sum(dot);
             sync_cube();
             let mut squared_length = 1.0f32;
             if turn >= GROUP {
-                squared_length = max(overlap(&dots, turn - GROUP), 1e-30);
+                squared_length = max(dot_with_pivot(&dots, turn - GROUP), 1e-30);
             }
             let keeps = Four::new(select(vector + GROUP == turn, 1.0 / f32::sqrt(squared_length), 1.0f32));
-            let takes = Four::new(select(vector + GROUP > turn, overlap(&dots, vector) / squared_length, 0.0f32));
+            let takes =
+                Four::new(select(vector + GROUP > turn, dot_with_pivot(&dots, vector) / squared_length, 0.0f32));
             #[unroll(in_registers)]
             for index in 0..length {
                 own[index] = keeps * own[index] - takes * pivot[index * GROUP + lane];
@@ -137,7 +139,7 @@ pub fn orthonormalise(
 
 /// A vector's dot product with the pivot.
 #[cube]
-fn overlap(dots: &[f32], vector: usize) -> f32 {
+fn dot_with_pivot(dots: &[f32], vector: usize) -> f32 {
     let mut sum = 0.0f32;
     #[unroll]
     for lane in 0..GROUP {

@@ -5,7 +5,7 @@
 //! halves     f16 [flat]           the weights, rounded
 //! partials   f32 [parts, flat]    laid out as the weights
 //! squares    f32 [THREADS]        the gradient's sum of squares, in parts
-//! losses     f32 [sums, 64]       what has been lost since the last `collect`
+//! losses     f32 [sums, 64]       each row's loss since the last `collect`
 //! ```
 
 use burn::cubecl;
@@ -37,14 +37,14 @@ pub fn gather(source: &[u32], moves: &[u32], window: &mut [u32], first: usize, w
 }
 
 #[cube]
-pub fn halved(weights: Four) -> Halves {
+pub fn to_halves(weights: Four) -> Halves {
     Halves::reinterpret(narrow::<f16>(weights))
 }
 
 #[cube(launch)]
 pub fn round(weights: &[Four], halves: &mut [Halves], fours: usize) {
     if ABSOLUTE_POS < fours {
-        halves[ABSOLUTE_POS] = halved(weights[ABSOLUTE_POS]);
+        halves[ABSOLUTE_POS] = to_halves(weights[ABSOLUTE_POS]);
     }
 }
 

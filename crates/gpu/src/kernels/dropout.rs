@@ -17,7 +17,7 @@ use crate::plan::LayerOffsets;
 const MIX_FIRST: u32 = Dropout::MIX[0];
 const MIX_SECOND: u32 = Dropout::MIX[1];
 
-/// A step's dropout. `key` counts the units before the chunk too.
+/// A step's dropout. The number of the batch's units before this chunk has been added to `key`.
 #[derive(CubeType, CubeLaunch)]
 pub struct Mask {
     pub key: u32,
@@ -27,7 +27,7 @@ pub struct Mask {
 
 /// What dropout multiplies this thread's Four of a strip of outputs by.
 #[cube]
-pub fn kept(mask: &Mask, strip: usize, #[comptime] layer: LayerOffsets) -> Four {
+pub fn keep_scale(mask: &Mask, strip: usize, #[comptime] layer: LayerOffsets) -> Four {
     let mut factors = Four::new(1.0);
     if layer.has_dropout {
         let row = CUBE_POS_X as usize * TILE_ROWS + own_row();

@@ -10,13 +10,14 @@ use burn::cubecl::prelude::*;
 use mixtrain_runtime::spec::shape::{CONTEXT_SCALE, LEAD_GAIN};
 
 use super::math::{Four, Stored, exp, squash, squash_four};
-use super::rows::{self, GAINS, RATES, Row, SOURCES, before};
+use super::rows::{self, GAINS, RATES, Row, SOURCES, mask_before};
 use super::scan::{self, Affine};
 use super::strips::{own_quarter, own_row, write};
 use crate::geometry::{InputShape, QUARTERS, STRIP_COLUMNS};
 use crate::plan::LayerOffsets;
 
-/// Leaves each row's running means in `panel`. `sources` has its cost, surprise and miss, in the order of `Source`.
+/// Leaves each row's running means in `panel`. `sources` has the row's cost, surprise and miss, in the order of
+/// `Source`.
 #[cube]
 fn running_means(
     window: &[u32],
@@ -37,13 +38,13 @@ fn running_means(
         source.insert(lane, pick(sources, chosen.extract(lane) as usize));
     }
     let rate = table[RATES + own_quarter()];
-    let earlier = scan::earlier_rows(panel, &Affine { gain: Four::new(1.0) - rate, offset: rate * source }, false);
+    let earlier = scan::exclusive_scan(panel, &Affine { gain: Four::new(1.0) - rate, offset: rate * source }, false);
     // After its last barrier a scan reads only the later strips of the panel.
     panel[UNIT_POS as usize] = squash_four(table[GAINS + own_quarter()] * scan::apply(&earlier, start));
     sync_cube();
 }
 
-/// A lane that is known only at run time. Indexing would put the Four in memory.
+/// Extracts a lane whose index is known only at run time. Indexing would put the Four in memory.
 #[cube]
 fn pick(values: Four, lane: usize) -> f32 {
     let low = select(lane == 0, values.extract(0usize), values.extract(1usize));
@@ -66,7 +67,7 @@ fn byte_input(partial: u32, last: u32, index: u32) -> f32 {
 
 /// Of the four inputs from `first` on, those that lie between the leads and the context columns.
 #[cube]
-fn derived(
+fn derived_inputs(
     window: &[u32],
     panel: &[Four],
     tile: usize,
@@ -103,8 +104,8 @@ fn context(window: &[u32], tile: usize, first: usize, #[comptime] shape: InputSh
     // A Four may start up to three inputs before the columns, so its bytes are counted from the word before them.
     let index = own_row() * shape.context + first + 4 - shape.context_at;
     let values = rows::stored(window, tile + comptime!(shape.tile.context - 1), index) * Four::new(CONTEXT_SCALE);
-    let before_end = before(first, end);
-    values * (before_end - before(first, shape.context_at)) + (before(first, end + 1) - before_end)
+    let before_end = mask_before(first, end);
+    values * (before_end - mask_before(first, shape.context_at)) + (mask_before(first, end + 1) - before_end)
 }
 
 /// The whole workgroup writes a tile's inputs.
@@ -121,16 +122,16 @@ pub fn unpack<E: Float>(
 ) {
     let row: Row = rows::read_row(window, tile, shape);
     let odds = exp(-row.margin);
-    let doubt = odds / (1.0 + odds);
+    let miss_chance = odds / (1.0 + odds);
     let hit_cost = f32::ln(1.0 + odds);
     let mut sources = Four::new(row.miss);
     sources.insert(0usize, hit_cost + row.miss * row.margin);
-    sources.insert(1usize, (row.miss - doubt) * row.margin);
+    sources.insert(1usize, (row.miss - miss_chance) * row.margin);
     running_means(window, table, panel, tile, sources, shape);
     let mut confidence = Four::new(row.sign);
     confidence.insert(0usize, 0.25 * row.margin);
     confidence.insert(1usize, squash(row.margin));
-    confidence.insert(2usize, 2.0 * (hit_cost + row.margin * doubt));
+    confidence.insert(2usize, 2.0 * (hit_cost + row.margin * miss_chance));
 
     for strip in 0..layer.input_strips {
         let first = strip * STRIP_COLUMNS + 4 * own_quarter();
@@ -139,7 +140,7 @@ pub fn unpack<E: Float>(
             values = squash_four(rows::leads(window, table, &row, first, shape) * Four::new(LEAD_GAIN));
         }
         if first + 4 > shape.experts && first < shape.context_at {
-            values += derived(window, &*panel, tile, first, confidence, shape);
+            values += derived_inputs(window, &*panel, tile, first, confidence, shape);
         }
         if first + 4 > shape.context_at && first <= comptime!(shape.context_at + shape.context) {
             values += context(window, tile, first, shape);

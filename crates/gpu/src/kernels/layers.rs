@@ -1,9 +1,9 @@
 //! The activations of the native layers, a file to each kind.
 //!
 //! ```text
-//! activations   sums              [parts, width]   what the layer's matrix gave; they give way to their gradient
+//! activations   sums              [parts, width]   what the layer's matrix gave; their gradient overwrites them
 //!               outputs           [width]          and then a strip with the constant 1
-//!               output_gradient   [width]          the layers take turns at these strips
+//!               output_gradient   [width]          all layers share these strips
 //! ```
 
 mod dense;

@@ -57,6 +57,6 @@ pub fn squash_four(x: Four) -> Four {
 }
 
 #[cube]
-pub fn total(x: Four) -> f32 {
+pub fn lane_sum(x: Four) -> f32 {
     (x.extract(0usize) + x.extract(1usize)) + (x.extract(2usize) + x.extract(3usize))
 }

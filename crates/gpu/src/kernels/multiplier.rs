@@ -20,10 +20,10 @@ use super::math::{Four, Stored};
 use super::strips::write;
 use crate::geometry::{BLOCK_WORDS, Fragment, PANEL_STRIPS, Product, STRIP, STRIP_COLUMNS};
 
-/// The operations in a turn of a workgroup of [`spin`].
+/// The floating-point operations of one workgroup in one iteration of [`spin`].
 pub const SPIN_OPERATIONS: usize = 2 * TILE_ROWS * (PANEL_STRIPS * STRIP_COLUMNS).pow(2);
 
-/// Where the weight lies that joins an inner and an outer column. Both are multiples of four.
+/// The offset of the weight between an inner and an outer column, which are both multiples of four.
 #[cube]
 pub fn weight_at(inner: usize, outer: usize, #[comptime] product: Product) -> usize {
     product.weights + inner / 4 * comptime!(product.steps()[0]) + outer / 4 * comptime!(product.steps()[1])
@@ -39,7 +39,7 @@ pub struct Span {
 /// Up to 64 by 64 weights, over some tiles.
 #[derive(CubeType)]
 pub struct WeightBlock {
-    /// The strips that are its rows' inputs, and those with the gradient of its columns' sums.
+    /// The strips with the inputs of the block's rows, and the strips with the gradient of its columns.
     pub inputs: Span,
     pub sums: Span,
     /// The Four of `partials` at which it starts, and the Fours in a row of its matrix.

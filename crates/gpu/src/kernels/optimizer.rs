@@ -2,9 +2,9 @@
 //!
 //! ```text
 //! first, second    [flat]          the moments, laid out as the weights
-//! halves           f16 [flat]      the weights rounded, kept up with them if `rounds`
+//! halves           f16 [flat]      the weights rounded, updated with them if `rounds`
 //! work, rotated    [2, flat]       the clipped gradient and the direction, on their way through the bases
-//! covariances      [square]        for each matrix, its rows' side and then its columns'
+//! covariances      [square]        for each matrix `G`, its two sides: `G Gᵀ` and then `Gᵀ G`
 //! bases            [square]        laid out as the covariances
 //! table            u32 [matrices]  offset, rows and columns (these in Fours), and where its two sides start
 //! ```
@@ -15,8 +15,8 @@ use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_train::optimizer::Update;
 
-use super::buffers::{Halves, halved};
-use super::math::{Four, total};
+use super::buffers::{Halves, to_halves};
+use super::math::{Four, lane_sum};
 use super::products;
 use crate::geometry::THREADS;
 
@@ -78,8 +78,8 @@ pub fn block_of(table: &[u32], matrices: usize, index: usize, #[comptime] of_sid
     Block { offset, rows, cols, left, right, row, col, start, size, at: start + 4 * row * size + col }
 }
 
-/// Clips the gradient `G`. The first `flat / 4` threads take it into the first moment, and the others take `G Gᵀ`
-/// and `Gᵀ G` into the covariances.
+/// Clips the gradient `G`. The first `flat / 4` threads update the first moment, and the others add `G Gᵀ` and `Gᵀ G`
+/// to the covariances.
 #[cube(launch)]
 pub fn observe(
     summed: &[Four],
@@ -95,7 +95,7 @@ pub fn observe(
     for group in 0..comptime!(THREADS / 4) {
         squared += squares[group];
     }
-    let scale = Four::new(step.mean * min(step.clip / max(f32::sqrt(total(squared)) * step.mean, 1e-30), 1.0));
+    let scale = Four::new(step.mean * min(step.clip / max(f32::sqrt(lane_sum(squared)) * step.mean, 1e-30), 1.0));
     if ABSOLUTE_POS < flat / 4 {
         for at in range_stepped(ABSOLUTE_POS, flat, flat / 4) {
             let gradient = summed[at] * scale;
@@ -130,7 +130,7 @@ fn add_to_covariance(covariances: &mut [Four], at: usize, stride: usize, block: 
     }
 }
 
-/// Takes the gradient into the second moment, and divides the direction by its root.
+/// Updates the second moment, and divides the direction by its square root.
 #[cube]
 fn normalised(second: &mut [Four], at: usize, gradient: Four, direction: Four, step: &Step) -> Four {
     let moment = Four::new(step.beta2) * second[at] + Four::new(1.0 - step.beta2) * gradient * gradient;
@@ -144,7 +144,7 @@ fn apply(weights: &mut [Four], halves: &mut [Halves], at: usize, delta: Four, st
     let moved = weight - Four::new(step.rate) * (delta + Four::new(step.decay) * weight);
     weights[at] = moved;
     if rounds {
-        halves[at] = halved(moved);
+        halves[at] = to_halves(moved);
     }
 }
 

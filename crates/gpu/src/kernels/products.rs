@@ -1,7 +1,7 @@
 //! A thread's block of a matrix product.
 //!
 //! ```text
-//! a, b    row-major; each comes with the place where the block's part of it starts, and its stride
+//! a, b    row-major; each comes with the place where the block's part of it starts
 //! block   four rows of one Four, in registers
 //! ```
 //!

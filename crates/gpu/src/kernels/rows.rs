@@ -64,7 +64,7 @@ pub fn stored(window: &[u32], start: usize, index: usize) -> Four {
 
 /// Of the four columns from `first` on, 1 for those before `end` and 0 for the others.
 #[cube]
-pub fn before(first: usize, end: usize) -> Four {
+pub fn mask_before(first: usize, end: usize) -> Four {
     let mut flags = Four::new(0.0);
     #[unroll]
     for lane in 0..4usize {
@@ -82,11 +82,12 @@ pub fn read_row(window: &[u32], tile: usize, #[comptime] shape: InputShape) -> R
     Row { tile, sign, margin: sign * logit, miss: select(is_hit, 0.0f32, 1.0f32) }
 }
 
-/// How far four experts from `first` on are ahead of the reference, with zeros after the last expert.
+/// The leads of four experts from `first` on: each logit minus the reference's, times the reference's sign, with zeros
+/// after the last expert.
 #[cube]
 pub fn leads(window: &[u32], table: &[Four], row: &Row, first: usize, #[comptime] shape: InputShape) -> Four {
     let index = own_row() * shape.experts + min(first, shape.experts);
-    let present = before(first, shape.experts);
+    let present = mask_before(first, shape.experts);
     let logits = stored(window, row.tile + shape.tile.quantised, index) * present * table[SCALES + first / 4];
     Four::new(row.sign) * logits - Four::new(row.margin) * present
 }

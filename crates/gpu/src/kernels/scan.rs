@@ -4,8 +4,8 @@
 //! panel   each row's gain | each row's offset | each segment's gain | each segment's offset
 //! ```
 //!
-//! Every thread composes the earlier rows of its segment, and then the earlier segments. That is at most 14 turns
-//! and two barriers, where one thread would take 64 turns while the others waited.
+//! Every thread composes the earlier rows of its segment, and then the earlier segments. That is at most 14 steps and
+//! two barriers, where one thread would take 64 steps while the others waited.
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
@@ -17,7 +17,7 @@ use crate::geometry::{QUARTERS, STRIP};
 
 const SEGMENT_ROWS: usize = 8;
 
-/// What some rows make of the state before them.
+/// The map `gain * state + offset` of one row, or of several composed.
 #[derive(CubeType)]
 pub struct Affine {
     pub gain: Four,
@@ -64,10 +64,10 @@ fn composed(panel: &[Four], first: usize, count: usize) -> Affine {
     Affine { gain, offset }
 }
 
-/// What the rows before this thread's make of the tile's first state, given each row's `own` map.
+/// The composed map of the rows before this thread's, given each row's `own` map.
 /// Another scan may follow at once; any other use of `panel` needs a barrier first.
 #[cube]
-pub fn earlier_rows(panel: &mut [Four], own: &Affine, #[comptime] is_reversed: bool) -> Affine {
+pub fn exclusive_scan(panel: &mut [Four], own: &Affine, #[comptime] is_reversed: bool) -> Affine {
     let place = position(is_reversed);
     let segment = place / SEGMENT_ROWS;
     let segments = comptime!(2 * STRIP) + own_quarter();

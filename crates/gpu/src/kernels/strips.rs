@@ -1,4 +1,4 @@
-//! How a tile's activations lie, and which thread may touch them.
+//! The layout of a tile's activations, and which thread may touch them.
 //!
 //! ```text
 //! strip         [64 rows, 4 Fours]       16 columns of a tile, with a Four for each thread of a workgroup
@@ -28,7 +28,7 @@ pub fn own_quarter() -> usize {
     UNIT_POS as usize % QUARTERS
 }
 
-/// This thread's Four of a strip. `own` is its place in the tile's first strip.
+/// This thread's Four of a strip. `own` is the offset of this thread's Four in the tile's first strip.
 #[cube]
 pub fn read<E: Float>(activations: &[Stored<E>], own: usize, strip: usize) -> Four {
     Four::cast_from(activations[own + strip * STRIP])
@@ -50,7 +50,7 @@ pub fn row_sum(panel: &mut [Four], part: Four) -> Four {
     sum
 }
 
-/// This thread's Four of a strip that holds the constant 1, which picks up a bias, and then zeros.
+/// This thread's Four of a strip that holds the constant 1, which multiplies a bias, and then zeros.
 #[cube]
 pub fn constant() -> Four {
     let mut values = Four::new(0.0);

@@ -81,7 +81,7 @@ fn values_beyond_f16_give_finite_numbers() {
     }
 }
 
-/// A resumed run rounds the weights afresh, so it gives the same bits only if every step has kept the f16 ones up.
+/// A resumed run rounds the weights afresh, so it gives the same bits only if every step has updated the f16 weights.
 #[test]
 #[ignore = "needs cooperative matrices"]
 fn every_optimiser_keeps_the_rounded_weights_up() {

@@ -29,7 +29,7 @@ const BLOCK_ROWS: usize = 1024;
 const CONTEXT_BYTES: usize = 64;
 /// A record starts with `final_p`, the bit and the final mixer's logit.
 const FIRST_EXPERT: usize = 4;
-/// The logit of one step of a column.
+/// The logit of one quantisation step of a column.
 const SCALE: f32 = 0.094;
 /// Roughly what a prepared row holds beside its experts.
 const OTHER_ROW_BYTES: usize = 68;

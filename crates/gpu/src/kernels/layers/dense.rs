@@ -7,7 +7,7 @@
 use burn::cubecl;
 use burn::cubecl::prelude::*;
 
-use crate::kernels::dropout::{Mask, kept};
+use crate::kernels::dropout::{Mask, keep_scale};
 use crate::kernels::math::{Stored, sigmoid, silu_slope};
 use crate::kernels::strips::{read, write};
 use crate::plan::LayerOffsets;
@@ -21,7 +21,7 @@ pub fn forward<E: Float>(
     #[comptime] layer: LayerOffsets,
 ) {
     let sum = read::<E>(&*activations, own, layer.sums + strip);
-    write::<E>(activations, own, layer.outputs + strip, sum * sigmoid(sum) * kept(mask, strip, layer));
+    write::<E>(activations, own, layer.outputs + strip, sum * sigmoid(sum) * keep_scale(mask, strip, layer));
 }
 
 #[cube]
@@ -33,6 +33,6 @@ pub fn backward<E: Float>(
     #[comptime] layer: LayerOffsets,
 ) {
     let sum = read::<E>(&*activations, own, layer.sums + strip);
-    let gradient = read::<E>(&*activations, own, layer.output_gradient + strip) * kept(mask, strip, layer);
+    let gradient = read::<E>(&*activations, own, layer.output_gradient + strip) * keep_scale(mask, strip, layer);
     write::<E>(activations, own, layer.sums + strip, gradient * silu_slope(sum, sigmoid(sum)));
 }

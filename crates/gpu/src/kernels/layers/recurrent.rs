@@ -1,9 +1,9 @@
 //! A recurrent layer, which is a minGRU with an output gate: `cell = update + sigmoid(keep) * (cell - update)` and
-//! `output = cell * silu(shown)`.
+//! `output = cell * silu(gate)`.
 //!
 //! ```text
-//! sums        keep | update | shown
-//! retained    [width]                      `cell - update`, which spares the backward pass the row before
+//! sums        keep | update | gate
+//! retained    [width]                      `cell - update`, so that the backward pass need not read the previous row
 //! summaries   f32 [tiles, layers, 2, width, 2, 16]   forward and backward: the gain and the offset of a whole tile
 //! ```
 //!
@@ -16,7 +16,7 @@ use burn::cubecl::prelude::*;
 use mixtrain_train::tile::TILE_ROWS;
 
 use crate::geometry::{QUARTERS, SUMMARY_FOURS};
-use crate::kernels::dropout::{Mask, kept};
+use crate::kernels::dropout::{Mask, keep_scale};
 use crate::kernels::math::{Four, Stored, sigmoid, silu_slope};
 use crate::kernels::scan::{self, Affine};
 use crate::kernels::strips::{own_quarter, read, write};
@@ -27,31 +27,31 @@ use crate::plan::LayerOffsets;
 struct Gates {
     keep: Four,
     update: Four,
-    shown: Four,
+    gate: Four,
     open: Four,
 }
 
 #[cube]
 fn gates<E: Float>(activations: &[Stored<E>], own: usize, strip: usize, #[comptime] layer: LayerOffsets) -> Gates {
-    let shown = read::<E>(activations, own, comptime!(layer.sums + 2 * layer.width) + strip);
+    let gate = read::<E>(activations, own, comptime!(layer.sums + 2 * layer.width) + strip);
     Gates {
         keep: sigmoid(read::<E>(activations, own, layer.sums + strip)),
         update: read::<E>(activations, own, comptime!(layer.sums + layer.width) + strip),
-        shown,
-        open: sigmoid(shown),
+        gate,
+        open: sigmoid(gate),
     }
 }
 
-/// What a row makes of the cell before it.
+/// The affine map from the previous row's cell to this row's.
 #[cube]
 fn cell_map(gates: &Gates) -> Affine {
     Affine { gain: gates.keep, offset: (Four::new(1.0) - gates.keep) * gates.update }
 }
 
-/// What a row makes of the gradient that later rows give its cell, given that of its output.
+/// The affine map that takes the cell's gradient back over a row, given the `gradient` of the row's output.
 #[cube]
 fn gradient_map(gates: &Gates, gradient: Four) -> Affine {
-    Affine { gain: gates.keep, offset: gates.keep * gradient * gates.shown * gates.open }
+    Affine { gain: gates.keep, offset: gates.keep * gradient * gates.gate * gates.open }
 }
 
 /// Where this thread's gain lies in a tile's summary. Its offset is `QUARTERS` further.
@@ -61,7 +61,7 @@ fn summary_at(tile: usize, strip: usize, #[comptime] is_backward: bool, #[compti
     tile * layer.summary_fours + first + strip * comptime!(SUMMARY_FOURS / 2) + own_quarter()
 }
 
-/// The state that the sequence's other tiles hand to this one.
+/// The tile's starting state, from the summaries of the earlier tiles of its sequence, or backward of the later ones.
 #[cube]
 fn carry_in(summaries: &[Four], strip: usize, #[comptime] is_backward: bool, #[comptime] layer: LayerOffsets) -> Four {
     let tiles = comptime!(layer.tiles);
@@ -84,7 +84,7 @@ fn carry_in(summaries: &[Four], strip: usize, #[comptime] is_backward: bool, #[c
     state
 }
 
-/// Leaves what the whole tile makes of the cell before it, or of the gradient after it.
+/// Writes the tile's summary: the composed affine map of all its rows, for the cell or for its gradient.
 #[cube]
 pub fn summarise<E: Float>(
     activations: &[Stored<E>],
@@ -99,11 +99,11 @@ pub fn summarise<E: Float>(
         let row = gates::<E>(activations, own, strip, layer);
         let mut offset = cell_map(&row).offset;
         if is_backward {
-            let gradient = read::<E>(activations, own, layer.output_gradient + strip) * kept(mask, strip, layer);
+            let gradient = read::<E>(activations, own, layer.output_gradient + strip) * keep_scale(mask, strip, layer);
             offset = gradient_map(&row, gradient).offset;
         }
         let map = Affine { gain: row.keep, offset };
-        let whole = scan::compose(&scan::earlier_rows(panel, &map, is_backward), &map);
+        let whole = scan::compose(&scan::exclusive_scan(panel, &map, is_backward), &map);
         if scan::position(is_backward) == comptime!(TILE_ROWS - 1) {
             let at = summary_at(CUBE_POS_X as usize, strip, is_backward, layer);
             summaries[at] = whole.gain;
@@ -123,11 +123,11 @@ pub fn forward<E: Float>(
     #[comptime] layer: LayerOffsets,
 ) {
     let row = gates::<E>(&*activations, own, strip, layer);
-    let earlier = scan::earlier_rows(panel, &cell_map(&row), false);
+    let earlier = scan::exclusive_scan(panel, &cell_map(&row), false);
     let before = scan::apply(&earlier, carry_in(summaries, strip, false, layer));
     let retained = row.keep * (before - row.update);
-    let output = (row.update + retained) * row.shown * row.open;
-    write::<E>(activations, own, layer.outputs + strip, output * kept(mask, strip, layer));
+    let output = (row.update + retained) * row.gate * row.open;
+    write::<E>(activations, own, layer.outputs + strip, output * keep_scale(mask, strip, layer));
     if layer.trains {
         write::<E>(activations, own, layer.retained + strip, retained);
     }
@@ -144,13 +144,13 @@ pub fn backward<E: Float>(
     #[comptime] layer: LayerOffsets,
 ) {
     let row = gates::<E>(&*activations, own, strip, layer);
-    let gradient = read::<E>(&*activations, own, layer.output_gradient + strip) * kept(mask, strip, layer);
+    let gradient = read::<E>(&*activations, own, layer.output_gradient + strip) * keep_scale(mask, strip, layer);
     let retained = read::<E>(&*activations, own, layer.retained + strip);
-    let later = scan::earlier_rows(panel, &gradient_map(&row, gradient), true);
-    let of_cell = scan::apply(&later, carry_in(summaries, strip, true, layer)) + gradient * row.shown * row.open;
+    let later = scan::exclusive_scan(panel, &gradient_map(&row, gradient), true);
+    let of_cell = scan::apply(&later, carry_in(summaries, strip, true, layer)) + gradient * row.gate * row.open;
     let of_update = of_cell * (Four::new(1.0) - row.keep);
-    let of_shown = gradient * (row.update + retained) * silu_slope(row.shown, row.open);
+    let of_gate = gradient * (row.update + retained) * silu_slope(row.gate, row.open);
     write::<E>(activations, own, layer.sums + strip, of_update * retained);
     write::<E>(activations, own, comptime!(layer.sums + layer.width) + strip, of_update);
-    write::<E>(activations, own, comptime!(layer.sums + 2 * layer.width) + strip, of_shown);
+    write::<E>(activations, own, comptime!(layer.sums + 2 * layer.width) + strip, of_gate);
 }

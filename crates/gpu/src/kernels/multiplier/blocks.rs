@@ -94,7 +94,7 @@ impl Multiplier for Blocks {
         let mut sums = Array::<Four>::new(4usize);
         #[unroll]
         for index in 0..4usize {
-            // Sums that started alike would be computed once.
+            // The compiler would merge sums that started from the same value.
             let mut start = Four::new(0.0);
             #[unroll]
             for lane in 0..4usize {

@@ -1,7 +1,7 @@
 //! Products as cooperative matrices, which is how Vulkan reaches tensor cores: f16 operands, summed in f32.
 //!
 //! ```text
-//! registers   f32 [held, m, n]   the fragments of a block are dealt to the subgroups in turn, down its rows first
+//! registers   f32 [held, m, n]   the fragments of a block go to the subgroups round-robin, down its rows first
 //! ```
 //!
 //! A fragment lies within one strip, and each of its rows starts at a multiple of 16 bytes, as Vulkan demands. The
@@ -42,7 +42,7 @@ struct Corner {
 
 /// The `slot`th fragment of this subgroup. Its column is past the block's end if there is none.
 #[cube]
-fn dealt(#[comptime] slot: usize, #[comptime] fragment: Fragment) -> Corner {
+fn corner_of(#[comptime] slot: usize, #[comptime] fragment: Fragment) -> Corner {
     // CubeCL's own `PLANE_POS` gives SPIR-V that the validator rejects. The broadcast shows the compiler that a
     // subgroup's threads stay together, as cooperative matrices demand.
     let lanes = PLANE_DIM as usize;
@@ -123,7 +123,7 @@ impl Multiplier for Fragments {
         let fragment = comptime!(Fragment::of(fragment));
         #[unroll]
         for slot in 0..comptime!(fragment.held()) {
-            let corner = dealt(slot, fragment);
+            let corner = corner_of(slot, fragment);
             if corner.column < outer.count * STRIP_COLUMNS {
                 let sum = sums.index(slot);
                 for column in range_stepped(0, inner.count * STRIP_COLUMNS, fragment.k) {
@@ -144,7 +144,7 @@ impl Multiplier for Fragments {
         let fragment = comptime!(Fragment::of(fragment));
         #[unroll]
         for slot in 0..comptime!(fragment.held()) {
-            let corner = dealt(slot, fragment);
+            let corner = corner_of(slot, fragment);
             if corner.column < strips * STRIP_COLUMNS {
                 store(sums.index(slot), panel, element_at(corner.row, corner.column), QUARTERS);
             }
@@ -160,7 +160,7 @@ impl Multiplier for Fragments {
         let fragment = comptime!(Fragment::of(fragment));
         #[unroll]
         for slot in 0..comptime!(fragment.held()) {
-            let corner = dealt(slot, fragment);
+            let corner = corner_of(slot, fragment);
             if corner.row < block.inputs.count * STRIP_COLUMNS && corner.column < block.sums.count * STRIP_COLUMNS {
                 let sum = zero(fragment);
                 for tile in block.tiles.first..block.tiles.first + block.tiles.count {
@@ -183,9 +183,9 @@ impl Multiplier for Fragments {
         let fragment = comptime!(Fragment::of(fragment));
         #[unroll]
         for slot in 0..comptime!(fragment.held()) {
-            let corner = dealt(slot, fragment);
+            let corner = corner_of(slot, fragment);
             if corner.column < SIDE {
-                // Products that were alike would be computed once.
+                // The compiler would merge identical products.
                 let value = f16::cast_from((corner.row + corner.column + 1) as f32 / turns as f32);
                 let layout = comptime!(MatrixLayout::RowMajor);
                 let left = Matrix::<f16>::from_value(MatrixIdent::A, fragment.m, fragment.n, fragment.k, layout, value);
