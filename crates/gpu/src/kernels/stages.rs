@@ -12,13 +12,14 @@ use burn::cubecl;
 use burn::cubecl::prelude::*;
 
 use super::dropout::Mask;
-use super::layers::recurrent::summarise;
+use super::layers::dense;
+use super::layers::recurrent::{self, summarise};
 use super::math::{Four, Stored};
 use super::multiplier::{Multiplier, multiply};
 use super::strips::{constant, write};
-use super::{inputs, layers, loss};
+use super::{inputs, loss};
 use crate::geometry::{PANEL_STRIPS, STRIP};
-use crate::plan::{DispatchPlan, Operation, Run};
+use crate::plan::{DispatchPlan, Native, Operation, Run};
 
 /// Takes the window's tiles from `first_tile` on through `run`.
 #[cube(launch)]
@@ -60,14 +61,23 @@ pub fn run_stages<M: Multiplier>(
                 summarise::<M::Element>(&*activations, summaries, &mut panel, own, &mask, is_backward, layer);
             }
             Operation::Activation => {
-                layers::forward::<M::Element>(activations, &*summaries, &mut panel, own, &mask, layer);
+                write::<M::Element>(activations, own, comptime!(layer.outputs + layer.width), constant());
+                match comptime!(layer.kind) {
+                    Native::Dense => dense::forward::<M::Element>(activations, own, &mask, layer),
+                    Native::Recurrent => {
+                        recurrent::forward::<M::Element>(activations, &*summaries, &mut panel, own, &mask, layer)
+                    }
+                }
             }
             Operation::Mix => {
                 loss::mix::<M::Element>(window, table, activations, results, &mut panel, tile, own, plan);
             }
-            Operation::ActivationGradient => {
-                layers::backward::<M::Element>(activations, &*summaries, &mut panel, own, &mask, layer);
-            }
+            Operation::ActivationGradient => match comptime!(layer.kind) {
+                Native::Dense => dense::backward::<M::Element>(activations, own, &mask, layer),
+                Native::Recurrent => {
+                    recurrent::backward::<M::Element>(activations, &*summaries, &mut panel, own, &mask, layer)
+                }
+            },
         }
         sync_cube();
     }

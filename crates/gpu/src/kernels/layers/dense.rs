@@ -13,26 +13,18 @@ use crate::kernels::strips::{read, write};
 use crate::plan::LayerOffsets;
 
 #[cube]
-pub fn forward<E: Float>(
-    activations: &mut [Stored<E>],
-    own: usize,
-    strip: usize,
-    mask: &Mask,
-    #[comptime] layer: LayerOffsets,
-) {
-    let sum = read::<E>(&*activations, own, layer.sums + strip);
-    write::<E>(activations, own, layer.outputs + strip, sum * sigmoid(sum) * keep_scale(mask, strip, layer));
+pub fn forward<E: Float>(activations: &mut [Stored<E>], own: usize, mask: &Mask, #[comptime] layer: LayerOffsets) {
+    for strip in 0..layer.width {
+        let sum = read::<E>(&*activations, own, layer.sums + strip);
+        write::<E>(activations, own, layer.outputs + strip, sum * sigmoid(sum) * keep_scale(mask, strip, layer));
+    }
 }
 
 #[cube]
-pub fn backward<E: Float>(
-    activations: &mut [Stored<E>],
-    own: usize,
-    strip: usize,
-    mask: &Mask,
-    #[comptime] layer: LayerOffsets,
-) {
-    let sum = read::<E>(&*activations, own, layer.sums + strip);
-    let gradient = read::<E>(&*activations, own, layer.output_gradient + strip) * keep_scale(mask, strip, layer);
-    write::<E>(activations, own, layer.sums + strip, gradient * silu_slope(sum, sigmoid(sum)));
+pub fn backward<E: Float>(activations: &mut [Stored<E>], own: usize, mask: &Mask, #[comptime] layer: LayerOffsets) {
+    for strip in 0..layer.width {
+        let sum = read::<E>(&*activations, own, layer.sums + strip);
+        let gradient = read::<E>(&*activations, own, layer.output_gradient + strip) * keep_scale(mask, strip, layer);
+        write::<E>(activations, own, layer.sums + strip, gradient * silu_slope(sum, sigmoid(sum)));
+    }
 }

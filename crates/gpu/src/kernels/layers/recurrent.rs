@@ -118,18 +118,19 @@ pub fn forward<E: Float>(
     summaries: &[Four],
     panel: &mut [Four],
     own: usize,
-    strip: usize,
     mask: &Mask,
     #[comptime] layer: LayerOffsets,
 ) {
-    let row = gates::<E>(&*activations, own, strip, layer);
-    let earlier = scan::exclusive_scan(panel, &cell_map(&row), false);
-    let before = scan::apply(&earlier, carry_in(summaries, strip, false, layer));
-    let retained = row.keep * (before - row.update);
-    let output = (row.update + retained) * row.gate * row.open;
-    write::<E>(activations, own, layer.outputs + strip, output * keep_scale(mask, strip, layer));
-    if layer.trains {
-        write::<E>(activations, own, layer.retained + strip, retained);
+    for strip in 0..layer.width {
+        let row = gates::<E>(&*activations, own, strip, layer);
+        let earlier = scan::exclusive_scan(panel, &cell_map(&row), false);
+        let before = scan::apply(&earlier, carry_in(summaries, strip, false, layer));
+        let retained = row.keep * (before - row.update);
+        let output = (row.update + retained) * row.gate * row.open;
+        write::<E>(activations, own, layer.outputs + strip, output * keep_scale(mask, strip, layer));
+        if layer.trains {
+            write::<E>(activations, own, layer.retained + strip, retained);
+        }
     }
 }
 
@@ -139,18 +140,19 @@ pub fn backward<E: Float>(
     summaries: &[Four],
     panel: &mut [Four],
     own: usize,
-    strip: usize,
     mask: &Mask,
     #[comptime] layer: LayerOffsets,
 ) {
-    let row = gates::<E>(&*activations, own, strip, layer);
-    let gradient = read::<E>(&*activations, own, layer.output_gradient + strip) * keep_scale(mask, strip, layer);
-    let retained = read::<E>(&*activations, own, layer.retained + strip);
-    let later = scan::exclusive_scan(panel, &gradient_map(&row, gradient), true);
-    let of_cell = scan::apply(&later, carry_in(summaries, strip, true, layer)) + gradient * row.gate * row.open;
-    let of_update = of_cell * (Four::new(1.0) - row.keep);
-    let of_gate = gradient * (row.update + retained) * silu_slope(row.gate, row.open);
-    write::<E>(activations, own, layer.sums + strip, of_update * retained);
-    write::<E>(activations, own, comptime!(layer.sums + layer.width) + strip, of_update);
-    write::<E>(activations, own, comptime!(layer.sums + 2 * layer.width) + strip, of_gate);
+    for strip in 0..layer.width {
+        let row = gates::<E>(&*activations, own, strip, layer);
+        let gradient = read::<E>(&*activations, own, layer.output_gradient + strip) * keep_scale(mask, strip, layer);
+        let retained = read::<E>(&*activations, own, layer.retained + strip);
+        let later = scan::exclusive_scan(panel, &gradient_map(&row, gradient), true);
+        let of_cell = scan::apply(&later, carry_in(summaries, strip, true, layer)) + gradient * row.gate * row.open;
+        let of_update = of_cell * (Four::new(1.0) - row.keep);
+        let of_gate = gradient * (row.update + retained) * silu_slope(row.gate, row.open);
+        write::<E>(activations, own, layer.sums + strip, of_update * retained);
+        write::<E>(activations, own, comptime!(layer.sums + layer.width) + strip, of_update);
+        write::<E>(activations, own, comptime!(layer.sums + 2 * layer.width) + strip, of_gate);
+    }
 }
