@@ -10,6 +10,7 @@ use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::{Error, Result};
 use mixtrain_train::Choices;
 use mixtrain_train::cache::Cache;
+pub use mixtrain_train::engine::{EngineKind as Engine, KernelChoice as Kernel};
 
 /// Where a model runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,32 +40,6 @@ impl FromStr for Device {
         let numbered = || text.strip_prefix("gpu:")?.parse().ok().map(Self::Adapter);
         named.or_else(numbered).ok_or_else(|| Error::invalid("a device is auto, gpu, gpu:N, wgpu or cpu"))
     }
-}
-
-/// What computes a step.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Engine {
-    /// mixtrain's own step, on the CPU or on an adapter.
-    #[default]
-    Fused,
-    /// A burn `Module` under stock autodiff. It is slower, and takes new kinds of layer.
-    Burn,
-}
-
-/// Which kernels the fused engine runs on an adapter.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Kernel {
-    /// The faster of the two, which do the same arithmetic.
-    #[default]
-    Auto,
-    /// As few dispatches as the model allows.
-    Fused,
-    /// A dispatch for each stage.
-    General,
 }
 
 /// What the fused engine's training steps multiply. Scores are always in f32.

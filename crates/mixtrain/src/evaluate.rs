@@ -201,7 +201,7 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
         mode: spec.mode,
         data: selection.path().display().to_string(),
         split: selection.split_name(),
-        device: described.as_ref().map_or("cpu", |described| described.device),
+        device: described.as_ref().map_or("cpu", |described| described.device.name()),
         adapter: described.map(|described| described.adapter),
         engine: if trace.is_some() { Runner::Runtime.name() } else { runner.name() },
         baseline: selection.baseline().into(),

@@ -59,6 +59,7 @@ pub use mixtrain_score::projection::{Price, Projection};
 pub use mixtrain_score::stream::StreamScore;
 pub use mixtrain_score::{BlockScore, Summary};
 pub use mixtrain_support::{Error, FileFault, ModuleFault, Result};
+pub use mixtrain_train::engine::DeviceKind;
 pub use mixtrain_train::trial::TrialErrors;
 pub use mixtrain_train::{Outcome, SetScore};
 #[cfg(feature = "gpu")]

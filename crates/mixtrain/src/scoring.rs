@@ -53,8 +53,8 @@ impl Runner {
 
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Engine(engine, _) if engine.describe().engine == "burn" => "burn",
-            Self::Engine(engine, _) => engine.describe().device,
+            Self::Engine(engine, _) if engine.describe().engine == crate::Engine::Burn => "burn",
+            Self::Engine(engine, _) => engine.describe().device.name(),
             Self::Runtime => "runtime",
             Self::Chained => "runtime, state carried",
         }
@@ -75,7 +75,7 @@ impl Runner {
         };
         match self {
             Self::Engine(engine, cache) if is_plain(model) => {
-                if engine.describe().engine != "burn" {
+                if engine.describe().engine != crate::Engine::Burn {
                     model.spec().check_native().map_err(Error::invalid)?;
                 }
                 let mut scorer = engine.scorer(&model.spec().shape(), model.weights())?;

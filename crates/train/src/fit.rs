@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::arithmetic::Arithmetic;
 use crate::checkpoint::{Checkpoint, Position};
-use crate::engine::{Description, Kernel, Scorer, Trainer};
+use crate::engine::{Description, DeviceKind, EngineKind, Kernel, Scorer, Trainer};
 use crate::job::Job;
 use crate::log::{LogEntry, SetScore};
 use crate::prepared::{Corpus, Prepared};
@@ -28,8 +28,8 @@ use crate::schedule::Schedule;
 #[non_exhaustive]
 pub struct Outcome {
     pub mode: Mode,
-    pub engine: &'static str,
-    pub device: &'static str,
+    pub engine: EngineKind,
+    pub device: DeviceKind,
     pub adapter: String,
     /// On an adapter, the kernels that this process ran and their dispatches.
     pub kernel: Option<&'static str>,
@@ -213,7 +213,7 @@ impl<'a> Fit<'a> {
     fn note_arithmetic(&mut self, trainer: &dyn Trainer) {
         let now = Arithmetic {
             asked: self.job.choices.clone(),
-            device: self.job.engine.describe().device.into(),
+            device: self.job.engine.describe().device.to_string(),
             kernel: trainer.kernel().map(|kernel| kernel.name.into()),
             products: trainer.products().into(),
         };

@@ -111,7 +111,7 @@ fn check_resumable(job: &Job, schedule: &Schedule, position: &Position) -> Resul
             schedule.last_step
         );
     }
-    let device = job.engine.describe().device;
+    let device = job.engine.describe().device.name();
     let changes = position.arithmetic.as_ref().map(|old| old.changes(job.choices, device)).unwrap_or_default();
     if changes.is_empty() {
         return Ok(());
@@ -327,6 +327,6 @@ pub fn train(job: Job) -> Result<Outcome> {
     let corpus = Corpus::new(prepared.collect());
     let mut fit = Fit::new(job, schedule, &corpus, &val, in_sample, checkpoint);
     // CPU steps start on a worker, so that none has to wake the pool. A card's would only keep one waiting.
-    if engine.describe().device == "cpu" { rayon::scope(|_| fit.run()) } else { fit.run() }?;
+    if engine.describe().device == crate::engine::DeviceKind::Cpu { rayon::scope(|_| fit.run()) } else { fit.run() }?;
     Ok(fit.outcome())
 }
