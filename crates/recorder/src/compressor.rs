@@ -60,8 +60,8 @@ mod tests {
 
     fn bits_per_byte(text: &[u8]) -> f64 {
         let mut compressor = Compressor::new();
-        text.iter().flat_map(|&byte| compressor.code_byte(byte)).map(|record| record.bits()).sum::<f64>()
-            / text.len() as f64
+        let records = text.iter().flat_map(|&byte| compressor.code_byte(byte));
+        records.map(|record| record.bits()).sum::<f64>() / text.len() as f64
     }
 
     #[test]

@@ -30,9 +30,9 @@ impl Counter {
         ln((self.p + 2e-4) / (1.0002 - self.p))
     }
 
-    fn update(&mut self, bit: bool, patience: u16) {
+    fn update(&mut self, bit: bool, count_limit: u16) {
         self.p += (f32::from(bit) - self.p) / (f32::from(self.seen) + 1.5);
-        self.seen = patience.min(self.seen + 1);
+        self.seen = count_limit.min(self.seen + 1);
     }
 }
 
@@ -43,7 +43,7 @@ pub struct Models {
     pub partial: usize,
     /// The last eight bytes.
     pub recent: u64,
-    /// How many contexts have been seen before.
+    /// How many of the current contexts have been seen before.
     pub known: usize,
     words: [u64; 2],
     counters: Vec<Counter>,
@@ -80,7 +80,7 @@ impl Models {
         (self.match_length > 0).then(|| self.text[self.match_at] >> (7 - self.partial.ilog2()) & 1 == 1)
     }
 
-    /// Each model's opinion of the next bit.
+    /// The mixers' inputs for the next bit.
     pub fn predict(&mut self) -> [f32; INPUTS] {
         let order = |bytes: u32| self.recent & ((1 << (8 * bytes)) - 1);
         let [word, before] = self.words;

@@ -7,12 +7,12 @@
 use crate::probability::{Probability, ProbabilityBits};
 use crate::vector::math::{ln, sigmoid};
 
-/// A nat. The lead is an integer, so that the small costs of sure bits still add up.
+/// One nat in fixed point. The lead is an integer, so that the small costs of sure bits still add up.
 const NAT: i32 = 1 << 24;
 const FIRST_LEAD: i32 = 2 * NAT;
 const MOST_LEAD: i32 = 32 * NAT;
 const LEAST_LEAD: i32 = -16 * NAT;
-/// From this lead on the coder gets the model's own probability, and below the next `final_p` itself.
+/// From `TRUSTED_LEAD` up the coder gets the model's probability unmixed, and below `MIXED_LEAD` it gets `final_p`.
 const TRUSTED_LEAD: i32 = 18 * NAT;
 const MIXED_LEAD: i32 = -10 * NAT;
 
@@ -20,7 +20,7 @@ const MIXED_LEAD: i32 = -10 * NAT;
 #[derive(Clone, Copy, Debug)]
 pub struct Fallback {
     bits: ProbabilityBits,
-    /// How much less the model has cost than `final_p`.
+    /// How much less the model has cost than `final_p`, which is the log odds of its weight in the mixture.
     lead: i32,
     model: Probability,
     final_p: Probability,
@@ -44,16 +44,16 @@ impl Fallback {
         // A step away from the leader is at most half the way, so rounding cannot carry it past the other.
         let weight = sigmoid(-(self.lead.abs() as f32 / NAT as f32));
         let [leader, other] = [leader, other].map(|p| p.numerator(self.bits) as i32);
-        // The step is rounded towards `final_p`. Near certainty, one that was rounded away would lose on every miss.
+        // The step is rounded towards `final_p`. Near certainty, rounding away from it would lose on every miss.
         let rounding = if self.lead > 0 { (other - leader).signum() } else { 0 };
         Probability::new((leader + (weight * (other - leader) as f32) as i32 + rounding) as u32, self.bits)
     }
 
-    /// Takes in the bit that was coded.
+    /// Updates the lead with the bit that was coded.
     #[inline(always)]
     pub fn update(&mut self, bit: bool) {
         let gain = ln(self.model.share_of(bit) as f32 / self.final_p.share_of(bit) as f32);
-        // A gain that the coder did not get must not pay for a later loss.
+        // While the coder gets `final_p` alone, the model's gains save nothing, so they must not offset later losses.
         let most = if self.lead < MIXED_LEAD { MIXED_LEAD } else { MOST_LEAD };
         self.lead = (self.lead + (gain * NAT as f32) as i32).clamp(LEAST_LEAD, most);
     }

@@ -4,7 +4,7 @@ mod constants;
 mod packing;
 mod shield;
 
-use mixtrain_support::{Result, bail};
+use mixtrain_support::{Result, ensure};
 use sha2::{Digest, Sha256};
 
 pub use self::constants::packed_weight_bytes;
@@ -59,7 +59,7 @@ impl Form {
     }
 }
 
-/// The most that a model's instructions take at `-Os`. Tests hold it to this.
+/// An upper bound on the bytes of a model's machine code at `-Os`, which tests check.
 pub fn instruction_bytes(spec: &Spec) -> usize {
     let features = &spec.features;
     let optional_parts = [
@@ -74,7 +74,8 @@ pub fn instruction_bytes(spec: &Spec) -> usize {
     8700 + front_code(&spec.front).1 + optional_parts.iter().filter(|part| part.0).map(|part| part.1).sum::<usize>()
 }
 
-/// About what its code and constants, beside the weights, take in an object file under xz. It is a line through the sizes that gcc and clang give.
+/// Estimates the bytes of the code and constants, without the weights, in an object file under xz. The formula is a
+/// linear fit to the sizes that gcc and clang give.
 pub fn packed_code_bytes(spec: &Spec) -> usize {
     4200 + instruction_bytes(spec) * 2 / 5 + 2 * spec.columns.len()
 }
@@ -87,7 +88,7 @@ fn layer_code(kind: &Kind) -> &'static str {
     }
 }
 
-/// A front's C, and the most that it adds to the instructions.
+/// A front's C code, and the most bytes of machine code that it adds.
 fn front_code(front: &Front) -> (&'static str, usize) {
     match front {
         Front::Gates => (include_str!("header/gates.h"), 0),
@@ -96,6 +97,7 @@ fn front_code(front: &Front) -> (&'static str, usize) {
 }
 
 fn code(model: &Model, form: Form) -> String {
+    let spec = model.spec();
     let each_macro = |pragma: &str| OPTION_MACROS.map(|name| format!("#pragma {pragma}(\"{name}\")\n")).concat();
     let parts = [
         include_str!("header/strict.h"),
@@ -106,33 +108,25 @@ fn code(model: &Model, form: Form) -> String {
         include_str!("header/tables.h"),
         include_str!("header/inputs.h"),
         &Kind::NATIVE.each_ref().map(layer_code).concat(),
-        if model.spec().is_integer() { include_str!("header/integer.h") } else { include_str!("header/product.h") },
-        if model.spec().weight_bits.is_some() {
-            include_str!("header/unpack.h")
-        } else {
-            include_str!("header/expand.h")
-        },
-        front_code(&model.spec().front).0,
+        if spec.is_integer() { include_str!("header/integer.h") } else { include_str!("header/product.h") },
+        if spec.weight_bits.is_some() { include_str!("header/unpack.h") } else { include_str!("header/expand.h") },
+        front_code(&spec.front).0,
         include_str!("header/network.h"),
-        if model.spec().adapt.is_some() { include_str!("header/learner.h") } else { "" },
+        if spec.adapt.is_some() { include_str!("header/learner.h") } else { "" },
         include_str!("header/entries.h"),
     ];
     let (linkage, instance) =
         if form == Form::Whole { ("static ", "") } else { ("", "mixtrain_state mixtrain_mixer;\n\n") };
-    let text = parts.concat().replace("@LINKAGE@", linkage).replace("@INSTANCE@", instance);
-    format!(
-        "\n{}",
-        text.replace("@PUSH_MACROS@", &each_macro("push_macro")).replace("@POP_MACROS@", &each_macro("pop_macro"))
-    )
+    let text = format!("\n{}", parts.concat()).replace("@LINKAGE@", linkage).replace("@INSTANCE@", instance);
+    text.replace("@PUSH_MACROS@", &each_macro("push_macro")).replace("@POP_MACROS@", &each_macro("pop_macro"))
 }
 
 /// The text of a C file whose names start with `prefix`, and whose macros with that in capitals.
 pub fn write(model: &Model, form: Form, prefix: &str) -> Result<String> {
     let is_name = prefix.starts_with(|c: char| c.is_ascii_alphabetic())
         && prefix.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if !is_name || prefix.len() > 32 {
-        bail!("`c_prefix` must be a letter, and then up to 31 letters, digits and underscores");
-    }
+    let is_usable = is_name && prefix.len() <= 32;
+    ensure!(is_usable, "`c_prefix` must be a letter, and then up to 31 letters, digits and underscores");
     model.spec().check_native()?;
     // The template counts too, since another release may lay out the same model's state differently.
     let template = include_str!("header/interface.h");
@@ -145,15 +139,12 @@ pub fn write(model: &Model, form: Form, prefix: &str) -> Result<String> {
         .replace("@IDENTITY@", &format!("0x{}", hex::encode(&identity[..7])));
     let text = if form == Form::Declarations { interface } else { interface + &code(model, form) };
     let (comment, text) = text.split_once("*/\n").expect("the interface opens with a comment");
-    let text = format!(
-        "{comment}*/\n{}",
-        shield(text, |name| name.to_lowercase().starts_with("mixtrain_") || name == "NAMES")
-    );
-    // The flag that vouches for a compiler is the same for every model.
+    let text = shield(text, |name| name.to_lowercase().starts_with("mixtrain_") || name == "NAMES");
+    let text = format!("{comment}*/\n{text}");
+    // MIXTRAIN_STRICT_FLAGS describes the compiler and not the model, so it keeps its name under any prefix.
     let rename = |part: &str| {
-        let parts: Vec<String> =
-            part.split("MIXTRAIN_").map(|part| part.replace("mixtrain_", &format!("{prefix}_"))).collect();
-        parts.join(&format!("{}_", prefix.to_uppercase()))
+        let parts = part.split("MIXTRAIN_").map(|part| part.replace("mixtrain_", &format!("{prefix}_")));
+        parts.collect::<Vec<_>>().join(&format!("{}_", prefix.to_uppercase()))
     };
     let text = text.split("MIXTRAIN_STRICT_FLAGS").map(rename).collect::<Vec<_>>().join("MIXTRAIN_STRICT_FLAGS");
     let names: Vec<String> = model.columns().iter().map(|name| format!("\"{name}\"")).collect();

@@ -7,7 +7,6 @@ pub mod keyed;
 pub mod means;
 pub mod places;
 pub mod row;
-pub mod running;
 pub mod slot;
 pub mod slots;
 mod tables;

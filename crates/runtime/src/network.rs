@@ -6,14 +6,11 @@ mod integer;
 mod learner;
 mod product;
 mod recurrent;
-mod set;
 mod stage;
 
-use self::front::Front;
 use self::integer::IntegerMatrix;
 use self::learner::Learner;
-use self::set::Set;
-use self::stage::Stage;
+use self::stage::{Stage, WeightSet};
 use crate::file::Model;
 use crate::inputs::History;
 use crate::spec::Shape;
@@ -25,12 +22,12 @@ use crate::vector::math::{clamp_finite, sigmoid};
 
 pub struct Network {
     shape: Shape,
-    sets: Vec<Set>,
-    /// The place of the one in use.
+    sets: Vec<WeightSet>,
+    /// The index of the set in use.
     set: usize,
     /// The hidden layers and the output layer.
     stages: Vec<Stage>,
-    front: Front,
+    front: Stage,
     /// What each gate multiplies: the leads, the front's outputs, and then zeros.
     gated: Buffer,
     /// Whether each layer's output is bounded.
@@ -57,13 +54,14 @@ impl Network {
                 let (levels, scales) = model.integers(set, matrix);
                 IntegerMatrix::new(matrix, &levels, &scales, &floats, isa)
             };
-            Set { integers: shape.matrices.iter().filter(|_| spec.is_integer()).map(integer).collect(), floats }
+            let integers = shape.matrices.iter().filter(|_| spec.is_integer()).map(integer).collect();
+            WeightSet { floats, integers }
         };
         Self {
             sets: (0..spec.selector.sets()).map(set).collect(),
             set: 0,
             stages: stages.collect(),
-            front: Front::new(&shape),
+            front: Stage::new(None, shape.front_matrix().unwrap_or_default(), shape.front.inputs, 1),
             gated: Buffer::zeros(shape.gates()),
             clamps_outputs: spec.clamps_outputs(),
             learner: spec.adapt.as_ref().map(|adapt| Learner::new(adapt, &shape)),
@@ -73,7 +71,7 @@ impl Network {
         }
     }
 
-    /// Takes up the weights of a region, or the common ones for 0, and forgets what was learnt.
+    /// Switches to the weights of a region, or the common ones for 0, and discards what was learnt.
     pub fn load(&mut self, set: usize) {
         if let Some(learner) = &mut self.learner {
             learner.undo(&mut self.sets[self.set].floats);
@@ -83,7 +81,7 @@ impl Network {
         self.row = 0;
     }
 
-    /// The same, unless that set is in use already.
+    /// Calls [`Self::load`] unless that set is in use already.
     pub fn select(&mut self, set: usize) {
         if set != self.set {
             self.load(set);
@@ -100,37 +98,31 @@ impl Network {
         &output.sums[self.row * output.matrix.cols..][..self.shape.gates()]
     }
 
-    /// Writes the first layer's inputs, and what the gates multiply.
-    #[inline(always)]
-    fn read(&mut self, history: &History) {
-        let inputs = self.stages[0].inputs_of(self.row);
-        history.write_inputs(inputs);
-        self.gated[..history.leads().len()].copy_from_slice(history.leads());
-        for (at, &output) in self.front.forward(history, &mut self.sets[self.set]).iter().enumerate() {
-            inputs[self.shape.front_at() + at] = output;
-            self.gated[self.shape.experts() + at] = output;
-        }
-    }
-
     /// The model's margin on the row that `history` has observed.
     #[inline(always)]
     pub fn forward(&mut self, history: &History) -> f32 {
-        self.read(history);
         let row = self.row;
-        let hidden = self.stages.len() - 1;
-        let starts_sequence = history.sequence_row() == 0;
         let set = &mut self.sets[self.set];
+        let inputs = self.stages[0].inputs_of(row);
+        history.write_inputs(inputs);
+        self.gated[..history.experts.leads.len()].copy_from_slice(&history.experts.leads);
+        for (at, &output) in front::forward(self.shape.front.kind, &mut self.front, history, set).iter().enumerate() {
+            inputs[self.shape.front_at() + at] = output;
+            self.gated[self.shape.experts() + at] = output;
+        }
+        let hidden = self.stages.len() - 1;
+        let starts_sequence = history.sequence_row == 0;
         for layer in 0..hidden {
             let (below, above) = self.stages.split_at_mut(layer + 1);
             let stage = &mut below[layer];
             let out = &mut above[0].inputs_of(row)[..stage.matrix.hidden()];
-            set.multiply(stage, row);
+            stage.multiply(set, row);
             stage.activate(row, starts_sequence, out, self.learner.is_some());
             if self.clamps_outputs {
                 out.iter_mut().for_each(|value| *value = clamp_finite(*value));
             }
         }
-        set.multiply(&mut self.stages[hidden], row);
+        self.stages[hidden].multiply(set, row);
         if let Some(learner) = &mut self.learner {
             learner.starts[row] = starts_sequence;
         }
@@ -140,7 +132,7 @@ impl Network {
         self.margin
     }
 
-    /// Takes in how the predicted row came out, and makes a step if the window is full.
+    /// Stores the predicted row's gradient at the gates, and takes a learning step if the window is full.
     #[inline(always)]
     pub fn learn(&mut self, miss: f32) {
         let Some(learner) = &mut self.learner else { return };

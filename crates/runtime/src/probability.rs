@@ -1,7 +1,7 @@
 //! A coder's probability of a 1, and how many bits it has. `header/probability.h` is the C twin.
 
 use bytemuck::{Pod, Zeroable};
-use mixtrain_support::{Error, Result};
+use mixtrain_support::{Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::vector::math::{ln, sigmoid};
@@ -12,7 +12,7 @@ use crate::vector::math::{ln, sigmoid};
 pub struct ProbabilityBits(u32);
 
 impl ProbabilityBits {
-    /// Those of cmix's coder, and the fewest that a model may have.
+    /// The 16 bits of cmix's coder, which are the fewest that a model may have.
     pub const NARROW: Self = Self(16);
     /// The most, as in paq8px.
     pub const WIDEST: Self = Self(31);
@@ -43,10 +43,8 @@ impl TryFrom<u32> for ProbabilityBits {
     type Error = Error;
 
     fn try_from(bits: u32) -> Result<Self> {
-        let is_within = (Self::NARROW.0..=Self::WIDEST.0).contains(&bits);
-        is_within
-            .then_some(Self(bits))
-            .ok_or_else(|| Error::Invalid(format!("a probability has 16 to 31 bits, not {bits}")))
+        ensure!((Self::NARROW.0..=Self::WIDEST.0).contains(&bits), "a probability has 16 to 31 bits, not {bits}");
+        Ok(Self(bits))
     }
 }
 
@@ -128,10 +126,6 @@ impl Probability {
 mod tests {
     use super::*;
 
-    fn every_width() -> impl Iterator<Item = ProbabilityBits> {
-        (16..=31).map(ProbabilityBits)
-    }
-
     #[test]
     fn a_logit_follows_the_coders_formula() {
         let narrow =
@@ -155,7 +149,7 @@ mod tests {
 
     #[test]
     fn rounding_is_to_the_nearest_and_never_reaches_certainty() {
-        for bits in every_width() {
+        for bits in (16..=31).map(ProbabilityBits) {
             for numerator in [1, 2, 77, bits.largest()] {
                 assert_eq!(Probability::new(numerator, bits).numerator(bits), numerator);
             }

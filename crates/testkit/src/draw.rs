@@ -8,7 +8,7 @@ use crate::foreign::Foreign;
 
 /// The seeds that the property tests take.
 pub const SEEDS: std::ops::Range<u64> = 0..12;
-/// Further ones, whose models have pools.
+/// Further seeds, whose models have pools.
 pub const WIDE_SEEDS: std::ops::Range<u64> = 12..17;
 
 const ATOMS: [Atom; Atom::COUNT] = {

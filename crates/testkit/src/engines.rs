@@ -1,4 +1,4 @@
-//! Holding one engine to another.
+//! Checks that one engine agrees with another.
 
 use mixtrain_train::Dropout;
 use mixtrain_train::config::{Config, Groups};
@@ -24,7 +24,7 @@ pub fn shaped(experts: usize, layers: &[&str], sequence_rows: usize, engine: &dy
     Fixture { weights, ..fixture }
 }
 
-/// Holds the loss and gradient of each engine to the reference's, with dropout and without.
+/// Asserts that each engine's loss and gradient match the reference's, with dropout and without.
 #[track_caller]
 pub fn assert_gradients(fixture: &Fixture, reference: &dyn Engine, engines: &[&dyn Engine]) {
     for (batch, dropout) in fixture.batches().iter().zip([DROPOUT, Dropout::default()]) {
@@ -42,7 +42,7 @@ pub fn movement(weights: &[f32], start: &[f32]) -> Vec<f32> {
     weights.iter().zip(start).map(|(now, start)| now - start).collect()
 }
 
-/// Holds an engine to errors, and no panic, on values that do not belong together.
+/// Asserts that an engine returns errors, and does not panic, on a shape, corpus and state that do not match.
 #[track_caller]
 pub fn assert_refuses_bad_values(engine: &dyn Engine, reference: &dyn Engine) {
     let fixture = Fixture::small();
@@ -63,7 +63,7 @@ pub fn assert_refuses_bad_values(engine: &dyn Engine, reference: &dyn Engine) {
     let mut trainer = engine.trainer(shape, corpus, 3, &fixture.state(true)).unwrap();
     trainer.plan(&[1, 26]);
     assert!(trainer.backward(&[1, 26], DROPOUT).is_err() && trainer.backward(&[], DROPOUT).is_err());
-    // Neither the plan nor the size of a batch binds a caller.
+    // A caller may depart from the planned order and from the batch size.
     trainer.backward(&[5, 4, 3, 2], DROPOUT).unwrap();
     fixture.assert_close(&trainer.gradient().unwrap(), &fixture.gradient(reference, &[5, 4, 3, 2], DROPOUT).1, 1e-4);
 }

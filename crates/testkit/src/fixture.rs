@@ -48,8 +48,8 @@ impl Fixture {
         let corpus = Corpus::new(cache.prepare(blocks, &spec, &Silent).unwrap());
         let shape = spec.shape();
         let weights = Random::new(1, 0).weights(&shape, |tensor| {
-            let reach = if tensor.shape.len() == 2 { 1.5 / (tensor.shape[0] as f32).sqrt() } else { 0.5 };
-            Some(if tensor.family == "output" { 0.3 * reach } else { reach })
+            let bound = if tensor.shape.len() == 2 { 1.5 / (tensor.shape[0] as f32).sqrt() } else { 0.5 };
+            Some(if tensor.family == "output" { 0.3 * bound } else { bound })
         });
         let name = format!("{} columns, {:?}", spec.columns.len(), config.model);
         Self { name, spec, shape, corpus, weights, folder }
@@ -76,7 +76,7 @@ impl Fixture {
         Self::new(24, Mode::Replace, &["dense:48", "recurrent:48"], Groups::default())
     }
 
-    /// One that takes a step quickly.
+    /// A fixture so small that a step is quick.
     pub fn small() -> Self {
         Self::new(3, Mode::Replace, &["dense:8", "recurrent:8"], Groups { costs: true, ..Groups::all(false) })
     }
@@ -101,12 +101,12 @@ impl Fixture {
         Self::prepare(folder, &data, config, engine)
     }
 
-    /// The usual one, and those of all seeds.
+    /// The usual fixture, and one for each of the drawn seeds.
     pub fn variety() -> impl Iterator<Item = Self> {
         [Self::usual()].into_iter().chain(draw::SEEDS.map(Self::drawn))
     }
 
-    /// Those that have pools.
+    /// The drawn fixtures whose models have pools.
     pub fn wide() -> impl Iterator<Item = Self> {
         draw::WIDE_SEEDS.map(Self::drawn)
     }
@@ -179,7 +179,7 @@ impl Fixture {
         (trainer.loss(true).unwrap(), trainer.gradient().unwrap())
     }
 
-    /// Holds an engine's probabilities to the runtime's, which adds in another order, to within 1 in 65536.
+    /// Asserts that an engine's probabilities are within 1 in 65536 of the runtime's, which adds in another order.
     #[track_caller]
     pub fn assert_probabilities(&self, engine: &dyn Engine) {
         let prepared = &self.corpus.blocks()[1];

@@ -11,7 +11,7 @@ pub struct Choices {
     pub products: String,
 }
 
-/// What the user chose, and what that came to on the device.
+/// What the user asked for, and the kernel and products that the device then used.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Arithmetic {
     pub asked: Choices,
@@ -54,14 +54,14 @@ mod tests {
         Choices { engine: engine.into(), kernel: kernel.into(), products: products.into() }
     }
 
+    fn gpu_run(asked_kernel: &str, kernel: &str, products: &str) -> Arithmetic {
+        let asked = choices("fused", asked_kernel, "auto");
+        Arithmetic { asked, device: "wgpu".into(), kernel: Some(kernel.into()), products: products.into() }
+    }
+
     #[test]
     fn a_choice_is_a_change_unless_it_names_what_was_used() {
-        let run = Arithmetic {
-            asked: choices("fused", "auto", "auto"),
-            device: "wgpu".into(),
-            kernel: Some("general".into()),
-            products: "f32".into(),
-        };
+        let run = gpu_run("auto", "general", "f32");
         assert!(run.changes(&choices("fused", "general", "f32"), "wgpu").is_empty());
         assert_eq!(
             run.changes(&choices("burn", "fused", "auto"), "wgpu"),
@@ -71,12 +71,7 @@ mod tests {
 
     #[test]
     fn a_run_may_leave_its_kernel_for_the_cpu() {
-        let run = Arithmetic {
-            asked: choices("fused", "fused", "auto"),
-            device: "wgpu".into(),
-            kernel: Some("fused".into()),
-            products: "f16".into(),
-        };
+        let run = gpu_run("fused", "fused", "f16");
         assert!(run.changes(&choices("fused", "auto", "auto"), "cpu").is_empty());
         assert_eq!(run.changes(&choices("fused", "auto", "auto"), "wgpu").len(), 1);
     }

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, SystemTime};
 
-use crate::recording::Recording;
 use etcetera::BaseStrategy;
 use mixtrain_data::Block;
 use mixtrain_runtime::spec::Spec;
@@ -24,6 +23,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::pass;
 use crate::plan::FeaturePlan;
 use crate::prepared::Prepared;
+use crate::recording::Recording;
 use crate::tile::TileShape;
 
 /// Changes whenever the feature pass writes something else for the same spec.
@@ -50,7 +50,7 @@ fn reuse(path: &Path, size: u64) -> Option<Content> {
         fs::remove_file(path).ok();
         return None;
     }
-    // Its time only orders evictions, so a read-only cache is still of use.
+    // The file's time only orders evictions, so a failure is ignored and a read-only cache still works.
     File::options().write(true).open(path).and_then(|file| file.set_modified(SystemTime::now())).ok();
     Some(file)
 }
@@ -81,7 +81,7 @@ struct Claim {
 }
 
 impl Claim {
-    /// There is none while another process has it. On a file system without locks, every process gets it.
+    /// Returns `None` while another process holds the claim. On a file system without locks, every process gets it.
     fn take(features: &Path) -> Result<Option<Self>> {
         let path = features.with_extension("claim");
         let file = File::create(&path).at(&path)?;
@@ -97,7 +97,7 @@ impl Drop for Claim {
 }
 
 /// A block's file that the cache lacked, and the place for its map.
-struct Wanted<'a> {
+struct Missing<'a> {
     plan: &'a FeaturePlan,
     path: &'a Path,
     size: u64,
@@ -105,24 +105,23 @@ struct Wanted<'a> {
 }
 
 /// Maps each of the wanted files that is there by now, and makes each that no other process is making.
-fn fetch_unclaimed(wanted: &mut [Wanted], spec: &Spec, progress: &dyn Progress) -> Result<()> {
+fn fetch_unclaimed(wanted: &mut [Missing], spec: &Spec, progress: &dyn Progress) -> Result<()> {
     let workers = replay::workers(spec).min(wanted.len());
     let queue = Mutex::new(wanted.iter_mut());
     let next = || queue.lock().expect("no holder panics").next();
     (0..workers).into_par_iter().with_max_len(1).try_for_each(|_| {
-        // Its tables are large, and a worker that only waits needs none.
+        // The recording is made on first use, since its tables are large and a worker that only waits needs none.
         let mut recording = None;
-        while let Some(Wanted { plan, path, size, tiles }) = next() {
-            let block = &plan.block;
+        while let Some(Missing { plan, path, size, tiles }) = next() {
             let Some(_claim) = Claim::take(path)? else { continue };
             **tiles = reuse(path, *size);
             if tiles.is_some() {
-                progress.advance(block.rows() as u64);
+                progress.advance(plan.block.rows() as u64);
                 continue;
             }
             let recording = match &mut recording {
                 Some(recording) => recording,
-                none => none.insert(Recording::new(spec).at(block.root())?),
+                none => none.insert(Recording::new(spec).at(plan.block.root())?),
             };
             let made = make(path, recording, spec, plan, progress)?.or_else(|| reuse(path, *size));
             **tiles = Some(made.ok_or_else(|| Error::file(path, "is damaged and cannot be replaced; delete it"))?);
@@ -132,7 +131,7 @@ fn fetch_unclaimed(wanted: &mut [Wanted], spec: &Spec, progress: &dyn Progress) 
 }
 
 /// Maps all the wanted files, whichever process makes them.
-fn fetch(mut wanted: Vec<Wanted>, spec: &Spec, progress: &dyn Progress) -> Result<()> {
+fn fetch(mut wanted: Vec<Missing>, spec: &Spec, progress: &dyn Progress) -> Result<()> {
     progress.start("preparing features", wanted.iter().map(|file| file.plan.block.rows() as u64).sum(), "rows");
     let notice = Once::new();
     loop {
@@ -140,7 +139,7 @@ fn fetch(mut wanted: Vec<Wanted>, spec: &Spec, progress: &dyn Progress) -> Resul
         wanted.retain(|file| file.tiles.is_none());
         let Some(first) = wanted.first() else { return Ok(()) };
         notice.call_once(|| tracing::info!("waiting for another process to prepare {} blocks", wanted.len()));
-        // A report is the callback's only chance to ask for a stop.
+        // The progress callback can ask for a stop only when it is called, so it is told of no progress.
         progress.advance(0);
         if progress.interrupted() {
             return Err(Error::interruption(first.plan.block.folder(), "preparing features"));
@@ -164,7 +163,7 @@ impl Cache {
         etcetera::choose_base_strategy().ok().map(|folders| folders.cache_dir().join("mixtrain"))
     }
 
-    /// The key has every part of the spec that is not known to leave the inputs alone.
+    /// The key holds the whole spec, except the parts that are known not to affect the inputs.
     fn path(&self, block: &Block, spec: &Spec) -> Result<PathBuf> {
         let key = serde_json::json!([PASS_VERSION, block.digest(), block.stamps()?, spec.inputs_alone()]);
         Ok(self.folder.join(sha256(key.to_string()) + SUFFIX))
@@ -175,18 +174,16 @@ impl Cache {
         self.prepare_planned(FeaturePlan::all(blocks, spec)?, spec, progress)
     }
 
-    /// The same for blocks whose rows are divided already.
+    /// As [`Self::prepare`], for blocks whose rows are already divided into sequences.
     pub fn prepare_planned(
         &self,
         plans: Vec<FeaturePlan>,
         spec: &Spec,
         progress: &dyn Progress,
     ) -> Result<Vec<Prepared>> {
-        if plans.iter().any(|plan| resolved(&self.folder).starts_with(resolved(plan.block.root()))) {
-            bail_at!(
-                &self.folder,
-                "the feature cache may not lie inside the data set's folder; give another `cache_dir`"
-            );
+        let folder = &self.folder;
+        if plans.iter().any(|plan| resolved(folder).starts_with(resolved(plan.block.root()))) {
+            bail_at!(folder, "the feature cache may not lie inside the data set's folder; give another `cache_dir`");
         }
         let sequence_bytes = 4 * TileShape::new(&spec.shape()).sequence_words();
         let size = |plan: &FeaturePlan| (plan.lengths().count() * sequence_bytes + CHECKSUM_BYTES) as u64;
@@ -194,7 +191,7 @@ impl Cache {
         let mut maps: Vec<_> = plans.par_iter().zip(&paths).map(|(plan, path)| reuse(path, size(plan))).collect();
         let missing = plans.iter().zip(&paths).zip(&mut maps).filter(|(_, tiles)| tiles.is_none());
         let wanted: Vec<_> =
-            missing.map(|((plan, path), tiles)| Wanted { plan, path, size: size(plan), tiles }).collect();
+            missing.map(|((plan, path), tiles)| Missing { plan, path, size: size(plan), tiles }).collect();
         if !wanted.is_empty() {
             self.make_room(&paths, plans.iter().map(size).sum(), wanted.iter().map(|file| file.size).sum())?;
             fetch(wanted, spec, progress)?;
@@ -214,16 +211,16 @@ impl Cache {
         }
         fs::create_dir_all(&self.folder).at(&self.folder)?;
         remove_abandoned(&self.folder);
-        let spare = fs::read_dir(&self.folder).at(&self.folder)?.flatten().filter_map(|entry| {
+        let evictable = fs::read_dir(&self.folder).at(&self.folder)?.flatten().filter_map(|entry| {
             let name = entry.file_name().to_string_lossy().into_owned();
             let metadata = entry.metadata().ok()?;
             let used = metadata.modified().ok()?;
             let is_ours = name.ends_with(SUFFIX) && name.len() == 64 + SUFFIX.len();
             (is_ours && !in_use.contains(&entry.path())).then(|| (used, metadata.len(), entry.path()))
         });
-        let mut spare: Vec<_> = spare.collect();
-        spare.sort();
-        let held = spare.iter().map(|file| file.1).sum::<u64>();
+        let mut evictable: Vec<_> = evictable.collect();
+        evictable.sort();
+        let held = evictable.iter().map(|file| file.1).sum::<u64>();
         let free = fs4::available_space(&self.folder).at(&self.folder)?;
         if missing > free + held {
             return refuse(format!(
@@ -232,7 +229,7 @@ impl Cache {
             ));
         }
         let mut excess = (held + whole).saturating_sub(self.limit).max(missing.saturating_sub(free));
-        for (_, bytes, path) in spare {
+        for (_, bytes, path) in evictable {
             if excess > 0 && fs::remove_file(path).is_ok() {
                 excess = excess.saturating_sub(bytes);
             }

@@ -7,12 +7,12 @@
 
 use mixtrain_runtime::spec::Shape;
 
-/// The numbers of one update, the same on every device.
+/// The hyperparameters of one step, the same on every device.
 #[derive(Clone, Copy, Debug)]
 pub struct Update {
     /// Turns the summed gradient into the mean.
     pub gradient_scale: f32,
-    /// The mean gradient is shortened to this norm.
+    /// The mean gradient is clipped to this norm.
     pub clip: f32,
     /// The learning rate.
     pub rate: f32,

@@ -41,12 +41,12 @@ impl Prepared {
         }
     }
 
-    /// Its sequences.
+    /// The number of sequences.
     pub fn sequences(&self) -> usize {
         self.lengths.len()
     }
 
-    /// The tiles of all of them.
+    /// The tiles of all its sequences.
     pub fn words(&self) -> &[u32] {
         &bytemuck::cast_slice(&self.tiles)[..self.sequences() * self.shape.sequence_words()]
     }
@@ -81,7 +81,7 @@ impl Prepared {
 /// The sequences of some blocks, numbered from the first block's first.
 pub struct Corpus {
     blocks: Vec<Prepared>,
-    /// The number of each block's first sequence, and then of all.
+    /// The number of each block's first sequence, and then the total number of sequences.
     starts: Vec<usize>,
 }
 
@@ -98,7 +98,7 @@ impl Corpus {
         &self.blocks
     }
 
-    /// Its sequences.
+    /// The number of sequences.
     pub fn sequences(&self) -> usize {
         self.starts[self.blocks.len()]
     }
@@ -119,7 +119,7 @@ impl Corpus {
         &self.locate(id).0.front_columns
     }
 
-    /// The rows in some sequences.
+    /// The total number of rows in some sequences.
     pub fn rows(&self, ids: &[u32]) -> usize {
         ids.iter().map(|&id| self.locate(id)).map(|(block, index)| usize::from(block.lengths[index])).sum()
     }

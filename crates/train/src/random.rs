@@ -30,12 +30,12 @@ impl Random {
         (self.word() >> 40) as f32 / 8_388_608.0 - 1.0
     }
 
-    /// Flat weights, uniform within each tensor's `reach`. A tensor that has none stays zero and draws nothing.
-    pub fn weights(&mut self, shape: &Shape, reach: impl Fn(&Tensor) -> Option<f32>) -> Vec<f32> {
+    /// Flat weights, uniform within each tensor's `bound`. A tensor that has none stays zero and draws nothing.
+    pub fn weights(&mut self, shape: &Shape, bound: impl Fn(&Tensor) -> Option<f32>) -> Vec<f32> {
         let mut weights = vec![0.0; shape.flat_len()];
         for tensor in shape.tensors() {
-            let Some(reach) = reach(&tensor) else { continue };
-            tensor.indices.iter().for_each(|&index| weights[index] = reach * self.signed());
+            let Some(bound) = bound(&tensor) else { continue };
+            tensor.indices.iter().for_each(|&index| weights[index] = bound * self.signed());
         }
         weights
     }

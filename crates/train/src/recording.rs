@@ -8,18 +8,17 @@ mod batch;
 mod lookahead;
 
 use bytemuck::Zeroable;
+use mixtrain_runtime::inputs::groups::RunningState;
+use mixtrain_runtime::inputs::keyed::ColumnContexts;
+use mixtrain_runtime::inputs::slot::{Counts, Errors, Recency, RowView, SlotStats};
+use mixtrain_runtime::inputs::slots::Slots;
+use mixtrain_runtime::spec::shape::CONTEXT_SCALE;
+use mixtrain_runtime::spec::{Features, SideInput, Spec};
+use mixtrain_runtime::vector::math::round_i8;
 use mixtrain_support::Result;
 
 use self::batch::{Batch, PerRow};
 use self::lookahead::{Lookahead, Step};
-use mixtrain_runtime::inputs::keyed::ColumnContexts;
-use mixtrain_runtime::inputs::running::RunningState;
-use mixtrain_runtime::inputs::slot::{Counts, Errors, Recency, RowView, SlotStats};
-use mixtrain_runtime::inputs::slots::Slots;
-use mixtrain_runtime::spec::shape::CONTEXT_SCALE;
-use mixtrain_runtime::spec::{Atom, Features, SideInput, Spec};
-use mixtrain_runtime::vector::math::round_i8;
-
 use crate::tile::{TILE_ROWS as ROWS, TileMut};
 
 /// Running means, tables and text.
@@ -31,17 +30,17 @@ pub struct Recording {
     state: Box<RunningState<ROWS>>,
     lookahead: Lookahead,
     slots: Slots,
-    /// The first row's place among the lookahead's bits.
+    /// The number of priming bits, which come before the first row in the lookahead.
     first: usize,
     batch: Box<Batch>,
-    /// What each row of the batch found: each context's past, and the clock.
+    /// Each context's statistics before each row of the batch, and the table's row counter at that row.
     all_stats: Box<[BatchStats; Features::MAX_TABLES]>,
-    nows: PerRow<u32>,
+    clocks: PerRow<u32>,
     /// The context columns, rounded, and zeros up to a multiple of four.
     columns: Vec<PerRow<i32>>,
 }
 
-/// What the rows of a batch found in one context.
+/// One context's statistics before each row of a batch.
 #[derive(Clone, Copy, Zeroable)]
 struct BatchStats {
     errors: PerRow<Errors>,
@@ -58,7 +57,7 @@ fn quantise(value: f32) -> i32 {
 /// Rounds `N` columns for each of `holders`, and returns the rest of `columns`. All holders' first
 /// columns come before their second.
 #[inline(always)]
-fn round<'a, Holder: Copy, const N: usize>(
+fn quantise_columns<'a, Holder: Copy, const N: usize>(
     columns: &'a mut [PerRow<i32>],
     holders: &[Holder],
     values: impl Fn(Holder, usize) -> [f32; N],
@@ -85,18 +84,18 @@ impl Recording {
             holders: features.holders(),
             sides: SideInput::all(spec),
             keyed: ColumnContexts::new(spec),
-            state: Box::new(RunningState::new(features)),
+            state: Box::new(RunningState::new(spec)),
             lookahead: Lookahead::new(features),
             slots: Slots::new(features)?,
             first: 0,
             batch: Box::new(Batch::new(spec)),
             all_stats: bytemuck::zeroed_box(),
-            nows: [0; ROWS],
+            clocks: [0; ROWS],
             columns: vec![[0; ROWS]; spec.shape().context.next_multiple_of(4)],
         })
     }
 
-    /// Starts afresh after `earlier`, on the rows whose bits are `bytes`. No reset falls among them.
+    /// Starts afresh on the rows whose bits are `bytes`, primed with `earlier`. No reset may fall among those rows.
     pub fn start(&mut self, earlier: &[u8], bytes: &[u8]) {
         let earlier = &earlier[earlier.len().saturating_sub(self.prime_bytes)..];
         self.first = 8 * earlier.len();
@@ -114,7 +113,7 @@ impl Recording {
         let labels = &tile.labels[..ROWS];
         self.state.measure(
             #[inline(always)]
-            |row| (self.batch.observation(row), labels[row] == 1),
+            |row| (self.batch.reference(row), self.batch.specialist_leads[row], labels[row] == 1),
         );
         tile.means.copy_from_slice(&self.state.mean_values[..tile.means.len()]);
         for (row, number) in numbers.enumerate().take(ROWS) {
@@ -124,10 +123,10 @@ impl Recording {
                 self.state.push(bit);
             }
             tile.partial[row] = self.state.text.partial;
-            tile.last[row] = self.state.text.atom(Atom::Byte1) as u8;
+            tile.last[row] = self.state.text.last_byte();
             self.visit(row, &stored[row * self.batch.row_bytes..]);
         }
-        self.round_columns(stored);
+        self.write_columns(stored);
         let width = tile.context.len() / ROWS;
         let context = bytemuck::cast_slice_mut::<i8, u8>(tile.context);
         // Four columns are transposed from lanes to rows at once.
@@ -147,43 +146,43 @@ impl Recording {
         }
     }
 
-    /// Notes what a row of the batch finds, and takes that row in.
+    /// Saves the state that a row of the batch reads, then updates the state with that row's bit.
     #[inline(always)]
     fn visit(&mut self, row: usize, stored: &[i8]) {
-        let Step { places, is_shared, bit } = self.lookahead.next(&self.slots);
+        let Step { places, has_collision, bit } = self.lookahead.next(&self.slots);
         let reference = self.batch.reference(row);
         let all_stats = &mut *self.all_stats;
         let outcome = reference.outcome(bit);
-        let mut note = |context: usize, stats: &SlotStats| {
+        let mut save = |context: usize, stats: &SlotStats| {
             let BatchStats { errors, recency, counts } = &mut all_stats[context];
             errors[row] = stats.errors;
             recency[row] = stats.recency;
             counts[row] = stats.counts;
         };
-        self.nows[row] = self.slots.now;
-        if is_shared || !self.keyed.is_empty() {
+        self.clocks[row] = self.slots.now;
+        if has_collision || !self.keyed.is_empty() {
             let places = &mut places.clone();
             self.keyed.locate(stored, places);
             self.slots.claim(places);
-            (0..self.slots.contexts).for_each(|context| note(context, self.slots.stats(places.slots[context])));
+            (0..self.slots.contexts).for_each(|context| save(context, self.slots.stats(places.slots[context])));
             self.slots.record(places, &reference, &outcome, bit);
         } else {
-            self.slots.visit(places, &reference, bit, note);
+            self.slots.visit(places, &reference, bit, save);
         }
-        self.state.note(row);
+        self.state.snapshot(row);
         self.state.record(row, &outcome);
         self.state.push(bit);
     }
 
     #[inline(always)]
-    fn round_columns(&mut self, stored: &[i8]) {
-        let Self { state, holders: [errors, recency, counts], sides, batch, all_stats, nows, columns, .. } = self;
+    fn write_columns(&mut self, stored: &[i8]) {
+        let Self { state, holders: [errors, recency, counts], sides, batch, all_stats, clocks, columns, .. } = self;
         let all_stats = &**all_stats;
         let mut rest = &mut columns[..];
         macro_rules! tables {
             ($($kind:ident),*) => {$(
-                rest = round(rest, $kind, #[inline(always)] |context, row| {
-                    all_stats[context].$kind[row].columns(&RowView::new(&batch.reference(row), nows[row]))
+                rest = quantise_columns(rest, $kind, #[inline(always)] |context, row| {
+                    all_stats[context].$kind[row].columns(&RowView::new(&batch.reference(row), clocks[row]))
                 });
             )*};
         }
@@ -191,13 +190,9 @@ impl Recording {
         if state.switches.spread {
             batch.find_spread();
         }
-        rest = state.write(
-            rest,
-            #[inline(always)]
-            |row| batch.observation(row),
-            quantise,
-        );
+        rest = state.write(rest, |row| batch.reference(row), &batch.spread, quantise);
         let stored_at = |column: usize, row: usize| stored.get(row * batch.row_bytes + column).copied().unwrap_or(0);
-        round(rest, sides, |side, row| [side.value(|column| stored_at(column, row), batch.reference(row).sign)]);
+        let value = |side: SideInput, row| [side.value(|column| stored_at(column, row), batch.reference(row).sign)];
+        quantise_columns(rest, sides, value);
     }
 }

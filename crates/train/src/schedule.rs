@@ -29,7 +29,7 @@ pub struct Schedule {
     pub batch: usize,
     /// Steps in an epoch.
     pub epoch_steps: usize,
-    /// The step at which the run ends. `max_steps` cuts the schedule short, and does not squeeze it.
+    /// The step at which the run ends. `max_steps` stops it early, and does not rescale the learning rate's decay.
     pub last_step: usize,
     /// Steps between two collections of the loss.
     pub loss_steps: usize,
@@ -99,13 +99,11 @@ impl Schedule {
 
     /// The dropout of a step.
     pub fn dropout(&self, step: usize) -> Dropout {
-        Dropout {
-            key: Random::new(self.config.seed, DROPOUT_STREAMS + step as u64).word() as u32,
-            rate: self.config.dropout as f32,
-        }
+        let key = Random::new(self.config.seed, DROPOUT_STREAMS + step as u64).word() as u32;
+        Dropout { key, rate: self.config.dropout as f32 }
     }
 
-    /// The rate rises in a straight line over the warm-up, then falls in one to zero.
+    /// The learning rate rises linearly over the warm-up, then falls linearly to zero.
     pub fn update(&self, step: usize, rows: usize) -> Update {
         let Train { epochs, learning_rate, warmup, weight_decay, clip, precondition_every: every, .. } = self.config;
         let done = (step as f64 + 0.5) / (epochs * self.epoch_steps) as f64;

@@ -13,12 +13,9 @@ use sha2::{Digest, Sha256};
 /// times its length in memory.
 pub const MAX_HEADER_BYTES: u64 = 32 << 20;
 
-/// A tensor as stored.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stored {
-    /// Its element type.
     pub dtype: Dtype,
-    /// Its shape.
     pub shape: Vec<usize>,
     /// Its little-endian elements.
     pub bytes: Vec<u8>,
@@ -28,12 +25,10 @@ pub struct Stored {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Container {
     metadata: BTreeMap<String, String>,
-    /// The tensors, by name.
     pub tensors: BTreeMap<String, Stored>,
 }
 
 impl Container {
-    /// An empty file of a format.
     pub fn new(format: &str, version: u32) -> Self {
         let metadata = [("format".into(), format.into()), ("format_version".into(), version.to_string())].into();
         Self { metadata, tensors: BTreeMap::new() }
@@ -50,7 +45,6 @@ impl Container {
         serde_json::from_str(text).map_err(|error| Error::damaged(format!("{key}: {error}")))
     }
 
-    /// The version of its format.
     pub fn version(&self) -> Result<u32> {
         self.get("format_version")
     }
@@ -78,11 +72,8 @@ impl Container {
     pub fn to_bytes(&self) -> Vec<u8> {
         let metadata: HashMap<_, _> =
             self.metadata.clone().into_iter().chain([("checksum".into(), self.checksum())]).collect();
-        let views = self.tensors.iter().map(|(name, tensor)| {
-            (
-                name,
-                TensorView::new(tensor.dtype, tensor.shape.clone(), &tensor.bytes).expect("a tensor fills its shape"),
-            )
+        let views = self.tensors.iter().map(|(name, Stored { dtype, shape, bytes })| {
+            (name, TensorView::new(*dtype, shape.clone(), bytes).expect("a tensor fills its shape"))
         });
         let mut bytes = safetensors::serialize(views, Some(metadata)).expect("the header is small");
         // The library writes the metadata in a hash map's order.

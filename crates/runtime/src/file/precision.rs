@@ -18,9 +18,7 @@ use crate::spec::shape::Tensor;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
-    /// As trained.
     F32,
-    /// Two bytes a weight.
     F16,
     /// Integers of one byte, or of as few bits as the spec has.
     Int8,
@@ -99,11 +97,8 @@ impl Precision {
             (Self::F32, _) => bytes(Dtype::F32)?.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),
             (Self::Int8, &[_, outputs]) => {
                 let scales = widen(file.tensor(&scale_name(tensor), Dtype::F16, &[outputs])?);
-                load_levels(bits, tensor, file)?
-                    .iter()
-                    .zip(scales.iter().cycle())
-                    .map(|(&level, scale)| f32::from(level) * scale)
-                    .collect()
+                let levels = load_levels(bits, tensor, file)?;
+                levels.iter().zip(scales.iter().cycle()).map(|(&level, scale)| f32::from(level) * scale).collect()
             }
             _ => widen(bytes(Dtype::F16)?),
         })

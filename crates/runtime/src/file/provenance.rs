@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// Digits of a block's fingerprint that a model file keeps. Every byte of it may count in a prize.
+/// Digits of a block's fingerprint that a model file keeps: few, since compression contests count the file's size.
 const FINGERPRINT_DIGITS: usize = 10;
 
 /// Names the text that a compressor coded, however it was recorded or cut.
@@ -21,7 +21,7 @@ impl Stream {
     /// The lengths of the starts that are hashed.
     pub const PREFIXES: [usize; 3] = [256, 4096, 65536];
 
-    /// Whether they start alike for as far as a stream is ever hashed.
+    /// Whether both streams have all the hashed prefixes, and those are equal.
     pub fn starts_alike(&self, other: &Self) -> bool {
         self.hashes.len() == Self::PREFIXES.len() && self.hashes == other.hashes
     }
@@ -34,10 +34,10 @@ impl Stream {
     }
 }
 
-/// A stretch of text, known again at any offset of any stream by the hashes of evenly spaced windows of it.
+/// A stretch of text that can be recognised at any offset of any stream, by the hashes of evenly spaced windows of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Passage {
-    /// Its length.
+    /// Its length in bytes.
     pub bytes: u64,
     /// Eight hexadecimal digits for each window, from the one at its start to the one at its end.
     pub windows: String,
@@ -68,7 +68,7 @@ pub struct Provenance {
     pub moved: BTreeMap<String, String>,
     /// The config, without its `data` table.
     pub config: serde_json::Value,
-    /// Whose text it was fitted on, in the words of the config.
+    /// The attribution for the training text, as the config gives it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credit: Option<String>,
 }
@@ -94,7 +94,7 @@ impl Provenance {
         });
     }
 
-    /// The same, as a model file stores it.
+    /// This provenance with its fingerprints shortened, as a model file stores it.
     pub(super) fn shortened(&self) -> Self {
         let shorten = |fingerprint: &String| fingerprint.chars().take(FINGERPRINT_DIGITS).collect();
         Self { trained_on: self.trained_on.iter().map(shorten).collect(), ..self.clone() }

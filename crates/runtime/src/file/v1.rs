@@ -38,25 +38,18 @@ impl From<Definition> for Spec {
         let columns = Columns::of_slots(&columns.slots, &columns.scales);
         let letters = Features::CMIX_LETTERS.into();
         let specialist = columns.last_expert();
+        let features =
+            Features { means, byte_inputs, tables, table_bits, groups, letters, specialist, ..Features::default() };
         Self {
             mode,
             columns,
-            features: Features {
-                means,
-                byte_inputs,
-                tables,
-                table_bits,
-                groups,
-                letters,
-                specialist,
-                ..Features::default()
-            },
+            features,
             layers: body.layers(width),
             sequence_rows: 64,
             reset_bytes,
             prime_bytes,
             adapt: None,
-            selector: Selector::ByOffset(Vec::new()),
+            selector: Selector::default(),
             probability_bits: ProbabilityBits::NARROW,
             fallback: false,
             front: Front::Gates,

@@ -24,7 +24,7 @@ MIXTRAIN_TINY mixtrain_floats mixtrain_recorded(mixtrain_floats x) {
     if (MIXTRAIN_FIELD_TYPE == 1) v.f = mixtrain_halves(v.f);
     if (MIXTRAIN_FIELD_TYPE == 2) v.u = (v.u + 0x7fffu + (v.u >> 16 & 1u)) & ~0xffffu;
     if (MIXTRAIN_FIELD_TYPE > 2) {
-        /* The limits are the bits of the greatest number, and of the least one's size. */
+        /* The limits are the float bit patterns of the type's maximum, and of the absolute value of its minimum. */
         const mixtrain_ints limit = MIXTRAIN_FIELD_MOST + ((v.i >> 31) & (MIXTRAIN_FIELD_LEAST - MIXTRAIN_FIELD_MOST));
         const mixtrain_ints excess = (v.i & 0x7fffffff) - limit;
         v.i -= excess & ~(excess >> 31);

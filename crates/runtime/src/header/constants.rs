@@ -6,7 +6,9 @@ use super::packing::{entropy_bytes, pack};
 use crate::file::container::Stored;
 use crate::file::{Model, Precision, scale_name, tensors_of};
 use crate::spec::shape::Matrix;
-use crate::spec::{Atom, BoundSelector, Column, Field, Kind, Mode, ReferenceKind, Role, Spec, Table, Type, Unit};
+use crate::spec::{
+    Atom, BoundSelector, Column, Features, Field, Kind, Mode, ReferenceKind, Role, Spec, Table, Type, Unit,
+};
 use crate::vector::lanes::{LANES, padded};
 
 /// A constant array. It ends in a spare zero, since C has no empty arrays.
@@ -21,7 +23,7 @@ fn literal(value: f32) -> String {
     format!("{value:e}f")
 }
 
-/// An array of floats that is read in vectors of up to eight, so ones follow its values.
+/// An array of floats, padded with ones because the C reads it in vectors of up to eight.
 fn floats(name: &str, values: impl Iterator<Item = f32>) -> String {
     array(&format!("float mixtrain_{name}"), values.chain([1.0; 6]).map(literal), "1")
 }
@@ -53,7 +55,7 @@ fn weights(model: &Model) -> [Vec<i64>; 2] {
     [weights, extras]
 }
 
-/// The elements of `mixtrain_weights`: those of every set, or their code if the model has `weight_bits`.
+/// The elements of `mixtrain_weights`: every set's weights, arithmetically coded if the model has `weight_bits`.
 fn packed(model: &Model, weights: Vec<i64>) -> Vec<i64> {
     let Some(bits) = model.spec().weight_bits else { return weights };
     let length = weights.len() / model.spec().selector.sets();
@@ -62,14 +64,19 @@ fn packed(model: &Model, weights: Vec<i64>) -> Vec<i64> {
     pack(&sets, bits).into_iter().map(i64::from).collect()
 }
 
-/// What the header's weights, biases and scales take once the program is packed.
+/// The bits of a stored weight. Biases and scales have as many, but at least 16.
+fn weight_width(precision: Precision) -> usize {
+    match precision {
+        Precision::F32 => 32,
+        Precision::F16 => 16,
+        Precision::Int8 => 8,
+    }
+}
+
+/// Estimates the bytes of the header's weights, biases and scales once the executable is compressed.
 pub fn packed_weight_bytes(model: &Model) -> usize {
     let [weights, extras] = weights(model);
-    let [weight_bytes, extra_bytes] = match model.precision() {
-        Precision::F32 => [4, 4],
-        Precision::F16 => [2, 2],
-        Precision::Int8 => [1, 2],
-    };
+    let weight_bytes = weight_width(model.precision()) / 8;
     let reference: Vec<i64> = match model.spec().reference() {
         ReferenceKind::Weighted(weights, _) => weights.iter().map(|&weight| weight.into()).collect(),
         _ => Vec::new(),
@@ -78,7 +85,7 @@ pub fn packed_weight_bytes(model: &Model) -> usize {
         Some(_) => packed(model, weights).len(),
         None => entropy_bytes(&weights, weight_bytes),
     };
-    own + entropy_bytes(&extras, extra_bytes) + entropy_bytes(&reference, 2)
+    own + entropy_bytes(&extras, weight_bytes.max(2)) + entropy_bytes(&reference, 2)
 }
 
 /// The rows of `mixtrain_layers`, and the floats that all layers take: of weights, of a row of the window, and of cells.
@@ -112,7 +119,7 @@ fn columns_read(spec: &Spec) -> Vec<usize> {
     [spec.gated(), spec.columns.positions(|role| role == Role::Side), spec.front.columns(&spec.columns)].concat()
 }
 
-/// How the trace records the predictions, if it has all as logits of one type. They can then be read in vectors.
+/// The predictions' field, if the trace has them all as logits of one type, which the C can quantise in vectors.
 fn uniform_field(spec: &Spec) -> Option<Field> {
     let mut fields =
         [spec.gated(), spec.front.columns(&spec.columns)].concat().into_iter().map(|column| spec.columns[column].field);
@@ -120,8 +127,8 @@ fn uniform_field(spec: &Spec) -> Option<Field> {
     fields.all(|field| field == first).then_some(first)
 }
 
-/// The macros of that type, of the sure rows, and of a weighted reference.
-fn estimate(spec: &Spec) -> String {
+/// The macros for the predictions' common field, for the sure rows, and for a weighted reference.
+fn reference_macros(spec: &Spec) -> String {
     let field = uniform_field(spec).map(|Field { kind, scale, .. }| {
         let [least, most] = kind.limits().unwrap_or_default().map(|limit| limit.abs().to_bits());
         format!(
@@ -150,27 +157,21 @@ fn estimate(spec: &Spec) -> String {
     [field, sure, reference].into_iter().flatten().collect()
 }
 
-/// For each column of the contexts, 16 times its place among a context's ten, plus the context.
-fn picks(tables: &[Table]) -> Vec<usize> {
-    let holders = |(column, kind): (usize, usize)| {
-        (0..tables.len()).filter(move |&table| tables[table].kinds()[kind]).map(move |table| 16 * column + table)
-    };
-    Table::KINDS.into_iter().enumerate().flat_map(holders).collect()
+/// For each input from the tables, 16 times the index of its column among a context's ten, plus the context's index.
+fn picks(features: &Features) -> Vec<usize> {
+    let holders = features.holders();
+    let columns = Table::KINDS.into_iter().enumerate();
+    columns.flat_map(|(column, kind)| holders[kind].iter().map(move |table| 16 * column + table)).collect()
 }
 
 /// The macros of the interface.
 pub fn sizes(model: &Model) -> String {
     let spec = model.spec();
-    let shape = model.spec().shape();
-    let features = &model.spec().features;
+    let shape = spec.shape();
+    let features = &spec.features;
     let [weights, row, cells] = layers(spec).1;
     let sets = spec.selector.sets();
     let [set_weights, set_extras] = self::weights(model).map(|values| values.len() / sets);
-    let precision = match model.precision() {
-        Precision::F32 => 32,
-        Precision::F16 => 16,
-        Precision::Int8 => 8,
-    };
     let sides = spec.columns.positions(|role| role == Role::Side).len();
     let sizes = [
         ("RESIDUAL", usize::from(spec.mode == Mode::Residual)),
@@ -180,7 +181,7 @@ pub fn sizes(model: &Model) -> String {
         ("RESET_BYTES", spec.reset_bytes),
         ("PRIME_BYTES", spec.prime_bytes),
         ("SEQUENCE_ROWS", spec.sequence_rows),
-        ("PRECISION", precision),
+        ("PRECISION", weight_width(model.precision())),
         ("WEIGHT_BITS", spec.weight_bits.map_or(0, |bits| bits.get() as usize)),
         ("INTEGER", usize::from(spec.is_integer())),
         ("HAS_SURE_ROWS", usize::from(spec.sure.is_some())),
@@ -193,19 +194,19 @@ pub fn sizes(model: &Model) -> String {
         ("SIDES", sides),
         ("SIGNED_SIDES", if features.has_signed_sides { sides } else { 0 }),
         ("INTEGERS", usize::from(spec.columns.iter().any(|column| matches!(column.role, Role::Context | Role::Place)))),
-        // Without such a column, this is past the last.
+        // If no column gives the bit's place, this index is past the last column.
         ("PLACE", spec.columns.place().unwrap_or(spec.columns.len())),
         ("PLACE_INPUTS", usize::from(features.place_inputs && spec.columns.place().is_some())),
         ("LACKS_TEXT", usize::from(features.lacks_text)),
         ("UNIFORM", usize::from(uniform_field(spec).is_some())),
-        // Without one, this is the place of a lead that is always 0.
+        // If there is no specialist, this is the index of a lead that is always 0.
         ("SPECIALIST", spec.specialist().unwrap_or(shape.gates() - 1)),
         ("INPUTS", shape.inputs()),
         ("MEANS", features.means.len()),
         ("BYTE_INPUTS", usize::from(features.byte_inputs)),
         ("TABLES", features.tables.len()),
         ("TEXT_TABLES", features.text_tables()),
-        ("TABLE_COLUMNS", picks(&features.tables).len()),
+        ("TABLE_COLUMNS", picks(features).len()),
         ("HOLDERS_COME_FIRST", usize::from(features.holders_come_first())),
         ("TABLE_BITS", features.table_bits as usize),
         ("TABLE_SLOTS", features.slots()),
@@ -249,19 +250,13 @@ fn dispatch(spec: &Spec) -> String {
 /// The columns in the key of each context that has any, with one past the last column after each key.
 fn key_columns(spec: &Spec) -> String {
     let keyed = &spec.features.tables[spec.features.text_tables()..];
-    let key = |table: &Table| {
-        table
-            .key_columns
-            .iter()
-            .filter_map(|name| spec.columns.find(name))
-            .chain([spec.columns.len()])
-            .collect::<Vec<_>>()
-    };
     if keyed.is_empty() {
-        String::new()
-    } else {
-        array("unsigned short mixtrain_key_columns", keyed.iter().flat_map(key), "0")
+        return String::new();
     }
+    let keys = keyed.iter().flat_map(|table| {
+        table.key_columns.iter().filter_map(|name| spec.columns.find(name)).chain([spec.columns.len()])
+    });
+    array("unsigned short mixtrain_key_columns", keys, "0")
 }
 
 /// Where each region starts; or how to read the column that chooses one, and the range of each one's keys.
@@ -289,8 +284,8 @@ fn regions(spec: &Spec) -> String {
 /// The constants of the code.
 pub fn tables(model: &Model) -> String {
     let spec = model.spec();
-    let features = &model.spec().features;
-    let read = columns_read(model.spec());
+    let features = &spec.features;
+    let read = columns_read(spec);
     let (weight, extra) = match model.precision() {
         Precision::F32 => ("unsigned", "unsigned"),
         Precision::F16 => ("unsigned short", "unsigned short"),
@@ -321,7 +316,7 @@ pub fn tables(model: &Model) -> String {
         array("unsigned mixtrain_letters", features.letter_bits().map(|bits| format!("{bits}u")), "0"),
         match features.holders_come_first() {
             true => array("unsigned char mixtrain_holders", Table::KINDS.map(|kind| features.holders()[kind].len()), "0"),
-            false => array("unsigned char mixtrain_picks", picks(&features.tables), "0"),
+            false => array("unsigned char mixtrain_picks", picks(features), "0"),
         },
         format!(
             "typedef struct {{\n    {index} inputs, units, outputs, hidden, cols, kind, learns, weights_at, inputs_at, \
@@ -329,7 +324,7 @@ pub fn tables(model: &Model) -> String {
         ),
         array("mixtrain_layer mixtrain_layers", layers, "{0,0,0,0,0,0,0,0,0,0,0}"),
         dispatch(spec),
-        estimate(spec),
+        reference_macros(spec),
         key_columns(spec),
         regions(spec),
         spec.adapt.as_ref().map_or(String::new(), |adapt| format!("#define MIXTRAIN_RATE {}\n", literal(adapt.rate as f32))),

@@ -1,6 +1,6 @@
 MIXTRAIN_TINY mixtrain_core *mixtrain_core_of(mixtrain_state *state) { return (mixtrain_core *)(void *)(state->room + state->shift); }
 
-/* Takes up the weights of the current region, and forgets what was learnt. */
+/* Switches to the weights of the current region, and discards what was learnt. */
 MIXTRAIN_ONCE void mixtrain_load(mixtrain_core *s) {
 #if !MIXTRAIN_KEEPS_SETS
     mixtrain_expand(s->weights, s->region);
@@ -26,7 +26,7 @@ MIXTRAIN_HELPER int mixtrain_enters_region(mixtrain_core *s) {
 }
 
 #if MIXTRAIN_BY_COLUMN
-/* Takes up the weights that a row's column chooses. A sequence ends where that column changes. */
+/* Switches to the weights that a row's column chooses. A sequence ends where that column changes. */
 static void mixtrain_choose_region(mixtrain_core *s, const float *logits) {
     const int key = MIXTRAIN_REGION_KEY(logits);
     unsigned region = MIXTRAIN_REGIONS;

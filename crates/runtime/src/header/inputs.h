@@ -4,7 +4,7 @@ MIXTRAIN_ONCE void mixtrain_remember(mixtrain_core *s, unsigned byte) {
     s->ring_bytes += s->ring_bytes != MIXTRAIN_PRIME_BYTES;
 }
 
-/* Forgets everything, then reads the last bytes as a training block reads its context. */
+/* Clears all state, then primes the tables with the last bytes, as training does with the text before a block. */
 MIXTRAIN_ONCE void mixtrain_reset(mixtrain_core *s) {
     mixtrain_history *h = &s->history;
     unsigned back;
@@ -23,7 +23,7 @@ MIXTRAIN_HELPER void mixtrain_read_spread(mixtrain_core *s, float *out) {
     float p_misses[MIXTRAIN_GATES], highest = 0.0f, lowest = 0.0f;
     int at;
     MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(p_misses + at) = mixtrain_sigmoids(-(s->margin + MIXTRAIN_AT(s->leads + at)));
-    /* Floats of one sign are in the order of their bits, and choosing between integers takes no branch. */
+    /* Floats of one sign sort as their bit patterns do, and comparing those as integers needs no branch. */
     for (at = 0; at < MIXTRAIN_EXPERTS; at++) {
         const unsigned bits = mixtrain_bits(s->leads[at]) & (0u - mixtrain_ordinary[at]);
         highest = mixtrain_float((int)bits > (int)mixtrain_bits(highest) ? bits : mixtrain_bits(highest));
@@ -93,7 +93,7 @@ static void mixtrain_observe(mixtrain_core *s, const float *logits, float *out) 
     for (; context < out; context += MIXTRAIN_LANES) MIXTRAIN_AT(context) = mixtrain_rounds(MIXTRAIN_AT(context) * 32.0f) * 0.03125f;
 }
 
-/* Takes in the bit of the row that was observed. */
+/* Updates the state with the bit of the row that was observed. */
 static void mixtrain_record(mixtrain_core *s, float miss, int bit) {
     mixtrain_history *h = &s->history;
     const float error = s->p_miss - miss, cost = s->hit_cost + miss * s->margin, sources[3] = {cost, -error * s->margin, miss};

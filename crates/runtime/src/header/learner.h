@@ -54,7 +54,7 @@ static float mixtrain_descend(mixtrain_core *s, const mixtrain_layer *layer, flo
     return mixtrain_sum(agreement);
 }
 
-/* Takes in how the predicted row came out, and makes a step if the window is full. */
+/* Stores the predicted row's gradient at the gates, and takes a learning step if the window is full. */
 static void mixtrain_learn(mixtrain_core *s, float miss) {
     mixtrain_learner *l = &s->learner;
     const mixtrain_layer *layer = mixtrain_layers + MIXTRAIN_LAYERS, *lowest = mixtrain_layers;

@@ -33,7 +33,7 @@ MIXTRAIN_ONCE void mixtrain_zero(void *memory, unsigned long long size) {
     while (size--) *bytes++ = 0;
 }
 
-/* `limit` is a float's bits. */
+/* Clamps each lane to plus or minus the float whose bit pattern is `limit`. */
 MIXTRAIN_TINY mixtrain_floats mixtrain_clamps(mixtrain_floats x, int limit) {
     mixtrain_vector v;
     mixtrain_ints excess;
@@ -43,10 +43,10 @@ MIXTRAIN_TINY mixtrain_floats mixtrain_clamps(mixtrain_floats x, int limit) {
     return v.f;
 }
 
-/* Within 4096, and a multiple of about 1e-16. */
+/* Clamps to plus or minus 4096 and rounds to a multiple of about 1e-16, so that no product is huge or subnormal. */
 MIXTRAIN_TINY mixtrain_floats mixtrain_clamp_finite(mixtrain_floats x) { return (mixtrain_clamps(x, 0x45800000) + 1e-9f) - 1e-9f; }
 
-/* The nearest whole numbers within 127. */
+/* Rounds to the nearest integers, clamped to plus or minus 127. */
 MIXTRAIN_ONCE mixtrain_floats mixtrain_rounds(mixtrain_floats x) {
     return (mixtrain_clamps(x, 0x42fe0000) + 12582912.0f) - 12582912.0f;
 }

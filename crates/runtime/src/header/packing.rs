@@ -1,16 +1,16 @@
 //! Rounded weights as the header holds them: arithmetically coded, so that they take their entropy whatever packs the
 //! program. `header/unpack.h` decodes them.
 //!
-//! Each level is coded as its difference from the same weight's in the set before, a bit at a time. The odds of a bit
-//! are the tallies of those that came after the same higher bits, among weights that followed others of about this size.
+//! Each level is coded as its difference from the same weight's in the set before, a bit at a time. A bit's
+//! probability comes from adaptive counts, in the context of the higher bits and the recent differences' mean size.
 
 use crate::spec::WeightBits;
 
-/// Tallies are halved when two add up to this, so that they follow the layers.
+/// A pair of tallies is halved when its sum reaches this, so that the coder adapts to each layer's distribution.
 const MOST_TALLY: u32 = 2048;
 const SIZE_CLASSES: usize = 4;
 
-/// The code of some sets of levels, which are all of one length.
+/// Arithmetically codes some sets of levels, which are all of one length.
 pub fn pack(sets: &[Vec<i8>], bits: WeightBits) -> Vec<u8> {
     let bits = bits.get();
     let mut tallies = vec![[[1u32; 2]; 256]; SIZE_CLASSES];
@@ -45,7 +45,7 @@ pub fn pack(sets: &[Vec<i8>], bits: WeightBits) -> Vec<u8> {
     code
 }
 
-/// About what a general packer makes of an array: the entropy of each byte of its elements.
+/// Estimates an array's compressed size, as the order-0 entropy of each byte position of its elements.
 pub fn entropy_bytes(elements: &[i64], element_bytes: usize) -> usize {
     let bits = |byte: usize| {
         let mut tallies = [0.0; 256];

@@ -1,6 +1,6 @@
 #define MIXTRAIN_LARGEST ((1u << MIXTRAIN_PROBABILITY_BITS) - 1u)
 
-/* The odds of `bit` under a numerator of the probability of a 1. */
+/* The numerator of the probability of `bit`, given the numerator `p` of the probability of a 1. */
 MIXTRAIN_TINY float mixtrain_share_of(unsigned p, int bit) { return (float)(int)(bit ? p : MIXTRAIN_LARGEST + 1u - p); }
 
 /* What a coder makes of a logit. The smaller tail keeps its precision. */

@@ -53,20 +53,17 @@
 #ifdef __GNUC__
 #define MIXTRAIN_API @LINKAGE@__attribute__((noinline, unused))
 #define MIXTRAIN_HELPER static __attribute__((unused))
+#define MIXTRAIN_TINY MIXTRAIN_HELPER inline __attribute__((always_inline))
 #else
 #define MIXTRAIN_API @LINKAGE@
 #define MIXTRAIN_HELPER static
+#define MIXTRAIN_TINY MIXTRAIN_HELPER
 #endif
 
-/* Under -Os, clang would still repeat the first kind at every call, and gcc would call the second. */
+/* Under -Os, clang would still inline MIXTRAIN_ONCE functions, and gcc would not inline MIXTRAIN_TINY ones. */
 #if defined(__GNUC__) && defined(__OPTIMIZE_SIZE__)
 #define MIXTRAIN_ONCE MIXTRAIN_HELPER __attribute__((noinline))
 #else
 #define MIXTRAIN_ONCE MIXTRAIN_HELPER
-#endif
-#ifdef __GNUC__
-#define MIXTRAIN_TINY MIXTRAIN_HELPER inline __attribute__((always_inline))
-#else
-#define MIXTRAIN_TINY MIXTRAIN_HELPER
 #endif
 

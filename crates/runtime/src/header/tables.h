@@ -16,10 +16,10 @@ MIXTRAIN_TINY mixtrain_words mixtrain_mixes(mixtrain_words hashes, unsigned valu
 #define MIXTRAIN_PREFETCH(s, slot) (void)0
 #endif
 
-/* A context's slot, which is emptied unless it holds that context's past. */
+/* A context's slot, which is emptied unless it already holds that context's statistics. */
 MIXTRAIN_TINY mixtrain_slot *mixtrain_claim(mixtrain_core *s, int table) {
     mixtrain_slot *slot = s->slots + s->history.slots[table];
-    /* A mask, because whether a context has been seen cannot be predicted. */
+    /* This masks instead of branching, since a branch on whether a context has been seen would be mispredicted. */
     const unsigned hash = s->history.hashes[table], generation = s->generation, mask = 0u - (unsigned)!((slot->hash ^ hash) | (slot->generation ^ generation));
     int at;
     MIXTRAIN_EACH(at, 12) MIXTRAIN_WORDS_AT((unsigned *)(void *)slot + at) &= mask;
@@ -28,8 +28,8 @@ MIXTRAIN_TINY mixtrain_slot *mixtrain_claim(mixtrain_core *s, int table) {
     return slot;
 }
 
-/* In rows of a slot's sums: their decays, where `fading` joins those, and what flushes the counts' subnormals. Then the
- * decays on a bit that has no experts, and what either bit adds. */
+/* Each row has a value for each of a slot's sums. 0: the fixed decays. 1: a mask of the sums that decay by `fading`.
+ * 2: the term that flushes subnormal counts. 3: the decays on a bit without experts. 4 and 5: what a 0 and a 1 add. */
 static const float mixtrain_updates[6][8] = {
     {0.98f, 0.6f, 0, 0.98f, 0.6f, 0, 0.9f, 0.9f}, {0, 0, 1, 0, 0, 1, 0, 0}, {0, 0, 0, 0, 0, 0, 1e-9f, 1e-9f},
     {1, 1, 1, 1, 1, 1, 0.9f, 0.9f}, {0, 0, 0, 0, 0, 0, 1, 0}, {0, 0, 0, 0, 0, 0, 0, 1},
@@ -40,7 +40,7 @@ MIXTRAIN_TINY void mixtrain_add_to_sums(mixtrain_slot *slot, int at, mixtrain_fl
     MIXTRAIN_AT(slot->sums + at) = (decays * MIXTRAIN_AT(slot->sums + at) + MIXTRAIN_OF(news + at) + flush) - flush;
 }
 
-/* Moves on to the next row, and finds its contexts. Those of half a byte lie within 16 slots of their home. */
+/* Moves on to the next row, and finds its contexts' slots. A half byte's slots lie within 16 of a base slot, `homes`. */
 MIXTRAIN_ONCE void mixtrain_select(mixtrain_core *s) {
     mixtrain_history *h = &s->history;
     const unsigned lead = 1u << h->place % 4, node = lead | (h->partial & (lead - 1));
@@ -58,7 +58,7 @@ MIXTRAIN_ONCE void mixtrain_select(mixtrain_core *s) {
         if (lead == 1) MIXTRAIN_WORDS_AT(h->homes + table) = hashes >> (32 - MIXTRAIN_TABLE_BITS);
         MIXTRAIN_WORDS_AT(h->slots + table) = MIXTRAIN_WORDS_AT(h->homes + table) ^ node;
     }
-    /* A half byte's first slot, and the two of which the next row's is one. */
+    /* Prefetch a half byte's first slot, and both slots that the next row may need. */
     for (table = 0; table < (lead == 1 ? MIXTRAIN_TEXT_TABLES : 0); table++) MIXTRAIN_PREFETCH(s, h->slots[table]);
     for (table = 0; table < (lead < 8 ? MIXTRAIN_TEXT_TABLES : 0); table++) {
         MIXTRAIN_PREFETCH(s, h->homes[table] ^ 2 * node);
@@ -91,7 +91,7 @@ MIXTRAIN_ONCE void mixtrain_push(mixtrain_core *s, int bit) {
     mixtrain_select(s);
 }
 
-/* Takes in a bit for which there are no experts. */
+/* Counts a bit for which there are no experts: earlier text, or a skipped row. */
 MIXTRAIN_ONCE void mixtrain_count_bit(mixtrain_core *s, int bit) {
     int table, at;
     for (table = 0; table < MIXTRAIN_TEXT_TABLES; table++) {
@@ -174,7 +174,7 @@ static float *mixtrain_read_tables(mixtrain_core *s, float *out) {
     return out;
 }
 
-/* Takes in a bit, and the reference's error on it. */
+/* Updates each context's statistics with a bit and the reference's error on it. */
 static void mixtrain_record_tables(mixtrain_core *s, float error, int bit) {
     const float variance = s->p_miss * (1.0f - s->p_miss), logit = s->sign * s->margin;
     const float news[8] = {error, error, error, variance, variance, variance, (float)!bit, (float)bit};

@@ -17,12 +17,12 @@ pub struct QuantisedColumns {
 }
 
 impl QuantisedColumns {
-    /// Room for `columns`, which ascend.
+    /// A buffer for `columns`, which must be ascending.
     pub fn new(columns: Vec<usize>) -> Self {
         Self { quantised: vec![0; padded(columns.len())], columns }
     }
 
-    /// Takes them from a stored row.
+    /// Copies the columns out of a stored row.
     #[inline(always)]
     pub fn read(&mut self, stored: &[i8]) {
         match self.columns[..] {
@@ -33,21 +33,17 @@ impl QuantisedColumns {
         }
     }
 
-    /// The last row's.
     pub fn get(&self) -> &[i8] {
         &self.quantised[..self.columns.len()]
     }
 
-    /// The same as vectors, each with the place of its first lane.
+    /// The values as vectors of floats, each with the index of its first lane.
     #[inline(always)]
     pub fn vectors(&self) -> impl Iterator<Item = (Lanes, usize)> {
-        let vectors = self.quantised.as_chunks::<LANES>().0.iter();
-        vectors
-            .map(
-                #[inline(always)]
-                |&quantised| lanes!(|i| f32::from(quantised[i])),
-            )
-            .zip((0..).step_by(LANES))
+        self.quantised.as_chunks::<LANES>().0.iter().zip((0..).step_by(LANES)).map(
+            #[inline(always)]
+            |(&quantised, at)| (lanes!(|i| f32::from(quantised[i])), at),
+        )
     }
 }
 
@@ -73,20 +69,20 @@ pub struct Experts {
     bits: ProbabilityBits,
     sure: Option<Sure>,
     specialist: Option<usize>,
-    gated: QuantisedColumns,
+    pub gated: QuantisedColumns,
     scales: Buffer,
-    /// 1 for each gated column, and for each ordinary one.
+    /// Masks with a 1 for each gated column, and for each column that [`Spec::ordinary`] marks.
     present: Buffer,
     ordinary: Buffer,
     /// The last row's values in the columns that the front reads.
     pub front: QuantisedColumns,
-    estimate: Estimate,
-    pub(super) leads: Buffer,
+    pub estimate: Estimate,
+    /// The last row's leads: each expert's logit times the reference's sign, less the reference's margin.
+    pub(crate) leads: Buffer,
     pub(super) reference: Reference,
 }
 
 impl Experts {
-    /// For the columns of a model.
     pub fn new(spec: &Spec) -> Self {
         let gated = spec.gated();
         let floats = |weights: &[i16]| Buffer::of(&weights.iter().copied().map(f32::from).collect::<Vec<_>>());
@@ -110,31 +106,23 @@ impl Experts {
         }
     }
 
-    /// The last row's quantised values in the gated columns.
-    pub fn quantised(&self) -> &[i8] {
-        self.gated.get()
-    }
-
-    /// The mean of the gated columns' logits, and a number whose sign is that of their quantised values' sum.
-    #[inline(always)]
-    fn mean(&self) -> [f32; 2] {
-        let [mut total, mut votes] = [[0.0; LANES]; 2];
-        for (quantised, at) in self.gated.vectors() {
-            let scales = load(&self.scales, at);
-            total = lanes!(|i| total[i] + quantised[i] * scales[i]);
-            votes = lanes!(|i| votes[i] + quantised[i]);
-        }
-        [sum(total) / self.quantised().len() as f32, sum(votes)]
-    }
-
     /// Reads a stored row, and finds its reference.
     #[inline(always)]
     pub fn estimate(&mut self, stored: &[i8], final_p: Probability) -> Estimate {
         self.gated.read(stored);
         self.front.read(stored);
+        // The sign of `votes` names the likelier bit. For a mean, it is the exact sum of the quantised values.
         let [logit, votes] = match &self.formula {
             ReferenceFormula::FinalP => [final_p.logit(); 2],
-            ReferenceFormula::Mean => self.mean(),
+            ReferenceFormula::Mean => {
+                let [mut total, mut votes] = [[0.0; LANES]; 2];
+                for (quantised, at) in self.gated.vectors() {
+                    let scales = load(&self.scales, at);
+                    total = lanes!(|i| total[i] + quantised[i] * scales[i]);
+                    votes = lanes!(|i| votes[i] + quantised[i]);
+                }
+                [sum(total) / self.gated.get().len() as f32, sum(votes)]
+            }
             ReferenceFormula::Weighted(weights, unit) => {
                 let mut total = [0.0; LANES];
                 for (quantised, at) in self.front.vectors() {
@@ -150,26 +138,20 @@ impl Experts {
         self.estimate
     }
 
-    /// What it found for the last row.
-    #[inline(always)]
-    pub fn last_estimate(&self) -> Estimate {
-        self.estimate
-    }
-
-    /// Whether that row skips the network.
+    /// Whether the last row is sure, so that it skips the network.
     #[inline(always)]
     pub fn is_sure(&self) -> bool {
         self.sure.is_some_and(|sure| self.estimate.margin > sure.logit)
     }
 
-    /// The specialist's lead on that row, or 0 if there is none.
+    /// The specialist's lead on the last row, or 0 if the model has no specialist.
     #[inline(always)]
     pub fn specialist_lead(&self) -> f32 {
         let Estimate { sign, margin } = self.estimate;
-        self.specialist.map_or(0.0, |at| sign * (f32::from(self.quantised()[at]) * self.scales[at]) - margin)
+        self.specialist.map_or(0.0, |at| sign * (f32::from(self.gated.get()[at]) * self.scales[at]) - margin)
     }
 
-    /// The probability that codes that row, if it is sure.
+    /// The probability that codes the last row, if that row is sure.
     #[inline(always)]
     pub fn sure_probability(&self, final_p: Probability) -> Option<Probability> {
         let sure = self.sure.filter(|_| self.is_sure())?;
@@ -180,7 +162,7 @@ impl Experts {
         })
     }
 
-    /// Goes on from that row's estimate to its whole reference and its leads.
+    /// Computes the last row's full reference and its leads from its estimate.
     #[inline(always)]
     pub(super) fn find_leads(&mut self) {
         let Estimate { sign, margin } = self.estimate;
@@ -192,16 +174,13 @@ impl Experts {
         }
     }
 
-    /// The sums over all gated columns.
+    /// How the gated columns disagree on the last row.
     #[inline(always)]
     pub(super) fn spread(&self) -> Spread<1> {
         let margin = self.reference.margin;
         let mut spread = Spread::<LANES>::NONE;
         for at in (0..self.leads.len()).step_by(LANES) {
-            let leads = load(&self.leads, at);
-            let present = load(&self.present, at);
-            let ordinary = load(&self.ordinary, at);
-            spread.add(leads, [margin; LANES], present, ordinary);
+            spread.add(load(&self.leads, at), [margin; LANES], load(&self.present, at), load(&self.ordinary, at));
         }
         let Spread { squares, p_misses, above, below } = spread;
         Spread { squares: [sum(squares)], p_misses: [sum(p_misses)], above: [largest(above)], below: [largest(below)] }
@@ -218,7 +197,7 @@ pub struct Spread<const N: usize> {
     pub p_misses: [f32; N],
     /// The greatest lead.
     pub above: [f32; N],
-    /// The furthest that one trails.
+    /// The size of the most negative lead.
     pub below: [f32; N],
 }
 

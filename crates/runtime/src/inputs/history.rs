@@ -5,15 +5,14 @@
 
 use mixtrain_support::Result;
 
-use super::experts::{Experts, QuantisedColumns, Spread};
-use super::groups::Observation;
+use super::experts::{Experts, Spread};
+use super::groups::RunningState;
 use super::row::{Reference, byte_inputs};
-use super::running::RunningState;
 use super::tables::Tables;
 use crate::lanes;
 use crate::probability::Probability;
 use crate::spec::shape::{CONTEXT_SCALE, LEAD_GAIN};
-use crate::spec::{Atom, IntegerColumn, Shape, SideInput, Spec};
+use crate::spec::{IntegerColumn, Shape, SideInput, Spec};
 use crate::vector::buffer::Buffer;
 use crate::vector::lanes::{LANES, load, padded, stop_loop_vectoriser, store};
 use crate::vector::math::{round_i8, squash};
@@ -28,13 +27,13 @@ pub struct History {
     reset_rows: u64,
     /// Rows since the last reset, and coded rows since the sequence began.
     rows: u64,
-    sequence_row: usize,
-    /// The last `prime_bytes` bytes, and how many bytes have been through that ring.
+    pub sequence_row: usize,
+    /// A ring buffer of the last `prime_bytes` bytes, and the number of bytes that have been written to it.
     ring: Vec<u8>,
     bytes: usize,
-    state: RunningState<1>,
+    pub state: RunningState<1>,
     tables: Tables,
-    experts: Experts,
+    pub experts: Experts,
     /// The context columns, before and after rounding.
     values: Buffer,
     columns: Vec<i8>,
@@ -53,7 +52,7 @@ impl History {
             sequence_row: 0,
             ring: vec![0; spec.prime_bytes],
             bytes: 0,
-            state: RunningState::new(&spec.features),
+            state: RunningState::new(spec),
             tables: Tables::new(spec)?,
             experts: Experts::new(spec),
             values: Buffer::zeros(shape.context + LANES),
@@ -64,26 +63,26 @@ impl History {
         Ok(history)
     }
 
-    /// Starts afresh after `bytes`.
+    /// Starts a new stream, in which `bytes` is the text before the next bit.
     pub fn prime(&mut self, bytes: &[u8]) {
         self.bytes = bytes.len().min(self.ring.len());
         self.ring[..self.bytes].copy_from_slice(&bytes[bytes.len() - self.bytes..]);
         self.reset();
     }
 
-    /// Forgets everything, then reads the ring's text as a block reads its context.
+    /// Clears all state, then primes the tables with the ring's text, as training does with the text before a block.
     #[inline(never)]
     fn reset(&mut self) {
         self.rows = 0;
         self.sequence_row = 0;
         self.state.clear();
-        self.tables.clear();
+        self.tables.slots.clear();
         self.tables.select(&self.state.text);
         for at in self.bytes.saturating_sub(self.ring.len())..self.bytes {
             let byte = self.ring[at % self.ring.len()];
             for place in (0..8).rev() {
                 let bit = byte >> place & 1 == 1;
-                self.tables.prime(bit);
+                self.tables.slots.prime(&self.tables.places, bit);
                 self.state.text.push(bit);
                 self.tables.select(&self.state.text);
             }
@@ -108,17 +107,14 @@ impl History {
         }
         self.experts.find_leads();
         let spread = if self.state.switches.spread { self.experts.spread() } else { Spread::NONE };
-        let row = Observation { spread, ..self.observation() };
-        let rest = self.tables.read(stored, &row.reference, &mut self.values);
-        self.state.note(0);
-        let rest = self.state.write(rest.as_chunks_mut().0, |_| row, |value| value).as_flattened_mut();
+        let reference = self.experts.reference;
+        let rest = self.tables.read(stored, &reference, &mut self.values);
+        self.state.snapshot(0);
+        let rest = self.state.write(rest.as_chunks_mut().0, |_| reference, &spread, |value| value).as_flattened_mut();
         for (value, side) in rest.iter_mut().zip(&self.sides) {
-            *value = side.value(|column| stored[column], self.experts.reference.sign);
+            *value = side.value(|column| stored[column], reference.sign);
         }
-        for (columns, values) in
-            self.columns.as_chunks_mut::<LANES>().0.iter_mut().zip(self.values.as_chunks::<LANES>().0)
-        {
-            let values = *values;
+        for (columns, &values) in self.columns.as_chunks_mut().0.iter_mut().zip(self.values.as_chunks::<LANES>().0) {
             let mut rounded = [0; LANES];
             for lane in 0..LANES {
                 rounded[lane] = round_i8(values[lane] / CONTEXT_SCALE);
@@ -127,17 +123,6 @@ impl History {
             stop_loop_vectoriser();
         }
         None
-    }
-
-    #[inline(always)]
-    fn observation(&self) -> Observation {
-        let Self { experts, shape, .. } = self;
-        Observation {
-            reference: experts.reference,
-            specialist_lead: experts.specialist_lead(),
-            spread: Spread::NONE,
-            experts: shape.experts(),
-        }
     }
 
     /// Writes the observed row's inputs, in whole vectors from left to right, so `inputs` needs a
@@ -151,37 +136,36 @@ impl History {
         }
         let means = state.means.scaled(state.mean_values);
         store(inputs, shape.experts(), lanes!(|i| squash(means[i])));
-        let confidence_at = shape.confidence_at();
-        let bytes_at = shape.bytes_at();
+        inputs[shape.confidence_at()..shape.bytes_at()].copy_from_slice(&experts.reference.confidence());
         let context_at = shape.context_at();
-        inputs[confidence_at..bytes_at].copy_from_slice(&experts.reference.confidence());
+        let text = &state.text;
         if shape.byte_inputs {
-            inputs[bytes_at..context_at].copy_from_slice(&byte_inputs(state.text.partial, self.last_byte()));
+            inputs[shape.bytes_at()..context_at].copy_from_slice(&byte_inputs(text.partial, text.last_byte()));
         }
         for (&columns, at) in self.columns.as_chunks::<LANES>().0.iter().zip((context_at..).step_by(LANES)) {
             store(inputs, at, lanes!(|i| f32::from(columns[i]) * CONTEXT_SCALE));
         }
     }
 
-    /// Takes in the bit of the row that was observed.
+    /// Updates the state with the bit of the row that was observed.
     #[inline(always)]
     pub fn record(&mut self, bit: bool) {
-        let row = self.observation();
-        let outcome = row.reference.outcome(bit);
-        self.tables.record(&row.reference, &outcome, bit);
-        self.state.measure(|_| (row, bit));
+        let reference = self.experts.reference;
+        let outcome = reference.outcome(bit);
+        self.tables.slots.record(&self.tables.places, &reference, &outcome, bit);
+        self.state.measure(|_| (reference, self.experts.specialist_lead(), bit));
         self.state.record(0, &outcome);
         self.advance(bit);
         self.sequence_row = if self.sequence_row + 1 == self.shape.sequence_rows { 0 } else { self.sequence_row + 1 };
     }
 
-    /// Takes in a bit that the network does not code. It moves the contexts and their counts alone.
+    /// Passes a bit that the network does not code. Only the text and the contexts' counts are updated.
     #[inline(always)]
     pub fn skip(&mut self, bit: bool) {
         if self.rows == self.reset_rows {
             self.reset();
         }
-        self.tables.prime(bit);
+        self.tables.slots.prime(&self.tables.places, bit);
         self.advance(bit);
     }
 
@@ -198,48 +182,17 @@ impl History {
         }
     }
 
-    /// The observed row's place in its sequence.
-    pub fn sequence_row(&self) -> usize {
-        self.sequence_row
-    }
-
-    /// Its reference.
     pub fn reference(&self) -> Reference {
         self.experts.reference
     }
 
-    /// The quantised values of its gated columns.
+    /// The quantised values of the observed row's gated columns.
     pub fn quantised(&self) -> &[i8] {
-        self.experts.quantised()
+        self.experts.gated.get()
     }
 
-    /// Those of the columns that the front reads.
-    pub fn front_columns(&self) -> &QuantisedColumns {
-        &self.experts.front
-    }
-
-    /// Its leads, then zeros up to a whole vector.
-    pub fn leads(&self) -> &[f32] {
-        &self.experts.leads
-    }
-
-    /// Its context columns.
+    /// The observed row's quantised context columns.
     pub fn columns(&self) -> &[i8] {
         &self.columns[..self.shape.context]
-    }
-
-    /// The running means before it.
-    pub fn means(&self) -> &[f32] {
-        &self.state.mean_values[..self.shape.means.len()]
-    }
-
-    /// The finished bits of its byte, under a leading 1.
-    pub fn partial(&self) -> u8 {
-        self.state.text.partial
-    }
-
-    /// The byte before its own.
-    pub fn last_byte(&self) -> u8 {
-        self.state.text.atom(Atom::Byte1) as u8
     }
 }

@@ -7,7 +7,7 @@ use crate::spec::{IntegerColumn, Spec};
 
 /// The contexts whose keys have a column of the compressor's.
 pub struct ColumnContexts {
-    /// Each such context's lane, and the columns of its key.
+    /// The index of each of these contexts, and the columns of its key.
     keys: Vec<(usize, Vec<IntegerColumn>)>,
     lacks_text: bool,
     place: Option<IntegerColumn>,
@@ -15,24 +15,22 @@ pub struct ColumnContexts {
 }
 
 impl ColumnContexts {
-    /// Those of a model.
     pub fn new(spec: &Spec) -> Self {
         let tables = spec.features.tables.iter().enumerate().skip(spec.features.text_tables());
-        let columns = |names: &[String]| names.iter().filter_map(|name| spec.columns.integer(name)).collect();
+        let column = |name: &String| spec.columns.find(name).map(|at| spec.columns.integer_at(at));
         Self {
-            keys: tables.map(|(lane, table)| (lane, columns(&table.key_columns))).collect(),
+            keys: tables.map(|(lane, table)| (lane, table.key_columns.iter().filter_map(column).collect())).collect(),
             lacks_text: spec.features.lacks_text,
             place: spec.columns.place().map(|column| spec.columns.integer_at(column)),
             shift: 32 - spec.features.table_bits,
         }
     }
 
-    /// Whether the model has none.
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty()
     }
 
-    /// Folds a row's columns into the places that its text gave.
+    /// Mixes a row's key columns into the hashes that the text gave, and finds those contexts' slots.
     #[inline(always)]
     pub fn locate(&self, stored: &[i8], places: &mut SlotAddresses) {
         for (lane, columns) in &self.keys {

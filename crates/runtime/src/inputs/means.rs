@@ -1,11 +1,11 @@
 //! The running means, side by side in one vector.
 
-use super::row::follow;
 use crate::lanes;
 use crate::spec::{Mean, Source};
 use crate::vector::lanes::Lanes;
+use crate::vector::math::flush_subnormal;
 
-/// How each lane moves. Lanes without a mean stay at 0.
+/// The update rule of each running mean. Lanes without a mean stay at 0.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 pub struct Means {
@@ -35,6 +35,6 @@ impl Means {
     pub fn after(&self, values: Lanes, cost: f32, surprise: f32, miss: f32) -> Lanes {
         let [is_cost, is_surprise, is_miss] = &self.sources;
         let next = lanes!(|i| is_cost[i] * cost + is_surprise[i] * surprise + is_miss[i] * miss);
-        lanes!(|i| follow(values[i], next[i], self.rates[i]))
+        lanes!(|i| flush_subnormal(values[i] + self.rates[i] * (next[i] - values[i])))
     }
 }

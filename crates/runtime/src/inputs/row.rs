@@ -1,7 +1,7 @@
-//! One row as the model sees it: a reference logit, how it fared, and the bits around it.
+//! One row as the model sees it: a reference logit, its error, and the bits before the row.
 
 use crate::spec::shape::{BYTE_INPUTS, CONFIDENCE_INPUTS};
-use crate::vector::math::{exp, flush_subnormal, ln, squash};
+use crate::vector::math::{exp, ln, squash};
 
 /// The prediction that the model corrects, with its sign flipped where needed so that it favours the likelier bit.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,7 +33,7 @@ impl Reference {
         [0.25 * self.margin, squash(self.margin), 2.0 * entropy, self.sign]
     }
 
-    /// How the reference fared, once the bit is known.
+    /// The reference's error and cost, once the bit is known.
     #[inline(always)]
     pub fn outcome(&self, bit: bool) -> Outcome {
         let miss = if bit == (self.sign > 0.0) { 0.0 } else { 1.0 };
@@ -53,12 +53,6 @@ pub struct Outcome {
     pub cost: f32,
     /// The cost less the expected cost.
     pub surprise: f32,
-}
-
-/// Moves a running mean towards `value`.
-#[inline(always)]
-pub fn follow(mean: f32, value: f32, rate: f32) -> f32 {
-    flush_subnormal(mean + rate * (value - mean))
 }
 
 /// The inputs for a bit's place, the bits before it (`partial`, under a leading 1) and the last byte.

@@ -15,9 +15,9 @@ pub struct Slots {
     memory: MmapMut,
     /// How many contexts a row has.
     pub contexts: usize,
-    /// The first so many contexts follow from the text alone, and so take in bits that have no columns.
+    /// How many of the first contexts depend on the text alone. Only these are updated on rows without columns.
     text_contexts: usize,
-    /// Counts the clearings. It is part of a slot's owner, so that a clearing need not touch the slots.
+    /// Counts the calls of `clear`. A slot of an older generation counts as empty, so `clear` need not write the slots.
     generation: u32,
     /// The current row, counted from 1 and with the primed rows.
     pub now: u32,
@@ -37,13 +37,8 @@ impl Slots {
         // Slots are read at random, so small pages would spend most of the time on address translation.
         #[cfg(target_os = "linux")]
         memory.advise(memmap2::Advice::HugePage).ok();
-        Ok(Self {
-            memory,
-            contexts: features.tables.len(),
-            text_contexts: features.text_tables(),
-            generation: 0,
-            now: 1,
-        })
+        let contexts = features.tables.len();
+        Ok(Self { memory, contexts, text_contexts: features.text_tables(), generation: 0, now: 1 })
     }
 
     /// Forgets every context.
@@ -67,78 +62,55 @@ impl Slots {
         &bytemuck::cast_slice::<u8, Slot>(&self.memory)[slot as usize].stats
     }
 
-    /// Visits the slot of each of the first `contexts` in turn, with its owner. Two contexts may have the same one.
+    /// Claims the slots of a row that is to be read.
     #[inline(always)]
-    fn each(&mut self, contexts: usize, places: &SlotAddresses, mut visit: impl FnMut(usize, &mut Slot, u64)) {
+    pub fn claim(&mut self, places: &SlotAddresses) {
         let slots: &mut [Slot] = bytemuck::cast_slice_mut(&mut self.memory);
-        let generation = u64::from(self.generation) << 32;
-        for context in 0..contexts.min(Features::MAX_TABLES) {
-            visit(context, &mut slots[places.slots[context] as usize], generation | u64::from(places.hashes[context]));
+        for context in 0..self.contexts.min(Features::MAX_TABLES) {
+            slots[places.slots[context] as usize].claim(self.generation, places.hashes[context]);
         }
     }
 
-    /// Takes the slots of a row that is to be read.
-    #[inline(always)]
-    pub fn claim(&mut self, places: &SlotAddresses) {
-        self.each(
-            self.contexts,
-            places,
-            #[inline(always)]
-            |_, slot, owner| slot.claim(owner),
-        );
-    }
-
-    /// Takes in that row.
+    /// Updates the claimed slots with the row's outcome.
     #[inline(always)]
     pub fn record(&mut self, places: &SlotAddresses, reference: &Reference, outcome: &Outcome, bit: bool) {
+        let slots: &mut [Slot] = bytemuck::cast_slice_mut(&mut self.memory);
         let now = self.now;
-        self.each(
-            self.contexts,
-            places,
-            #[inline(always)]
-            |_, slot, _| slot.stats.record(reference, outcome, bit, now),
-        );
+        for &slot in &places.slots[..self.contexts] {
+            slots[slot as usize].stats.record(reference, outcome, bit, now);
+        }
         self.now = now.wrapping_add(1);
     }
 
-    /// Claims, shows to `note` and records one slot after another, which is the same as all of each in turn
-    /// unless two contexts have one slot.
+    /// Claims each slot, shows it to `read` and updates it, in one pass. That equals [`Self::claim`] followed by
+    /// [`Self::record`] unless two contexts collide in one slot.
     #[inline(always)]
     pub fn visit(
         &mut self,
         places: &SlotAddresses,
         reference: &Reference,
         bit: bool,
-        mut note: impl FnMut(usize, &SlotStats),
+        mut read: impl FnMut(usize, &SlotStats),
     ) {
-        let now = self.now;
+        let Self { generation, now, .. } = *self;
+        let slots: &mut [Slot] = bytemuck::cast_slice_mut(&mut self.memory);
         let outcome = reference.outcome(bit);
-        self.each(
-            self.contexts,
-            places,
-            #[inline(always)]
-            |context, slot, owner| {
-                slot.claim(owner);
-                note(context, &slot.stats);
-                slot.stats.record(reference, &outcome, bit, now);
-            },
-        );
+        for context in 0..self.contexts.min(Features::MAX_TABLES) {
+            let stats = slots[places.slots[context] as usize].claim(generation, places.hashes[context]);
+            read(context, stats);
+            stats.record(reference, &outcome, bit, now);
+        }
         self.now = now.wrapping_add(1);
     }
 
-    /// Takes in a bit for which there are no experts: earlier text, or a skipped row.
+    /// Counts a bit for which there are no experts: earlier text, or a skipped row.
     #[inline(always)]
     pub fn prime(&mut self, places: &SlotAddresses, bit: bool) {
-        let now = self.now;
-        self.each(
-            self.text_contexts,
-            places,
-            #[inline(always)]
-            |_, slot, owner| {
-                slot.claim(owner);
-                slot.stats.count(bit, now);
-            },
-        );
+        let Self { generation, now, .. } = *self;
+        let slots: &mut [Slot] = bytemuck::cast_slice_mut(&mut self.memory);
+        for context in 0..self.text_contexts.min(Features::MAX_TABLES) {
+            slots[places.slots[context] as usize].claim(generation, places.hashes[context]).count(bit, now);
+        }
         self.now = now.wrapping_add(1);
     }
 }
@@ -149,7 +121,7 @@ mod tests {
     use crate::spec::{Atom, Table};
 
     #[test]
-    fn a_clearing_empties_the_slots_even_when_the_era_comes_round_again() {
+    fn a_clearing_empties_the_slots_even_when_the_generation_wraps_around() {
         let table =
             Table { key: [Atom::Byte1].into(), key_columns: Vec::new(), errors: true, recency: true, counts: true };
         let features = Features { tables: vec![table], table_bits: 8, ..Features::default() };

@@ -1,34 +1,34 @@
-//! What happened before in each context, a row at a time.
+//! The contexts' statistics as input columns, a row at a time.
 
 use mixtrain_support::Result;
 
 use super::keyed::ColumnContexts;
 use super::places::{ContextHasher, SlotAddresses};
-use super::row::{Outcome, Reference};
+use super::row::Reference;
 use super::slot::{RowView, SlotStats};
 use super::slots::Slots;
 use super::text::Text;
 use crate::spec::{Features, Spec, Table};
 
-/// Contexts that are read side by side.
+/// The number of contexts whose columns are computed together in one vector.
 const GROUP: usize = 8;
 const COLUMNS: usize = Table::KINDS.len();
 
 pub struct Tables {
     hasher: ContextHasher,
     keyed: ColumnContexts,
-    /// The current row's.
-    places: SlotAddresses,
-    slots: Slots,
+    /// The current row's hashes and slots.
+    pub places: SlotAddresses,
+    pub slots: Slots,
     /// For each kind of column, the contexts that have it.
     holders: [Vec<usize>; 3],
     /// Whether one group has all contexts, and each kind's holders come first in it.
     is_compact: bool,
 }
 
-/// Every column of the pasts, a past to a lane.
+/// Every column of a group of contexts, with one context in each lane.
 #[inline(always)]
-fn describe(all_stats: [&SlotStats; GROUP], view: &RowView) -> [[f32; GROUP]; COLUMNS] {
+fn columns_of(all_stats: [&SlotStats; GROUP], view: &RowView) -> [[f32; GROUP]; COLUMNS] {
     macro_rules! columns {
         ($($kind:ident: $($column:literal)*),*) => {[$($({
             let mut out = [0.0; GROUP];
@@ -44,22 +44,14 @@ fn describe(all_stats: [&SlotStats; GROUP], view: &RowView) -> [[f32; GROUP]; CO
 impl Tables {
     pub fn new(spec: &Spec) -> Result<Self> {
         let features = &spec.features;
-        let holders = features.holders();
-        let is_compact = features.tables.len() <= GROUP && features.holders_come_first();
-        let hasher = ContextHasher::new(features);
-        let slots = Slots::new(features)?;
         Ok(Self {
-            hasher,
+            hasher: ContextHasher::new(features),
             keyed: ColumnContexts::new(spec),
             places: SlotAddresses::default(),
-            slots,
-            holders,
-            is_compact,
+            slots: Slots::new(features)?,
+            holders: features.holders(),
+            is_compact: features.tables.len() <= GROUP && features.holders_come_first(),
         })
-    }
-
-    pub fn clear(&mut self) {
-        self.slots.clear();
     }
 
     /// Finds each context of the next row.
@@ -87,7 +79,7 @@ impl Tables {
         let mut groups = [[[0.0; GROUP]; COLUMNS]; Features::MAX_TABLES / GROUP];
         for (group, slots) in groups.iter_mut().zip(self.places.slots[..self.slots.contexts].chunks(GROUP)) {
             let chosen = std::array::from_fn(|lane| self.slots.stats(slots.get(lane).copied().unwrap_or(0)));
-            *group = describe(chosen, &RowView::new(reference, self.slots.now));
+            *group = columns_of(chosen, &RowView::new(reference, self.slots.now));
         }
         for (column, kind) in Table::KINDS.into_iter().enumerate() {
             let holders = &self.holders[kind];
@@ -101,17 +93,5 @@ impl Tables {
             columns = &mut columns[holders.len()..];
         }
         columns
-    }
-
-    /// Takes in the row that was read.
-    #[inline(always)]
-    pub fn record(&mut self, reference: &Reference, outcome: &Outcome, bit: bool) {
-        self.slots.record(&self.places, reference, outcome, bit);
-    }
-
-    /// Takes in a bit that has no experts.
-    #[inline(always)]
-    pub fn prime(&mut self, bit: bool) {
-        self.slots.prime(&self.places, bit);
     }
 }

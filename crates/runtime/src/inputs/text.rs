@@ -25,15 +25,18 @@ impl Text {
         Self { atoms: [0; Atom::COUNT], letters, partial: 1 }
     }
 
-    /// Forgets all text.
     pub fn clear(&mut self) {
         *self = Self::new(self.letters);
     }
 
-    /// The value of one part of a key.
     #[inline(always)]
     pub fn atom(&self, atom: Atom) -> u32 {
         self.atoms[atom as usize]
+    }
+
+    #[inline(always)]
+    pub fn last_byte(&self) -> u8 {
+        self.atom(Atom::Byte1) as u8
     }
 
     /// The finished bits of the current half byte, under a leading 1.
@@ -43,7 +46,7 @@ impl Text {
         lead | usize::from(self.partial) & (lead - 1)
     }
 
-    /// Takes in a bit, and returns the byte if the bit finishes one.
+    /// Appends a bit, and returns the byte if the bit finishes one.
     #[inline(always)]
     pub fn push(&mut self, bit: bool) -> Option<u8> {
         let finished = self.partial >= 128;

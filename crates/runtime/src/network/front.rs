@@ -1,31 +1,27 @@
-//! The front on one row, with a file for each kind that computes anything.
+//! The front on one row. `header/gates.h` and `header/pools.h` are the C twins.
 
-mod pools;
-
-use self::pools::Pools;
-use super::set::Set;
+use super::stage::{Stage, WeightSet};
 use crate::inputs::History;
-use crate::spec::{FrontKind, Shape};
+use crate::lanes;
+use crate::spec::{FrontKind, Pools};
+use crate::vector::lanes::{stop_loop_vectoriser, store};
+use crate::vector::math::clamp_finite;
 
-pub enum Front {
-    Gates,
-    Pools(Box<Pools>),
-}
-
-impl Front {
-    pub fn new(shape: &Shape) -> Self {
-        match shape.front.kind {
-            FrontKind::Gates => Self::Gates,
-            FrontKind::Pools => Self::Pools(Box::new(Pools::new(shape))),
-        }
-    }
-
-    /// Its outputs on the row that `history` has observed.
-    #[inline(always)]
-    pub fn forward(&mut self, history: &History, weights: &mut Set) -> &[f32] {
-        match self {
-            Self::Gates => &[],
-            Self::Pools(pools) => pools.forward(history, weights),
+/// The front's outputs on the row that `history` has observed. `stage` has the front's matrix.
+#[inline(always)]
+pub fn forward<'a>(kind: FrontKind, stage: &'a mut Stage, history: &History, weights: &mut WeightSet) -> &'a [f32] {
+    match kind {
+        FrontKind::Gates => &[],
+        FrontKind::Pools => {
+            let factor = history.reference().sign * Pools::INPUT_SCALE;
+            for (quantised, at) in history.experts.front.vectors() {
+                store(&mut stage.inputs, at, lanes!(|i| quantised[i] * factor));
+                stop_loop_vectoriser();
+            }
+            stage.multiply(weights, 0);
+            let pools = &mut stage.sums[..stage.matrix.units];
+            pools.iter_mut().for_each(|pool| *pool = clamp_finite(*pool));
+            pools
         }
     }
 }

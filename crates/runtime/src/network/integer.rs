@@ -11,11 +11,11 @@
 
 use crate::spec::shape::Matrix;
 use crate::vector::isa::Isa;
-use crate::vector::lanes::{LANES, padded};
+use crate::vector::lanes::{LANES, padded, stop_loop_vectoriser};
 use crate::vector::math::{ROUNDER, clamp};
 
 const HALF: usize = LANES / 2;
-/// The steps in an input of 1, and the most steps. A sum of a thousand products then fits 31 bits.
+/// An input is quantised to 256 steps per unit and clamped, so that a sum of a thousand products fits 31 bits.
 const INPUT_STEPS: f32 = 256.0;
 const MOST_STEPS: f32 = 16383.0;
 
@@ -27,10 +27,9 @@ struct Words([i16; LANES]);
 /// The sums of 16 outputs' whole words, and of their high bytes.
 type Sums = [[i32; HALF]; 2];
 
-/// One matrix.
 pub struct IntegerMatrix {
     words: Vec<Words>,
-    /// For each output, what a unit of its sum is worth.
+    /// For each output, the factor from its integer sum to a float.
     units: Vec<f32>,
     biases: Vec<f32>,
     pairs: Vec<u32>,
@@ -70,6 +69,7 @@ fn avx2_sums(simd: pulp::x86::V3, words: &[Words], pairs: &[u32]) -> Sums {
 
 impl IntegerMatrix {
     /// From the stored levels, row-major and without padding, each output's scale, and the flat weights' biases.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     pub fn new(matrix: &Matrix, levels: &[i8], scales: &[f32], flat: &[f32], isa: Isa) -> Self {
         let pairs = padded(matrix.inputs) / 2;
         let mut words = vec![Words([128; LANES]); matrix.cols / LANES * pairs];
@@ -82,8 +82,6 @@ impl IntegerMatrix {
             own[col % HALF * 2 + input / HALF % 2] += i16::from(level) * if col % LANES < HALF { 1 } else { 256 };
             units[col] = scales[output] / INPUT_STEPS;
         }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = isa;
         Self {
             words,
             units,
@@ -104,7 +102,7 @@ impl IntegerMatrix {
                 pairs[at] = u32::from(steps(at) as u16) | u32::from(steps(at + HALF) as u16) << 16;
                 totals[at] += i32::from(steps(at)) + i32::from(steps(at + HALF));
             }
-            crate::vector::lanes::stop_loop_vectoriser();
+            stop_loop_vectoriser();
         }
         totals.iter().sum()
     }

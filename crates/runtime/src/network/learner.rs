@@ -7,7 +7,7 @@
 //! The rate follows its own gradient. `trace` sums the recent steps. While new gradients agree with it,
 //! longer steps would have paid, and the rate rises. Once the steps are noise they disagree, and it falls.
 //!
-//! Whatever is multiplied has been through [`clamp_finite`], so that no value is subnormal and flushing those changes nothing.
+//! Every factor has been through [`clamp_finite`], so no value is subnormal and flush-to-zero changes nothing.
 
 use super::product::add_product;
 use super::stage::Stage;
@@ -18,34 +18,34 @@ use crate::vector::buffer::Buffer;
 use crate::vector::lanes::{LANES, load, stop_loop_vectoriser, store, sum};
 use crate::vector::math::{clamp, clamp_finite, exp, flush_subnormal, rough_inverse_root};
 
-/// Steps that the second moment remembers, that the size of the agreement does, and over which the rate starts up.
+/// In steps: the memory of the second moment, the memory of the agreement's mean size, and the rate's warm-up.
 const SECOND_STEPS: f32 = 1024.0;
-const SIZE_STEPS: f32 = 256.0;
+const AGREEMENT_STEPS: f32 = 256.0;
 const WARMUP_STEPS: f32 = 32.0;
 /// Added to a squared gradient. It keeps rows that cost nothing from moving the weights.
 const FLOOR: f32 = 1e-6;
 const TRACE_DECAY: f32 = 0.998;
-/// The share of the way back to the stored weights that a step goes.
+/// Each step decays the weights towards the stored ones by this share of the difference.
 const PULL: f32 = 2e-4;
-/// How far an agreement of the usual size moves the rate's log, and how far that may go either way.
-const LEVEL_STEP: f32 = 0.01;
-const LEVEL_LIMIT: f32 = 3.0;
+/// How far an agreement of the mean size moves the log of the rate, and the bound on that log's total change.
+const LOG_GAIN_STEP: f32 = 0.01;
+const LOG_GAIN_LIMIT: f32 = 3.0;
 
 pub struct Learner {
     rate: f32,
     learns: Vec<bool>,
     /// For each row of the window, whether it starts a sequence.
     pub starts: Vec<bool>,
-    /// These three are laid out as the weights.
+    /// The stored weights, RMSprop's second moment and a decaying sum of the steps, each laid out as the weights.
     anchor: Buffer,
     second: Buffer,
     trace: Buffer,
     transposed: Buffer,
     scratch: Buffer,
     steps: f32,
-    /// The log of the factor on the rate, and the usual size of the agreement.
-    level: f32,
-    size: f32,
+    /// The log of the factor on the rate, and the mean absolute agreement: the dot product of a gradient and `trace`.
+    log_gain: f32,
+    mean_agreement: f32,
 }
 
 impl Learner {
@@ -61,12 +61,12 @@ impl Learner {
             transposed: zeros,
             scratch: Buffer::zeros(shape.matrices.iter().map(|matrix| matrix.cols).max().unwrap_or(0)),
             steps: 0.0,
-            level: 0.0,
-            size: 0.0,
+            log_gain: 0.0,
+            mean_agreement: 0.0,
         }
     }
 
-    /// Puts back the weights that it last started from, if it has moved them.
+    /// Restores the weights that [`Self::restart`] was given, if any step has changed them.
     pub fn undo(&self, weights: &mut [f32]) {
         if self.steps > 0.0 {
             weights.copy_from_slice(&self.anchor);
@@ -79,7 +79,7 @@ impl Learner {
         self.anchor.copy_from_slice(weights);
         self.second.fill(0.0);
         self.trace.fill(0.0);
-        [self.steps, self.level, self.size] = [0.0; 3];
+        [self.steps, self.log_gain, self.mean_agreement] = [0.0; 3];
     }
 
     /// Turns the sums of `below` into their gradient, from that of the sums of `above`.
@@ -90,16 +90,16 @@ impl Learner {
         for (input, row) in weights[above.matrix.span()].chunks_exact(cols).take(hidden).enumerate() {
             row.iter().enumerate().for_each(|(col, &weight)| self.transposed[col * hidden + input] = weight);
         }
-        let back = &mut self.scratch[..hidden];
+        let out_gradient = &mut self.scratch[..hidden];
         for row in (0..window).rev() {
-            back.fill(0.0);
-            add_product(above.sums[row * cols..][..cols].iter().copied(), &self.transposed, back);
-            back.iter_mut().for_each(|value| *value = clamp_finite(*value));
-            below.backward(row, row + 1 < window && !self.starts[row + 1], back);
+            out_gradient.fill(0.0);
+            add_product(above.sums[row * cols..][..cols].iter().copied(), &self.transposed, out_gradient);
+            out_gradient.iter_mut().for_each(|value| *value = clamp_finite(*value));
+            below.backward(row, row + 1 < window && !self.starts[row + 1], out_gradient);
         }
     }
 
-    /// Moves one layer's weights, and returns how far its gradient agrees with its trace.
+    /// Updates one layer's weights, and returns the dot product of its gradient and its trace.
     #[inline(always)]
     fn descend(&mut self, stage: &Stage, weights: &mut [f32], rate: f32) -> f32 {
         let Matrix { offset, inputs, bias_row, cols, .. } = stage.matrix;
@@ -116,22 +116,19 @@ impl Learner {
             }
             for col in (0..cols).step_by(LANES) {
                 let at = offset + row * cols + col;
-                let own = load(gradient, col);
+                let slope = load(gradient, col);
+                let slope = lanes!(|i| clamp_finite(slope[i]));
                 let second = load(&self.second, at);
                 let trace = load(&self.trace, at);
-                let own = lanes!(|i| clamp_finite(own[i]));
                 let weight = load(weights, at);
                 let anchor = load(&self.anchor, at);
-                let second = lanes!(|i| second[i] + share * (own[i] * own[i] + FLOOR - second[i]));
-                let step = lanes!(|i| own[i] * rough_inverse_root(second[i]));
-                agreement = lanes!(|i| agreement[i] + own[i] * trace[i]);
+                let second = lanes!(|i| second[i] + share * (slope[i] * slope[i] + FLOOR - second[i]));
+                let step = lanes!(|i| slope[i] * rough_inverse_root(second[i]));
+                let change = lanes!(|i| rate * step[i] + PULL * (weight[i] - anchor[i]));
+                agreement = lanes!(|i| agreement[i] + slope[i] * trace[i]);
                 store(&mut self.second, at, second);
                 store(&mut self.trace, at, lanes!(|i| flush_subnormal(TRACE_DECAY * trace[i] + step[i])));
-                store(
-                    weights,
-                    at,
-                    lanes!(|i| clamp_finite(weight[i] - (rate * step[i] + PULL * (weight[i] - anchor[i])))),
-                );
+                store(weights, at, lanes!(|i| clamp_finite(weight[i] - change[i])));
                 stop_loop_vectoriser();
             }
         }
@@ -143,7 +140,7 @@ impl Learner {
     pub fn step(&mut self, stages: &mut [Stage], weights: &mut [f32]) {
         let lowest = self.learns.iter().position(|&learns| learns).unwrap_or(stages.len());
         self.steps = SECOND_STEPS.min(self.steps + 1.0);
-        let rate = self.rate * exp(self.level) * (self.steps / WARMUP_STEPS).min(1.0);
+        let rate = self.rate * exp(self.log_gain) * (self.steps / WARMUP_STEPS).min(1.0);
         let mut agreement = 0.0;
         for layer in (lowest..stages.len()).rev() {
             let (below, above) = stages.split_at_mut(layer);
@@ -155,7 +152,8 @@ impl Learner {
             }
         }
         let agreement = flush_subnormal(agreement);
-        self.size += (agreement.abs() + 1e-9 - self.size) / SIZE_STEPS.min(self.steps);
-        self.level = clamp(self.level + LEVEL_STEP * clamp(agreement / self.size, 8.0), LEVEL_LIMIT);
+        self.mean_agreement += (agreement.abs() + 1e-9 - self.mean_agreement) / AGREEMENT_STEPS.min(self.steps);
+        let change = LOG_GAIN_STEP * clamp(agreement / self.mean_agreement, 8.0);
+        self.log_gain = clamp(self.log_gain + change, LOG_GAIN_LIMIT);
     }
 }

@@ -1,4 +1,4 @@
-//! The one product behind every layer and gradient.
+//! The vector-matrix product that every layer and gradient uses.
 //!
 //! Each sum adds its terms in order, each rounded on its own. Vectors run across the sums, so the
 //! result is the same at any vector width.

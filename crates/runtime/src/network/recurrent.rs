@@ -7,7 +7,7 @@ use crate::lanes;
 use crate::vector::lanes::{LANES, load, stop_loop_vectoriser, store};
 use crate::vector::math::{clamp_finite, sigmoid};
 
-/// Moves the cell and writes the output. A model that learns keeps what `backward` needs in `sums` and `gates`.
+/// Updates the cell and writes the output. A model that learns keeps what `backward` needs in `sums` and `gates`.
 #[inline(always)]
 pub fn forward(sums: &mut [f32], cell: &mut [f32], gates: &mut [f32], out: &mut [f32], learns: bool) {
     let hidden = cell.len();
@@ -31,21 +31,21 @@ pub fn forward(sums: &mut [f32], cell: &mut [f32], gates: &mut [f32], out: &mut 
     }
 }
 
-/// Turns `sums` into their gradient, given the output's. `later` carries the cell's gradient back a row.
+/// Turns `sums` into their gradient, given the output's. `cell_gradient` carries the cell's gradient back a row.
 #[inline(always)]
-pub fn backward(sums: &mut [f32], later: &mut [f32], gates: &[f32], back: &[f32]) {
-    let hidden = later.len();
+pub fn backward(sums: &mut [f32], cell_gradient: &mut [f32], gates: &[f32], out_gradient: &[f32]) {
+    let hidden = cell_gradient.len();
     for at in (0..hidden).step_by(LANES) {
         let carried = load(sums, at);
         let keep = load(sums, hidden + at);
         let slope = load(sums, 2 * hidden + at);
-        let out = load(back, at);
+        let out = load(out_gradient, at);
         let gate = load(gates, at);
-        let next = load(later, at);
+        let next = load(cell_gradient, at);
         let cell = lanes!(|i| clamp_finite(next[i] + out[i] * gate[i]));
         let kept = lanes!(|i| clamp_finite(cell[i] * keep[i]));
         let update = lanes!(|i| cell[i] - kept[i]);
-        store(later, at, kept);
+        store(cell_gradient, at, kept);
         store(sums, at, lanes!(|i| clamp_finite(update[i] * carried[i])));
         store(sums, hidden + at, update);
         store(sums, 2 * hidden + at, lanes!(|i| clamp_finite(out[i] * slope[i])));

@@ -1,6 +1,6 @@
 //! How a model goes on learning in the compressor.
 
-use mixtrain_support::{Result, bail};
+use mixtrain_support::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::layers::Layer;
@@ -9,7 +9,7 @@ use super::layers::Layer;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Adapt {
-    /// The rate at a stream's start, from which it finds its own level. 0 is a frozen model.
+    /// The learning rate at a stream's start, which the model then adapts. 0 is a frozen model.
     pub rate: f64,
     /// Coded rows between two steps.
     pub every_rows: usize,
@@ -25,7 +25,7 @@ impl Default for Adapt {
 }
 
 impl Adapt {
-    /// Itself, unless nothing would be learnt.
+    /// These settings, or `None` if they would leave every weight frozen.
     pub fn if_active(self) -> Option<Self> {
         (self.rate != 0.0 && self.layers.as_ref().is_none_or(|layers| !layers.is_empty())).then_some(self)
     }
@@ -38,12 +38,10 @@ impl Adapt {
 
     /// Says what is out of bounds for a model of `hidden` layers.
     pub fn check(&self, hidden: usize) -> Result<()> {
-        if self.rate != 0.0 && !(1e-8..=0.01).contains(&self.rate) {
-            bail!("adapt.rate is {}, but must be 0, or from 1e-8 to 0.01", self.rate);
-        }
-        if !(1..=4096).contains(&self.every_rows) {
-            bail!("adapt.every_rows is {}, outside the limits of 1 to 4096", self.every_rows);
-        }
+        let Self { rate, every_rows, .. } = *self;
+        let is_within = rate == 0.0 || (1e-8..=0.01).contains(&rate);
+        ensure!(is_within, "adapt.rate is {rate}, but must be 0, or from 1e-8 to 0.01");
+        ensure!((1..=4096).contains(&every_rows), "adapt.every_rows is {every_rows}, outside the limits of 1 to 4096");
         let names = Layer::names(hidden);
         match self.layers.iter().flatten().find(|name| !names.contains(&name.as_str())) {
             Some(name) => bail!("adapt.layers has {name:?}, but the model's layers are {names:?}"),

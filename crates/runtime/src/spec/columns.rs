@@ -135,7 +135,7 @@ impl Column {
         }
     }
 
-    /// For each int8 of `other`, by its byte, this column's int8. Only side columns with other ranges need one.
+    /// A table from each int8 of `other`, as a byte, to this column's. Only side columns of other ranges need one.
     pub fn recoding(&self, other: &Self) -> Option<[i8; 256]> {
         let differs = self.role == Role::Side && (self.offset, self.scale) != (other.offset, other.scale);
         differs.then(|| std::array::from_fn(|byte| round_i8(self.side_level(other.dequantise(byte as i8)))))
@@ -145,18 +145,17 @@ impl Column {
         let Self { name, role, scale, offset, field, .. } = self;
         // Names go into C comments and strings, and onto command lines.
         let is_allowed = |c: char| c.is_alphanumeric() || unicode_ident::is_xid_continue(c) || ".- ".contains(c);
-        if !(1..=64).contains(&name.chars().count()) || !name.chars().all(is_allowed) {
-            bail!("the column name {name:?} must be 1 to 64 letters, digits, spaces and ._-");
+        let is_name = (1..=64).contains(&name.chars().count()) && name.chars().all(is_allowed);
+        ensure!(is_name, "the column name {name:?} must be 1 to 64 letters, digits, spaces and ._-");
+        if *role == Role::Side {
+            let is_within = (1e-20..=1e30).contains(scale) && offset.abs() <= 1e30;
+            ensure!(is_within, "the side column {name:?} has an offset or a range beyond 1e30");
+        } else {
+            let is_within = (1e-6..=8.0).contains(scale);
+            ensure!(is_within, "int8_scales holds {scale}, outside the limits of 1e-6 to 8; correct it");
         }
-        if *role == Role::Side && !((1e-20..=1e30).contains(scale) && offset.abs() <= 1e30) {
-            bail!("the side column {name:?} has an offset or a range beyond 1e30");
-        }
-        if *role != Role::Side && !(1e-6..=8.0).contains(scale) {
-            bail!("int8_scales holds {scale}, outside the limits of 1e-6 to 8; correct it");
-        }
-        if !(1e-12..=1e12).contains(&field.scale.abs()) {
-            bail!("the scale of {name:?} is {}, outside the limits of 1e-12 to 1e12", field.scale);
-        }
+        let is_within = (1e-12..=1e12).contains(&field.scale.abs());
+        ensure!(is_within, "the scale of {name:?} is {}, outside the limits of 1e-12 to 1e12", field.scale);
         Ok(())
     }
 }
@@ -193,7 +192,6 @@ impl Deref for Columns {
 }
 
 impl Columns {
-    /// Most columns.
     pub const MAX: usize = 4096;
 
     /// The columns in some slots of `res_v3`, with these scales.
@@ -230,27 +228,21 @@ impl Columns {
         IntegerColumn { column, upper_bytes: (self[column].role == Role::Context).then(|| self.upper_bytes_of(column)) }
     }
 
-    /// The integer of the column with this name.
-    pub fn integer(&self, name: &str) -> Option<IntegerColumn> {
-        self.find(name).map(|column| self.integer_at(column))
-    }
-
     /// The column of the bit's place.
     pub fn place(&self) -> Option<usize> {
         self.iter().position(|column| column.role == Role::Place)
     }
 
-    /// Their slots; there are none unless they are from `res_v3`.
+    /// The columns' trace slots. Only columns from `res_v3` have any.
     pub fn slots(&self) -> Vec<u8> {
         self.iter().filter_map(|column| column.slot).collect()
     }
 
-    /// Their names.
     pub fn names(&self) -> Vec<&str> {
         self.iter().map(|column| column.name.as_str()).collect()
     }
 
-    /// Their names for a reader, with a run such as `input.0` to `input.589` shortened to its ends.
+    /// The names for a message, with a run such as `input.0` to `input.589` shortened to its ends.
     pub fn summary(&self) -> String {
         let numbered = |name: &'_ str| {
             name.rsplit_once('.').and_then(|(stem, end)| Some((stem.to_owned(), end.parse::<u32>().ok()?)))
@@ -285,7 +277,6 @@ impl Columns {
         self.experts().last().map(|&column| self[column].name.clone())
     }
 
-    /// Says what is wrong.
     pub fn check(&self) -> Result<()> {
         ensure!(self.len() <= Self::MAX, "there are {} columns, over the limit of {}", self.len(), Self::MAX);
         self.iter().try_for_each(Column::check)?;

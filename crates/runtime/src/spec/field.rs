@@ -23,7 +23,6 @@ pub enum Type {
 }
 
 impl Type {
-    /// Its size.
     pub fn bytes(self) -> usize {
         match self {
             Self::F32 | Self::U32 => 4,

@@ -29,7 +29,6 @@ impl From<Option<Pools>> for Front {
 /// The logit that a model corrects.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReferenceKind<'a> {
-    /// That of `final_p`.
     FinalP,
     /// The mean of the gated columns.
     Mean,
@@ -54,7 +53,6 @@ impl Front {
         }
     }
 
-    /// The reference of a model in this mode.
     pub fn reference(&self, mode: Mode) -> ReferenceKind<'_> {
         match (mode, self) {
             (Mode::Residual, _) => ReferenceKind::FinalP,
@@ -71,7 +69,7 @@ impl Front {
         }
     }
 
-    /// The same front without the parts that have no bearing on a tile. The reference's weights have, and stay.
+    /// The same front without the settings that do not affect a tile. The reference's weights do, so they stay.
     pub(super) fn inputs_alone(&self) -> Self {
         match self {
             Self::Gates => Self::Gates,
@@ -79,7 +77,6 @@ impl Front {
         }
     }
 
-    /// Says what is out of bounds.
     pub(super) fn check(&self, columns: &Columns, mode: Mode, hidden_layers: usize) -> Result<()> {
         match self {
             Self::Gates => Ok(()),
@@ -109,7 +106,6 @@ impl FrontKind {
 /// What an engine knows of a front.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FrontShape {
-    /// What it computes.
     pub kind: FrontKind,
     /// The columns that its matrix reads.
     pub inputs: usize,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use mixtrain_support::{Result, bail, ensure};
+use mixtrain_support::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 /// The name of the layer that gives the gates.
@@ -17,7 +17,7 @@ pub enum Kind {
     Dense,
     /// `cell = update + sigmoid(keep) * (cell - update)`, then `cell * silu(shown)`.
     Recurrent,
-    /// One that a program defines against burn.
+    /// A kind that the user's program defines as a burn module.
     Foreign {
         /// Its name in a config.
         name: String,
@@ -39,7 +39,7 @@ impl Kind {
         }
     }
 
-    /// Sums for each unit.
+    /// The number of pre-activations that each unit has.
     pub fn parts(&self) -> usize {
         if *self == Self::Recurrent { 3 } else { 1 }
     }
@@ -48,16 +48,13 @@ impl Kind {
 /// A hidden layer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layer {
-    /// What it computes.
     pub kind: Kind,
-    /// Its units.
     pub width: usize,
 }
 
 impl Layer {
-    /// Most hidden layers.
     pub const MAX: usize = ORDINALS.len();
-    /// Most units in one.
+    /// The most units in a layer.
     pub const MAX_WIDTH: usize = 512;
 
     /// The names of `hidden` layers and of the output layer.
@@ -65,18 +62,14 @@ impl Layer {
         ORDINALS.into_iter().take(hidden).chain([OUTPUT]).collect()
     }
 
-    /// Says what is out of bounds.
     pub fn check_all(layers: &[Self]) -> Result<()> {
         ensure!(layers.len() <= Self::MAX, "layers has {} entries, over the limit of {}", layers.len(), Self::MAX);
         for layer in layers {
-            if !(1..=Self::MAX_WIDTH).contains(&layer.width) {
-                bail!("layers has {layer}, whose width is outside the limits of 1 to {}", Self::MAX_WIDTH);
-            }
-            if let Kind::Foreign { maps, .. } = &layer.kind
-                && (maps.len() > 8 || maps.as_flattened().iter().any(|side| !(1..=2048).contains(side)))
-            {
-                bail!("layers has {layer}, which is over the limits of 8 maps of 1 to 2048 a side");
-            }
+            let is_within = (1..=Self::MAX_WIDTH).contains(&layer.width);
+            ensure!(is_within, "layers has {layer}, whose width is outside the limits of 1 to {}", Self::MAX_WIDTH);
+            let Kind::Foreign { maps, .. } = &layer.kind else { continue };
+            let is_within = maps.len() <= 8 && maps.as_flattened().iter().all(|side| (1..=2048).contains(side));
+            ensure!(is_within, "layers has {layer}, which is over the limits of 8 maps of 1 to 2048 a side");
         }
         Ok(())
     }
@@ -92,7 +85,7 @@ impl fmt::Display for Layer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Body {
-    /// None: the gates are constants.
+    /// No hidden layer, so the gates are constants.
     Linear,
     /// Two dense layers.
     Dense,

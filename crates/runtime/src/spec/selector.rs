@@ -1,100 +1,61 @@
 //! Which set of weights codes a row. Set 0 is the common one, and each further set is a **region**.
 
-use mixtrain_support::{Result, bail};
+use mixtrain_support::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::columns::{Column, Columns, IntegerColumn, Role};
 
 /// What chooses among a model's sets of weights.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
-pub enum Selector {
-    /// The stream offset in bytes at which each region takes over, ascending.
-    ByOffset(Vec<u64>),
-    /// A column of the compressor's, and its value on each region's rows, ascending. A sequence ends where it changes.
-    ByColumn(String, Vec<u64>),
-}
-
-/// A selector's keys in a model file.
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    regions: Vec<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    regions_by: Option<String>,
-}
-
-impl From<Stored> for Selector {
-    fn from(Stored { regions, regions_by }: Stored) -> Self {
-        match regions_by {
-            Some(name) => Self::ByColumn(name, regions),
-            None => Self::ByOffset(regions),
-        }
-    }
-}
-
-impl From<Selector> for Stored {
-    fn from(selector: Selector) -> Self {
-        Self { regions: selector.regions().to_vec(), regions_by: selector.column_name().map(String::from) }
-    }
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Selector {
+    /// The stream offset in bytes at which each region takes over, or the value of `column` on its rows. They ascend.
+    pub regions: Vec<u64>,
+    /// The compressor's column that chooses the region, if the offset does not. A sequence ends where it changes.
+    #[serde(rename = "regions_by", default, skip_serializing_if = "Option::is_none")]
+    pub column: Option<String>,
 }
 
 impl Selector {
-    /// Most regions.
     pub const MAX_REGIONS: usize = 16;
     /// No stream is longer, so every offset lies below this.
     pub const MAX_STREAM_BYTES: u64 = 1 << 50;
 
-    /// Each region's offset, or its value in the column.
     pub fn regions(&self) -> &[u64] {
-        let (Self::ByOffset(regions) | Self::ByColumn(_, regions)) = self;
-        regions
+        &self.regions
     }
 
     /// The sets of weights, the common one included.
     pub fn sets(&self) -> usize {
-        1 + self.regions().len()
+        1 + self.regions.len()
     }
 
-    /// The same way of choosing, among other regions.
+    /// A selector with the same column, if any, and other regions.
     pub fn with_regions(&self, regions: Vec<u64>) -> Self {
-        Stored { regions, ..self.clone().into() }.into()
+        Self { regions, ..self.clone() }
     }
 
-    /// The name of the column that chooses, if one does.
     pub fn column_name(&self) -> Option<&str> {
-        match self {
-            Self::ByOffset(_) => None,
-            Self::ByColumn(name, _) => Some(name),
-        }
+        self.column.as_deref()
     }
 
-    /// The selector as it reads the stored rows of a checked spec's columns.
+    /// Resolves the column's name among those of a checked spec.
     pub fn bind(&self, columns: &Columns) -> BoundSelector {
-        match self {
-            Self::ByOffset(starts) => BoundSelector::ByOffset(starts.clone()),
-            Self::ByColumn(name, values) => {
-                let at = columns.find(name).expect("the spec has been checked");
-                let side = Some(columns[at].clone()).filter(|column| column.role == Role::Side);
-                let column = KeyColumn { at, integer: columns.integer_at(at), side };
-                let ranges = values.iter().map(|&value| column.keys_of(value)).collect();
-                BoundSelector::ByColumn(column, ranges)
-            }
-        }
+        let Some(name) = &self.column else { return BoundSelector::ByOffset(self.regions.clone()) };
+        let at = columns.find(name).expect("the spec has been checked");
+        let side = Some(columns[at].clone()).filter(|column| column.role == Role::Side);
+        let column = KeyColumn { at, integer: columns.integer_at(at), side };
+        let ranges = self.regions.iter().map(|&value| column.keys_of(value)).collect();
+        BoundSelector::ByColumn(column, ranges)
     }
 
-    /// Says what is out of bounds.
     pub(super) fn check(&self, columns: &Columns) -> Result<()> {
-        let regions = self.regions();
-        let ascend = regions.is_sorted_by(|a, b| a < b) && regions.last() < Some(&Self::MAX_STREAM_BYTES);
-        if regions.len() > Self::MAX_REGIONS || !ascend {
-            bail!("regions must start at up to {} ascending offsets", Self::MAX_REGIONS);
-        }
-        match self {
-            Self::ByColumn(name, _) if columns.find(name).is_none_or(|at| columns[at].role.is_prediction()) => {
-                bail!("regions.by is {name:?}, which is none of the model's context or side columns")
-            }
-            _ => Ok(()),
-        }
+        let ascend = self.regions.is_sorted_by(|a, b| a < b) && self.regions.last() < Some(&Self::MAX_STREAM_BYTES);
+        let most = Self::MAX_REGIONS;
+        ensure!(self.regions.len() <= most && ascend, "regions must start at up to {most} ascending offsets");
+        let Some(name) = &self.column else { return Ok(()) };
+        let is_usable = columns.find(name).is_some_and(|at| !columns[at].role.is_prediction());
+        ensure!(is_usable, "regions.by is {name:?}, which is none of the model's context or side columns");
+        Ok(())
     }
 }
 
@@ -102,14 +63,13 @@ impl Selector {
 pub struct KeyColumn {
     /// Its place among the spec's columns.
     pub at: usize,
-    /// Reads the key.
     pub integer: IntegerColumn,
     /// The column, if it is a side column, whose keys are quantised.
     pub side: Option<Column>,
 }
 
 impl KeyColumn {
-    /// The compressor's value for a key. A quantised one stands for the nearest integer.
+    /// The compressor's value for a key. A side column's key is dequantised and rounded to an integer.
     pub fn value(&self, key: i32) -> i64 {
         self.side.as_ref().map_or(key.into(), |side| side.dequantise(key as i8).round() as i64)
     }

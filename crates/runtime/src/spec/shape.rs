@@ -79,19 +79,16 @@ pub struct Shape {
     pub mode: Mode,
     /// Logit per int8 step, for each column that gets a gate.
     pub scales: Vec<f32>,
-    /// The running means.
     pub means: Vec<Mean>,
     /// Whether the byte's place and bits are inputs.
     pub byte_inputs: bool,
     /// Context columns in a row, the side columns among them.
     pub context: usize,
-    /// The kind and size of the front.
     pub front: FrontShape,
-    /// The hidden layers.
     pub layers: Vec<Layer>,
     /// The most rows in a sequence.
     pub sequence_rows: usize,
-    /// One for each native layer, any number for a foreign one, then the output layer's, and last the front's, if it has one.
+    /// One for each native layer and any number for a foreign one, then the output layer's, then any of the front.
     pub matrices: Vec<Matrix>,
 }
 
@@ -167,12 +164,10 @@ impl Shape {
         self.experts() + self.front.outputs + 1
     }
 
-    /// The output layer's matrix.
     pub fn output(&self) -> Matrix {
         *self.matrices.iter().rfind(|matrix| matrix.layer == self.layers.len()).expect("every model has gates")
     }
 
-    /// The front's matrix, if it has one.
     pub fn front_matrix(&self) -> Option<Matrix> {
         self.matrices.last().copied().filter(|matrix| matrix.layer > self.layers.len())
     }
@@ -201,9 +196,8 @@ impl Shape {
             let shape = vec![matrix.inputs, cols.len()];
             let indices = (0..matrix.inputs).flat_map(row).collect();
             tensors.push(Tensor { family, name: format!("{stem}.weight"), shape, indices });
-            let shape = vec![cols.len()];
             let indices = row(matrix.bias_row).collect();
-            tensors.push(Tensor { family, name: format!("{stem}.bias"), shape, indices });
+            tensors.push(Tensor { family, name: format!("{stem}.bias"), shape: vec![cols.len()], indices });
         }
         tensors.retain(|tensor| !tensor.indices.is_empty());
         tensors

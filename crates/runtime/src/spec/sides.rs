@@ -15,7 +15,7 @@ pub enum SideInput {
 }
 
 impl SideInput {
-    /// Those of a model, in the order of its inputs.
+    /// A model's side inputs, in the order in which the network gets them.
     pub fn all(spec: &Spec) -> Vec<Self> {
         let sides = spec.columns.positions(|role| role == Role::Side);
         let signed = sides.iter().filter(|_| spec.features.has_signed_sides).map(|&column| Self::Signed(column));

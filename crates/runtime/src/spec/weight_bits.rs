@@ -2,7 +2,7 @@
 //! **levels** of that scale. Training and the model file both round here, so that what is stored is what was trained.
 
 use half::f16;
-use mixtrain_support::{Error, Result};
+use mixtrain_support::{Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::shape::Shape;
@@ -11,7 +11,6 @@ use crate::vector::math::{ROUNDER, clamp};
 /// The least scale, which f16 still tells from zero.
 const LEAST_SCALE: f32 = 1e-7;
 
-/// The bits of a weight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "u32")]
 pub struct WeightBits(u32);
@@ -20,10 +19,8 @@ impl TryFrom<u32> for WeightBits {
     type Error = Error;
 
     fn try_from(bits: u32) -> Result<Self> {
-        (3..=8)
-            .contains(&bits)
-            .then_some(Self(bits))
-            .ok_or_else(|| Error::Invalid(format!("a weight has 3 to 8 bits, not {bits}")))
+        ensure!((3..=8).contains(&bits), "a weight has 3 to 8 bits, not {bits}");
+        Ok(Self(bits))
     }
 }
 
@@ -38,7 +35,6 @@ fn nearest_f16(value: f32) -> f32 {
 }
 
 impl WeightBits {
-    /// The most.
     pub const EIGHT: Self = Self(8);
 
     /// The number of bits.
@@ -47,7 +43,7 @@ impl WeightBits {
     }
 
     /// The highest level. The lowest is its negative.
-    pub fn highest_level(self) -> i8 {
+    fn highest_level(self) -> i8 {
         ((1 << (self.0 - 1)) - 1) as i8
     }
 
@@ -74,7 +70,7 @@ impl WeightBits {
             let is_rounded = own.all(|&weight| (weight / widest - level(weight, widest, most)).abs() < 1e-3);
             let Some(normal) = self.best_normal_scale().filter(|_| !is_rounded) else { return widest };
             let deviation = (squares[output] / (weights.len() / outputs) as f32).sqrt();
-            // Real weights have longer tails, so this goes half the way from clipping none to the normal optimum.
+            // Real weights have longer tails, so take the geometric mean of the unclipped scale and the normal optimum.
             nearest_f16((widest * normal * deviation).sqrt().min(widest).max(LEAST_SCALE))
         };
         (0..outputs).map(scale).collect()

@@ -17,7 +17,6 @@ impl Isa {
         sets
     }
 
-    /// The widest usable set.
     pub fn best() -> Self {
         Self(Arch::new())
     }

@@ -9,7 +9,6 @@ pub const fn padded(count: usize) -> usize {
     count.next_multiple_of(LANES)
 }
 
-/// One vector.
 pub type Lanes = [f32; LANES];
 
 /// Builds a vector from an expression in the lane's index.
@@ -25,8 +24,8 @@ macro_rules! lanes {
     }};
 }
 
-/// Keeps the compiler from vectorising the enclosing loop across its turns, which it would do with
-/// gathers. Those are several times slower than the plain vectors of each turn.
+/// Keeps the compiler from vectorising the enclosing loop across its iterations, which it would do with
+/// gathers. Those are several times slower than plain vectors within each iteration.
 #[inline(always)]
 pub fn stop_loop_vectoriser() {
     std::hint::black_box(());

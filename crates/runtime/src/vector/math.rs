@@ -28,7 +28,7 @@ pub fn exp(x: f32) -> f32 {
     exps([x])[0]
 }
 
-/// The same of several values. They take each step together, so that no value's long chain leaves the
+/// [`exp`] of several values. Their steps are interleaved, so that no long chain of dependencies leaves the
 /// processor waiting.
 #[inline(always)]
 pub fn exps<const N: usize>(x: [f32; N]) -> [f32; N] {
@@ -64,13 +64,12 @@ pub fn ln(x: f32) -> f32 {
     exponent as f32 * LN_2 + r * (2.0 + r2 * (0.666_666_7 + r2 * (0.4 + r2 * 0.292_5)))
 }
 
-/// The logistic function.
 #[inline(always)]
 pub fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp(-x))
 }
 
-/// The natural log of a positive `x`, exact at powers of two and straight in between.
+/// The natural log of a positive `x`, exact at powers of two and linear in between.
 #[inline(always)]
 pub fn rough_ln(x: f32) -> f32 {
     x.to_bits().wrapping_sub(ONE_BITS) as i32 as f32 * SQUASH_SCALE

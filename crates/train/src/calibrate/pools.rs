@@ -16,9 +16,9 @@ use crate::random::Random;
 const SAMPLE_VALUES: usize = 1 << 29;
 /// The reference starts as the mean of so many of the best experts.
 const FIRST_EXPERTS: usize = 8;
-/// One stretch in so many is kept out of the descent, to judge it by.
+/// One stretch in so many is held out of the gradient descent, to validate the fitted weights.
 const HELD_OUT: usize = 8;
-/// The first step's length, over the mean squared length of a row.
+/// The initial learning rate is this over the mean squared norm of a row's logits.
 const RATE: f32 = 3.0;
 
 /// A block's place, and a coded row's number in it.
@@ -93,7 +93,7 @@ impl Reader<'_> {
         );
     }
 
-    /// The point between two sets of weights that costs least on `rows`. On little data, that is near the first.
+    /// The interpolation of two sets of weights that costs least on `rows`. With little data, it lies near `first`.
     fn best_blend(&mut self, rows: &[Row], first: &[f32], fitted: &[f32]) -> Vec<f32> {
         let mut shares = [1.0, 0.75, 0.5, 0.25, 0.0].map(|share: f32| (share, 0.0));
         self.each(rows, |_, _, logits| {

@@ -1,6 +1,7 @@
 //! The three weights that code a replace model's sure rows, by logistic regression.
 
 use mixtrain_data::Block;
+use mixtrain_runtime::inputs::experts::Estimate;
 use mixtrain_runtime::spec::{Mode, Spec, Sure};
 use mixtrain_score::linear::{dot, inverse};
 use mixtrain_support::Result;
@@ -14,7 +15,7 @@ const SAMPLE_VALUES: usize = 1 << 27;
 const SIDE: usize = 64;
 const MARGIN_SPACING: f32 = 0.25;
 const LEAD_SPACING: f32 = 0.5;
-/// How firmly each weight is held to the reference as it is. Misses are so rare that little data may have none.
+/// Each weight's L2 penalty towards the unchanged reference. Misses are so rare that a small sample may have none.
 const PRIOR: [f64; 3] = [0.25, 16.0, 16.0];
 
 /// The sure rows at one point of the grid.
@@ -31,7 +32,7 @@ impl Cell {
     }
 }
 
-/// Newton's method from `start`, with each step halved until it pays.
+/// Newton's method from `start`, with each step halved until it lowers the loss.
 fn regress(cells: &[Cell], start: [f64; 3]) -> [f64; 3] {
     let loss = |weights: [f64; 3]| {
         let of_cell = |cell: &Cell| {
@@ -75,16 +76,13 @@ pub fn fit_sure_rows(spec: &mut Spec, blocks: &[Block]) -> Result<()> {
             #[inline(always)]
             |row, experts, _| {
                 if experts.is_sure() {
-                    let estimate = experts.last_estimate();
+                    let Estimate { sign, margin } = experts.estimate;
                     let lead = experts.specialist_lead();
-                    let places = [(estimate.margin - logit) / MARGIN_SPACING, lead / LEAD_SPACING + 0.75 * SIDE as f32];
+                    let places = [(margin - logit) / MARGIN_SPACING, lead / LEAD_SPACING + 0.75 * SIDE as f32];
                     let [across, down] = places.map(|place| (place as usize).min(SIDE - 1));
                     let cell = &mut cells[across * SIDE + down];
-                    cell.sums
-                        .iter_mut()
-                        .zip([1.0, estimate.margin, lead])
-                        .for_each(|(sum, own)| *sum += f64::from(own));
-                    cell.misses += f64::from((block.labels()[row] == 1) != (estimate.sign > 0.0));
+                    cell.sums.iter_mut().zip([1.0, margin, lead]).for_each(|(sum, term)| *sum += f64::from(term));
+                    cell.misses += f64::from((block.labels()[row] == 1) != (sign > 0.0));
                 }
             },
         )?;

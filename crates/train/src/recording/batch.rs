@@ -1,7 +1,6 @@
 //! The experts of a batch, with a row to a lane. Lanes past its last row hold what an earlier batch left.
 
 use mixtrain_runtime::inputs::experts::Spread;
-use mixtrain_runtime::inputs::groups::Observation;
 use mixtrain_runtime::inputs::row::Reference;
 use mixtrain_runtime::spec::{ReferenceKind, Spec};
 use mixtrain_runtime::vector::lanes::LANES;
@@ -10,20 +9,14 @@ use crate::tile::{TILE_ROWS as ROWS, TileMut};
 
 pub type PerRow<T> = [T; ROWS];
 
-/// Sums over the experts, in the order in which [`sum`](mixtrain_runtime::vector::lanes::sum) adds a row's vectors.
-/// A lane that has no expert stays zero.
-#[derive(Clone, Copy)]
-struct Totals([PerRow<f32>; LANES]);
-
-impl Totals {
-    #[inline(always)]
-    fn finish(&mut self) -> &PerRow<f32> {
-        for half in [8, 4, 2, 1] {
-            let (lower, upper) = self.0.split_at_mut(half);
-            lower.as_flattened_mut().iter_mut().zip(upper.as_flattened()).for_each(|(sum, other)| *sum += other);
-        }
-        &self.0[0]
+/// Adds the lanes' partial sums in the order that [`sum`](mixtrain_runtime::vector::lanes::sum) uses for one row.
+#[inline(always)]
+fn sum_lanes(totals: &mut [PerRow<f32>; LANES]) -> PerRow<f32> {
+    for half in [8, 4, 2, 1] {
+        let (lower, upper) = totals.split_at_mut(half);
+        lower.as_flattened_mut().iter_mut().zip(upper.as_flattened()).for_each(|(sum, other)| *sum += other);
     }
+    totals[0]
 }
 
 pub struct Batch {
@@ -34,37 +27,36 @@ pub struct Batch {
     scales: Vec<f32>,
     ordinary: Vec<bool>,
     specialist: Option<usize>,
-    /// For each gated column.
+    /// Each gated column's lead on each row.
     leads: Vec<PerRow<f32>>,
     /// The fields of each row's reference.
     signs: PerRow<f32>,
     margins: PerRow<f32>,
     p_misses: PerRow<f32>,
     hit_costs: PerRow<f32>,
-    specialist_leads: PerRow<f32>,
-    spread: Spread<ROWS>,
-    totals: [Totals; 2],
+    pub specialist_leads: PerRow<f32>,
+    pub spread: Spread<ROWS>,
+    /// Partial sums over the experts, for each lane of the decoder's vectors. A lane that has no expert stays zero.
+    totals: [[PerRow<f32>; LANES]; 2],
 }
 
 impl Batch {
     pub fn new(spec: &Spec) -> Self {
-        let gated = spec.gated();
-        let [signs, margins, p_misses, hit_costs, specialist_leads] = [[0.0; ROWS]; 5];
         Self {
             has_given_reference: spec.reference() != ReferenceKind::Mean,
             row_bytes: spec.columns.row_bytes(),
             scales: spec.shape().scales,
             ordinary: spec.ordinary(),
             specialist: spec.specialist(),
-            leads: vec![[0.0; ROWS]; gated.len()],
-            gated,
-            signs,
-            margins,
-            p_misses,
-            hit_costs,
-            specialist_leads,
+            leads: vec![[0.0; ROWS]; spec.gated().len()],
+            gated: spec.gated(),
+            signs: [0.0; ROWS],
+            margins: [0.0; ROWS],
+            p_misses: [0.0; ROWS],
+            hit_costs: [0.0; ROWS],
+            specialist_leads: [0.0; ROWS],
             spread: Spread::NONE,
-            totals: [Totals([[0.0; ROWS]; LANES]); 2],
+            totals: [[[0.0; ROWS]; LANES]; 2],
         }
     }
 
@@ -73,23 +65,6 @@ impl Batch {
         let sign = self.signs[row];
         let margin = self.margins[row];
         Reference { sign, margin, p_miss: self.p_misses[row], hit_cost: self.hit_costs[row] }
-    }
-
-    /// A row, with the sums that [`Self::find_spread`] last found.
-    #[inline(always)]
-    pub fn observation(&self, row: usize) -> Observation {
-        let Spread { squares, p_misses, above, below } = &self.spread;
-        Observation {
-            reference: self.reference(row),
-            specialist_lead: self.specialist_leads[row],
-            spread: Spread {
-                squares: [squares[row]],
-                p_misses: [p_misses[row]],
-                above: [above[row]],
-                below: [below[row]],
-            },
-            experts: self.leads.len(),
-        }
     }
 
     /// Reads the rows, and gives the tile their gated columns and their reference.
@@ -118,7 +93,7 @@ impl Batch {
                     rows.for_each(|(word, row)| *word = row.iter().rfold(0, |word, &byte| word << 8 | i32::from(byte)));
                 }
             }
-            let total = &mut totals.0[expert % LANES];
+            let total = &mut totals[expert % LANES];
             let shift = 24 - 8 * (expert % 4);
             for row in 0..ROWS {
                 let value = (words[row] << shift >> 24) as f32;
@@ -127,7 +102,7 @@ impl Batch {
                 votes[row] += value;
             }
         }
-        let mut logits = *totals.finish();
+        let mut logits = sum_lanes(totals);
         if self.has_given_reference {
             logits.copy_from_slice(tile.reference);
             votes = logits;
@@ -169,13 +144,13 @@ impl Batch {
                     let ordinary = [f32::from(self.ordinary[expert]); PART];
                     spread.add(part(&self.leads[expert]), part(&self.margins), [1.0; PART], ordinary);
                 }
-                squares.0[lane][at..at + PART].copy_from_slice(&spread.squares);
-                p_misses.0[lane][at..at + PART].copy_from_slice(&spread.p_misses);
+                squares[lane][at..at + PART].copy_from_slice(&spread.squares);
+                p_misses[lane][at..at + PART].copy_from_slice(&spread.p_misses);
             }
             above[at..at + PART].copy_from_slice(&spread.above);
             below[at..at + PART].copy_from_slice(&spread.below);
         }
-        self.spread.squares = *squares.finish();
-        self.spread.p_misses = *p_misses.finish();
+        self.spread.squares = sum_lanes(squares);
+        self.spread.p_misses = sum_lanes(p_misses);
     }
 }

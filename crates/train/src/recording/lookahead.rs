@@ -6,16 +6,16 @@ use mixtrain_runtime::inputs::text::Text;
 use mixtrain_runtime::spec::Features;
 use mixtrain_runtime::vector::lanes::stop_loop_vectoriser;
 
-/// Rows between a fetch and its use: enough to wait out main memory, even among rows that are only primed.
-const LEAD: usize = 16;
-/// Those rows, and the byte that is being hashed.
-const RING: usize = (LEAD + 8).next_power_of_two();
+/// Rows between a prefetch and its use: enough to hide main memory's latency, even among rows that are only primed.
+const PREFETCH_ROWS: usize = 16;
+/// The ring buffers hold the prefetched rows, and the byte that is being hashed.
+const RING: usize = (PREFETCH_ROWS + 8).next_power_of_two();
 
 /// One row.
 pub struct Step<'a> {
     pub places: &'a SlotAddresses,
     /// Whether two contexts have one slot.
-    pub is_shared: bool,
+    pub has_collision: bool,
     pub bit: bool,
 }
 
@@ -27,7 +27,7 @@ pub struct Lookahead {
     /// The rows that [`Self::next`] has given.
     pub position: usize,
     places: [SlotAddresses; RING],
-    is_shared: [bool; RING / 4],
+    has_collision: [bool; RING / 4],
     bits: [bool; RING],
 }
 
@@ -35,18 +35,18 @@ impl Lookahead {
     pub fn new(features: &Features) -> Self {
         let hasher = ContextHasher::new(features);
         let text = Text::new(features.letter_bits());
-        let (places, is_shared, bits) = Default::default();
-        Self { hasher, bytes: Vec::new(), text, position: 0, places, is_shared, bits }
+        let (places, has_collision, bits) = Default::default();
+        Self { hasher, bytes: Vec::new(), text, position: 0, places, has_collision, bits }
     }
 
     pub fn start(&mut self, bytes: Vec<u8>, slots: &Slots) {
         self.bytes = bytes;
         self.position = 0;
         self.text.clear();
-        (0..LEAD / 8).for_each(|byte| self.hash_byte(byte, slots.contexts));
+        (0..PREFETCH_ROWS / 8).for_each(|byte| self.hash_byte(byte, slots.contexts));
     }
 
-    /// Zeros follow the text.
+    /// Hashes the contexts of a byte's eight bits. Bytes past the end of the text read as zeros.
     #[inline(always)]
     fn hash_byte(&mut self, byte: usize, contexts: usize) {
         let value = self.bytes.get(byte).copied().unwrap_or(0);
@@ -54,7 +54,7 @@ impl Lookahead {
         for place in 0..8 {
             self.places[first + place] = self.hasher.find(&self.text);
             if place % 4 == 0 {
-                self.is_shared[(first + place) / 4] = self.hasher.is_shared(contexts);
+                self.has_collision[(first + place) / 4] = self.hasher.has_collision(contexts);
             }
             self.bits[first + place] = value << place >= 128;
             self.text.push(self.bits[first + place]);
@@ -65,7 +65,7 @@ impl Lookahead {
     #[inline(always)]
     pub fn next(&mut self, slots: &Slots) -> Step<'_> {
         let at = self.position % RING;
-        let ahead = self.position + LEAD;
+        let ahead = self.position + PREFETCH_ROWS;
         if ahead.is_multiple_of(8) {
             self.hash_byte(ahead / 8, slots.contexts);
         }
@@ -75,6 +75,6 @@ impl Lookahead {
             rest.iter().for_each(|&slot| slots.prefetch(slot));
         }
         self.position += 1;
-        Step { places: &self.places[at], is_shared: self.is_shared[at / 4], bit: self.bits[at] }
+        Step { places: &self.places[at], has_collision: self.has_collision[at / 4], bit: self.bits[at] }
     }
 }

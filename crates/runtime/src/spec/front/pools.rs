@@ -3,7 +3,7 @@
 //! All experts feed a few **pools**. A pool is a learnt weighted sum of them, like one of a compressor's first-layer
 //! mixers, and the network reads it and gates it as it does an expert's lead.
 
-use mixtrain_support::{Result, bail, ensure};
+use mixtrain_support::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::spec::{Columns, Mode, Role};
@@ -11,7 +11,6 @@ use crate::spec::{Columns, Mode, Role};
 /// How a wide model reads its experts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pools {
-    /// How many pools there are.
     pub count: usize,
     /// The places of the experts that also have a gate of their own, ascending.
     pub gated: Vec<usize>,
@@ -25,25 +24,20 @@ pub struct Pools {
 impl Pools {
     /// What a pooled expert's quantised value is multiplied by, beside the reference's sign.
     pub const INPUT_SCALE: f32 = 1.0 / 32.0;
-    /// Most pools.
     pub const MAX: usize = 256;
     /// The largest weight in the reference.
     pub const MAX_REFERENCE_WEIGHT: i16 = 511;
 
-    /// Says what is out of bounds.
     pub(super) fn check(&self, columns: &Columns, mode: Mode, hidden_layers: usize) -> Result<()> {
-        if !(1..=Self::MAX).contains(&self.count) {
-            bail!("model.pools is {}, outside the limits of 1 to {}", self.count, Self::MAX);
-        }
+        let Self { count, gated, reference, unit } = self;
+        ensure!((1..=Self::MAX).contains(count), "model.pools is {count}, outside the limits of 1 to {}", Self::MAX);
         ensure!(hidden_layers != 0, "model.pools needs a hidden layer to gate the pools; set it to 0, or add a layer");
         let is_expert = |&at: &usize| columns.get(at).is_some_and(|column| column.role == Role::Expert);
-        if self.gated.is_empty() || !self.gated.is_sorted_by(|a, b| a < b) || !self.gated.iter().all(is_expert) {
-            bail!("its gated columns are not experts in ascending order");
-        }
+        let ascend = !gated.is_empty() && gated.is_sorted_by(|a, b| a < b);
+        ensure!(ascend && gated.iter().all(is_expert), "its gated columns are not experts in ascending order");
         let weights = if mode == Mode::Replace { columns.experts().len() } else { 0 };
-        if self.reference.len() != weights || !(1e-12..=1e3).contains(&self.unit) {
-            bail!("its reference's weights are out of bounds");
-        }
+        let is_within = reference.len() == weights && (1e-12..=1e3).contains(unit);
+        ensure!(is_within, "its reference's weights are out of bounds");
         Ok(())
     }
 }
