@@ -30,19 +30,23 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
                     continue;
                 }
                 let (tile, row) = places.next().unwrap();
-                assert_eq!(row, history.sequence_row() % 64, "{name}: row {at}");
+                assert_eq!(row, history.sequence_row % 64, "{name}: row {at}");
                 assert_eq!(&tile.quantised[row * shape.experts()..][..shape.experts()], history.quantised(), "{name}");
                 assert_eq!(&tile.context[row * shape.context..][..shape.context], history.columns(), "{name}: {at}");
                 let bytes = [tile.partial[row], tile.last[row], tile.labels[row]];
-                assert_eq!(bytes, [history.partial(), history.last_byte(), label], "{name}: row {at}");
-                assert!(row > 0 || tile.means == history.means(), "{name}: row {at}");
+                assert_eq!(
+                    bytes,
+                    [history.state.text.partial, history.state.text.last_byte(), label],
+                    "{name}: row {at}"
+                );
+                assert!(row > 0 || tile.means == &history.state.mean_values[..shape.means.len()], "{name}: row {at}");
                 let logit = history.reference().sign * history.reference().margin;
                 assert!(tile.reference[row] == logit, "{name}: row {at}");
                 assert!(f32::from(tile.signs[row]) == history.reference().sign, "{name}: row {at}");
                 if let Some(&number) = tile.numbers.get(row) {
                     let mut pooled = vec![0; shape.front.inputs];
                     prepared.front_columns.read(number, &mut pooled);
-                    assert_eq!(pooled, history.front_columns().get(), "{name}: row {at}");
+                    assert_eq!(pooled, history.experts.front.get(), "{name}: row {at}");
                 }
                 history.record(label == 1);
             }

@@ -133,7 +133,7 @@ fn default_contexts() -> Vec<Context> {
 }
 
 macro_rules! define_table {
-    ($($(#[$meta:meta])* $key:ident: $type:ident, columns = $columns:literal, needs_text = $text:literal,
+    ($($(#[$meta:meta])* $key:ident: columns = $columns:literal, needs_text = $text:literal,
         version = $version:literal;)*) => {
         /// The table. `docs/training.md` describes each key.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

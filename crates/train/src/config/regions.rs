@@ -35,7 +35,7 @@ impl Regions {
 
     /// The selector of the common weights' run, which has no regions yet.
     pub fn selector(&self) -> Selector {
-        self.by.clone().map_or(Selector::ByOffset(Vec::new()), |name| Selector::ByColumn(name, Vec::new()))
+        Selector { regions: Vec::new(), column: self.by.clone() }
     }
 
     /// Names the first key that is out of bounds.
