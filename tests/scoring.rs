@@ -98,7 +98,7 @@ fn compare_ranks_the_baselines_and_pairs_the_models() {
     let site = Site::trained();
     let baselines = site.json("compare --data data");
     let names: Vec<_> = list(&baselines["entries"]).iter().map(|entry| entry["name"].as_str().unwrap()).collect();
-    assert_eq!(names, ["synthetic", "best expert (slot 3)", "mean of 4 experts", "online mixer, replayed"]);
+    assert_eq!(names, ["synthetic", "best expert (mixer.3)", "mean of 4 experts", "online mixer, replayed"]);
     // The synthetic baseline is the experts' mean, before the rounding to int8.
     assert!(
         baselines["entries"][0]["saved_percent"] == 0.0

@@ -11,7 +11,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::args::Common;
 use crate::commands::Command;
@@ -28,7 +28,7 @@ struct Cli {
 
 fn run(Cli { command, common }: Cli) -> Result<()> {
     rayon::ThreadPoolBuilder::new().num_threads(common.threads.unwrap_or(0).into()).build_global()?;
-    let output = command.run(&common, <Cli as clap::CommandFactory>::command);
+    let output = command.run(&common, Cli::command);
     terminal::clear();
     output?.print(common.json)
 }
@@ -40,7 +40,7 @@ fn main() -> ExitCode {
         unsafe { std::env::set_var("XDG_RUNTIME_DIR", "/dev/null") };
     }
     let cli = Cli::parse();
-    terminal::start_logging();
+    terminal::start_logging(&Cli::command());
     match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -168,10 +168,7 @@ pub fn comparison_header(comparison: &Comparison) -> Vec<&'static str> {
 pub fn comparison_cells(comparison: &Comparison, entry: &Entry) -> Vec<String> {
     let Summary { bpb: cost, saved_percent, saved_percent_ci95, .. } = entry.summary;
     let scores = [
-        entry
-            .column
-            .as_ref()
-            .map_or(labelled(&entry.name, entry.in_sample), |column| format!("best expert ({column})")),
+        labelled(&entry.name, entry.in_sample),
         entry.mode.clone().unwrap_or_default(),
         entry.parameters.map(count).unwrap_or_default(),
         Per::new(comparison.has_text).cost(cost),

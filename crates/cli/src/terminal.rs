@@ -84,23 +84,20 @@ impl Write for AboveBar {
 }
 
 /// The library names an option in backticks, as `warmup_bytes`. On the command line that is `--warmup-bytes`.
-fn spell_flags(message: &str) -> String {
-    static FLAGS: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
-        let program = <crate::Cli as clap::CommandFactory>::command();
-        let arguments = program.get_subcommands().flat_map(clap::Command::get_arguments).chain(program.get_arguments());
-        arguments.filter_map(clap::Arg::get_long).map(String::from).collect()
-    });
+fn spell_flags(message: &str, flags: &BTreeSet<String>) -> String {
     // An option is a word of its own. Backticks within a word are part of a file's name, or of a quoted value.
     let spell = |word: &str| {
         let (name, rest) = word.strip_prefix('`')?.split_once('`')?;
         let flag = name.replace('_', "-");
-        (FLAGS.contains(&flag) && rest.chars().all(|c| ",.;:) \n".contains(c))).then(|| format!("--{flag}{rest}"))
+        (flags.contains(&flag) && rest.chars().all(|c| ",.;:) \n".contains(c))).then(|| format!("--{flag}{rest}"))
     };
     message.split_inclusive([' ', '\n']).map(|word| spell(word).unwrap_or_else(|| word.into())).collect()
 }
 
 /// A message alone, or after `warning:` or `error:`.
-struct Line;
+struct Line {
+    flags: BTreeSet<String>,
+}
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Line {
     fn format_event(&self, context: &FmtContext<S, N>, mut out: Writer, event: &Event) -> std::fmt::Result {
@@ -111,10 +108,12 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         };
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
-        writeln!(out, "{prefix}{}", plain(&spell_flags(&message)))
+        writeln!(out, "{prefix}{}", plain(&spell_flags(&message, &self.flags)))
     }
 }
 
-pub fn start_logging() {
-    tracing_subscriber::fmt().log_internal_errors(false).with_writer(|| AboveBar).event_format(Line).init();
+pub fn start_logging(program: &clap::Command) {
+    let arguments = program.get_subcommands().flat_map(clap::Command::get_arguments).chain(program.get_arguments());
+    let line = Line { flags: arguments.filter_map(clap::Arg::get_long).map(String::from).collect() };
+    tracing_subscriber::fmt().log_internal_errors(false).with_writer(|| AboveBar).event_format(line).init();
 }

@@ -183,7 +183,7 @@ impl Trace {
     pub(crate) fn examine(&mut self) -> Report {
         let rows = survey::sample(self);
         survey::fit_sides(&mut self.layout.columns, &rows.rows.values);
-        let sample = Sample::of_rows(&self.layout, &rows.rows);
+        let sample = Sample::of_rows(&self.layout, &rows.rows.values, &rows.rows.final_p, &rows.rows.labels);
         self.specialist = if self.layout.is_res_v3() { self.columns().last_expert() } else { sample.specialist() };
         let mut report = Report::new(&sample);
         report.0.extend(alignment::diagnose(&self.layout, &rows));

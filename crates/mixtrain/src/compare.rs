@@ -15,9 +15,9 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::context::Context;
-use crate::price::Pricing;
+use crate::scope::{Pricing, Scope};
 use crate::scoring::{Runner, check_recorded, network_share, score};
-use crate::selection::{Blocks, Scope, Selection};
+use crate::selection::{Blocks, Selection};
 use crate::trained::Trained;
 
 /// Rows on which a model's gates are sampled.
@@ -158,12 +158,11 @@ fn baselines(Blocks { data, blocks, warmup_rows, .. }: &Blocks) -> Vec<Entry> {
     };
     let columns = data.manifest().columns();
     let best = baseline::best_expert(blocks, *warmup_rows);
-    // Programs find this entry by its name, which for `res_v3` has always had the slot.
-    let name = columns[best].slot.map_or(columns[best].name.clone(), |slot| format!("slot {slot}"));
+    let name = &columns[best].name;
     vec![
         entry(data.manifest().baseline().into(), &|block| block.probabilities(0..block.rows()).collect()),
         Entry {
-            column: Some(columns[best].name.clone()),
+            column: Some(name.clone()),
             ..entry(format!("best expert ({name})"), &|block| baseline::expert(block, best))
         },
         entry(format!("mean of {} experts", columns.experts().len()), &baseline::mean),

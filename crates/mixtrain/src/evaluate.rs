@@ -14,8 +14,9 @@ use mixtrain_support::{Error, Result};
 use serde::Serialize;
 
 use crate::context::Context;
+use crate::scope::Scope;
 use crate::scoring::{Runner, check_recorded, network_share, score};
-use crate::selection::{Scope, Selection};
+use crate::selection::Selection;
 use crate::trained::Trained;
 
 /// The options of [`evaluate`].

@@ -16,8 +16,9 @@ use mixtrain_support::{At, Error, Result, ensure};
 use serde::Serialize;
 
 use crate::context::Context;
+use crate::scope::Scope;
 use crate::scoring::{Runner, score_alone};
-use crate::selection::{Blocks, Scope, Selection};
+use crate::selection::{Blocks, Selection};
 use crate::trained::Trained;
 
 /// The options of [`export`]. At least one file must be named.

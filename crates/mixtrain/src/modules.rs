@@ -20,7 +20,8 @@ use mixtrain_train::prepared::Corpus;
 use crate::context::Context;
 use crate::engines;
 use crate::evaluate::{EvalOptions, Evaluation, halves};
-use crate::selection::{Blocks, Scope, Selection};
+use crate::scope::Scope;
+use crate::selection::{Blocks, Selection};
 
 /// About so many rows are scored at a time.
 const BATCH_ROWS: usize = 1 << 13;

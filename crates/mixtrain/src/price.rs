@@ -10,18 +10,8 @@ use mixtrain_score::{BlockScore, Summary};
 use mixtrain_support::{Result, ensure};
 
 use self::sample::Sample;
+use crate::scope::Pricing;
 use crate::selection::Selection;
-
-/// How models are priced.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Pricing {
-    /// A C compiler and any flags, with which the header is built, timed and packed. Without one, the time is that of
-    /// the Rust runtime, which does the same work, and the size of the code is an estimate.
-    pub compiler: Option<String>,
-    /// The length of the stream that the model will code, if that is not the recorded one.
-    pub stream_bytes: Option<u64>,
-}
 
 impl Pricing {
     /// The archive of the user's stream, from the recording that has these scores. There is none when a manifest lacks

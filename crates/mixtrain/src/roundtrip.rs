@@ -11,7 +11,8 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::context::Context;
-use crate::selection::{Blocks, Scope};
+use crate::scope::Scope;
+use crate::selection::Blocks;
 use crate::trained::Trained;
 
 /// What [`roundtrip`] found.

@@ -11,48 +11,8 @@ use mixtrain_train::run::RunRecord;
 use mixtrain_train::sets::apply_moves;
 use rayon::prelude::*;
 
-use crate::price::Pricing;
+use crate::scope::Scope;
 use crate::trained::Trained;
-
-/// What to score models on, and how to run them.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Scope {
-    /// A data set's folder or manifest, or a trace. Without one, the first run's own data set.
-    pub data: Option<PathBuf>,
-    /// Further traces. Each stream is scored from a cold start.
-    pub more: Vec<PathBuf>,
-    /// The traces' layout file, unless they are `res_v3`.
-    pub layout: Option<PathBuf>,
-    /// The slower file of each trace, if the layout has a `[second]` table.
-    pub seconds: Vec<PathBuf>,
-    /// The bytes of each stream, if the layout has `rows = "coded"` and a `position`.
-    pub texts: Vec<PathBuf>,
-    /// The blocks to score, `test` by default; none is all of them. A trace is scored whole.
-    pub split: Option<Split>,
-    /// Bytes left unscored at the start of each block or stream. The default is the manifest's, and 0 for a trace.
-    pub warmup_bytes: Option<usize>,
-    /// Keys and values for `model.reset_bytes`, `features.table_bits` and the keys of `adapt`, which change no weight.
-    pub set: Vec<(String, String)>,
-    /// How the models are priced.
-    pub pricing: Pricing,
-}
-
-impl Default for Scope {
-    fn default() -> Self {
-        Self {
-            data: None,
-            more: Vec::new(),
-            layout: None,
-            seconds: Vec::new(),
-            texts: Vec::new(),
-            split: Some(Split::Test),
-            warmup_bytes: None,
-            set: Vec::new(),
-            pricing: Pricing::default(),
-        }
-    }
-}
 
 /// Open blocks of one data set, whose files are those that its manifest describes.
 pub(crate) struct Blocks {

@@ -22,9 +22,9 @@ pub use self::ranking::{By, Combination, Rank, Ranking, SweepRun};
 use crate::config::Config;
 use crate::context::{Context, Device};
 use crate::engines;
-use crate::price::Pricing;
+use crate::scope::{Pricing, Scope};
 use crate::scoring::{Runner, score_alone};
-use crate::selection::{Blocks, Scope, Selection};
+use crate::selection::{Blocks, Selection};
 use crate::train::{TrainOptions, TrainingContext, validate};
 use crate::trained::Trained;
 

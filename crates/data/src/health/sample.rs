@@ -10,7 +10,6 @@ use super::SIGNIFICANT_BITS;
 use crate::block::Block;
 use crate::cost::row_bits;
 use crate::layout::Layout;
-use crate::trace::TraceRows;
 
 /// A sample has this many rows, or for many columns down to a quarter of them, from this many stretches.
 const ROWS: usize = 1 << 16;
@@ -122,16 +121,15 @@ impl Sample {
         }
     }
 
-    /// Of some coded rows of a trace.
-    pub fn of_rows(layout: &Layout, rows: &TraceRows) -> Self {
+    /// Of some coded rows of a trace, whose `values` have every column of each row in turn.
+    pub fn of_rows(layout: &Layout, values: &[f32], final_p: &[Probability], labels: &[u8]) -> Self {
         let empty = Self::empty(&layout.columns, &layout.vouched, layout.final_p.bits);
-        let mut stored = vec![0; rows.labels.len() * empty.row_bytes];
-        for (values, stored) in
-            rows.values.chunks_exact(layout.columns.len()).zip(stored.chunks_exact_mut(empty.row_bytes))
+        let mut stored = vec![0; labels.len() * empty.row_bytes];
+        for (values, stored) in values.chunks_exact(layout.columns.len()).zip(stored.chunks_exact_mut(empty.row_bytes))
         {
             layout.columns.store(values, stored);
         }
-        Self { stored, final_p: rows.final_p.clone(), labels: rows.labels.clone(), ..empty }
+        Self { stored, final_p: final_p.to_vec(), labels: labels.to_vec(), ..empty }
     }
 
     /// Of at least one block.

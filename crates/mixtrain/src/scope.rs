@@ -1,0 +1,56 @@
+//! The options that every call which scores a model takes.
+
+use std::path::PathBuf;
+
+use mixtrain_data::Split;
+
+/// What to score models on, and how to run them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Scope {
+    /// A data set's folder or manifest, or a trace. Without one, the first run's own data set.
+    pub data: Option<PathBuf>,
+    /// Further traces. Each stream is scored from a cold start.
+    pub more: Vec<PathBuf>,
+    /// The traces' layout file, unless they are `res_v3`.
+    pub layout: Option<PathBuf>,
+    /// The slower file of each trace, if the layout has a `[second]` table.
+    pub seconds: Vec<PathBuf>,
+    /// The bytes of each stream, if the layout has `rows = "coded"` and a `position`.
+    pub texts: Vec<PathBuf>,
+    /// The blocks to score, `test` by default; none is all of them. A trace is scored whole.
+    pub split: Option<Split>,
+    /// Bytes left unscored at the start of each block or stream. The default is the manifest's, and 0 for a trace.
+    pub warmup_bytes: Option<usize>,
+    /// Keys and values for `model.reset_bytes`, `features.table_bits` and the keys of `adapt`, which change no weight.
+    pub set: Vec<(String, String)>,
+    /// How the models are priced.
+    pub pricing: Pricing,
+}
+
+impl Default for Scope {
+    fn default() -> Self {
+        Self {
+            data: None,
+            more: Vec::new(),
+            layout: None,
+            seconds: Vec::new(),
+            texts: Vec::new(),
+            split: Some(Split::Test),
+            warmup_bytes: None,
+            set: Vec::new(),
+            pricing: Pricing::default(),
+        }
+    }
+}
+
+/// How models are priced.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Pricing {
+    /// A C compiler and any flags, with which the header is built, timed and packed. Without one, the time is that of
+    /// the Rust runtime, which does the same work, and the size of the code is an estimate.
+    pub compiler: Option<String>,
+    /// The length of the stream that the model will code, if that is not the recorded one.
+    pub stream_bytes: Option<u64>,
+}
