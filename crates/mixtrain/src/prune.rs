@@ -3,7 +3,6 @@
 mod trials;
 
 use std::path::PathBuf;
-use std::time::Instant;
 
 use mixtrain_score::saliency::least_missed;
 use mixtrain_support::guard::{Guard, Kind};
@@ -100,16 +99,16 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     Guard::new([config.file()]).admit(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
 
     let engines = engines::open_each(context, &[])?;
-    let training = TrainingContext { context, engines: &engines, progress: &context.reporter() };
+    let training = TrainingContext { context, engines: &engines, progress: &context.reporter(), started: None };
     let sampled = sets.iter().find(|set| !set.train.is_empty()).unwrap_or(&sets[0]);
     let blocks = sampled.data.open_blocks(&sampled.train)?;
     let mut trials = Trials::new(&training, out, &blocks);
     let mut steps = Vec::<PruneStep>::new();
     let mut dropped = Vec::new();
     let last = loop {
-        let options = TrainOptions { resume: true, ..TrainOptions::new(out.join(format!("experts{}", kept.len()))) };
+        let options = TrainOptions::resuming(out.join(format!("experts{}", kept.len())));
         tracing::info!("{}", options.out.display());
-        let outcome = training.run(&settings, &sets, &options, Instant::now())?;
+        let outcome = training.run(&settings, &sets, &options)?;
         let score = outcome.val_bpb.zip(outcome.val_saved_percent);
         let (val_bpb, val_saved_percent) = score.ok_or_else(|| Error::invalid("the val blocks have no coded row"))?;
         let run = options.out.to_string_lossy().into();

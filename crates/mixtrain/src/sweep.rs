@@ -5,7 +5,6 @@ mod ranking;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use mixtrain_data::{Block, Split};
 use mixtrain_runtime::Model;
@@ -166,8 +165,7 @@ fn perform(task: &Task, training: &TrainingContext) -> Result<(Fitted, Vec<Sweep
     }
     tracing::info!("{}", out.display());
     let sets = Set::open_all(settings)?;
-    let options = TrainOptions { resume: true, ..TrainOptions::new(out) };
-    let outcome = match training.run(settings, &sets, &options, Instant::now()) {
+    let outcome = match training.run(settings, &sets, &TrainOptions::resuming(out)) {
         Err(error) if error.is_divergence() => {
             tracing::warn!("{error}");
             None
@@ -237,7 +235,7 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
     let engines = engines::open_each(context, &options.devices)?;
     let progress = &context.reporter();
     let found = engines::share_out(engines.len(), tasks.len(), |engine, task| {
-        perform(&tasks[task], &TrainingContext { context, engines: &engines[engine..=engine], progress })
+        perform(&tasks[task], &TrainingContext { context, engines: &engines[engine..=engine], progress, started: None })
     })?;
     let mut groups = vec![None; combinations.len()];
     for (at, (fitted, runs)) in found.into_iter().enumerate() {

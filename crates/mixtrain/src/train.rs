@@ -10,7 +10,6 @@ use mixtrain_runtime::spec::{Selector, Spec};
 use mixtrain_score::Summary;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::replace;
-use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::stores::run::MODEL;
 use mixtrain_support::{At, Error, Result, ensure};
 use mixtrain_train::config::{Config as Settings, Regions};
@@ -46,6 +45,10 @@ impl TrainOptions {
     pub fn new(out: impl Into<PathBuf>) -> Self {
         Self { out: out.into(), resume: false, init: None, devices: Vec::new() }
     }
+
+    pub(crate) fn resuming(out: impl Into<PathBuf>) -> Self {
+        Self { resume: true, ..Self::new(out) }
+    }
 }
 
 /// What [`train`] did.
@@ -69,6 +72,8 @@ pub(crate) struct TrainingContext<'a> {
     /// A run takes the first, and its regions take all.
     pub engines: &'a [engines::Opened],
     pub progress: &'a dyn Progress,
+    /// When the call began, if its whole time counts as the run's. Otherwise each run times itself.
+    pub started: Option<Instant>,
 }
 
 /// The run that fine-tunes one region.
@@ -134,37 +139,25 @@ pub(crate) fn validate(
 }
 
 impl TrainingContext<'_> {
-    fn fit(
-        &self,
-        config: &Settings,
-        sets: &[Set],
-        options: &TrainOptions,
-        is_region: bool,
-        started: Instant,
-    ) -> Result<Outcome> {
-        let TrainOptions { out, resume, init, .. } = options;
-        let cache = &self.context.cache()?;
-        let init = init.as_deref();
-        let open = Trained::open_model;
-        let engine = &*self.engines[0].engine;
-        let progress = self.progress;
+    /// Fits one set of weights, on the first engine.
+    fn fit(&self, config: &Settings, sets: &[Set], options: &TrainOptions, is_region: bool) -> Result<Outcome> {
         mixtrain_train::train(Job {
             config,
             sets,
-            out,
-            resume: *resume,
-            init,
+            out: &options.out,
+            resume: options.resume,
+            init: options.init.as_deref(),
             is_region,
-            open,
-            engine,
+            open: Trained::open_model,
+            engine: &*self.engines[0].engine,
             substitute_engine: &|| {
                 engines::substitute_engine(self.context, self.engines[0].device)
                     .map_err(|error| Error::Invalid(error.to_string()))
             },
             choices: &self.context.choices(),
-            cache,
-            progress,
-            started,
+            cache: &self.context.cache()?,
+            progress: self.progress,
+            started: self.started.unwrap_or_else(Instant::now),
         })
     }
 
@@ -177,11 +170,11 @@ impl TrainingContext<'_> {
             let Region { key, settings, sets } = &regions[at];
             let place = settings.regions.by.as_ref().map_or("from byte".into(), |column| format!("where {column} is"));
             tracing::info!("region {} of {}, {place} {key}", at + 1, regions.len());
-            let mut options = TrainOptions { resume: true, ..TrainOptions::new(run::region_folder(out, at)) };
+            let mut options = TrainOptions::resuming(run::region_folder(out, at));
             // The run may have been moved since this region began.
             options.init = (!run::is_run(&options.out)).then(|| out.into());
-            let training = TrainingContext { engines: &self.engines[engine..=engine], ..*self };
-            Ok((engine, training.fit(settings, sets, &options, true, Instant::now())?))
+            let training = TrainingContext { engines: &self.engines[engine..=engine], started: None, ..*self };
+            Ok((engine, training.fit(settings, sets, &options, true)?))
         })?;
         let mut busy_seconds = vec![0.0; self.engines.len()];
         for (at, (engine, own)) in outcomes.into_iter().enumerate() {
@@ -202,10 +195,9 @@ impl TrainingContext<'_> {
     }
 
     /// Makes or finishes a run.
-    pub fn run(&self, settings: &Settings, sets: &[Set], options: &TrainOptions, started: Instant) -> Result<Outcome> {
-        check_unclaimed(&options.out)?;
+    pub fn run(&self, settings: &Settings, sets: &[Set], options: &TrainOptions) -> Result<Outcome> {
         let mut regions = regions_by_offset(settings)?;
-        let mut outcome = self.fit(settings, sets, options, false, started)?;
+        let mut outcome = self.fit(settings, sets, options, false)?;
         if settings.regions.by.is_some() && settings.regions.are_wanted() {
             regions = regions_by_column(settings, sets, run::open_model(&options.out)?.spec())?;
         }
@@ -227,7 +219,7 @@ impl TrainingContext<'_> {
 
 /// Fits a mixer on the `train` blocks, and keeps the weights that do best on `val`.
 pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Result<Training> {
-    let started = Instant::now();
+    let started = Some(Instant::now());
     let settings = config.resolve()?;
     ensure!(
         options.devices.len() <= 1 || settings.regions.are_wanted(),
@@ -235,8 +227,8 @@ pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Resu
     );
     let sets = Set::open_all(&settings)?;
     let engines = engines::open_each(context, &options.devices)?;
-    let training = TrainingContext { context, engines: &engines, progress: &context.reporter() };
-    let outcome = training.run(&settings, &sets, options, started)?;
+    let training = TrainingContext { context, engines: &engines, progress: &context.reporter(), started };
+    let outcome = training.run(&settings, &sets, options)?;
     Ok(Training {
         run: options.out.to_string_lossy().into(),
         baseline: sets[0].data.manifest().baseline().into(),

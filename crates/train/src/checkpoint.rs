@@ -1,6 +1,6 @@
 //! Everything that a run needs in order to go on, in one file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mixtrain_runtime::file::Provenance;
 use mixtrain_runtime::file::container::{Container, Stored};
@@ -51,25 +51,34 @@ pub struct Checkpoint {
     pub best: Vec<f32>,
 }
 
-fn read(path: &Path) -> Result<Container> {
-    Container::from_bytes(&read_limited(path, 1 << 30, "checkpoint")?, FORMAT, FORMAT_VERSION).at(path)
+/// A checkpoint as it was read, before it is known to belong to this run.
+pub struct CheckpointFile {
+    path: PathBuf,
+    file: Container,
 }
 
-/// The spec that the run of a checkpoint began with. Its config alone may give another today, as `current`, because
-/// defaults change and a run takes over parts of the model that it starts from.
-pub fn stored_spec(path: &Path, current: Spec, config: &Config, context_bytes: usize) -> Result<Spec> {
-    let file = read(path)?;
-    if file.version().at(path)? == 1 {
-        let features = Features { table_bits: config.features.table_bits, ..current.features };
-        return Ok(Spec { features, prime_bytes: context_bytes, fallback: false, ..current });
+impl CheckpointFile {
+    pub fn read(path: PathBuf) -> Result<Self> {
+        let bytes = read_limited(&path, 1 << 30, "checkpoint")?;
+        Ok(Self { file: Container::from_bytes(&bytes, FORMAT, FORMAT_VERSION).at(&path)?, path })
     }
-    let spec: Spec = file.get("definition").at(path)?;
-    spec.check().map_err(Error::damaged).at(path)?;
-    let is_of_config = spec.mode == current.mode
-        && spec.columns.names() == current.columns.names()
-        && spec.sequence_rows == current.sequence_rows;
-    // Loading a checkpoint of another run says how the two differ.
-    Ok(if is_of_config && spec.layers == current.layers { spec } else { current })
+
+    /// The spec that the run began with. Its config alone may give another, `current`, because defaults change and a
+    /// run takes over parts of the model that it starts from.
+    pub fn spec(&self, current: Spec, config: &Config, context_bytes: usize) -> Result<Spec> {
+        let Self { path, file } = self;
+        if file.version().at(path)? == 1 {
+            let features = Features { table_bits: config.features.table_bits, ..current.features };
+            return Ok(Spec { features, prime_bytes: context_bytes, fallback: false, ..current });
+        }
+        let spec: Spec = file.get("definition").at(path)?;
+        spec.check().map_err(Error::damaged).at(path)?;
+        let is_of_config = spec.mode == current.mode
+            && spec.columns.names() == current.columns.names()
+            && spec.sequence_rows == current.sequence_rows;
+        // For another run's checkpoint, `Checkpoint::load` will say how the two runs differ.
+        Ok(if is_of_config && spec.layers == current.layers { spec } else { current })
+    }
 }
 
 impl Checkpoint {
@@ -106,7 +115,7 @@ impl Checkpoint {
     }
 
     /// How the run that wrote `file` differs from this one.
-    fn differences(&self, file: &Container) -> std::result::Result<Vec<String>, Error> {
+    fn differences(&self, file: &Container) -> Result<Vec<String>> {
         if file.version()? > 1 {
             return Ok(self.record.changes_from(&file.get("run")?));
         }
@@ -121,9 +130,8 @@ impl Checkpoint {
     }
 
     /// Takes on the content of a file that this very run wrote.
-    pub fn load(&mut self, path: &Path) -> Result<()> {
-        let file = read(path)?;
-        let differences = self.differences(&file).at(path)?;
+    pub fn load(&mut self, CheckpointFile { path, file }: &CheckpointFile) -> Result<()> {
+        let differences = self.differences(file).at(path)?;
         if !differences.is_empty() {
             let problem = format!("is another run's checkpoint: {}", differences.join(", and "));
             bail_at!(path, "{problem}; put this run's own back, or choose another `out`");
@@ -131,7 +139,7 @@ impl Checkpoint {
         self.position = file.get("position").at(path)?;
         let own = std::mem::replace(&mut self.provenance, file.get("provenance").at(path)?);
         self.provenance.inherit(&own);
-        // The model tells of the limit that the run ended under.
+        // The model file records the `max_steps` that the run ends with.
         if self.provenance.config["train"]["max_steps"] != own.config["train"]["max_steps"] {
             self.provenance.config = own.config;
         }

@@ -17,10 +17,10 @@ use std::path::{Path, PathBuf};
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::container::MAX_HEADER_BYTES;
 use mixtrain_runtime::spec::Selector;
-use mixtrain_support::files::{check_version, holds_files, read_json, read_limited, read_text};
+use mixtrain_support::files::{check_version, read_json, read_limited, read_text};
 use mixtrain_support::replace::{replace, replace_json};
 use mixtrain_support::stores::run::{CONFIG, LOG, MODEL, RECORD, REGIONS};
-use mixtrain_support::{At, Error, Result, bail_at};
+use mixtrain_support::{At, Error, Result, bail_at, ensure_at};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, MAX_WEIGHT_BYTES};
@@ -125,25 +125,10 @@ impl RunRecord {
         Self { stamps: BTreeMap::new(), ..self.clone() }
     }
 
-    /// Checks that this run may be written to `folder`. Going on with the run there, it takes that run's `init`.
-    pub(crate) fn admit(mut self, folder: &Path, sets: &[Set], resume: bool) -> Result<Self> {
-        let refuse = |problem: String| Err(Error::file(folder, problem));
-        if !is_run(folder) {
-            return if holds_files(folder) {
-                refuse("holds other files; choose an empty folder for `out`".into())
-            } else {
-                Ok(self)
-            };
-        }
-        if !resume {
-            return refuse("holds another run; go on with it with `resume`, or choose another `out`".into());
-        }
-        let old = Self::read(folder)?;
-        self.init = self.init.or(old.init.clone());
-        let changes = self.changes_from(&old);
-        if !changes.is_empty() {
-            return refuse(format!("cannot resume: {}; restore that, or choose another `out`", changes.join(", and ")));
-        }
+    /// Checks that the run of `old`, in `folder`, has this config and this data.
+    pub(crate) fn check_resumable(&self, old: &Self, folder: &Path, sets: &[Set]) -> Result<()> {
+        let changes = self.changes_from(old).join(", and ");
+        ensure_at!(changes.is_empty(), folder, "cannot resume: {changes}; restore that, or choose another `out`");
         for (number, set) in sets.iter().enumerate() {
             for &index in set.train.iter().chain(&set.val) {
                 let name = block_name(number, set, index);
@@ -155,7 +140,7 @@ impl RunRecord {
                 }
             }
         }
-        Ok(self)
+        Ok(())
     }
 
     pub(crate) fn write(&self, folder: &Path) -> Result<()> {

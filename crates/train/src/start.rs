@@ -1,5 +1,8 @@
-//! Starting a run, or taking one up again. Whatever can be refused is refused before any long work.
+//! Starting or resuming a run: check the folder, open the data, prepare the features, fit.
+//!
+//! Whatever can be refused is refused before the features are prepared, and before a new run's folder is made.
 
+use std::fs::File;
 use std::path::Path;
 
 use mixtrain_data::seen::{TrainingText, passages};
@@ -8,29 +11,30 @@ use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Provenance;
 use mixtrain_runtime::file::container::MAX_HEADER_BYTES;
 use mixtrain_runtime::spec::{Binding, Features, Role, Spec};
-use mixtrain_support::files::lock_folder;
+use mixtrain_support::files::{holds_files, lock_folder};
+use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::stores::run::CHECKPOINT;
-use mixtrain_support::{At, Result, bail, bail_at, first_few};
+use mixtrain_support::{At, Result, bail, ensure, ensure_at, first_few};
 
 use crate::calibrate::{fit_front, fit_sure_rows};
-use crate::checkpoint::{Checkpoint, Position, stored_spec};
-use crate::config::{Train, check_size};
+use crate::checkpoint::{Checkpoint, CheckpointFile, Position};
+use crate::config::check_size;
 use crate::engine::State;
 use crate::fit::{Fit, Outcome};
 use crate::job::Job;
 use crate::optimizer::OptimizerState;
 use crate::plan::FeaturePlan;
-use crate::prepared::Corpus;
+use crate::prepared::{Corpus, Prepared};
 use crate::regions::{check_regions_are_distinct, region_values};
 use crate::run::{RunRecord, is_run, open_model};
 use crate::schedule::Schedule;
 use crate::sets::{Set, manifests};
 
-/// A refresh of the preconditioner takes the cube of a matrix's side, which past this is more than the steps take.
+/// Refreshing the preconditioner takes time cubic in the inputs, and with more than this it would outlast the steps.
 const MOST_PRECONDITIONED_INPUTS: usize = 1536;
 
 /// Checks that a new run of `spec` can start from a model, and takes over how that model reads its columns.
-fn adopt(spec: &mut Spec, model: &Model) -> Result<()> {
+fn inherit_spec(spec: &mut Spec, model: &Model) -> Result<()> {
     spec.features.has_signed_sides &= model.spec().features.has_signed_sides;
     // Where each expert has a gate, another number of gates is a difference in the columns.
     let front_size = |spec: &Spec| spec.shape().front_matrix().map(|matrix| (matrix.units, spec.gated().len()));
@@ -61,7 +65,7 @@ fn adopt(spec: &mut Spec, model: &Model) -> Result<()> {
 }
 
 /// Warns of each setting that changes no weight, and in which a run departs from the model that it starts from.
-fn announce_changes(spec: &Spec, old: &Spec) {
+fn warn_of_changes(spec: &Spec, old: &Spec) {
     let settings = |spec: &Spec| {
         [
             ("the reset period, model.reset_bytes,", format!("{} bytes", spec.reset_bytes)),
@@ -101,91 +105,96 @@ fn provenance(job: &Job, train: &[Block]) -> Provenance {
     provenance
 }
 
-/// Checks that the job takes a run on from `position` as it has come so far.
-fn check_resumable(job: &Job, schedule: &Schedule, position: &Position) -> Result<()> {
-    if position.step > schedule.last_step {
-        bail!(
-            "cannot resume: the run is at step {}, past the {} that train.max_steps and train.epochs allow; raise \
-             train.max_steps, or choose another `out`",
-            position.step,
-            schedule.last_step
-        );
-    }
-    let device = job.engine.describe().device;
-    let changes = position.arithmetic.as_ref().map(|old| old.changes(job.choices, device)).unwrap_or_default();
-    if changes.is_empty() {
-        return Ok(());
-    }
-    bail!("cannot resume: {}; restore that, or choose another `out`", changes.join(", and "))
+/// The run that a job resumes.
+struct EarlierRun {
+    _lock: File,
+    record: RunRecord,
+    checkpoint: Option<CheckpointFile>,
 }
 
-/// The spec of the run in the folder, or else that of a new one, which is fitted to the training blocks.
-fn spec_of(job: &Job, record: &RunRecord, mut spec: Spec, train: &[Block]) -> Result<Spec> {
-    let first = &job.sets[0].data;
-    let path = job.out.join(CHECKPOINT);
-    let init = record.clone().admit(job.out, job.sets, job.resume)?.init;
-    if path.exists() {
-        return stored_spec(&path, spec, job.config, first.manifest().ctx_bytes);
+/// Checks that the job may write to its folder. If a run is there, locks and reads it, and gives `record` its `init`.
+fn check_folder(job: &Job, record: &mut RunRecord) -> Result<Option<EarlierRun>> {
+    let out = job.out;
+    if !job.is_region {
+        check_unclaimed(out)?;
     }
-    let is_inherited = match &init {
-        Some(init) => {
-            let model = (job.open)(init)?;
-            adopt(&mut spec, &model).at(init)?;
-            // The regions of a model share its sure rows, whatever their weights.
-            spec.sure == model.spec().sure
-        }
-        None => {
-            fit_front(&mut spec, train);
-            false
-        }
-    };
-    if !is_inherited {
+    if !is_run(out) {
+        ensure_at!(!holds_files(out), out, "holds other files; choose an empty folder for `out`");
+        return Ok(None);
+    }
+    ensure_at!(job.resume, out, "holds another run; go on with it with `resume`, or choose another `out`");
+    let _lock = lock_folder(out)?;
+    let old = RunRecord::read(out)?;
+    record.init = record.init.take().or(old.init.clone());
+    record.check_resumable(&old, out, job.sets)?;
+    let checkpoint = Some(out.join(CHECKPOINT)).filter(|path| path.exists()).map(CheckpointFile::read).transpose()?;
+    Ok(Some(EarlierRun { _lock, record: old, checkpoint }))
+}
+
+/// Checks that the job can go on from `position` with the same schedule and arithmetic.
+fn check_position(job: &Job, last_step: usize, Position { step, arithmetic, .. }: &Position) -> Result<()> {
+    ensure!(
+        *step <= last_step,
+        "cannot resume: the run is at step {step}, past the {last_step} that train.max_steps and train.epochs allow; \
+         raise train.max_steps, or choose another `out`"
+    );
+    let device = job.engine.describe().device;
+    let changes = arithmetic.as_ref().map(|old| old.changes(job.choices, device)).unwrap_or_default();
+    ensure!(changes.is_empty(), "cannot resume: {}; restore that, or choose another `out`", changes.join(", and "));
+    Ok(())
+}
+
+/// Fits a new run's front and sure rows to the training blocks, unless the model that it starts from has them.
+fn calibrate(mut spec: Spec, init: Option<(&Path, &Model)>, train: &[Block]) -> Result<Spec> {
+    match init {
+        Some((path, model)) => inherit_spec(&mut spec, model).at(path)?,
+        None => fit_front(&mut spec, train),
+    }
+    // The regions of a model share its sure rows, whatever their weights.
+    if init.is_none_or(|(_, model)| spec.sure != model.spec().sure) {
         fit_sure_rows(&mut spec, train)?;
     }
     Ok(spec)
 }
 
-/// The checkpoint in the run folder, or else the state before the first step.
-fn starting_point(
+/// The schedule, and the state before the first step of a run that starts from random weights.
+fn fresh_start(
     job: &Job,
     spec: &Spec,
-    schedule: &Schedule,
     record: RunRecord,
-    provenance: Provenance,
-) -> Result<Checkpoint> {
+    train: &[Block],
+    plans: &[FeaturePlan],
+) -> Result<(Schedule, Checkpoint)> {
+    let data = job.sets[0].data.path();
+    let sequences: usize = plans.iter().map(|plan| plan.lengths().count()).sum();
+    ensure_at!(
+        (1..=u32::MAX as usize).contains(&sequences),
+        data,
+        "the train split must have from 1 to 2^32 sequences; see to skip and model.sure_logit, or set data.train_fraction"
+    );
+    let provenance = provenance(job, train);
+    // A checkpoint's header holds the provenance with its quotes escaped, beside the spec and the log.
+    let fits = serde_json::json!(provenance).to_string().len() as u64 <= MAX_HEADER_BYTES / 4 * 3;
+    ensure_at!(
+        fits,
+        data,
+        "a model file could not list so many streams; train on fewer data sets, or set data.train_fraction"
+    );
     let shape = spec.shape();
-    let path = job.out.join(CHECKPOINT);
-    let weights = schedule.initial_weights(&shape);
-    let optimizer = OptimizerState::new(&shape, fitting(job, spec).precondition_every > 0);
-    let mut start = Checkpoint {
-        spec: spec.clone(),
-        record,
-        position: Position::default(),
-        provenance,
-        best: weights.clone(),
-        state: State { weights, optimizer },
-    };
-    if path.exists() {
-        start.load(&path)?;
-        check_resumable(job, schedule, &start.position).at(job.out)?;
-    } else if let Some(init) = &start.record.init {
-        let model = (job.open)(init)?;
-        start.state.weights = model.weights().to_vec();
-        start.provenance.inherit(model.provenance());
+    let mut settings = job.config.train.clone();
+    if shape.inputs().max(shape.front.inputs) > MOST_PRECONDITIONED_INPUTS {
+        settings.precondition_every = 0;
     }
-    Ok(start)
-}
-
-/// The config's `[train]` table, with plain AdamW for a model that has too many inputs to precondition.
-fn fitting(job: &Job, spec: &Spec) -> Train {
-    let is_too_wide = spec.shape().inputs().max(spec.shape().front.inputs) > MOST_PRECONDITIONED_INPUTS;
-    let own = job.config.train.clone();
-    Train { precondition_every: if is_too_wide { 0 } else { own.precondition_every }, ..own }
+    let schedule = Schedule::new(&settings, sequences, spec.sequence_rows);
+    let best = schedule.initial_weights(&shape);
+    let state =
+        State { weights: best.clone(), optimizer: OptimizerState::new(&shape, settings.precondition_every > 0) };
+    Ok((schedule, Checkpoint { spec: spec.clone(), record, position: Position::default(), provenance, best, state }))
 }
 
 /// Warns of held-out blocks whose text the model is fitted on, through another data set or an earlier model.
 /// No test block is opened for it.
-fn announce_leaks(sets: &[Set], seen_val: &[Vec<usize>], training_text: &TrainingText) {
+fn warn_of_leaks(sets: &[Set], seen_val: &[Vec<usize>], training_text: &TrainingText) {
     for (Set { data, train, val, moved }, seen_val) in sets.iter().zip(seen_val) {
         let blocks = &data.manifest().blocks;
         let is_unopened_and_held_out = |index: &usize| {
@@ -217,14 +226,34 @@ fn open_blocks(sets: &[Set], spec: &Spec, region: Option<u64>) -> Result<(Vec<Bl
         val.push(blocks.collect::<Vec<_>>());
     }
     let has_rows = |block: &Block| block.coded_rows(block.warmup_rows()..block.rows()) > 0;
-    let all_val: Vec<&Block> = val.iter().flatten().collect();
-    if region.is_none() && !all_val.is_empty() && !all_val.into_iter().any(has_rows) {
-        bail_at!(
-            sets[0].data.path(),
-            "no val block has a coded row past its warm-up; name others in data.val, or pack with other `splits`"
-        );
-    }
+    ensure_at!(
+        region.is_some() || val.iter().all(Vec::is_empty) || val.iter().flatten().any(has_rows),
+        sets[0].data.path(),
+        "no val block has a coded row past its warm-up; name others in data.val, or pack with other `splits`"
+    );
     Ok((train, val))
+}
+
+/// Prepares the features of the training blocks, and of each set's validation blocks.
+fn prepare(
+    job: &Job,
+    spec: &Spec,
+    train: Vec<FeaturePlan>,
+    val: Vec<Vec<Block>>,
+) -> Result<(Corpus, Vec<Vec<Prepared>>)> {
+    let mut plans = Vec::new();
+    let mut counts = Vec::new();
+    for blocks in val {
+        let mut own = FeaturePlan::all(blocks, spec)?;
+        // A region is validated on the blocks that have a row of it.
+        own.retain(|plan| job.config.regions.only.is_none() || plan.lengths().next().is_some());
+        counts.push(own.len());
+        plans.extend(own);
+    }
+    plans.extend(train);
+    let mut prepared = job.cache.prepare_planned(plans, spec, job.progress)?.into_iter();
+    let val = counts.into_iter().map(|count| prepared.by_ref().take(count).collect()).collect();
+    Ok((Corpus::new(prepared.collect()), val))
 }
 
 /// Trains to the end of the schedule, keeping the weights that do best on `val`.
@@ -233,81 +262,72 @@ pub fn train(job: Job) -> Result<Outcome> {
     let first = &sets[0].data;
     // A name that is no path is a built-in model's.
     let absolute = |path: &Path| std::path::absolute(path).ok().filter(|_| path.exists()).unwrap_or(path.into());
-    let record = RunRecord::new(config, sets, job.init.map(absolute))?;
-    record.clone().admit(out, sets, job.resume)?;
+    let mut record = RunRecord::new(config, sets, job.init.map(absolute))?;
+    let mut earlier = check_folder(&job, &mut record)?;
+    let saved = earlier.as_mut().and_then(|earlier| earlier.checkpoint.take());
+
     let foreign = |kind: &str, inputs: usize, width: usize| engine.foreign_maps(kind, inputs, width);
     let spec = config.spec(&manifests(sets), foreign).at(first.path())?;
-    if !is_run(out) && !job.is_region {
+    if earlier.is_none() && !job.is_region {
         config.features.check_unambiguous(&spec.columns).at(first.path())?;
     }
     let (train, val) = open_blocks(sets, &spec, config.regions.only)?;
-    let spec = spec_of(&job, &record, spec, &train)?;
+    let init = record.init.as_deref().filter(|_| saved.is_none()).map(job.open).transpose()?;
+    let spec = match &saved {
+        Some(file) => file.spec(spec, config, first.manifest().ctx_bytes)?,
+        None => calibrate(spec, record.init.as_deref().zip(init.as_ref()), &train)?,
+    };
     let is_rounded = spec.weight_bits.is_some() && config.train.rounded_share > 0.0;
     let needs_substitute = !engine.supports(spec.shape().front.kind, is_rounded);
     let substitute_engine = needs_substitute.then(job.substitute_engine).transpose()?;
     let engine = substitute_engine.as_deref().unwrap_or(engine);
     let job = Job { engine, ..job };
     let plans = FeaturePlan::all(train.clone(), &spec)?;
-    let sequences: usize = plans.iter().map(|plan| plan.lengths().count()).sum();
-    if !(1..=u32::MAX as usize).contains(&sequences) {
-        bail_at!(
-            first.path(),
-            "the train split must have from 1 to 2^32 sequences; see to skip and model.sure_logit, or set data.train_fraction"
-        );
-    }
+    let (schedule, mut checkpoint) = fresh_start(&job, &spec, record, &train, &plans)?;
     if spec.key_column().is_some() && config.regions.are_wanted() {
-        if !is_run(out) {
+        if earlier.is_none() {
             check_regions_are_distinct(&plans, &spec).at(first.path())?;
         }
         region_values(&plans, &spec).and_then(|values| check_size(&spec, values.len())).at(first.path())?;
     }
-    let schedule = Schedule::new(&fitting(&job, &spec), sequences, spec.sequence_rows);
-    let provenance = provenance(&job, &train);
-    // A checkpoint's header holds the provenance with its quotes escaped, beside the spec and the log.
-    if serde_json::json!(provenance).to_string().len() as u64 > MAX_HEADER_BYTES / 4 * 3 {
-        bail_at!(
-            first.path(),
-            "a model file could not list so many streams; train on fewer data sets, or set data.train_fraction"
-        );
+    if let Some(file) = saved {
+        checkpoint.load(&file)?;
+        check_position(&job, schedule.last_step, &checkpoint.position).at(out)?;
+    } else if let Some(model) = init {
+        checkpoint.state.weights = model.weights().to_vec();
+        checkpoint.provenance.inherit(model.provenance());
+        if job.init.is_some() && !job.is_region {
+            warn_of_changes(&spec, model.spec());
+        }
     }
-    let admit =
-        || starting_point(&job, &spec, &schedule, record.clone().admit(out, sets, job.resume)?, provenance.clone());
-    // Once before the lock, so that a refused run leaves nothing behind, and once under it.
-    admit()?;
-    let _lock = lock_folder(out)?;
-    let checkpoint = admit()?;
+    // A new run's folder is made last, so that a refused run leaves nothing behind.
+    let new_lock = earlier.is_none().then(|| lock_folder(out)).transpose()?;
+    let was_overtaken = new_lock.is_some() && holds_files(out);
+    ensure_at!(!was_overtaken, out, "another process has just written here; try again, or choose another `out`");
 
     let training_text = TrainingText::new(&checkpoint.provenance);
     let seen_among = |blocks: &Vec<Block>| -> Vec<usize> {
-        blocks
-            .iter()
-            .zip(training_text.among(blocks))
-            .filter(|(_, is_seen)| *is_seen)
-            .map(|(block, _)| block.index())
-            .collect()
+        let seen = blocks.iter().zip(training_text.among(blocks));
+        seen.filter_map(|(block, is_seen)| is_seen.then_some(block.index())).collect()
     };
     let seen_val: Vec<Vec<usize>> = val.iter().map(seen_among).collect();
     let in_sample = seen_val.iter().any(|seen| !seen.is_empty());
     if checkpoint.position.log.last().is_some_and(|entry| entry.step == schedule.last_step) {
-        if RunRecord::read(out)?.config.train.max_steps != config.train.max_steps {
+        if earlier.as_ref().is_some_and(|earlier| earlier.record.config.train.max_steps != config.train.max_steps) {
             checkpoint.record.write(out)?;
         }
         // A model that has its regions is complete, and the checkpoint holds its common weights alone.
         let common = spec.stored_weights(checkpoint.best_weights());
         let has_regions = |model: Model| model.spec().selector.sets() > 1 && model.weights() == common;
-        let is_complete = open_model(out).is_ok_and(has_regions);
         let corpus = Corpus::new(Vec::new());
         let fit = Fit::new(job, schedule, &corpus, &[], in_sample, checkpoint);
-        if !is_complete {
+        if !open_model(out).is_ok_and(has_regions) {
             fit.publish()?;
         }
         return Ok(fit.outcome());
     }
-    if let Some(init) = job.init.filter(|_| checkpoint.position.step == 0 && !job.is_region) {
-        announce_changes(&checkpoint.spec, (job.open)(init)?.spec());
-    }
     if !config.train.in_sample {
-        announce_leaks(sets, &seen_val, &training_text);
+        warn_of_leaks(sets, &seen_val, &training_text);
     }
     if first.manifest().lacks_text && config.regions.only.is_none() {
         tracing::warn!(
@@ -315,18 +335,10 @@ pub fn train(job: Job) -> Result<Outcome> {
              double the saving: give the layout each bit's position, and pack with `text`"
         );
     }
-    let mut val: Vec<Vec<FeaturePlan>> =
-        val.into_iter().map(|blocks| FeaturePlan::all(blocks, &spec)).collect::<Result<_>>()?;
-    // A region is validated on the blocks that have a row of it.
-    val.iter_mut()
-        .for_each(|plans| plans.retain(|plan| config.regions.only.is_none() || plan.lengths().next().is_some()));
-    let counts: Vec<usize> = val.iter().map(Vec::len).collect();
-    let plans = val.into_iter().flatten().chain(plans).collect();
-    let mut prepared = job.cache.prepare_planned(plans, &checkpoint.spec, job.progress)?.into_iter();
-    let val: Vec<Vec<_>> = counts.into_iter().map(|count| prepared.by_ref().take(count).collect()).collect();
-    let corpus = Corpus::new(prepared.collect());
+    let (corpus, val) = prepare(&job, &spec, plans, val)?;
     let mut fit = Fit::new(job, schedule, &corpus, &val, in_sample, checkpoint);
-    // CPU steps start on a worker, so that none has to wake the pool. A card's would only keep one waiting.
+    // CPU steps run on one of the pool's workers, so that no step has to wake the pool. GPU steps run on this thread,
+    // since a worker would only block on the device.
     if engine.describe().device == "cpu" { rayon::scope(|_| fit.run()) } else { fit.run() }?;
     Ok(fit.outcome())
 }

@@ -5,7 +5,6 @@
 //! is worst alone is always a candidate, as is a close runner-up.
 
 use std::path::Path;
-use std::time::Instant;
 
 use mixtrain_data::Block;
 use mixtrain_score::baseline::column_costs;
@@ -60,8 +59,7 @@ impl<'a> Trials<'a> {
         let place = kept.iter().position(|name| name == expert).unwrap_or(0);
         let folder = self.out.join("trials").join(format!("experts{}-without{place}", kept.len()));
         tracing::info!("a short fit without {expert}");
-        let options = TrainOptions { resume: true, ..TrainOptions::new(folder) };
-        let outcome = self.training.run(&short, &Set::open_all(&short)?, &options, Instant::now())?;
+        let outcome = self.training.run(&short, &Set::open_all(&short)?, &TrainOptions::resuming(folder))?;
         Ok(outcome.val_bpb.unwrap_or(f64::INFINITY))
     }
 
