@@ -1,7 +1,7 @@
 //! The feature pass against the history that a decoder keeps.
 
 use mixtrain_runtime::inputs::History;
-use mixtrain_runtime::spec::{Binding, Mode};
+use mixtrain_runtime::spec::Mode;
 use mixtrain_testkit::fixture::Fixture;
 use mixtrain_train::tile::TileShape;
 
@@ -18,7 +18,7 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
         let mut history = History::new(&fixture.spec).unwrap();
         for prepared in fixture.corpus.blocks() {
             let block = &prepared.block;
-            let mut binding = Binding::new(&fixture.spec, block.columns(), block.has_text()).unwrap();
+            let mut binding = block.manifest().bind(&fixture.spec).unwrap();
             let sequences = prepared.words().chunks(tiles.sequence_words()).flat_map(|words| tiles.read(words));
             let mut places = sequences.flat_map(|tile| (0..tile.rows).map(move |row| (tile, row)));
             history.prime(block.context());

@@ -36,7 +36,8 @@ fn it_returns_what_the_commands_print_and_a_callback_can_stop_it() {
     let score = mixtrain::evaluate(&trained.run, &EvalOptions::default(), &context(&site)).unwrap();
     let comparison = mixtrain::compare(&[&trained.run], &Scope::default(), &context(&site)).unwrap();
     assert!(
-        site.json("eval run")["bpb"] == score.summary.bpb && comparison.entries[4].summary.bpb == score.summary.bpb
+        site.json("eval run")["bpb"] == score.summary.bpb.per_byte().unwrap()
+            && comparison.entries[4].summary.bpb == score.summary.bpb
     );
 }
 

@@ -2,12 +2,12 @@
 
 use std::borrow::Borrow;
 
-use mixtrain::{Comparison, Entry, Pair, Price, Projection, Rival, Summary};
+use mixtrain::{Comparison, Entry, Pair, Price, Projection, Rival, StreamKind, Summary};
 use mixtrain_data::Reading;
 use mixtrain_score::saved_percent;
 use mixtrain_support::first_few;
 
-use crate::output::{Per, count, interval, percent, signed_count};
+use crate::output::{cost_heading, count, interval, percent, signed_count};
 
 /// Blocks beyond these are named in the JSON alone.
 const IDS_SHOWN: usize = 48;
@@ -36,28 +36,24 @@ pub fn readings_note(readings: impl Iterator<Item = Reading> + Clone) -> String 
 pub struct Recording {
     pub is_trace: bool,
     pub has_every_bit: bool,
-    pub per: Per,
+    pub kind: StreamKind,
 }
 
 /// The sentences that keep a headline honest: its weakest block, and what it is worth in bytes.
 pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: Recording) -> Vec<String> {
-    let Recording { is_trace, has_every_bit, per } = recording;
+    let Recording { is_trace, has_every_bit, kind } = recording;
     let stretches = summary.trained_on_blocks.len();
     let mut lines = match is_trace && stretches > 0 {
         true => vec![format!("Not a held-out score: the model was trained on text in {stretches} of the stretches.")],
         false => Vec::from_iter(trained_on_note(&summary.trained_on_blocks)),
     };
     if let Some(frozen) = summary.frozen_bpb {
-        let saved = percent(saved_percent(frozen, summary.cmix_bpb));
-        lines.push(format!("The model learns as it goes. Frozen, it costs {} and saves {saved}.", per.cost(frozen)));
+        let saved = percent(saved_percent(frozen.per_row, summary.cmix_bpb.per_row));
+        lines.push(format!("The model learns as it goes. Frozen, it costs {frozen} and saves {saved}."));
     }
     if let Some((cost, saved)) = summary.rival_bpb.zip(summary.saved_percent_against_rival) {
         let name = projection.and_then(|projection| projection.rival.as_ref()).map_or("the rival", |rival| &rival.name);
-        lines.push(format!(
-            "On the same rows {name} costs {}, and the model saves {} of that.",
-            per.cost(cost),
-            percent(saved)
-        ));
+        lines.push(format!("On the same rows {name} costs {cost}, and the model saves {} of that.", percent(saved)));
     }
     if !has_every_bit {
         lines.push(
@@ -84,11 +80,11 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: Re
     };
     let bytes = |bytes: f64, ends| format!("{} bytes (95%: {})", signed_count(bytes), interval(ends, signed_count));
     let gross = bytes(projection.gross_bytes, projection.gross_bytes_ci95);
-    lines.push(match per {
-        Per::Byte => {
+    lines.push(match kind {
+        StreamKind::Text => {
             format!("Projected over all {} bytes of the corpus, gross: {gross}.", count(projection.corpus_bytes))
         }
-        Per::Row => format!("Projected over all rows of the recording, gross: {gross}."),
+        StreamKind::Rows => format!("Projected over all rows of the recording, gross: {gross}."),
     });
     lines.push(match &projection.rival {
         Some(Rival { name, packed_bytes }) if projection.prize => format!(
@@ -131,8 +127,8 @@ pub fn price_notes(price: Option<&Price>, network_share: Option<f64>) -> Vec<Str
 
 /// All the sentences on one entry of a comparison.
 pub fn entry_notes(comparison: &Comparison, entry: &Entry) -> Vec<String> {
-    let Comparison { is_trace, has_every_bit, has_text, .. } = *comparison;
-    let recording = Recording { is_trace, has_every_bit, per: Per::new(has_text) };
+    let Comparison { is_trace, has_every_bit, kind, .. } = *comparison;
+    let recording = Recording { is_trace, has_every_bit, kind };
     let mut lines = caveats(&entry.summary, entry.projection.as_ref(), recording);
     lines.extend(price_notes(entry.price.as_ref(), entry.network_share));
     lines
@@ -159,9 +155,9 @@ pub fn net_bytes(entry: &Entry) -> Option<f64> {
 }
 
 /// The columns of a comparison's table.
-pub fn comparison_header(comparison: &Comparison) -> Vec<&'static str> {
-    let scores = ["", "mode", "weights", Per::new(comparison.has_text).heading(), "saved", "95% interval"];
-    scores.into_iter().chain(PRICE_HEADER).chain(comparison.prize.then_some("net bytes")).collect()
+pub fn comparison_header(comparison: &Comparison) -> Vec<String> {
+    let scores = ["", "mode", "weights", &cost_heading(comparison.kind), "saved", "95% interval"];
+    scores.into_iter().chain(PRICE_HEADER).chain(comparison.prize.then_some("net bytes")).map(String::from).collect()
 }
 
 /// The cells under [`comparison_header`].
@@ -171,7 +167,7 @@ pub fn comparison_cells(comparison: &Comparison, entry: &Entry) -> Vec<String> {
         labelled(&entry.name, entry.in_sample),
         entry.mode.clone().unwrap_or_default(),
         entry.parameters.map(count).unwrap_or_default(),
-        Per::new(comparison.has_text).cost(cost),
+        cost.to_string(),
         percent(saved_percent),
         interval(saved_percent_ci95, percent),
     ];

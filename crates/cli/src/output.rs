@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail};
 use comfy_table::{CellAlignment, Table, presets};
+use mixtrain::StreamKind;
 use mixtrain_runtime::file::{Family, Precision};
 use mixtrain_score::Interval;
 use mixtrain_support::replace::took_standard_output;
@@ -18,30 +19,11 @@ pub struct Output {
     failure: Option<String>,
 }
 
-/// Makes each cost in bits per byte null, in and below an object that has `"has_text": false`.
-fn withhold_bits_per_byte(value: &mut Value, has_text: bool) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| withhold_bits_per_byte(item, has_text)),
-        Value::Object(keys) => {
-            let has_text = keys.get("has_text").and_then(Value::as_bool).unwrap_or(has_text);
-            for (key, value) in keys {
-                if !has_text && key.split('_').any(|word| word == "bpb") {
-                    *value = Value::Null;
-                }
-                withhold_bits_per_byte(value, has_text);
-            }
-        }
-        _ => {}
-    }
-}
-
 impl Output {
     /// `paragraphs` that are empty are left out.
     pub fn new(json: impl Serialize, paragraphs: impl IntoIterator<Item = String>) -> Self {
         let paragraphs: Vec<String> = paragraphs.into_iter().filter(|text| !text.is_empty()).collect();
-        let mut json = serde_json::json!(json);
-        withhold_bits_per_byte(&mut json, true);
-        Self { json, text: paragraphs.join("\n\n"), failure: None }
+        Self { json: serde_json::json!(json), text: paragraphs.join("\n\n"), failure: None }
     }
 
     pub fn failing(self, failure: Option<String>) -> Self {
@@ -77,8 +59,8 @@ pub fn plain(text: &str) -> String {
 }
 
 /// A table whose first column is names, and whose others are figures.
-pub fn table<'a, Row: Into<comfy_table::Row>>(
-    header: impl IntoIterator<Item = &'a str>,
+pub fn table<Row: Into<comfy_table::Row>>(
+    header: impl IntoIterator<Item = impl ToString>,
     rows: impl IntoIterator<Item = Row>,
 ) -> String {
     let mut table = Table::new();
@@ -106,40 +88,14 @@ pub fn signed_count(number: f64) -> String {
     format!("{}{}", if number < 0.0 { "-" } else { "+" }, count(number.abs().round() as u64))
 }
 
-/// What a cost is given for: a byte of the text, or a row where the rows spell none.
-#[derive(Clone, Copy)]
-pub enum Per {
-    Byte,
-    Row,
+/// A table's heading over costs.
+pub fn cost_heading(kind: StreamKind) -> String {
+    format!("bits/{}", kind.unit())
 }
 
-impl Per {
-    pub fn new(has_text: bool) -> Self {
-        if has_text { Self::Byte } else { Self::Row }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Byte => "byte",
-            Self::Row => "row",
-        }
-    }
-
-    /// A table's heading over such costs.
-    pub fn heading(self) -> &'static str {
-        match self {
-            Self::Byte => "bits/byte",
-            Self::Row => "bits/row",
-        }
-    }
-
-    /// A cost that is in bits for every eight rows.
-    pub fn cost(self, bpb: f64) -> String {
-        match self {
-            Self::Byte => format!("{bpb:.6}"),
-            Self::Row => format!("{:.6}", bpb / 8.0),
-        }
-    }
+/// The length of so many rows: in bytes, or in rows where the stream has no text.
+pub fn length(rows: u64, kind: StreamKind) -> String {
+    format!("{} {}s", count(rows / kind.unit_rows()), kind.unit())
 }
 
 pub fn percent(value: f64) -> String {

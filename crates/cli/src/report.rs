@@ -4,7 +4,7 @@ mod chart;
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use mixtrain::{BlockScore, Comparison, Entry, EntryKind, Pruned};
+use mixtrain::{BlockScore, Comparison, Entry, EntryKind, Pruned, StreamKind};
 use mixtrain_score::breakdown::CONFIDENCE;
 use mixtrain_score::saved_percent;
 use mixtrain_support::guard::{Kind, mentions};
@@ -95,14 +95,14 @@ fn curves(all: &[Coloured], baseline: &str) -> Result<Option<Markup>> {
     Ok(svg.map(|svg| figure("Training", &caption, svg, &runs)))
 }
 
-fn along_corpus(all: &[Coloured], has_text: bool) -> Result<Markup> {
-    let has_offsets = has_text && all[0].1.blocks.iter().all(|block| block.stream.is_none());
+fn along_corpus(all: &[Coloured], kind: StreamKind) -> Result<Markup> {
+    let has_offsets = kind.is_text() && all[0].1.blocks.iter().all(|block| block.stream.is_none());
     let curve = |&(colour, entry): &Coloured, dashed: bool| {
         let point = |(at, block): (usize, &BlockScore)| {
             let cost = if dashed { block.frozen_bpb? } else { block.bpb };
             Some((
                 if has_offsets { block.byte_start as f64 / 1e6 } else { (at + 1) as f64 },
-                saved_percent(cost, block.cmix_bpb),
+                saved_percent(cost.per_row, block.cmix_bpb.per_row),
             ))
         };
         let mut points: Vec<_> = entry.blocks.iter().enumerate().filter_map(point).collect();
@@ -171,7 +171,7 @@ fn figures(comparison: &Comparison) -> Result<Vec<Markup>> {
     let mut figures = vec![intervals(&all, baseline)?];
     figures.extend(against_time(&all, comparison.prize)?);
     figures.extend(curves(&all, baseline)?);
-    figures.push(along_corpus(&all, comparison.has_text)?);
+    figures.push(along_corpus(&all, comparison.kind)?);
     figures.extend(sources(&all, baseline)?);
     figures.extend(experts(&all)?);
     Ok(figures)

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mixtrain_runtime::spec::{Columns, Role};
+use mixtrain_runtime::spec::{Columns, Role, StreamKind};
 use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::files::{sha256, stamp};
 use mixtrain_support::{Content, Error, Result, bail_at, ensure_at};
@@ -228,9 +228,9 @@ impl Block {
         self.text.as_ref().map_or(&[], |text| text)
     }
 
-    /// Whether its rows are all the bits of a stretch of text.
-    pub fn has_text(&self) -> bool {
-        self.text.is_some()
+    /// Whether its stream has text.
+    pub fn kind(&self) -> StreamKind {
+        self.manifest.kind()
     }
 
     /// Its data set's manifest.

@@ -1,8 +1,11 @@
 //! The code length of bits under a coder's probabilities. Every score in the product comes from here.
 
+use std::fmt;
 use std::sync::LazyLock;
 
 use mixtrain_runtime::Probability;
+use mixtrain_runtime::spec::StreamKind;
+use serde::{Serialize, Serializer};
 
 fn bits_of_share(share: u32) -> f64 {
     -(f64::from(share) / 4_294_967_296.0).log2()
@@ -47,6 +50,46 @@ impl Cost {
     /// Bits for every eight rows.
     pub fn bpb(self) -> f64 {
         8.0 * self.bits / self.rows.max(1) as f64
+    }
+
+    /// The mean, on a stream of this kind. No rows cost a positive zero.
+    pub fn rate(self, kind: StreamKind) -> BitRate {
+        BitRate::of_bpb(if self.rows == 0 { 0.0 } else { self.bpb() }, kind)
+    }
+}
+
+/// A mean cost. It serialises as bits per byte, or as null without text. It displays per byte, or per row without
+/// text, and `{:#}` adds the unit.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct BitRate {
+    /// Bits per row.
+    pub per_row: f64,
+    /// The kind of stream that the rows are from.
+    pub kind: StreamKind,
+}
+
+impl BitRate {
+    /// From bits per eight rows, which is what manifests and logs store for either kind of stream.
+    pub fn of_bpb(bpb: f64, kind: StreamKind) -> Self {
+        Self { per_row: bpb / 8.0, kind }
+    }
+
+    /// Bits per byte, if the stream has text.
+    pub fn per_byte(self) -> Option<f64> {
+        self.kind.is_text().then_some(8.0 * self.per_row)
+    }
+}
+
+impl Serialize for BitRate {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.per_byte().serialize(serializer)
+    }
+}
+
+impl fmt::Display for BitRate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:.6}", self.per_byte().unwrap_or(self.per_row))?;
+        if f.alternate() { write!(f, " bits per {}", self.kind.unit()) } else { Ok(()) }
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use mixtrain_runtime::ProbabilityBits;
-use mixtrain_runtime::spec::{Column, Columns, Field, Role, Type};
+use mixtrain_runtime::spec::{Column, Columns, Field, Role, StreamKind, Type};
 use mixtrain_support::files::read_text;
 use mixtrain_support::{At, Error, Result};
 use serde::{Deserialize, Serialize};
@@ -229,7 +229,7 @@ impl Layout {
     }
 
     /// Whether a row may be one that the model never codes.
-    pub fn has_skips(&self, has_text: bool) -> bool {
-        self.skip.is_some() || (self.rows == Coverage::Coded && has_text)
+    pub fn has_skips(&self, kind: StreamKind) -> bool {
+        self.skip.is_some() || (self.rows == Coverage::Coded && kind.is_text())
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::file::Stream;
-use mixtrain_runtime::spec::Columns;
+use mixtrain_runtime::spec::{Binding, Columns, Spec, StreamKind};
 use mixtrain_support::files::{check_version, read_json, sha256};
 use mixtrain_support::{At, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -205,7 +205,7 @@ pub struct Manifest {
     #[serde(default)]
     pub streams: Vec<StreamEntry>,
     #[serde(default)]
-    pub lacks_text: bool,
+    lacks_text: bool,
     /// Whether the trace had no record for some bits, so that they count as free. Earlier releases did not say.
     #[serde(default)]
     pub coded_rows_only: bool,
@@ -257,6 +257,16 @@ impl Manifest {
     /// The name of the recorded compressor.
     pub fn baseline(&self) -> &str {
         self.source.as_deref().unwrap_or("cmix")
+    }
+
+    /// Whether its streams have text.
+    pub fn kind(&self) -> StreamKind {
+        if self.lacks_text { StreamKind::Rows } else { StreamKind::Text }
+    }
+
+    /// How a model reads these rows, or why it cannot.
+    pub fn bind(&self, spec: &Spec) -> Result<Binding> {
+        Binding::new(spec, self.columns(), self.kind())
     }
 
     /// The stored columns.

@@ -26,7 +26,7 @@ pub fn faults(block: &Block) -> Vec<Error> {
     let fault = |name: &str, problem: String| Error::file(&block.folder().join(name), problem);
     let mut faults = Vec::new();
     let own_bytes = &block.text()[block.context().len()..];
-    let first_wrong = match block.has_text() {
+    let first_wrong = match block.kind().is_text() {
         true => first_misspelt(block.labels(), own_bytes.iter().copied()),
         false => block.labels().iter().position(|&label| label > 1),
     };

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
+use mixtrain_runtime::spec::StreamKind;
 use mixtrain_support::files::{holds_files, lock_folder, read_json, sha256};
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::{replace_json, sync_file_system};
@@ -42,7 +43,8 @@ pub struct Packed {
     /// The streams that they are cut from.
     pub stream_count: usize,
     /// Whether the rows spell their text.
-    pub has_text: bool,
+    #[serde(flatten)]
+    pub kind: StreamKind,
     /// What looks miswritten in the trace.
     pub warnings: Vec<String>,
 }
@@ -150,7 +152,7 @@ fn write_manifest(mut contents: Contents, options: &Options, out: &Path, name: &
         skipped: 0,
         usable_blocks: usable_blocks.into(),
         stream_count: streams.len(),
-        has_text: trace.has_text,
+        kind: trace.kind,
         warnings,
     })
 }
@@ -166,7 +168,7 @@ impl Packed {
 /// Cuts `trace` into the folder `out`, keeping the blocks there that verify.
 pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progress) -> Result<Packed> {
     let lengths: Vec<u64> = trace.streams.iter().map(TraceStream::bytes).collect();
-    let plan = PackPlan::new(&lengths, options, trace.has_text).at(trace.path())?;
+    let plan = PackPlan::new(&lengths, options, trace.kind).at(trace.path())?;
     let layout_stamp = &sha256(format!("{:?}", trace.layout));
     let cut = |index: usize| Cut {
         trace,

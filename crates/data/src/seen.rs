@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use mixtrain_runtime::file::{Passage, Provenance, Stream};
+use mixtrain_runtime::spec::StreamKind;
 
 use crate::block::Block;
 use crate::manifest::Manifest;
@@ -46,7 +47,7 @@ fn window_start(number: u64, count: u64, bytes: u64) -> u64 {
 
 /// The bytes that a block's own rows spell.
 fn own_text(block: &Block) -> Cow<'_, [u8]> {
-    if block.has_text() { block.text()[block.context().len()..].into() } else { spell(block.labels()).collect() }
+    if block.kind().is_text() { block.text()[block.context().len()..].into() } else { spell(block.labels()).collect() }
 }
 
 /// The passages of some blocks. Those that follow one another in a stream make one.
@@ -113,8 +114,8 @@ impl<'a> TrainingText<'a> {
     }
 
     /// Starts to search one stream.
-    pub fn search<'s>(&'s self, stream: &'s Stream, has_text: bool) -> Search<'s> {
-        let shifts = if has_text { 0..1 } else { 0..8 };
+    pub fn search<'s>(&'s self, stream: &'s Stream, kind: StreamKind) -> Search<'s> {
+        let shifts = if kind.is_text() { 0..1 } else { 0..8 };
         Search { text: self, stream, scans: shifts.map(|shift| Scan::new(self, shift)).collect() }
     }
 
@@ -139,7 +140,7 @@ impl<'a> TrainingText<'a> {
     pub fn among(&self, blocks: &[Block]) -> Vec<bool> {
         let of_stream = |blocks: &[Block]| -> Vec<bool> {
             let manifest = blocks[0].manifest();
-            let mut search = self.search(&manifest.stream_of(blocks[0].index()).identity, blocks[0].has_text());
+            let mut search = self.search(&manifest.stream_of(blocks[0].index()).identity, blocks[0].kind());
             for block in blocks {
                 let start = block.entry().byte_start;
                 search.read(start.saturating_sub(block.context().len() as u64), block.context());

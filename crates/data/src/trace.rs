@@ -11,7 +11,7 @@ mod survey;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use mixtrain_runtime::spec::Columns;
+use mixtrain_runtime::spec::{Binding, Columns, Spec, StreamKind};
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{At, Error, Result, bail_at};
 use rayon::prelude::*;
@@ -72,6 +72,11 @@ impl TraceFiles {
         Err(Error::file(self.layout.as_ref().unwrap_or(&self.traces[0]), problem))
     }
 
+    /// Their streams have text if the records spell it, or if it is given beside them.
+    pub(crate) fn kind(&self, layout: &Layout) -> StreamKind {
+        if layout.rows == Coverage::All || !self.texts.is_empty() { StreamKind::Text } else { StreamKind::Rows }
+    }
+
     /// The error for a number of texts that is not that of the streams.
     pub(crate) fn wrong_text_count(&self) -> Error {
         Error::file(
@@ -88,8 +93,8 @@ pub struct Trace {
     pub layout: Layout,
     /// Their streams, in order.
     pub streams: Vec<TraceStream>,
-    /// Whether a stream's rows are all of its bits.
-    pub has_text: bool,
+    /// Whether they have text.
+    pub kind: StreamKind,
     /// What their `.meta` files say.
     pub meta: Meta,
     /// The expert that differs most from the others.
@@ -116,15 +121,9 @@ impl Trace {
     /// Opens traces whatever their rows say. `piped` takes the place of the first.
     pub(crate) fn open_unexamined(files: &TraceFiles, piped: Option<Origin>) -> Result<Self> {
         let layout = files.read_layout()?;
-        let has_text = layout.rows == Coverage::All || !files.texts.is_empty();
-        let mut trace = Self {
-            layout,
-            streams: Vec::new(),
-            has_text,
-            meta: Meta::default(),
-            specialist: None,
-            warnings: Vec::new(),
-        };
+        let kind = files.kind(&layout);
+        let mut trace =
+            Self { layout, streams: Vec::new(), kind, meta: Meta::default(), specialist: None, warnings: Vec::new() };
         let is_unfinished = piped.as_ref().is_some_and(|origin| origin.is_unfinished);
         for (at, path) in files.traces.iter().enumerate() {
             let second = files.seconds.get(at).cloned();
@@ -214,6 +213,11 @@ impl Trace {
     /// The columns that `pack` stores.
     pub fn columns(&self) -> &Columns {
         &self.layout.columns
+    }
+
+    /// How a model reads these rows, or why it cannot.
+    pub fn bind(&self, spec: &Spec) -> Result<Binding> {
+        Binding::new(spec, self.columns(), self.kind).at(self.path())
     }
 
     /// The rows of all streams.

@@ -64,7 +64,7 @@ fn read(trace: &Trace, first: u64) -> Result<TraceRows> {
 /// Compares two traces up to their first differing bit. It fails if they can show nothing.
 fn find_parting(trace: &Trace, twin: &Trace) -> Result<Parting> {
     let refuse = |problem: &str| Err(Error::file(twin.path(), problem));
-    if trace.columns() != twin.columns() || trace.has_text != twin.has_text {
+    if trace.columns() != twin.columns() || trace.kind != twin.kind {
         return refuse("has other columns than its twin; give each trace the same kinds of file");
     }
     let names: Vec<&str> = [FINAL_P, "rival", "skip"].into_iter().chain(trace.columns().names()).collect();
@@ -102,7 +102,11 @@ fn find_parting(trace: &Trace, twin: &Trace) -> Result<Parting> {
                 );
             }
             let recorded_place = trace.columns().place().map(|column| own.values_of(at)[column] as u8);
-            return Ok(Parting { row, place: recorded_place.or(trace.has_text.then_some(row as u8 % 8)), differences });
+            return Ok(Parting {
+                row,
+                place: recorded_place.or(trace.kind.is_text().then_some(row as u8 % 8)),
+                differences,
+            });
         }
     }
     refuse(

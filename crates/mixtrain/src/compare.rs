@@ -4,6 +4,7 @@ use std::path::Path;
 
 use mixtrain_data::Block;
 use mixtrain_runtime::Probability;
+use mixtrain_runtime::spec::StreamKind;
 use mixtrain_score::breakdown::Breakdown;
 use mixtrain_score::capture::Capture;
 use mixtrain_score::projection::{Price, Projection};
@@ -194,8 +195,9 @@ pub struct Comparison {
     pub baseline: String,
     /// Whether its weights and code count twice, as in the Hutter Prize.
     pub prize: bool,
-    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
-    pub has_text: bool,
+    /// Whether the streams have text.
+    #[serde(flatten)]
+    pub kind: StreamKind,
     /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
     pub has_every_bit: bool,
     /// The name of the data set or the trace.
@@ -270,7 +272,7 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
         split: selection.split_name(),
         baseline,
         prize: selection.is_in_prize(),
-        has_text: selection.has_text(),
+        kind: selection.kind(),
         has_every_bit: selection.has_every_bit(),
         dataset,
         data: selection.path().display().to_string(),

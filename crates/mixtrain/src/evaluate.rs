@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mixtrain_data::manifest::Half;
 use mixtrain_runtime::header::packed_weight_bytes;
-use mixtrain_runtime::spec::{Mode, Spec};
+use mixtrain_runtime::spec::{Mode, Spec, StreamKind};
 use mixtrain_score::capture::{CaptureWriter, Subject};
 use mixtrain_score::projection::{Archive, Price, Projection};
 use mixtrain_score::stream::StreamScore;
@@ -87,8 +87,9 @@ pub struct Evaluation {
     pub baseline: String,
     /// Whether its weights and code count twice, as in the Hutter Prize.
     pub prize: bool,
-    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
-    pub has_text: bool,
+    /// Whether the streams have text.
+    #[serde(flatten)]
+    pub kind: StreamKind,
     /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
     pub has_every_bit: bool,
     /// The model's weights.
@@ -128,7 +129,7 @@ fn region_gain(
     summary: &Summary,
 ) -> Option<RegionGain> {
     let starts = trained.model.spec().selector.regions().to_vec();
-    let points = 100.0 * (summary.common_bpb? - summary.bpb) / summary.cmix_bpb;
+    let points = 100.0 * (summary.common_bpb?.per_row - summary.bpb.per_row) / summary.cmix_bpb.per_row;
     let added_bytes = packed_weight_bytes(&trained.model).saturating_sub(packed_weight_bytes(&trained.model.common()?));
     let gross_bytes = archive.map(|archive| archive.saving(scores, |score| score.common_bpb.unwrap_or(score.bpb)).0);
     Some(RegionGain {
@@ -207,7 +208,7 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
         engine: if trace.is_some() { Runner::Runtime.name() } else { runner.name() },
         baseline: selection.baseline().into(),
         prize: selection.is_in_prize(),
-        has_text: selection.has_text(),
+        kind: selection.kind(),
         has_every_bit: selection.has_every_bit(),
         parameters: trained.parameters(),
         warmup_bytes,

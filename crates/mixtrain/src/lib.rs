@@ -53,9 +53,10 @@ pub use mixtrain_burn::data::{Batch, PreparedInputs, Sequence, SequenceBatcher, 
 #[cfg(feature = "gpu")]
 pub use mixtrain_burn::{LayerKind, burn};
 pub use mixtrain_data::Split;
+pub use mixtrain_data::cost::BitRate;
 pub use mixtrain_data::layout::Rival;
 pub use mixtrain_runtime::file::Precision;
-pub use mixtrain_runtime::spec::Mode;
+pub use mixtrain_runtime::spec::{Mode, StreamKind};
 pub use mixtrain_score::projection::{Price, Projection};
 pub use mixtrain_score::stream::StreamScore;
 pub use mixtrain_score::{BlockScore, Summary};

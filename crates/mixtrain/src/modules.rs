@@ -162,7 +162,7 @@ pub fn evaluate_module<M: Module>(
         engine: ENGINE,
         baseline: selection.baseline().into(),
         prize: selection.is_in_prize(),
-        has_text: selection.has_text(),
+        kind: selection.kind(),
         has_every_bit: selection.has_every_bit(),
         parameters: module.num_params(),
         warmup_bytes,

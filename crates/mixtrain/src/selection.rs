@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use mixtrain_data::layout::{Coverage, Rival, is_in_prize};
 use mixtrain_data::trace::{Trace, TraceFiles};
 use mixtrain_data::{Block, DataSet, Split};
-use mixtrain_runtime::spec::Binding;
+use mixtrain_runtime::spec::StreamKind;
 use mixtrain_support::{At, Result, bail, ensure, ensure_at};
 use mixtrain_train::run::RunRecord;
 use mixtrain_train::sets::apply_moves;
@@ -65,8 +65,7 @@ impl Blocks {
             }
         }
         for trained in models {
-            Binding::new(trained.model.spec(), data.manifest().columns(), !data.manifest().lacks_text)
-                .at(&trained.path)?;
+            data.manifest().bind(trained.model.spec()).at(&trained.path)?;
         }
         let moved = |trained: &&Trained| apply_moves(&data, trained.model.provenance()).require(scope.split).ok();
         let agreed = models.iter().map(moved).reduce(|first, other| first.filter(|own| Some(own) == other.as_ref()));
@@ -81,7 +80,7 @@ impl Blocks {
 
 /// Warns if a trace has rounded its values in another way than the model will in the compressor.
 fn rounding_warning(trained: &Trained, trace: &Trace) -> Option<String> {
-    let binding = Binding::new(trained.model.spec(), trace.columns(), trace.has_text).ok()?;
+    let binding = trace.bind(trained.model.spec()).ok()?;
     let warning = format!(
         "{}: the trace rounds {:?} otherwise than the model's own trace did, so the header's archive will differ a \
          little from these sizes; record it as f32, or train on this layout with `init`",
@@ -133,10 +132,10 @@ impl Selection {
         }
     }
 
-    pub fn has_text(&self) -> bool {
+    pub fn kind(&self) -> StreamKind {
         match self {
-            Self::Blocks(blocks) => !blocks.data.manifest().lacks_text,
-            Self::Trace(trace, _) => trace.has_text,
+            Self::Blocks(blocks) => blocks.data.manifest().kind(),
+            Self::Trace(trace, _) => trace.kind,
         }
     }
 
@@ -150,7 +149,7 @@ impl Selection {
     /// Whether every bit of the streams has a record. If not, what the compressor spent on the others is unknown.
     pub fn has_every_bit(&self) -> bool {
         match self {
-            Self::Blocks(blocks) => !blocks.data.manifest().lacks_text && !blocks.data.manifest().coded_rows_only,
+            Self::Blocks(blocks) => self.kind().is_text() && !blocks.data.manifest().coded_rows_only,
             Self::Trace(trace, _) => trace.layout.rows == Coverage::All,
         }
     }

@@ -205,7 +205,7 @@ fn appraise(
     // Scores that save just the combination's mean stand for all its seeds.
     let saving = |score: &BlockScore| {
         let mut own = score.clone();
-        own.bpb = score.cmix_bpb * (1.0 - saved / 100.0);
+        own.bpb.per_row = score.cmix_bpb.per_row * (1.0 - saved / 100.0);
         own
     };
     let projection = pricing.project(selection, &scores.iter().map(saving).collect::<Vec<_>>(), Some(price));
@@ -255,7 +255,7 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
     let first_sets = tasks.first().map(|task| Set::open_all(&task.settings)).transpose()?;
     let manifest = first_sets.as_ref().map(|sets| sets[0].data.manifest());
     let prize = manifest.is_some_and(|manifest| manifest.is_in_prize());
-    Ok(Ranking::new(entries, options.rank, options.seeds, prize, manifest.is_none_or(|manifest| !manifest.lacks_text)))
+    Ok(Ranking::new(entries, options.rank, options.seeds, prize, manifest.map(|own| own.kind()).unwrap_or_default()))
 }
 
 /// Ranks values of `model.reset_bytes` and of the keys of `adapt` for a trained model, with no training.
@@ -301,5 +301,5 @@ pub fn sweep_model_by(
         Ok(entry)
     };
     let entries = combinations.iter().map(entry).collect::<Result<_>>()?;
-    Ok(Ranking::new(entries, rank, 1, selection.is_in_prize(), selection.has_text()))
+    Ok(Ranking::new(entries, rank, 1, selection.is_in_prize(), selection.kind()))
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use mixtrain_data::Split;
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Precision;
-use mixtrain_runtime::spec::{Selector, Spec};
+use mixtrain_runtime::spec::{Selector, Spec, StreamKind};
 use mixtrain_score::Summary;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::replace;
@@ -59,8 +59,9 @@ pub struct Training {
     pub run: String,
     /// The recorded compressor.
     pub baseline: String,
-    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
-    pub has_text: bool,
+    /// Whether the streams have text.
+    #[serde(flatten)]
+    pub kind: StreamKind,
     /// The run's figures.
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -132,7 +133,7 @@ pub(crate) fn validate(
         let selection = Selection::Blocks(Blocks::of(data.clone(), val, Some(Split::Val), None)?);
         let scores = score(model, &selection, &Runner::Runtime, None, progress)?.blocks;
         let summary = Summary::new(&scores);
-        each.push(SetScore::new(data, summary.bpb, summary.cmix_bpb));
+        each.push(SetScore::new(data, summary.bpb, summary.cmix_bpb, summary.saved_percent));
         all.extend(scores);
     }
     Ok((each, (!all.is_empty()).then(|| Summary::new(&all))))
@@ -232,7 +233,7 @@ pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Resu
     Ok(Training {
         run: options.out.to_string_lossy().into(),
         baseline: sets[0].data.manifest().baseline().into(),
-        has_text: !sets[0].data.manifest().lacks_text,
+        kind: sets[0].data.manifest().kind(),
         outcome,
     })
 }

@@ -11,6 +11,7 @@ mod layers;
 mod selector;
 pub mod shape;
 mod sides;
+mod stream_kind;
 mod sure;
 mod weight_bits;
 
@@ -30,6 +31,7 @@ pub use self::layers::{Body, Kind, Layer, OUTPUT};
 pub use self::selector::{BoundSelector, KeyColumn, Selector};
 pub use self::shape::Shape;
 pub use self::sides::SideInput;
+pub use self::stream_kind::StreamKind;
 pub use self::sure::Sure;
 pub use self::weight_bits::WeightBits;
 use crate::probability::ProbabilityBits;

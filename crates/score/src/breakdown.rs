@@ -38,8 +38,9 @@ impl Breakdown {
     pub fn add_block(&mut self, block: &Block, probabilities: &[Probability], warmup_rows: usize) {
         let rows = (warmup_rows..block.rows()).filter(|&row| !block.is_skipped(row));
         let column = block.columns().place();
-        let place =
-            |row: usize| column.map(|at| block.stored(row..row + 1)[at] as usize).or(block.has_text().then_some(row));
+        let place = |row: usize| {
+            column.map(|at| block.stored(row..row + 1)[at] as usize).or(block.kind().is_text().then_some(row))
+        };
         self.add(rows.map(|row| (place(row), probabilities[row], block.probability(row), block.labels()[row])));
     }
 

@@ -1,5 +1,6 @@
 //! What a saving would be worth on the whole corpus.
 
+use mixtrain_data::cost::BitRate;
 use mixtrain_data::layout::Rival;
 use serde::Serialize;
 
@@ -81,7 +82,7 @@ pub struct Archive {
 
 impl Archive {
     /// The bytes that a model saves on it over some other cost, if the scored blocks are typical of it.
-    pub fn saving(&self, scores: &[BlockScore], other_bpb: impl Fn(&BlockScore) -> f64) -> (f64, Interval) {
+    pub fn saving(&self, scores: &[BlockScore], other_bpb: impl Fn(&BlockScore) -> BitRate) -> (f64, Interval) {
         let ratio = Ratio::of_stream(scores, other_bpb);
         let bytes = |percent: f64| percent / 100.0 * self.bytes;
         (bytes(ratio.percent), ratio.interval.map(|ends| ends.map(bytes)))

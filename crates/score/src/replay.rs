@@ -31,8 +31,8 @@ impl Replay {
     /// A runtime that has read the context of `block`, and has the stored weights.
     pub fn new(model: &Model, block: &Block) -> Result<Self> {
         let predictor = Predictor::new(model).at(block.root())?;
-        let binding = Binding::new(model.spec(), block.columns(), block.has_text());
-        let mut replay = Self { predictor, binding: binding.at(block.root())?, stream: 0, end: 0 };
+        let binding = block.manifest().bind(model.spec()).at(block.root())?;
+        let mut replay = Self { predictor, binding, stream: 0, end: 0 };
         replay.start(block);
         Ok(replay)
     }

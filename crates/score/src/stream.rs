@@ -104,7 +104,7 @@ impl Walk<'_> {
                 *costs.rival.get_or_insert_default() += coded_cost(&rows.rival_p);
             }
             let place = |row: usize| {
-                place_column.map(|at| rows.values_of(row)[at] as usize).or(self.trace.has_text.then_some(row % 8))
+                place_column.map(|at| rows.values_of(row)[at] as usize).or(self.trace.kind.is_text().then_some(row % 8))
             };
             self.breakdown.add(rows.coded().map(|row| (place(row), own[row], rows.final_p[row], rows.labels[row])));
             self.progress.advance(own.len() as u64);
@@ -135,8 +135,8 @@ impl Job<'_> {
             stream,
             progress,
             predictor,
-            binding: Binding::new(model.spec(), trace.columns(), trace.has_text).at(trace.path())?,
-            search: self.training_text.search(&identity, trace.has_text),
+            binding: trace.bind(model.spec())?,
+            search: self.training_text.search(&identity, trace.kind),
             coders: [trace_bits.max(model.probability_bits()), trace_bits].map(Encoder::new),
             coded_bytes: [0; 2],
             sure_rows: 0,
@@ -155,7 +155,7 @@ impl Job<'_> {
         let is_alone = trace.streams.len() == 1;
         let score = |(start, costs): (u64, Costs)| {
             let id = if is_alone { format!("byte {start}") } else { format!("{}, byte {start}", stream.name) };
-            let mut score = BlockScore::of_costs(id, Half::of(offset + start, trace.bytes()), start, costs);
+            let mut score = BlockScore::of_costs(id, Half::of(offset + start, trace.bytes()), start, costs, trace.kind);
             score.stream = (!is_alone).then(|| stream.name.clone());
             score.trained_on = seen.bytes_in(start..scored.end.min(start + length)) > 0;
             score

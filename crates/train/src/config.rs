@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 pub use mixtrain_runtime::spec::Body;
-use mixtrain_runtime::spec::{Adapt, Columns, Layer, Pools, Spec, Sure};
+use mixtrain_runtime::spec::{Adapt, Columns, Layer, Pools, Spec, StreamKind, Sure};
 use mixtrain_support::{Error, Result, bail};
 use serde::{Deserialize, Serialize};
 
@@ -132,7 +132,7 @@ impl Config {
         model.sure_logit.filter(|&logit| logit != 0.0).map_or(Ok(()), |logit| Sure::beyond(logit as f32).check())?;
         let in_table = |table: &str, error: Error| Error::Invalid(format!("{table}.{error}; correct it"));
         let layers = model.layers().map_err(|error| in_table("model", error))?;
-        features.features(&Columns(Vec::new()), true, None).map_err(|error| in_table("features", error))?;
+        features.features(&Columns(Vec::new()), StreamKind::Text, None).map_err(|error| in_table("features", error))?;
         adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(layers.len()))?;
         regions.check()?;
         within("train.epochs", train.epochs, 1..=1_000_000)?;

@@ -31,7 +31,7 @@ pub fn run(
     // The mean of the gated columns is quicker to find in the recording's batches than a row at a time.
     let mut experts = (spec.reference() != ReferenceKind::Mean).then(|| Experts::new(spec));
     // Rows that spell no text are still counted off in eights, and no input reads what those make.
-    let text = if block.has_text() { Cow::from(block.text()) } else { spell(block.labels()).collect() };
+    let text = if block.kind().is_text() { Cow::from(block.text()) } else { spell(block.labels()).collect() };
     let mut words = Vec::new();
     let mut numbers = Vec::new();
     let mut stored = Vec::new();

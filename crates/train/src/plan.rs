@@ -32,7 +32,7 @@ pub struct FeaturePlan {
 
 /// How a model reads the rows of a block.
 pub(crate) fn binding(block: &Block, spec: &Spec) -> Result<Binding> {
-    Binding::new(spec, block.columns(), block.has_text()).at(block.folder())
+    block.manifest().bind(spec).at(block.folder())
 }
 
 /// Has `experts` estimate each of some rows that is coded, and shows it to `visit` with its `final_p`.

@@ -10,7 +10,7 @@ use mixtrain_data::{Block, Split};
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Provenance;
 use mixtrain_runtime::file::container::MAX_HEADER_BYTES;
-use mixtrain_runtime::spec::{Binding, Features, Role, Spec};
+use mixtrain_runtime::spec::{Features, Role, Spec};
 use mixtrain_support::files::{holds_files, lock_folder};
 use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::stores::run::CHECKPOINT;
@@ -219,7 +219,7 @@ fn open_blocks(sets: &[Set], spec: &Spec, region: Option<u64>) -> Result<(Vec<Bl
     let mut train = Vec::new();
     let mut val = Vec::new();
     for Set { data, train: train_indices, val: val_indices, .. } in sets {
-        Binding::new(spec, data.manifest().columns(), !data.manifest().lacks_text).at(data.path())?;
+        data.manifest().bind(spec).at(data.path())?;
         let blocks = data.open_sound_blocks(&[&train_indices[..], val_indices].concat())?.0;
         let mut blocks = blocks.into_iter().map(|block| block.restricted_to(region));
         train.extend(blocks.by_ref().take(train_indices.len()));
@@ -329,7 +329,7 @@ pub fn train(job: Job) -> Result<Outcome> {
     if !config.train.in_sample {
         warn_of_leaks(sets, &seen_val, &training_text);
     }
-    if first.manifest().lacks_text && config.regions.only.is_none() {
+    if !first.manifest().kind().is_text() && config.regions.only.is_none() {
         tracing::warn!(
             "the rows spell no text, so the inputs of bytes, words and their contexts are off; on cmix they about \
              double the saving: give the layout each bit's position, and pack with `text`"

@@ -52,8 +52,8 @@ impl Sequences {
             experts: count(Role::Expert),
             sides: count(Role::Side),
             contexts: count(Role::Context),
-            bytes: if blocks[0].has_text() { EARLIER_BYTES } else { 0 },
-            has_place: blocks[0].has_text() || count(Role::Place) > 0,
+            bytes: if blocks[0].kind().is_text() { EARLIER_BYTES } else { 0 },
+            has_place: blocks[0].kind().is_text() || count(Role::Place) > 0,
             has_answer,
             final_columns: if has_answer { count(Role::Final) } else { 0 },
             prepared: prepared.as_ref().map_or(0, |(_, shape)| shape.inputs()),
@@ -121,7 +121,7 @@ impl Sequences {
         put(Part::FinalLogit, block.probability(row).logit());
         put(Part::Label, block.labels()[row].into());
         put(Part::Mask, f32::from(row >= self.warmup_rows));
-        if block.has_text() {
+        if block.kind().is_text() {
             let (earlier, rest) = block.text().split_at(block.context().len() + row / 8);
             put(Part::Place, (row % 8) as f32);
             put(Part::Partial, ((256 + u32::from(rest[0])) >> (8 - row % 8)) as f32);

@@ -8,7 +8,7 @@ use mixtrain_score::saved_percent;
 
 use crate::args::{Common, DeviceArgs, PriceArgs, ScopeArgs};
 use crate::notes::{Recording, caveats, price_notes, readings_note};
-use crate::output::{Output, Per, count, interval, percent, signed_count, table};
+use crate::output::{Output, count, interval, length, percent, signed_count, table};
 
 /// Score a model against the recorded compressor, on blocks or on whole traces
 #[derive(clap::Args)]
@@ -43,9 +43,9 @@ fn cost_names(found: &Evaluation) -> Vec<&str> {
     ["model"].into_iter().chain(found.summary.frozen_bpb.map(|_| "frozen")).chain([found.baseline.as_str()]).collect()
 }
 
-fn costs(own: &Summary, per: Per) -> Vec<String> {
+fn costs(own: &Summary) -> Vec<String> {
     let costs = [own.bpb].into_iter().chain(own.frozen_bpb).chain([own.cmix_bpb]);
-    costs.map(|cost| figure(own, per.cost(cost))).collect()
+    costs.map(|cost| figure(own, cost.to_string())).collect()
 }
 
 /// A figure of a score, or a dash if the score has no rows to give one.
@@ -58,11 +58,10 @@ fn alone(score: &BlockScore) -> Summary {
 }
 
 fn on_blocks(found: &Evaluation) -> [String; 3] {
-    let per = Per::new(found.has_text);
     let row = |name: &str, half: &str, own: &Summary| {
         let ends = own.saved_percent_ci95.map_or(String::new(), |ends| interval(Some(ends), percent));
-        let rest = vec![figure(own, per.cost(own.recorded_bpb)), figure(own, percent(own.saved_percent)), ends];
-        [vec![name.into(), half.into()], costs(own, per), rest].concat()
+        let rest = vec![figure(own, own.recorded_bpb.to_string()), figure(own, percent(own.saved_percent)), ends];
+        [vec![name.into(), half.into()], costs(own), rest].concat()
     };
     let blocks = found.blocks.iter().map(|score| row(&score.id, &score.half.to_string(), &alone(score)));
     let totals =
@@ -71,7 +70,7 @@ fn on_blocks(found: &Evaluation) -> [String; 3] {
     [
         format!(
             "Bits per {} on {} rows of the {} split of {}:",
-            per.name(),
+            found.kind.unit(),
             count(found.summary.rows),
             found.split,
             found.data
@@ -89,16 +88,15 @@ fn on_blocks(found: &Evaluation) -> [String; 3] {
 
 /// The cost of each stretch of one stream.
 fn stretches(found: &Evaluation, trace: &TraceScore) -> [String; 2] {
-    let per = Per::new(found.has_text);
     let row = |name: String, own: &Summary| {
-        [vec![name, count(own.rows)], costs(own, per), vec![figure(own, percent(own.saved_percent))]].concat()
+        [vec![name, count(own.rows)], costs(own), vec![figure(own, percent(own.saved_percent))]].concat()
     };
-    let start = |own: &BlockScore| count(if found.has_text { own.byte_start } else { 8 * own.byte_start });
+    let start = |own: &BlockScore| count(8 * own.byte_start / found.kind.unit_rows());
     let rows = trace.stretches.iter().map(|own| row(start(own), &alone(own)));
-    let from = format!("from {}", per.name());
+    let from = format!("from {}", found.kind.unit());
     let header = [vec![from.as_str(), "rows"], cost_names(found), vec!["saved"]].concat();
     [
-        format!("Bits per {} along {}:", per.name(), found.data),
+        format!("Bits per {} along {}:", found.kind.unit(), found.data),
         table(header, rows.chain([row("all".into(), &found.summary)])),
     ]
 }
@@ -129,11 +127,7 @@ fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
         Some(0) => String::new(),
         Some(bytes) => format!("\nThe model was trained on {} of these bytes.", count(bytes)),
     };
-    let period = if found.has_text {
-        format!("{} bytes", count(found.reset_bytes))
-    } else {
-        format!("{} rows", count(8 * found.reset_bytes))
-    };
+    let period = length(8 * found.reset_bytes as u64, found.kind);
     let archive = match (found.has_every_bit, trace.streams.len()) {
         (false, _) => "Coded, the recorded rows take",
         (true, 1) => "Without its header, the archive takes",
@@ -172,8 +166,8 @@ impl Args {
         let found = mixtrain::evaluate(&self.model, &options, &self.device.context(common))?;
         let [rows, table, note] =
             found.trace.as_ref().map_or_else(|| on_blocks(&found), |trace| on_trace(&found, trace));
-        let Evaluation { has_every_bit, has_text, .. } = found;
-        let recording = Recording { is_trace: found.trace.is_some(), has_every_bit, per: Per::new(has_text) };
+        let Evaluation { has_every_bit, kind, .. } = found;
+        let recording = Recording { is_trace: found.trace.is_some(), has_every_bit, kind };
         let caveats = caveats(&found.summary, found.projection.as_ref(), recording);
         let notes: Vec<String> = [note]
             .into_iter()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use mixtrain::Trained;
-use mixtrain_data::cost::Cost;
+use mixtrain_data::cost::{BitRate, Cost};
 use mixtrain_data::trace::Trace;
 use mixtrain_data::{Block, DataSet, Split, check_size};
 use mixtrain_runtime::spec::{Column, Role, Spec};
@@ -18,7 +18,7 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use crate::args::{Common, TraceArgs};
-use crate::output::{Output, Per, count, families, table, weight_type};
+use crate::output::{Output, cost_heading, count, families, length, table, weight_type};
 
 /// Without a `.bytes` file, a trace's cost comes from this many rows at its start: 470 MB of records.
 const TRACE_SAMPLE_ROWS: u64 = 8 << 20;
@@ -149,44 +149,41 @@ fn trace(trace: &Trace, common: &Common) -> Result<Output> {
         costed = trace.rows();
         bits = trace.total_bits(&common.context().reporter())?;
     }
-    let cost = 8.0 * bits / costed as f64;
+    let cost = BitRate { per_row: bits / costed as f64, kind: trace.kind };
     let [override_rate, skip_rate] = [overrides, skipped].map(|rows| rows as f64 / sampled as f64);
     let (flag, rate) =
         if trace.layout.is_res_v3() { ("The override decided", override_rate) } else { ("It skips", skip_rate) };
-    let per = Per::new(trace.has_text);
-    let size = |rows: u64| format!("{} {}s", count(if trace.has_text { rows / 8 } else { rows }), per.name());
+    let size = |rows: u64| length(rows, trace.kind);
     let streams =
         if trace.streams.len() == 1 { "stream".into() } else { format!("{} streams", count(trace.streams.len())) };
-    let extent = if trace.has_text {
+    let extent = if trace.kind.is_text() {
         format!("{} of {streams}", size(trace.rows()))
     } else {
         format!("the coded rows of its {streams}")
     };
     let text = format!(
         "A trace from {}: {extent}, {} rows, columns {}.\n\
-         Its first {} cost {} bits per {}. {flag} {:.2}% of the rows of the first {}.",
+         Its first {} cost {cost:#}. {flag} {:.2}% of the rows of the first {}.",
         trace.baseline(),
         count(trace.rows()),
         trace.columns().summary(),
         size(costed),
-        per.cost(cost),
-        per.name(),
         100.0 * rate,
         size(sampled)
     );
     let keys = json!({
         "kind": "trace",
         "baseline": trace.baseline(),
-        "has_text": trace.has_text,
+        "has_text": trace.kind.is_text(),
         "stream_count": trace.streams.len(),
-        "bytes": trace.has_text.then(|| trace.bytes()),
+        "bytes": trace.kind.is_text().then(|| trace.bytes()),
         "rows": trace.rows(),
         "slots": trace.columns().slots(),
         "columns": trace.columns().names(),
         "skip_rate": skip_rate,
         "warnings": trace.warnings,
         "cmix_bpb": cost,
-        "costed_bytes": trace.has_text.then_some(costed / 8),
+        "costed_bytes": trace.kind.is_text().then_some(costed / 8),
         "override_rate": override_rate,
     });
     Ok(Output::new(keys, [text]))
@@ -233,13 +230,12 @@ fn data_set(path: &Path) -> Result<Output> {
         let readable: Vec<&Block> = blocks.iter().filter(|block| block.entry().split == split).collect();
         let scored: Vec<Cost> = readable.par_iter().map(|block| block.recorded_cost(block.warmup_rows())).collect();
         let scored = Some(scored).filter(|_| readable.len() == indices.len()).unwrap_or_default();
-        let mean = |cost: Cost| (cost.rows > 0).then(|| cost.bpb());
+        let mean = |cost: Cost| (cost.rows > 0).then(|| cost.rate(manifest.kind()));
         (split, indices.len(), readable.len(), mean(indices.iter().map(recorded).sum()), mean(scored.into_iter().sum()))
     });
     let rows: usize = (0..manifest.blocks.len()).map(|index| manifest.rows(index)).sum();
     let stride = (blocks.iter().map(Block::rows).sum::<usize>() * manifest.columns().len()).div_ceil(SAMPLE_VALUES);
     let costs = column_costs(&blocks, 0, stride.max(1));
-    let per = Per::new(!manifest.lacks_text);
     let figures = |at: usize| {
         let clipped = manifest.int8_clip_counts_per_col.as_ref().and_then(|counts| counts.get(at));
         let at_bound = costs.get(at).map(|cost| cost.at_bound_rate);
@@ -255,7 +251,9 @@ fn data_set(path: &Path) -> Result<Output> {
     let mut shown: Vec<_> = columns.iter().collect();
     let mut extent = "Each column alone".to_owned();
     if columns.len() > COLUMNS_SHOWN {
-        shown.sort_by(|a, b| a.1.unwrap_or(f64::MAX).total_cmp(&b.1.unwrap_or(f64::MAX)));
+        shown.sort_by(|a, b| {
+            a.1.map_or(f64::MAX, |cost| cost.per_row).total_cmp(&b.1.map_or(f64::MAX, |cost| cost.per_row))
+        });
         shown[16..].sort_by(|a, b| b.3.unwrap_or(0.0).total_cmp(&a.3.unwrap_or(0.0)));
         shown.truncate(24);
         extent =
@@ -263,10 +261,8 @@ fn data_set(path: &Path) -> Result<Output> {
     }
     let source = if stride > 1 { "a sample of the readable blocks" } else { "the readable blocks" };
 
-    let cost = |cost: Option<f64>| cost.map_or("-".into(), |cost| per.cost(cost));
-    let size = |bytes: u64| {
-        if manifest.lacks_text { format!("{} rows", count(8 * bytes)) } else { format!("{} bytes", count(bytes)) }
-    };
+    let cost = |cost: Option<BitRate>| cost.map_or("-".into(), |cost| cost.to_string());
+    let size = |bytes: u64| length(8 * bytes, manifest.kind());
     let whole = match manifest.streams.len() {
         1 => "The whole stream has".into(),
         streams => format!("Its {} streams have", count(streams)),
@@ -293,14 +289,20 @@ fn data_set(path: &Path) -> Result<Output> {
             size(manifest.corpus_bytes)
         ),
         table(
-            ["split", "blocks", "readable", &format!("recorded {}", per.heading()), "on the scored rows"],
+            [
+                "split",
+                "blocks",
+                "readable",
+                &format!("recorded {}", cost_heading(manifest.kind())),
+                "on the scored rows",
+            ],
             splits.map(|(split, all, readable, recorded, scored)| {
                 [split.to_string(), count(all), count(readable), cost(recorded), cost(scored)]
             }),
         ),
         format!("{extent}. The manifest counts the clips; the other figures are from {source}."),
         table(
-            ["column", "role", per.heading(), "clipped", "at the bound"],
+            ["column", "role", &cost_heading(manifest.kind()), "clipped", "at the bound"],
             shown.into_iter().map(|&(column, own, clipped, at_bound)| {
                 [column.name.clone(), role(column), cost(own), share(clipped), share(at_bound)]
             }),
@@ -318,7 +320,7 @@ fn data_set(path: &Path) -> Result<Output> {
         "kind": "data",
         "baseline": manifest.baseline(),
         "dataset_digest": data.digest(),
-        "has_text": !manifest.lacks_text,
+        "has_text": manifest.kind().is_text(),
         "stream_count": manifest.streams.len(),
         "probability_bits": manifest.probability_bits,
         "corpus_bytes": manifest.corpus_bytes,

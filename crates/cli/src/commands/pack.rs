@@ -8,7 +8,7 @@ use mixtrain_data::trace::Trace;
 use mixtrain_data::{DataSet, Split};
 
 use crate::args::{Common, TraceArgs};
-use crate::output::{Output, count};
+use crate::output::{Output, count, length};
 use crate::terminal;
 
 /// Cut traces into a block data set; every size defaults to one that fits them
@@ -109,10 +109,7 @@ impl Args {
                 idle => format!("{usable} {split} and {idle} more with no row to use"),
             }
         };
-        let size = match packed.has_text {
-            true => format!("{} bytes", count(packed.plan.block_bytes)),
-            false => format!("{} rows", count(8 * packed.plan.block_bytes)),
-        };
+        let size = length(8 * packed.plan.block_bytes, packed.kind);
         let streams =
             if packed.stream_count > 1 { format!(" of {} streams", count(packed.stream_count)) } else { String::new() };
         let text = format!(

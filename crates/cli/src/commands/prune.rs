@@ -9,7 +9,7 @@ use mixtrain_support::replace::replace;
 use serde_json::json;
 
 use crate::args::{Common, ConfigArgs, DeviceArgs};
-use crate::output::{Output, Per, count, merged, percent, table};
+use crate::output::{Output, cost_heading, count, merged, percent, table};
 use crate::{report, terminal};
 
 /// Remove experts step by step, training again after each, and write the config of those that stay
@@ -36,13 +36,12 @@ impl Args {
         terminal::catch_interrupts()?;
         let pruned = mixtrain::prune(&self.config.load()?, &options, &self.device.context(common))?;
         replace(&plot, report::pruning(&pruned)?)?;
-        let per = Per::new(pruned.has_text);
         let row = |step: &PruneStep| {
-            [step.dropped.join(", "), count(step.experts), per.cost(step.val_bpb), percent(step.val_saved_percent)]
+            [step.dropped.join(", "), count(step.experts), step.val_bpb.to_string(), percent(step.val_saved_percent)]
         };
         let paragraphs = [
             table(
-                ["dropped", "experts kept", &format!("val {}", per.heading()), "saved"],
+                ["dropped", "experts kept", &format!("val {}", cost_heading(pruned.kind)), "saved"],
                 pruned.steps.iter().map(row),
             ),
             format!("Kept: {}.\nConfig: {}\nPlot: {}", pruned.kept.join(", "), pruned.config, plot.display()),

@@ -7,7 +7,7 @@ use mixtrain_recorder::{SOURCE, record};
 use serde_json::json;
 
 use crate::args::Common;
-use crate::output::{Output, Per, count};
+use crate::output::{Output, count};
 use crate::terminal;
 
 /// Write a res_v3 trace of any file from the built-in compressor
@@ -28,9 +28,8 @@ impl Args {
         let bytes = recorded.bytes;
         let cost = recorded.bits_per_byte;
         let text = format!(
-            "Wrote {}: the {SOURCE} took {} bits per byte on {} bytes.",
+            "Wrote {}: the {SOURCE} took {cost:.6} bits per byte on {} bytes.",
             self.out.display(),
-            Per::Byte.cost(cost),
             count(bytes)
         );
         Ok(Output::new(json!({"baseline": SOURCE, "bytes": bytes, "rows": 8 * bytes, "bpb": cost}), [text]))

@@ -9,7 +9,7 @@ use mixtrain::{By, Combination, Device, Rank, Ranking, SweepOptions};
 use super::inspect::is_model;
 use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, PriceArgs, TraceArgs, assignment, named};
 use crate::notes::{PRICE_HEADER, labelled, price_cells};
-use crate::output::{Output, Per, count, percent, signed_count, table};
+use crate::output::{Output, cost_heading, count, percent, signed_count, table};
 use crate::slurm::SlurmArgs;
 use crate::terminal;
 
@@ -77,10 +77,9 @@ fn values(list: &str) -> Vec<String> {
 }
 
 fn describe(ranking: &Ranking, note: String) -> Output {
-    let per = Per::new(ranking.has_text);
     let shows_net = ranking.prize || ranking.rank.by == By::Net;
     let cells = |entry: &Combination| {
-        let cost = entry.val_bpb.map_or("diverged".into(), |cost| per.cost(cost));
+        let cost = entry.val_bpb.map_or("diverged".into(), |cost| cost.to_string());
         let saved = entry.val_saved_percent.map_or("-".into(), percent);
         let spread = entry.spread.map_or("-".into(), |spread| format!("{spread:.3}"));
         let name = labelled(&entry.name, entry.in_sample) + if entry.too_slow { " (too slow)" } else { "" };
@@ -88,7 +87,7 @@ fn describe(ranking: &Ranking, note: String) -> Output {
         let scores = [name, entry.mode.to_string(), count(entry.parameters), cost, saved, spread];
         Vec::from_iter(scores.into_iter().chain(price_cells(entry.price.as_ref())).chain(net))
     };
-    let cost = format!("{} {}", if ranking.split == "val" { "val" } else { "in-sample" }, per.heading());
+    let cost = format!("{} {}", if ranking.split == "val" { "val" } else { "in-sample" }, cost_heading(ranking.kind));
     let header = ["", "mode", "weights", &cost, "saved", "sd over seeds"];
     let header = header.into_iter().chain(PRICE_HEADER).chain(shows_net.then_some("net bytes"));
     let is_none_in_time = ranking.entries.first().is_some_and(|best| best.too_slow);

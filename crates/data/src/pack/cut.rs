@@ -94,7 +94,7 @@ impl Cut<'_> {
     fn cut(&self, folder: Option<&Path>, progress: &dyn Progress) -> Result<Receipt> {
         let layout = &self.trace.layout;
         let context =
-            self.trace.has_text.then(|| self.stream().text(layout, self.plan.context(self.index))).transpose()?;
+            self.trace.kind.is_text().then(|| self.stream().text(layout, self.plan.context(self.index))).transpose()?;
         let mut files = BlockFiles::new(layout, folder, context.as_deref())?;
         let bytes = self.plan.bytes(self.index);
         self.stream().read(layout, 8 * bytes.start..8 * bytes.end, true, |rows| {

@@ -27,7 +27,11 @@ fn format_version(trace: &Trace, streams: usize, plan: &PackPlan) -> u32 {
     let is_new = |column: &Column| column.role == Role::Context || column.field.kind == Type::U32;
     if layout.rival.is_some() {
         4
-    } else if streams > 1 || !trace.has_text || !layout.final_p.bits.is_narrow() || layout.columns.iter().any(is_new) {
+    } else if streams > 1
+        || !trace.kind.is_text()
+        || !layout.final_p.bits.is_narrow()
+        || layout.columns.iter().any(is_new)
+    {
         3
     } else if !layout.is_res_v3() || !plan.ranges.is_empty() || plan.first_byte < plan.ctx_bytes {
         2
@@ -138,13 +142,13 @@ pub fn manifest(&Contents { trace, streams, ref plan, receipts, bits, is_cut_sho
     }
     if version > 2 {
         manifest["streams"] = json!(streams);
-        manifest["lacks_text"] = json!(!trace.has_text);
+        manifest["lacks_text"] = json!(!trace.kind.is_text());
         manifest["probability_bits"] = json!(trace.layout.final_p.bits);
     }
     if !is_res_v3 {
         manifest["named_columns"] = json!(columns);
         manifest["specialist_column"] = json!(trace.specialist);
-        manifest["has_skips"] = json!(trace.layout.has_skips(trace.has_text));
+        manifest["has_skips"] = json!(trace.layout.has_skips(trace.kind));
     }
     if trace.layout.rows == Coverage::Coded {
         manifest["coded_rows_only"] = json!(true);

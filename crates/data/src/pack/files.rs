@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use mixtrain_runtime::spec::Role;
+use mixtrain_runtime::spec::{Role, StreamKind};
 use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::replace::Replacement;
 use mixtrain_support::{Content, Result};
@@ -66,7 +66,7 @@ impl<'a> BlockFiles<'a> {
     pub fn new(layout: &'a Layout, folder: Option<&'a Path>, context: Option<&[u8]>) -> Result<Self> {
         let optional = [
             (TEXT, context.is_some()),
-            (SKIPS, layout.has_skips(context.is_some())),
+            (SKIPS, layout.has_skips(if context.is_some() { StreamKind::Text } else { StreamKind::Rows })),
             (WIDE_FINAL_P, !layout.final_p.bits.is_narrow()),
             (RIVAL_P, layout.rival.is_some()),
         ];

@@ -23,7 +23,7 @@ use self::cutter::{Cutter, Ending};
 use self::feed::Feed;
 use super::plan::PackPlan;
 use super::{Job, Options, Packed, admit_folder, pack, refusal};
-use crate::layout::{Coverage, Layout};
+use crate::layout::Layout;
 use crate::trace::{Input, Origin, Reader, Trace, TraceFiles};
 
 /// So much of the start is held.
@@ -35,7 +35,7 @@ const BLOCKS_OF_SHORT_PIPE: u64 = 12;
 fn check_beforehand(files: &TraceFiles, out: &Path, options: &Options) -> Result<Layout> {
     let path = &files.traces[0];
     let layout = files.read_layout()?;
-    PackPlan::of_unknown_length(options, layout.rows == Coverage::All || !files.texts.is_empty()).at(path)?;
+    PackPlan::of_unknown_length(options, files.kind(&layout)).at(path)?;
     if layout.new_stream.is_some() {
         options.check_for_several_streams().at(path)?;
     } else if files.texts.len() > 1 {

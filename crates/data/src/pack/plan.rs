@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use mixtrain_runtime::file::Stream;
+use mixtrain_runtime::spec::StreamKind;
 use mixtrain_support::{Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -107,8 +108,9 @@ fn dealt(letters: Option<&str>, count: usize) -> Result<Vec<Split>> {
 
 impl PackPlan {
     /// Fills in the defaults for streams of these lengths in bytes, and checks the result.
-    pub fn new(lengths: &[u64], options: &Options, has_text: bool) -> Result<Self> {
-        let options = &Options { ctx_bytes: if has_text { options.ctx_bytes } else { Some(0) }, ..options.clone() };
+    pub fn new(lengths: &[u64], options: &Options, kind: StreamKind) -> Result<Self> {
+        let options =
+            &Options { ctx_bytes: if kind.is_text() { options.ctx_bytes } else { Some(0) }, ..options.clone() };
         let is_placed = options.blocks.is_some()
             || options.block_bytes.is_some()
             || options.splits.is_some()
@@ -141,13 +143,13 @@ impl PackPlan {
     }
 
     /// For a pipe, whose blocks are added as they come.
-    pub(super) fn of_unknown_length(options: &Options, has_text: bool) -> Result<Self> {
+    pub(super) fn of_unknown_length(options: &Options, kind: StreamKind) -> Result<Self> {
         if options.blocks.is_some() {
             bail!("`blocks` needs the trace's length, which a pipe does not tell; give `block_bytes`");
         }
         dealt(options.splits.as_deref(), 1)?;
         let plan = Self::sized(options.block_bytes.unwrap_or(USUAL_BLOCK_BYTES / 8), u64::MAX, options)?;
-        Ok(Self { corpus_bytes: 0, ctx_bytes: if has_text { plan.ctx_bytes } else { 0 }, ..plan })
+        Ok(Self { corpus_bytes: 0, ctx_bytes: if kind.is_text() { plan.ctx_bytes } else { 0 }, ..plan })
     }
 
     /// Gives its blocks their splits, now that they cover streams of these lengths.
@@ -319,7 +321,7 @@ mod tests {
 
     #[test]
     fn defaults_for_enwik9_are_the_users_layout() {
-        let plan = PackPlan::new(&[587_138_826], &Options::default(), true).unwrap();
+        let plan = PackPlan::new(&[587_138_826], &Options::default(), StreamKind::Text).unwrap();
         assert_eq!(
             [plan.block_bytes, plan.ctx_bytes, plan.first_byte, plan.warmup_bytes],
             [1 << 20, 1 << 20, 4 << 20, 2048]
@@ -331,14 +333,14 @@ mod tests {
     #[test]
     fn defaults_fit_any_length() {
         for bytes in (4..5000).chain((13..40).map(|power| (1 << power) - 1)) {
-            let plan = PackPlan::new(&[bytes], &Options::default(), true).unwrap();
+            let plan = PackPlan::new(&[bytes], &Options::default(), StreamKind::Text).unwrap();
             assert!(Split::ALL.iter().all(|split| plan.splits.contains(split)), "{bytes}");
         }
     }
 
     #[test]
     fn a_short_stream_is_mostly_trained_on_and_still_gives_intervals() {
-        let plan = PackPlan::new(&[300_000], &Options::default(), true).unwrap();
+        let plan = PackPlan::new(&[300_000], &Options::default(), StreamKind::Text).unwrap();
         assert_eq!(Split::ALL.map(|split| plan.splits.iter().filter(|&&own| own == split).count()), [20, 2, 2]);
         assert!(plan.bytes(0).start == 0 && plan.bytes(23).end == 300_000 && plan.splits[23] == Split::Train);
     }
@@ -349,7 +351,7 @@ mod tests {
         let plan = PackPlan::new(
             &[1000],
             &Options { all: true, block_bytes: Some(200), keep_out, ..Options::default() },
-            true,
+            StreamKind::Text,
         )
         .unwrap();
         assert_eq!(plan.ranges, [[0, 200], [200, 250], [410, 610], [610, 700], [900, 1000]]);
@@ -359,6 +361,6 @@ mod tests {
     #[test]
     fn overlap_is_refused() {
         let options = Options { blocks: Some(5), block_bytes: Some(2048), ..Options::default() };
-        assert!(PackPlan::new(&[8192], &options, true).unwrap_err().to_string().contains("overlap"));
+        assert!(PackPlan::new(&[8192], &options, StreamKind::Text).unwrap_err().to_string().contains("overlap"));
     }
 }

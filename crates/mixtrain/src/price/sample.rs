@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use mixtrain_data::trace::spell;
-use mixtrain_runtime::spec::{Binding, Spec};
+use mixtrain_runtime::spec::Spec;
 use mixtrain_runtime::{Model, Predictor, Probability};
 use mixtrain_support::{At, Result};
 
@@ -35,8 +35,7 @@ impl Sample {
         match selection {
             Selection::Blocks(blocks) => {
                 let blocks = &blocks.blocks;
-                let mut binding =
-                    Binding::new(model.spec(), blocks[0].columns(), blocks[0].has_text()).at(blocks[0].root())?;
+                let mut binding = blocks[0].manifest().bind(model.spec()).at(blocks[0].root())?;
                 for place in 0..PLACES {
                     let block = &blocks[place * blocks.len() / PLACES];
                     let start = (place * blocks.len() % PLACES) * (block.rows() / 8) / PLACES * 8;
@@ -51,7 +50,7 @@ impl Sample {
                 }
             }
             Selection::Trace(trace, _) => {
-                let mut binding = Binding::new(model.spec(), trace.columns(), trace.has_text).at(trace.path())?;
+                let mut binding = trace.bind(model.spec())?;
                 for place in 0..PLACES {
                     let stream = &trace.streams[place * trace.streams.len() / PLACES];
                     let start = (place * trace.streams.len() % PLACES) as u64 * stream.bytes() / PLACES as u64 * 8;

@@ -3,7 +3,7 @@
 use mixtrain_support::{Error, Result, bail};
 
 use super::columns::{Column, Columns, Role};
-use super::{Mode, Spec, Type};
+use super::{Mode, Spec, StreamKind, Type};
 
 /// Where each byte of a model's stored row is in the data's.
 pub struct Binding {
@@ -38,8 +38,8 @@ fn find(own: &Column, mode: Mode, data: &Columns) -> Result<Option<usize>> {
 
 impl Binding {
     /// Says how the data differs if the model cannot read it.
-    pub fn new(spec: &Spec, data: &Columns, has_text: bool) -> Result<Self> {
-        if spec.features.needs_text() && !has_text {
+    pub fn new(spec: &Spec, data: &Columns, kind: StreamKind) -> Result<Self> {
+        if spec.features.needs_text() && !kind.is_text() {
             bail!(
                 "the model reads the text, and these rows spell none; give the trace its position and `text`, \
                         or train a model on this data"

@@ -148,8 +148,8 @@ impl Features {
 
     /// Whether the rows must be all the bits of a stream.
     pub fn needs_text(&self) -> bool {
-        let has_text_group = self.groups.active().any(|group| group.needs_text);
-        !self.lacks_text && (self.byte_inputs || has_text_group || !self.tables.is_empty())
+        let reads_text = self.groups.active().any(|group| group.needs_text);
+        !self.lacks_text && (self.byte_inputs || reads_text || !self.tables.is_empty())
     }
 
     /// For each of [`Table::kinds`], the contexts that have it.

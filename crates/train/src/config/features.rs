@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mixtrain_runtime::spec::{Atom, Columns, Features, GroupSwitches, Mean, Role, Source, Table};
+use mixtrain_runtime::spec::{Atom, Columns, Features, GroupSwitches, Mean, Role, Source, StreamKind, Table};
 use mixtrain_support::{Error, Result, bail};
 use serde::{Deserialize, Serialize};
 
@@ -177,8 +177,8 @@ macro_rules! define_table {
                 }
             }
 
-            fn switches(&self, has_text: bool) -> GroupSwitches {
-                GroupSwitches { $($key: self.$key && (has_text || !$text),)* }
+            fn switches(&self, kind: StreamKind) -> GroupSwitches {
+                GroupSwitches { $($key: self.$key && (kind.is_text() || !$text),)* }
             }
         }
     };
@@ -212,11 +212,11 @@ impl Groups {
 
     /// The inputs of the groups that are on, and for which the data has what they need. Its `specialist` serves unless
     /// the table names one.
-    pub fn features(&self, columns: &Columns, has_text: bool, specialist: Option<String>) -> Result<Features> {
+    pub fn features(&self, columns: &Columns, kind: StreamKind, specialist: Option<String>) -> Result<Features> {
         let is_on = |table: &Table| {
             let is_switched_on = if table.key.iter().any(|atom| atom.is_word()) { self.words } else { self.orders };
             let needs_text = !table.key.is_empty() || table.key_columns.is_empty();
-            is_switched_on && table.columns() > 0 && (has_text || !needs_text)
+            is_switched_on && table.columns() > 0 && (kind.is_text() || !needs_text)
         };
         let mut tables: Vec<Table> =
             self.contexts.iter().map(|context| context.table(self, columns)).filter(is_on).collect();
@@ -224,14 +224,14 @@ impl Groups {
         let means = MEANS.into_iter().filter(|_| self.costs);
         let features = Features {
             means: means.map(|(source, rows, gain)| Mean { source, rate: 1.0 / rows, gain }).collect(),
-            byte_inputs: self.bytes && has_text,
+            byte_inputs: self.bytes && kind.is_text(),
             tables,
             table_bits: self.table_bits,
-            groups: self.switches(has_text),
+            groups: self.switches(kind),
             letters: self.letters.iter().map(Letters::range).collect::<Result<_, _>>()?,
             specialist: self.specialist.clone().or(specialist),
             has_signed_sides: self.signed_sides && columns.iter().any(|column| column.role == Role::Side),
-            lacks_text: !has_text,
+            lacks_text: !kind.is_text(),
             place_inputs: self.bytes && columns.place().is_some(),
         };
         features.check().map(|()| features)
@@ -249,7 +249,7 @@ mod tests {
         assert_eq!(sound, [[97, 122], [48, 57], [128, 255], [128, 255], [45, 45], [95, 95]].map(Some));
         assert_eq!(["z-a", "", "abc", "é", "0x100"].map(range), [None; 5]);
         assert_eq!(
-            Groups::default().features(&Columns(Vec::new()), true, None).unwrap().letters,
+            Groups::default().features(&Columns(Vec::new()), StreamKind::Text, None).unwrap().letters,
             Features::CMIX_LETTERS
         );
     }

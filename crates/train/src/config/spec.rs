@@ -79,7 +79,7 @@ impl Config {
         }
         columns.0.retain(|column| !model.drop.contains(&column.name));
         let specialist = first.specialist().filter(|name| !model.drop.contains(name));
-        let features = self.features.features(&columns, !first.lacks_text, specialist)?;
+        let features = self.features.features(&columns, first.kind(), specialist)?;
         let trained_on = &manifests[..manifests.len().min(1 + self.data.more.len())];
         let largest =
             |size: fn(&Manifest) -> usize| trained_on.iter().map(|manifest| size(manifest)).max().unwrap_or(0);

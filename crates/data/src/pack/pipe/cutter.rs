@@ -86,7 +86,7 @@ impl<'a> Cutter<'a> {
         progress: &'a dyn Progress,
         is_refused: bool,
     ) -> Result<Self> {
-        let plan = PackPlan::of_unknown_length(options, trace.has_text).at(trace.path())?;
+        let plan = PackPlan::of_unknown_length(options, trace.kind).at(trace.path())?;
         let lock = lock_folder(out)?;
         replace_json(&out.join(PACK_JOB), &Job { plan: plan.clone() })?;
         Ok(Self {
@@ -141,7 +141,7 @@ impl<'a> Cutter<'a> {
         let mut rows = TraceRows::default();
         loop {
             let read = reader.read(8 * end, true, &mut rows);
-            if self.trace.has_text {
+            if self.trace.kind.is_text() {
                 // Only a fault or the end of a stream can leave a byte unfinished.
                 rows.truncate(rows.labels.len() / 8 * 8, self.trace.columns().len());
             }
@@ -172,7 +172,7 @@ impl<'a> Cutter<'a> {
             let layout = self.trace.layout.clone();
             let folder = self.folder(self.receipts.len());
             let context = &self.last_bytes[self.last_bytes.len().saturating_sub(self.plan.ctx_bytes as usize)..];
-            let mut block = BlockFiles::new(&layout, Some(&folder), self.trace.has_text.then_some(context))?;
+            let mut block = BlockFiles::new(&layout, Some(&folder), self.trace.kind.is_text().then_some(context))?;
             let read = self.advance(reader, end, Some(&mut block))?;
             let reached = self.streams[stream].identity.bytes;
             if reached > start {
