@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use mixtrain::{Config, Context, Device, EvalOptions, ExportOptions, PruneOptions, Scope, SweepOptions, TrainOptions};
+use mixtrain::{Inspection, PackOptions, TraceOptions};
 use mixtrain_data::DataSet;
+use serde_json::json;
 
-use crate::site::Site;
+use crate::site::{Site, prose};
 
 fn context(site: &Site) -> Context {
     let mut context = Context::default();
@@ -39,6 +41,33 @@ fn it_returns_what_the_commands_print_and_a_callback_can_stop_it() {
         site.json("eval run")["bpb"] == score.summary.bpb.per_byte().unwrap()
             && comparison.entries[4].summary.bpb == score.summary.bpb
     );
+}
+
+#[test]
+fn a_file_is_recorded_packed_verified_and_inspected() {
+    let site = Site::empty();
+    let context = context(&site);
+    let plain = TraceOptions::default();
+    let [trace, data] = ["text.res", "data"].map(|name| site.path(name));
+    site.write("text", prose(6000));
+    let recorded = mixtrain::record(site.path("text"), &trace, &context).unwrap();
+    assert_eq!((recorded.bytes, recorded.rows), (6000, 48_000));
+
+    let mut options = PackOptions::default();
+    options.plan.all = true;
+    options.plan.block_bytes = Some(1000);
+    assert!(mixtrain::pack(&[""; 0], &data, &options, &context).is_err());
+    assert_eq!(mixtrain::pack(&[&trace], &data, &options, &context).unwrap().blocks, 6);
+
+    let verdict = mixtrain::verify(&data, &plain, &context).unwrap();
+    assert!(verdict.ok && verdict.blocks == Some(6));
+    assert_eq!(json!(verdict)["recorded_covers"], site.json("verify data")["recorded_covers"]);
+
+    let inspection = mixtrain::inspect(&data, &plain, &context).unwrap();
+    assert!(matches!(&inspection, Inspection::Data(info) if info.rows == 48_000 && info.kind.is_text()));
+    assert_eq!(json!(inspection), site.json("inspect data"));
+    let Inspection::Trace(info) = mixtrain::inspect(&trace, &plain, &context).unwrap() else { panic!("not a trace") };
+    assert!((info.cmix_bpb.per_byte().unwrap() - recorded.bpb).abs() < 1e-6);
 }
 
 #[test]

@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use mixtrain::{Config, Context, Device, Engine, Kernel, Pricing, Products, Scope, Split};
-use mixtrain_data::trace::TraceFiles;
-use mixtrain_runtime::vector::isa::Isa;
+use mixtrain::{Config, Context, Device, Engine, Isa, Kernel, Pricing, Products, Scope, Split, TraceOptions};
 use serde::de::DeserializeOwned;
 
 use crate::terminal;
@@ -92,51 +90,16 @@ impl DeviceArgs {
     }
 }
 
-#[derive(Args)]
-pub struct LayoutArg {
-    /// The layout file of the trace [default: res_v3, which is built in]
-    #[arg(long, value_name = "FILE")]
-    pub layout: Option<PathBuf>,
-}
-
-/// What goes with some traces.
-#[derive(Args)]
-pub struct TraceArgs {
-    #[command(flatten)]
-    layout: LayoutArg,
-    /// The slower file of a layout with a [second] table; give it once for each trace
-    #[arg(long, value_name = "FILE")]
-    second: Vec<PathBuf>,
-    /// The bytes that were coded, for a layout with rows = "coded" and a position; give it once for each stream
-    #[arg(long, value_name = "FILE")]
-    text: Vec<PathBuf>,
-}
-
-impl TraceArgs {
-    pub fn is_given(&self) -> bool {
-        self.layout.layout.is_some() || !self.second.is_empty() || !self.text.is_empty()
-    }
-
-    pub fn files(&self, traces: Vec<PathBuf>) -> TraceFiles {
-        TraceFiles {
-            traces,
-            layout: self.layout.layout.clone(),
-            seconds: self.second.clone(),
-            texts: self.text.clone(),
-        }
-    }
-
-    /// The scope of a data set, or of some traces.
-    pub fn scope(&self, data: &[PathBuf], set: &[Assignment]) -> Scope {
-        let mut scope = Scope::default();
-        scope.data = data.first().cloned();
-        scope.more = data.iter().skip(1).cloned().collect();
-        scope.layout.clone_from(&self.layout.layout);
-        scope.seconds.clone_from(&self.second);
-        scope.texts.clone_from(&self.text);
-        scope.set = set.to_vec();
-        scope
-    }
+/// The scope of a data set, or of some traces.
+pub fn scope(data: &[PathBuf], trace: &TraceOptions, set: &[Assignment]) -> Scope {
+    let mut scope = Scope::default();
+    scope.data = data.first().cloned();
+    scope.more = data.iter().skip(1).cloned().collect();
+    scope.layout.clone_from(&trace.layout);
+    scope.seconds.clone_from(&trace.seconds);
+    scope.texts.clone_from(&trace.texts);
+    scope.set = set.to_vec();
+    scope
 }
 
 #[derive(Args)]
@@ -173,7 +136,7 @@ pub struct ScopeArgs {
     #[arg(long)]
     data: Vec<PathBuf>,
     #[command(flatten)]
-    trace: TraceArgs,
+    trace: TraceOptions,
     /// The blocks to score
     #[arg(long, value_enum, ignore_case = true, default_value = "test")]
     split: SplitName,
@@ -191,7 +154,7 @@ enum SplitName {
 
 impl ScopeArgs {
     pub fn scope(&self) -> Scope {
-        let mut scope = self.trace.scope(&self.data, &self.tuning.set);
+        let mut scope = scope(&self.data, &self.trace, &self.tuning.set);
         scope.split = match self.split {
             SplitName::Test => Some(Split::Test),
             SplitName::Val => Some(Split::Val),

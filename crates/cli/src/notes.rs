@@ -2,10 +2,8 @@
 
 use std::borrow::Borrow;
 
-use mixtrain::{Comparison, Entry, Pair, Price, Projection, Rival, StreamKind, Summary};
-use mixtrain_data::Reading;
-use mixtrain_score::saved_percent;
-use mixtrain_support::first_few;
+use mixtrain::support::first_few;
+use mixtrain::{Comparison, Entry, Pair, Price, Projection, Reading, Rival, StreamKind, Summary, saved_percent};
 
 use crate::output::{cost_heading, count, interval, percent, signed_count};
 

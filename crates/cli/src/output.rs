@@ -4,10 +4,8 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail};
 use comfy_table::{CellAlignment, Table, presets};
-use mixtrain::StreamKind;
-use mixtrain_runtime::file::{Family, Precision};
-use mixtrain_score::Interval;
-use mixtrain_support::replace::took_standard_output;
+use mixtrain::support::took_standard_output;
+use mixtrain::{Family, Interval, Precision, StreamKind};
 use serde::Serialize;
 use serde_json::Value;
 

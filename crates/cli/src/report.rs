@@ -4,11 +4,8 @@ mod chart;
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use mixtrain::{BlockScore, Comparison, Entry, EntryKind, Pruned, StreamKind};
-use mixtrain_score::breakdown::CONFIDENCE;
-use mixtrain_score::saved_percent;
-use mixtrain_support::guard::{Kind, mentions};
-use mixtrain_train::LogEntry;
+use mixtrain::support::{Kind, mentions};
+use mixtrain::{BlockScore, CONFIDENCE, Comparison, Entry, EntryKind, LogEntry, Pruned, StreamKind, saved_percent};
 
 use self::chart::Series;
 use crate::notes::{comparison_cells, comparison_header, entry_notes, headline, labelled, net_bytes, pair_note};

@@ -156,6 +156,7 @@ impl Block {
 }
 
 /// For mixtrain's own crates. These may change in any release.
+#[doc(hidden)]
 impl Block {
     /// Maps a block whose files have the right sizes, without looking at their content.
     pub(crate) fn map(manifest: &Arc<Manifest>, index: usize, root: &Path, folder: PathBuf) -> Result<Self> {

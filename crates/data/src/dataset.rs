@@ -57,6 +57,7 @@ impl DataSet {
 }
 
 /// For mixtrain's own crates. These may change in any release.
+#[doc(hidden)]
 impl DataSet {
     /// Whether `path` is a file, and neither named as JSON nor opening as a JSON object does.
     pub fn is_trace(path: &Path) -> bool {
@@ -78,7 +79,7 @@ impl DataSet {
     }
 
     /// Refuses some blocks of this set if they are surely miswritten, and warns of other doubts.
-    pub fn examine(&self, blocks: &[Block]) -> Result<Vec<String>> {
+    pub(crate) fn examine(&self, blocks: &[Block]) -> Result<Vec<String>> {
         if blocks.is_empty() { Ok(Vec::new()) } else { Report::new(&Sample::of_blocks(blocks)).announce(self.root()) }
     }
 

@@ -13,26 +13,35 @@
 //! # Ok::<(), mixtrain_data::Error>(())
 //! ```
 //!
-//! The items at the crate's root are stable. The modules serve the other `mixtrain` crates, and may change in any
-//! release.
+//! The documented items are stable. Hidden ones serve the other `mixtrain` crates, and may change in any release.
 
 mod block;
 mod dataset;
+mod health;
 mod misreading;
 
+#[doc(hidden)]
 pub mod cost;
-pub mod health;
+#[doc(hidden)]
 pub mod layout;
+#[doc(hidden)]
 pub mod manifest;
+#[doc(hidden)]
 pub mod pack;
+#[doc(hidden)]
 pub mod seen;
+#[doc(hidden)]
 pub mod trace;
+#[doc(hidden)]
 pub mod twin;
+#[doc(hidden)]
 pub mod verify;
+#[doc(hidden)]
 pub mod writer;
 
-pub use block::Block;
-pub use block::{Reading, check_size};
+#[doc(hidden)]
+pub use block::check_size;
+pub use block::{Block, Reading};
 pub use dataset::DataSet;
 pub use manifest::Split;
 pub use mixtrain_runtime::spec::{Column, Role};

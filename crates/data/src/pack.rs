@@ -30,6 +30,7 @@ use crate::trace::{Trace, TraceStream};
 
 /// What `pack` did.
 #[derive(Debug, Serialize)]
+#[non_exhaustive]
 pub struct Packed {
     /// Where it put the blocks.
     #[serde(flatten)]

@@ -30,7 +30,10 @@ pub struct Difference {
 
 /// What a trace and its twins show.
 #[derive(Debug, Serialize)]
+#[non_exhaustive]
 pub struct Twins {
+    /// Whether there are no `differences`.
+    pub ok: bool,
     /// The first row whose bit differs: in the first twin that has `differences`, or else in the first twin.
     pub first_differing_row: u64,
     /// What differs in that row or an earlier one.
@@ -132,5 +135,6 @@ pub fn compare(files: &TraceFiles) -> Result<Twins> {
     let unchecked_places =
         (0..8).filter(|&place| partings.iter().all(|parting| parting.place != Some(place))).collect();
     let shown = partings.swap_remove(partings.iter().position(|parting| !parting.differences.is_empty()).unwrap_or(0));
-    Ok(Twins { first_differing_row: shown.row, differences: shown.differences, unchecked_places })
+    let ok = shown.differences.is_empty();
+    Ok(Twins { ok, first_differing_row: shown.row, differences: shown.differences, unchecked_places })
 }

@@ -17,14 +17,19 @@ use crate::trace::{Trace, TraceFiles};
 const ANCHOR_TOLERANCE: f64 = 2e-6;
 
 /// What `verify` found.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, serde::Serialize)]
+#[non_exhaustive]
 pub struct Verdict {
+    /// Whether there is no fault.
+    pub ok: bool,
+    /// The blocks of a data set. A trace has none.
+    pub blocks: Option<usize>,
     /// Every fault, in the manifest's order.
     pub faults: Vec<Error>,
     /// What may be a fault, or a weak expert.
     pub warnings: Vec<Error>,
     /// The rows that each readable block's recorded cost covers.
-    pub readings: Vec<Reading>,
+    pub recorded_covers: Vec<Reading>,
 }
 
 impl Verdict {
@@ -42,7 +47,7 @@ pub fn verify_trace(files: &TraceFiles, progress: &dyn Progress) -> Result<Verdi
     let mut verdict = Verdict::default();
     verdict.faults.extend(trace.total_bits(progress).err());
     verdict.add(trace.examine(), &trace.name());
-    Ok(verdict)
+    Ok(Verdict { ok: verdict.faults.is_empty(), ..verdict })
 }
 
 fn check_block(data: &DataSet, index: usize, progress: &dyn Progress) -> (Vec<Error>, Option<(Block, Reading)>) {
@@ -108,12 +113,12 @@ pub fn verify(data: &DataSet, progress: &dyn Progress) -> Verdict {
     let mut blocks = Vec::new();
     for (faults, read) in checked {
         verdict.faults.extend(faults);
-        verdict.readings.extend(read.as_ref().map(|read| read.1));
+        verdict.recorded_covers.extend(read.as_ref().map(|read| read.1));
         blocks.extend(read.map(|read| read.0));
     }
     verdict.faults.extend(check_manifest(data).into_iter().map(|problem| Error::file(data.path(), problem)));
     if !blocks.is_empty() {
         verdict.add(Report::new(&Sample::of_blocks(&blocks)), data.root());
     }
-    verdict
+    Verdict { ok: verdict.faults.is_empty(), blocks: Some(manifest.blocks.len()), ..verdict }
 }

@@ -25,14 +25,18 @@ mod bench;
 mod compare;
 mod config;
 mod context;
+mod demo;
 mod engines;
 mod evaluate;
 mod export;
+mod init;
+mod inspect;
 mod keys;
 #[cfg(feature = "gpu")]
 mod modules;
 mod price;
 mod prune;
+mod recordings;
 mod roundtrip;
 mod scope;
 mod scoring;
@@ -45,29 +49,49 @@ pub use bench::{BenchOptions, BenchRun, Benchmark, Check, Setup, StageTime, benc
 pub use compare::{Comparison, Entry, EntryKind, Pair, compare};
 pub use config::Config;
 pub use context::{Context, Device, Engine, Kernel, Products, Progress};
+pub use demo::{Demo, demo};
 pub use engines::{Devices, devices};
 pub use evaluate::{EvalOptions, Evaluation, RegionGain, TraceScore, evaluate};
 pub use export::{ExportOptions, Exported, Rounding, export};
+pub use init::{Written, init, shipped};
+pub use inspect::{ColumnInfo, DataInfo, Inspection, ModelInfo, SplitInfo, TraceInfo, inspect};
 #[cfg(feature = "gpu")]
 pub use mixtrain_burn::data::{Batch, PreparedInputs, Sequence, SequenceBatcher, Sequences, Widths};
 #[cfg(feature = "gpu")]
 pub use mixtrain_burn::{LayerKind, burn};
-pub use mixtrain_data::Split;
 pub use mixtrain_data::cost::BitRate;
 pub use mixtrain_data::layout::Rival;
-pub use mixtrain_runtime::file::Precision;
+pub use mixtrain_data::pack::{Options as BlockOptions, PackPlan, Packed};
+pub use mixtrain_data::twin::Twins;
+pub use mixtrain_data::verify::Verdict;
+pub use mixtrain_data::{Reading, Role, Split};
+pub use mixtrain_recorder::Recorded;
+pub use mixtrain_runtime::file::{Family, Precision};
 pub use mixtrain_runtime::spec::{Mode, StreamKind};
+pub use mixtrain_runtime::vector::isa::Isa;
+pub use mixtrain_score::breakdown::{Breakdown, CONFIDENCE};
+pub use mixtrain_score::fidelity::{DifferingRow, Distance, Fidelity, fidelity};
 pub use mixtrain_score::projection::{Price, Projection};
 pub use mixtrain_score::stream::StreamScore;
-pub use mixtrain_score::{BlockScore, Summary};
+pub use mixtrain_score::{BlockScore, Interval, Summary, saved_percent};
 pub use mixtrain_support::{Error, FileFault, ModuleFault, Result};
 pub use mixtrain_train::trial::TrialErrors;
-pub use mixtrain_train::{Outcome, SetScore};
+pub use mixtrain_train::{LogEntry, Outcome, SetScore};
 #[cfg(feature = "gpu")]
 pub use modules::{BatchOptions, burn_device, evaluate_module, sequences};
 pub use prune::{PruneOptions, PruneStep, Pruned, prune};
+pub use recordings::{PackOptions, TraceOptions, Writer, pack, record, verify, verify_twins, writer};
 pub use roundtrip::{RoundTrips, roundtrip};
 pub use scope::{Pricing, Scope};
 pub use sweep::{By, Combination, Rank, Ranking, SweepOptions, SweepRun, sweep, sweep_model, sweep_model_by};
 pub use train::{TrainOptions, Training, train};
-pub use trained::Trained;
+pub use trained::{Trained, is_model};
+
+/// What the program needs in order to write its reports as the library writes files. It may change in any release.
+#[doc(hidden)]
+pub mod support {
+    pub use mixtrain_support::files::is_pipe;
+    pub use mixtrain_support::first_few;
+    pub use mixtrain_support::guard::{Guard, Kind, mentions};
+    pub use mixtrain_support::replace::{replace, took_standard_output};
+}

@@ -1,5 +1,7 @@
 //! A model that a user names: a run, a file, or one that is built in.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use mixtrain_data::DataSet;
@@ -52,6 +54,17 @@ fn places_after_move(run: &Path, old: &Path) -> Vec<PathBuf> {
     tails.flat_map(|tail| run.ancestors().map(move |folder| folder.join(&tail))).collect()
 }
 
+/// Whether `path` names a trained model: a run folder, a model file, or a built-in model.
+pub fn is_model(path: &Path) -> Result<bool> {
+    if !path.is_file() {
+        return Ok(run::is_run(path) || Trained::is_built_in(path));
+    }
+    // A safetensors file starts with the length of its JSON header, and then that header.
+    let mut start = Vec::new();
+    File::open(path).and_then(|file| file.take(10).read_to_end(&mut start)).at(path)?;
+    Ok(start.ends_with(b"\0\0\0\0{\"") || path.extension().is_some_and(|extension| extension == "safetensors"))
+}
+
 /// A run's best model, or a model file.
 #[derive(Clone)]
 #[allow(missing_docs)]
@@ -63,7 +76,7 @@ pub struct Trained {
 impl Trained {
     /// Whether `path` is a built-in model's name, and no run or file has that name. The folder of the
     /// compressor's source, which may well lie here, is neither.
-    pub fn is_built_in(path: &Path) -> bool {
+    fn is_built_in(path: &Path) -> bool {
         BUILT_IN.iter().any(|own| path.as_os_str() == own.0) && !path.is_file() && !run::is_run(path)
     }
 
@@ -119,7 +132,7 @@ impl Trained {
     }
 
     /// Its weights, each region's differences included.
-    pub fn parameters(&self) -> usize {
+    pub(crate) fn parameters(&self) -> usize {
         self.model.spec().shape().parameters() * self.model.spec().selector.sets()
     }
 

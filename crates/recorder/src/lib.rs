@@ -2,7 +2,7 @@
 //! any file with nothing to download.
 //!
 //! It has cmix's shape: many models, several context-selected mixers, one final mixer, then SSE.
-//! This crate serves the `mixtrain` binary and is not a stable interface.
+//! This crate serves the `mixtrain` library and is not a stable interface.
 
 mod compressor;
 mod mixer;
@@ -28,12 +28,17 @@ pub const SOURCE: &str = "built-in compressor";
 pub const MAX_INPUT_BYTES: u64 = 1 << 30;
 
 /// What was recorded.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[non_exhaustive]
 pub struct Recorded {
+    /// The compressor's name.
+    pub baseline: &'static str,
     /// Bytes of the input.
     pub bytes: u64,
-    /// Their cost.
-    pub bits_per_byte: f64,
+    /// Rows of the trace.
+    pub rows: u64,
+    /// The compressor's cost in bits per byte.
+    pub bpb: f64,
 }
 
 /// Writes the trace of the bytes that `input` has within `span`, and its `.meta` file.
@@ -58,10 +63,11 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
     let mut text = Vec::new();
     file.take(limit.min(MAX_INPUT_BYTES)).read_to_end(&mut text).at(input)?;
     ensure_at!(!text.is_empty(), input, "is empty; give a file with something to compress");
+    let bytes = text.len() as u64;
     let mut out = Replacement::new(trace)?;
     let mut compressor = Compressor::new();
     let mut bits = 0.0;
-    progress.start("recording", text.len() as u64, "bytes");
+    progress.start("recording", bytes, "bytes");
     for chunk in text.chunks(4096) {
         ensure_at!(!progress.interrupted(), input, "recording was interrupted");
         let records: Vec<TraceRecord> = chunk.iter().flat_map(|&byte| compressor.code_byte(byte)).collect();
@@ -70,8 +76,8 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
         progress.advance(chunk.len() as u64);
     }
     if has_meta {
-        Meta::write(trace, SOURCE, &Compressor::SLOTS, text.len() as u64)?;
+        Meta::write(trace, SOURCE, &Compressor::SLOTS, bytes)?;
     }
     out.finish()?;
-    Ok(Recorded { bytes: text.len() as u64, bits_per_byte: bits / text.len() as f64 })
+    Ok(Recorded { baseline: SOURCE, bytes, rows: 8 * bytes, bpb: bits / bytes as f64 })
 }

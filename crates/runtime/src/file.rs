@@ -125,6 +125,7 @@ impl Model {
 }
 
 /// For mixtrain's own crates. These may change in any release.
+#[doc(hidden)]
 impl Model {
     /// Reads a file that may have layers which only burn can run.
     pub fn with_any_layers(bytes: &[u8]) -> Result<Self> {

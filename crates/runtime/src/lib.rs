@@ -13,18 +13,23 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The items at the crate's root are stable. The modules serve the other `mixtrain` crates, and may change in any
-//! release.
+//! The documented items are stable. Hidden ones serve the other `mixtrain` crates, and may change in any release.
 
 mod network;
 mod predictor;
 mod probability;
 
+#[doc(hidden)]
 pub mod fallback;
+#[doc(hidden)]
 pub mod file;
+#[doc(hidden)]
 pub mod header;
+#[doc(hidden)]
 pub mod inputs;
+#[doc(hidden)]
 pub mod spec;
+#[doc(hidden)]
 pub mod vector;
 
 pub use file::Model;

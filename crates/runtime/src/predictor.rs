@@ -162,6 +162,7 @@ impl Predictor {
 }
 
 /// For mixtrain's own crates. These may change in any release.
+#[doc(hidden)]
 impl Predictor {
     /// A predictor on a chosen instruction set.
     pub fn on(model: &Model, isa: Isa) -> Result<Self> {

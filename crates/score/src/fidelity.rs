@@ -1,6 +1,7 @@
 //! How far two captures of the same blocks differ.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use mixtrain_data::cost::row_bits;
 use mixtrain_runtime::Probability;
@@ -32,7 +33,7 @@ impl Distance {
 
 /// A row on which the captures differ.
 #[derive(Clone, Debug, Serialize)]
-pub struct Row {
+pub struct DifferingRow {
     /// Its block.
     pub id: String,
     /// Its place in the block.
@@ -45,8 +46,9 @@ pub struct Row {
     pub kl_bits: f64,
 }
 
-/// The whole comparison.
+/// What [`fidelity`] found.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Fidelity {
     /// Over all rows.
     #[serde(flatten)]
@@ -54,7 +56,7 @@ pub struct Fidelity {
     /// By half of the stream.
     pub halves: BTreeMap<String, Distance>,
     /// The rows of largest divergence, the worst first.
-    pub worst_rows: Vec<Row>,
+    pub worst_rows: Vec<DifferingRow>,
 }
 
 fn kl_bits(p: Probability, q: Probability) -> f64 {
@@ -62,8 +64,10 @@ fn kl_bits(p: Probability, q: Probability) -> f64 {
     one * (row_bits(q, 1) - row_bits(p, 1)) + (1.0 - one) * (row_bits(q, 0) - row_bits(p, 0))
 }
 
-/// Compares two captures, checking every hash of both.
-pub fn fidelity(first: &Capture, second: &Capture) -> Result<Fidelity> {
+/// Says how far the captures in two folders differ, checking every hash of both.
+pub fn fidelity(first: impl AsRef<Path>, second: impl AsRef<Path>) -> Result<Fidelity> {
+    let first = &Capture::open(first.as_ref())?;
+    let second = &Capture::open(second.as_ref())?;
     let blocks = |capture: &Capture| -> Vec<_> {
         capture.records().iter().map(|record| (record.id.clone(), record.shape.clone())).collect()
     };
@@ -87,7 +91,9 @@ pub fn fidelity(first: &Capture, second: &Capture) -> Result<Fidelity> {
             distance.max_abs_diff = distance.max_abs_diff.max(p.abs_diff(q));
             let rank = result.worst_rows.partition_point(|worse| worse.kl_bits >= kl_bits);
             if rank < WORST_ROWS {
-                result.worst_rows.insert(rank, Row { id: record.id.clone(), row, first: p, second: q, kl_bits });
+                result
+                    .worst_rows
+                    .insert(rank, DifferingRow { id: record.id.clone(), row, first: p, second: q, kl_bits });
                 result.worst_rows.truncate(WORST_ROWS);
             }
         }

@@ -67,6 +67,7 @@ pub struct BlockScore {
 }
 
 /// For mixtrain's own crates. These may change in any release.
+#[doc(hidden)]
 impl BlockScore {
     pub(crate) fn of_costs(id: String, half: Half, byte_start: u64, costs: Costs, kind: StreamKind) -> Self {
         let Costs { model: own, baseline, rival, all_rows: all } = costs;
@@ -270,6 +271,7 @@ pub struct Difference {
 }
 
 /// For mixtrain's own crates. These may change in any release.
+#[doc(hidden)]
 impl Difference {
     /// `model`'s saving less `reference`'s.
     pub fn new(model: &[BlockScore], reference: &[BlockScore]) -> Self {

@@ -95,6 +95,13 @@ impl Error {
     }
 }
 
+impl serde::Serialize for Error {
+    /// Gives the message.
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 /// Gives an error its place.
 pub trait At<T> {
     /// Blames `path` for another library's error, or for an [`Error::Invalid`]. Other kinds pass unchanged.

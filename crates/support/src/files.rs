@@ -113,6 +113,11 @@ pub fn lock_folder(folder: &Path) -> Result<File> {
     }
 }
 
+/// Whether a path names a pipe or a device, or is `-` for standard input.
+pub fn is_pipe(path: &Path) -> bool {
+    path == Path::new("-") || path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+}
+
 /// Whether a path is named as JSON.
 pub fn is_json(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use mixtrain::support::{Guard, replace};
 use mixtrain::{Comparison, Entry};
-use mixtrain_support::guard::Guard;
-use mixtrain_support::replace::replace;
 
 use crate::args::{Common, DeviceArgs, PriceArgs, ScopeArgs};
 use crate::notes::{comparison_cells, comparison_header, entry_notes, headline, pair_note, readings_note};

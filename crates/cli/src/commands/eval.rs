@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain::{BlockScore, EvalOptions, Evaluation, RegionGain, StreamScore, Summary, TraceScore};
-use mixtrain_score::saved_percent;
+use mixtrain::{BlockScore, EvalOptions, Evaluation, RegionGain, StreamScore, Summary, TraceScore, saved_percent};
 
 use crate::args::{Common, DeviceArgs, PriceArgs, ScopeArgs};
 use crate::notes::{Recording, caveats, price_notes, readings_note};

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain_score::capture::Capture;
-use mixtrain_score::fidelity::{Distance, Row, fidelity};
+use mixtrain::{DifferingRow, Distance};
 
 use crate::output::{Output, count, table};
 
@@ -20,19 +19,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<Output> {
-        let found = fidelity(&Capture::open(&self.first)?, &Capture::open(&self.second)?)?;
+        let found = mixtrain::fidelity(&self.first, &self.second)?;
         let distance = |name: &str, own: &Distance| {
             [name.into(), count(own.rows), format!("{:.3e}", own.mean_kl_bits), count(own.max_abs_diff)]
         };
         let distances = found.halves.iter().map(|(half, own)| distance(half, own)).chain([distance("all", &found.all)]);
-        let row = |own: &Row| {
-            [
-                own.id.clone(),
-                own.row.to_string(),
-                own.first.to_string(),
-                own.second.to_string(),
-                format!("{:.3e}", own.kl_bits),
-            ]
+        let row = |DifferingRow { id, row, first, second, kl_bits }: &DifferingRow| {
+            [id.clone(), row.to_string(), first.to_string(), second.to_string(), format!("{kl_bits:.3e}")]
         };
         let worst = if found.worst_rows.is_empty() {
             "The captures are identical.".into()

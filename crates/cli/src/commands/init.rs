@@ -4,18 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
-use mixtrain::Config;
-use mixtrain_data::layout;
-use mixtrain_support::guard::{Guard, Kind};
-use mixtrain_support::replace::replace;
-use serde_json::json;
+use mixtrain::shipped;
 
 use crate::output::Output;
-
-/// The name and the text of each config, and then of each layout.
-fn shipped() -> impl Iterator<Item = &'static (&'static str, &'static str)> {
-    Config::SHIPPED.iter().chain(layout::SHIPPED)
-}
 
 /// Write out a shipped config or layout, with comments
 #[derive(clap::Args)]
@@ -31,25 +22,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<Output> {
-        let path = self.out.clone().unwrap_or(format!("{}.toml", self.name).into());
-        let text = shipped().find(|own| own.0 == self.name).map_or("", |own| own.1);
-        let kind = Kind { name: "this file, unchanged", matches: &|old| old == text.as_bytes() };
-        Guard::new::<PathBuf>([]).admit(&path, &kind)?;
-        replace(&path, text)?;
-        let advice = match layout::SHIPPED.iter().any(|own| own.0 == self.name) {
-            true => "Give it to `mixtrain pack` as --layout.",
-            false => "Give it to `mixtrain train`, with your blocks as --data.",
+        let written = mixtrain::init(&self.name, self.out.as_deref())?;
+        let advice = if written.is_layout {
+            "`mixtrain pack` as --layout"
+        } else {
+            "`mixtrain train`, with your blocks as --data"
         };
-        let note = format!("Wrote {}. {advice}", path.display());
-        Ok(Output::new(json!({"name": self.name, "path": path.to_string_lossy()}), [note]))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn no_layout_has_the_name_of_a_config() {
-        let names: std::collections::BTreeSet<&str> = super::shipped().map(|own| own.0).collect();
-        assert_eq!(names.len(), super::shipped().count());
+        Ok(Output::new(&written, [format!("Wrote {}. Give it to {advice}.", written.path)]))
     }
 }

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use mixtrain::support::{Guard, replace};
 use mixtrain::{PruneOptions, PruneStep};
-use mixtrain_support::guard::Guard;
-use mixtrain_support::replace::replace;
 use serde_json::json;
 
 use crate::args::{Common, ConfigArgs, DeviceArgs};

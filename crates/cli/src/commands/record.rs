@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain_recorder::{SOURCE, record};
-use serde_json::json;
+use mixtrain::Recorded;
 
 use crate::args::Common;
 use crate::output::{Output, count};
@@ -24,14 +23,9 @@ pub struct Args {
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         terminal::catch_interrupts()?;
-        let recorded = record(&self.file, 0..u64::MAX, &self.out, &common.context().reporter())?;
-        let bytes = recorded.bytes;
-        let cost = recorded.bits_per_byte;
-        let text = format!(
-            "Wrote {}: the {SOURCE} took {cost:.6} bits per byte on {} bytes.",
-            self.out.display(),
-            count(bytes)
-        );
-        Ok(Output::new(json!({"baseline": SOURCE, "bytes": bytes, "rows": 8 * bytes, "bpb": cost}), [text]))
+        let found @ Recorded { baseline, bytes, bpb, .. } = mixtrain::record(&self.file, &self.out, &common.context())?;
+        let out = self.out.display();
+        let text = format!("Wrote {out}: the {baseline} took {bpb:.6} bits per byte on {} bytes.", count(bytes));
+        Ok(Output::new(found, [text]))
     }
 }

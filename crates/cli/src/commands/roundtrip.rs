@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain_score::saved_percent;
+use mixtrain::saved_percent;
 
 use crate::args::{Common, ScopeArgs};
 use crate::notes::trained_on_note;

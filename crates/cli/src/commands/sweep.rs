@@ -4,10 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use mixtrain::{By, Combination, Device, Rank, Ranking, SweepOptions};
+use mixtrain::{By, Combination, Device, Rank, Ranking, SweepOptions, TraceOptions, is_model};
 
-use super::inspect::is_model;
-use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, PriceArgs, TraceArgs, assignment, named};
+use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, PriceArgs, assignment, named, scope};
 use crate::notes::{PRICE_HEADER, labelled, price_cells};
 use crate::output::{Output, cost_heading, count, percent, signed_count, table};
 use crate::slurm::SlurmArgs;
@@ -50,7 +49,7 @@ pub struct Args {
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
-    trace: TraceArgs,
+    trace: TraceOptions,
     #[command(flatten)]
     slurm: SlurmArgs,
 }
@@ -108,7 +107,7 @@ impl Args {
                 val_data.is_empty() && self.seeds == 1 && self.shard.is_none() && !self.slurm.is_asked(),
                 "a trained model takes no --val-data, --seeds, --shard or --slurm"
             );
-            let mut scope = self.trace.scope(data, set);
+            let mut scope = scope(data, &self.trace, set);
             scope.pricing = self.price.pricing();
             return Ok(describe(
                 &mixtrain::sweep_model_by(config, &grid, &scope, rank, &context)?,
@@ -116,7 +115,7 @@ impl Args {
             ));
         }
         ensure!(
-            !self.trace.is_given(),
+            self.trace.is_empty(),
             "a config trains on blocks; give --layout, --second and --text to `mixtrain pack`"
         );
         let mut options = SweepOptions::new(self.out.clone().unwrap_or(self.config.default_out("-sweep")));

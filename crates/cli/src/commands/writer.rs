@@ -1,28 +1,23 @@
 //! `mixtrain writer`.
 
-use anyhow::Result;
-use mixtrain_data::layout::Layout;
-use mixtrain_data::writer::writer;
-use serde_json::json;
+use std::path::PathBuf;
 
-use crate::args::LayoutArg;
+use anyhow::Result;
+
 use crate::output::Output;
 
 /// Print the C function that writes a layout's record
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mixtrain writer --layout mine.toml > trace.h")]
 pub struct Args {
-    #[command(flatten)]
-    layout: LayoutArg,
+    /// The layout file of the trace [default: res_v3, which is built in]
+    #[arg(long, value_name = "FILE")]
+    layout: Option<PathBuf>,
 }
 
 impl Args {
     pub fn run(&self) -> Result<Output> {
-        let mut layout = Layout::read(self.layout.layout.as_deref())?;
-        if layout.position.is_none() {
-            layout.add_place_column();
-        }
-        let code = writer(&layout);
-        Ok(Output::new(json!({"code": code, "columns": layout.columns.names()}), [code]))
+        let writer = mixtrain::writer(self.layout.as_deref())?;
+        Ok(Output::new(&writer, [writer.code.clone()]))
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use mixtrain_score::Interval;
+use mixtrain::Interval;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 

@@ -19,24 +19,39 @@ const FEWEST_BLOCKS: u64 = 12;
 const SCARCE_BYTES: Range<u64> = 1 << 16..USUAL_BLOCKS * SMALL_BLOCK_BYTES;
 const SCARCE_LETTERS: &str = "tttvtttstttt";
 
-/// What the user chose; the rest is fitted to the trace's length.
+/// The size and place of the blocks. Whatever is not given is fitted to the traces' length.
 #[derive(Clone, Debug, Default)]
-#[allow(missing_docs)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct Options {
-    pub blocks: Option<usize>,
-    pub block_bytes: Option<u64>,
-    pub ctx_bytes: Option<u64>,
-    pub first_byte: Option<u64>,
-    pub warmup_bytes: Option<u64>,
-    /// A letter a block, or with several streams a letter a stream: `t` train, `v` val, `s` test.
-    pub splits: Option<String>,
-    /// Do not read the whole trace for the corpus's cost.
-    pub skip_anchor: bool,
-    /// Cover the stream, not samples of it.
+    /// Cover the whole stream with blocks, end to end; the letters of the splits then repeat.
+    #[cfg_attr(feature = "clap", arg(long))]
     pub all: bool,
+    /// How many blocks, spread evenly along the stream.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub blocks: Option<usize>,
+    /// Bytes of the stream in a block; where the rows spell no text, eight rows stand for a byte.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub block_bytes: Option<u64>,
+    /// Bytes of earlier text stored with each block.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub ctx_bytes: Option<u64>,
+    /// Where the first block starts.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub first_byte: Option<u64>,
+    /// Bytes at the start of each block that are seen but not scored.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub warmup_bytes: Option<u64>,
+    /// A letter for each block, or with several streams for each stream: t train, v val, s test.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "LETTERS"))]
+    pub splits: Option<String>,
+    /// Do not read the whole trace for the corpus's cost; scores then have no projection.
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub skip_anchor: bool,
     /// Stretches of the stream that no block may touch.
+    #[cfg_attr(feature = "clap", arg(skip))]
     pub keep_out: Vec<Range<u64>>,
-    /// The streams whose offsets those are.
+    /// The streams that those stretches were measured in.
+    #[cfg_attr(feature = "clap", arg(skip))]
     pub kept_out_streams: Vec<Stream>,
 }
 

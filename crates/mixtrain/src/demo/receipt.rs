@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use mixtrain_support::At;
 use mixtrain_support::files::{read_json, sha256};
 use mixtrain_support::replace::replace_json;
+use mixtrain_support::{At, Result, ensure_at};
 use walkdir::WalkDir;
 
 const FILE: &str = ".mixtrain-demo";
@@ -25,7 +24,11 @@ fn hash(file: &Path) -> Result<String> {
 /// A file, or a folder and all that is in it, with each folder after its content. No link is followed.
 fn entries(root: &Path) -> Result<Vec<walkdir::DirEntry>> {
     let walk = WalkDir::new(root).follow_root_links(false).contents_first(true);
-    if root.symlink_metadata().is_err() { Ok(Vec::new()) } else { Ok(walk.into_iter().collect::<Result<_, _>>()?) }
+    if root.symlink_metadata().is_err() {
+        Ok(Vec::new())
+    } else {
+        walk.into_iter().map(|entry| entry.at(root)).collect()
+    }
 }
 
 impl Receipt {
@@ -41,14 +44,14 @@ impl Receipt {
             own.extend(entries(&self.folder.join(name))?);
         }
         for entry in own.iter().filter(|entry| !entry.file_type().is_dir()) {
-            let is_own = match self.hashes.get(entry.path().strip_prefix(&self.folder)?) {
+            let is_own = match self.hashes.get(entry.path().strip_prefix(&self.folder).at(&self.folder)?) {
                 Some(written) => entry.file_type().is_file() && hash(entry.path())? == *written,
                 None => false,
             };
-            ensure!(
+            ensure_at!(
                 is_own,
-                "{}: exists, and is not as an earlier demo wrote it, so it is kept; choose another --out",
-                entry.path().display()
+                entry.path(),
+                "exists, and is not as an earlier demo wrote it, so it is kept; choose another `out`"
             );
         }
         Ok(own)
@@ -68,11 +71,11 @@ impl Receipt {
     pub fn deliver(&mut self, scratch: &Path, name: &str) -> Result<()> {
         let source = scratch.join(name);
         for entry in entries(&source)?.iter().filter(|entry| entry.file_type().is_file()) {
-            self.hashes.insert(entry.path().strip_prefix(scratch)?.into(), hash(entry.path())?);
+            self.hashes.insert(entry.path().strip_prefix(scratch).at(scratch)?.into(), hash(entry.path())?);
         }
         replace_json(&self.folder.join(FILE), &self.hashes)?;
         let target = self.folder.join(name);
-        ensure!(!target.exists(), "{}: has appeared while the demo ran, and is kept", target.display());
-        Ok(fs::rename(source, &target).at(&target)?)
+        ensure_at!(!target.exists(), &target, "has appeared while the demo ran, and is kept");
+        fs::rename(source, &target).at(&target)
     }
 }
