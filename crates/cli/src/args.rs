@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, ValueEnum};
-use mixtrain::{Config, Context, Device, Engine, Isa, Kernel, Pricing, Products, Scope, Split, TraceOptions};
+use mixtrain::{Config, Context, Device, Engine, Isa, Kernel, Products, Scope, Split, TraceOptions};
 use serde::de::DeserializeOwned;
 
 use crate::terminal;
@@ -109,26 +109,6 @@ pub struct TuningArg {
     pub set: Vec<Assignment>,
 }
 
-/// How a command prices its models.
-#[derive(Args)]
-pub struct PriceArgs {
-    /// Build each model's header with this C compiler and any flags, to measure its time and its size under xz [default: estimate them]
-    #[arg(long, value_name = "COMMAND")]
-    cc: Option<String>,
-    /// Work out net bytes and hours for a stream of this length [default: the recorded one]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    stream_bytes: Option<u64>,
-}
-
-impl PriceArgs {
-    pub fn pricing(&self) -> Pricing {
-        let mut pricing = Pricing::default();
-        pricing.compiler.clone_from(&self.cc);
-        pricing.stream_bytes = self.stream_bytes;
-        pricing
-    }
-}
-
 /// The rows that a command scores.
 #[derive(Args)]
 pub struct ScopeArgs {
@@ -138,29 +118,16 @@ pub struct ScopeArgs {
     #[command(flatten)]
     trace: TraceOptions,
     /// The blocks to score
-    #[arg(long, value_enum, ignore_case = true, default_value = "test")]
-    split: SplitName,
+    #[arg(long, ignore_case = true, default_value = "test", value_parser = ["test", "val", "train", "all"])]
+    split: String,
     #[command(flatten)]
     tuning: TuningArg,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum SplitName {
-    Test,
-    Val,
-    Train,
-    All,
 }
 
 impl ScopeArgs {
     pub fn scope(&self) -> Scope {
         let mut scope = scope(&self.data, &self.trace, &self.tuning.set);
-        scope.split = match self.split {
-            SplitName::Test => Some(Split::Test),
-            SplitName::Val => Some(Split::Val),
-            SplitName::Train => Some(Split::Train),
-            SplitName::All => None,
-        };
+        scope.split = Split::ALL.into_iter().find(|split| split.to_string().eq_ignore_ascii_case(&self.split));
         scope
     }
 }

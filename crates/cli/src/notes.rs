@@ -3,7 +3,9 @@
 use std::borrow::Borrow;
 
 use mixtrain::support::first_few;
-use mixtrain::{Comparison, Entry, Pair, Price, Projection, Reading, Rival, StreamKind, Summary, saved_percent};
+use mixtrain::{
+    Comparison, Entry, Pair, Price, Projection, Reading, Recording, Rival, StreamKind, Summary, saved_percent,
+};
 
 use crate::output::{cost_heading, count, interval, percent, signed_count};
 
@@ -29,17 +31,9 @@ pub fn readings_note(readings: impl Iterator<Item = Reading> + Clone) -> String 
     if parts.is_empty() { String::new() } else { format!("The recorded cost matches {}.", parts.join(", and ")) }
 }
 
-/// What kind of recording was scored.
-#[derive(Clone, Copy)]
-pub struct Recording {
-    pub is_trace: bool,
-    pub has_every_bit: bool,
-    pub kind: StreamKind,
-}
-
 /// The sentences that keep a headline honest: its weakest block, and what it is worth in bytes.
-pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: Recording) -> Vec<String> {
-    let Recording { is_trace, has_every_bit, kind } = recording;
+pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: &Recording) -> Vec<String> {
+    let Recording { is_trace, has_every_bit, kind, .. } = *recording;
     let stretches = summary.trained_on_blocks.len();
     let mut lines = match is_trace && stretches > 0 {
         true => vec![format!("Not a held-out score: the model was trained on text in {stretches} of the stretches.")],
@@ -112,11 +106,9 @@ pub fn price_notes(price: Option<&Price>, network_share: Option<f64>) -> Vec<Str
     let sure = network_share
         .filter(|&share| share < 1.0)
         .map(|share| format!("The network codes {:.1}% of the rows; the others are sure.", 100.0 * share));
-    let cost = price.map(|price| {
-        let source = price
-            .compiler
-            .as_ref()
-            .map_or("estimated; --cc measures them".into(), |compiler| format!("measured with {compiler}"));
+    let cost = price.map(|price @ Price { compiler, .. }| {
+        let source =
+            compiler.as_ref().map_or("estimated; --cc measures them".into(), |cc| format!("measured with {cc}"));
         let [bytes, time] = price_cells(Some(price));
         format!("Its header packs into {bytes} bytes, and takes {time} microseconds a bit ({source}).")
     });
@@ -125,9 +117,7 @@ pub fn price_notes(price: Option<&Price>, network_share: Option<f64>) -> Vec<Str
 
 /// All the sentences on one entry of a comparison.
 pub fn entry_notes(comparison: &Comparison, entry: &Entry) -> Vec<String> {
-    let Comparison { is_trace, has_every_bit, kind, .. } = *comparison;
-    let recording = Recording { is_trace, has_every_bit, kind };
-    let mut lines = caveats(&entry.summary, entry.projection.as_ref(), recording);
+    let mut lines = caveats(&entry.summary, entry.projection.as_ref(), &comparison.recording);
     lines.extend(price_notes(entry.price.as_ref(), entry.network_share));
     lines
 }
@@ -154,8 +144,13 @@ pub fn net_bytes(entry: &Entry) -> Option<f64> {
 
 /// The columns of a comparison's table.
 pub fn comparison_header(comparison: &Comparison) -> Vec<String> {
-    let scores = ["", "mode", "weights", &cost_heading(comparison.kind), "saved", "95% interval"];
-    scores.into_iter().chain(PRICE_HEADER).chain(comparison.prize.then_some("net bytes")).map(String::from).collect()
+    let scores = ["", "mode", "weights", &cost_heading(comparison.recording.kind), "saved", "95% interval"];
+    scores
+        .into_iter()
+        .chain(PRICE_HEADER)
+        .chain(comparison.recording.prize.then_some("net bytes"))
+        .map(String::from)
+        .collect()
 }
 
 /// The cells under [`comparison_header`].
@@ -169,7 +164,7 @@ pub fn comparison_cells(comparison: &Comparison, entry: &Entry) -> Vec<String> {
         percent(saved_percent),
         interval(saved_percent_ci95, percent),
     ];
-    let net = comparison.prize.then(|| net_bytes(entry).map(signed_count).unwrap_or_default());
+    let net = comparison.recording.prize.then(|| net_bytes(entry).map(signed_count).unwrap_or_default());
     scores.into_iter().chain(price_cells(entry.price.as_ref())).chain(net).collect()
 }
 
@@ -184,7 +179,8 @@ pub fn pair_note(Pair { name, against, points, ci95, .. }: &Pair) -> String {
 }
 
 /// What a comparison was scored on.
-pub fn headline(Comparison { baseline, data, split, entries, rows, is_trace, .. }: &Comparison) -> String {
+pub fn headline(Comparison { recording, entries, rows, .. }: &Comparison) -> String {
+    let Recording { baseline, data, split, is_trace, .. } = recording;
     let units = if *is_trace { "Stretches" } else { "Blocks" };
     let number = entries[0].blocks.len();
     let rows = count(*rows);

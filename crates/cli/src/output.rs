@@ -43,14 +43,6 @@ impl Output {
     }
 }
 
-/// The keys of `extra`, then those of `base`.
-pub fn merged(base: impl Serialize, mut extra: Value) -> Value {
-    if let (Value::Object(base), Some(all)) = (serde_json::json!(base), extra.as_object_mut()) {
-        all.extend(base);
-    }
-    extra
-}
-
 /// `text` without the control characters by which a name from a file could steer a terminal.
 pub fn plain(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")

@@ -78,11 +78,8 @@ fn curves(all: &[Coloured], baseline: &str) -> Result<Option<Markup>> {
             true => line.train_bpb.map(|cost| saved_percent(cost, line.train_cmix_bpb)),
             false => line.val_saved_percent(),
         };
-        Series {
-            colour,
-            dashed,
-            points: entry.log.iter().filter_map(|line| Some((line.epoch, saved(line)?))).collect(),
-        }
+        let points = entry.log.iter().filter_map(|line| Some((line.epoch, saved(line)?))).collect();
+        Series { colour, dashed, points }
     };
     let series: Vec<Series> = runs.iter().flat_map(|run| [curve(run, false), curve(run, true)]).collect();
     let caption = format!(
@@ -97,10 +94,8 @@ fn along_corpus(all: &[Coloured], kind: StreamKind) -> Result<Markup> {
     let curve = |&(colour, entry): &Coloured, dashed: bool| {
         let point = |(at, block): (usize, &BlockScore)| {
             let cost = if dashed { block.frozen_bpb? } else { block.bpb };
-            Some((
-                if has_offsets { block.byte_start as f64 / 1e6 } else { (at + 1) as f64 },
-                saved_percent(cost.per_row, block.cmix_bpb.per_row),
-            ))
+            let place = if has_offsets { block.byte_start as f64 / 1e6 } else { (at + 1) as f64 };
+            Some((place, saved_percent(cost.per_row, block.cmix_bpb.per_row)))
         };
         let mut points: Vec<_> = entry.blocks.iter().enumerate().filter_map(point).collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -109,11 +104,8 @@ fn along_corpus(all: &[Coloured], kind: StreamKind) -> Result<Markup> {
     let series: Vec<Series> = all.iter().flat_map(|own| [curve(own, false), curve(own, true)]).collect();
     let learns = all.iter().any(|(_, entry)| entry.summary.frozen_bpb.is_some());
     let caption = if learns { "Solid: as the compressor would run it. Dashed: the same weights, frozen." } else { "" };
-    let svg = chart::lines(
-        &series,
-        if has_offsets { "offset in the stream, MB" } else { "block or stretch, in order" },
-        SAVED,
-    )?;
+    let axis = if has_offsets { "offset in the stream, MB" } else { "block or stretch, in order" };
+    let svg = chart::lines(&series, axis, SAVED)?;
     Ok(figure("Along the stream", &format!("The saving of each scored block or stretch. {caption}"), svg, all))
 }
 
@@ -144,10 +136,8 @@ fn experts(all: &[Coloured]) -> Result<Option<Markup>> {
     }
     let weight =
         |entry: &Entry, name: &String| entry.weights.iter().find(|own| own.0 == *name).map_or(0.0, |own| own.1);
-    let values: Vec<_> = models
-        .iter()
-        .map(|&(colour, entry)| (colour, names.iter().map(|name| weight(entry, name)).collect()))
-        .collect();
+    let weights = |entry: &Entry| names.iter().map(|name| weight(entry, name)).collect();
+    let values: Vec<_> = models.iter().map(|&(colour, entry)| (colour, weights(entry))).collect();
     let labels: Vec<String> = (0..names.len()).map(|at| at.to_string()).collect();
     let key: Vec<String> = names.iter().enumerate().map(|(at, name)| format!("{at} {name}")).collect();
     let caption = format!(
@@ -161,14 +151,14 @@ fn experts(all: &[Coloured]) -> Result<Option<Markup>> {
 
 fn figures(comparison: &Comparison) -> Result<Vec<Markup>> {
     let all: Vec<Coloured> = comparison.contenders().enumerate().collect();
-    let baseline = &comparison.baseline;
+    let baseline = &comparison.recording.baseline;
     if all.is_empty() {
         return Ok(Vec::new());
     }
     let mut figures = vec![intervals(&all, baseline)?];
-    figures.extend(against_time(&all, comparison.prize)?);
+    figures.extend(against_time(&all, comparison.recording.prize)?);
     figures.extend(curves(&all, baseline)?);
-    figures.push(along_corpus(&all, comparison.kind)?);
+    figures.push(along_corpus(&all, comparison.recording.kind)?);
     figures.extend(sources(&all, baseline)?);
     figures.extend(experts(&all)?);
     Ok(figures)
@@ -181,7 +171,7 @@ pub fn pruning(pruned: &Pruned) -> Result<String> {
 }
 
 pub fn page(comparison: &Comparison) -> Result<String> {
-    let title = format!("{TITLE} {} on {}", comparison.baseline, comparison.dataset);
+    let title = format!("{TITLE} {} on {}", comparison.recording.baseline, comparison.dataset);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -202,7 +192,7 @@ pub fn page(comparison: &Comparison) -> Result<String> {
                         }
                     }
                 }
-                @for warning in &comparison.warnings { p { b { "Warning. " } (warning) } }
+                @for warning in &comparison.recording.warnings { p { b { "Warning. " } (warning) } }
                 @for pair in &comparison.differences { p { (pair_note(pair)) } }
                 @for entry in comparison.contenders() { p { b { (entry.name) } ". " (entry_notes(comparison, entry).join(" ")) } }
                 main { @for figure in figures(comparison)? { (figure) } }

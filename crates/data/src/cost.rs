@@ -40,7 +40,6 @@ pub fn bits_per_byte(probabilities: impl IntoIterator<Item = Probability>, label
 
 /// The cost of some rows.
 #[derive(Clone, Copy, Debug, Default)]
-#[allow(missing_docs)]
 pub struct Cost {
     pub bits: f64,
     pub rows: usize,

@@ -31,7 +31,6 @@ use crate::manifest::check_stream_count;
 /// The files that a user names. Each trace has one stream, or under `new_stream` any number.
 #[derive(Clone, Debug, Default)]
 pub struct TraceFiles {
-    /// The traces.
     pub traces: Vec<PathBuf>,
     /// Their layout file, unless they are `res_v3`.
     pub layout: Option<PathBuf>,

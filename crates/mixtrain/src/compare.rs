@@ -4,13 +4,12 @@ use std::path::Path;
 
 use mixtrain_data::Block;
 use mixtrain_runtime::Probability;
-use mixtrain_runtime::spec::StreamKind;
 use mixtrain_score::breakdown::Breakdown;
 use mixtrain_score::capture::Capture;
 use mixtrain_score::projection::{Price, Projection};
-use mixtrain_score::{BlockScore, Difference, Summary, baseline, replay};
+use mixtrain_score::{BlockScore, Summary, baseline, paired_difference, replay};
 use mixtrain_support::stores::Store;
-use mixtrain_support::{Error, Result, ensure};
+use mixtrain_support::{Result, bail, ensure};
 use mixtrain_train::{LogEntry, run};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -18,18 +17,19 @@ use serde::Serialize;
 use crate::context::Context;
 use crate::scope::{Pricing, Scope};
 use crate::scoring::{Runner, check_recorded, network_share, score};
-use crate::selection::{Blocks, Selection};
+use crate::selection::{Blocks, Recording, Selection};
 use crate::trained::Trained;
 
 /// Rows on which a model's gates are sampled.
 const SAMPLE_ROWS: usize = 1 << 15;
 
 /// What an entry is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum EntryKind {
     /// The recorded compressor, or something that needs no training.
+    #[default]
     Baseline,
     /// A run or a model file.
     Model,
@@ -38,7 +38,7 @@ pub enum EntryKind {
 }
 
 /// One row of a comparison.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Entry {
     /// Its path, or the baseline's name.
@@ -79,25 +79,7 @@ pub struct Entry {
 impl Entry {
     fn new(name: String, kind: EntryKind, blocks: Vec<BlockScore>) -> Self {
         let summary = Summary::new(&blocks);
-        let breakdown = Breakdown::default();
-        let log = Vec::new();
-        let weights = Vec::new();
-        Self {
-            name,
-            kind,
-            column: None,
-            mode: None,
-            parameters: None,
-            network_share: None,
-            in_sample: !summary.trained_on_blocks.is_empty(),
-            summary,
-            price: None,
-            projection: None,
-            blocks,
-            breakdown,
-            log,
-            weights,
-        }
+        Self { name, kind, in_sample: !summary.trained_on_blocks.is_empty(), summary, blocks, ..Self::default() }
     }
 
     fn of_model(
@@ -127,16 +109,14 @@ impl Entry {
     }
 
     fn of_capture(capture: &Capture, selection: &Selection, pricing: &Pricing) -> Result<Self> {
-        let name = capture.folder().display().to_string();
+        let name = capture.folder.display().to_string();
         let mut scores = Vec::new();
         let mut breakdown = Breakdown::default();
         let same_data = selection.blocks().filter(|own| own.data.digest() == capture.subject().dataset_digest);
-        let Blocks { blocks, warmup_rows, .. } = same_data.ok_or_else(|| {
-            let path = selection.path().display().to_string();
-            Error::invalid(format!(
-                "{name}: is a capture of different data from {path}; give the `data` that was captured"
-            ))
-        })?;
+        let Some(Blocks { blocks, warmup_rows, .. }) = same_data else {
+            let path = selection.path();
+            bail!("{name}: is a capture of different data from {}; give the `data` that was captured", path.display());
+        };
         for block in blocks {
             let record = capture.record_of(block)?;
             let probabilities = capture.probabilities(record)?;
@@ -189,32 +169,17 @@ pub struct Pair {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// `test`, `val`, `train` or `all`.
-    pub split: String,
-    /// The recorded compressor.
-    pub baseline: String,
-    /// Whether its weights and code count twice, as in the Hutter Prize.
-    pub prize: bool,
-    /// Whether the streams have text.
+    /// What was scored.
     #[serde(flatten)]
-    pub kind: StreamKind,
-    /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
-    pub has_every_bit: bool,
+    pub recording: Recording,
     /// The name of the data set or the trace.
     pub dataset: String,
-    /// Its path.
-    pub data: String,
     /// Rows scored.
     pub rows: usize,
     /// The recorded compressor, on blocks the other baselines, and then the models and captures.
     pub entries: Vec<Entry>,
     /// Each later model or capture against the first.
     pub differences: Vec<Pair>,
-    /// What looks miswritten in the recording.
-    pub warnings: Vec<String>,
-    /// Whether the rows are a trace's.
-    #[serde(skip)]
-    pub is_trace: bool,
 }
 
 impl Comparison {
@@ -250,36 +215,20 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
     };
     let contenders: Vec<Entry> = contenders.iter().map(entry).collect::<Result<_>>()?;
     let pair = |entry: &Entry| {
-        let Difference { points, ci95 } = Difference::new(&entry.blocks, &contenders[0].blocks);
+        let (points, ci95) = paired_difference(&entry.blocks, &contenders[0].blocks);
         Pair { name: entry.name.clone(), against: contenders[0].name.clone(), points, ci95 }
     };
     let differences = contenders.iter().skip(1).map(pair).collect();
-    let baseline = selection.baseline().to_owned();
+    let recording = selection.recording();
     let (dataset, mut entries) = match &selection {
         Selection::Blocks(blocks) => (blocks.data.manifest().dataset.clone(), baselines(blocks)),
         Selection::Trace(trace, _) => {
-            let own = Entry::new(
-                baseline.clone(),
-                EntryKind::Baseline,
-                contenders[0].blocks.iter().map(BlockScore::of_baseline).collect(),
-            );
+            let scores = contenders[0].blocks.iter().map(BlockScore::of_baseline).collect();
+            let own = Entry::new(recording.baseline.clone(), EntryKind::Baseline, scores);
             (trace.path().file_stem().unwrap_or_default().to_string_lossy().into(), vec![own])
         }
     };
     check_recorded(&selection, &entries[0].blocks);
     entries.extend(contenders);
-    Ok(Comparison {
-        split: selection.split_name(),
-        baseline,
-        prize: selection.is_in_prize(),
-        kind: selection.kind(),
-        has_every_bit: selection.has_every_bit(),
-        dataset,
-        data: selection.path().display().to_string(),
-        rows: entries[0].summary.rows,
-        entries,
-        differences,
-        warnings: selection.warnings(),
-        is_trace: selection.blocks().is_none(),
-    })
+    Ok(Comparison { recording, dataset, rows: entries[0].summary.rows, entries, differences })
 }

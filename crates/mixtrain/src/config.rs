@@ -64,8 +64,7 @@ impl Config {
 
     /// Sets a key such as `train.epochs` to a TOML value, or to a bare word.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
-        let outcome = keys::assign(&mut self.keys, key, value).and_then(|()| keys::typed::<Settings>(&self.keys));
-        outcome.map_err(|problem| keys::failure(key, value, problem))?;
+        keys::set::<Settings>(&mut self.keys, key, value)?;
         self.assigned.push(key.into());
         Ok(self)
     }

@@ -4,32 +4,37 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mixtrain_data::manifest::Half;
+use mixtrain_runtime::Model;
 use mixtrain_runtime::header::packed_weight_bytes;
-use mixtrain_runtime::spec::{Mode, Spec, StreamKind};
-use mixtrain_score::capture::{CaptureWriter, Subject};
+use mixtrain_runtime::spec::{Mode, Spec};
 use mixtrain_score::projection::{Archive, Price, Projection};
-use mixtrain_score::stream::StreamScore;
+use mixtrain_score::stream::{Scores, StreamScore};
 use mixtrain_score::{BlockScore, Summary};
 use mixtrain_support::{Error, Result};
 use serde::Serialize;
 
 use crate::context::Context;
-use crate::scope::Scope;
+use crate::scope::{Pricing, Scope};
 use crate::scoring::{Runner, check_recorded, network_share, score};
-use crate::selection::Selection;
+use crate::selection::{Recording, Selection};
 use crate::trained::Trained;
 
 /// The options of [`evaluate`].
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
 #[non_exhaustive]
 pub struct EvalOptions {
     /// What to score.
+    #[cfg_attr(feature = "clap", arg(skip))]
     pub scope: Scope,
-    /// A folder in which to store every row's probability.
+    /// Store every row's probability in this folder.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DIR"))]
     pub capture: Option<PathBuf>,
-    /// Use the bit-exact runtime. A trace, and a model that learns or has regions, always do.
+    /// Use the bit-exact runtime, as a compressor would. A trace, and a model that learns or has regions, always do.
+    #[cfg_attr(feature = "clap", arg(long))]
     pub runtime: bool,
     /// Run the runtime through all the blocks, or the trace, without a reset.
+    #[cfg_attr(feature = "clap", arg(long))]
     pub carry_state: bool,
 }
 
@@ -73,25 +78,15 @@ pub struct RegionGain {
 pub struct Evaluation {
     /// Whether the model replaces the final mixer or corrects it.
     pub mode: Mode,
-    /// The data set or the trace.
-    pub data: String,
-    /// `test`, `val`, `train` or `all`.
-    pub split: String,
+    /// What was scored.
+    #[serde(flatten)]
+    pub recording: Recording,
     /// `cpu` or `wgpu`.
     pub device: &'static str,
     /// The adapter's name, or the CPU's instruction set and thread count.
     pub adapter: Option<String>,
     /// What ran the model.
     pub engine: &'static str,
-    /// The recorded compressor.
-    pub baseline: String,
-    /// Whether its weights and code count twice, as in the Hutter Prize.
-    pub prize: bool,
-    /// Whether the streams have text.
-    #[serde(flatten)]
-    pub kind: StreamKind,
-    /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
-    pub has_every_bit: bool,
     /// The model's weights.
     pub parameters: usize,
     /// Bytes left unscored at the start of each block, or of the trace.
@@ -118,45 +113,67 @@ pub struct Evaluation {
     /// A trace's.
     #[serde(flatten)]
     pub trace: Option<TraceScore>,
-    /// What looks miswritten in the recording.
-    pub warnings: Vec<String>,
 }
 
-fn region_gain(
-    trained: &Trained,
-    archive: Option<Archive>,
-    scores: &[BlockScore],
-    summary: &Summary,
-) -> Option<RegionGain> {
-    let starts = trained.model.spec().selector.regions().to_vec();
-    let points = 100.0 * (summary.common_bpb?.per_row - summary.bpb.per_row) / summary.cmix_bpb.per_row;
-    let added_bytes = packed_weight_bytes(&trained.model).saturating_sub(packed_weight_bytes(&trained.model.common()?));
+impl Evaluation {
+    /// The figures that follow from the scores. The caller adds those of the model and its device.
+    pub(crate) fn new(
+        mode: Mode,
+        engine: &'static str,
+        selection: &Selection,
+        mut scores: Scores,
+        pricing: &Pricing,
+        price: Option<Price>,
+    ) -> Self {
+        let summary = Summary::new(&scores.blocks);
+        let of_half = |half: Half| {
+            let own: Vec<BlockScore> = scores.blocks.iter().filter(|block| block.half == half).cloned().collect();
+            (!own.is_empty()).then(|| (half.to_string(), Summary::new(&own)))
+        };
+        let halves = Half::ALL.into_iter().filter_map(of_half).collect();
+        let projection = pricing.project(selection, &scores.blocks, price.as_ref());
+        let warmup_bytes = match selection {
+            Selection::Blocks(blocks) => blocks.warmup_rows as u64 / 8,
+            Selection::Trace(_, start) => *start,
+        };
+        let trace = selection.blocks().is_none().then(|| TraceScore {
+            byte_start: warmup_bytes,
+            stretches: std::mem::take(&mut scores.blocks),
+            coded_bytes: scores.streams.iter().map(|stream| stream.coded_bytes).sum(),
+            frozen_coded_bytes: scores.streams.iter().map(|stream| stream.frozen_coded_bytes).sum(),
+            cmix_coded_bytes: scores.streams.iter().map(|stream| stream.cmix_coded_bytes).sum(),
+            trained_on_bytes: scores.streams.iter().map(|stream| stream.trained_on_bytes).sum(),
+            streams: scores.streams,
+        });
+        Self {
+            mode,
+            recording: selection.recording(),
+            device: "cpu",
+            adapter: None,
+            engine,
+            parameters: 0,
+            warmup_bytes,
+            reset_bytes: 0,
+            network_share: 1.0,
+            in_sample: !summary.trained_on_blocks.is_empty(),
+            price,
+            projection,
+            summary,
+            halves,
+            regions: None,
+            blocks: scores.blocks,
+            trace,
+        }
+    }
+}
+
+fn region_gain(model: &Model, archive: Option<Archive>, scores: &[BlockScore]) -> Option<RegionGain> {
+    let Summary { bpb, common_bpb, cmix_bpb, .. } = Summary::new(scores);
+    let points = 100.0 * (common_bpb?.per_row - bpb.per_row) / cmix_bpb.per_row;
+    let added_bytes = packed_weight_bytes(model).saturating_sub(packed_weight_bytes(&model.common()?));
     let gross_bytes = archive.map(|archive| archive.saving(scores, |score| score.common_bpb.unwrap_or(score.bpb)).0);
-    Some(RegionGain {
-        starts,
-        points,
-        added_bytes,
-        net_bytes: gross_bytes.map(|gross| gross - 2.0 * added_bytes as f64),
-    })
-}
-
-/// The score of each half of the stream that has a block.
-pub(crate) fn halves(scores: &[BlockScore]) -> BTreeMap<String, Summary> {
-    Half::ALL.into_iter().filter_map(|half| Some((half.to_string(), Summary::of_half(scores, half)?))).collect()
-}
-
-fn open_capture(folder: &Path, trained: &Trained, selection: &Selection, runner: &Runner) -> Result<CaptureWriter> {
-    let blocks =
-        selection.blocks().ok_or_else(|| Error::invalid("`capture` stores blocks; `mixtrain pack` the trace first"))?;
-    let subject = Subject {
-        model_digest: trained.model.digest(),
-        dataset_digest: blocks.data.digest(),
-        mode: Some(trained.model.spec().mode.to_string()),
-        engine: Some(runner.name().into()),
-        split: Some(blocks.split_name()),
-        probability_bits: trained.model.probability_bits().max(blocks.data.manifest().probability_bits),
-    };
-    CaptureWriter::new(folder, subject, blocks.blocks.len())
+    let net_bytes = gross_bytes.map(|gross| gross - 2.0 * added_bytes as f64);
+    Some(RegionGain { starts: model.spec().selector.regions().to_vec(), points, added_bytes, net_bytes })
 }
 
 /// Scores a model against the recorded compressor, on blocks or along a whole trace.
@@ -170,58 +187,26 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
         (_, true) => Runner::Runtime,
         _ => Runner::open(context, &selection, &[&trained])?,
     };
-    let capture = options.capture.as_ref().map(|folder| open_capture(folder, &trained, &selection, &runner));
-    let mut scores = score(&trained.model, &selection, &runner, capture.transpose()?.as_mut(), &context.reporter())?;
-    check_recorded(&selection, &scores.blocks);
-
-    let summary = Summary::new(&scores.blocks);
-    let spec = trained.model.spec();
-    let halves = halves(&scores.blocks);
-    let regions =
-        region_gain(&trained, options.scope.pricing.archive(&selection, &scores.blocks), &scores.blocks, &summary);
-    let network_share = network_share(&trained.model, &selection, &scores)?;
-    let price = options.scope.pricing.price(&trained.model, &selection)?;
-    let projection = options.scope.pricing.project(&selection, &scores.blocks, price.as_ref());
-    let (warmup_bytes, trace) = match &selection {
-        Selection::Blocks(blocks) => (blocks.warmup_rows as u64 / 8, None),
-        Selection::Trace(_, start) => {
-            let streams = std::mem::take(&mut scores.streams);
-            let score = TraceScore {
-                byte_start: *start,
-                stretches: std::mem::take(&mut scores.blocks),
-                coded_bytes: streams.iter().map(|stream| stream.coded_bytes).sum(),
-                frozen_coded_bytes: streams.iter().map(|stream| stream.frozen_coded_bytes).sum(),
-                cmix_coded_bytes: streams.iter().map(|stream| stream.cmix_coded_bytes).sum(),
-                trained_on_bytes: streams.iter().map(|stream| stream.trained_on_bytes).sum(),
-                streams,
-            };
-            (*start, Some(score))
-        }
+    let model = &trained.model;
+    let spec = model.spec();
+    let open_capture = |folder: &Path| {
+        let blocks =
+            selection.blocks().ok_or(Error::invalid("`capture` stores blocks; `mixtrain pack` the trace first"))?;
+        blocks.capture(folder, model.digest(), spec.mode, runner.name(), model.probability_bits())
     };
+    let mut capture = options.capture.as_deref().map(open_capture).transpose()?;
+    let scores = score(model, &selection, &runner, capture.as_mut(), &context.reporter())?;
+    check_recorded(&selection, &scores.blocks);
+    let pricing = &options.scope.pricing;
     let described = if let Runner::Engine(engine, _) = &runner { Some(engine.describe()) } else { None };
+    let engine = if selection.blocks().is_some() { runner.name() } else { Runner::Runtime.name() };
     Ok(Evaluation {
-        mode: spec.mode,
-        data: selection.path().display().to_string(),
-        split: selection.split_name(),
         device: described.as_ref().map_or("cpu", |described| described.device),
         adapter: described.map(|described| described.adapter),
-        engine: if trace.is_some() { Runner::Runtime.name() } else { runner.name() },
-        baseline: selection.baseline().into(),
-        prize: selection.is_in_prize(),
-        kind: selection.kind(),
-        has_every_bit: selection.has_every_bit(),
         parameters: trained.parameters(),
-        warmup_bytes,
         reset_bytes: if options.carry_state { Spec::MAX_PERIOD } else { spec.reset_bytes },
-        network_share,
-        in_sample: !summary.trained_on_blocks.is_empty(),
-        price,
-        projection,
-        summary,
-        halves,
-        regions,
-        blocks: scores.blocks,
-        trace,
-        warnings: selection.warnings(),
+        network_share: network_share(model, &selection, &scores)?,
+        regions: region_gain(model, pricing.archive(&selection, &scores.blocks), &scores.blocks),
+        ..Evaluation::new(spec.mode, engine, &selection, scores, pricing, pricing.price(model, &selection)?)
     })
 }

@@ -24,21 +24,29 @@ use crate::trained::Trained;
 
 /// The options of [`export`]. At least one file must be named.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
 #[non_exhaustive]
 pub struct ExportOptions {
-    /// The model file to write.
+    /// The safetensors file to write.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE", required_unless_present = "c_header"))]
     pub out: Option<PathBuf>,
     /// The type of the stored weights. By default they keep theirs, which for a run is f32.
+    #[cfg_attr(feature = "clap", arg(skip))]
     pub precision: Option<Precision>,
-    /// The C header to write.
+    /// Write the model as one C99 header.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE"))]
     pub c_header: Option<PathBuf>,
-    /// A C file for the code, the weights and one state. The header then only declares them.
+    /// Put the code, the weights and one state in this C file, which the header then only declares.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE", requires = "c_header"))]
     pub c_source: Option<PathBuf>,
-    /// What the C names start with, in place of `mixtrain`.
+    /// Name the C functions NAME_init and so on, and the macros in capitals; by default the name is mixtrain.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME", requires = "c_header"))]
     pub c_prefix: Option<String>,
-    /// The data set on whose `val` blocks the rounding is measured; by default the run's own.
+    /// Measure the rounding on this data set's val blocks; by default on the run's own.
+    #[cfg_attr(feature = "clap", arg(long))]
     pub data: Option<PathBuf>,
     /// Keys and values for `model.reset_bytes`, `features.table_bits` and the keys of `adapt`.
+    #[cfg_attr(feature = "clap", arg(skip))]
     pub set: Vec<(String, String)>,
 }
 
@@ -95,7 +103,7 @@ fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &
         val_saved_percent_before: before.saved_percent,
         val_saved_percent: after.saved_percent,
         trained_on: !after.trained_on_blocks.is_empty(),
-        kind: selection.kind(),
+        kind: after.bpb.kind,
     })
 }
 
@@ -106,10 +114,8 @@ pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Contex
     let path = model.as_ref();
     let ExportOptions { out, c_header, c_source, c_prefix, data, .. } = options;
     ensure!(out.is_some() || c_header.is_some(), "name a file to write, with `out` or `c_header`");
-    ensure!(
-        c_header.is_some() || (c_source.is_none() && c_prefix.is_none()),
-        "`c_source` and `c_prefix` need `c_header`"
-    );
+    let needs_header = c_source.is_some() || c_prefix.is_some();
+    ensure!(c_header.is_some() || !needs_header, "`c_source` and `c_prefix` need `c_header`");
     let trained = Trained::open(path, &options.set)?;
     trained.model.spec().check_native().at(path)?;
     let model = trained.model.rounded(options.precision.unwrap_or(trained.model.precision())).at(path)?;

@@ -37,7 +37,7 @@ fn merge(old: &mut Value, new: Value) {
 }
 
 /// Gives `key` the value that `text` spells in TOML. Anything else, such as a bare word, is a string.
-pub fn assign(keys: &mut Value, key: &str, text: &str) -> Result<()> {
+fn assign(keys: &mut Value, key: &str, text: &str) -> Result<()> {
     let is_name =
         |part: &str| (1..=64).contains(&part.len()) && part.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
     ensure!(key.splitn(2, '.').all(is_name), "a key is a table and a name, such as train.epochs; give a list whole");
@@ -74,6 +74,11 @@ pub fn typed<T: DeserializeOwned>(keys: &Value) -> Result<T> {
     let mut keys = keys.clone();
     tidy(&mut keys, "");
     serde_path_to_error::deserialize(keys).map_err(|error| Error::Invalid(requoted(error) + "; correct it"))
+}
+
+/// Assigns to one key, and gives all the keys as settings.
+pub fn set<T: DeserializeOwned>(keys: &mut Value, key: &str, text: &str) -> Result<T> {
+    assign(keys, key, text).and_then(|()| typed(keys)).map_err(|error| failure(key, text, error))
 }
 
 /// Says which assignment failed, without repeating one of any length.

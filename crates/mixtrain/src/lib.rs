@@ -83,6 +83,7 @@ pub use prune::{PruneOptions, PruneStep, Pruned, prune};
 pub use recordings::{PackOptions, TraceOptions, Writer, pack, record, verify, verify_twins, writer};
 pub use roundtrip::{RoundTrips, roundtrip};
 pub use scope::{Pricing, Scope};
+pub use selection::Recording;
 pub use sweep::{By, Combination, Rank, Ranking, SweepOptions, SweepRun, sweep, sweep_model, sweep_model_by};
 pub use train::{TrainOptions, Training, train};
 pub use trained::{Trained, is_model};

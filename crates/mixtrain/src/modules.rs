@@ -9,8 +9,8 @@ use mixtrain_burn::data::{Batch, Forward, Sequences, check_causality};
 use mixtrain_data::{Block, Split};
 use mixtrain_runtime::Probability;
 use mixtrain_runtime::spec::{Mode, Spec};
-use mixtrain_score::capture::{CaptureWriter, Subject};
-use mixtrain_score::{BlockScore, Summary};
+use mixtrain_score::BlockScore;
+use mixtrain_score::stream::Scores;
 use mixtrain_support::files::sha256;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{At, Error, Result, ensure};
@@ -19,7 +19,7 @@ use mixtrain_train::prepared::Corpus;
 
 use crate::context::Context;
 use crate::engines;
-use crate::evaluate::{EvalOptions, Evaluation, halves};
+use crate::evaluate::{EvalOptions, Evaluation};
 use crate::scope::Scope;
 use crate::selection::{Blocks, Selection};
 
@@ -124,19 +124,12 @@ pub fn evaluate_module<M: Module>(
     let forward = Forward { pass: &|batch| forward(&module, batch), device };
     check_causality(&forward, &data)?;
 
-    let open_capture = |folder: &Path| -> Result<CaptureWriter> {
+    let open_capture = |folder: &Path| {
         // Weights do not tell of the code that runs them, so a module is named by what it gives.
         let sample =
             data.get_many((0..data.len()).step_by(data.len().div_ceil(32)).collect()).map_err(Error::invalid)?;
-        let subject = Subject {
-            model_digest: sha256(forward.logits(sample)?.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<u8>>()),
-            dataset_digest: blocks.data.digest(),
-            mode: Some(batches.mode().to_string()),
-            engine: Some(ENGINE.into()),
-            split: Some(blocks.split_name()),
-            probability_bits: blocks.data.manifest().probability_bits,
-        };
-        CaptureWriter::new(folder, subject, blocks.blocks.len())
+        let digest = sha256(forward.logits(sample)?.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<u8>>());
+        blocks.capture(folder, digest, batches.mode(), ENGINE, blocks.data.manifest().probability_bits)
     };
     let mut capture = options.capture.as_deref().map(open_capture).transpose()?;
     let progress = context.reporter();
@@ -148,34 +141,12 @@ pub fn evaluate_module<M: Module>(
         capture.iter_mut().try_for_each(|capture| capture.store(at, block, &probabilities, &score))?;
         Ok(score)
     };
-    let scores: Vec<BlockScore> = blocks.blocks.iter().enumerate().map(score).collect::<Result<_>>()?;
-    let summary = Summary::new(&scores);
-    let warmup_bytes = blocks.warmup_rows as u64 / 8;
-    let reset_bytes = blocks.data.manifest().block_bytes;
-    let selection = Selection::Blocks(blocks);
+    let scores =
+        Scores { blocks: blocks.blocks.iter().enumerate().map(score).collect::<Result<_>>()?, ..Scores::default() };
     Ok(Evaluation {
-        mode: batches.mode(),
-        data: selection.path().display().to_string(),
-        split: selection.split_name(),
         device: if forward.device == Device::flex() { "cpu" } else { "wgpu" },
-        adapter: None,
-        engine: ENGINE,
-        baseline: selection.baseline().into(),
-        prize: selection.is_in_prize(),
-        kind: selection.kind(),
-        has_every_bit: selection.has_every_bit(),
         parameters: module.num_params(),
-        warmup_bytes,
-        reset_bytes,
-        network_share: 1.0,
-        in_sample: !summary.trained_on_blocks.is_empty(),
-        price: None,
-        projection: options.scope.pricing.project(&selection, &scores, None),
-        summary,
-        halves: halves(&scores),
-        regions: None,
-        blocks: scores,
-        trace: None,
-        warnings: selection.warnings(),
+        reset_bytes: blocks.data.manifest().block_bytes,
+        ..Evaluation::new(batches.mode(), ENGINE, &Selection::Blocks(blocks), scores, &options.scope.pricing, None)
     })
 }

@@ -46,11 +46,14 @@ impl Default for Scope {
 
 /// How models are priced.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
 #[non_exhaustive]
 pub struct Pricing {
-    /// A C compiler and any flags, with which the header is built, timed and packed. Without one, the time is that of
-    /// the Rust runtime, which does the same work, and the size of the code is an estimate.
+    /// Build each model's header with this C compiler and any flags, to measure its time and its size under xz. Without
+    /// one, the time is that of the Rust runtime, which does the same work, and the size of the code is an estimate.
+    #[cfg_attr(feature = "clap", arg(long = "cc", value_name = "COMMAND"))]
     pub compiler: Option<String>,
-    /// The length of the stream that the model will code, if that is not the recorded one.
+    /// Work out net bytes and hours for a stream of this length; by default, for the recorded one.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..)))]
     pub stream_bytes: Option<u64>,
 }

@@ -8,7 +8,7 @@ use mixtrain_runtime::{Model, Probability};
 use mixtrain_score::breakdown::Breakdown;
 use mixtrain_score::capture::CaptureWriter;
 use mixtrain_score::replay::{self, Replay};
-use mixtrain_score::stream::{StreamScore, stream};
+use mixtrain_score::stream::{Scores, stream};
 use mixtrain_score::{BlockScore, Summary};
 use mixtrain_support::progress::{Progress, Silent};
 use mixtrain_support::{At, Error, Result};
@@ -101,16 +101,6 @@ impl Runner {
     }
 }
 
-/// A model's scores.
-#[derive(Default)]
-pub(crate) struct Scores {
-    /// Those of blocks, or of a trace's stretches.
-    pub blocks: Vec<BlockScore>,
-    pub breakdown: Breakdown,
-    /// The archives of a trace's streams.
-    pub streams: Vec<StreamScore>,
-}
-
 /// Scores each block, from the capture where an earlier attempt stored it.
 fn on_blocks(
     model: &Model,
@@ -161,8 +151,7 @@ pub(crate) fn score_alone(
         Selection::Blocks(blocks) => on_blocks(model, blocks, runner, capture, progress),
         Selection::Trace(trace, warmup_bytes) => {
             progress.start("streaming", trace.rows(), "rows");
-            let found = stream(model, trace, *warmup_bytes, progress)?;
-            Ok(Scores { blocks: found.stretches, breakdown: found.breakdown, streams: found.streams })
+            stream(model, trace, *warmup_bytes, progress)
         }
     }
 }

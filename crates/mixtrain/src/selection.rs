@@ -1,18 +1,45 @@
 //! The rows that a call scores.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use mixtrain_data::layout::{Coverage, Rival, is_in_prize};
+use mixtrain_data::layout::{Coverage, is_in_prize};
 use mixtrain_data::trace::{Trace, TraceFiles};
 use mixtrain_data::{Block, DataSet, Split};
-use mixtrain_runtime::spec::StreamKind;
+use mixtrain_runtime::ProbabilityBits;
+use mixtrain_runtime::spec::{Mode, StreamKind};
+use mixtrain_score::capture::{CaptureWriter, Subject};
 use mixtrain_support::{At, Result, bail, ensure, ensure_at};
 use mixtrain_train::run::RunRecord;
 use mixtrain_train::sets::apply_moves;
 use rayon::prelude::*;
+use serde::Serialize;
 
 use crate::scope::Scope;
 use crate::trained::Trained;
+
+/// What a score was measured on.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Recording {
+    /// The path of the data set or the trace.
+    pub data: String,
+    /// `test`, `val`, `train` or `all`.
+    pub split: String,
+    /// The recorded compressor.
+    pub baseline: String,
+    /// Whether a model's weights and code count twice for this compressor, as in the Hutter Prize.
+    pub prize: bool,
+    /// Whether the streams have text.
+    #[serde(flatten)]
+    pub kind: StreamKind,
+    /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
+    pub has_every_bit: bool,
+    /// What looks miswritten in it.
+    pub warnings: Vec<String>,
+    /// Whether it is a trace rather than blocks.
+    #[serde(skip)]
+    pub is_trace: bool,
+}
 
 /// Open blocks of one data set, whose files are those that its manifest describes.
 pub(crate) struct Blocks {
@@ -76,6 +103,26 @@ impl Blocks {
     pub fn split_name(&self) -> String {
         self.split.map_or("all".into(), |split| split.to_string())
     }
+
+    /// Starts a capture of these blocks in `folder`, under a model whose probabilities have so many `bits`.
+    pub fn capture(
+        &self,
+        folder: &Path,
+        model_digest: String,
+        mode: Mode,
+        engine: &str,
+        bits: ProbabilityBits,
+    ) -> Result<CaptureWriter> {
+        let subject = Subject {
+            model_digest,
+            dataset_digest: self.data.digest(),
+            mode: Some(mode.to_string()),
+            engine: Some(engine.into()),
+            split: Some(self.split_name()),
+            probability_bits: bits.max(self.data.manifest().probability_bits),
+        };
+        CaptureWriter::new(folder, subject, self.blocks.len())
+    }
 }
 
 /// Warns if a trace has rounded its values in another way than the model will in the compressor.
@@ -132,50 +179,32 @@ impl Selection {
         }
     }
 
-    pub fn kind(&self) -> StreamKind {
+    pub fn recording(&self) -> Recording {
+        let data = self.path().display().to_string();
         match self {
-            Self::Blocks(blocks) => blocks.data.manifest().kind(),
-            Self::Trace(trace, _) => trace.kind,
-        }
-    }
-
-    pub fn is_in_prize(&self) -> bool {
-        match self {
-            Self::Blocks(blocks) => blocks.data.manifest().is_in_prize(),
-            Self::Trace(trace, _) => is_in_prize(trace.layout.prize, trace.baseline()),
-        }
-    }
-
-    /// Whether every bit of the streams has a record. If not, what the compressor spent on the others is unknown.
-    pub fn has_every_bit(&self) -> bool {
-        match self {
-            Self::Blocks(blocks) => self.kind().is_text() && !blocks.data.manifest().coded_rows_only,
-            Self::Trace(trace, _) => trace.layout.rows == Coverage::All,
-        }
-    }
-
-    pub fn baseline(&self) -> &str {
-        match self {
-            Self::Blocks(blocks) => blocks.data.manifest().baseline(),
-            Self::Trace(trace, _) => trace.baseline(),
-        }
-    }
-
-    pub fn rival(&self) -> Option<&Rival> {
-        match self {
-            Self::Blocks(blocks) => blocks.data.manifest().rival.as_ref(),
-            Self::Trace(trace, _) => trace.layout.rival.as_ref().map(|(rival, _)| rival),
-        }
-    }
-
-    pub fn split_name(&self) -> String {
-        self.blocks().map_or("all".into(), Blocks::split_name)
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        match self {
-            Self::Blocks(blocks) => blocks.warnings.clone(),
-            Self::Trace(trace, _) => trace.warnings.clone(),
+            Self::Blocks(blocks) => {
+                let manifest = blocks.data.manifest();
+                Recording {
+                    data,
+                    split: blocks.split_name(),
+                    baseline: manifest.baseline().into(),
+                    prize: manifest.is_in_prize(),
+                    kind: manifest.kind(),
+                    has_every_bit: manifest.kind().is_text() && !manifest.coded_rows_only,
+                    warnings: blocks.warnings.clone(),
+                    is_trace: false,
+                }
+            }
+            Self::Trace(trace, _) => Recording {
+                data,
+                split: "all".into(),
+                baseline: trace.baseline().into(),
+                prize: is_in_prize(trace.layout.prize, trace.baseline()),
+                kind: trace.kind,
+                has_every_bit: trace.layout.rows == Coverage::All,
+                warnings: trace.warnings.clone(),
+                is_trace: true,
+            },
         }
     }
 }

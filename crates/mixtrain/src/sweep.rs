@@ -23,7 +23,7 @@ use crate::context::{Context, Device};
 use crate::engines;
 use crate::scope::{Pricing, Scope};
 use crate::scoring::{Runner, score_alone};
-use crate::selection::{Blocks, Selection};
+use crate::selection::{Blocks, Recording, Selection};
 use crate::train::{TrainOptions, TrainingContext, validate};
 use crate::trained::Trained;
 
@@ -149,15 +149,8 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
     Ok((combinations, tasks.into_iter().skip(share - 1).step_by(shards).collect()))
 }
 
-/// What a task has made.
-#[derive(Clone, Copy)]
-struct Fitted {
-    parameters: usize,
-    in_sample: bool,
-}
-
-/// Trains a task's model, and gives its run for each of its uses.
-fn perform(task: &Task, training: &TrainingContext) -> Result<(Fitted, Vec<SweepRun>)> {
+/// Trains a task's model, and gives its weight count, whether it is in-sample, and its run for each of its uses.
+fn perform(task: &Task, training: &TrainingContext) -> Result<(usize, bool, Vec<SweepRun>)> {
     let Task { settings, out, uses } = task;
     let engine = &training.engines[0].engine;
     if training.progress.interrupted() {
@@ -189,7 +182,7 @@ fn perform(task: &Task, training: &TrainingContext) -> Result<(Fitted, Vec<Sweep
     let planned = spec.at(out)?.shape().parameters() * (1 + settings.regions.starts.len());
     let parameters = outcome.as_ref().map_or(planned, |outcome| outcome.parameters);
     let in_sample = outcome.as_ref().map_or(settings.train.in_sample, |outcome| outcome.in_sample);
-    Ok((Fitted { parameters, in_sample }, uses.iter().map(run).collect::<Result<_>>()?))
+    Ok((parameters, in_sample, uses.iter().map(run).collect::<Result<_>>()?))
 }
 
 /// Gives a combination the price of a model, and its net bytes. `scores` are of the rows of `selection`.
@@ -238,17 +231,17 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
         perform(&tasks[task], &TrainingContext { context, engines: &engines[engine..=engine], progress, started: None })
     })?;
     let mut groups = vec![None; combinations.len()];
-    for (at, (fitted, runs)) in found.into_iter().enumerate() {
-        for ((combination, tuning), run) in tasks[at].uses.iter().zip(runs) {
-            groups[*combination].get_or_insert((&tasks[at], tuning, fitted, Vec::new())).3.push(run);
+    for (task, (parameters, in_sample, runs)) in tasks.iter().zip(found) {
+        for ((combination, tuning), run) in task.uses.iter().zip(runs) {
+            groups[*combination].get_or_insert(((task, tuning, parameters, in_sample), Vec::new())).1.push(run);
         }
     }
-    // Models are timed once all training is over, so that it does not slow them.
+    // Models are timed once all training is over, so that training does not slow them.
     let mut entries = Vec::new();
     for (settings, group) in combinations.iter().zip(groups) {
-        let Some((task, tuning, fitted, runs)) = group else { continue };
-        let mut entry = Combination::new(settings, task.settings.model.mode, fitted.parameters, runs);
-        entry.in_sample = fitted.in_sample;
+        let Some(((task, tuning, parameters, in_sample), runs)) = group else { continue };
+        let mut entry =
+            Combination { in_sample, ..Combination::new(settings, task.settings.model.mode, parameters, runs) };
         appraise_run(&mut entry, task, tuning, &options.pricing)?;
         entries.push(entry);
     }
@@ -301,5 +294,6 @@ pub fn sweep_model_by(
         Ok(entry)
     };
     let entries = combinations.iter().map(entry).collect::<Result<_>>()?;
-    Ok(Ranking::new(entries, rank, 1, selection.is_in_prize(), selection.kind()))
+    let Recording { prize, kind, .. } = selection.recording();
+    Ok(Ranking::new(entries, rank, 1, prize, kind))
 }

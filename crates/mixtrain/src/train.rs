@@ -114,11 +114,8 @@ fn regions_by_column(settings: &Settings, sets: &[Set], spec: &Spec) -> Result<V
         own.regions.only = Some(value);
         Region { key: value, settings: own, sets: sets.to_vec() }
     };
-    Ok(region_values(&FeaturePlan::all(blocks.concat(), spec)?, spec)
-        .at(sets[0].data.path())?
-        .into_iter()
-        .map(region)
-        .collect())
+    let values = region_values(&FeaturePlan::all(blocks.concat(), spec)?, spec).at(sets[0].data.path())?;
+    Ok(values.into_iter().map(region).collect())
 }
 
 /// A model's score on the `val` blocks of each set that has any, and on all of them, through the runtime.

@@ -24,6 +24,9 @@ const BUILT_IN: [(&str, &[u8]); 2] = [
 /// only a few, which keeps them small.
 const PASSAGES: &str = include_str!("../models/passages.json");
 
+const ONLY_TUNING: &str =
+    "only model.reset_bytes, features.table_bits and the keys of adapt can change without training again";
+
 /// The keys that change how a model runs, and none of its weights.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -103,18 +106,11 @@ impl Trained {
         let mut tuning =
             Tuning { model: Period { reset_bytes }, features: Tables { table_bits: features.table_bits }, adapt };
         for (key, value) in set {
-            let mut all = serde_json::json!(tuning);
-            let refuse = |problem: &str| keys::failure(key, value, problem);
-            if !["model.reset_bytes", "features.table_bits"].contains(&key.as_str())
-                && key.split('.').next() != Some("adapt")
-            {
-                return Err(refuse(
-                    "only model.reset_bytes, features.table_bits and the keys of adapt can change without training again",
-                ));
+            let is_tunable = ["model.reset_bytes", "features.table_bits"].contains(&key.as_str());
+            if !is_tunable && key.split('.').next() != Some("adapt") {
+                return Err(keys::failure(key, value, ONLY_TUNING));
             }
-            tuning = keys::assign(&mut all, key, value)
-                .and_then(|()| keys::typed(&all))
-                .map_err(|error| keys::failure(key, value, error))?;
+            tuning = keys::set(&mut serde_json::json!(tuning), key, value)?;
         }
         let Tuning { model: Period { reset_bytes: period }, features, adapt } = tuning;
         let period = if period == reset_bytes { period } else { period.checked_next_multiple_of(8).unwrap_or(0) };

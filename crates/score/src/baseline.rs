@@ -19,11 +19,7 @@ fn probabilities(block: &Block, column: usize) -> [Probability; 256] {
 /// One column's probabilities.
 pub fn expert(block: &Block, column: usize) -> Vec<Probability> {
     let table = probabilities(block, column);
-    block
-        .stored(0..block.rows())
-        .chunks_exact(block.manifest().row_bytes)
-        .map(|row| table[row[column] as u8 as usize])
-        .collect()
+    (0..block.rows()).map(|row| table[block.stored(row..row + 1)[column] as u8 as usize]).collect()
 }
 
 /// How one column fares alone.

@@ -45,7 +45,7 @@ impl Subject {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Coverage {
     complete: bool,
     declared_records: usize,
@@ -91,7 +91,8 @@ fn content_digest(records: &[CapturedBlock]) -> String {
 /// A capture on disk.
 #[derive(Debug)]
 pub struct Capture {
-    folder: PathBuf,
+    /// Where it is.
+    pub folder: PathBuf,
     manifest: Manifest,
 }
 
@@ -125,11 +126,6 @@ impl Capture {
         Ok(capture)
     }
 
-    /// Its folder.
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
     /// What it is a capture of.
     pub fn subject(&self) -> &Subject {
         &self.manifest.subject
@@ -142,14 +138,10 @@ impl Capture {
 
     /// The record of a block.
     pub fn record_of(&self, block: &Block) -> Result<&CapturedBlock> {
-        let record = self.records().iter().find(|record| record.id == block.id() && record.shape == [block.rows()]);
-        let missing = || {
-            format!(
-                "has no record of block {} with {} rows; name the `split` that was captured",
-                block.id(),
-                block.rows()
-            )
-        };
+        let id = block.id();
+        let rows = block.rows();
+        let missing = || format!("has no record of block {id} with {rows} rows; name the `split` that was captured");
+        let record = self.records().iter().find(|record| record.id == id && record.shape == [rows]);
         record.ok_or_else(|| Error::file(&self.folder, missing()))
     }
 
@@ -197,24 +189,16 @@ impl CaptureWriter {
                 old.manifest.records
             }
             _ if !holds_files(folder) => Vec::new(),
-            _ => {
-                bail_at!(
-                    folder,
-                    "holds other files, or a capture of another model, data set, split or device; choose another folder"
-                );
-            }
-        };
-        let coverage = Coverage {
-            complete: false,
-            declared_records: blocks,
-            present_records: 0,
-            missing_indices_sample: Vec::new(),
+            _ => bail_at!(
+                folder,
+                "holds other files, or a capture of another model, data set, split or device; choose another folder"
+            ),
         };
         let manifest = Manifest {
             format_version: if subject.probability_bits.is_narrow() { 1 } else { FORMAT_VERSION },
             subject,
             capture_content_digest: String::new(),
-            coverage,
+            coverage: Coverage { declared_records: blocks, ..Coverage::default() },
             records,
         };
         let mut writer = Self { _lock: lock_folder(folder)?, capture: Capture { folder: folder.to_owned(), manifest } };

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use mixtrain_data::cost::row_bits;
 use mixtrain_runtime::Probability;
-use mixtrain_support::{Error, Result};
+use mixtrain_support::{Result, bail_at};
 use serde::Serialize;
 
 use crate::capture::Capture;
@@ -72,11 +72,8 @@ pub fn fidelity(first: impl AsRef<Path>, second: impl AsRef<Path>) -> Result<Fid
         capture.records().iter().map(|record| (record.id.clone(), record.shape.clone())).collect()
     };
     if first.subject().dataset_digest != second.subject().dataset_digest || blocks(first) != blocks(second) {
-        let problem = format!(
-            "is a capture of different data from {}; capture both on one data set and split",
-            first.folder().display()
-        );
-        return Err(Error::file(second.folder(), problem));
+        let other = first.folder.display();
+        bail_at!(&second.folder, "is a capture of different data from {other}; capture both on one data set and split");
     }
     let bits = first.subject().probability_bits.max(second.subject().probability_bits);
     let mut result = Fidelity::default();

@@ -15,4 +15,4 @@ pub mod saliency;
 pub mod stream;
 mod summary;
 
-pub use summary::{BlockScore, Difference, Interval, Summary, saved_percent};
+pub use summary::{BlockScore, Interval, Summary, paired_difference, saved_percent};

@@ -25,11 +25,6 @@ impl Price {
     pub fn new(weight_bytes: usize, code_bytes: usize, ns_per_bit: f64, compiler: Option<String>) -> Self {
         Self { weight_bytes, code_bytes, ns_per_bit, compiler }
     }
-
-    /// The bytes that it adds to an entry for the Hutter Prize, whose compressor and archive each hold the model.
-    pub fn prize_bytes(&self) -> usize {
-        2 * (self.weight_bytes + self.code_bytes)
-    }
 }
 
 /// A saving less its price.
@@ -94,7 +89,8 @@ impl Archive {
         let Self { corpus_bytes, prize, rival, .. } = self;
         let refund = rival.as_ref().map_or(0.0, |rival| 2.0 * rival.packed_bytes as f64);
         let net = price.map(|price| {
-            let spent = price.prize_bytes() as f64 - refund;
+            // In the Hutter Prize, the compressor and the archive each hold the model.
+            let spent = 2.0 * (price.weight_bytes + price.code_bytes) as f64 - refund;
             Net {
                 weight_bytes: price.weight_bytes,
                 code_bytes: price.code_bytes,

@@ -106,15 +106,6 @@ pub fn column_weights(predictor: &Predictor, spec: &Spec) -> impl Iterator<Item 
     gates.iter().map(move |gate| LEAD_SCALE * gate + share)
 }
 
-/// The time of a bit, from that of `rows` rows of a block and of the resets that are not among them.
-fn ns_per_bit(replay: &mut Replay, spec: &Spec, block: &Block, rows: usize, seconds: f64) -> f64 {
-    let start = Instant::now();
-    let period = 8 * spec.reset_bytes;
-    replay.start(block);
-    let resets_left_out = rows as f64 / period as f64 - ((rows - 1) / period) as f64;
-    1e9 * (seconds + resets_left_out * start.elapsed().as_secs_f64()) / rows as f64
-}
-
 /// Each gated column's name, and its mean weight on the network's rows among the first `rows` of a block.
 pub fn mean_weights(model: &Model, block: &Block, rows: usize) -> Result<Vec<(String, f64)>> {
     let spec = model.spec();
@@ -181,7 +172,13 @@ pub fn round_trip(model: &Model, block: &Block) -> Result<RoundTrip> {
     let mut replay = Replay::new(model, block)?;
     let start = Instant::now();
     let own = replay.probabilities(block);
-    let ns_per_bit = ns_per_bit(&mut replay, model.spec(), block, block.rows(), start.elapsed().as_secs_f64());
+    let seconds = start.elapsed().as_secs_f64();
+    // The resets that fall within the block have been timed. The rows' share of any further one is added.
+    let period = 8 * model.spec().reset_bytes;
+    let untimed_resets = block.rows() as f64 / period as f64 - ((block.rows() - 1) / period) as f64;
+    let start = Instant::now();
+    replay.start(block);
+    let ns_per_bit = 1e9 * (seconds + untimed_resets * start.elapsed().as_secs_f64()) / block.rows() as f64;
     drop(replay);
     let bits = coder_bits(model, block);
     let coded = encode(block, &own, bits);

@@ -9,7 +9,7 @@ use mixtrain_data::trace::{Trace, TraceRows, TraceStream};
 use mixtrain_runtime::spec::Binding;
 use mixtrain_runtime::{Model, Predictor, Probability};
 use mixtrain_support::progress::Progress;
-use mixtrain_support::{At, Result, bail_at};
+use mixtrain_support::{At, Result, ensure_at};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -42,11 +42,11 @@ pub struct StreamScore {
     pub trained_on_bytes: Option<u64>,
 }
 
-/// A model's score along a trace.
+/// A model's scores on blocks, or along a trace.
 #[derive(Debug, Default)]
-pub struct Streamed {
-    /// Stretches that cover all but the warm-up of each stream.
-    pub stretches: Vec<BlockScore>,
+pub struct Scores {
+    /// Those of the blocks, or of stretches that cover all but the warm-up of each stream.
+    pub blocks: Vec<BlockScore>,
     /// Where their saving comes from.
     pub breakdown: Breakdown,
     /// Each stream's archives.
@@ -125,7 +125,7 @@ struct Job<'a> {
 
 impl Job<'_> {
     /// Scores a stream that starts at `offset` when all are laid end to end.
-    fn score(&self, predictor: &mut Predictor, stream: &TraceStream, offset: u64) -> Result<Streamed> {
+    fn score(&self, predictor: &mut Predictor, stream: &TraceStream, offset: u64) -> Result<Scores> {
         let Self { model, trace, progress, .. } = *self;
         let identity = stream.identity(&trace.layout);
         let trace_bits = trace.layout.final_p.bits;
@@ -171,8 +171,8 @@ impl Job<'_> {
             trained_on_bytes: Some(seen.bytes_in(scored.clone()))
                 .filter(|&bytes| bytes > 0 || self.training_text.can_clear(stream.bytes())),
         };
-        Ok(Streamed {
-            stretches: starts.zip(costs).map(score).collect(),
+        Ok(Scores {
+            blocks: starts.zip(costs).map(score).collect(),
             breakdown: walk.breakdown,
             streams: vec![archives],
         })
@@ -180,24 +180,26 @@ impl Job<'_> {
 }
 
 /// Runs a model along every stream of a trace, and scores all but the first `warmup_bytes` of each.
-pub fn stream(model: &Model, trace: &Trace, warmup_bytes: u64, progress: &dyn Progress) -> Result<Streamed> {
+pub fn stream(model: &Model, trace: &Trace, warmup_bytes: u64, progress: &dyn Progress) -> Result<Scores> {
     let longest = trace.streams.iter().map(TraceStream::bytes).max().unwrap_or(0);
-    if warmup_bytes >= longest {
-        bail_at!(trace.path(), "`warmup_bytes` leaves none of its {longest} bytes to score; lower it");
-    }
+    ensure_at!(
+        warmup_bytes < longest,
+        trace.path(),
+        "`warmup_bytes` leaves none of its {longest} bytes to score; lower it"
+    );
     let job = Job { model, trace, training_text: TrainingText::new(model.provenance()), warmup_bytes, progress };
     let offsets =
         trace.streams.iter().scan(0, |offset, stream| Some(std::mem::replace(offset, *offset + stream.bytes())));
     let streams: Vec<(&TraceStream, u64)> = trace.streams.iter().zip(offsets).collect();
-    let score_share = |share: &[(&TraceStream, u64)]| -> Result<Vec<Streamed>> {
+    let score_share = |share: &[(&TraceStream, u64)]| -> Result<Vec<Scores>> {
         let mut predictor = Predictor::new(model).at(trace.path())?;
         share.iter().map(|&(stream, offset)| job.score(&mut predictor, stream, offset)).collect()
     };
     let shares: Vec<_> = streams.par_chunks(streams.len().div_ceil(workers(model.spec()))).map(score_share).collect();
-    let mut all = Streamed::default();
+    let mut all = Scores::default();
     for share in shares {
         for found in share? {
-            all.stretches.extend(found.stretches);
+            all.blocks.extend(found.blocks);
             all.breakdown.merge(&found.breakdown);
             all.streams.extend(found.streams);
         }

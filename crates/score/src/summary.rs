@@ -93,9 +93,8 @@ impl BlockScore {
 
     /// The baseline's own score on the same rows.
     pub fn of_baseline(&self) -> Self {
-        let frozen_bpb = None;
-        let common_bpb = None;
-        Self { bpb: self.cmix_bpb, frozen_bpb, common_bpb, saved_percent: 0.0, trained_on: false, ..self.clone() }
+        let plain = Self { frozen_bpb: None, common_bpb: None, ..self.clone() };
+        Self { bpb: self.cmix_bpb, saved_percent: 0.0, trained_on: false, ..plain }
     }
 
     /// Scores a probability for each row of `block`, leaving out the first `warmup_rows`.
@@ -168,7 +167,7 @@ impl Ratio {
 }
 
 /// The score of several blocks together.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
     /// Rows scored.
@@ -225,6 +224,7 @@ impl Summary {
         let bpb = mean(|block| block.bpb);
         let cmix_bpb = mean(|block| block.cmix_bpb);
         let ratio = Ratio::of_saving(blocks, blocks.iter().map(|block| block.cmix_bpb));
+        let left_out = ratio.without.iter().copied();
         let scored = blocks.iter().filter(|block| block.rows > 0);
         let worst = scored.min_by(|a, b| a.saved_percent.total_cmp(&b.saved_percent)).unwrap_or(&blocks[0]);
         Self {
@@ -243,41 +243,19 @@ impl Summary {
             recorded_bpb: mean(|block| block.recorded_bpb),
             saved_percent: saved_percent(bpb.per_row, cmix_bpb.per_row),
             saved_percent_ci95: ratio.interval,
-            leave_one_out_range: ratio
-                .without
-                .iter()
-                .map(|&value| [value; 2])
-                .reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]),
+            leave_one_out_range: left_out.clone().reduce(f64::min).zip(left_out.reduce(f64::max)).map(Into::into),
             worst_block: worst.id.clone(),
             worst_block_saved_percent: worst.saved_percent,
             trained_on_blocks: blocks.iter().filter(|block| block.trained_on).map(|block| block.id.clone()).collect(),
         }
     }
-
-    /// The blocks of one half, if it has any.
-    pub fn of_half(blocks: &[BlockScore], half: Half) -> Option<Self> {
-        let blocks: Vec<BlockScore> = blocks.iter().filter(|block| block.half == half).cloned().collect();
-        (!blocks.is_empty()).then(|| Self::new(&blocks))
-    }
 }
 
-/// How much more one model saves than another, on the same blocks.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Difference {
-    /// In percentage points of the baseline's cost.
-    pub points: f64,
-    /// The paired 95% interval.
-    pub ci95: Interval,
-}
-
-/// For mixtrain's own crates. These may change in any release.
-#[doc(hidden)]
-impl Difference {
-    /// `model`'s saving less `reference`'s.
-    pub fn new(model: &[BlockScore], reference: &[BlockScore]) -> Self {
-        let ratio = Ratio::of_saving(model, reference.iter().map(|block| block.bpb));
-        Self { points: ratio.percent, ci95: ratio.interval }
-    }
+/// How much more `model` saves than `reference` on the same blocks, in percentage points of the baseline's cost, and
+/// the paired 95% interval.
+pub fn paired_difference(model: &[BlockScore], reference: &[BlockScore]) -> (f64, Interval) {
+    let ratio = Ratio::of_saving(model, reference.iter().map(|block| block.bpb));
+    (ratio.percent, ratio.interval)
 }
 
 #[cfg(test)]
@@ -335,7 +313,7 @@ mod tests {
 
     #[test]
     fn pairing_removes_what_the_blocks_share() {
-        let difference = Difference::new(&blocks(&[1.1, 5.1, 9.1]), &blocks(&[1.0, 5.0, 9.0]));
-        assert!(close(difference.ci95, [0.1, 0.1]));
+        let difference = paired_difference(&blocks(&[1.1, 5.1, 9.1]), &blocks(&[1.0, 5.0, 9.0]));
+        assert!(close(difference.1, [0.1, 0.1]));
     }
 }

@@ -275,11 +275,8 @@ impl<'a> Fit<'a> {
 
     fn collect_loss(&mut self, trainer: &mut dyn Trainer, all: bool) -> Result<()> {
         self.checkpoint.position.nats += trainer.loss(all)?;
-        if self.checkpoint.position.nats.is_finite() {
-            Ok(())
-        } else {
-            Err(Error::Diverged("the loss is not finite".into()))
-        }
+        let is_finite = self.checkpoint.position.nats.is_finite();
+        if is_finite { Ok(()) } else { Err(Error::Diverged("the loss is not finite".into())) }
     }
 
     fn collect_state(&mut self, trainer: &mut dyn Trainer) -> Result<()> {
@@ -289,7 +286,7 @@ impl<'a> Fit<'a> {
         verdict.map(drop).map_err(|error| Error::Diverged(format!("training has diverged: {error}")))
     }
 
-    fn model(&self, weights: &[f32]) -> std::result::Result<Model, Error> {
+    fn model(&self, weights: &[f32]) -> Result<Model> {
         Model::new(&self.checkpoint.spec, &[weights.to_vec()], Precision::F32, &self.checkpoint.provenance)
     }
 

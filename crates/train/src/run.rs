@@ -163,20 +163,20 @@ pub fn read_log(folder: &Path) -> Result<Vec<LogEntry>> {
 pub fn check_finished(folder: &Path, model: &Model) -> Result<()> {
     let Config { train, regions, .. } = RunRecord::read(folder)?.config;
     if regions.are_wanted() && model.spec().selector.sets() == 1 {
-        let problem = format!(
+        bail_at!(
+            folder,
             "is unfinished, and its model has none of its regions yet; finish it with `resume`, or name {} \
              for the common weights alone",
             folder.join(MODEL).display()
         );
-        return Err(Error::file(folder, problem));
     }
     if let Some(last) = read_log(folder).unwrap_or_default().last()
         && last.epoch < train.epochs as f64
         && train.max_steps.is_none_or(|max_steps| last.step < max_steps)
     {
+        let run = folder.display();
         tracing::warn!(
-            "{} is unfinished: its model is the best of {:.2} epochs out of {}",
-            folder.display(),
+            "{run} is unfinished: its model is the best of {:.2} epochs out of {}",
             last.epoch,
             train.epochs
         );

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mixtrain_data::manifest::Manifest;
 use mixtrain_data::{DataSet, Split};
 use mixtrain_runtime::file::Provenance;
-use mixtrain_support::{Error, Result, bail_at};
+use mixtrain_support::{Error, Result, bail_at, ensure_at};
 
 use crate::config::{Config, Data};
 
@@ -29,13 +29,12 @@ pub struct Set {
 fn targets<'a>(data: &DataSet, config: &'a Data) -> Result<BTreeMap<&'a str, Split>> {
     let lists = Split::ALL.into_iter().zip([&config.train, &config.val, &config.test]);
     let mut targets = BTreeMap::new();
-    let refuse = |problem: String| Err(Error::file(data.path(), problem));
     for (split, id) in lists.flat_map(|(split, ids)| ids.iter().map(move |id| (split, id.as_str()))) {
         if id != EVERY_BLOCK && !data.manifest().blocks.iter().any(|entry| entry.id == id) {
-            return refuse(format!("has no block {id:?}, which data.{split} names; correct the config"));
+            bail_at!(data.path(), "has no block {id:?}, which data.{split} names; correct the config");
         }
         if let Some(other) = targets.insert(id, split).filter(|&other| other != split) {
-            return refuse(format!("data.{other} and data.{split} both name {id:?}; keep it in one"));
+            bail_at!(data.path(), "data.{other} and data.{split} both name {id:?}; keep it in one");
         }
     }
     Ok(targets)
@@ -103,10 +102,8 @@ impl Set {
         let lacks = |blocks: fn(&Self) -> &[usize]| sets.iter().all(|set| blocks(set).is_empty());
         let place = config.within.map_or(String::new(), |[start, _]| format!(" in the region from byte {start}"));
         for (split, is_empty) in [("train", lacks(|set| &set.train)), ("val", lacks(|set| &set.val) && !may_lack_val)] {
-            if is_empty {
-                let problem = format!("the {split} split is empty{place}; give it a block, or use another split");
-                return Err(Error::file(sets[0].data.path(), problem));
-            }
+            let cure = "give it a block, or use another split";
+            ensure_at!(!is_empty, sets[0].data.path(), "the {split} split is empty{place}; {cure}");
         }
         Ok(sets)
     }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mixtrain::support::{Guard, replace};
-use mixtrain::{Comparison, Entry};
+use mixtrain::{Comparison, Entry, Pricing};
 
-use crate::args::{Common, DeviceArgs, PriceArgs, ScopeArgs};
+use crate::args::{Common, DeviceArgs, ScopeArgs};
 use crate::notes::{comparison_cells, comparison_header, entry_notes, headline, pair_note, readings_note};
 use crate::output::{Output, table};
 use crate::report;
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     #[command(flatten)]
-    price: PriceArgs,
+    pricing: Pricing,
     #[command(flatten)]
     device: DeviceArgs,
 }
@@ -36,21 +36,15 @@ pub fn paragraphs(comparison: &Comparison) -> Vec<String> {
         if lines.is_empty() { String::new() } else { format!("{}\n  {}", entry.name, lines.join("\n  ")) }
     };
     let differences = comparison.differences.iter().map(pair_note).collect::<Vec<_>>().join("\n");
-    let start = [
-        headline(comparison),
-        table(
-            comparison_header(comparison),
-            comparison.entries.iter().map(|entry| comparison_cells(comparison, entry)),
-        ),
-        differences,
-    ];
+    let rows = comparison.entries.iter().map(|entry| comparison_cells(comparison, entry));
+    let start = [headline(comparison), table(comparison_header(comparison), rows), differences];
     start.into_iter().chain(comparison.contenders().map(notes)).collect()
 }
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let mut scope = self.scope.scope();
-        scope.pricing = self.price.pricing();
+        scope.pricing = self.pricing.clone();
         if let Some(path) = &self.html {
             let traces = scope.data.iter().chain(&scope.more).chain(&scope.seconds).chain(&scope.texts);
             Guard::new(self.models.iter().chain(traces).chain(&scope.layout)).admit(path, &report::PAGE)?;
@@ -58,7 +52,8 @@ impl Args {
         let comparison = mixtrain::compare(&self.models, &scope, &self.device.context(common))?;
         let mut paragraphs = paragraphs(&comparison);
         let blocks = comparison.entries[0].blocks.iter();
-        paragraphs.push(readings_note(blocks.filter(|_| !comparison.is_trace).map(|block| block.recorded_covers)));
+        paragraphs
+            .push(readings_note(blocks.filter(|_| !comparison.recording.is_trace).map(|block| block.recorded_covers)));
         if let Some(path) = &self.html {
             replace(path, report::page(&comparison)?)?;
             paragraphs.push(format!("Report: {}", path.display()));

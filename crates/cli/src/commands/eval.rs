@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain::{BlockScore, EvalOptions, Evaluation, RegionGain, StreamScore, Summary, TraceScore, saved_percent};
+use mixtrain::{
+    BlockScore, EvalOptions, Evaluation, Pricing, Recording, RegionGain, StreamScore, Summary, TraceScore,
+    saved_percent,
+};
 
-use crate::args::{Common, DeviceArgs, PriceArgs, ScopeArgs};
-use crate::notes::{Recording, caveats, price_notes, readings_note};
+use crate::args::{Common, DeviceArgs, ScopeArgs};
+use crate::notes::{caveats, price_notes, readings_note};
 use crate::output::{Output, count, interval, length, percent, signed_count, table};
 
 /// Score a model against the recorded compressor, on blocks or on whole traces
@@ -22,24 +25,21 @@ pub struct Args {
     /// Leave the start of each block unscored [default: the manifest's; 0 for a trace]
     #[arg(long, value_name = "N")]
     warmup_bytes: Option<usize>,
-    /// Store every row's probability in this folder
-    #[arg(long, value_name = "DIR")]
-    capture: Option<PathBuf>,
-    /// Use the bit-exact runtime, as a compressor would
-    #[arg(long)]
-    runtime: bool,
-    /// Run the runtime through all the blocks, or the trace, without a reset
-    #[arg(long)]
-    carry_state: bool,
     #[command(flatten)]
-    price: PriceArgs,
+    options: EvalOptions,
+    #[command(flatten)]
+    pricing: Pricing,
     #[command(flatten)]
     device: DeviceArgs,
 }
 
 /// The header's cells for a score's costs. A model that learns has its frozen cost beside its own.
 fn cost_names(found: &Evaluation) -> Vec<&str> {
-    ["model"].into_iter().chain(found.summary.frozen_bpb.map(|_| "frozen")).chain([found.baseline.as_str()]).collect()
+    ["model"]
+        .into_iter()
+        .chain(found.summary.frozen_bpb.map(|_| "frozen"))
+        .chain([found.recording.baseline.as_str()])
+        .collect()
 }
 
 fn costs(own: &Summary) -> Vec<String> {
@@ -66,22 +66,14 @@ fn on_blocks(found: &Evaluation) -> [String; 3] {
     let totals =
         found.halves.iter().map(|(half, own)| row("all", half, own)).chain([row("all", "both", &found.summary)]);
     let header = [vec!["block", "half"], cost_names(found), vec!["recorded", "saved", "95% interval"]].concat();
+    let Recording { data, split, baseline, kind, .. } = &found.recording;
+    let [own, other] =
+        [found.summary.cost_bytes, found.summary.cmix_cost_bytes].map(|bytes| count(bytes.round() as u64));
+    let readings = readings_note(found.blocks.iter().map(|score| score.recorded_covers));
     [
-        format!(
-            "Bits per {} on {} rows of the {} split of {}:",
-            found.kind.unit(),
-            count(found.summary.rows),
-            found.split,
-            found.data
-        ),
+        format!("Bits per {} on {} rows of the {split} split of {data}:", kind.unit(), count(found.summary.rows)),
         table(header, blocks.chain(totals)),
-        format!(
-            "These rows take {} bytes with the model, and {} with {}.\n{}",
-            count(found.summary.cost_bytes.round() as u64),
-            count(found.summary.cmix_cost_bytes.round() as u64),
-            found.baseline,
-            readings_note(found.blocks.iter().map(|score| score.recorded_covers))
-        ),
+        format!("These rows take {own} bytes with the model, and {other} with {baseline}.\n{readings}"),
     ]
 }
 
@@ -90,12 +82,12 @@ fn stretches(found: &Evaluation, trace: &TraceScore) -> [String; 2] {
     let row = |name: String, own: &Summary| {
         [vec![name, count(own.rows)], costs(own), vec![figure(own, percent(own.saved_percent))]].concat()
     };
-    let start = |own: &BlockScore| count(8 * own.byte_start / found.kind.unit_rows());
+    let start = |own: &BlockScore| count(8 * own.byte_start / found.recording.kind.unit_rows());
     let rows = trace.stretches.iter().map(|own| row(start(own), &alone(own)));
-    let from = format!("from {}", found.kind.unit());
+    let from = format!("from {}", found.recording.kind.unit());
     let header = [vec![from.as_str(), "rows"], cost_names(found), vec!["saved"]].concat();
     [
-        format!("Bits per {} along {}:", found.kind.unit(), found.data),
+        format!("Bits per {} along {}:", found.recording.kind.unit(), found.recording.data),
         table(header, rows.chain([row("all".into(), &found.summary)])),
     ]
 }
@@ -110,7 +102,7 @@ fn archives(found: &Evaluation, trace: &TraceScore) -> [String; 2] {
     let of_stream = |own: &StreamScore| row(&own.name, own.coded_bytes, own.frozen_coded_bytes, own.cmix_coded_bytes);
     let all = row("all", trace.coded_bytes, trace.frozen_coded_bytes, trace.cmix_coded_bytes);
     let header = [vec!["stream"], cost_names(found), vec!["saved"]].concat();
-    let kind = if found.has_every_bit { "archives" } else { "streams' recorded rows" };
+    let kind = if found.recording.has_every_bit { "archives" } else { "streams' recorded rows" };
     let title = format!("The bytes of {} {kind}, each from a cold start:", count(trace.streams.len()));
     [title, table(header, trace.streams.iter().map(of_stream).chain([all]))]
 }
@@ -126,22 +118,16 @@ fn on_trace(found: &Evaluation, trace: &TraceScore) -> [String; 3] {
         Some(0) => String::new(),
         Some(bytes) => format!("\nThe model was trained on {} of these bytes.", count(bytes)),
     };
-    let period = length(8 * found.reset_bytes as u64, found.kind);
-    let archive = match (found.has_every_bit, trace.streams.len()) {
+    let period = length(8 * found.reset_bytes as u64, found.recording.kind);
+    let archive = match (found.recording.has_every_bit, trace.streams.len()) {
         (false, _) => "Coded, the recorded rows take",
         (true, 1) => "Without its header, the archive takes",
         (true, _) => "Without their headers, the archives take",
     };
-    [
-        format!("It is reset every {period}. {title}"),
-        table,
-        format!(
-            "{archive} {} bytes with the model{frozen}, and {} with {}.{seen}",
-            count(trace.coded_bytes),
-            count(trace.cmix_coded_bytes),
-            found.baseline
-        ),
-    ]
+    let [own, other] = [trace.coded_bytes, trace.cmix_coded_bytes].map(count);
+    let baseline = &found.recording.baseline;
+    let note = format!("{archive} {own} bytes with the model{frozen}, and {other} with {baseline}.{seen}");
+    [format!("It is reset every {period}. {title}"), table, note]
 }
 
 fn regions_note(RegionGain { starts, points, added_bytes, net_bytes, .. }: &RegionGain, prize: bool) -> String {
@@ -155,25 +141,17 @@ fn regions_note(RegionGain { starts, points, added_bytes, net_bytes, .. }: &Regi
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
-        let mut options = EvalOptions::default();
+        let mut options = self.options.clone();
         options.scope = self.scope.scope();
-        options.capture = self.capture.clone();
         options.scope.warmup_bytes = self.warmup_bytes;
-        options.runtime = self.runtime;
-        options.carry_state = self.carry_state;
-        options.scope.pricing = self.price.pricing();
+        options.scope.pricing = self.pricing.clone();
         let found = mixtrain::evaluate(&self.model, &options, &self.device.context(common))?;
         let [rows, table, note] =
             found.trace.as_ref().map_or_else(|| on_blocks(&found), |trace| on_trace(&found, trace));
-        let Evaluation { has_every_bit, kind, .. } = found;
-        let recording = Recording { is_trace: found.trace.is_some(), has_every_bit, kind };
-        let caveats = caveats(&found.summary, found.projection.as_ref(), recording);
-        let notes: Vec<String> = [note]
-            .into_iter()
-            .chain(caveats)
-            .chain(price_notes(found.price.as_ref(), Some(found.network_share)))
-            .chain(found.regions.as_ref().map(|gain| regions_note(gain, found.prize)))
-            .collect();
+        let mut notes = vec![note];
+        notes.extend(caveats(&found.summary, found.projection.as_ref(), &found.recording));
+        notes.extend(price_notes(found.price.as_ref(), Some(found.network_share)));
+        notes.extend(found.regions.as_ref().map(|gain| regions_note(gain, found.recording.prize)));
         let title =
             format!("{}: {} mode, {} weights. {rows}", self.model.display(), found.mode, count(found.parameters));
         Ok(Output::new(&found, [title, table, notes.join("\n")]))

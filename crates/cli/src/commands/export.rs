@@ -16,24 +16,11 @@ use crate::output::{Output, count, families, percent, weight_type};
 pub struct Args {
     /// A run folder, a model file, or the built-in cmix-lex or cmix-lex-wide
     run: PathBuf,
-    /// The safetensors file to write
-    #[arg(long, value_name = "FILE", required_unless_present = "c_header")]
-    out: Option<PathBuf>,
+    #[command(flatten)]
+    options: ExportOptions,
     /// The type of the stored weights [default: the model's own, which is f32 for a run]
     #[arg(long, ignore_case = true, value_parser = named::<Precision>(&["f32", "f16", "int8"]))]
     precision: Option<Precision>,
-    /// Write the model as one C99 header
-    #[arg(long, value_name = "FILE")]
-    c_header: Option<PathBuf>,
-    /// Put the code, the weights and one state in this C file, which the header then only declares
-    #[arg(long, value_name = "FILE", requires = "c_header")]
-    c_source: Option<PathBuf>,
-    /// Name the C functions NAME_init and so on, and the macros in capitals [default: mixtrain]
-    #[arg(long, value_name = "NAME", requires = "c_header")]
-    c_prefix: Option<String>,
-    /// Measure the rounding on this data set's val blocks [default: the run's own]
-    #[arg(long)]
-    data: Option<PathBuf>,
     #[command(flatten)]
     tuning: TuningArg,
 }
@@ -48,24 +35,13 @@ fn rounding_note(rounding: &Rounding) -> String {
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
-        let mut options = ExportOptions::default();
-        options.out = self.out.clone();
+        let mut options = self.options.clone();
         options.precision = self.precision;
-        options.data = self.data.clone();
-        options.c_header = self.c_header.clone();
-        options.c_source = self.c_source.clone();
-        options.c_prefix = self.c_prefix.clone();
         options.set = self.tuning.set.clone();
         let found = mixtrain::export(&self.run, &options, &common.context())?;
-        let file = self.out.iter().map(|path| {
-            format!(
-                "Wrote {}: {} bytes, {}.",
-                path.display(),
-                count(found.bytes),
-                weight_type(found.precision, found.weight_bits)
-            )
-        });
-        let code = self.c_header.iter().chain(&self.c_source).map(|path| format!("Wrote {}.", path.display()));
+        let size = format!("{} bytes, {}", count(found.bytes), weight_type(found.precision, found.weight_bits));
+        let file = options.out.iter().map(|path| format!("Wrote {}: {size}.", path.display()));
+        let code = options.c_header.iter().chain(&options.c_source).map(|path| format!("Wrote {}.", path.display()));
         let rounding = found.rounding.as_ref().map(rounding_note).unwrap_or_default();
         Ok(Output::new(&found, [families(&found.families), rounding, file.chain(code).collect::<Vec<_>>().join("\n")]))
     }

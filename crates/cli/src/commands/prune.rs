@@ -8,7 +8,7 @@ use mixtrain::{PruneOptions, PruneStep};
 use serde_json::json;
 
 use crate::args::{Common, ConfigArgs, DeviceArgs};
-use crate::output::{Output, cost_heading, count, merged, percent, table};
+use crate::output::{Output, cost_heading, count, percent, table};
 use crate::{report, terminal};
 
 /// Remove experts step by step, training again after each, and write the config of those that stay
@@ -45,6 +45,8 @@ impl Args {
             ),
             format!("Kept: {}.\nConfig: {}\nPlot: {}", pruned.kept.join(", "), pruned.config, plot.display()),
         ];
-        Ok(Output::new(merged(&pruned, json!({"plot": plot.to_string_lossy()})), paragraphs))
+        let mut keys = json!(pruned);
+        keys["plot"] = json!(plot.to_string_lossy());
+        Ok(Output::new(keys, paragraphs))
     }
 }

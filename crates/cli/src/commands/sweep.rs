@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use mixtrain::{By, Combination, Device, Rank, Ranking, SweepOptions, TraceOptions, is_model};
+use mixtrain::{By, Combination, Device, Pricing, Rank, Ranking, SweepOptions, TraceOptions, is_model};
 
-use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, PriceArgs, assignment, named, scope};
+use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, assignment, named, scope};
 use crate::notes::{PRICE_HEADER, labelled, price_cells};
 use crate::output::{Output, cost_heading, count, percent, signed_count, table};
 use crate::slurm::SlurmArgs;
@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "MICROSECONDS", value_parser = microseconds)]
     max_time: Option<f64>,
     #[command(flatten)]
-    price: PriceArgs,
+    pricing: Pricing,
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
@@ -108,11 +108,9 @@ impl Args {
                 "a trained model takes no --val-data, --seeds, --shard or --slurm"
             );
             let mut scope = scope(data, &self.trace, set);
-            scope.pricing = self.price.pricing();
-            return Ok(describe(
-                &mixtrain::sweep_model_by(config, &grid, &scope, rank, &context)?,
-                "Nothing was trained.".into(),
-            ));
+            scope.pricing = self.pricing.clone();
+            let ranking = mixtrain::sweep_model_by(config, &grid, &scope, rank, &context)?;
+            return Ok(describe(&ranking, "Nothing was trained.".into()));
         }
         ensure!(
             self.trace.is_empty(),
@@ -124,7 +122,7 @@ impl Args {
         options.shard = self.shard;
         options.devices = self.device.clone();
         options.rank = rank;
-        options.pricing = self.price.pricing();
+        options.pricing = self.pricing.clone();
         let config = self.config.load()?;
         if self.slurm.is_asked() {
             let words: Vec<OsString> = std::env::args_os().skip(1).collect();
@@ -132,16 +130,13 @@ impl Args {
         }
         terminal::catch_interrupts()?;
         let ranking = mixtrain::sweep(&config, &options, &context)?;
-        let share = self.shard.map(|(share, all)| {
-            format!("\nThis is shard {share} of {all}; without --shard, the same command ranks all.")
-        });
-        let skipped = ranking.skipped;
         let out = options.out.display();
-        let share = share.unwrap_or_default();
-        Ok(describe(
-            &ranking,
-            format!("Seeds: {}. Skipped {skipped} finished runs. The runs are in {out}.{share}", self.seeds),
-        ))
+        let mut note =
+            format!("Seeds: {}. Skipped {} finished runs. The runs are in {out}.", self.seeds, ranking.skipped);
+        if let Some((shard, all)) = self.shard {
+            note += &format!("\nThis is shard {shard} of {all}; without --shard, the same command ranks all.");
+        }
+        Ok(describe(&ranking, note))
     }
 }
 

@@ -61,12 +61,8 @@ impl Args {
         let row = |set: &SetScore| {
             [set.data.clone(), set.val_bpb.to_string(), set.val_cmix_bpb.to_string(), percent(set.val_saved_percent)]
         };
-        let sets = (outcome.sets.len() > 1).then(|| {
-            table(
-                [if outcome.in_sample { "in-sample" } else { "val of" }, "model", baseline, "saved"],
-                outcome.sets.iter().map(row),
-            )
-        });
+        let header = [if outcome.in_sample { "in-sample" } else { "val of" }, "model", baseline, "saved"];
+        let sets = (outcome.sets.len() > 1).then(|| table(header, outcome.sets.iter().map(row)));
         Ok(Output::new(&found, [text, sets.unwrap_or_default()]))
     }
 }

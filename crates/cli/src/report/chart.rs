@@ -89,23 +89,19 @@ fn draw(
 
 pub fn lines(series: &[Series], x_name: &str, y_name: &str) -> Result<String> {
     let points = || series.iter().flat_map(|line| &line.points);
-    draw(
-        Across::Numbers(span(points().map(|point| point.0))),
-        span(points().map(|point| point.1)),
-        [x_name, y_name],
-        |chart| {
-            for line in series {
-                let points = line.points.iter().copied();
-                let style = colour(line.colour).stroke_width(2);
-                if line.dashed {
-                    chart.draw_series(DashedLineSeries::new(points, 6, 4, style))?;
-                } else {
-                    chart.draw_series(LineSeries::new(points, style.filled()).point_size(3))?;
-                }
+    let across = Across::Numbers(span(points().map(|point| point.0)));
+    draw(across, span(points().map(|point| point.1)), [x_name, y_name], |chart| {
+        for line in series {
+            let points = line.points.iter().copied();
+            let style = colour(line.colour).stroke_width(2);
+            if line.dashed {
+                chart.draw_series(DashedLineSeries::new(points, 6, 4, style))?;
+            } else {
+                chart.draw_series(LineSeries::new(points, style.filled()).point_size(3))?;
             }
-            Ok(())
-        },
-    )
+        }
+        Ok(())
+    })
 }
 
 /// A group of bars at each label. Each of `values` is a colour and its bar in every group.
@@ -126,22 +122,12 @@ pub fn bars(labels: &[String], values: &[(usize, Vec<f64>)], x_name: &str, y_nam
 /// A dot and its interval for each colour in turn.
 pub fn intervals(values: &[(f64, Interval)], y_name: &str) -> Result<String> {
     let ends = |&(value, ends): &(f64, Interval)| ends.unwrap_or([value; 2]);
-    draw(
-        Across::Labels(&vec![String::new(); values.len()]),
-        span(values.iter().flat_map(ends)),
-        ["", y_name],
-        |chart| {
-            chart.draw_series(values.iter().enumerate().map(|(at, own)| {
-                ErrorBar::new_vertical(
-                    at as f64,
-                    ends(own)[0],
-                    own.0,
-                    ends(own)[1],
-                    colour(at).filled().stroke_width(2),
-                    12,
-                )
-            }))?;
-            Ok(())
-        },
-    )
+    let labels = vec![String::new(); values.len()];
+    let bar = |(at, own): (usize, &(f64, Interval))| {
+        let [low, high] = ends(own);
+        ErrorBar::new_vertical(at as f64, low, own.0, high, colour(at).filled().stroke_width(2), 12)
+    };
+    draw(Across::Labels(&labels), span(values.iter().flat_map(ends)), ["", y_name], |chart| {
+        Ok(chart.draw_series(values.iter().enumerate().map(bar)).map(drop)?)
+    })
 }

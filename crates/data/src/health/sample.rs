@@ -45,7 +45,6 @@ pub fn gather<T>(
 }
 
 /// Runs of consecutive coded rows, end to end.
-#[allow(missing_docs)]
 pub struct Sample {
     pub columns: Columns,
     pub vouched: BTreeSet<String>,

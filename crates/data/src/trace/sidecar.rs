@@ -113,7 +113,6 @@ impl Meta {
 /// A `.bytes` file: each byte of the stream and its cost, in five bytes.
 #[derive(Debug)]
 pub struct ByteCosts {
-    /// Its path.
     pub path: PathBuf,
 }
 

@@ -7,19 +7,13 @@ use mixtrain_runtime::Model;
 use mixtrain_runtime::header::{self, Form};
 use mixtrain_runtime::spec::{Columns, Role, Unit};
 use mixtrain_runtime::vector::math::sigmoid;
+use mixtrain_score::projection::Price;
 use mixtrain_support::{At, Error, Result};
 
-use super::sample::Sample;
+use super::sample::Row;
 
 /// What the manual tells an entrant to build with. The user's own flags follow, and so win.
 const FLAGS: [&str; 2] = ["-Os", "-march=native"];
-
-/// What was measured.
-pub struct Built {
-    /// The object file, weights and all, under `xz -9e`.
-    pub packed_bytes: usize,
-    pub ns_per_bit: f64,
-}
 
 /// Runs a program in a folder, and returns what it prints.
 fn run(folder: &Path, program: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
@@ -43,11 +37,11 @@ fn values(columns: &Columns, quantised: &[i8]) -> impl Iterator<Item = f32> {
 }
 
 /// The sample as `timer.c` reads it.
-fn rows_file(model: &Model, sample: &Sample) -> Vec<u8> {
+fn rows_file(model: &Model, sample: &[Row]) -> Vec<u8> {
     let columns = &model.spec().columns;
     let zeros = vec![0; columns.row_bytes()];
     let mut words = Vec::new();
-    for row in &sample.rows {
+    for row in sample {
         words.extend(values(columns, row.quantised.as_ref().unwrap_or(&zeros)).map(f32::to_bits));
         words.extend([row.final_p.numerator(model.probability_bits()), row.bit.into(), row.quantised.is_none().into()]);
     }
@@ -55,7 +49,7 @@ fn rows_file(model: &Model, sample: &Sample) -> Vec<u8> {
 }
 
 /// Builds a model's C files with `compiler`, which may have flags, and times them on a sample.
-pub fn measure(model: &Model, sample: &Sample, compiler: &str) -> Result<Built> {
+pub fn measure(model: &Model, sample: &[Row], compiler: &str) -> Result<Price> {
     let words: Vec<&str> = compiler.split_whitespace().collect();
     let (program, own_flags) = words.split_first().ok_or_else(|| Error::invalid("`cc` names no compiler"))?;
     let program =
@@ -77,7 +71,8 @@ pub fn measure(model: &Model, sample: &Sample, compiler: &str) -> Result<Built> 
     compile(&["-c", "mixer.c", "-o", "mixer.o"])?;
     compile(&["timer.c", "mixer.o", "-o", "timer"])?;
     let packed = run(folder, "xz".as_ref(), &["-9e", "--stdout", "mixer.o"])?;
-    let printed = run(folder, &folder.join("timer"), &[&sample.rows.len().to_string()])?;
+    let printed = run(folder, &folder.join("timer"), &[&sample.len().to_string()])?;
     let ns_per_bit = String::from_utf8_lossy(&printed).trim().parse().at(&folder.join("timer"))?;
-    Ok(Built { packed_bytes: packed.len(), ns_per_bit })
+    let weight_bytes = header::packed_weight_bytes(model);
+    Ok(Price::new(weight_bytes, packed.len().saturating_sub(weight_bytes), ns_per_bit, Some(compiler.into())))
 }

@@ -47,7 +47,7 @@ pub struct SweepRun {
 }
 
 /// A combination's runs. Means are missing when one of them diverged.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Combination {
     /// Its settings, as `KEY=VALUE` between commas.
@@ -92,11 +92,8 @@ impl Combination {
             val_bpb: cost.map(|(per_row, first)| BitRate { per_row, ..first }),
             val_saved_percent: saved,
             spread: variance.map(|variance| (variance * seeds / (seeds - 1.0)).sqrt()),
-            price: None,
-            net_bytes: None,
-            too_slow: false,
-            in_sample: false,
             runs,
+            ..Self::default()
         }
     }
 }

@@ -203,7 +203,6 @@ impl History {
         self.sequence_row
     }
 
-    /// Its reference.
     pub fn reference(&self) -> Reference {
         self.experts.reference
     }

@@ -91,7 +91,6 @@ impl Table {
         [self.errors, self.recency, self.counts]
     }
 
-    /// Its columns.
     pub fn columns(&self) -> usize {
         Self::KINDS.into_iter().filter(|&kind| self.kinds()[kind]).count()
     }

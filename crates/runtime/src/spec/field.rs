@@ -10,7 +10,6 @@ pub const EXPERT_BOUND: f32 = 12.203;
 /// A little-endian number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[allow(missing_docs)]
 pub enum Type {
     F32,
     F16,
@@ -57,7 +56,6 @@ pub enum Unit {
 
 /// A value is the recorded number times `scale`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub struct Field {
     #[serde(rename = "type")]
     pub kind: Type,

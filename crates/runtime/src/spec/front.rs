@@ -90,7 +90,6 @@ impl Front {
 
 /// Which variant of [`Front`] an engine is to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum FrontKind {
     Gates,
     Pools,

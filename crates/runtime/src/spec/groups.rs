@@ -20,7 +20,6 @@ macro_rules! with_input_groups {
 
 /// An entry of that list.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub struct GroupEntry {
     pub key: &'static str,
     pub is_on: bool,
