@@ -16,7 +16,7 @@ pub fn trained_on_note(ids: &[impl Borrow<str>]) -> Option<String> {
     (!ids.is_empty()).then(|| format!("Not a held-out score: the model was trained on {}.", first_few(ids, IDS_SHOWN)))
 }
 
-/// How many recorded costs matched under each reading of the warm-up.
+/// Says how many of the manifest's costs cover the whole block, and how many only the rows after the warm-up.
 pub fn readings_note(readings: impl Iterator<Item = Reading> + Clone) -> String {
     let kinds = [
         (Reading::WholeBlock, "the whole block"),
@@ -31,7 +31,7 @@ pub fn readings_note(readings: impl Iterator<Item = Reading> + Clone) -> String 
     if parts.is_empty() { String::new() } else { format!("The recorded cost matches {}.", parts.join(", and ")) }
 }
 
-/// The sentences that keep a headline honest: its weakest block, and what it is worth in bytes.
+/// The sentences that qualify a saving: whether it is held out, its weakest block, and what it is worth in bytes.
 pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: &Recording) -> Vec<String> {
     let Recording { is_trace, has_every_bit, kind, .. } = *recording;
     let stretches = summary.trained_on_blocks.len();
@@ -132,7 +132,7 @@ pub fn price_cells(price: Option<&Price>) -> [String; 2] {
     price.map(cells).unwrap_or_default()
 }
 
-/// A name, which says so if its score is not held out.
+/// A model's name, marked if its score is not held out.
 pub fn labelled(name: &str, in_sample: bool) -> String {
     if in_sample { format!("{name} (in-sample)") } else { name.into() }
 }

@@ -43,7 +43,7 @@ impl Output {
     }
 }
 
-/// `text` without the control characters by which a name from a file could steer a terminal.
+/// `text` without the control characters with which a name from a file could send commands to a terminal.
 pub fn plain(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
 }

@@ -39,7 +39,7 @@ fn without_own_flags(words: &[OsString]) -> Result<Vec<String>> {
         match word.split('=').collect::<Vec<_>>()[..] {
             ["--slurm" | "--sbatch"] => drop(words.next()),
             ["--slurm" | "--sbatch" | "--dry-run", ..] => {}
-            // It takes every word up to the next flag, and that flag may be one that is left out here.
+            // `--grid` takes every word up to the next flag, and that flag may be one that is removed here.
             ["--grid"] => {
                 while let Some(values) = words.next_if(|word| !word.starts_with('-')) {
                     kept.push(format!("--grid={values}"));
@@ -88,12 +88,12 @@ fn sbatch(script: &str, options: &[String]) -> Result<String> {
 }
 
 impl SlurmArgs {
-    pub fn is_asked(&self) -> bool {
+    pub fn is_requested(&self) -> bool {
         self.slurm.is_some()
     }
 
     /// Whether `--sbatch` gives an option that starts in one of these ways.
-    fn gives(&self, starts: &[&str]) -> bool {
+    fn has_option(&self, starts: &[&str]) -> bool {
         let mut words = self.sbatch.iter().flat_map(|options| options.split_whitespace());
         words.any(|word| starts.iter().any(|start| word.starts_with(start)))
     }
@@ -114,18 +114,18 @@ impl SlurmArgs {
         let (flags, rest) = words.split_at(words.iter().position(|word| word == "--").unwrap_or(words.len()));
         // A job that holds a card and cannot use it should fail, where `auto` would take the CPU.
         let names_device = flags.iter().any(|flag| flag.split('=').next() == Some("--device"));
-        let has_card = self.gives(&["--gpus", "-G", "--gres=gpu", "gpu:"]);
+        let has_card = self.has_option(&["--gpus", "-G", "--gres=gpu", "gpu:"]);
         let device = if has_card && !names_device { " --device gpu" } else { "" };
         let program = quoted_path(&std::env::current_exe()?)?;
         Ok(format!("{program} {}{device}{more} {}", quoted(flags)?, quoted(rest)?).trim_end().into())
     }
 
-    /// Warns of what Slurm will be sparing with, because nobody has asked for it.
+    /// Warns if the jobs ask for no CPUs or no memory, since Slurm's defaults for both are small.
     fn check_resources(&self, threads: Option<u16>) {
-        if threads.is_none() && !self.gives(&["--cpus-per", "-c", "--exclusive"]) {
+        if threads.is_none() && !self.has_option(&["--cpus-per", "-c", "--exclusive"]) {
             tracing::warn!("each job will get one CPU; ask for more with --threads, or --sbatch=--cpus-per-task=8");
         }
-        if !self.gives(&["--mem"]) {
+        if !self.has_option(&["--mem"]) {
             tracing::warn!(
                 "each job will get the cluster's default memory; ask for enough, as with --sbatch=--mem=32G"
             );
@@ -136,7 +136,8 @@ impl SlurmArgs {
     pub fn submit(&self, runs: usize, threads: Option<u16>, words: &[OsString]) -> Result<Output> {
         let shards = self.slurm.unwrap_or(1);
         // Slurm refuses this option beside --cpus-per-gpu.
-        let cpus = threads.filter(|_| !self.gives(&["--cpus-per"])).map(|threads| format!("--cpus-per-task={threads}"));
+        let cpus =
+            threads.filter(|_| !self.has_option(&["--cpus-per"])).map(|threads| format!("--cpus-per-task={threads}"));
         let mut own = vec![
             "--job-name=mixtrain-sweep".into(),
             format!("--array=1-{shards}"),

@@ -50,22 +50,22 @@ pub fn is_interrupted() -> bool {
 /// From here on the first Ctrl-C, termination or hang-up asks the job to stop, and the second ends the process.
 /// A scheduler's warnings ask it to stop too, but never end it, since they may be repeated while it saves.
 pub fn catch_interrupts() -> Result<()> {
-    let has_been_told = Arc::new(AtomicBool::new(false));
-    let mut orders = vec![SIGINT, SIGTERM];
+    let has_had_signal = Arc::new(AtomicBool::new(false));
+    let mut stop_signals = vec![SIGINT, SIGTERM];
     #[cfg(unix)]
     {
         use signal_hook::consts::{SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU};
         // SAFETY: ignoring a signal installs no code to run.
         let is_under_nohup = unsafe { libc::signal(SIGHUP, libc::SIG_IGN) == libc::SIG_IGN };
-        orders.extend((!is_under_nohup).then_some(SIGHUP));
+        stop_signals.extend((!is_under_nohup).then_some(SIGHUP));
         for warning in [SIGUSR1, SIGUSR2, SIGXCPU] {
             flag::register(warning, Arc::clone(&INTERRUPTED))?;
         }
     }
-    for order in orders {
-        flag::register_conditional_shutdown(order, 1, Arc::clone(&has_been_told))?;
-        flag::register(order, Arc::clone(&has_been_told))?;
-        flag::register(order, Arc::clone(&INTERRUPTED))?;
+    for signal in stop_signals {
+        flag::register_conditional_shutdown(signal, 1, Arc::clone(&has_had_signal))?;
+        flag::register(signal, Arc::clone(&has_had_signal))?;
+        flag::register(signal, Arc::clone(&INTERRUPTED))?;
     }
     Ok(())
 }

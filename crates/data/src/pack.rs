@@ -76,7 +76,7 @@ fn refusal(out: &Path, content: &str) -> Error {
 }
 
 /// Refuses a folder that is another kind of store, or a part of one.
-fn admit_folder(out: &Path) -> Result<()> {
+fn check_output_folder(out: &Path) -> Result<()> {
     check_unclaimed(out)?;
     Store::of(out)
         .filter(|&store| store != Store::DataSet)
@@ -84,8 +84,8 @@ fn admit_folder(out: &Path) -> Result<()> {
 }
 
 /// Refuses a folder in which anything would be replaced by other content.
-fn admit(out: &Path, plan: &PackPlan, cuts: &[Cut]) -> Result<()> {
-    admit_folder(out)?;
+fn check_resumable(out: &Path, plan: &PackPlan, cuts: &[Cut]) -> Result<()> {
+    check_output_folder(out)?;
     let job = out.join(PACK_JOB);
     let manifest = out.join(MANIFEST);
     let has_content = manifest.exists() || holds_files(&out.join("blocks"));
@@ -179,7 +179,7 @@ pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progres
         folder: out.join("blocks").join(PackPlan::id(index)),
     };
     let cuts: Vec<Cut> = (0..plan.splits.len()).map(cut).collect();
-    admit(out, &plan, &cuts)?;
+    check_resumable(out, &plan, &cuts)?;
     // This pass checks every record, so it comes before anything is written.
     let skip_anchor = options.skip_anchor && trace.streams.iter().any(|stream| stream.byte_costs.is_none());
     let bits = if skip_anchor { None } else { Some(trace.total_bits(progress)?) };

@@ -49,12 +49,12 @@ pub struct Entry {
     pub column: Option<String>,
     /// `replace` or `residual`.
     pub mode: Option<String>,
-    /// A model's weights.
+    /// The number of a model's weights.
     pub parameters: Option<usize>,
     /// Its score.
     #[serde(flatten)]
     pub summary: Summary,
-    /// The share of the rows that a model's network codes. The others are sure.
+    /// The share of the rows that a model's network codes. The others are so predictable that they skip it.
     pub network_share: Option<f64>,
     /// Whether it was fitted on any of the rows.
     pub in_sample: bool,
@@ -68,7 +68,7 @@ pub struct Entry {
     /// Its saving by the bit's place, and by the compressor's confidence.
     #[serde(skip)]
     pub breakdown: Breakdown,
-    /// A run's validations.
+    /// A run's log, with an entry for each validation.
     #[serde(skip)]
     pub log: Vec<LogEntry>,
     /// Each gated column's name, and its mean weight over the start of the first block.
@@ -155,9 +155,9 @@ fn baselines(Blocks { data, blocks, warmup_rows, .. }: &Blocks) -> Vec<Entry> {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Pair {
-    /// The one.
+    /// The entry whose saving is measured.
     pub name: String,
-    /// The other.
+    /// The entry that it is measured against.
     pub against: String,
     /// In percentage points of the baseline's cost.
     pub points: f64,
@@ -176,7 +176,7 @@ pub struct Comparison {
     pub dataset: String,
     /// Rows scored.
     pub rows: usize,
-    /// The recorded compressor, on blocks the other baselines, and then the models and captures.
+    /// The recorded compressor, then the other baselines (on blocks only), and then the models and captures.
     pub entries: Vec<Entry>,
     /// Each later model or capture against the first.
     pub differences: Vec<Pair>,

@@ -1,4 +1,4 @@
-//! Where and how the work is done, and who hears of its progress.
+//! Where and how the work is done, and the callback that receives its progress.
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -72,7 +72,7 @@ pub enum Kernel {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Products {
-    /// Operands of 16 bits, where the device is quicker at those.
+    /// Operands of 16 bits, where the device multiplies those faster than f32.
     #[default]
     Auto,
     /// f32 on every device.
@@ -100,11 +100,11 @@ type Callback = dyn Fn(&Progress) -> ControlFlow<()> + Send + Sync;
 pub struct Context {
     /// Where models run.
     pub device: Device,
-    /// What runs them.
+    /// The engine that runs the models.
     pub engine: Engine,
     /// The fused engine's kernels on an adapter.
     pub kernel: Kernel,
-    /// The precision of its training steps.
+    /// The precision of the fused engine's training steps.
     pub products: Products,
     /// The most bytes of training data that stay on an adapter; by default, all that it has room for. The rest is streamed.
     pub gpu_memory: u64,

@@ -52,7 +52,7 @@ pub struct TraceScore {
     pub coded_bytes: u64,
     /// For a model that learns, that size when it does not.
     pub frozen_coded_bytes: Option<u64>,
-    /// The size of the compressor's own.
+    /// The size of the recorded compressor's archives.
     pub cmix_coded_bytes: u64,
     /// Scored bytes that the model was trained on, unless the model's file says too little to tell.
     pub trained_on_bytes: Option<u64>,
@@ -62,11 +62,11 @@ pub struct TraceScore {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct RegionGain {
-    /// The offset in the stream at which each starts, or its value in the column that chooses it.
+    /// The offset in the stream at which each region starts, or its value in the column that chooses it.
     pub starts: Vec<u64>,
     /// In percentage points of the baseline's cost.
     pub points: f64,
-    /// What they add to the packed weights.
+    /// The bytes that the regions add to the packed weights.
     pub added_bytes: usize,
     /// Bytes off the whole archive, less twice the added ones. It needs the whole corpus's cost.
     pub net_bytes: Option<f64>,
@@ -87,7 +87,7 @@ pub struct Evaluation {
     pub adapter: Option<String>,
     /// What ran the model.
     pub engine: &'static str,
-    /// The model's weights.
+    /// The number of the model's weights.
     pub parameters: usize,
     /// Bytes left unscored at the start of each block, or of the trace.
     pub warmup_bytes: u64,
@@ -96,11 +96,11 @@ pub struct Evaluation {
     /// The score of all rows.
     #[serde(flatten)]
     pub summary: Summary,
-    /// Those of the stream's `early` and `late` halves.
+    /// The scores of the stream's `early` and `late` halves.
     pub halves: BTreeMap<String, Summary>,
-    /// The share of those rows that the network codes. The others are sure.
+    /// The share of the rows that the network codes. The others are so predictable that they skip it.
     pub network_share: f64,
-    /// Whether the model was fitted on any of them.
+    /// Whether the model was fitted on any of the rows.
     pub in_sample: bool,
     /// Its packed size and its time. A model that only burn can run has none.
     pub price: Option<Price>,
@@ -110,7 +110,7 @@ pub struct Evaluation {
     pub regions: Option<RegionGain>,
     /// Each block's score. A trace has none.
     pub blocks: Vec<BlockScore>,
-    /// A trace's.
+    /// The figures that only a trace has.
     #[serde(flatten)]
     pub trace: Option<TraceScore>,
 }

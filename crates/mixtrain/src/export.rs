@@ -126,13 +126,13 @@ pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Contex
     let mut guard = Guard::new([path]);
     let mut files = Vec::new();
     if let Some(path) = out {
-        guard.admit(path, &Kind { name: "a model file", matches: &is_model })?;
+        guard.check_output(path, &Kind { name: "a model file", matches: &is_model })?;
         files.push((path, bytes.clone()));
     }
     let form = if c_source.is_some() { Form::Declarations } else { Form::Whole };
     for (path, form) in [(c_header, form), (c_source, Form::Source)] {
         if let Some(path) = path {
-            guard.admit(path, &Kind { name: form.name(), matches: &|start| form.starts(start) })?;
+            guard.check_output(path, &Kind { name: form.name(), matches: &|start| form.starts(start) })?;
             files.push((path, header::write(&model, form, prefix).map_err(Error::invalid)?.into_bytes()));
         }
     }

@@ -34,7 +34,7 @@ pub fn init(name: &str, out: Option<&Path>) -> Result<Written> {
     let text = shipped().find(|own| own.0 == name).ok_or_else(unknown)?.1;
     let path = out.map_or(format!("{name}.toml").into(), PathBuf::from);
     let kind = Kind { name: "this file, unchanged", matches: &|old| old == text.as_bytes() };
-    Guard::new::<PathBuf>([]).admit(&path, &kind)?;
+    Guard::new::<PathBuf>([]).check_output(&path, &kind)?;
     replace(&path, text)?;
     let is_layout = layout::SHIPPED.iter().any(|own| own.0 == name);
     Ok(Written { name: name.into(), path: path.to_string_lossy().into(), is_layout })

@@ -81,7 +81,7 @@ pub fn set<T: DeserializeOwned>(keys: &mut Value, key: &str, text: &str) -> Resu
     assign(keys, key, text).and_then(|()| typed(keys)).map_err(|error| failure(key, text, error))
 }
 
-/// Says which assignment failed, without repeating one of any length.
+/// Says which assignment failed, cutting a long key, value or cause short.
 pub fn failure(key: &str, text: &str, cause: impl ToString) -> Error {
     Error::Invalid(format!("cannot set {key:.100}={text:.100}: {:.1000}", cause.to_string()))
 }

@@ -1,4 +1,4 @@
-//! Anyone's burn `Module`: its batches, its device and its score.
+//! A user's own burn `Module`: its batches, its device and its score.
 
 use std::path::Path;
 
@@ -125,7 +125,7 @@ pub fn evaluate_module<M: Module>(
     check_causality(&forward, &data)?;
 
     let open_capture = |folder: &Path| {
-        // Weights do not tell of the code that runs them, so a module is named by what it gives.
+        // Weights do not identify the code that runs them, so the digest is of the module's logits on a sample.
         let sample =
             data.get_many((0..data.len()).step_by(data.len().div_ceil(32)).collect()).map_err(Error::invalid)?;
         let digest = sha256(forward.logits(sample)?.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<u8>>());

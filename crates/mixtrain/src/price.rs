@@ -13,8 +13,8 @@ use crate::scope::Pricing;
 use crate::selection::Selection;
 
 impl Pricing {
-    /// The archive of the user's stream, from the recording that has these scores. There is none when a manifest lacks
-    /// its corpus's cost.
+    /// Estimates the recorded compressor's archive of the user's stream. There is no estimate when a manifest lacks the
+    /// cost of its whole corpus.
     pub(crate) fn archive(&self, selection: &Selection, scores: &[BlockScore]) -> Option<Archive> {
         let summary = Summary::new(scores);
         let (recorded_bytes, bits_per_byte, rival) = match selection {

@@ -1,4 +1,4 @@
-//! Which experts earn their time.
+//! Removing the experts that a model needs least.
 
 mod trials;
 
@@ -49,7 +49,7 @@ impl PruneOptions {
 pub struct PruneStep {
     /// The experts that it keeps.
     pub experts: usize,
-    /// Those that the step before still had.
+    /// The experts that were removed since the step before.
     pub dropped: Vec<String>,
     /// Its cost on `val`.
     pub val_bpb: BitRate,
@@ -65,7 +65,7 @@ pub struct PruneStep {
 pub struct Pruned {
     /// The experts that were removed, in order.
     pub dropped: Vec<String>,
-    /// Those that stay.
+    /// The experts that stay.
     pub kept: Vec<String>,
     /// The fits, from the one with all experts.
     pub steps: Vec<PruneStep>,
@@ -99,7 +99,8 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     );
     let written = out.join(CONFIG);
     let is_ours = |start: &[u8]| start.starts_with(CONFIG_START.as_bytes());
-    Guard::new([config.file()]).admit(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
+    Guard::new([config.file()])
+        .check_output(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
 
     let engines = engines::open_each(context, &[])?;
     let training = TrainingContext { context, engines: &engines, progress: &context.reporter(), started: None };

@@ -24,7 +24,7 @@ use crate::trained::Trained;
 
 /// What runs a model over blocks.
 pub(crate) enum Runner {
-    /// An engine of training.
+    /// One of the training engines, with the cache of the features that it reads.
     Engine(Box<dyn Engine>, Cache),
     /// The bit-exact runtime, afresh for each block.
     Runtime,
@@ -33,14 +33,14 @@ pub(crate) enum Runner {
 }
 
 /// Whether an engine gives what the compressor would get. Only the runtime learns, or switches weights.
-fn is_plain(model: &Model) -> bool {
+fn suits_engines(model: &Model) -> bool {
     model.spec().plain() == *model.spec()
 }
 
 impl Runner {
     /// The context's engine, unless it has nothing to do for these models on this selection.
     pub fn open(context: &Context, selection: &Selection, models: &[&Trained]) -> Result<Self> {
-        if selection.blocks().is_none() || !models.iter().any(|trained| is_plain(&trained.model)) {
+        if selection.blocks().is_none() || !models.iter().any(|trained| suits_engines(&trained.model)) {
             return Ok(Self::Runtime);
         }
         let mut engine = engines::open(context, context.device)?;
@@ -74,7 +74,7 @@ impl Runner {
             visit(block, &probabilities)
         };
         match self {
-            Self::Engine(engine, cache) if is_plain(model) => {
+            Self::Engine(engine, cache) if suits_engines(model) => {
                 if engine.describe().engine != "burn" {
                     model.spec().check_native().map_err(Error::invalid)?;
                 }
@@ -135,7 +135,7 @@ fn on_blocks(
     Ok(Scores { blocks: scores.into_iter().flatten().collect(), breakdown, ..Scores::default() })
 }
 
-/// The model's own scores, and nothing beside them.
+/// The model's scores, without those of its frozen and common variants.
 pub(crate) fn score_alone(
     model: &Model,
     selection: &Selection,
@@ -156,7 +156,7 @@ pub(crate) fn score_alone(
     }
 }
 
-/// The model's scores, beside those that it has without learning and without regions.
+/// The model's scores, with the costs that it has when frozen and when only its common weights are used.
 pub(crate) fn score(
     model: &Model,
     selection: &Selection,
@@ -164,14 +164,14 @@ pub(crate) fn score(
     capture: Option<&mut CaptureWriter>,
     progress: &dyn Progress,
 ) -> Result<Scores> {
-    let beside = if let Runner::Chained = runner { runner } else { &Runner::Runtime };
+    let variant_runner = if let Runner::Chained = runner { runner } else { &Runner::Runtime };
     let other = |other: Option<Model>, progress: &dyn Progress| {
-        other.map(|other| score_alone(&other, selection, beside, None, progress)).transpose()
+        other.map(|other| score_alone(&other, selection, variant_runner, None, progress)).transpose()
     };
     let others =
         |progress: &dyn Progress| Ok::<_, Error>((other(model.frozen(), progress)?, other(model.common(), progress)?));
     let own = || score_alone(model, selection, runner, capture, progress);
-    // A stream is one thread's work, and blocks are every thread's.
+    // A stream keeps only one thread busy, so its variants run beside it. Blocks already use every thread.
     let (own, others) = match selection {
         Selection::Trace(..) => rayon::join(own, || others(&Silent)),
         Selection::Blocks(_) => (Ok(own()?), others(progress)),
@@ -187,7 +187,7 @@ pub(crate) fn score(
     Ok(own)
 }
 
-/// Warns of blocks whose recorded cost is not theirs, and of a rival that any model would beat.
+/// Warns of blocks whose cost in the manifest differs from the recomputed one, and of a rival that any model would beat.
 pub(crate) fn check_recorded(selection: &Selection, scores: &[BlockScore]) {
     let Summary { cmix_bpb, rival_bpb, .. } = Summary::new(scores);
     if rival_bpb.is_some_and(|rival| rival.per_row > 1.01 * cmix_bpb.per_row) {
@@ -201,7 +201,7 @@ pub(crate) fn check_recorded(selection: &Selection, scores: &[BlockScore]) {
     }
 }
 
-/// The share of the scored rows that the network codes. The others are sure.
+/// The share of the scored rows that the network codes. The others are sure rows, which skip it.
 pub(crate) fn network_share(model: &Model, selection: &Selection, scores: &Scores) -> Result<f64> {
     let sure_in = |block: &Block, first: usize| {
         let plan = FeaturePlan::new(block.clone(), model.spec())?;

@@ -65,7 +65,8 @@ impl Blocks {
         Ok(Self { data, blocks, warmup_rows: 8 * warmup_bytes, split, warnings })
     }
 
-    /// The split is as the models' configs left it if they agree and it is not empty, else the manifest's.
+    /// Opens the scope's split. A config can move blocks between splits: if all the models' configs give the same
+    /// non-empty split, that one is used, and otherwise the manifest's.
     pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
         ensure!(
             scope.more.is_empty(),
@@ -138,7 +139,7 @@ fn rounding_warning(trained: &Trained, trace: &Trace) -> Option<String> {
     Some(warning)
 }
 
-/// Blocks, or whole traces and the bytes of each stream's warm-up.
+/// What is scored: blocks, or whole traces with the number of bytes left unscored at the start of each stream.
 pub(crate) enum Selection {
     Blocks(Blocks),
     Trace(Box<Trace>, u64),

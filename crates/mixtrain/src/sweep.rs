@@ -29,7 +29,7 @@ use crate::trained::Trained;
 
 /// A model is timed on up to so many blocks.
 const PRICED_BLOCKS: usize = 16;
-const LACKS_COST: &str =
+const NEEDS_CORPUS_COST: &str =
     "net bytes need the cost of the whole stream, and the manifest lacks cmix_full_corpus_bits_per_byte";
 
 /// The options of [`sweep`].
@@ -66,7 +66,7 @@ impl SweepOptions {
         }
     }
 
-    /// How many runs these options make of a config. It fails on whatever would be refused before the first.
+    /// How many runs these options make of a config. It fails wherever [`sweep`] would before its first run.
     pub fn count_runs(&self, config: &Config) -> Result<usize> {
         Ok(plan(config, self)?.1.len())
     }
@@ -81,7 +81,7 @@ struct Task {
 }
 
 /// Points each task that has no run yet at one that an earlier sweep made under another spelling of its values.
-fn adopt_earlier_runs(tasks: &mut [Task], out: &Path) -> Result<()> {
+fn reuse_earlier_runs(tasks: &mut [Task], out: &Path) -> Result<()> {
     let inside = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut folders: BTreeSet<PathBuf> = inside(out).flat_map(|combination| inside(&combination)).collect();
     for task in tasks.iter() {
@@ -122,7 +122,7 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
         let knows_cost = |set: &Set| set.data.manifest().anchors.cmix_full_corpus_bits_per_byte.is_some();
         ensure!(
             options.rank.by != By::Net || sets.iter().find(|set| !set.val.is_empty()).is_some_and(knows_cost),
-            "{LACKS_COST}"
+            "{NEEDS_CORPUS_COST}"
         );
         // The size of a layer that a program adds is known only once an engine is open.
         if settings.model.layers().is_ok_and(|layers| layers.iter().all(|layer| Kind::NATIVE.contains(&layer.kind))) {
@@ -143,14 +143,14 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
             settings.train.seed = settings.train.seed.wrapping_add(1);
         }
     }
-    adopt_earlier_runs(&mut tasks, &options.out)?;
+    reuse_earlier_runs(&mut tasks, &options.out)?;
     let (share, shards) = options.shard.unwrap_or((1, 1));
     ensure!((1..=shards).contains(&share), "`shard` is I/N, with I from 1 to N");
     Ok((combinations, tasks.into_iter().skip(share - 1).step_by(shards).collect()))
 }
 
 /// Trains a task's model, and gives its weight count, whether it is in-sample, and its run for each of its uses.
-fn perform(task: &Task, training: &TrainingContext) -> Result<(usize, bool, Vec<SweepRun>)> {
+fn train_task(task: &Task, training: &TrainingContext) -> Result<(usize, bool, Vec<SweepRun>)> {
     let Task { settings, out, uses } = task;
     let engine = &training.engines[0].engine;
     if training.progress.interrupted() {
@@ -186,7 +186,7 @@ fn perform(task: &Task, training: &TrainingContext) -> Result<(usize, bool, Vec<
 }
 
 /// Gives a combination the price of a model, and its net bytes. `scores` are of the rows of `selection`.
-fn appraise(
+fn add_price(
     entry: &mut Combination,
     model: &Model,
     selection: &Selection,
@@ -195,7 +195,7 @@ fn appraise(
 ) -> Result<()> {
     entry.price = pricing.price(model, selection)?;
     let Some((saved, price)) = entry.val_saved_percent.zip(entry.price.as_ref()) else { return Ok(()) };
-    // Scores that save just the combination's mean stand for all its seeds.
+    // The projection is made from scores in which every block saves the mean of the combination's seeds.
     let saving = |score: &BlockScore| {
         let mut own = score.clone();
         own.bpb.per_row = score.cmix_bpb.per_row * (1.0 - saved / 100.0);
@@ -206,8 +206,8 @@ fn appraise(
     Ok(())
 }
 
-/// The same for the model that a task has trained, on the first of its sets that has blocks to validate on.
-fn appraise_run(entry: &mut Combination, task: &Task, tuning: &[Assignment], pricing: &Pricing) -> Result<()> {
+/// Prices the model that a task has trained, on the first of its data sets that has `val` blocks.
+fn add_price_of_run(entry: &mut Combination, task: &Task, tuning: &[Assignment], pricing: &Pricing) -> Result<()> {
     let sets = Set::open_all(&task.settings)?;
     let Some(set) = sets.iter().find(|set| !set.val.is_empty()).filter(|_| entry.val_bpb.is_some()) else {
         return Ok(());
@@ -219,7 +219,7 @@ fn appraise_run(entry: &mut Combination, task: &Task, tuning: &[Assignment], pri
     };
     let scores: Vec<BlockScore> = blocks.blocks.iter().map(recorded).collect();
     let model = Trained { path: task.out.clone(), model: Trained::open_model(&task.out)? }.tuned(tuning)?.model;
-    appraise(entry, &model, &Selection::Blocks(blocks), &scores, pricing)
+    add_price(entry, &model, &Selection::Blocks(blocks), &scores, pricing)
 }
 
 /// Trains every combination of some config values, and ranks them on `val`. Keys of `adapt` need no run of their own.
@@ -228,7 +228,10 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
     let engines = engines::open_each(context, &options.devices)?;
     let progress = &context.reporter();
     let found = engines::share_out(engines.len(), tasks.len(), |engine, task| {
-        perform(&tasks[task], &TrainingContext { context, engines: &engines[engine..=engine], progress, started: None })
+        train_task(
+            &tasks[task],
+            &TrainingContext { context, engines: &engines[engine..=engine], progress, started: None },
+        )
     })?;
     let mut groups = vec![None; combinations.len()];
     for (task, (parameters, in_sample, runs)) in tasks.iter().zip(found) {
@@ -242,7 +245,7 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
         let Some(((task, tuning, parameters, in_sample), runs)) = group else { continue };
         let mut entry =
             Combination { in_sample, ..Combination::new(settings, task.settings.model.mode, parameters, runs) };
-        appraise_run(&mut entry, task, tuning, &options.pricing)?;
+        add_price_of_run(&mut entry, task, tuning, &options.pricing)?;
         entries.push(entry);
     }
     let first_sets = tasks.first().map(|task| Set::open_all(&task.settings)).transpose()?;
@@ -262,7 +265,7 @@ pub fn sweep_model(
     sweep_model_by(model, grid, scope, Rank::default(), context)
 }
 
-/// As [`sweep_model`], in another order.
+/// As [`sweep_model`], but ranked as `rank` says.
 pub fn sweep_model_by(
     model: impl AsRef<Path>,
     grid: &[(String, Vec<String>)],
@@ -289,8 +292,8 @@ pub fn sweep_model_by(
         let runs = vec![SweepRun { run, seed, skipped: false, val_bpb, val_saved_percent }];
         let mut entry = Combination::new(combination, model.spec().mode, trained.parameters(), runs);
         entry.in_sample = !summary.trained_on_blocks.is_empty();
-        appraise(&mut entry, &model, &selection, &scores.blocks, &scope.pricing)?;
-        ensure!(rank.by != By::Net || entry.net_bytes.is_some(), "{LACKS_COST}");
+        add_price(&mut entry, &model, &selection, &scores.blocks, &scope.pricing)?;
+        ensure!(rank.by != By::Net || entry.net_bytes.is_some(), "{NEEDS_CORPUS_COST}");
         Ok(entry)
     };
     let entries = combinations.iter().map(entry).collect::<Result<_>>()?;

@@ -36,7 +36,7 @@ pub struct TrainOptions {
     pub resume: bool,
     /// A run, a model file or `cmix-lex`, whose weights to start from.
     pub init: Option<PathBuf>,
-    /// The first trains the common weights, and then each takes a region at a time. With none, the context's.
+    /// The first device trains the common weights, and then each takes a region at a time. If empty, the context's.
     pub devices: Vec<Device>,
 }
 
@@ -70,7 +70,7 @@ pub struct Training {
 /// Open engines, and what else the runs of one call share.
 pub(crate) struct TrainingContext<'a> {
     pub context: &'a Context,
-    /// A run takes the first, and its regions take all.
+    /// The common weights train on the first engine, and the regions on all of them.
     pub engines: &'a [engines::Opened],
     pub progress: &'a dyn Progress,
     /// When the call began, if its whole time counts as the run's. Otherwise each run times itself.

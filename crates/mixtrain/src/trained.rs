@@ -77,8 +77,8 @@ pub struct Trained {
 }
 
 impl Trained {
-    /// Whether `path` is a built-in model's name, and no run or file has that name. The folder of the
-    /// compressor's source, which may well lie here, is neither.
+    /// Whether `path` is a built-in model's name, and no run or file has that name. A folder of that name which
+    /// is no run, such as a checkout of the compressor, does not hide the built-in model.
     fn is_built_in(path: &Path) -> bool {
         BUILT_IN.iter().any(|own| path.as_os_str() == own.0) && !path.is_file() && !run::is_run(path)
     }
@@ -127,7 +127,7 @@ impl Trained {
         self.path.is_dir() && !Self::is_built_in(&self.path)
     }
 
-    /// Its weights, each region's differences included.
+    /// The number of its weights, each region's differences included.
     pub(crate) fn parameters(&self) -> usize {
         self.model.spec().shape().parameters() * self.model.spec().selector.sets()
     }

@@ -55,9 +55,10 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
     let is_our_trace =
         |start: &[u8]| TraceRecord::starts(start) && std::fs::read(&meta).is_ok_and(|meta| is_ours(&meta));
     let mut guard = Guard::new([input]);
-    guard.admit(trace, &Kind { name: "a trace that `record` wrote", matches: &is_our_trace })?;
+    guard.check_output(trace, &Kind { name: "a trace that `record` wrote", matches: &is_our_trace })?;
     if has_meta {
-        guard.admit(&meta, &Kind { name: "the .meta file of a trace that `record` wrote", matches: &is_ours })?;
+        guard
+            .check_output(&meta, &Kind { name: "the .meta file of a trace that `record` wrote", matches: &is_ours })?;
     }
     io::copy(&mut (&file).take(span.start), &mut io::sink()).at(input)?;
     let mut text = Vec::new();

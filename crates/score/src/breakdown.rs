@@ -4,7 +4,8 @@ use mixtrain_data::Block;
 use mixtrain_data::cost::row_bits;
 use mixtrain_runtime::Probability;
 
-/// The baseline's confidence in its likelier bit: each class's name, and its least doubt, out of 65536.
+/// The baseline's confidence in its likelier bit: each class's name, and the least probability, out of 65536, that
+/// the class gives to the other bit.
 pub const CONFIDENCE: [(&str, u32); 6] =
     [("50-60%", 26214), ("60-75%", 16384), ("75-90%", 6554), ("90-99%", 655), ("99-99.9%", 66), ("99.9%+", 0)];
 

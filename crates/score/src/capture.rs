@@ -21,7 +21,7 @@ const FORMAT_VERSION: u32 = 2;
 const KEY: &str = "probabilities";
 const MAX_FILE_BYTES: u64 = 32 * MAX_BLOCK_BYTES as u64 + (1 << 20);
 
-/// What was captured. A capture goes on only from one with the same subject.
+/// What was captured. An unfinished capture is resumed only for the same subject.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     /// Names the model.
@@ -34,7 +34,7 @@ pub struct Subject {
     pub engine: Option<String>,
     /// The split that was scored.
     pub split: Option<String>,
-    /// Those of the model.
+    /// The bits of the captured probabilities.
     #[serde(default, skip_serializing_if = "ProbabilityBits::is_narrow")]
     pub probability_bits: ProbabilityBits,
 }
@@ -174,7 +174,7 @@ impl Capture {
     }
 }
 
-/// A capture being written. Its manifest is always true, though it may lack the last sixteenth of the finished blocks.
+/// A capture being written. Its manifest lists only finished blocks, though it may lack the last sixteenth of the finished blocks.
 pub struct CaptureWriter {
     capture: Capture,
     _lock: File,
@@ -244,7 +244,7 @@ impl CaptureWriter {
             half: score.half,
             trained_on: score.trained_on,
         });
-        // Writing the manifest after each of thousands of blocks would take the square of their number.
+        // Writing the manifest after each of thousands of blocks would take time quadratic in their number.
         let Manifest { coverage, records, .. } = &self.capture.manifest;
         let is_due = records.len() > coverage.present_records * 17 / 16 || records.len() == coverage.declared_records;
         if is_due { self.save() } else { Ok(()) }

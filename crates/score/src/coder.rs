@@ -34,7 +34,7 @@ impl Range {
         self.low + ((u64::from(self.high - self.low) * u64::from(p.share_of(true))) >> 32) as u32
     }
 
-    /// Narrows to the bit's side, and tells of each widening that follows.
+    /// Narrows to the bit's side, and calls `shifted` for each widening that follows.
     fn narrow(&mut self, split: u32, bit: bool, mut shifted: impl FnMut(Shift)) {
         if bit {
             self.high = split;
@@ -72,7 +72,7 @@ impl Output {
             if self.written.is_multiple_of(8) {
                 self.bytes.push(0);
             }
-            *self.bytes.last_mut().expect("one was begun") |= u8::from(bit == (at == 0)) << (7 - self.written % 8);
+            *self.bytes.last_mut().expect("a byte was begun") |= u8::from(bit == (at == 0)) << (7 - self.written % 8);
             self.written += 1;
         }
     }

@@ -40,9 +40,9 @@ pub struct DifferingRow {
     pub row: usize,
     /// The first capture's probability.
     pub first: u32,
-    /// The second's.
+    /// The second capture's probability.
     pub second: u32,
-    /// Their divergence.
+    /// KL(first ‖ second), in bits.
     pub kl_bits: f64,
 }
 

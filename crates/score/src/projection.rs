@@ -12,7 +12,7 @@ use crate::summary::{BlockScore, Interval, Ratio};
 pub struct Price {
     /// What the C header's weights take once the program is packed.
     pub weight_bytes: usize,
-    /// The same of its code.
+    /// What the header's code takes once the program is packed.
     pub code_bytes: usize,
     /// The time of predict and update, with a bit's share of a reset.
     pub ns_per_bit: f64,

@@ -67,8 +67,8 @@ impl Replay {
         self.predictor.skip(bit).expect("every prediction has had its update");
     }
 
-    /// A block's probabilities. Nothing is forgotten of an earlier block of its stream, and what the
-    /// context has of the text between the two is read first.
+    /// A block's probabilities. The state carries over from an earlier block of the same stream, after reading as much
+    /// of the text between the two blocks as this block's context holds.
     pub fn probabilities(&mut self, block: &Block) -> Vec<Probability> {
         if block.entry().stream != self.stream {
             self.start(block);
@@ -143,7 +143,7 @@ pub struct RoundTrip {
     pub ns_per_bit: f64,
 }
 
-/// Those of the coder that takes both the model's probabilities and, on skipped rows, the compressor's.
+/// The precision of a coder that takes both the model's probabilities and, on skipped rows, the compressor's.
 fn coder_bits(model: &Model, block: &Block) -> ProbabilityBits {
     model.probability_bits().max(block.manifest().probability_bits)
 }

@@ -133,7 +133,7 @@ pub fn least_missed(model: &Model, blocks: &[Block], count: usize) -> Result<Vec
         for row in &mut rows {
             row.slope += row.curvature * row.shift_without(gone, precision[gone][gone]);
         }
-        // The guess of the expert that goes is minus these times the others.
+        // The removed expert's least-squares estimate is minus the sum of these shares times the other columns.
         let shares: Vec<f64> = precision[gone].iter().map(|value| value / precision[gone][gone]).collect();
         let lines = rows.iter_mut().flat_map(|row| [&mut row.values, &mut row.weights]).chain(&mut precision);
         for line in lines {

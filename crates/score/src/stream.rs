@@ -53,22 +53,22 @@ pub struct Scores {
     pub streams: Vec<StreamScore>,
 }
 
-/// The way along one stream.
-struct Walk<'a> {
+/// The state of scoring one stream from its start to its end.
+struct StreamScorer<'a> {
     trace: &'a Trace,
     stream: &'a TraceStream,
     progress: &'a dyn Progress,
     predictor: &'a mut Predictor,
     binding: Binding,
     search: Search<'a>,
-    /// Under the model, and under `final_p`; and the bytes that each has given up.
+    /// The coders under the model and under `final_p`, and the bytes that each has written so far.
     coders: [Encoder; 2],
     coded_bytes: [u64; 2],
     sure_rows: u64,
     breakdown: Breakdown,
 }
 
-impl Walk<'_> {
+impl StreamScorer<'_> {
     fn predict(&mut self, rows: &TraceRows) -> Result<Vec<Probability>> {
         let mut probabilities = rows.final_p.clone();
         for (row, p) in probabilities.iter_mut().enumerate() {
@@ -130,7 +130,7 @@ impl Job<'_> {
         let identity = stream.identity(&trace.layout);
         let trace_bits = trace.layout.final_p.bits;
         predictor.prime(&[]);
-        let mut walk = Walk {
+        let mut scorer = StreamScorer {
             trace,
             stream,
             progress,
@@ -143,15 +143,15 @@ impl Job<'_> {
             breakdown: Breakdown::default(),
         };
         let scored = self.warmup_bytes.min(stream.bytes())..stream.bytes();
-        walk.cost(0..scored.start)?;
-        walk.breakdown = Breakdown::default();
-        walk.sure_rows = 0;
+        scorer.cost(0..scored.start)?;
+        scorer.breakdown = Breakdown::default();
+        scorer.sure_rows = 0;
         let stretches = (STRETCHES / trace.streams.len() as u64).max(1);
         let length = (scored.end - scored.start).div_ceil(stretches).max(LEAST_STRETCH_BYTES);
         let starts = scored.clone().step_by(length as usize);
-        let costs: Vec<_> = starts.clone().map(|start| walk.cost(start..start + length)).collect::<Result<_>>()?;
+        let costs: Vec<_> = starts.clone().map(|start| scorer.cost(start..start + length)).collect::<Result<_>>()?;
 
-        let seen = walk.search.finish();
+        let seen = scorer.search.finish();
         let is_alone = trace.streams.len() == 1;
         let score = |(start, costs): (u64, Costs)| {
             let id = if is_alone { format!("byte {start}") } else { format!("{}, byte {start}", stream.name) };
@@ -160,20 +160,20 @@ impl Job<'_> {
             score.trained_on = seen.bytes_in(start..scored.end.min(start + length)) > 0;
             score
         };
-        let [own, baseline] = walk.coders.map(|coder| coder.finish().len() as u64);
+        let [own, baseline] = scorer.coders.map(|coder| coder.finish().len() as u64);
         let archives = StreamScore {
             name: stream.name.clone(),
             rows: stream.rows,
-            sure_rows: walk.sure_rows,
-            coded_bytes: walk.coded_bytes[0] + own,
+            sure_rows: scorer.sure_rows,
+            coded_bytes: scorer.coded_bytes[0] + own,
             frozen_coded_bytes: None,
-            cmix_coded_bytes: walk.coded_bytes[1] + baseline,
+            cmix_coded_bytes: scorer.coded_bytes[1] + baseline,
             trained_on_bytes: Some(seen.bytes_in(scored.clone()))
                 .filter(|&bytes| bytes > 0 || self.training_text.can_clear(stream.bytes())),
         };
         Ok(Scores {
             blocks: starts.zip(costs).map(score).collect(),
-            breakdown: walk.breakdown,
+            breakdown: scorer.breakdown,
             streams: vec![archives],
         })
     }

@@ -44,19 +44,19 @@ pub struct BlockScore {
     pub rows: usize,
     /// Rows after the warm-up that the model never codes.
     pub skipped_rows: usize,
-    /// What the baseline spent on those.
+    /// What the baseline spent on the skipped rows.
     pub skipped_bits: f64,
-    /// The model's cost on them.
+    /// The model's cost on the scored rows.
     pub bpb: BitRate,
     /// For a model that learns, its cost when it does not.
     pub frozen_bpb: Option<BitRate>,
     /// For a model with regions, the cost of its common weights.
     pub common_bpb: Option<BitRate>,
-    /// The baseline's cost on them.
+    /// The baseline's cost on the scored rows.
     pub cmix_bpb: BitRate,
-    /// The rival's, if the recording has one.
+    /// The rival's cost, if the recording has one.
     pub rival_bpb: Option<BitRate>,
-    /// The manifest's figure.
+    /// The baseline's cost as the manifest gives it.
     pub recorded_bpb: BitRate,
     /// The rows that the manifest's figure covers.
     pub recorded_covers: Reading,
@@ -130,7 +130,7 @@ pub(crate) struct Ratio {
 impl Ratio {
     /// The interval is the jackknife's, with Student's t: blocks are the independent units, and few.
     fn new(gains_and_bases: impl Iterator<Item = (f64, f64)>) -> Self {
-        // A block with no scored row is no unit.
+        // A block with no scored row does not count as a sample.
         let gains_and_bases: Vec<(f64, f64)> = gains_and_bases.filter(|block| block.1 > 0.0).collect();
         let (gain, base) = gains_and_bases.iter().fold((0.0, 0.0), |sum, block| (sum.0 + block.0, sum.1 + block.1));
         let percent = 100.0 * gain / base.max(f64::MIN_POSITIVE);
@@ -142,8 +142,8 @@ impl Ratio {
             gains_and_bases.iter().map(|block| 100.0 * (gain - block.0) / (base - block.1)).collect();
         let mean = without.iter().sum::<f64>() / n;
         let variance = without.iter().map(|value| (value - mean).powi(2)).sum::<f64>() * (n - 1.0) / n;
-        let reach = student.inverse_cdf(0.975) * variance.sqrt();
-        Self { percent, interval: Some([percent - reach, percent + reach]), without }
+        let half_width = student.inverse_cdf(0.975) * variance.sqrt();
+        Self { percent, interval: Some([percent - half_width, percent + half_width]), without }
     }
 
     /// What the model saves over some other cost, as a share of all that the baseline spent, skipped rows included.
@@ -182,15 +182,15 @@ pub struct Summary {
     pub common_bpb: Option<BitRate>,
     /// The baseline's cost on the same rows.
     pub cmix_bpb: BitRate,
-    /// The rival's, if the recording has one.
+    /// The rival's cost, if the recording has one.
     pub rival_bpb: Option<BitRate>,
     /// The percent of the rival's cost that the model saves.
     pub saved_percent_against_rival: Option<f64>,
-    /// What the model spends on them in all, in bytes.
+    /// What the model spends on the scored rows in all, in bytes.
     pub cost_bytes: f64,
-    /// What the baseline does.
+    /// What the baseline spends on those rows, in bytes.
     pub cmix_cost_bytes: f64,
-    /// The mean of the manifest's figures.
+    /// The mean of the baseline's costs as the manifest gives them.
     pub recorded_bpb: BitRate,
     /// The percent saved.
     pub saved_percent: f64,
@@ -204,7 +204,7 @@ pub struct Summary {
     pub leave_one_out_range: Interval,
     /// The block with the smallest saving.
     pub worst_block: String,
-    /// That saving.
+    /// The percent saved on that block.
     pub worst_block_saved_percent: f64,
     /// The scored blocks that the model was fitted on.
     pub trained_on_blocks: Vec<String>,

@@ -35,7 +35,7 @@ impl Guard {
     }
 
     /// Lets the command write a file of this kind, or says why not.
-    pub fn admit(&mut self, path: &Path, kind: &Kind) -> Result<()> {
+    pub fn check_output(&mut self, path: &Path, kind: &Kind) -> Result<()> {
         let target = resolved(path);
         let refuse = |problem: &str| Err(Error::file(path, format!("{problem}; choose another name")));
         if self.0.contains(&target) {

@@ -47,7 +47,7 @@ impl Args {
         scope.pricing = self.pricing.clone();
         if let Some(path) = &self.html {
             let traces = scope.data.iter().chain(&scope.more).chain(&scope.seconds).chain(&scope.texts);
-            Guard::new(self.models.iter().chain(traces).chain(&scope.layout)).admit(path, &report::PAGE)?;
+            Guard::new(self.models.iter().chain(traces).chain(&scope.layout)).check_output(path, &report::PAGE)?;
         }
         let comparison = mixtrain::compare(&self.models, &scope, &self.device.context(common))?;
         let mut paragraphs = paragraphs(&comparison);

@@ -44,11 +44,11 @@ fn cost_names(found: &Evaluation) -> Vec<&str> {
 
 fn costs(own: &Summary) -> Vec<String> {
     let costs = [own.bpb].into_iter().chain(own.frozen_bpb).chain([own.cmix_bpb]);
-    costs.map(|cost| figure(own, cost.to_string())).collect()
+    costs.map(|cost| or_dash(own, cost.to_string())).collect()
 }
 
 /// A figure of a score, or a dash if the score has no rows to give one.
-fn figure(own: &Summary, text: String) -> String {
+fn or_dash(own: &Summary, text: String) -> String {
     if own.rows == 0 { "-".into() } else { text }
 }
 
@@ -59,7 +59,7 @@ fn alone(score: &BlockScore) -> Summary {
 fn on_blocks(found: &Evaluation) -> [String; 3] {
     let row = |name: &str, half: &str, own: &Summary| {
         let ends = own.saved_percent_ci95.map_or(String::new(), |ends| interval(Some(ends), percent));
-        let rest = vec![figure(own, own.recorded_bpb.to_string()), figure(own, percent(own.saved_percent)), ends];
+        let rest = vec![or_dash(own, own.recorded_bpb.to_string()), or_dash(own, percent(own.saved_percent)), ends];
         [vec![name.into(), half.into()], costs(own), rest].concat()
     };
     let blocks = found.blocks.iter().map(|score| row(&score.id, &score.half.to_string(), &alone(score)));
@@ -80,7 +80,7 @@ fn on_blocks(found: &Evaluation) -> [String; 3] {
 /// The cost of each stretch of one stream.
 fn stretches(found: &Evaluation, trace: &TraceScore) -> [String; 2] {
     let row = |name: String, own: &Summary| {
-        [vec![name, count(own.rows)], costs(own), vec![figure(own, percent(own.saved_percent))]].concat()
+        [vec![name, count(own.rows)], costs(own), vec![or_dash(own, percent(own.saved_percent))]].concat()
     };
     let start = |own: &BlockScore| count(8 * own.byte_start / found.recording.kind.unit_rows());
     let rows = trace.stretches.iter().map(|own| row(start(own), &alone(own)));

@@ -31,7 +31,7 @@ impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let options = PruneOptions::new(self.out.clone().unwrap_or(self.config.default_out("-prune")), self.keep);
         let plot = options.out.join("pruning.svg");
-        Guard::new([&self.config.config]).admit(&plot, &report::PLOT)?;
+        Guard::new([&self.config.config]).check_output(&plot, &report::PLOT)?;
         terminal::catch_interrupts()?;
         let pruned = mixtrain::prune(&self.config.load()?, &options, &self.device.context(common))?;
         replace(&plot, report::pruning(&pruned)?)?;

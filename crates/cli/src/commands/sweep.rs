@@ -104,7 +104,7 @@ impl Args {
         rank.max_ns_per_bit = self.max_time.map(|microseconds| 1e3 * microseconds);
         if is_model(config)? {
             ensure!(
-                val_data.is_empty() && self.seeds == 1 && self.shard.is_none() && !self.slurm.is_asked(),
+                val_data.is_empty() && self.seeds == 1 && self.shard.is_none() && !self.slurm.is_requested(),
                 "a trained model takes no --val-data, --seeds, --shard or --slurm"
             );
             let mut scope = scope(data, &self.trace, set);
@@ -124,7 +124,7 @@ impl Args {
         options.rank = rank;
         options.pricing = self.pricing.clone();
         let config = self.config.load()?;
-        if self.slurm.is_asked() {
+        if self.slurm.is_requested() {
             let words: Vec<OsString> = std::env::args_os().skip(1).collect();
             return self.slurm.submit(options.count_runs(&config)?, common.threads, &words);
         }

@@ -22,7 +22,7 @@ use mixtrain_support::{At, Error, Result};
 use self::cutter::{Cutter, Ending};
 use self::feed::Feed;
 use super::plan::PackPlan;
-use super::{Job, Options, Packed, admit_folder, pack, refusal};
+use super::{Job, Options, Packed, check_output_folder, pack, refusal};
 use crate::layout::Layout;
 use crate::trace::{Input, Origin, Reader, Trace, TraceFiles};
 
@@ -46,7 +46,7 @@ fn check_beforehand(files: &TraceFiles, out: &Path, options: &Options) -> Result
     folders.into_iter().try_for_each(|folder| folder.metadata().map(drop).at(folder))?;
     files.texts.iter().try_for_each(|text| mixtrain_support::Content::open(text).map(drop))?;
 
-    admit_folder(out)?;
+    check_output_folder(out)?;
     let has_no_finished_block =
         read_json::<Job>(&out.join(PACK_JOB), "record").is_ok_and(|job| job.plan.corpus_bytes == 0);
     if out.join(MANIFEST).exists() || (holds_files(&out.join("blocks")) && !has_no_finished_block) {

@@ -32,7 +32,7 @@ fn entries(root: &Path) -> Result<Vec<walkdir::DirEntry>> {
 }
 
 impl Receipt {
-    /// That of the last demo in `folder`. One that is missing or unreadable vouches for nothing.
+    /// Reads the receipt of the last demo in `folder`. A missing or unreadable receipt lists no file.
     pub fn read(folder: &Path) -> Self {
         Self { folder: folder.into(), hashes: read_json(&folder.join(FILE), "receipt").unwrap_or_default() }
     }

@@ -1,4 +1,4 @@
-//! Rows to time a model on. Sure rows come in bursts, so they are taken from several places, and run as one stream.
+//! Rows to time a model on. Rows that skip the network come in bursts, so the sample is taken from several places.
 
 use std::time::Instant;
 
@@ -9,16 +9,16 @@ use mixtrain_support::{At, Result};
 
 use crate::selection::Selection;
 
-/// The places, and the rows from each.
+/// The sample takes a run of `PLACE_ROWS` rows from each of so many places.
 const PLACES: usize = 16;
 const PLACE_ROWS: usize = 2048;
-/// Rows that are timed together. Each such lap counts with its quickest pass, which no other process interrupted.
+/// Rows that are timed together. Only a lap's quickest pass counts, since other processes may have slowed the rest.
 const LAP_ROWS: usize = 512;
 const PASSES: usize = 3;
 
 /// One row, as a model stores it.
 pub struct Row {
-    /// There are none in a skipped row.
+    /// The columns' int8 values. A skipped row has none.
     pub quantised: Option<Vec<i8>>,
     pub final_p: Probability,
     pub bit: bool,

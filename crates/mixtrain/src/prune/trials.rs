@@ -33,8 +33,8 @@ pub struct Trials<'a> {
     out: &'a Path,
     /// The share of the training blocks that a short fit takes.
     block_share: f64,
-    /// The experts, the worst alone first, less those that a short fit has shown to be needed.
-    suspects: Vec<String>,
+    /// The experts, the worst alone first, except those that a short fit has shown to be needed.
+    weakest_first: Vec<String>,
 }
 
 impl<'a> Trials<'a> {
@@ -46,8 +46,8 @@ impl<'a> Trials<'a> {
         let mut experts = columns.experts();
         let cost = |column: usize| costs[column].bpb.unwrap_or_default().per_row;
         experts.sort_by(|&a, &b| cost(b).total_cmp(&cost(a)));
-        let suspects = experts.into_iter().map(|column| columns[column].name.clone()).collect();
-        Self { training, out, block_share: (MOST_ROWS as f64 / rows as f64).min(1.0), suspects }
+        let weakest_first = experts.into_iter().map(|column| columns[column].name.clone()).collect();
+        Self { training, out, block_share: (MOST_ROWS as f64 / rows as f64).min(1.0), weakest_first }
     }
 
     /// The cost on `val` of a short fit without one of the `kept` experts.
@@ -56,7 +56,7 @@ impl<'a> Trials<'a> {
             Settings { regions: Regions::default(), adapt: None, ..without(settings, std::slice::from_ref(expert)) };
         short.train.epochs = short.train.epochs.div_ceil(3);
         short.data.train_fraction = (short.data.train_fraction * self.block_share).max(1e-4);
-        // Names may differ only in case, and the folders of some file systems may not.
+        // The folder is named by the expert's position, since some file systems would confuse names that differ in case.
         let place = kept.iter().position(|name| name == expert).unwrap_or(0);
         let folder = self.out.join("trials").join(format!("experts{}-without{place}", kept.len()));
         tracing::info!("a short fit without {expert}");
@@ -66,22 +66,23 @@ impl<'a> Trials<'a> {
 
     /// The one of the `kept` experts that goes next.
     pub fn choose(&mut self, estimate: &Removal, settings: &Settings, kept: &[String]) -> Result<String> {
-        self.suspects.retain(|name| kept.contains(name));
-        let mut challengers: Vec<String> = estimate.runner_up.iter().chain(self.suspects.first()).cloned().collect();
-        challengers.dedup();
-        challengers.retain(|name| *name != estimate.name);
+        self.weakest_first.retain(|name| kept.contains(name));
+        let mut candidates: Vec<String> =
+            estimate.runner_up.iter().chain(self.weakest_first.first()).cloned().collect();
+        candidates.dedup();
+        candidates.retain(|name| *name != estimate.name);
         let mut chosen = estimate.name.clone();
-        if challengers.is_empty() {
+        if candidates.is_empty() {
             return Ok(chosen);
         }
         let mut cost_to_beat = (1.0 - NOISE) * self.cost_without(&chosen, settings, kept)?;
-        for challenger in challengers {
-            let cost = self.cost_without(&challenger, settings, kept)?;
+        for candidate in candidates {
+            let cost = self.cost_without(&candidate, settings, kept)?;
             if cost < cost_to_beat {
                 cost_to_beat = cost;
-                chosen = challenger;
+                chosen = candidate;
             } else if cost > (1.0 + 5.0 * NOISE) * cost_to_beat {
-                self.suspects.retain(|name| *name != challenger);
+                self.weakest_first.retain(|name| *name != candidate);
             }
         }
         Ok(chosen)

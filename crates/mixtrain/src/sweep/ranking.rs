@@ -24,7 +24,7 @@ pub enum By {
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Rank {
-    /// What counts.
+    /// The figure that decides the order.
     pub by: By,
     /// Combinations that take longer than this for a bit come after all others.
     pub max_ns_per_bit: Option<f64>,
@@ -56,19 +56,19 @@ pub struct Combination {
     pub settings: Map<String, Value>,
     /// Whether its model replaces the final mixer or corrects it.
     pub mode: Mode,
-    /// That model's weights.
+    /// The number of weights in its model.
     pub parameters: usize,
     /// The mean cost on `val`.
     pub val_bpb: Option<BitRate>,
     /// The mean percent saved there.
     pub val_saved_percent: Option<f64>,
-    /// Its standard deviation over seeds.
+    /// The standard deviation of that percent over seeds.
     pub spread: Option<f64>,
     /// The packed size and the time of its first seed's model.
     pub price: Option<Price>,
     /// The mean bytes saved on the whole stream, less twice that size. It needs the whole stream's cost.
     pub net_bytes: Option<f64>,
-    /// Whether that time is over the limit.
+    /// Whether its model's time for a bit is over the limit.
     pub too_slow: bool,
     /// Whether its model was fitted on the rows that it is scored on.
     pub in_sample: bool,
