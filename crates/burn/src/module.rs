@@ -7,19 +7,19 @@ use burn::module::{Module, Param};
 use burn::nn::Linear;
 use burn::tensor::activation::log_sigmoid;
 use burn::tensor::{Device, Gradients, Tensor, TensorData};
+use mixtrain_gpu::connection::panic_message;
 use mixtrain_runtime::spec::shape::{LEAD_SCALE, Tensor as Stored};
 use mixtrain_runtime::spec::{Kind, Layer, Shape};
 use mixtrain_support::{Error, Result, bail, ensure};
 
 use crate::batch::Batch;
-use crate::connection::panic_message;
 use crate::front;
 use crate::kind::LayerKind;
 
 /// What a model computes, and where its weights lie among the flat ones.
 pub struct Architecture {
     pub shape: Shape,
-    /// Each hidden layer's.
+    /// The kind of each hidden layer.
     kinds: Vec<Arc<dyn LayerKind>>,
     tensors: Vec<Stored>,
 }
@@ -34,9 +34,7 @@ impl Architecture {
             let inputs = std::mem::replace(&mut inputs, layer.width);
             match known.iter().find(|kind| kind.name() == layer.kind.name()) {
                 Some(kind) if kind.maps(inputs, layer.width) == maps => Ok(Arc::clone(kind)),
-                Some(_) => {
-                    bail!("the layer {layer} was stored with other maps than its kind has now")
-                }
+                Some(_) => bail!("the layer {layer} was stored with other maps than its kind has now"),
                 None => bail!("this program has no kind of layer for {layer}"),
             }
         };
@@ -44,13 +42,14 @@ impl Architecture {
         Ok(Self { shape: shape.clone(), kinds, tensors: shape.tensors() })
     }
 
-    /// Values in the order of the stored tensors, laid out as the weights.
+    /// The index among the flat weights of each value of the stored tensors, in order.
     pub fn places(&self) -> impl Iterator<Item = usize> {
         self.tensors.iter().flat_map(|tensor| &tensor.indices).copied()
     }
 }
 
-/// A layer's outputs. A panic in a user's kind is reported as that layer's, or it would be taken for the device's.
+/// A layer's outputs. A panic in a user's kind is reported as that layer's fault, or it would look like a failure of
+/// the device.
 fn forward_layer(layer: &Layer, kind: &dyn LayerKind, maps: &[Linear], input: Tensor<3>) -> Result<Tensor<3>> {
     if !matches!(layer.kind, Kind::Foreign { .. }) {
         return Ok(kind.forward(maps, input));

@@ -3,7 +3,6 @@
 mod pools;
 
 use mixtrain_runtime::spec::{FrontKind, Shape};
-use mixtrain_train::front_columns::FrontColumns;
 use mixtrain_train::tile::Tile;
 use pulp::Simd;
 
@@ -26,35 +25,28 @@ impl Front {
 
     /// Writes its outputs among the tile's inputs and leads.
     #[inline(always)]
-    pub fn forward<S: Simd>(
-        &mut self,
-        pass: &Pass<S>,
-        extent: Extent,
-        tile: &Tile,
-        columns: &FrontColumns,
-        to: &mut Inputs,
-    ) {
+    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, extent: Extent, tile: &Tile, to: &mut Inputs) {
         match self {
             Self::Gates => {}
-            Self::Pools(pools) => pools.forward(pass, extent, tile, columns, to),
+            Self::Pools(pools) => pools.forward(pass, extent, tile, to),
         }
     }
 
-    /// Takes in the gates of its outputs on one row, and the slope of that row's loss.
+    /// Starts the gradient of one row's outputs, from their gates and the derivative of the row's loss.
     #[inline(always)]
-    pub fn note_gates(&mut self, row: usize, gates: &[f32], slope: f32) {
+    pub fn backward_row(&mut self, row: usize, gates: &[f32], slope: f32) {
         match self {
             Self::Gates => {}
-            Self::Pools(pools) => pools.note_gates(row, gates, slope),
+            Self::Pools(pools) => pools.backward_row(row, gates, slope),
         }
     }
 
-    /// Finds its weights' gradient, once the first layer has left that of its outputs in `to.inputs`.
+    /// Finds its weights' gradient, once the first layer has left the gradient of the front's outputs in `to.inputs`.
     #[inline(always)]
-    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, extent: Extent, to: &mut Gradients) {
+    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, to: &mut Gradients) {
         match self {
             Self::Gates => {}
-            Self::Pools(pools) => pools.backward(pass, extent, to),
+            Self::Pools(pools) => pools.backward(pass, to),
         }
     }
 }

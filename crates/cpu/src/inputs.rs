@@ -26,17 +26,17 @@ pub(crate) fn floats(&quantised: &[i8; LANES]) -> Lanes {
 pub struct Inputs {
     /// Each row's inputs, then the constant 1.
     pub inputs: Buffer,
-    /// The floats from one row of them to the next.
+    /// The stride of `inputs`, in floats.
     pub input_stride: usize,
     /// What each gate multiplies.
     pub leads: Buffer,
-    /// The floats from one row of those to the next.
+    /// The stride of `leads`, in floats.
     pub lead_stride: usize,
-    /// The side that the reference favours, as +1 or -1.
+    /// The bit that the reference favours, as +1 or -1.
     pub sign: PerRow,
-    /// Its logit times that.
+    /// The reference's logit times its sign.
     pub margin: PerRow,
-    /// 1 where the less likely bit came.
+    /// 1 where the bit is the one that the reference did not favour.
     pub miss: PerRow,
     /// Each row's running means, before they are squashed.
     scaled_means: Buffer,
@@ -130,12 +130,8 @@ impl Inputs {
             }
             let means = means[row];
             store(inputs, experts, lanes!(|i| squash(means[i])));
-            inputs[confidence_at..][..4].copy_from_slice(&[
-                confidence[0][row],
-                confidence[1][row],
-                confidence[2][row],
-                sign,
-            ]);
+            let own = [confidence[0][row], confidence[1][row], confidence[2][row], sign];
+            inputs[confidence_at..][..4].copy_from_slice(&own);
             if has_bytes {
                 store(inputs, bytes_at, self.byte_tables[usize::from(tile.partial[row])][0]);
                 store(inputs, bytes_at + 15, self.byte_tables[usize::from(tile.last[row])][1]);

@@ -1,15 +1,15 @@
 //! The activations of the native layers over one tile, a file to each kind.
 //!
 //! Every buffer has a row for each row of the tile. `out` has the layer's `hidden` floats and then
-//! the constant 1 that picks up the next layer's bias. The forward pass leaves in `sums` what the
-//! backward pass needs, and that turns it into the gradient.
+//! the constant 1 that multiplies the next layer's bias. The forward pass leaves in `sums` what the
+//! backward pass needs, and the backward pass overwrites it with the gradient.
 
 mod dense;
 mod recurrent;
 
 use mixtrain_runtime::lanes;
-use mixtrain_runtime::spec::Kind;
 use mixtrain_runtime::spec::shape::Matrix;
+use mixtrain_runtime::spec::{Kind, Layer};
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::lanes::LANES;
 use mixtrain_train::Dropout;
@@ -18,11 +18,11 @@ use pulp::Simd;
 
 use crate::wide::Wide;
 
-/// SiLU and its slope, given the sigmoid of `x`.
+/// SiLU and its derivative, given the sigmoid of `x`.
 #[inline(always)]
 fn silu<S: Simd>(x: Wide<S>, gate: Wide<S>) -> (Wide<S>, Wide<S>) {
     let value = x * gate;
-    (value, value.mul_add(gate.all(1.0) - gate, gate))
+    (value, value.mul_add(gate.splat(1.0) - gate, gate))
 }
 
 /// The dropout of one tile.
@@ -55,33 +55,27 @@ impl Mask {
 
 /// What one layer holds of one tile.
 pub struct Activations {
+    kind: Kind,
     pub hidden: usize,
     pub sums: Buffer,
-    /// The slope of the output in the cell.
+    /// The derivative of a recurrent layer's output by its cell.
     gates: Buffer,
     pub out: Buffer,
 }
 
 impl Activations {
-    pub fn new(matrix: &Matrix) -> Self {
+    pub fn new((layer, matrix): (&Layer, &Matrix)) -> Self {
         let hidden = matrix.hidden();
         let rows_of = |cols: usize| Buffer::zeros(TILE_ROWS * cols);
         let mut out = rows_of(hidden + LANES);
         out.chunks_exact_mut(hidden + LANES).for_each(|row| row[hidden] = 1.0);
-        Self { hidden, sums: rows_of(matrix.cols), gates: rows_of(hidden), out }
+        Self { kind: layer.kind.clone(), hidden, sums: rows_of(matrix.cols), gates: rows_of(hidden), out }
     }
 
     /// From sums to outputs. `carry` takes a layer's memory from tile to tile.
     #[inline(always)]
-    pub fn forward<S: Simd, const TRAIN: bool>(
-        &mut self,
-        simd: S,
-        kind: &Kind,
-        rows: usize,
-        mask: Option<Mask>,
-        carry: &mut [f32],
-    ) {
-        match kind {
+    pub fn forward<S: Simd, const TRAIN: bool>(&mut self, simd: S, rows: usize, mask: Option<Mask>, carry: &mut [f32]) {
+        match self.kind {
             Kind::Dense => dense::forward::<S, TRAIN>(simd, self, rows, mask),
             Kind::Recurrent => recurrent::forward::<S, TRAIN>(simd, self, rows, mask, carry),
             Kind::Foreign { .. } => unreachable!("this engine offers no foreign kind"),
@@ -90,8 +84,8 @@ impl Activations {
 
     /// From the outputs' gradient to the sums'. `carry` takes the memory's gradient from tile to earlier tile.
     #[inline(always)]
-    pub fn backward<S: Simd>(&mut self, simd: S, kind: &Kind, rows: usize, back: &[f32], carry: &mut [f32]) {
-        match kind {
+    pub fn backward<S: Simd>(&mut self, simd: S, rows: usize, back: &[f32], carry: &mut [f32]) {
+        match self.kind {
             Kind::Dense => dense::backward(self, rows, back),
             Kind::Recurrent => recurrent::backward(simd, self, rows, back, carry),
             Kind::Foreign { .. } => unreachable!("this engine offers no foreign kind"),

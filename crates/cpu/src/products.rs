@@ -6,6 +6,7 @@ use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_runtime::vector::lanes::padded;
 use mixtrain_train::Dropout;
+use mixtrain_train::front_columns::FrontColumns;
 use mixtrain_train::tile::TileShape;
 use pulp::{Simd, WithSimd};
 
@@ -15,24 +16,36 @@ use crate::matmul::{Left, Product};
 /// Rows of floats, and the distance from one to the next.
 pub type Strided<'a> = (&'a [f32], usize);
 
-/// One matrix, and its operands over one tile as integers.
+/// The tiles of one or more sequences, and the front's columns in their block.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Source<'a> {
+    pub words: &'a [u32],
+    pub front_columns: &'a FrontColumns,
+}
+
+/// One matrix, and what its forward product over a tile leaves for the backward ones.
 pub struct Operands {
     matrix: Matrix,
+    /// The padded number of its inputs that need a gradient.
+    gradient_width: usize,
+    pub extent: Extent,
     inputs: IntegerRows,
     sums: IntegerRows,
 }
 
 impl Operands {
-    pub fn new(matrix: &Matrix) -> Self {
-        Self { matrix: *matrix, inputs: IntegerRows::new(matrix.bias_row + 1), sums: IntegerRows::new(matrix.cols) }
+    pub fn new(shape: &Shape, matrix: Matrix) -> Self {
+        let gradient_width = padded(learnt_inputs(shape, &matrix).len());
+        let inputs = IntegerRows::new(matrix.bias_row + 1);
+        Self { matrix, gradient_width, extent: Extent::default(), inputs, sums: IntegerRows::new(matrix.cols) }
     }
 }
 
-/// Which rows a product takes.
-#[derive(Clone, Copy)]
+/// The rows of a tile that a product takes, and the phase of the dither that rounds them.
+#[derive(Clone, Copy, Default)]
 pub struct Extent {
     pub rows: usize,
-    /// Decides how they are rounded.
     pub phase: usize,
 }
 
@@ -42,14 +55,12 @@ pub struct Matrices {
     flat: Buffer,
     /// The rows of each matrix whose inputs need a gradient, transposed, at the matrix's own offset.
     transposed: Buffer,
-    /// For each matrix, the length of a row of that.
-    gradient_widths: Vec<usize>,
-    pub pairs: Option<Int16Isa>,
-    /// With `pairs`, each matrix and its transpose.
+    pub int16: Option<Int16Isa>,
+    /// With `int16`, each matrix and its transpose.
     rounded: Vec<[Weights; 2]>,
 }
 
-/// The inputs of a matrix that other weights make, and that so need a gradient.
+/// The inputs of a matrix that depend on other weights, and therefore need a gradient.
 fn learnt_inputs(shape: &Shape, matrix: &Matrix) -> std::ops::Range<usize> {
     match matrix.layer {
         0 if !shape.layers.is_empty() => shape.front_at()..shape.inputs(),
@@ -59,23 +70,15 @@ fn learnt_inputs(shape: &Shape, matrix: &Matrix) -> std::ops::Range<usize> {
 }
 
 impl Matrices {
-    /// With `pairs` the products are in integers.
-    pub fn new(isa: Isa, pairs: Option<Int16Isa>, shape: &Shape, flat: &[f32]) -> Self {
-        let gradient_widths = shape.matrices.iter().map(|matrix| padded(learnt_inputs(shape, matrix).len())).collect();
-        Self {
-            isa,
-            flat: Buffer::of(flat),
-            transposed: Buffer::zeros(flat.len()),
-            gradient_widths,
-            pairs,
-            rounded: Vec::new(),
-        }
+    /// With `int16` the products are in integers.
+    pub fn new(isa: Isa, int16: Option<Int16Isa>, flat: &[f32]) -> Self {
+        Self { isa, flat: Buffer::of(flat), transposed: Buffer::zeros(flat.len()), int16, rounded: Vec::new() }
     }
 
-    /// Takes up new weights, and makes their other forms. Only a forward product in f32 can do without.
+    /// Copies new weights, and transposes and rounds them. Every product but a forward one in f32 needs this first.
     pub fn refresh(&mut self, shape: &Shape, weights: &[f32]) {
         self.flat.copy_from_slice(weights);
-        let Self { isa, flat, transposed, pairs, rounded, .. } = self;
+        let Self { isa, flat, transposed, int16, rounded, .. } = self;
         rounded.clear();
         for matrix in &shape.matrices {
             let learnt = learnt_inputs(shape, matrix);
@@ -85,32 +88,33 @@ impl Matrices {
             for (input, row) in own.chunks_exact(matrix.cols).skip(learnt.start).take(learnt.len()).enumerate() {
                 transposed[input..].iter_mut().step_by(width).zip(row).for_each(|(to, weight)| *to = *weight);
             }
-            if pairs.is_some() {
+            if int16.is_some() {
                 rounded.push([(own, matrix.cols), (&*transposed, width)].map(|rows| isa.dispatch(Rounding(rows))));
             }
         }
     }
 }
 
-/// What every sequence of a step shares.
+/// One sequence, and the model that it goes through.
 pub struct Pass<'a, S> {
     pub simd: S,
     pub shape: &'a Shape,
     pub tiles: TileShape,
     pub matrices: &'a Matrices,
     pub dropout: Dropout,
+    pub source: Source<'a>,
 }
 
 impl<S: Simd> Pass<'_, S> {
     /// From a matrix's inputs to its sums.
     #[inline(always)]
     pub fn forward(&self, extent: Extent, inputs: Strided, operands: &mut Operands, sums: &mut [f32]) {
-        let Extent { rows, phase } = extent;
-        let matrix = operands.matrix;
+        operands.extent = extent;
+        let Operands { matrix, extent: Extent { rows, phase }, .. } = *operands;
         let cols = matrix.cols;
-        if let Some(pairs) = self.matrices.pairs {
+        if let Some(int16) = self.matrices.int16 {
             operands.inputs.fill(self.simd, inputs, rows, phase);
-            return operands.inputs.times(pairs, &self.matrices.rounded[matrix.layer][0], sums);
+            return operands.inputs.times(int16, &self.matrices.rounded[matrix.layer][0], sums);
         }
         let a = Left::plain(inputs.0, inputs.1);
         let b = (&self.matrices.flat[matrix.span()], cols);
@@ -120,25 +124,17 @@ impl<S: Simd> Pass<'_, S> {
 
     /// From the gradient of those sums to that of the weights, and of the inputs that need one.
     #[inline(always)]
-    pub fn backward(
-        &self,
-        extent: Extent,
-        inputs: Strided,
-        sums: &[f32],
-        operands: &mut Operands,
-        Gradients { weights, accumulate, inputs: back }: &mut Gradients,
-    ) {
-        let Extent { rows, phase } = extent;
-        let matrix = operands.matrix;
+    pub fn backward(&self, inputs: Strided, sums: &[f32], operands: &mut Operands, to: &mut Gradients) {
+        let Operands { matrix, gradient_width: width, extent: Extent { rows, phase }, .. } = *operands;
         let Matrix { bias_row: hidden, cols, layer, .. } = matrix;
-        let gradient = &mut weights[matrix.span()];
-        let accumulate = *accumulate;
-        let width = self.matrices.gradient_widths[layer];
-        if let Some(pairs) = self.matrices.pairs {
+        let gradient = &mut to.weights[matrix.span()];
+        let accumulate = to.accumulate;
+        let back = &mut *to.inputs;
+        if let Some(int16) = self.matrices.int16 {
             operands.sums.fill(self.simd, (sums, cols), rows, phase);
-            operands.inputs.transposed_times(pairs, &operands.sums, gradient, accumulate);
+            operands.inputs.transposed_times(int16, &operands.sums, gradient, accumulate);
             if width > 0 {
-                operands.sums.times(pairs, &self.matrices.rounded[layer][1], back);
+                operands.sums.times(int16, &self.matrices.rounded[layer][1], back);
             }
             return;
         }
@@ -157,9 +153,9 @@ impl<S: Simd> Pass<'_, S> {
 pub struct Gradients<'a> {
     /// Laid out as the flat weights.
     pub weights: &'a mut [f32],
-    /// Whether to add to those or overwrite them.
+    /// Whether to add to `weights` or overwrite them.
     pub accumulate: bool,
-    /// That of the output of the layer below, or of the front.
+    /// The gradient of the output of the layer below, or of the front.
     pub inputs: &'a mut [f32],
 }
 

@@ -10,7 +10,7 @@ use mixtrain_train::prepared::Corpus;
 use mixtrain_train::{Dropout, checks};
 
 use crate::optimizer::Optimizer;
-use crate::sequence::Source;
+use crate::products::Source;
 
 /// A way to find a model's gradient.
 pub trait Backpropagation {
@@ -29,7 +29,7 @@ pub struct HostSteps<'a, Model> {
     corpus: &'a Corpus,
     shape: Shape,
     weights: Buffer,
-    /// What a copy of the weights is rounded to for each gradient.
+    /// The precision to which a copy of the weights is rounded before each gradient.
     bits: Option<WeightBits>,
     gradient: Buffer,
     optimizer: Optimizer,

@@ -13,11 +13,14 @@ use mixtrain_support::{Error, Result};
 use serde::Serialize;
 use wgpu::{Backend, Backends, DeviceDescriptor, DeviceType, Dx12Compiler, Instance, InstanceDescriptor, MemoryHints};
 
-/// The most promising first.
+use self::nvidia::Card;
+use self::vulkan::uuid;
+
+/// The types of adapter, in order of preference.
 const RANKS: [DeviceType; 5] =
     [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other, DeviceType::Cpu];
 
-/// What CubeCL writes a device's kernels in.
+/// The shader language that CubeCL compiles a device's kernels to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     /// Runs on any adapter.
@@ -28,10 +31,10 @@ pub enum Language {
 
 /// An adapter that wgpu can see.
 #[derive(Clone, Debug, Serialize)]
+#[allow(missing_docs)]
 pub struct Adapter {
     /// Its place in [`adapters`].
     pub index: usize,
-    /// Its name.
     pub name: String,
     /// Its graphics API.
     pub backend: String,
@@ -43,32 +46,13 @@ pub struct Adapter {
     pub free_memory: Option<u64>,
     #[serde(skip)]
     instance: Instance,
-    /// Cards of one make differ in nothing else.
+    /// Cards of the same model can be told apart by this handle alone.
     #[serde(skip)]
     handle: wgpu::Adapter,
 }
 
-/// The adapters that this process may use.
-pub struct Found {
-    /// The most promising comes first.
-    pub adapters: Vec<Adapter>,
-    /// Why no NVIDIA card is among them, if one is there to be used.
-    pub obstacle: Option<String>,
-}
-
-/// Leaves the NVIDIA cards that an `allowance` names, in its order, and every other adapter.
-fn keep_allowed(handles: &mut Vec<wgpu::Adapter>, cards: &[wgpu::Adapter], allowance: &str) {
-    let card = |handle: &wgpu::Adapter| nvidia::Card {
-        pci_address: handle.get_info().device_pci_bus_id,
-        uuid: vulkan::uuid(handle),
-    };
-    let allowed = nvidia::allowed(&cards.iter().map(card).collect::<Vec<_>>(), allowance);
-    handles.retain(|handle| handle.get_info().vendor != nvidia::VENDOR);
-    handles.splice(..0, allowed.into_iter().map(|index| cards[index].clone()));
-}
-
-/// Looks for adapters.
-pub fn find() -> Found {
+/// The adapters that this process may use, the most promising first, and why an NVIDIA card is missing, if one is.
+pub fn find() -> (Vec<Adapter>, Option<String>) {
     let backends = Backends::PRIMARY;
     let mut descriptor = InstanceDescriptor { backends, ..InstanceDescriptor::new_without_display_handle() };
     // FXC, which wgpu would fall back on, may refuse a barrier in a loop. Without DXC there is then no DirectX adapter.
@@ -80,13 +64,18 @@ pub fn find() -> Found {
     let first_api = handles.iter().find(|handle| is_nvidia(handle)).map(|handle| handle.get_info().backend);
     let is_card = |handle: &&wgpu::Adapter| is_nvidia(handle) && Some(handle.get_info().backend) == first_api;
     let cards: Vec<wgpu::Adapter> = handles.iter().filter(is_card).cloned().collect();
-    let allowance = nvidia::allowance();
-    if let Some(allowance) = &allowance {
-        keep_allowed(&mut handles, &cards, allowance);
+    let visible = std::env::var_os("CUDA_VISIBLE_DEVICES").map(|value| value.to_string_lossy().into_owned());
+    if let Some(visible) = &visible {
+        // The allowed NVIDIA cards come first, in the order of the list, and every other adapter stays.
+        let card =
+            |handle: &wgpu::Adapter| Card { pci_address: handle.get_info().device_pci_bus_id, uuid: uuid(handle) };
+        let allowed = nvidia::allowed(&cards.iter().map(card).collect::<Vec<_>>(), visible);
+        handles.retain(|handle| !is_nvidia(handle));
+        handles.splice(..0, allowed.into_iter().map(|index| cards[index].clone()));
     }
     let obstacle = match handles.iter().any(is_nvidia) {
         true => None,
-        false => nvidia::obstacle(allowance.as_deref(), cards.len(), || nvidia::is_present(Path::new("/dev"))),
+        false => nvidia::obstacle(visible.as_deref(), cards.len(), || nvidia::is_present(Path::new("/dev"))),
     };
     handles.sort_by_key(|handle| RANKS.iter().position(|&rank| rank == handle.get_info().device_type));
     let adapter = |(index, handle): (usize, wgpu::Adapter)| {
@@ -102,12 +91,12 @@ pub fn find() -> Found {
             handle,
         }
     };
-    Found { adapters: handles.into_iter().enumerate().map(adapter).collect(), obstacle }
+    (handles.into_iter().enumerate().map(adapter).collect(), obstacle)
 }
 
 /// The adapters, the most promising first.
 pub fn adapters() -> Vec<Adapter> {
-    find().adapters
+    find().0
 }
 
 impl Adapter {
@@ -127,8 +116,8 @@ impl Adapter {
         if has_matrices && self.handle.get_info().backend == Backend::Vulkan { Language::Spirv } else { Language::Wgsl }
     }
 
-    /// A new device on this very adapter, with all its features and limits, as CubeCL expects. It is one for WGSL if
-    /// the adapter lacks something that CubeCL's SPIR-V needs.
+    /// A new device on this very adapter, with all its features and limits, as CubeCL expects. The device uses WGSL if
+    /// the adapter lacks a feature that CubeCL's SPIR-V needs.
     pub(crate) fn setup(&self, language: Language) -> Result<WgpuSetup, Box<dyn std::error::Error>> {
         let Self { instance, handle, .. } = self.clone();
         let backend = handle.get_info().backend;

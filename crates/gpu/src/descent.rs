@@ -10,8 +10,8 @@ use crate::kernels::bases;
 use crate::model::Model;
 use crate::optimizer::Optimizer;
 
-/// SOAP's work grows with the cube of a side. Past this one a software adapter takes minutes for what the same
-/// processor does directly in seconds.
+/// SOAP's work grows with the cube of a side. With a longer side than this, a software adapter takes minutes for what
+/// the CPU's own code does in seconds.
 const SOFTWARE_SIDE: usize = 512;
 
 pub enum PlacedOptimizer {
@@ -32,10 +32,7 @@ impl PlacedOptimizer {
     /// Moves the model's weights against its gradient, and returns roughly the multiplications that it has queued.
     pub fn step(&mut self, device: &Device, model: &Model, update: &Update) -> Result<usize> {
         match self {
-            Self::Device(optimizer) => {
-                optimizer.step(model, update);
-                Ok(optimizer.work(update))
-            }
+            Self::Device(optimizer) => Ok(optimizer.step(model, update)),
             Self::Host(optimizer) => {
                 let mut weights = device.read(&model.weights, model.flat)?;
                 optimizer.step(&mut weights, &device.read(&model.gradient, model.flat)?, update);

@@ -1,7 +1,7 @@
 //! The fused engine on a GPU, as CubeCL kernels on wgpu.
 //!
-//! Stored integers go up, inputs are made on the device, and a step reads nothing back. Work is cut into chunks and
-//! shards that keep within the adapter's limits. `plan.rs` and `kernels/strips.rs` are the places to start reading.
+//! Stored integers are uploaded, inputs are made on the device, and a step reads nothing back. Work is cut into chunks
+//! and shards that keep within the adapter's limits. `plan.rs` and `kernels/strips.rs` are the places to start reading.
 //!
 //! This crate serves the `mixtrain` library and is not a stable interface.
 
@@ -29,14 +29,14 @@ mod tests;
 use mixtrain_runtime::spec::{FrontKind, Shape};
 use mixtrain_support::Result;
 use mixtrain_train::checks;
-use mixtrain_train::engine::{Description, Engine, Scorer, State, Trainer};
+use mixtrain_train::engine::{BoxedTrainer, Description, DeviceKind, Engine, EngineKind, KernelChoice, Scorer, State};
 use mixtrain_train::optimizer::Update;
 use mixtrain_train::prepared::Corpus;
+use mixtrain_train::trial::Trial;
 
 use self::adapter::Language;
 pub use self::adapter::{Adapter, adapters};
-use self::choice::KernelTrial;
-pub use self::choice::Kernels;
+use self::choice::choose;
 use self::descent::PlacedOptimizer;
 use self::device::Device;
 use self::measure::Timing;
@@ -52,38 +52,38 @@ pub struct Gpu {
     /// The most bytes of training data that stay on the device, if it has room for them. `u64::MAX` sets no limit.
     pub memory: u64,
     /// How a step's stages are dispatched.
-    pub kernels: Kernels,
+    pub kernels: KernelChoice,
     /// Whether kernels must pass a trial before they train. A caller that checks them itself may switch it off.
     pub verifies_kernels: bool,
 }
 
 impl Gpu {
     /// Opens a device of its own on `adapter`. With `exact`, no product is taken in half precision.
-    pub fn open(adapter: &Adapter, memory: u64, kernels: Kernels, exact: bool) -> Result<Self> {
-        // A software adapter is slower at cooperative matrices than without, so it gets them only for a named kernel.
-        let wants_half = !exact && (kernels != Kernels::Auto || !adapter.software);
+    pub fn open(adapter: &Adapter, memory: u64, kernels: KernelChoice, exact: bool) -> Result<Self> {
+        // A software adapter is slower at cooperative matrices than without, so it uses them only if a kernel is named.
+        let wants_half = !exact && (kernels != KernelChoice::Auto || !adapter.software);
         let language = if wants_half { adapter.language_for_matrices() } else { Language::Wgsl };
         Ok(Self { device: Device::new(adapter, language)?, memory, kernels, verifies_kernels: true })
     }
 
-    /// The pass that the options name, taken on trust.
+    /// The pass that the options name, without a trial against the CPU.
     fn unverified_pass(&self, shape: &Shape, batch: usize) -> Result<Pass> {
-        let plan = DispatchPlan::training(shape, self.device.fragment.filter(|_| !shape.layers.is_empty()))?;
-        Pass::new(&self.device, plan, self.kernels != Kernels::General, batch)
+        let plan = DispatchPlan::training(shape, self.device.fragment)?;
+        Pass::new(&self.device, plan, self.kernels != KernelChoice::General, batch)
     }
 
     fn steps<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<Steps<'a>> {
         checks::start(shape, corpus, batch, state)?;
-        // The CPU's part in a trial has no code for a foreign layer either, so that is refused first.
+        // A foreign layer is refused before the trial, since the CPU's reference has no code for it either.
         DispatchPlan::scoring(shape)?;
         let device = &self.device;
+        let is_rotated = !state.optimizer.bases.is_empty();
         device.open().guard(|| {
             let pass = match self.verifies_kernels {
-                true => KernelTrial::new(device, shape, corpus, !state.optimizer.bases.is_empty())?
-                    .choose(self.kernels, batch)?,
+                true => choose(device, &Trial::new(shape, corpus, is_rotated), self.kernels, batch)?,
                 false => self.unverified_pass(shape, batch)?,
             };
-            Steps::new(device, pass, shape, corpus, batch, state, self.memory)
+            Steps::new(pass, shape, corpus, state, self.memory)
         })
     }
 
@@ -98,12 +98,12 @@ impl Gpu {
     ) -> Result<Vec<(String, f64)>> {
         self.device.open().guard(|| {
             let pass = self.unverified_pass(shape, batch)?;
-            Timing::new(&self.device, shape, corpus, &state.weights, &pass)?.stages(&pass, batch, state, update)
+            Timing::new(shape, corpus, &state.weights, &pass)?.stages(&pass, batch, state, update)
         })
     }
 
     /// The bytes a second at which the host streams `order`, `window` sequences at a time, to a device that does nothing with it.
-    pub fn feed_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
+    pub fn streaming_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
         self.device.open().guard(|| measure::feed_rate(&self.device, corpus, order, window))
     }
 
@@ -112,7 +112,12 @@ impl Gpu {
         self.device.open().guard(|| measure::peak_flops(&self.device, self.device.fragment))
     }
 
-    /// That precision.
+    /// Whether the CPU emulates the adapter.
+    pub fn is_software(&self) -> bool {
+        self.device.is_software
+    }
+
+    /// The precision of the products that it would train with.
     pub fn products(&self) -> &'static str {
         if self.device.fragment.is_some() { "f16" } else { "f32" }
     }
@@ -120,20 +125,15 @@ impl Gpu {
 
 impl Engine for Gpu {
     fn describe(&self) -> Description {
-        Description { engine: "fused", device: "wgpu", adapter: self.device.open().adapter.name.clone() }
+        let adapter = self.device.open().adapter.name.clone();
+        Description { engine: EngineKind::Fused, device: DeviceKind::Wgpu, adapter }
     }
 
     fn supports(&self, front: FrontKind, is_rounded: bool) -> bool {
         plan::has_front(front) && !is_rounded
     }
 
-    fn trainer<'a>(
-        &self,
-        shape: &Shape,
-        corpus: &'a Corpus,
-        batch: usize,
-        state: &State,
-    ) -> Result<Box<dyn Trainer + 'a>> {
+    fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<BoxedTrainer<'a>> {
         let steps = self.steps(shape, corpus, batch, state)?;
         if self.verifies_kernels {
             let share = 100 * steps.store.slots.count() / corpus.sequences();

@@ -7,8 +7,9 @@ use crate::geometry::{
     BLOCK_WORDS, Fragment, InputShape, PANEL_STRIPS, Product, QUARTERS, STRIP_COLUMNS, SUMMARY_FOURS,
 };
 
-/// What gradients are multiplied by while they are f16. A confident row's 1e-5 becomes 1e-2, which leaves it three
-/// digits after two more factors of 0.1, and a row's gradient saturates at 64. A power of two divides out exactly.
+/// What gradients are multiplied by while they are f16. A confident row's gradient of 1e-5 becomes 1e-2, which keeps
+/// three digits even after two layers have each scaled it by 0.1. Gradients over 64 saturate. A power of two divides
+/// out exactly.
 const HALF_LOSS_SCALE: f32 = 1024.0;
 
 /// Whether a kind of front has kernels.
@@ -32,9 +33,7 @@ impl Native {
         match layer.kind {
             Kind::Dense => Ok(Self::Dense),
             Kind::Recurrent => Ok(Self::Recurrent),
-            Kind::Foreign { .. } => {
-                bail!("the GPU has no kernels for the layer {layer}; use `engine` burn")
-            }
+            Kind::Foreign { .. } => bail!("the GPU has no kernels for the layer {layer}; use `engine` burn"),
         }
     }
 }
@@ -55,9 +54,13 @@ pub struct LayerOffsets {
     pub retained: usize,
     pub outputs: usize,
     pub output_gradient: usize,
-    /// The Four at which its matrix starts, and that of its part of a tile's summaries.
+    /// The offsets in Fours of its matrix, and of its part of a tile's summaries.
     pub weights: usize,
     pub summaries: usize,
+    /// The plan's values, for the kernels that get a layer alone.
+    pub summary_fours: usize,
+    pub tiles: usize,
+    pub trains: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -118,7 +121,8 @@ impl DispatchPlan {
     }
 
     pub fn training(shape: &Shape, fragment: Option<Fragment>) -> Result<Self> {
-        Self::new(shape, true, fragment)
+        // Without a hidden layer there is nothing to multiply.
+        Self::new(shape, true, fragment.filter(|_| !shape.layers.is_empty()))
     }
 
     fn new(shape: &Shape, trains: bool, fragment: Option<Fragment>) -> Result<Self> {
@@ -152,15 +156,19 @@ impl DispatchPlan {
                 output_gradient,
                 weights: matrix.offset / 4,
                 summaries: summary_fours,
+                summary_fours: 0,
+                tiles: input_shape.tile.tiles,
+                trains,
             };
             inputs = layer.outputs;
             summary_fours += if is_recurrent && input_shape.tile.tiles > 1 { width * SUMMARY_FOURS } else { 0 };
         }
+        layers.iter_mut().for_each(|layer| layer.summary_fours = summary_fours);
         let flat = shape.flat_len() / 4;
         Ok(Self { shape: input_shape, layers, depth: kinds.len(), strips, summary_fours, flat, trains, fragment })
     }
 
-    /// What the gradient has been multiplied by, until the parts of the weights' are added up.
+    /// What the gradient has been multiplied by, until the parts of the weight gradient are added up.
     pub fn loss_scale(&self) -> f32 {
         if self.fragment.is_some() { HALF_LOSS_SCALE } else { 1.0 }
     }
@@ -197,31 +205,17 @@ impl DispatchPlan {
         stages.chunk_by(goes_on).map(run).collect()
     }
 
-    /// What a stage multiplies, if anything.
+    /// The matrix product of a stage, if it has one.
     pub fn product(&self, stage: Stage) -> Option<Product> {
         let LayerOffsets { inputs, input_strips, sums, sum_strips, output_gradient, weights, .. } =
             self.layers[stage.layer];
         let stride = sum_strips * QUARTERS;
-        let forward = Product {
-            from: inputs,
-            inner: input_strips,
-            to: sums,
-            outer: sum_strips,
-            weights,
-            stride,
-            is_transposed: false,
-        };
+        let product =
+            |from, inner, to, outer, is_transposed| Product { from, inner, to, outer, weights, stride, is_transposed };
         match stage.operation {
-            Operation::Product => Some(forward),
+            Operation::Product => Some(product(inputs, input_strips, sums, sum_strips, false)),
             // The last strip of inputs is the constant, which needs no gradient.
-            Operation::InputGradient => Some(Product {
-                from: sums,
-                inner: sum_strips,
-                to: output_gradient,
-                outer: input_strips - 1,
-                is_transposed: true,
-                ..forward
-            }),
+            Operation::InputGradient => Some(product(sums, sum_strips, output_gradient, input_strips - 1, true)),
             _ => None,
         }
     }
@@ -236,9 +230,8 @@ impl DispatchPlan {
             for (row, rows) in spans(layer.input_strips) {
                 for (column, columns) in spans(layer.sum_strips) {
                     let at = layer.weights + row * STRIP_COLUMNS * stride + column * QUARTERS;
-                    blocks.push(
-                        [layer.inputs + row, rows, layer.sums + column, columns, at, stride].map(|word| word as u32),
-                    );
+                    let entry = [layer.inputs + row, rows, layer.sums + column, columns, at, stride];
+                    blocks.push(entry.map(|word| word as u32));
                 }
             }
         }

@@ -201,7 +201,7 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
     let described = if let Runner::Engine(engine, _) = &runner { Some(engine.describe()) } else { None };
     let engine = if selection.blocks().is_some() { runner.name() } else { Runner::Runtime.name() };
     Ok(Evaluation {
-        device: described.as_ref().map_or("cpu", |described| described.device),
+        device: described.as_ref().map_or("cpu", |described| described.device.name()),
         adapter: described.map(|described| described.adapter),
         parameters: trained.parameters(),
         reset_bytes: if options.carry_state { Spec::MAX_PERIOD } else { spec.reset_bytes },

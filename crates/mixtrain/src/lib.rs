@@ -75,6 +75,7 @@ pub use mixtrain_score::projection::{Price, Projection};
 pub use mixtrain_score::stream::StreamScore;
 pub use mixtrain_score::{BlockScore, Interval, Summary, saved_percent};
 pub use mixtrain_support::{Error, FileFault, ModuleFault, Result};
+pub use mixtrain_train::engine::DeviceKind;
 pub use mixtrain_train::trial::TrialErrors;
 pub use mixtrain_train::{LogEntry, Outcome, SetScore};
 #[cfg(feature = "gpu")]

@@ -19,6 +19,7 @@ use mixtrain_support::{At, Result, bail, ensure, ensure_at, first_few};
 use crate::calibrate::{fit_front, fit_sure_rows};
 use crate::checkpoint::{Checkpoint, CheckpointFile, Position};
 use crate::config::check_size;
+use crate::engine::DeviceKind;
 use crate::engine::State;
 use crate::fit::{Fit, Outcome};
 use crate::job::Job;
@@ -138,7 +139,7 @@ fn check_position(job: &Job, last_step: usize, Position { step, arithmetic, .. }
         "cannot resume: the run is at step {step}, past the {last_step} that train.max_steps and train.epochs allow; \
          raise train.max_steps, or choose another `out`"
     );
-    let device = job.engine.describe().device;
+    let device = job.engine.describe().device.name();
     let changes = arithmetic.as_ref().map(|old| old.changes(job.choices, device)).unwrap_or_default();
     ensure!(changes.is_empty(), "cannot resume: {}; restore that, or choose another `out`", changes.join(", and "));
     Ok(())
@@ -339,6 +340,6 @@ pub fn train(job: Job) -> Result<Outcome> {
     let mut fit = Fit::new(job, schedule, &corpus, &val, in_sample, checkpoint);
     // CPU steps run on one of the pool's workers, so that no step has to wake the pool. GPU steps run on this thread,
     // since a worker would only block on the device.
-    if engine.describe().device == "cpu" { rayon::scope(|_| fit.run()) } else { fit.run() }?;
+    if engine.describe().device == DeviceKind::Cpu { rayon::scope(|_| fit.run()) } else { fit.run() }?;
     Ok(fit.outcome())
 }

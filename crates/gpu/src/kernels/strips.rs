@@ -1,4 +1,4 @@
-//! How a tile's activations lie, and which thread may touch them.
+//! The layout of a tile's activations, and which thread may touch them.
 //!
 //! ```text
 //! strip         [64 rows, 4 Fours]       16 columns of a tile, with a Four for each thread of a workgroup
@@ -13,7 +13,7 @@
 use burn::cubecl;
 use burn::cubecl::prelude::*;
 
-use super::math::{Four, Stored, narrow, widen};
+use super::math::{Four, Stored, narrow};
 use crate::geometry::{QUARTERS, STRIP};
 
 /// This thread's row of the tile.
@@ -28,10 +28,10 @@ pub fn own_quarter() -> usize {
     UNIT_POS as usize % QUARTERS
 }
 
-/// This thread's Four of a strip. `own` is its place in the tile's first strip.
+/// This thread's Four of a strip. `own` is the offset of this thread's Four in the tile's first strip.
 #[cube]
 pub fn read<E: Float>(activations: &[Stored<E>], own: usize, strip: usize) -> Four {
-    widen::<E>(activations[own + strip * STRIP])
+    Four::cast_from(activations[own + strip * STRIP])
 }
 
 #[cube]
@@ -50,7 +50,7 @@ pub fn row_sum(panel: &mut [Four], part: Four) -> Four {
     sum
 }
 
-/// This thread's Four of a strip that holds the constant 1, which picks up a bias, and then zeros.
+/// This thread's Four of a strip that holds the constant 1, which multiplies a bias, and then zeros.
 #[cube]
 pub fn constant() -> Four {
     let mut values = Four::new(0.0);

@@ -1,16 +1,11 @@
 //! Several devices, refused allocations, lost devices and partial transfers.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use mixtrain_support::Error;
-use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_train::engine::{Engine, Trainer};
 
-use super::setup::{adapter, gpus, open, steps, trained};
+use super::*;
 use crate::adapter::Language;
-use crate::device::{Buffer, Device};
+use crate::device::Buffer;
 use crate::store::Store;
-use crate::{Gpu, Kernels, adapters};
 
 #[test]
 #[ignore = "needs Vulkan"]
@@ -35,7 +30,7 @@ fn every_adapter_trains_twice_at_once() {
 #[ignore = "needs Vulkan"]
 fn a_closed_device_is_used_again() {
     let (adapter, _turn) = adapter();
-    let open = || std::ptr::from_ref(Gpu::open(&adapter, 0, Kernels::Auto, false).unwrap().device.open());
+    let open = || std::ptr::from_ref(Gpu::open(&adapter, 0, KernelChoice::Auto, false).unwrap().device.open());
     let opened: std::collections::HashSet<_> = (0..20).map(|_| open()).collect();
     assert!(opened.len() < 5);
 }
@@ -53,7 +48,7 @@ fn a_failed_allocation_shrinks_the_window() {
 fn assert_shrinks(gpu: &Gpu, fixture: &Fixture, oversized: impl Fn(usize) -> Option<Buffer>) {
     let store = |most: usize| {
         let limit = most * fixture.corpus.sequence(0).len();
-        Store::new(&gpu.device, &fixture.corpus, 3, gpu.memory, |words| {
+        Store::new(&gpu.device, &fixture.corpus, 3, gpu.memory, &|words| {
             if words <= limit { gpu.device.try_empty(words) } else { oversized(words) }
         })
     };
@@ -72,11 +67,11 @@ fn assert_shrinks(gpu: &Gpu, fixture: &Fixture, oversized: impl Fn(usize) -> Opt
 fn the_drivers_own_refusal_falls_back_to_streaming() {
     let (_, _turn) = adapter();
     let fixture = Fixture::small();
-    if !super::setup::is_alone("the_drivers_own_refusal") {
+    if !is_alone("the_drivers_own_refusal") {
         return;
     }
     let software = adapters().into_iter().find(|adapter| adapter.software).expect("lavapipe is installed");
-    let gpu = Gpu::open(&software, 1 << 30, Kernels::Fused, true).unwrap();
+    let gpu = Gpu::open(&software, 1 << 30, KernelChoice::Fused, true).unwrap();
     // A device for SPIR-V allocates in another way. It gets no kernel, because lavapipe 22.3 crashes on those.
     let links = [&gpu.device, &Device::new(&software, Language::Spirv).unwrap()];
     assert_eq!(links.map(|device| device.open().client.name()), ["wgpu<wgsl>", "wgpu<spirv>"]);
@@ -85,7 +80,7 @@ fn the_drivers_own_refusal_falls_back_to_streaming() {
     let is_sound = |device: &Device| device.read(&device.upload(&[1.5f32; 4]).unwrap(), 4).unwrap() == [1.5; 4];
     assert!(links.into_iter().all(is_sound));
     let words = 120 << 18;
-    let limit = super::setup::process_bytes("VmSize:") + (100 << 20);
+    let limit = process_bytes("VmSize:") + (100 << 20);
     assert!(links.iter().all(|device| device.try_empty(words).is_some() && device.release().is_ok()));
     let arguments = [format!("--pid={}", std::process::id()), format!("--as={limit}")];
     assert!(std::process::Command::new("prlimit").args(arguments).status().unwrap().success());

@@ -2,31 +2,20 @@
 
 mod flexible;
 
-use std::sync::MutexGuard;
-
 use mixtrain_data::layout::SLOTS;
 use mixtrain_data::trace::TraceRecord;
-use mixtrain_runtime::spec::Mode;
-use mixtrain_runtime::vector::isa::Isa;
-use mixtrain_testkit::engines::shaped;
-use mixtrain_testkit::fixture::{DROPOUT, Fixture};
-use mixtrain_train::Dropout;
-use mixtrain_train::config::Groups;
-use mixtrain_train::engine::Trainer;
 use mixtrain_train::random::Random;
 
 use super::costs::{assert_dispatches, assert_traffic};
-use super::setup::{adapter, cpu, steps};
+use super::*;
 use crate::descent::PlacedOptimizer;
-use crate::steps::Steps;
-use crate::{Gpu, Kernels};
 
 /// Of the loss, and of a tensor's largest gradient. An f16 is rounded by up to 4.9e-4 of itself.
 const TOLERANCES: (f64, f32) = (5e-4, 5e-3);
 
 fn half() -> (Gpu, MutexGuard<'static, ()>) {
     let (adapter, turn) = adapter();
-    let gpu = Gpu::open(&adapter, 1 << 30, Kernels::Fused, false).unwrap();
+    let gpu = Gpu::open(&adapter, 1 << 30, KernelChoice::Fused, false).unwrap();
     assert!(gpu.device.fragment.is_some(), "{} has no cooperative matrices", adapter.name);
     (Gpu { verifies_kernels: false, ..gpu }, turn)
 }
@@ -39,12 +28,6 @@ fn assert_gradients(fixture: &Fixture, mut steps: Steps) {
         let (loss, gradient) = fixture.gradient(&cpu(), batch, dropout);
         steps.backward(batch, dropout).unwrap();
         let found = (steps.loss(true).unwrap(), steps.gradient().unwrap());
-        let error = |indices: &[usize]| {
-            let most = |of: &dyn Fn(usize) -> f32| indices.iter().map(|&index| of(index).abs()).fold(0.0, f32::max);
-            most(&|index| found.1[index] - gradient[index]) / most(&|index| gradient[index])
-        };
-        let worst = fixture.shape.tensors().iter().map(|tensor| error(&tensor.indices)).fold(0.0, f32::max);
-        println!("loss off by {:.1e}, gradient by {worst:.1e}: {}", (found.0 / loss - 1.0).abs(), fixture.name);
         assert!((found.0 / loss - 1.0).abs() < TOLERANCES.0, "{}: {}, not {loss}", fixture.name, found.0);
         fixture.assert_close(&found.1, &gradient, TOLERANCES.1);
     }
@@ -98,7 +81,7 @@ fn values_beyond_f16_give_finite_numbers() {
     }
 }
 
-/// A resumed run rounds the weights afresh, so it gives the same bits only if every step has kept the f16 ones up.
+/// A resumed run rounds the weights afresh, so it gives the same bits only if every step has updated the f16 weights.
 #[test]
 #[ignore = "needs cooperative matrices"]
 fn every_optimiser_keeps_the_rounded_weights_up() {
@@ -135,9 +118,9 @@ fn only_a_run_that_may_use_it_leaves_wgsl_and_it_passes_its_trial() {
     let (gpu, _turn) = half();
     let fixture = Fixture::small();
     for (kernels, exact, expected) in [
-        (Kernels::Fused, false, ("wgpu<spirv>", "f16")),
-        (Kernels::General, false, ("wgpu<spirv>", "f16")),
-        (Kernels::Fused, true, ("wgpu<wgsl>", "f32")),
+        (KernelChoice::Fused, false, ("wgpu<spirv>", "f16")),
+        (KernelChoice::General, false, ("wgpu<spirv>", "f16")),
+        (KernelChoice::Fused, true, ("wgpu<wgsl>", "f32")),
     ] {
         let gpu = Gpu::open(&gpu.device.open().adapter, 1 << 30, kernels, exact).unwrap();
         assert_eq!((gpu.device.open().client.name(), steps(&gpu, &fixture, 3).products()), expected);
