@@ -9,10 +9,10 @@ use std::sync::Arc;
 use mixtrain_runtime::spec::{Columns, Role, StreamKind};
 use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::files::{sha256, stamp};
-use mixtrain_support::{Content, Error, Result, bail_at, ensure_at};
+use mixtrain_support::{Content, Error, Result, ensure_at};
 
 use crate::cost::{Cost, bits_per_byte, row_bits, total_bits};
-use crate::manifest::{EXPERTS, Entry, FINAL_P, LABELS, Manifest, RIVAL_P, SKIPS, TEXT, WIDE_FINAL_P};
+use crate::manifest::{EXPERTS, Entry, FINAL_P, FileEntry, LABELS, Manifest, RIVAL_P, SKIPS, TEXT, WIDE_FINAL_P};
 
 /// Recorded costs have six decimals.
 const RECORDED_TOLERANCE: f64 = 1e-6;
@@ -24,14 +24,19 @@ pub struct Block {
     index: usize,
     root: PathBuf,
     folder: PathBuf,
-    experts: Arc<Content>,
-    final_p: Arc<Content>,
-    labels: Arc<Content>,
-    text: Option<Arc<Content>>,
-    wide_final_p: Option<Arc<Content>>,
-    rival_p: Option<Arc<Content>>,
-    skipped: Option<Arc<Content>>,
+    files: Arc<Files>,
     region: Option<u64>,
+}
+
+#[derive(Debug)]
+struct Files {
+    experts: Content,
+    final_p: Content,
+    labels: Content,
+    text: Option<Content>,
+    wide_final_p: Option<Content>,
+    rival_p: Option<Content>,
+    skipped: Option<Content>,
 }
 
 /// The rows that a manifest's recorded cost turned out to cover.
@@ -48,13 +53,10 @@ pub enum Reading {
 
 /// Checks that a block's file is there and has the size that the manifest implies.
 pub fn check_size(path: &Path, expected: u64) -> Result<()> {
-    let size = match fs::metadata(path) {
-        Ok(metadata) => metadata.len(),
-        Err(error) => bail_at!(path, "is missing ({error}); download or pack the block again"),
-    };
-    if size < 1024 && fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"version https://git-lfs")) {
-        bail_at!(path, "is a Git LFS pointer, not the data; run `git lfs pull`");
-    }
+    let missing = |error| Error::file(path, format!("is missing ({error}); download or pack the block again"));
+    let size = fs::metadata(path).map_err(missing)?.len();
+    let is_pointer = size < 1024 && fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"version https://git-lfs"));
+    ensure_at!(!is_pointer, path, "is a Git LFS pointer, not the data; run `git lfs pull`");
     let cure =
         if size < expected { "it was cut short, so download it again" } else { "check that they belong together" };
     ensure_at!(size == expected, path, "has {size} bytes where the manifest's sizes need {expected}; {cure}");
@@ -70,15 +72,11 @@ pub fn stamps(manifest: &Manifest, index: usize, folder: &Path) -> Result<Vec<St
 /// Checks one file of a block against its recorded size and hash.
 pub fn check_file(entry: &Entry, folder: &Path, (name, size): (&str, u64)) -> Result<()> {
     let path = folder.join(name);
-    let recorded = &entry.files[name];
+    let FileEntry { bytes, sha256: hash } = &entry.files[name];
     check_size(&path, size)?;
-    if recorded.bytes != size {
-        let problem = format!("has {size} bytes, but the manifest lists {}; correct the manifest", recorded.bytes);
-        return Err(Error::file(&path, problem));
-    }
-    if !sha256(&*Content::open(&path)?).eq_ignore_ascii_case(&recorded.sha256) {
-        bail_at!(&path, "its SHA-256 differs from the manifest's; download or pack the block again");
-    }
+    ensure_at!(*bytes == size, &path, "has {size} bytes, but the manifest lists {bytes}; correct the manifest");
+    let is_intact = sha256(&*Content::open(&path)?).eq_ignore_ascii_case(hash);
+    ensure_at!(is_intact, &path, "its SHA-256 differs from the manifest's; download or pack the block again");
     Ok(())
 }
 
@@ -90,26 +88,26 @@ impl Block {
 
     /// Each row's coded bit, 0 or 1.
     pub fn labels(&self) -> &[u8] {
-        &self.labels
+        &self.files.labels
     }
 
-    /// Each row's recorded probability of a 1, out of 65536. One of more bits is rounded to that.
+    /// Each row's recorded probability of a 1, out of 65536. A wider probability is rounded to 16 bits.
     pub fn final_p(&self) -> &[u16] {
-        bytemuck::cast_slice(&self.final_p)
+        bytemuck::cast_slice(&self.files.final_p)
     }
 
     /// A row's recorded probability of a 1, with all its bits.
     #[inline(always)]
     pub fn probability(&self, row: usize) -> Probability {
-        match &self.wide_final_p {
+        match &self.files.wide_final_p {
             Some(wide) => Probability::new(bytemuck::cast_slice(wide)[row], self.manifest.probability_bits),
             None => self.final_p()[row].into(),
         }
     }
 
-    /// For each row, 1 if the model never codes it. There is none where it codes every row.
+    /// For each row, 1 if the model never codes it. `None` if the model codes every row.
     pub fn skipped(&self) -> Option<&[u8]> {
-        self.skipped.as_ref().map(|skipped| &skipped[..])
+        self.files.skipped.as_deref()
     }
 
     /// A row's natural-log logit in each column with the role [`Role::Expert`], unless there is no such row.
@@ -141,17 +139,17 @@ impl Block {
     /// Whether the model never codes a row.
     #[inline(always)]
     pub fn is_skipped(&self, row: usize) -> bool {
-        self.skipped.as_ref().is_some_and(|skipped| skipped.get(row).is_some_and(|&flag| flag != 0))
+        self.files.skipped.as_ref().is_some_and(|skipped| skipped.get(row).is_some_and(|&flag| flag != 0))
     }
 
-    /// The bytes before the block. There are none where the rows spell no text.
+    /// The bytes before the block, which are empty for a stream without text.
     pub fn context(&self) -> &[u8] {
         &self.text()[..self.text().len().saturating_sub(self.rows() / 8)]
     }
 
     /// The number of rows.
     pub fn rows(&self) -> usize {
-        self.labels.len()
+        self.files.labels.len()
     }
 }
 
@@ -165,33 +163,21 @@ impl Block {
             let path = folder.join(name);
             check_size(&path, size)?;
             let content = if name == EXPERTS { Content::open_bulk(&path) } else { Content::open(&path) };
-            files.insert(name, Arc::new(content?));
+            files.insert(name, content?);
         }
-        let [experts, final_p, labels] = [EXPERTS, FINAL_P, LABELS].map(|name| Arc::clone(&files[name]));
+        let [experts, final_p, labels] =
+            [EXPERTS, FINAL_P, LABELS].map(|name| files.remove(name).expect("every block has these files"));
         let [text, skipped, wide_final_p, rival_p] =
             [TEXT, SKIPS, WIDE_FINAL_P, RIVAL_P].map(|name| files.remove(name));
-        Ok(Self {
-            manifest: Arc::clone(manifest),
-            index,
-            root: root.into(),
-            folder,
-            experts,
-            final_p,
-            labels,
-            text,
-            skipped,
-            wide_final_p,
-            rival_p,
-            region: None,
-        })
+        let files = Arc::new(Files { experts, final_p, labels, text, wide_final_p, rival_p, skipped });
+        Ok(Self { manifest: Arc::clone(manifest), index, root: root.into(), folder, files, region: None })
     }
 
-    /// Its data set's folder.
+    /// The data set's folder.
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// Its own folder.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
@@ -201,52 +187,51 @@ impl Block {
         Self { region, ..self }
     }
 
-    /// That region's value in the column that chooses it.
+    /// The region's value in the column that selects the weights.
     pub fn region(&self) -> Option<u64> {
         self.region
     }
 
-    /// Names its content, as the manifest describes it, and its region.
+    /// Identifies the block's content, as the manifest describes it, and its region.
     pub fn digest(&self) -> String {
         self.manifest.block_digest(self.index) + &self.region.map_or(String::new(), |region| format!(" {region}"))
     }
 
-    /// The sizes and times of its files.
     pub fn stamps(&self) -> Result<Vec<String>> {
         stamps(&self.manifest, self.index, &self.folder)
     }
 
-    /// Checks that its files are those that the manifest describes.
+    /// Checks the block's files against the manifest's sizes and hashes.
     pub fn check_hashes(&self) -> Result<()> {
-        self.manifest
-            .file_sizes(self.index)
-            .into_iter()
-            .try_for_each(|file| check_file(self.entry(), &self.folder, file))
+        let mut files = self.manifest.file_sizes(self.index).into_iter();
+        files.try_for_each(|file| check_file(self.entry(), &self.folder, file))
     }
 
-    /// Its context, then its own bytes; nothing where the rows spell no text.
+    /// The context, then the block's own bytes. It is empty for a stream without text.
     pub fn text(&self) -> &[u8] {
-        self.text.as_ref().map_or(&[], |text| text)
+        self.files.text.as_deref().unwrap_or_default()
     }
 
-    /// Whether its stream has text.
+    /// The block's bytes without their context.
+    pub(crate) fn own_text(&self) -> &[u8] {
+        &self.text()[self.context().len()..]
+    }
+
     pub fn kind(&self) -> StreamKind {
         self.manifest.kind()
     }
 
-    /// Its data set's manifest.
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
     }
 
-    /// The recorded probabilities of some rows.
     pub fn probabilities(&self, rows: Range<usize>) -> impl Iterator<Item = Probability> {
         rows.map(|row| self.probability(row))
     }
 
-    /// The numerators of those that have more than 16 bits, as stored.
+    /// The stored numerators of the probabilities, if they have more than 16 bits.
     pub(crate) fn wide_final_p(&self) -> &[u32] {
-        self.wide_final_p.as_ref().map_or(&[], |wide| bytemuck::cast_slice(wide))
+        self.files.wide_final_p.as_ref().map_or(&[], |wide| bytemuck::cast_slice(wide))
     }
 
     /// How many of some rows the model codes.
@@ -257,44 +242,40 @@ impl Block {
     /// The cost of the coded rows from `first` on, given each row's probability.
     pub fn cost(&self, probability: impl Fn(usize) -> Probability, first: usize) -> Cost {
         let rows = first.min(self.rows())..self.rows();
-        let bits = match self.skipped {
-            None => total_bits(rows.clone().map(probability), &self.labels[rows.clone()]),
+        let bits = match self.files.skipped {
+            None => total_bits(rows.clone().map(probability), &self.files.labels[rows.clone()]),
             Some(_) => {
                 let coded = rows.clone().filter(|&row| !self.is_skipped(row));
-                coded.fold(0.0, |bits, row| bits + row_bits(probability(row), self.labels[row]))
+                coded.fold(0.0, |bits, row| bits + row_bits(probability(row), self.files.labels[row]))
             }
         };
         Cost { bits, rows: self.coded_rows(rows) }
     }
 
-    /// What the compressor spent on them.
+    /// The compressor's cost on the coded rows from `first` on.
     pub fn recorded_cost(&self, first: usize) -> Cost {
         self.cost(|row| self.probability(row), first)
     }
 
-    /// What the rival spent on them, if the recording has one.
+    /// The rival's cost on the same rows, if the recording has a rival.
     pub fn rival_cost(&self, first: usize) -> Option<Cost> {
-        let numerators: &[u32] = bytemuck::cast_slice(self.rival_p.as_ref()?);
+        let numerators: &[u32] = bytemuck::cast_slice(self.files.rival_p.as_ref()?);
         Some(self.cost(|row| Probability::new(numerators[row], ProbabilityBits::WIDEST), first))
     }
 
-    /// Its place in the manifest.
     pub fn index(&self) -> usize {
         self.index
     }
 
-    /// Its entry in the manifest.
     pub fn entry(&self) -> &Entry {
         &self.manifest.blocks[self.index]
     }
 
-    /// Some rows as they are stored.
     pub fn stored(&self, rows: Range<usize>) -> &[i8] {
         let columns = self.manifest.row_bytes;
-        bytemuck::cast_slice(&self.experts[rows.start * columns..rows.end * columns])
+        bytemuck::cast_slice(&self.files.experts[rows.start * columns..rows.end * columns])
     }
 
-    /// The mean logit of a row's experts.
     pub fn mean_logit(&self, row: usize) -> f32 {
         let experts = self.expert_logits(row).into_iter().flatten();
         let (sum, count) = experts.fold((0.0, 0.0), |(sum, count), logit| (sum + logit, count + 1.0));
@@ -303,7 +284,7 @@ impl Block {
 
     /// Which rows the recorded cost covers, and the recomputed cost of those (or of all).
     pub fn reading(&self) -> (Reading, f64) {
-        let cost = |first: usize| bits_per_byte(self.probabilities(first..self.rows()), &self.labels[first..]);
+        let cost = |first: usize| bits_per_byte(self.probabilities(first..self.rows()), &self.files.labels[first..]);
         let matches = |cost: f64| (cost - self.entry().cmix_bits_per_byte).abs() <= RECORDED_TOLERANCE;
         let whole = cost(0);
         if matches(whole) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use mixtrain_support::files::{is_json, sha256};
 use mixtrain_support::stores::MANIFEST;
-use mixtrain_support::{At, Error, Result, bail_at};
+use mixtrain_support::{At, Error, Result, ensure_at};
 use rayon::prelude::*;
 
 use crate::block::{Block, stamps};
@@ -65,32 +65,26 @@ impl DataSet {
         let is_file = path.is_file() && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok();
         let text = String::from_utf8_lossy(&start);
         let inner = text.trim_start_matches('\u{feff}').trim_start().strip_prefix('{');
-        is_file
-            && !is_json(path)
-            && !inner.is_some_and(|inner| inner.trim_start().starts_with('"') && !text.contains('\0'))
+        let is_object = inner.is_some_and(|inner| inner.trim_start().starts_with('"') && !text.contains('\0'));
+        is_file && !is_json(path) && !is_object
     }
 
     /// Maps a block whose files have the right sizes, without looking at their content.
     pub(crate) fn map_block(&self, index: usize) -> Result<Block> {
-        if index >= self.splits.len() {
-            bail_at!(&self.path, "has {} blocks, and none at index {index}", self.splits.len());
-        }
+        let blocks = self.splits.len();
+        ensure_at!(index < blocks, &self.path, "has {blocks} blocks, and none at index {index}");
         Block::map(&self.manifest, index, self.root(), self.folder(index))
     }
 
-    /// Refuses some blocks of this set if they are surely miswritten, and warns of other doubts.
-    pub(crate) fn examine(&self, blocks: &[Block]) -> Result<Vec<String>> {
-        if blocks.is_empty() { Ok(Vec::new()) } else { Report::new(&Sample::of_blocks(blocks)).announce(self.root()) }
-    }
-
-    /// Opens and examines several blocks.
+    /// Opens several blocks, refuses them if they are surely miswritten, and returns warnings about lesser doubts.
     pub fn open_sound_blocks(&self, indices: &[usize]) -> Result<(Vec<Block>, Vec<String>)> {
         let blocks: Vec<Block> = indices.iter().map(|&index| self.map_block(index)).collect::<Result<_>>()?;
         let fault = blocks.par_iter().find_map_first(|block| misreading::faults(block).into_iter().next());
         // A miswritten trace also makes a block look misread, and is the likelier cause.
         let warnings = match &fault {
             Some(Error::File(fault)) if !fault.path().ends_with(EXPERTS) => Vec::new(),
-            _ => self.examine(&blocks)?,
+            _ if blocks.is_empty() => Vec::new(),
+            _ => Report::new(&Sample::of_blocks(&blocks)).refuse_or_warn(self.root())?,
         };
         fault.map_or(Ok((blocks, warnings)), Err)
     }
@@ -105,7 +99,6 @@ impl DataSet {
         self.path.parent().expect("an absolute path to a file has a parent")
     }
 
-    /// The manifest.
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
     }
@@ -114,30 +107,30 @@ impl DataSet {
     pub fn require(&self, split: Option<Split>) -> Result<Vec<usize>> {
         let Some(split) = split else { return Ok((0..self.splits.len()).collect()) };
         let indices = self.indices(split);
-        if indices.is_empty() {
-            bail_at!(&self.path, "the {split} split is empty; give it a block, or use another split");
-        }
+        ensure_at!(
+            !indices.is_empty(),
+            &self.path,
+            "the {split} split is empty; give it a block, or use another split"
+        );
         Ok(indices)
     }
 
-    /// Puts a block in another split.
     pub fn move_block(&mut self, index: usize, split: Split) {
         self.splits[index] = split;
     }
 
-    /// A block's folder: the first of the three layouts that exists.
+    /// A block's folder: the first that exists of `blocks/ID`, `ID` and `SPLIT/ID`.
     pub fn folder(&self, index: usize) -> PathBuf {
         let entry = &self.manifest.blocks[index];
         let folders = ["blocks", "", &entry.split.to_string()].map(|parent| self.root().join(parent).join(&entry.id));
         folders.iter().find(|folder| folder.is_dir()).unwrap_or(&folders[0]).clone()
     }
 
-    /// The sizes and times of a block's files.
     pub fn stamps(&self, index: usize) -> Result<Vec<String>> {
         stamps(&self.manifest, index, &self.folder(index))
     }
 
-    /// Names the whole data set's content: its file hashes and scales.
+    /// Identifies the whole data set's content, by its file hashes and scales.
     pub fn digest(&self) -> String {
         sha256((0..self.splits.len()).map(|index| self.manifest.block_digest(index)).collect::<String>())
     }

@@ -14,13 +14,12 @@ use mixtrain_support::{Error, Result, first_few};
 
 pub use self::sample::{Sample, gather};
 
-/// Fewer rows than this say too little of anything, and than the next too little of an honest column's faults.
+/// A smaller sample is not checked at all.
 const MIN_ROWS: usize = 128;
+/// A smaller sample is checked only for leaks and for a wrong `final_p`.
 const MIN_COLUMN_ROWS: usize = 2000;
 /// A cost that is lower by fewer bits than this may be so by chance.
 const SIGNIFICANT_BITS: f64 = 64.0;
-/// Columns that a message names.
-const NAMED: usize = 4;
 
 /// How bad a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,24 +34,23 @@ pub enum Severity {
 
 type Finding = (Severity, String);
 
-/// What a sample shows, the worst first.
+/// The findings on a sample, the most severe first.
 #[derive(Debug, Default)]
 pub struct Report(pub Vec<Finding>);
 
-/// The first few of some columns.
+/// The first few of some column names, for a message.
 fn listed(names: &[&str]) -> String {
-    first_few(names, NAMED)
+    first_few(names, 4)
 }
 
 impl Report {
-    /// Runs every check.
     pub fn new(sample: &Sample) -> Self {
         if sample.labels.len() < MIN_ROWS {
             return Self::default();
         }
         let mut findings =
             Vec::from_iter(final_p::diagnose(sample).map(|finding| final_p::unless_vouched(sample, finding)));
-        // The other checks lean on final_p and the bit.
+        // The other checks assume that `final_p` and the bit are right.
         if findings.iter().any(|finding| finding.0 > Severity::Doubt) {
             return Self(findings);
         }
@@ -67,7 +65,7 @@ impl Report {
     }
 
     /// Refuses the recording at `path` if a finding is fatal. Otherwise warns of each, and returns the warnings.
-    pub fn announce(self, path: &Path) -> Result<Vec<String>> {
+    pub fn refuse_or_warn(self, path: &Path) -> Result<Vec<String>> {
         let fatal: Vec<&str> = self.0.iter().filter(|own| own.0 == Severity::Fatal).map(|own| own.1.as_str()).collect();
         if !fatal.is_empty() {
             return Err(Error::file(path, fatal.join("\n  and ")));

@@ -27,17 +27,15 @@ pub const SHIPPED: &[(&str, &str)] = &[
     ("paq8px-exe", include_str!("../layouts/paq8px-exe.toml")),
 ];
 
-/// Some bits of one byte. It is set if any of them is.
+/// A flag in a record, which is set if the byte at `offset` has any bit of `mask`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct Flag {
     pub offset: usize,
     pub mask: u8,
 }
 
 impl Flag {
-    /// Its value in a record.
     #[inline(always)]
     pub fn of(self, record: &[u8]) -> bool {
         record[self.offset] & self.mask != 0
@@ -46,7 +44,6 @@ impl Flag {
 
 /// Where a record has a probability of a 1: an f32 from 0 to 1, or an integer out of `2^bits`.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub struct FinalP {
     pub offset: usize,
     pub kind: Type,
@@ -65,17 +62,14 @@ pub struct Rival {
 /// The bit's place in its byte, from 0 for the highest.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct Place {
     pub offset: usize,
     #[serde(rename = "type")]
     pub kind: Type,
 }
 
-/// The type of a position.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[allow(missing_docs)]
 pub enum PositionType {
     U32 = 4,
     U64 = 8,
@@ -84,7 +78,6 @@ pub enum PositionType {
 /// The bit's offset in its stream, in bits.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct Position {
     pub offset: usize,
     #[serde(rename = "type")]
@@ -92,22 +85,19 @@ pub struct Position {
 }
 
 impl Position {
-    /// Its size.
     pub fn bytes(self) -> usize {
         self.kind as usize
     }
 
-    /// Its value in a record.
     #[inline(always)]
     pub fn of(self, record: &[u8]) -> u64 {
         record[self.offset..][..self.bytes()].iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
     }
 }
 
-/// A slower file, with one record for every so many of the trace's.
+/// A second file, for slowly changing columns, with one record for every `every_rows` of the trace's.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct Second {
     #[serde(default)]
     pub header_bytes: u64,
@@ -116,7 +106,7 @@ pub struct Second {
 }
 
 impl Second {
-    /// The size of the file that goes with so many of the trace's records.
+    /// The size of the second file for a trace of `trace_records` records.
     pub fn file_bytes(self, trace_records: u64) -> u64 {
         self.header_bytes + trace_records.div_ceil(self.every_rows) * self.record_bytes as u64
     }
@@ -126,16 +116,15 @@ impl Second {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Coverage {
-    /// Every one.
+    /// Every bit.
     #[default]
     All,
-    /// Only those that the model sees.
+    /// Only the bits that the model sees.
     Coded,
 }
 
 /// Where a column's value is recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Location {
     pub is_in_second: bool,
     pub offset: usize,
@@ -143,7 +132,6 @@ pub struct Location {
 
 /// A checked layout. `docs/layouts.md` describes each key.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct Layout {
     /// The compressor's name, when it is not cmix.
     pub source: Option<String>,
@@ -164,13 +152,13 @@ pub struct Layout {
     pub position: Option<Position>,
     pub second: Option<Second>,
     pub columns: Columns,
-    /// One for each column but that of the bit's place, which comes last.
+    /// One for each column, except the place column, which comes last and is computed.
     pub locations: Vec<Location>,
-    /// The columns that the user has shown not to know their own bit, and [`FINAL_P`] if it is what the coder used.
+    /// The columns that the user has shown not to leak their bit, and [`FINAL_P`] if the user has confirmed it.
     pub vouched: BTreeSet<String>,
 }
 
-/// Whether a compressor's weights and code count twice, as in the Hutter Prize. Unless it is said, cmix's family's do.
+/// Whether a compressor's weights and code count twice, as in the Hutter Prize. By default only cmix's family's do.
 pub fn is_in_prize(said: Option<bool>, source: &str) -> bool {
     said.unwrap_or_else(|| source.to_lowercase().contains("cmix"))
 }
@@ -207,7 +195,6 @@ impl Layout {
         [(FINAL_P, self.final_p)].into_iter().chain(self.rival.as_ref().map(|rival| ("rival", rival.1)))
     }
 
-    /// Whether it is the built-in one.
     pub fn is_res_v3(&self) -> bool {
         self.overridden.is_some()
     }
@@ -220,7 +207,7 @@ impl Layout {
         file.into_layout().map_err(|error| Error::file(path, format!("{error}; correct the layout")))
     }
 
-    /// Makes the bit's place the last column, as a model needs it where the rows spell no text.
+    /// Appends a column for the bit's place in its byte, which a model needs for a stream without text.
     pub fn add_place_column(&mut self) {
         if self.rows == Coverage::Coded && (self.place.is_some() || self.position.is_some()) {
             let name = if self.columns.find("place").is_none() { "place" } else { "place in byte" };

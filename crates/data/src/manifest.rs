@@ -9,7 +9,7 @@ use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::file::Stream;
 use mixtrain_runtime::spec::{Binding, Columns, Spec, StreamKind};
 use mixtrain_support::files::{check_version, read_json, sha256};
-use mixtrain_support::{At, Error, Result, bail, ensure};
+use mixtrain_support::{At, Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::layout::Rival;
@@ -19,9 +19,9 @@ use crate::layout::Rival;
 pub const FORMAT_VERSION: u32 = 4;
 /// The experts' int8 logits.
 pub const EXPERTS: &str = "experts_i8.bin";
-/// The baseline's probabilities.
+/// The compressor's probabilities.
 pub const FINAL_P: &str = "final_p_u16.bin";
-/// The same with all their bits, where they have more than 16.
+/// The compressor's probabilities with all their bits, if they have more than 16.
 pub const WIDE_FINAL_P: &str = "final_p_u32.bin";
 /// The rival's probabilities, out of 2^31.
 pub const RIVAL_P: &str = "rival_p_u32.bin";
@@ -39,21 +39,16 @@ pub const MAX_BLOCKS: usize = 20_000;
 pub const MAX_BLOCK_BYTES: usize = 1 << 26;
 pub(crate) const MAX_CORPUS_BYTES: u64 = mixtrain_runtime::spec::Selector::MAX_STREAM_BYTES;
 
-/// Refuses more streams than a data set can hold.
 pub fn check_stream_count(streams: usize) -> Result<()> {
-    ensure!(
-        streams <= MAX_BLOCKS,
-        "there are more streams than the limit of {MAX_BLOCKS}; give fewer, or check new_stream"
-    );
+    let fits = streams <= MAX_BLOCKS;
+    ensure!(fits, "there are more streams than the limit of {MAX_BLOCKS}; give fewer, or check new_stream");
     Ok(())
 }
 
 /// What a compressor coded from one cold start.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StreamEntry {
-    /// The name of its trace.
     pub name: String,
-    /// Its length, and the hashes of its start.
     #[serde(flatten)]
     pub identity: Stream,
 }
@@ -85,14 +80,11 @@ impl fmt::Display for Split {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Half {
-    /// The first.
     Early,
-    /// The second.
     Late,
 }
 
 impl Half {
-    /// Both halves.
     pub const ALL: [Self; 2] = [Self::Early, Self::Late];
 
     /// The half in which byte `offset` of a stream of `bytes` lies.
@@ -110,48 +102,41 @@ impl fmt::Display for Half {
 /// A file's recorded size and hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileEntry {
-    /// Its size.
     pub bytes: u64,
     /// Its SHA-256 in hexadecimal.
     pub sha256: String,
 }
 
-/// One block.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Entry {
-    /// Its name, and its folder's.
+    /// The block's name, which is also its folder's.
     pub id: String,
-    /// What it is for.
     pub split: Split,
-    /// Its stream's place among the manifest's.
+    /// The index of the block's stream in `streams`.
     #[serde(default)]
     pub stream: usize,
     /// Its offset in that stream.
     pub byte_start: u64,
-    /// The half that it starts in.
     pub half: Half,
-    /// The baseline's recorded cost.
+    /// The compressor's recorded cost.
     pub cmix_bits_per_byte: f64,
-    /// Its length and its context's, where they are less than the manifest's.
+    /// The block's length and its context's, if they are less than the manifest's.
     pub own_bytes: Option<usize>,
-    #[allow(missing_docs)]
     pub own_ctx_bytes: Option<usize>,
-    /// Its rows, where they are no multiple of eight.
+    /// The number of rows, if that is no multiple of eight.
     pub own_rows: Option<usize>,
-    /// Its files, by name.
     pub files: BTreeMap<String, FileEntry>,
 }
 
 impl Entry {
-    /// Names the block's text, whichever data set holds it.
+    /// Identifies the block's text, whichever data set holds it.
     pub fn fingerprint(&self) -> String {
         self.files[LABELS].sha256.to_lowercase()
     }
 }
 
-/// Recorded means, in bits per byte but for one. Fields have the names of the file's keys.
+/// The compressor's recorded mean costs. Fields have the names of the file's keys.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub struct Anchors {
     pub cmix_full_corpus_bits_per_byte: Option<f64>,
     cmix_full_corpus_bits_per_bit: Option<f64>,
@@ -183,7 +168,6 @@ impl Anchors {
         }
     }
 
-    /// Each key with its value.
     pub fn entries(&self) -> Vec<(String, Option<f64>)> {
         let keys = serde_json::json!(self);
         keys.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value.as_f64())).collect()
@@ -192,7 +176,6 @@ impl Anchors {
 
 /// A data set's description. Fields have the names of the file's keys.
 #[derive(Clone, Debug, Deserialize)]
-#[allow(missing_docs)]
 pub struct Manifest {
     #[serde(default)]
     pub dataset: String,
@@ -201,7 +184,7 @@ pub struct Manifest {
     prize: Option<bool>,
     pub rival: Option<Rival>,
     pub corpus_bytes: u64,
-    /// Filled in with the one stream of an earlier version.
+    /// A version 1 or 2 manifest lists no streams, so reading fills in its single stream.
     #[serde(default)]
     pub streams: Vec<StreamEntry>,
     #[serde(default)]
@@ -227,10 +210,10 @@ pub struct Manifest {
     expert_col_to_trace_slot: Vec<u8>,
     /// Filled in from the slots when the file has none.
     named_columns: Option<Columns>,
-    /// The length of a stored row of those.
+    /// The length in bytes of a stored row.
     #[serde(skip)]
     pub row_bytes: usize,
-    /// Those columns as a digest takes them.
+    /// The columns in the form that goes into a block's digest.
     #[serde(skip)]
     digested_columns: serde_json::Value,
     specialist_column: Option<String>,
@@ -246,7 +229,6 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// Reads and checks a manifest.
     pub fn read(path: &Path) -> Result<Self> {
         check_version(path, "manifest", FORMAT_VERSION)?;
         let mut manifest: Self = read_json(path, "manifest")?;
@@ -259,7 +241,6 @@ impl Manifest {
         self.source.as_deref().unwrap_or("cmix")
     }
 
-    /// Whether its streams have text.
     pub fn kind(&self) -> StreamKind {
         if self.lacks_text { StreamKind::Rows } else { StreamKind::Text }
     }
@@ -269,7 +250,6 @@ impl Manifest {
         Binding::new(spec, self.columns(), self.kind())
     }
 
-    /// The stored columns.
     pub fn columns(&self) -> &Columns {
         self.named_columns.as_ref().expect("a manifest that was read has columns")
     }
@@ -284,12 +264,10 @@ impl Manifest {
         crate::layout::is_in_prize(self.prize, self.baseline())
     }
 
-    /// The stream that a block is cut from.
     pub fn stream_of(&self, index: usize) -> &StreamEntry {
         &self.streams[self.blocks[index].stream]
     }
 
-    /// A block's rows.
     pub fn rows(&self, index: usize) -> usize {
         let entry = &self.blocks[index];
         entry.own_rows.unwrap_or(8 * entry.own_bytes.unwrap_or(self.block_bytes))
@@ -317,7 +295,7 @@ impl Manifest {
         files.into_iter().filter(|file| file.0).map(|(_, name, size)| (name, size)).collect()
     }
 
-    /// Names a block's content. Runs and captures store digests, so those of version 1 never change.
+    /// Identifies a block's content. Runs and captures store digests, so a version 1 block's digest must never change.
     pub fn block_digest(&self, index: usize) -> String {
         let Self { blocks, int8_scales, digested_columns: columns, ctx_bytes, .. } = self;
         let hash = |(name, _): (&str, u64)| blocks[index].files[name].sha256.to_lowercase();
@@ -327,9 +305,8 @@ impl Manifest {
     }
 
     fn check(&mut self) -> Result<()> {
-        if self.bit_order != BIT_ORDER {
-            bail!("bit_order is {:?}; only {BIT_ORDER:?} recordings can be read", self.bit_order);
-        }
+        let order = &self.bit_order;
+        ensure!(order == BIT_ORDER, "bit_order is {order:?}; only {BIT_ORDER:?} recordings can be read");
         for (key, value, least, most) in [
             ("block_bytes", self.block_bytes as u64, 1, MAX_BLOCK_BYTES as u64),
             ("ctx_bytes", self.ctx_bytes as u64, 0, MAX_BLOCK_BYTES as u64),
@@ -338,9 +315,8 @@ impl Manifest {
             ("n_expert_cols", self.n_expert_cols as u64, 1, Columns::MAX as u64),
             ("warmup_bytes", self.warmup_bytes as u64, 0, self.block_bytes.saturating_sub(1) as u64),
         ] {
-            if !(least..=most).contains(&value) {
-                bail!("{key} is {value}, outside the limits of {least} to {most}; correct it");
-            }
+            let is_allowed = (least..=most).contains(&value);
+            ensure!(is_allowed, "{key} is {value}, outside the limits of {least} to {most}; correct it");
         }
         if self.streams.is_empty() {
             let identity = Stream { bytes: self.corpus_bytes, hashes: std::mem::take(&mut self.stream_start_hashes) };
@@ -350,9 +326,8 @@ impl Manifest {
             let hashes = identity.hashes.iter().take(Stream::PREFIXES.len());
             identity.hashes = hashes.map(|hash| hash.chars().take(64).collect()).collect();
         }
-        if self.block_bits != 8 * self.block_bytes {
-            bail!("block_bits is {}, but must be 8 times block_bytes", self.block_bits);
-        }
+        let bits = self.block_bits;
+        ensure!(bits == 8 * self.block_bytes, "block_bits is {bits}, but must be 8 times block_bytes");
         let named = self.named_columns.as_ref().map(|columns| ("named_columns", columns.len()));
         let (columns_key, columns) = named.unwrap_or(("expert_col_to_trace_slot", self.expert_col_to_trace_slot.len()));
         for (key, listed, count_key, count) in [
@@ -381,30 +356,21 @@ impl Manifest {
     }
 
     fn check_entry(&self, index: usize) -> Result<()> {
-        let entry = &self.blocks[index];
-        let id = entry.id.as_str();
-        if matches!(id, "" | "." | "..") || id.contains(|c: char| c.is_control() || "/\\:".contains(c)) {
-            bail!("its id must be a plain folder name, which cannot leave the data set");
+        let Entry { ref id, byte_start, stream, own_bytes, own_ctx_bytes, own_rows, ref files, .. } =
+            self.blocks[index];
+        let is_path = matches!(&**id, "" | "." | "..") || id.contains(|c: char| c.is_control() || "/\\:".contains(c));
+        ensure!(!is_path, "its id must be a plain folder name, which cannot leave the data set");
+        ensure!(byte_start <= MAX_CORPUS_BYTES, "byte_start is over the limit of {MAX_CORPUS_BYTES}; correct it");
+        let streams = self.streams.len();
+        ensure!(stream < streams, "its stream is {stream}, but streams has {streams} entries; correct it");
+        let bytes = own_bytes.unwrap_or(self.block_bytes);
+        let rows_fit = own_rows.is_none_or(|rows| self.lacks_text && rows.div_ceil(8) == bytes);
+        ensure!(rows_fit, "own_rows is for a set that lacks its text, and must end within its last byte; correct it");
+        let bytes_fit = (1..=self.block_bytes).contains(&bytes) && own_ctx_bytes <= Some(self.ctx_bytes);
+        ensure!(bytes_fit, "own_bytes must be 1 to block_bytes, and own_ctx_bytes at most ctx_bytes; correct them");
+        for (name, _) in self.file_sizes(index) {
+            ensure!(files.contains_key(name), "files lacks {name}; add its size and hash");
         }
-        ensure!(entry.byte_start <= MAX_CORPUS_BYTES, "byte_start is over the limit of {MAX_CORPUS_BYTES}; correct it");
-        if entry.stream >= self.streams.len() {
-            bail!("its stream is {}, but streams has {} entries; correct it", entry.stream, self.streams.len());
-        }
-        if entry
-            .own_rows
-            .is_some_and(|rows| !self.lacks_text || rows.div_ceil(8) != entry.own_bytes.unwrap_or(self.block_bytes))
-        {
-            bail!("own_rows is for a set that lacks its text, and must end within its last byte; correct it");
-        }
-        if entry.own_bytes == Some(0)
-            || entry.own_bytes > Some(self.block_bytes)
-            || entry.own_ctx_bytes > Some(self.ctx_bytes)
-        {
-            bail!("own_bytes must be 1 to block_bytes, and own_ctx_bytes at most ctx_bytes; correct them");
-        }
-        match self.file_sizes(index).iter().find(|(name, _)| !entry.files.contains_key(*name)) {
-            Some((name, _)) => bail!("files lacks {name}; add its size and hash"),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }

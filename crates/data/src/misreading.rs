@@ -24,39 +24,29 @@ pub fn first_misspelt(labels: &[u8], bytes: impl IntoIterator<Item = u8>) -> Opt
 /// Everything that shows the files to be damaged or misread.
 pub fn faults(block: &Block) -> Vec<Error> {
     let fault = |name: &str, problem: String| Error::file(&block.folder().join(name), problem);
+    let damage = |name, problem: String| fault(name, problem + "; download or pack the block again");
     let mut faults = Vec::new();
-    let own_bytes = &block.text()[block.context().len()..];
-    let first_wrong = match block.kind().is_text() {
-        true => first_misspelt(block.labels(), own_bytes.iter().copied()),
-        false => block.labels().iter().position(|&label| label > 1),
-    };
-    if let Some(byte) = first_wrong {
-        faults.push(match block.labels().iter().position(|&label| label > 1) {
-            Some(row) => {
-                let label = block.labels()[row];
-                fault(LABELS, format!("row {row} has the label {label}, not 0 or 1; download or pack the block again"))
-            }
-            None => fault(TEXT, explain_misspelling(block, byte)),
+    let labels = block.labels();
+    // Labels and probabilities get a fast scan first. The row at fault is searched for only if that scan fails.
+    let misspelt = first_misspelt(labels, block.own_text().iter().copied());
+    if misspelt.is_some() || !block.kind().is_text() {
+        faults.extend(match labels.iter().position(|&label| label > 1) {
+            Some(row) => Some(damage(LABELS, format!("row {row} has the label {}, not 0 or 1", labels[row]))),
+            None => misspelt.map(|byte| fault(TEXT, explain_misspelling(block, byte))),
         });
     }
     if block.final_p().iter().fold(false, |zero, &p| zero | (p == 0)) {
         let row = block.final_p().iter().take_while(|&&p| p != 0).count();
-        faults.push(fault(
-            FINAL_P,
-            format!("row {row} has the probability 0, outside 1 to 65535; download or pack the block again"),
-        ));
+        faults.push(damage(FINAL_P, format!("row {row} has the probability 0, outside 1 to 65535")));
     }
     let largest = block.manifest().probability_bits.largest();
     if let Some(row) = block.wide_final_p().iter().position(|p| !(1..=largest).contains(p)) {
-        faults.push(fault(
-            WIDE_FINAL_P,
-            format!("row {row} is outside 1 to {largest}; download or pack the block again"),
-        ));
+        faults.push(damage(WIDE_FINAL_P, format!("row {row} is outside 1 to {largest}")));
     }
     if let Some(row) = block.skipped().and_then(|skipped| skipped.iter().position(|&flag| flag > 1)) {
-        faults.push(fault(SKIPS, format!("row {row} is neither 0 nor 1; download or pack the block again")));
+        faults.push(damage(SKIPS, format!("row {row} is neither 0 nor 1")));
     }
-    // Only `pack` writes sets without slots, and their experts may be as weak as their compressor likes.
+    // A set without slots was written by `pack`, so its order is right, and its experts may be arbitrarily weak.
     if faults.is_empty() && !block.columns().slots().is_empty() {
         faults.extend(explain_experts(block).map(|problem| fault(EXPERTS, problem)));
     }
@@ -64,10 +54,9 @@ pub fn faults(block: &Block) -> Vec<Error> {
 }
 
 fn explain_misspelling(block: &Block, byte: usize) -> String {
-    let own_bytes = &block.text()[block.context().len()..];
     let cause = if first_misspelt(block.labels(), block.text().iter().copied()).is_none() {
         "its two parts are swapped: put the context first and the block's own bytes second"
-    } else if first_misspelt(block.labels(), own_bytes.iter().map(|byte| byte.reverse_bits())).is_none() {
+    } else if first_misspelt(block.labels(), block.own_text().iter().map(|byte| byte.reverse_bits())).is_none() {
         "the labels have each byte's lowest bit first: store the highest first"
     } else {
         "one of the two files is damaged or from another block: run `mixtrain verify`"

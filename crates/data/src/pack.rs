@@ -8,14 +8,14 @@ mod plan;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mixtrain_runtime::spec::StreamKind;
 use mixtrain_support::files::{holds_files, lock_folder, read_json, sha256};
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::{replace_json, sync_file_system};
 use mixtrain_support::stores::{MANIFEST, PACK_JOB, Store, check_unclaimed};
-use mixtrain_support::{At, Error, Result, bail_at};
+use mixtrain_support::{At, Error, Result};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +37,7 @@ pub struct Packed {
     pub plan: PackPlan,
     /// Blocks in the data set.
     pub blocks: usize,
-    /// Those of them that an earlier attempt had finished.
+    /// The blocks that an earlier attempt had already finished.
     pub skipped: usize,
     /// For each split, the blocks that have a coded row to train on or to score.
     pub usable_blocks: BTreeMap<Split, usize>,
@@ -50,7 +50,7 @@ pub struct Packed {
     pub warnings: Vec<String>,
 }
 
-/// Says which job a folder belongs to.
+/// The content of `pack.json`, by which a later attempt knows that it resumes the same job.
 #[derive(Serialize, Deserialize)]
 struct Job {
     plan: PackPlan,
@@ -60,10 +60,8 @@ struct Job {
 pub fn held_out_ranges(data: &DataSet, margin: Option<u64>) -> Result<Vec<Range<u64>>> {
     let manifest = data.manifest();
     if manifest.streams.len() > 1 {
-        bail_at!(
-            data.path(),
-            "`keep_out` takes a data set of one stream; leave whole files out of the command instead"
-        );
+        let problem = "`keep_out` takes a data set of one stream; leave whole files out of the command instead";
+        return Err(Error::file(data.path(), problem));
     }
     let margin = margin.unwrap_or(manifest.ctx_bytes as u64);
     let held_out = [Split::Val, Split::Test].into_iter().flat_map(|split| data.indices(split));
@@ -71,16 +69,19 @@ pub fn held_out_ranges(data: &DataSet, margin: Option<u64>) -> Result<Vec<Range<
     Ok(held_out.map(|index| widen(manifest.bytes(index))).collect())
 }
 
+fn block_folder(out: &Path, index: usize) -> PathBuf {
+    out.join("blocks").join(PackPlan::id(index))
+}
+
 fn refusal(out: &Path, content: &str) -> Error {
     Error::file(out, format!("holds {content}; choose another `out`, or delete this one"))
 }
 
-/// Refuses a folder that is another kind of store, or a part of one.
+/// Refuses a folder that is a run or a capture, or a part of any folder that mixtrain wrote.
 fn check_output_folder(out: &Path) -> Result<()> {
     check_unclaimed(out)?;
-    Store::of(out)
-        .filter(|&store| store != Store::DataSet)
-        .map_or(Ok(()), |store| Err(refusal(out, &format!("a {}", store.name()))))
+    let other = Store::of(out).filter(|&store| store != Store::DataSet);
+    other.map_or(Ok(()), |store| Err(refusal(out, &format!("a {}", store.name()))))
 }
 
 /// Refuses a folder in which anything would be replaced by other content.
@@ -103,13 +104,13 @@ fn check_resumable(out: &Path, plan: &PackPlan, cuts: &[Cut]) -> Result<()> {
     Ok(())
 }
 
-/// Blocks that are in place, and all else that their manifest says.
+/// The finished blocks, and all else that their manifest needs.
 struct Contents<'a> {
     trace: &'a Trace,
     streams: &'a [StreamEntry],
     plan: PackPlan,
     receipts: &'a [Receipt],
-    /// The cost of all streams.
+    /// The cost in bits of all streams.
     bits: Option<f64>,
     /// Whether the blocks are only the start of a recording.
     is_cut_short: bool,
@@ -126,14 +127,13 @@ fn write_manifest(mut contents: Contents, options: &Options, out: &Path, name: &
         ));
     }
     if options.kept_out_streams.iter().any(|other| !other.is_same(&streams[0].identity)) {
-        warnings.push(
-            "a data set of `keep_out` seems to be cut from another stream; its offsets are kept out all the same"
-                .into(),
-        );
+        let doubt =
+            "a data set of `keep_out` seems to be cut from another stream; its offsets are kept out all the same";
+        warnings.push(doubt.into());
     }
     let can_be_scored: Vec<bool> = receipts.iter().map(|receipt| receipt.coded_until > 8 * plan.warmup_bytes).collect();
     if options.splits.is_none() && can_be_scored.contains(&false) {
-        plan.deal_splits_among(&can_be_scored);
+        plan.assign_splits_among(&can_be_scored);
     }
     let blocks_of = |split: Split| (0..receipts.len()).filter(|&at| plan.splits[at] == split).collect::<Vec<_>>();
     let is_usable =
@@ -159,8 +159,8 @@ fn write_manifest(mut contents: Contents, options: &Options, out: &Path, name: &
 }
 
 impl Packed {
-    /// Logs its warnings, and puts before them those of the trace, which were logged when it was opened.
-    fn announced(self, trace: &Trace) -> Self {
+    /// Logs the packing's warnings, and prepends the trace's, which were logged when it was opened.
+    fn with_warnings_logged(self, trace: &Trace) -> Self {
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Self { warnings: [&trace.warnings[..], &self.warnings].concat(), ..self }
     }
@@ -171,13 +171,7 @@ pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progres
     let lengths: Vec<u64> = trace.streams.iter().map(TraceStream::bytes).collect();
     let plan = PackPlan::new(&lengths, options, trace.kind).at(trace.path())?;
     let layout_stamp = &sha256(format!("{:?}", trace.layout));
-    let cut = |index: usize| Cut {
-        trace,
-        layout_stamp,
-        plan: &plan,
-        index,
-        folder: out.join("blocks").join(PackPlan::id(index)),
-    };
+    let cut = |index: usize| Cut { trace, layout_stamp, plan: &plan, index, folder: block_folder(out, index) };
     let cuts: Vec<Cut> = (0..plan.splits.len()).map(cut).collect();
     check_resumable(out, &plan, &cuts)?;
     // This pass checks every record, so it comes before anything is written.
@@ -195,5 +189,5 @@ pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progres
     let streams: Vec<StreamEntry> = trace.streams.par_iter().map(entry).collect();
     let skipped = kept.iter().filter(|&&kept| kept).count();
     let contents = Contents { trace, streams: &streams, plan, receipts: &receipts, bits, is_cut_short: false };
-    Ok(Packed { skipped, ..write_manifest(contents, options, out, MANIFEST)?.announced(trace) })
+    Ok(Packed { skipped, ..write_manifest(contents, options, out, MANIFEST)?.with_warnings_logged(trace) })
 }

@@ -1,10 +1,10 @@
-//! Knowing the text that a model was trained on, wherever it turns up again.
+//! Detecting a model's training text in any other stream.
 //!
 //! A model keeps the hashes of evenly spaced windows of each stretch of its training text. A rolling hash finds them
 //! at any offset of another stream. Two windows at their old distance show that the text between them is shared.
 //!
-//! Rows that spell no text are taken eight at a time, as if they did. One row more or less then shifts every later
-//! byte, so such a stream is searched at each of the eight shifts.
+//! The rows of a stream without text are packed into bytes eight at a time. One row more or less then shifts every
+//! later byte, so such a stream is searched at each of the eight bit shifts.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
@@ -18,25 +18,25 @@ use crate::manifest::Manifest;
 use crate::trace::spell;
 
 const WINDOW_BYTES: usize = 64;
-/// The distance between two windows. At the larger one, any [`LEAST_SHARED_BYTES`] still hold two windows.
+/// The least and the greatest distance between windows. Any [`MIN_SHARED_BYTES`] hold two windows even at the greatest.
 const STRIDES: [u64; 2] = [256, 448];
-/// A model keeps about so many windows if those strides allow it, and never more than the second number.
+/// The number of windows that a model aims to keep within those strides, and the hard limit.
 const USUAL_WINDOWS: u64 = 384;
-const MOST_WINDOWS: u64 = 1 << 18;
-/// A long stream meets some hashes by chance. Two windows count only if they are at most so many strides apart.
-const MOST_STRIDES_APART: u64 = 8;
+const MAX_WINDOWS: u64 = 1 << 18;
+/// A long stream matches some hashes by chance, so two windows count only if at most this many strides apart.
+const MAX_STRIDES_APART: u64 = 8;
 /// A shorter shared stretch, such as a licence, does not count unless it is half of what is searched.
-const LEAST_SHARED_BYTES: u64 = 1024;
-/// A window that comes more often than this is a run or a period, and places nothing.
-const MOST_HITS: u32 = 64;
+const MIN_SHARED_BYTES: u64 = 1024;
+/// A window that matches more often than this is repetitive text, which says nothing about position.
+const MAX_HITS: u32 = 64;
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
-fn extended(hash: u64, byte: u8) -> u64 {
+fn hash_byte(hash: u64, byte: u8) -> u64 {
     hash.wrapping_add(u64::from(byte) + 1).wrapping_mul(MULTIPLIER)
 }
 
 /// The high half of such a hash is the well-mixed one.
-fn shortened(hash: u64) -> u32 {
+fn high_half(hash: u64) -> u32 {
     (hash >> 32) as u32
 }
 
@@ -47,13 +47,13 @@ fn window_start(number: u64, count: u64, bytes: u64) -> u64 {
 
 /// The bytes that a block's own rows spell.
 fn own_text(block: &Block) -> Cow<'_, [u8]> {
-    if block.kind().is_text() { block.text()[block.context().len()..].into() } else { spell(block.labels()).collect() }
+    if block.kind().is_text() { block.own_text().into() } else { spell(block.labels()).collect() }
 }
 
 /// The passages of some blocks. Those that follow one another in a stream make one.
 pub fn passages(blocks: &[Block]) -> Vec<Passage> {
     let total: u64 = blocks.iter().map(|block| block.rows().div_ceil(8) as u64).sum();
-    let stride = (total / USUAL_WINDOWS).clamp(STRIDES[0], STRIDES[1]).max(total / MOST_WINDOWS);
+    let stride = (total / USUAL_WINDOWS).clamp(STRIDES[0], STRIDES[1]).max(total / MAX_WINDOWS);
     let follows = |a: &Block, b: &Block| {
         (a.root(), a.entry().stream, a.manifest().bytes(a.index()).end)
             == (b.root(), b.entry().stream, b.entry().byte_start)
@@ -67,14 +67,14 @@ pub fn passages(blocks: &[Block]) -> Vec<Passage> {
             let block = run.partition_point(|block| block.entry().byte_start <= start) - 1;
             let first = &texts[block][(start - run[block].entry().byte_start) as usize..];
             let rest = first.iter().chain(texts[block + 1..].iter().flat_map(|text| text.iter()));
-            format!("{:08x}", shortened(rest.take(WINDOW_BYTES).fold(0, |hash, &byte| extended(hash, byte))))
+            format!("{:08x}", high_half(rest.take(WINDOW_BYTES).fold(0, |hash, &byte| hash_byte(hash, byte))))
         };
         Some(Passage { bytes, windows: (0..count).map(window).collect() })
     };
     blocks.chunk_by(follows).filter_map(passage).collect()
 }
 
-/// One window of a model's.
+/// One window of a model's training text.
 #[derive(Clone, Copy)]
 struct Window {
     passage: usize,
@@ -92,7 +92,6 @@ pub struct TrainingText<'a> {
 }
 
 impl<'a> TrainingText<'a> {
-    /// That of a model.
     pub fn new(provenance: &'a Provenance) -> Self {
         let mut text = Self { provenance, passages: Vec::new(), windows: HashMap::new(), filter: vec![0; 1 << 14] };
         for (passage, Passage { bytes, windows }) in provenance.passages.iter().enumerate() {
@@ -104,10 +103,8 @@ impl<'a> TrainingText<'a> {
             for (number, &hash) in hashes.iter().enumerate() {
                 let hash = u32::from_be_bytes(hash);
                 text.filter[hash as usize >> 18] |= 1 << (hash >> 12 & 63);
-                text.windows
-                    .entry(hash)
-                    .or_default()
-                    .push(Window { passage, start: window_start(number as u64, count, bytes) });
+                let start = window_start(number as u64, count, bytes);
+                text.windows.entry(hash).or_default().push(Window { passage, start });
             }
         }
         text
@@ -116,14 +113,25 @@ impl<'a> TrainingText<'a> {
     /// Starts to search one stream.
     pub fn search<'s>(&'s self, stream: &'s Stream, kind: StreamKind) -> Search<'s> {
         let shifts = if kind.is_text() { 0..1 } else { 0..8 };
-        Search { text: self, stream, scans: shifts.map(|shift| Scan::new(self, shift)).collect() }
+        let scan = |shift| Scan {
+            text: self,
+            shift,
+            last_byte: 0,
+            recent: [0; WINDOW_BYTES],
+            hash: 0,
+            current: 0..0,
+            read: Vec::new(),
+            hits: HashMap::new(),
+            spans: BTreeMap::new(),
+        };
+        Search { text: self, stream, scans: shifts.map(scan).collect() }
     }
 
     /// Whether a stream of so many bytes, in which nothing was found, is surely not a piece of the training text. A
     /// model with very much text, or from an earlier release, has too few windows to know a short piece.
     pub fn can_clear(&self, bytes: u64) -> bool {
         let stride = self.passages.iter().map(|&[_, stride]| stride).max().unwrap_or(0);
-        self.provenance.has_ranges() && 2 * stride + WINDOW_BYTES as u64 <= bytes.max(LEAST_SHARED_BYTES)
+        self.provenance.has_ranges() && 2 * stride + WINDOW_BYTES as u64 <= bytes.max(MIN_SHARED_BYTES)
     }
 
     /// Whether a manifest alone shows that the model was fitted on any of a block. This is for blocks that may not be
@@ -205,21 +213,7 @@ struct Scan<'a> {
     spans: BTreeMap<(usize, i64), Range<u64>>,
 }
 
-impl<'a> Scan<'a> {
-    fn new(text: &'a TrainingText<'a>, shift: u8) -> Self {
-        Self {
-            text,
-            shift,
-            last_byte: 0,
-            recent: [0; WINDOW_BYTES],
-            hash: 0,
-            current: 0..0,
-            read: Vec::new(),
-            hits: HashMap::new(),
-            spans: BTreeMap::new(),
-        }
-    }
-
+impl Scan<'_> {
     fn read(&mut self, offset: u64, text: &[u8]) {
         /// The factor of the byte that leaves the window.
         const LEAVING: u64 = MULTIPLIER.wrapping_pow(WINDOW_BYTES as u32);
@@ -234,32 +228,32 @@ impl<'a> Scan<'a> {
             if held >= WINDOW_BYTES as u64 {
                 self.hash = self.hash.wrapping_sub((u64::from(old) + 1).wrapping_mul(LEAVING));
             }
-            self.hash = extended(self.hash, byte);
+            self.hash = hash_byte(self.hash, byte);
             self.current.end += 1;
-            let hash = shortened(self.hash);
+            let hash = high_half(self.hash);
             if self.text.filter[hash as usize >> 18] >> (hash >> 12 & 63) & 1 == 1 && held + 1 >= WINDOW_BYTES as u64 {
-                self.note(hash);
+                self.record_hit(hash);
             }
         }
     }
 
-    fn note(&mut self, hash: u32) {
+    fn record_hit(&mut self, hash: u32) {
         let Some(windows) = self.text.windows.get(&hash).filter(|windows| windows.len() <= 4) else { return };
         let hits = self.hits.entry(hash).or_default();
         *hits = hits.saturating_add(1);
         let here = self.current.end - WINDOW_BYTES as u64..self.current.end;
-        for window in windows.iter().filter(|_| *hits <= MOST_HITS) {
+        for window in windows.iter().filter(|_| *hits <= MAX_HITS) {
             let span =
                 self.spans.entry((window.passage, here.start as i64 - window.start as i64)).or_insert(here.clone());
             let is_lone = span.end - span.start == WINDOW_BYTES as u64;
-            if is_lone && here.start.abs_diff(span.start) > MOST_STRIDES_APART * self.text.passages[window.passage][1] {
+            if is_lone && here.start.abs_diff(span.start) > MAX_STRIDES_APART * self.text.passages[window.passage][1] {
                 span.start = here.start;
             }
             *span = span.start.min(here.start)..span.end.max(here.end);
         }
     }
 
-    /// The shared stretches.
+    /// The stretches that the stream shares with the training text.
     fn finish(mut self) -> Vec<Range<u64>> {
         self.read.push(self.current.clone());
         let shared = |(&(passage, origin), found): (&(usize, i64), &Range<u64>)| {
@@ -271,22 +265,19 @@ impl<'a> Scan<'a> {
             let start = if found.start - first < stride { first.max(origin.max(0) as u64) } else { found.start };
             let end = if last - found.end < stride { last.min((origin + bytes as i64) as u64) } else { found.end };
             // Under a shift, the last byte is shared only in part.
-            let is_long = end - start >= LEAST_SHARED_BYTES.min((last - first) / 2).min(bytes);
+            let is_long = end - start >= MIN_SHARED_BYTES.min((last - first) / 2).min(bytes);
             is_long.then_some(start..end - u64::from(self.shift > 0))
         };
-        self.spans
-            .iter()
-            .filter(|(_, found)| found.end - found.start > WINDOW_BYTES as u64)
-            .filter_map(shared)
-            .collect()
+        let has_two_windows = |found: &Range<u64>| found.end - found.start > WINDOW_BYTES as u64;
+        self.spans.iter().filter(|(_, found)| has_two_windows(found)).filter_map(shared).collect()
     }
 }
 
-/// Bytes of one stream, ascending and apart.
+/// The byte ranges of one stream that a model was trained on, ascending and disjoint.
 pub struct Seen(Vec<Range<u64>>);
 
 impl Seen {
-    /// How many of some bytes are among them.
+    /// How many of `bytes` lie in these ranges.
     pub fn bytes_in(&self, bytes: Range<u64>) -> u64 {
         self.0.iter().map(|own| own.end.min(bytes.end).saturating_sub(own.start.max(bytes.start))).sum()
     }

@@ -8,12 +8,11 @@ pub mod sidecar;
 mod stream;
 mod survey;
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use mixtrain_runtime::spec::{Binding, Columns, Spec, StreamKind};
 use mixtrain_support::progress::Progress;
-use mixtrain_support::{At, Error, Result, bail_at};
+use mixtrain_support::{At, Error, Result, bail_at, ensure_at};
 use rayon::prelude::*;
 
 use self::reader::CODED_ROWS_HINT;
@@ -22,7 +21,7 @@ pub use self::record::{RECORD_BYTES, TraceRecord};
 pub use self::rows::{TraceRows, spell};
 use self::sidecar::{ByteCosts, Meta};
 pub use self::stream::{Origin, TraceStream};
-pub(crate) use self::stream::{identity, name as stream_name, split_byte};
+pub(crate) use self::stream::{identity, name as stream_name};
 pub(crate) use self::survey::{SEARCHED_ROWS, fit_sides};
 use crate::health::{Report, Sample};
 use crate::layout::{Coverage, Layout};
@@ -32,84 +31,90 @@ use crate::manifest::check_stream_count;
 #[derive(Clone, Debug, Default)]
 pub struct TraceFiles {
     pub traces: Vec<PathBuf>,
-    /// Their layout file, unless they are `res_v3`.
+    /// The layout file, unless the traces are `res_v3`.
     pub layout: Option<PathBuf>,
-    /// The slower file of each trace, if the layout has one.
+    /// Each trace's second file, if the layout has a `[second]` table.
     pub seconds: Vec<PathBuf>,
     /// The bytes of each stream, if the records leave some of their bits out.
     pub texts: Vec<PathBuf>,
 }
 
 impl TraceFiles {
-    /// Their layout, with the columns that it gives for these files.
+    /// Reads the layout, checks it against these files, and adds the place column if they need it.
     pub(crate) fn read_layout(&self) -> Result<Layout> {
         let mut layout = Layout::read(self.layout.as_deref())?;
-        let problem = match (layout.second, self.seconds.len()) {
-            (None, 1..) => "`second` needs a layout with a [second] table".into(),
-            (Some(_), given) if given != self.traces.len() => {
-                format!(
-                    "the layout has a [second] table, so give `second` once for each of the {} traces",
-                    self.traces.len()
-                )
-            }
-            _ if !self.texts.is_empty() && layout.rows == Coverage::All => {
-                "`text` is for a layout with rows = \"coded\"; these records spell their text themselves".into()
-            }
-            _ if !self.texts.is_empty() && layout.position.is_none() => {
-                "`text` needs each bit's offset in the stream: give the layout position = { offset, type }".into()
-            }
-            _ if self.seconds.iter().any(|path| path.metadata().is_ok_and(|file| !file.is_file())) => {
-                "`second` must be a file; only the trace itself can be a pipe".into()
-            }
-            _ => {
-                if self.texts.is_empty() {
-                    layout.add_place_column();
-                }
-                return layout.columns.check().map(|()| layout).at(self.layout.as_deref().unwrap_or(Path::new("")));
-            }
-        };
-        Err(Error::file(self.layout.as_ref().unwrap_or(&self.traces[0]), problem))
+        let path = self.layout.as_ref().unwrap_or(&self.traces[0]);
+        let traces = self.traces.len();
+        if layout.second.is_some() && self.seconds.len() != traces {
+            bail_at!(path, "the layout has a [second] table, so give `second` once for each of the {traces} traces");
+        }
+        let has_stray_second = layout.second.is_none() && !self.seconds.is_empty();
+        ensure_at!(!has_stray_second, path, "`second` needs a layout with a [second] table");
+        if self.texts.is_empty() {
+            layout.add_place_column();
+        } else if layout.rows == Coverage::All {
+            bail_at!(path, "`text` is for a layout with rows = \"coded\"; these records spell their text themselves");
+        } else if layout.position.is_none() {
+            bail_at!(
+                path,
+                "`text` needs each bit's offset in the stream: give the layout position = {{ offset, type }}"
+            );
+        }
+        let has_pipe = self.seconds.iter().any(|path| path.metadata().is_ok_and(|file| !file.is_file()));
+        ensure_at!(!has_pipe, path, "`second` must be a file; only the trace itself can be a pipe");
+        layout.columns.check().map(|()| layout).at(self.layout.as_deref().unwrap_or(Path::new("")))
     }
 
-    /// Their streams have text if the records spell it, or if it is given beside them.
+    /// The streams have text if the records hold every bit, or if the text is given beside them.
     pub(crate) fn kind(&self, layout: &Layout) -> StreamKind {
         if layout.rows == Coverage::All || !self.texts.is_empty() { StreamKind::Text } else { StreamKind::Rows }
     }
 
-    /// The error for a number of texts that is not that of the streams.
     pub(crate) fn wrong_text_count(&self) -> Error {
-        Error::file(
-            &self.traces[0],
-            format!("give `text` once for each stream, in order, and not {} times", self.texts.len()),
-        )
+        let problem = format!("give `text` once for each stream, in order, and not {} times", self.texts.len());
+        Error::file(&self.traces[0], problem)
+    }
+
+    /// Checks that stream number `stream` can start at record `first` of the trace at `path`, and returns its text.
+    pub(crate) fn start_stream(
+        &self,
+        layout: &Layout,
+        stream: usize,
+        path: &Path,
+        first: u64,
+    ) -> Result<Option<&Path>> {
+        if !self.texts.is_empty() && stream >= self.texts.len() {
+            return Err(self.wrong_text_count());
+        }
+        let is_whole = layout.rows != Coverage::All || first.is_multiple_of(8);
+        ensure_at!(
+            is_whole,
+            path,
+            "row {first} starts a stream within a byte; check new_stream, or, {CODED_ROWS_HINT}"
+        );
+        Ok(self.texts.get(stream).map(PathBuf::as_path))
     }
 }
 
 /// Open traces of one layout.
 #[derive(Debug)]
 pub struct Trace {
-    /// Their layout, whose side columns have the ranges of these traces.
+    /// The layout, with its side columns' ranges fitted to these traces.
     pub layout: Layout,
-    /// Their streams, in order.
     pub streams: Vec<TraceStream>,
-    /// Whether they have text.
     pub kind: StreamKind,
-    /// What their `.meta` files say.
     pub meta: Meta,
     /// The expert that differs most from the others.
     pub specialist: Option<String>,
-    /// What looks miswritten, without being sure enough to refuse.
+    /// Signs of a miswritten recording that are too weak to refuse it.
     pub warnings: Vec<String>,
 }
 
 impl Trace {
     /// Opens one trace, which is `res_v3` unless a layout file is given.
     pub fn open(path: &Path, layout: Option<&Path>) -> Result<Self> {
-        Self::open_all(&TraceFiles {
-            traces: vec![path.into()],
-            layout: layout.map(Into::into),
-            ..TraceFiles::default()
-        })
+        let layout = layout.map(Into::into);
+        Self::open_all(&TraceFiles { traces: vec![path.into()], layout, ..TraceFiles::default() })
     }
 
     /// Opens at least one trace. It refuses those that are surely miswritten, and warns of other doubts.
@@ -117,7 +122,7 @@ impl Trace {
         Self::open_unexamined(files, None)?.examined()
     }
 
-    /// Opens traces whatever their rows say. `piped` takes the place of the first.
+    /// Opens traces without the health checks. `piped` takes the place of the first file.
     pub(crate) fn open_unexamined(files: &TraceFiles, piped: Option<Origin>) -> Result<Self> {
         let layout = files.read_layout()?;
         let kind = files.kind(&layout);
@@ -143,20 +148,13 @@ impl Trace {
         check_stream_count(self.streams.len() + ranges.len()).at(path)?;
         let is_first = self.streams.is_empty();
         for (number, records) in ranges.iter().enumerate() {
-            let text = files.texts.get(self.streams.len()).cloned();
-            if text.is_none() && !files.texts.is_empty() {
-                return Err(files.wrong_text_count());
-            }
-            if self.layout.rows == Coverage::All && records.start % 8 != 0 {
-                return Err(split_byte(path, records.start));
-            }
+            let text = files.start_stream(&self.layout, self.streams.len(), path, records.start)?.map(Into::into);
             let name = stream_name(path, (ranges.len() > 1).then_some(number));
             self.streams.push(TraceStream::new(&self.layout, name, origin.clone(), records.clone(), text)?);
         }
         let last = self.streams.last_mut().expect("a file has a stream");
-        if last.rows == 0 && !origin.is_unfinished {
-            bail_at!(path, "has fewer than the 8 records of one byte; check the path and header_bytes");
-        }
+        let has_rows = last.rows > 0 || origin.is_unfinished;
+        ensure_at!(has_rows, path, "has fewer than the 8 records of one byte; check the path and header_bytes");
         last.read(&self.layout, 0..4096, true, |_| Ok(()))?;
         let torn = last.torn_bytes(&self.layout)?;
         if torn > 0 && !origin.is_unfinished {
@@ -177,28 +175,28 @@ impl Trace {
         Ok(())
     }
 
-    /// Fits the side columns to a sample of the rows, and says what that sample shows.
+    /// Fits the side columns' ranges to a sample of the rows, and runs the health checks on that sample.
     pub(crate) fn examine(&mut self) -> Report {
-        let rows = survey::sample(self);
-        survey::fit_sides(&mut self.layout.columns, &rows.rows.values);
-        let sample = Sample::of_rows(&self.layout, &rows.rows.values, &rows.rows.final_p, &rows.rows.labels);
+        let survey = survey::sample(self);
+        survey::fit_sides(&mut self.layout.columns, &survey.rows.values);
+        let sample = Sample::of_rows(&self.layout, &survey.rows.values, &survey.rows.final_p, &survey.rows.labels);
         self.specialist = if self.layout.is_res_v3() { self.columns().last_expert() } else { sample.specialist() };
         let mut report = Report::new(&sample);
-        report.0.extend(alignment::diagnose(&self.layout, &rows));
+        report.0.extend(alignment::diagnose(&self.layout, &survey));
         report
     }
 
     pub(crate) fn examined(mut self) -> Result<Self> {
-        self.warnings = self.examine().announce(&self.name())?;
+        self.warnings = self.examine().refuse_or_warn(&self.name())?;
         Ok(self)
     }
 
-    /// The path of the first.
+    /// The path of the first trace.
     pub fn path(&self) -> &Path {
         &self.streams[0].origin.path
     }
 
-    /// What stands for all of them in a message.
+    /// The name of all the traces together, for messages.
     pub fn name(&self) -> PathBuf {
         let others = self.streams.chunk_by(|a, b| a.origin.path == b.origin.path).count() - 1;
         if others == 0 { self.path().into() } else { format!("{} and {others} more", self.path().display()).into() }
@@ -219,7 +217,6 @@ impl Trace {
         Binding::new(spec, self.columns(), self.kind).at(self.path())
     }
 
-    /// The rows of all streams.
     pub fn rows(&self) -> u64 {
         self.streams.iter().map(|stream| stream.rows).sum()
     }
@@ -231,27 +228,25 @@ impl Trace {
 
     /// The cost in bits of all streams: from their `.bytes` files if they have them, else from every record.
     pub fn total_bits(&self, progress: &dyn Progress) -> Result<f64> {
-        const SHARE: u64 = 1 << 16;
+        const PIECE_BYTES: u64 = 1 << 16;
         progress.start("whole-corpus cost", self.bytes(), "bytes");
-        let shares = self.streams.iter().flat_map(|stream| {
-            (0..stream.bytes())
-                .step_by(SHARE as usize)
-                .map(move |start| (stream, start..stream.bytes().min(start + SHARE)))
-        });
-        let share_bits = |(stream, bytes): (&TraceStream, Range<u64>)| -> Result<f64> {
+        let starts = |stream: &TraceStream| (0..stream.bytes()).step_by(PIECE_BYTES as usize);
+        let pieces = self.streams.iter().flat_map(|stream| starts(stream).map(move |start| (stream, start)));
+        let piece_bits = |(stream, start): (&TraceStream, u64)| -> Result<f64> {
+            let bytes = start..stream.bytes().min(start + PIECE_BYTES);
             progress.advance(bytes.end - bytes.start);
             if let Some(costs) = &stream.byte_costs {
                 return Ok(costs.read(bytes)?.1);
             }
             let mut bits = 0.0;
-            // No value of `res_v3` can be at fault, so none needs reading.
+            // A `res_v3` record's columns are never invalid, so they need not be decoded.
             stream.read(&self.layout, 8 * bytes.start..8 * bytes.end, !self.layout.is_res_v3(), |rows| {
                 bits += rows.bits();
                 Ok(())
             })?;
             Ok(bits)
         };
-        let bits: Vec<Result<f64>> = shares.collect::<Vec<_>>().into_par_iter().map(share_bits).collect();
+        let bits: Vec<Result<f64>> = pieces.collect::<Vec<_>>().into_par_iter().map(piece_bits).collect();
         bits.into_iter().sum()
     }
 }

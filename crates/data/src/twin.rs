@@ -1,12 +1,10 @@
-//! The check that no column knows its own bit.
+//! The check that no column leaks the bit that it predicts.
 //!
 //! A compressor that has seen the same bits must be in the same state. So in the traces of two files that begin alike,
 //! all that was recorded is equal up to and including the first row whose bit differs, unless it was read after the update.
 //!
-//! A pair shows that for the one bit at which it parts. Much of a compressor is updated only on a byte's last bit, so
-//! a column is cleared only by pairs that part at each of a byte's eight places.
-
-use std::path::PathBuf;
+//! A pair of files tests only the bit at which they first differ. Much of a compressor is updated only on a byte's last
+//! bit, so a column is cleared only by pairs that first differ at each of a byte's eight bits.
 
 use mixtrain_support::{Error, Result};
 use serde::Serialize;
@@ -16,8 +14,8 @@ use crate::trace::{Trace, TraceFiles, TraceRows};
 
 /// Rows that are compared at a time.
 const STEP_ROWS: u64 = 1 << 10;
-/// Before so many equal rows, a compressor's tables are too empty for an update to show in them.
-const LEAST_SHARED_ROWS: u64 = 64;
+/// With fewer equal rows, a compressor's tables are too empty for an update to show in them.
+const MIN_SHARED_ROWS: u64 = 64;
 
 /// A value that differs where it may not.
 #[derive(Debug, Serialize)]
@@ -38,19 +36,19 @@ pub struct Twins {
     pub first_differing_row: u64,
     /// What differs in that row or an earlier one.
     pub differences: Vec<Difference>,
-    /// The places in a byte, from 0 for the highest bit, at which no twin parts. A leak there would not have shown.
+    /// The places in a byte, from 0 for the highest bit, at which no twin first differs. A leak there would go unseen.
     pub unchecked_places: Vec<u8>,
 }
 
-/// Where one twin parts from the trace.
-struct Parting {
+/// Where one twin first differs from the trace.
+struct Divergence {
     row: u64,
     /// That bit's place in its byte, if the rows tell it.
     place: Option<u8>,
     differences: Vec<Difference>,
 }
 
-/// A stretch of the first stream, whole.
+/// Reads [`STEP_ROWS`] rows of the first stream, from row `first` on.
 fn read(trace: &Trace, first: u64) -> Result<TraceRows> {
     let mut all = TraceRows::default();
     trace.streams[0].read(&trace.layout, first..first + STEP_ROWS, true, |rows| {
@@ -65,7 +63,7 @@ fn read(trace: &Trace, first: u64) -> Result<TraceRows> {
 }
 
 /// Compares two traces up to their first differing bit. It fails if they can show nothing.
-fn find_parting(trace: &Trace, twin: &Trace) -> Result<Parting> {
+fn find_divergence(trace: &Trace, twin: &Trace) -> Result<Divergence> {
     let refuse = |problem: &str| Err(Error::file(twin.path(), problem));
     if trace.columns() != twin.columns() || trace.kind != twin.kind {
         return refuse("has other columns than its twin; give each trace the same kinds of file");
@@ -93,7 +91,7 @@ fn find_parting(trace: &Trace, twin: &Trace) -> Result<Parting> {
             }
             let difference = |(&name, row): (&&str, &Option<u64>)| Some(Difference { name: name.into(), row: (*row)? });
             let differences: Vec<Difference> = names.iter().zip(&first_rows).filter_map(difference).collect();
-            if differences.is_empty() && row < LEAST_SHARED_ROWS {
+            if differences.is_empty() && row < MIN_SHARED_ROWS {
                 return refuse(&format!(
                     "differs from its twin already in row {row}, which proves nothing, since the compressor has learnt \
                      nothing yet; change a byte further in, and give both files the same name and length"
@@ -105,11 +103,8 @@ fn find_parting(trace: &Trace, twin: &Trace) -> Result<Parting> {
                 );
             }
             let recorded_place = trace.columns().place().map(|column| own.values_of(at)[column] as u8);
-            return Ok(Parting {
-                row,
-                place: recorded_place.or(trace.kind.is_text().then_some(row as u8 % 8)),
-                differences,
-            });
+            let place = recorded_place.or(trace.kind.is_text().then_some(row as u8 % 8));
+            return Ok(Divergence { row, place, differences });
         }
     }
     refuse(
@@ -120,21 +115,15 @@ fn find_parting(trace: &Trace, twin: &Trace) -> Result<Parting> {
 /// Compares the first trace of `files` with each of the others, of which there is at least one.
 pub fn compare(files: &TraceFiles) -> Result<Twins> {
     let open = |at: usize| {
-        let own = |paths: &[PathBuf]| paths.get(at).into_iter().cloned().collect();
-        let files = TraceFiles {
-            traces: own(&files.traces),
-            layout: files.layout.clone(),
-            seconds: own(&files.seconds),
-            texts: own(&files.texts),
-        };
-        Trace::open_unexamined(&files, None)
+        let [traces, seconds, texts] =
+            [&files.traces, &files.seconds, &files.texts].map(|paths| Vec::from_iter(paths.get(at).cloned()));
+        Trace::open_unexamined(&TraceFiles { traces, layout: files.layout.clone(), seconds, texts }, None)
     };
     let trace = open(0)?;
-    let mut partings: Vec<Parting> =
-        (1..files.traces.len()).map(|at| find_parting(&trace, &open(at)?)).collect::<Result<_>>()?;
-    let unchecked_places =
-        (0..8).filter(|&place| partings.iter().all(|parting| parting.place != Some(place))).collect();
-    let shown = partings.swap_remove(partings.iter().position(|parting| !parting.differences.is_empty()).unwrap_or(0));
+    let mut found: Vec<Divergence> =
+        (1..files.traces.len()).map(|at| find_divergence(&trace, &open(at)?)).collect::<Result<_>>()?;
+    let unchecked_places = (0..8).filter(|&place| found.iter().all(|twin| twin.place != Some(place))).collect();
+    let shown = found.swap_remove(found.iter().position(|twin| !twin.differences.is_empty()).unwrap_or(0));
     let ok = shown.differences.is_empty();
     Ok(Twins { ok, first_differing_row: shown.row, differences: shown.differences, unchecked_places })
 }

@@ -44,8 +44,7 @@ impl Verdict {
 /// Reads every record of some traces, and lists what looks miswritten.
 pub fn verify_trace(files: &TraceFiles, progress: &dyn Progress) -> Result<Verdict> {
     let mut trace = Trace::open_unexamined(files, None)?;
-    let mut verdict = Verdict::default();
-    verdict.faults.extend(trace.total_bits(progress).err());
+    let mut verdict = Verdict { faults: Vec::from_iter(trace.total_bits(progress).err()), ..Verdict::default() };
     verdict.add(trace.examine(), &trace.name());
     Ok(Verdict { ok: verdict.faults.is_empty(), ..verdict })
 }
@@ -79,9 +78,8 @@ fn check_manifest(data: &DataSet) -> Vec<String> {
         manifest.blocks.iter().map(|entry| (entry.split, entry.half, entry.cmix_bits_per_byte)).collect();
     let expected = Anchors::new(manifest.anchors.cmix_full_corpus_bits_per_byte, &costs).entries();
     for ((key, recorded), (_, expected)) in manifest.anchors.entries().into_iter().zip(expected) {
-        if let (Some(recorded), Some(expected)) = (recorded, expected)
-            && (recorded - expected).abs() > ANCHOR_TOLERANCE
-        {
+        let Some((recorded, expected)) = recorded.zip(expected) else { continue };
+        if (recorded - expected).abs() > ANCHOR_TOLERANCE {
             problems
                 .push(format!("anchors.{key} is {recorded:.6}, but the other figures give {expected:.6}; correct it"));
         }

@@ -59,7 +59,7 @@ static unsigned long trace_u32(float value) {
 }
 ";
 
-/// A pipe cannot tell where it is, so it counts as empty the first time that it is seen.
+/// `ftell` fails on a pipe, so a pipe counts as empty the first time that it is seen.
 const EMPTY: &str = "\
 static int trace_is_empty(FILE *file, FILE **last) {
     const long position = ftell(file);
@@ -69,7 +69,7 @@ static int trace_is_empty(FILE *file, FILE **last) {
 }
 ";
 
-/// The C that makes the recorded number of a value.
+/// The C expression that encodes `value` as the type `kind`.
 fn number(kind: Type, value: &str) -> String {
     match (kind, kind.limits()) {
         (_, Some([least, most])) => format!("trace_whole({value}, {least:.1}f, {most:.1}f)"),
@@ -80,7 +80,7 @@ fn number(kind: Type, value: &str) -> String {
     }
 }
 
-/// The statements that store the columns, a run of like ones that lie side by side at a time.
+/// The statements that store the columns, with one loop for each run of adjacent columns of the same type.
 fn store_columns(Layout { columns, locations, .. }: &Layout) -> String {
     let continues = |&a: &usize, &b: &usize| {
         let next = Location { offset: locations[a].offset + columns[a].field.kind.bytes(), ..locations[a] };
@@ -151,24 +151,20 @@ fn describe(at: usize, column: &Column) -> String {
     format!(" *     {at:4}  {}: {meaning}\n", column.name)
 }
 
-/// What the function's user must know.
+/// The comment above the C function.
 fn comment(layout: &Layout) -> String {
-    let mut lines = vec![match layout.rows {
-        Coverage::All => {
-            "Call this for every bit of the stream, from the first, on a file opened with \"wb\".".to_owned()
-        }
-        Coverage::Coded => "Call this for each bit that the model is to see, on a file opened with \"wb\".".to_owned(),
-    }];
+    let which = match layout.rows {
+        Coverage::All => "every bit of the stream, from the first",
+        Coverage::Coded => "each bit that the model is to see",
+    };
+    let mut lines = vec![format!("Call this for {which}, on a file opened with \"wb\".")];
     lines.push("Every value must be as it was before the compressor's update on that bit.".into());
-    lines.extend(
-        (layout.header_bytes > 0)
-            .then(|| "If the file is still empty, it first fills the layout's header with zeros.".into()),
-    );
-    lines.extend(
-        layout
-            .second
-            .map(|second| format!("The first of every {} calls also writes a record to `second`.", second.every_rows)),
-    );
+    if layout.header_bytes > 0 {
+        lines.push("If the file is still empty, it first fills the layout's header with zeros.".into());
+    }
+    if let Some(Second { every_rows, .. }) = layout.second {
+        lines.push(format!("The first of every {every_rows} calls also writes a record to `second`."));
+    }
     lines.extend(layout.position.map(|_| "`position` is the bit's offset in its stream, in bits.".into()));
     for ((name, field), whose) in layout.probabilities().zip(["compressor", "rival"]) {
         let largest = field.bits.largest();
@@ -177,10 +173,8 @@ fn comment(layout: &Layout) -> String {
     }
     lines.push("`columns` has:".into());
     let names: String = layout.columns.iter().enumerate().map(|(at, column)| describe(at, column)).collect();
-    format!(
-        "/* {}\n *\n{names} *\n * This code may be used under any licence, and no notice need be kept. */\n",
-        lines.join("\n * ")
-    )
+    let lines = lines.join("\n * ");
+    format!("/* {lines}\n *\n{names} *\n * This code may be used under any licence, and no notice need be kept. */\n")
 }
 
 /// C99 that also compiles as C++.
@@ -212,10 +206,8 @@ pub fn writer(layout: &Layout) -> String {
         ("trace_u32", U32),
         ("trace_is_empty", EMPTY),
     ];
-    let helpers: Vec<&str> = [PUT, BITS]
-        .into_iter()
-        .chain(optional.into_iter().filter(|own| body.contains(own.0)).map(|own| own.1))
-        .collect();
+    let used = optional.into_iter().filter(|(name, _)| body.contains(name)).map(|(_, code)| code);
+    let helpers: Vec<&str> = [PUT, BITS].into_iter().chain(used).collect();
     let code = format!(
         "{}\n{}static void trace_bit(FILE *trace, {}{parameters}const float columns[{}]) {{\n{locals}{body}}}\n",
         helpers.join("\n"),

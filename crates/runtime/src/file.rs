@@ -7,7 +7,7 @@ mod v1;
 
 use std::collections::BTreeSet;
 
-use mixtrain_support::{Error, Result, bail};
+use mixtrain_support::{Error, Result, ensure};
 use serde::Serialize;
 
 use self::container::Container;
@@ -43,8 +43,8 @@ pub struct Model {
     slots: Vec<u8>,
     precision: Precision,
     provenance: Provenance,
-    /// The common weights, flat, and then each region's differences from them. Under `weight_bits` a region has its
-    /// own weights instead, since integer products need each set's levels.
+    /// The common weights, flat, and then each region's differences from them. With `weight_bits`, a region has its
+    /// whole weights instead, since integer products need each set's own quantised values.
     sets: Vec<Vec<f32>>,
     file: Container,
 }
@@ -84,11 +84,8 @@ impl Model {
     }
 
     fn load(file: Container) -> Result<Self> {
-        let spec: Spec = if file.version()? == 1 {
-            file.get::<v1::Definition>("definition")?.into()
-        } else {
-            file.get("definition")?
-        };
+        let is_v1 = file.version()? == 1;
+        let spec: Spec = if is_v1 { file.get::<v1::Definition>("definition")?.into() } else { file.get("definition")? };
         spec.check().map_err(Error::damaged)?;
         let precision: Precision = file.get("precision")?;
         if spec.weight_bits.is_some() && precision != Precision::Int8 {
@@ -97,15 +94,14 @@ impl Model {
         let load_set = |set: usize| {
             let mut weights = vec![0.0; spec.shape().flat_len()];
             for tensor in tensors_of(&spec, set) {
-                for (&index, value) in tensor.indices.iter().zip(precision.load(
-                    spec.weight_bits.unwrap_or(WeightBits::EIGHT),
-                    &tensor,
-                    &file,
-                )?) {
-                    if value.is_nan() || value.abs() > MAX_WEIGHT {
-                        let name = &tensor.name;
-                        bail!("{name} holds the weight {value}, beyond ±{MAX_WEIGHT}");
-                    }
+                let values = precision.load(spec.weight_bits.unwrap_or(WeightBits::EIGHT), &tensor, &file)?;
+                for (&index, value) in tensor.indices.iter().zip(values) {
+                    // A NaN fails this comparison too.
+                    ensure!(
+                        value.abs() <= MAX_WEIGHT,
+                        "{} holds the weight {value}, beyond ±{MAX_WEIGHT}",
+                        tensor.name
+                    );
                     weights[index] = value;
                 }
             }
@@ -175,45 +171,41 @@ impl Model {
         Self::new(&spec, &sets, precision, &self.provenance)
     }
 
-    /// The same model and file, knowing its training text by these passages in place of the file's.
+    /// The same model and file, with other hashes by which to recognise its training text.
     pub fn with_passages(mut self, passages: BTreeSet<Passage>) -> Self {
         self.provenance.passages = passages;
         self
     }
 
-    /// A model that learns, as one that does not.
+    /// The same model without online learning, or `None` if it has none.
     pub fn frozen(&self) -> Option<Self> {
         self.spec.adapt.as_ref().and_then(|_| self.with_spec(|spec| spec.adapt = None).ok())
     }
 
-    /// A model with regions, as its common weights alone.
+    /// The same model with only its common weights, or `None` if it has no regions.
     pub fn common(&self) -> Option<Self> {
         let spec = Some(Spec { selector: self.spec.selector.with_regions(Vec::new()), ..self.spec.clone() })
             .filter(|spec| *spec != self.spec)?;
         Self::new(&spec, &self.sets[..1], Precision::F32, &self.provenance).ok()
     }
 
-    /// The file.
     pub fn to_bytes(&self) -> Vec<u8> {
         self.file.to_bytes()
     }
 
-    /// Names its whole content.
+    /// Identifies the file's whole content.
     pub fn digest(&self) -> String {
         self.file.checksum()
     }
 
-    /// Its description.
     pub fn spec(&self) -> &Spec {
         &self.spec
     }
 
-    /// How its weights are stored.
     pub fn precision(&self) -> Precision {
         self.precision
     }
 
-    /// What it was fitted on.
     pub fn provenance(&self) -> &Provenance {
         &self.provenance
     }
@@ -229,20 +221,19 @@ impl Model {
         if is_difference { combine(&self.sets[0], 1.0, &self.sets[set]) } else { self.sets[set].clone() }
     }
 
-    /// The levels of a weight tensor of an int8 model.
+    /// The quantised weights of one tensor of an int8 model.
     pub(crate) fn levels(&self, tensor: &Tensor) -> Vec<i8> {
         let bits = self.spec.weight_bits.unwrap_or(WeightBits::EIGHT);
         precision::load_levels(bits, tensor, &self.file).expect("the tensor was read when the model was")
     }
 
-    /// Those of one of a set's matrices, and each output's scale. A matrix without inputs has neither.
+    /// The quantised weights of one matrix of a set, and each output's scale. A matrix without inputs has neither.
     pub(crate) fn integers(&self, set: usize, matrix: &Matrix) -> (Vec<i8>, Vec<f32>) {
         let is_own = |tensor: &Tensor| tensor.shape.len() == 2 && matrix.span().contains(&tensor.indices[0]);
         let Some(tensor) = tensors_of(&self.spec, set).into_iter().find(is_own) else { return Default::default() };
         (self.levels(&tensor), precision::widen(&self.file.tensors[&scale_name(&tensor)].bytes))
     }
 
-    /// The stored tensors.
     pub(crate) fn file(&self) -> &Container {
         &self.file
     }

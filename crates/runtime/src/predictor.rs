@@ -1,6 +1,6 @@
 //! The mixer as a compressor calls it.
 
-use mixtrain_support::{Error, Result, bail, ensure};
+use mixtrain_support::{Error, Result, ensure};
 
 use crate::fallback::Fallback;
 use crate::file::Model;
@@ -13,12 +13,14 @@ use crate::vector::isa::Isa;
 use crate::vector::lanes::{LANES, load, padded};
 use crate::vector::math::round_i8;
 
+const UPDATE_MISSING: &str = "call update after predict, on every bit";
+
 /// Turns a compressor's values into the quantised values that training saw.
 struct Quantiser {
     columns: Columns,
     /// The fewest values that hold every column which the model reads.
     needed: usize,
-    /// The columns' scales, if all are plain.
+    /// The columns' scales, if every column is plain and so can be quantised in vectors.
     scales: Option<Buffer>,
     values: Buffer,
 }
@@ -86,10 +88,9 @@ impl Predictor {
     /// The same for any [`Model::probability_bits`]: `final_p` and the result are out of two to that power.
     pub fn predict_wide(&mut self, logits: &[f32], final_p: u32) -> Result<u32> {
         let columns = self.quantiser.columns.len();
-        if !(self.quantiser.needed..=columns).contains(&logits.len()) {
-            bail!("give a value for each of the model's {columns} columns");
-        }
-        self.expect_update(false)?;
+        let has_all_values = (self.quantiser.needed..=columns).contains(&logits.len());
+        ensure!(has_all_values, "give a value for each of the model's {columns} columns");
+        ensure!(!self.awaits_update, "{UPDATE_MISSING}");
         self.isa.run(
             #[inline(always)]
             || self.quantiser.quantise(logits, &mut self.stored),
@@ -101,7 +102,7 @@ impl Predictor {
     ///
     /// It fails, and changes nothing, if the bit was not predicted first.
     pub fn update(&mut self, bit: bool) -> Result<()> {
-        self.expect_update(true)?;
+        ensure!(self.awaits_update, "call predict before update, on every bit");
         self.awaits_update = false;
         if self.is_sure {
             return self.skip(bit);
@@ -124,21 +125,13 @@ impl Predictor {
     /// Takes in a bit that the model does not code, in place of both `predict` and `update`. It fails,
     /// and changes nothing, if the last prediction has had no update.
     pub fn skip(&mut self, bit: bool) -> Result<()> {
-        self.expect_update(false)?;
+        ensure!(!self.awaits_update, "{UPDATE_MISSING}");
         self.isa.run(
             #[inline(always)]
             || self.history.skip(bit),
         );
         self.row += 1;
         Ok(())
-    }
-
-    fn expect_update(&self, is_update: bool) -> Result<()> {
-        match (self.awaits_update, is_update) {
-            (true, false) => bail!("call update after predict, on every bit"),
-            (false, true) => bail!("call predict before update, on every bit"),
-            _ => Ok(()),
-        }
     }
 
     fn predict_stored(&mut self, final_p: Probability) -> Probability {
@@ -164,10 +157,9 @@ impl Predictor {
 /// For mixtrain's own crates. These may change in any release.
 #[doc(hidden)]
 impl Predictor {
-    /// A predictor on a chosen instruction set.
     pub fn on(model: &Model, isa: Isa) -> Result<Self> {
         let spec = model.spec();
-        let columns = &model.spec().columns;
+        let columns = &spec.columns;
         spec.check_native().map_err(Error::invalid)?;
         let read = columns.positions(|role| role != Role::Final || spec.mode == Mode::Residual);
         let scales: Vec<f32> = columns.iter().map(|column| column.scale).collect();
@@ -203,7 +195,7 @@ impl Predictor {
         self.jump(offset);
     }
 
-    /// Goes on at byte `offset` of the stream, with all state kept unless that lies in another region.
+    /// Continues at byte `offset` of the stream. All state is kept, unless that byte lies in another region.
     pub fn jump(&mut self, offset: u64) {
         self.row = 8 * offset;
     }

@@ -17,7 +17,7 @@ mod weight_bits;
 
 use std::fmt;
 
-use mixtrain_support::{Result, bail};
+use mixtrain_support::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::adapt::Adapt;
@@ -36,7 +36,7 @@ pub use self::sure::Sure;
 pub use self::weight_bits::WeightBits;
 use crate::probability::ProbabilityBits;
 
-/// Leaves a key out of a file where it says nothing, so that a model which needs no newer version gets none.
+/// Leaves a key with its default value out of a file, so that a model which needs no newer version gets none.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -61,11 +61,9 @@ impl fmt::Display for Mode {
 /// All that a runtime needs besides the weights.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
-    /// Where the reference logit comes from.
+    /// Decides the reference, which is the logit that the network corrects.
     pub mode: Mode,
-    /// The columns that it is given.
     pub columns: Columns,
-    /// Its inputs.
     pub features: Features,
     /// The hidden layers. With none, the gates are constants.
     pub layers: Vec<Layer>,
@@ -73,26 +71,26 @@ pub struct Spec {
     pub sequence_rows: usize,
     /// Running means and tables start afresh after this many bytes.
     pub reset_bytes: usize,
-    /// They then read this many earlier bytes, as they read a block's context in training.
+    /// After a reset they read this many earlier bytes, as they read a block's context in training.
     pub prime_bytes: usize,
-    /// How it goes on learning in the compressor; a frozen model has none.
+    /// Online learning in the compressor. A frozen model has none.
     pub adapt: Option<Adapt>,
     /// What chooses each row's set of weights.
     #[serde(flatten)]
     pub selector: Selector,
-    /// Of the `final_p` that it takes, and the probability that it gives.
+    /// The width of the `final_p` that the model takes, and of the probability that it gives.
     #[serde(default, skip_serializing_if = "is_default")]
     pub probability_bits: ProbabilityBits,
-    /// Whether a residual model gives way to `final_p` while it is doing worse.
+    /// Whether a residual model's output falls back towards `final_p` while the model is doing worse.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fallback: bool,
-    /// How it reads its experts.
+    /// The front, which turns the experts' logits into the network's inputs.
     #[serde(rename = "pools", default, skip_serializing_if = "is_default")]
     pub front: Front,
     /// The rows that skip the network.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sure: Option<Sure>,
-    /// The bits that its weights are rounded to.
+    /// The number of bits that the weights are quantised to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub weight_bits: Option<WeightBits>,
 }
@@ -100,7 +98,6 @@ pub struct Spec {
 impl Spec {
     /// The longest reset period.
     pub const MAX_PERIOD: usize = 1 << 30;
-    /// The limits of `sequence_rows`.
     pub const SEQUENCE_ROWS: std::ops::RangeInclusive<usize> = 8..=4096;
 
     /// The columns that get a gate.
@@ -112,12 +109,12 @@ impl Spec {
         (0..self.columns.len()).filter(is_gated).collect()
     }
 
-    /// The logit that it corrects.
+    /// The reference: the logit that the network corrects.
     pub fn reference(&self) -> ReferenceKind<'_> {
         self.front.reference(self.mode)
     }
 
-    /// Whether its products are in integers. The steps of a model that learns are far below a level, so its are not.
+    /// Whether matrix products are in integers. Online learning rules that out: its steps are far below one quantum.
     pub fn is_integer(&self) -> bool {
         self.weight_bits.is_some() && self.adapt.is_none()
     }
@@ -134,7 +131,7 @@ impl Spec {
         self.gated().iter().position(|&column| Some(&self.columns[column].name) == self.features.specialist.as_ref())
     }
 
-    /// For each gated column, whether it counts towards the highest and lowest lead.
+    /// For each gated column, whether it counts towards the highest and lowest lead (logit less reference).
     pub fn ordinary(&self) -> Vec<bool> {
         let specialist = self.specialist();
         let is_ordinary = |(at, column): (usize, usize)| match self.columns[column] {
@@ -158,12 +155,8 @@ impl Spec {
         let has_new_inputs = has_signed_sides || lacks_text || self.columns.iter().any(is_new_column);
         let has_new_network = !is_default(&self.front) || self.sure.is_some() || self.weight_bits.is_some();
         let has_new_output = !self.probability_bits.is_narrow() || self.fallback;
-        let oldest = if has_new_inputs || has_new_network || has_new_output || self.selector.column_name().is_some() {
-            3
-        } else {
-            2
-        };
-        self.features.groups.active().map(|group| group.version).fold(oldest, u32::max)
+        let is_new = has_new_inputs || has_new_network || has_new_output || self.selector.column_name().is_some();
+        self.features.groups.active().map(|group| group.version).fold(if is_new { 3 } else { 2 }, u32::max)
     }
 
     /// Flat weights, rounded if it has `weight_bits`.
@@ -171,7 +164,6 @@ impl Spec {
         self.weight_bits.map_or_else(|| flat.to_vec(), |bits| bits.rounded(&self.shape(), flat))
     }
 
-    /// Positions and sizes.
     pub fn shape(&self) -> Shape {
         Shape::new(self)
     }
@@ -196,35 +188,28 @@ impl Spec {
     /// Says what is out of bounds, so that no spec can make an engine panic.
     pub fn check(&self) -> Result<()> {
         Layer::check_all(&self.layers)?;
-        if !Self::SEQUENCE_ROWS.contains(&self.sequence_rows) {
-            bail!("sequence_rows is {}, outside {:?}", self.sequence_rows, Self::SEQUENCE_ROWS);
-        }
-        if !(1..=Self::MAX_PERIOD).contains(&self.reset_bytes) {
-            bail!("reset_bytes must be from 1 to {}", Self::MAX_PERIOD);
-        }
-        if self.prime_bytes > Self::MAX_PERIOD >> 4 {
-            bail!("prime_bytes is over the limit of {}", Self::MAX_PERIOD >> 4);
-        }
+        let rows = self.sequence_rows;
+        ensure!(Self::SEQUENCE_ROWS.contains(&rows), "sequence_rows is {rows}, outside {:?}", Self::SEQUENCE_ROWS);
+        let period = Self::MAX_PERIOD;
+        ensure!((1..=period).contains(&self.reset_bytes), "reset_bytes must be from 1 to {period}");
+        ensure!(self.prime_bytes <= period >> 4, "prime_bytes is over the limit of {}", period >> 4);
         self.columns.check()?;
         self.front.check(&self.columns, self.mode, self.layers.len())?;
         self.sure.as_ref().map_or(Ok(()), Sure::check)?;
-        if let Some(name) = &self.features.specialist
-            && self.columns.find(name).is_none_or(|column| self.columns[column].role != Role::Expert)
-        {
+        let lacks = |role: Role, name: &str| self.columns.find(name).is_none_or(|at| self.columns[at].role != role);
+        if let Some(name) = self.features.specialist.as_ref().filter(|name| lacks(Role::Expert, name)) {
             bail!("features.specialist is {name:?}, which is none of the model's experts");
         }
-        let is_context = |name: &str| self.columns.find(name).is_some_and(|at| self.columns[at].role == Role::Context);
         let mut key_columns = self.features.tables.iter().flat_map(|table| &table.key_columns);
-        if let Some(name) = key_columns.find(|name| !is_context(name)) {
+        if let Some(name) = key_columns.find(|name| lacks(Role::Context, name)) {
             bail!(
                 "a key of features.contexts has {name:?}, which is not byte1 to byte6, word, previous_word, third_word \
                  or one of the model's columns with the role context"
             );
         }
         self.selector.check(&self.columns)?;
-        if self.fallback && self.mode == Mode::Replace {
-            bail!("model.fallback needs final_p, which a replace model never reads");
-        }
+        let reads_final_p = self.mode == Mode::Residual;
+        ensure!(!self.fallback || reads_final_p, "model.fallback needs final_p, which a replace model never reads");
         self.adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(self.layers.len()))?;
         self.features.check()
     }

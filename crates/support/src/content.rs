@@ -13,11 +13,11 @@ use memmap2::Mmap;
 
 use crate::error::{At, Result};
 
-const LEAST_MAPPED_BYTES: u64 = 1 << 17;
-/// No file is mapped beyond so many maps, which leaves the rest to the allocator, threads and drivers.
-const MOST_MAPS: usize = 50_000;
-/// A block's smaller files stop at so many, which leaves two maps for each block's bulk.
-const MOST_MAPS_FOR_SMALL_FILES: usize = 10_000;
+const MIN_MAPPED_BYTES: u64 = 1 << 17;
+/// The limit on memory maps, which leaves the kernel's remaining ones to the allocator, threads and drivers.
+const MAX_MAPS: usize = 50_000;
+/// The lower limit for a block's smaller files, which leaves two maps for each block's largest files.
+const MAX_MAPS_FOR_SMALL_FILES: usize = 10_000;
 
 static MAPS: AtomicUsize = AtomicUsize::new(0);
 
@@ -32,23 +32,23 @@ enum Storage {
 pub struct Content(Storage);
 
 impl Content {
-    /// That of any file.
+    /// Maps or reads a file.
     pub fn open(path: &Path) -> Result<Self> {
-        File::open(path).and_then(|file| Self::of_file(&file, MOST_MAPS_FOR_SMALL_FILES)).at(path)
+        File::open(path).and_then(|file| Self::of_file(&file, MAX_MAPS_FOR_SMALL_FILES)).at(path)
     }
 
-    /// That of a block's columns or its prepared features, which are most of its bytes and so come first for a map.
+    /// Opens a block's columns or its prepared features. They are most of its bytes, so they have priority for a map.
     pub fn open_bulk(path: &Path) -> Result<Self> {
         File::open(path).and_then(|file| Self::of_bulk(&file)).at(path)
     }
 
     pub(crate) fn of_bulk(file: &File) -> io::Result<Self> {
-        Self::of_file(file, MOST_MAPS)
+        Self::of_file(file, MAX_MAPS)
     }
 
-    fn of_file(mut file: &File, most_maps: usize) -> io::Result<Self> {
+    fn of_file(mut file: &File, max_maps: usize) -> io::Result<Self> {
         let size = file.metadata()?.len();
-        if size >= LEAST_MAPPED_BYTES && MAPS.load(Ordering::Relaxed) < most_maps {
+        if size >= MIN_MAPPED_BYTES && MAPS.load(Ordering::Relaxed) < max_maps {
             // SAFETY: the map is read-only. mixtrain replaces files by renaming and never changes one in
             // place, and the manual asks users to leave a data set alone while a command reads it.
             let map = unsafe { Mmap::map(file) }?;
@@ -91,14 +91,12 @@ mod tests {
     fn more_large_files_open_than_the_kernel_has_maps() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("file");
-        std::fs::write(&path, vec![7; LEAST_MAPPED_BYTES as usize]).unwrap();
+        std::fs::write(&path, vec![7; MIN_MAPPED_BYTES as usize]).unwrap();
         let is_mapped = |content: &Content| matches!(content.0, Storage::Mapped(_));
         let small: Vec<Content> = (0..10_100).map(|_| Content::open(&path).unwrap()).collect();
         let bulk: Vec<Content> = (0..40_100).map(|_| Content::open_bulk(&path).unwrap()).collect();
-        assert_eq!(
-            [&small, &bulk].map(|all| all.iter().filter(|content| is_mapped(content)).count()),
-            [10_000, 40_000]
-        );
+        let mapped = [&small, &bulk].map(|all| all.iter().filter(|content| is_mapped(content)).count());
+        assert_eq!(mapped, [10_000, 40_000]);
         assert!(*small[10_099] == *bulk[0] && *bulk[40_099] == *bulk[0]);
         drop(bulk);
         assert!(is_mapped(&Content::open_bulk(&path).unwrap()));

@@ -1,7 +1,8 @@
 //! Reading, hashing and locking files.
 
+use std::fs::TryLockError::{self, WouldBlock};
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
@@ -9,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use crate::{At, Error, Result, bail_at, requoted};
+use crate::{At, Error, Result, bail_at, ensure_at, requoted};
 
 /// Held by the process that writes a folder.
 pub const LOCK: &str = ".lock";
@@ -17,6 +18,12 @@ pub const LOCK: &str = ".lock";
 /// The SHA-256 of `bytes`, in hexadecimal.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
+}
+
+/// Opens a file to read it from `offset` on.
+pub fn open_at(path: &Path, offset: u64) -> io::Result<File> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(offset)).map(|_| file)
 }
 
 /// Reads a file of at most `limit` bytes; `kind` says what it should be.
@@ -58,12 +65,9 @@ pub fn check_version(path: &Path, kind: &str, newest: u32) -> Result<()> {
     struct Version {
         format_version: Option<u64>,
     }
-    match read_json::<Version>(path, kind)?.format_version {
-        Some(version) if version > newest.into() => {
-            bail_at!(path, "format_version {version} is newer than {newest}; upgrade mixtrain")
-        }
-        _ => Ok(()),
-    }
+    let version = read_json::<Version>(path, kind)?.format_version.unwrap_or(0);
+    ensure_at!(version <= newest.into(), path, "format_version {version} is newer than {newest}; upgrade mixtrain");
+    Ok(())
 }
 
 /// The file that `path` would name once its folders exist: absolute, with no link, `.` or `..` in it.
@@ -102,15 +106,13 @@ pub fn lock_folder(folder: &Path) -> Result<File> {
     let path = folder.join(LOCK);
     let file = File::create(&path).at(&path)?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(fs::TryLockError::WouldBlock) => {
-            bail_at!(folder, "another process is writing here; wait for it, or choose another folder")
-        }
-        Err(fs::TryLockError::Error(error)) => {
+        Ok(()) => {}
+        Err(WouldBlock) => bail_at!(folder, "another process is writing here; wait for it, or choose another folder"),
+        Err(TryLockError::Error(error)) => {
             tracing::warn!("{}: cannot be locked ({error}), so let no other process write there", folder.display());
-            Ok(file)
         }
     }
+    Ok(file)
 }
 
 /// Whether a path names a pipe or a device, or is `-` for standard input.

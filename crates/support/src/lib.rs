@@ -1,4 +1,4 @@
-//! What every crate needs and none is about: reading and replacing files safely, and reporting progress.
+//! Utilities for all crates: the error type, reading and replacing files safely, and reporting progress.
 //!
 //! This crate serves the others and is not a stable interface.
 

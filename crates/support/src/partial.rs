@@ -20,7 +20,7 @@ const TAG_DIGITS: usize = 8;
 /// A file that has not grown for this long has no writer, whatever the locks can tell.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// This host's tag. It is empty on systems other than Linux, which clusters do not run.
+/// This host's tag. It is empty outside Linux, since only clusters need it and they run Linux.
 static HOST: LazyLock<String> = LazyLock::new(|| {
     fs::read("/proc/sys/kernel/hostname").map_or(String::new(), |name| format!("@{:.TAG_DIGITS$}", sha256(name)))
 });
@@ -47,7 +47,7 @@ fn is_abandoned(file: &File, tag: &str) -> bool {
 
 /// Deletes what killed writers left in `folder`.
 pub fn remove_abandoned(folder: &Path) {
-    // Reading a folder before each of thousands of writes to it would take the square of their number.
+    // A crowded folder is scanned only once, since a scan before each write would take quadratic time.
     static CROWDED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
     let crowded = || CROWDED.lock().unwrap_or_else(PoisonError::into_inner);
     if crowded().contains(folder) {

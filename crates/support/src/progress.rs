@@ -1,4 +1,4 @@
-//! How long jobs say where they are, without printing.
+//! Progress reports from long jobs, which print nothing themselves.
 
 /// Receives the progress of one stage at a time.
 pub trait Progress: Sync {
@@ -12,7 +12,7 @@ pub trait Progress: Sync {
     }
 }
 
-/// Progress that nobody watches.
+/// Ignores all progress.
 pub struct Silent;
 
 impl Progress for Silent {}

@@ -34,8 +34,8 @@ fn is_standard_output(_: &fs::Metadata) -> bool {
     false
 }
 
-/// A file that takes the place of `path` only once it is whole, and keeps its mode. A link is
-/// followed, and a pipe or a device is written to as it is.
+/// A file that replaces `path` only once it is complete, and keeps the old file's permissions. A symbolic link is
+/// followed, and a pipe or a device is written to directly.
 pub struct Replacement {
     path: PathBuf,
     file: File,
@@ -51,11 +51,8 @@ impl Replacement {
             TOOK_STANDARD_OUTPUT.store(true, Ordering::Relaxed);
         }
         if old.as_ref().is_some_and(|old| !old.is_file()) {
-            return Ok(Self {
-                path: path.into(),
-                file: File::options().write(true).open(path).at(path)?,
-                rename: None,
-            });
+            let file = File::options().write(true).open(path).at(path)?;
+            return Ok(Self { path: path.into(), file, rename: None });
         }
         let target = resolved(path);
         let folder = target.parent().unwrap_or(&target);
@@ -91,7 +88,7 @@ impl Replacement {
         self.put_in_place()
     }
 
-    /// The same for one of many files, which [`sync_file_system`] then forces to disk together.
+    /// Renames one of many files into place. [`sync_file_system`] then forces them all to disk together.
     pub fn finish_unsynced(mut self) -> Result<()> {
         if cfg!(target_os = "linux") { self.put_in_place() } else { self.finish() }
     }

@@ -1,12 +1,13 @@
-//! The folders that mixtrain keeps, and which of the names in them are theirs.
+//! The kinds of folder that mixtrain writes, and the file names that each kind reserves.
 
-use std::path::{Component, Path};
+use std::ffi::OsStr;
+use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::error::{Error, Result};
 use crate::files::{LOCK, read_json, resolved};
+use crate::{Result, ensure_at};
 
 /// The names in a run folder.
 #[allow(missing_docs)]
@@ -51,8 +52,8 @@ struct Listing {
 }
 
 impl Store {
-    /// What `folder` is, and the names in it that belong to that.
-    fn survey(folder: &Path) -> Option<(Self, Vec<String>)> {
+    /// The kind of `folder`, and the names in it that are reserved.
+    fn identify(folder: &Path) -> Option<(Self, Vec<String>)> {
         let names = |fixed: &[&str], listed: Vec<String>| fixed.iter().map(|&name| name.into()).chain(listed).collect();
         if folder.join(run::RECORD).is_file() {
             let fixed = [LOCK, run::RECORD, run::CONFIG, run::CHECKPOINT, run::MODEL, run::LOG, run::REGIONS];
@@ -60,22 +61,20 @@ impl Store {
         }
         let listing: Listing = read_json(&folder.join(MANIFEST), "manifest").unwrap_or_default();
         if let Some(records) = listing.records {
-            return Some((
-                Self::Capture,
-                names(&[LOCK, MANIFEST], records.into_iter().map(|item| item.file).collect()),
-            ));
+            let files = records.into_iter().map(|item| item.file).collect();
+            return Some((Self::Capture, names(&[LOCK, MANIFEST], files)));
         }
         let ids = listing.blocks.into_iter().map(|item| item.id).collect();
         (listing.bit_order.is_some() || folder.join(PACK_JOB).is_file())
             .then(|| (Self::DataSet, names(&[LOCK, MANIFEST, PACK_JOB, "blocks"], ids)))
     }
 
-    /// What `folder` is.
+    /// The kind of `folder`, if mixtrain wrote it.
     pub fn of(folder: &Path) -> Option<Self> {
-        Self::survey(folder).map(|(store, _)| store)
+        Self::identify(folder).map(|(store, _)| store)
     }
 
-    /// Its name in a sentence.
+    /// The kind's name in messages.
     pub fn name(self) -> &'static str {
         match self {
             Self::Run => "run",
@@ -85,24 +84,19 @@ impl Store {
     }
 }
 
-/// Refuses a path that a run, a data set or a capture has, or would give, to a file of its own.
+/// Refuses a path that a run, a data set or a capture uses or reserves for one of its files.
 pub fn check_unclaimed(path: &Path) -> Result<()> {
-    // A link in a folder claims its name as a file would.
+    // A symbolic link is checked under its own name as well as its target's.
     let link = path.parent().zip(path.file_name()).map(|(folder, name)| resolved(folder).join(name));
     for target in [Some(resolved(path)), link].into_iter().flatten() {
         for folder in target.ancestors().skip(1) {
-            let Some((store, names)) = Store::survey(folder) else { continue };
-            let is_claimed = |part: Option<Component>| {
-                part.is_some_and(|part| names.iter().any(|name| part.as_os_str() == name.as_str()))
-            };
-            let mut parts = target.strip_prefix(folder).unwrap_or(&target).components();
-            let first = parts.next();
-            let is_split =
-                first.is_some_and(|part| ["train", "val", "test"].iter().any(|split| part.as_os_str() == *split));
-            if is_claimed(first) || (store == Store::DataSet && is_split && is_claimed(parts.next())) {
-                let problem = format!("is part of the {} {}; choose another name", store.name(), folder.display());
-                return Err(Error::file(path, problem));
-            }
+            let Some((store, names)) = Store::identify(folder) else { continue };
+            let mut parts = target.strip_prefix(folder).unwrap_or(&target).iter();
+            let Some(first) = parts.next() else { continue };
+            let is_listed = |part: &OsStr| names.iter().any(|name| part == name.as_str());
+            let is_split = store == Store::DataSet && ["train", "val", "test"].iter().any(|split| first == *split);
+            let is_free = !(is_listed(first) || (is_split && parts.next().is_some_and(is_listed)));
+            ensure_at!(is_free, path, "is part of the {} {}; choose another name", store.name(), folder.display());
         }
     }
     Ok(())

@@ -10,11 +10,12 @@ use super::sequence::{Part, Sequence};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PreparedInputs {
-    /// They are multiplied by `sign`, so that a positive value favours the reference's likelier bit.
+    /// The inputs times `sign`, so that a positive value favours the reference's likelier bit.
     pub inputs: Tensor<3>,
     /// That bit, as +1 or -1. Multiply a correction by it to get a logit of a 1.
     pub sign: Tensor<2>,
-    /// The reference's logit: that of `final_p` if the answer was asked for, and else the experts' mean.
+    /// The reference, which is the logit that a model corrects: `final_p`'s if it was asked for, else the experts'
+    /// mean.
     pub reference: Tensor<2>,
 }
 
@@ -37,7 +38,7 @@ pub struct Batch {
     pub place: Option<Tensor<2, Int>>,
     /// The logit of `final_p`. It is the compressor's answer, and is there only if asked for.
     pub final_logit: Option<Tensor<2>>,
-    /// The columns with the role `final`, which are the same.
+    /// The columns with the role `final`, which are also there only if the answer was asked for.
     pub final_columns: Option<Tensor<3>>,
     /// mixtrain's own inputs, if asked for.
     pub prepared: Option<PreparedInputs>,
@@ -81,13 +82,7 @@ impl Batcher<Sequence, Batch> for SequenceBatcher {
         };
         let float = |part: Part| floats(part).map(|tensor| tensor.squeeze_dim::<2>(2));
         let index = |part: Part| indices(part).map(|tensor| tensor.squeeze_dim::<2>(2));
-        let prepared = || {
-            Some(PreparedInputs {
-                inputs: floats(Part::Prepared)?,
-                sign: float(Part::Sign)?,
-                reference: float(Part::Reference)?,
-            })
-        };
+        let prepared = floats(Part::Prepared).zip(float(Part::Sign)).zip(float(Part::Reference));
         Batch {
             experts: floats(Part::Experts).expect("a data set has an expert"),
             sides: floats(Part::Sides),
@@ -97,7 +92,7 @@ impl Batcher<Sequence, Batch> for SequenceBatcher {
             place: index(Part::Place),
             final_logit: float(Part::FinalLogit),
             final_columns: floats(Part::FinalColumns),
-            prepared: prepared(),
+            prepared: prepared.map(|((inputs, sign), reference)| PreparedInputs { inputs, sign, reference }),
             labels: float(Part::Label).expect("every row has a label"),
             mask: float(Part::Mask).expect("every row has a mask"),
         }

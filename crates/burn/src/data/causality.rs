@@ -15,7 +15,7 @@ use super::sequences::Sequences;
 
 /// Sequences in a batch of the test.
 const PROBES: usize = 32;
-/// A logit that moves by less than this share of its size, or of 1, has only been rounded another way.
+/// A logit that changes by less than this share of its size, or of 1, differs only by rounding.
 const TOLERANCE: f32 = 1e-5;
 
 /// A model's forward pass, and the device that its batches must be on.
@@ -45,7 +45,7 @@ fn first_moved(before: &[f32], after: &[f32]) -> Option<usize> {
     before.iter().zip(after).position(|(before, after)| (before - after).abs() > TOLERANCE * before.abs().max(1.0))
 }
 
-/// Puts real rows from elsewhere in place of a sequence's from `first` on.
+/// Overwrites a sequence's rows from `first` on with random rows of `donors`.
 fn replace_rows(sequence: &mut Sequence, first: usize, donors: &[Sequence], random: &mut Random) {
     for row in first..sequence.padded_rows() {
         let donor = &donors[random.below(donors.len())];
@@ -63,16 +63,14 @@ pub fn check_causality(forward: &Forward, data: &Sequences) -> Result<(), Module
     if first_moved(&before, &forward.logits(items.clone())?).is_some() {
         return Err(ModuleFault::Unsteady);
     }
-    // Any two sequences differ in some bit of their numbers, so each is kept once while the other is changed.
+    // Any two indices differ in some bit, so each sequence is kept at least once while each other one is changed.
     for (bit, kept_value) in (0..PROBES.ilog2()).flat_map(|bit| [(bit, 0), (bit, 1)]) {
         let is_kept = |at: &usize| at >> bit & 1 == kept_value;
         let mut changed = items.clone();
         (0..PROBES).filter(|at| !is_kept(at)).for_each(|at| replace_rows(&mut changed[at], 0, &items, &mut random));
         let after = forward.logits(changed)?;
-        if (0..PROBES)
-            .filter(is_kept)
-            .any(|at| first_moved(&before[at * rows..][..rows], &after[at * rows..]).is_some())
-        {
+        let has_moved = |at: usize| first_moved(&before[at * rows..][..rows], &after[at * rows..]).is_some();
+        if (0..PROBES).filter(is_kept).any(has_moved) {
             return Err(ModuleFault::ReadsOtherSequences);
         }
     }

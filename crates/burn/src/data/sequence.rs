@@ -86,7 +86,6 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    /// Its rows, with the padding.
     pub(super) fn padded_rows(&self) -> usize {
         self.values.len() / self.widths.total()
     }

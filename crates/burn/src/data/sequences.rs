@@ -39,7 +39,7 @@ fn coded_rows(block: &Block, first: usize) -> impl Iterator<Item = usize> {
 }
 
 impl Sequences {
-    /// The sequences of at least one block. `prepared` must have cut them alike.
+    /// The sequences of one or more blocks. `prepared` must have been cut into the same sequences.
     pub fn new(
         blocks: Vec<Block>,
         sequence_rows: usize,
@@ -87,7 +87,7 @@ impl Sequences {
         before(block)..before(block + 1)
     }
 
-    /// An item that exists.
+    /// The sequence at `index`, which must be in range.
     pub(super) fn item(&self, index: usize) -> Sequence {
         let Start { block, row: first } = self.starts[index];
         let block = &self.blocks[block as usize];
@@ -105,17 +105,17 @@ impl Sequences {
 
     fn fill_recorded(&self, block: &Block, row: usize, values: &mut [f32]) {
         let stored = block.stored(row..row + 1);
-        let mut rooms = [Part::Experts, Part::Sides, Part::Contexts, Part::FinalColumns, Part::Place]
+        let mut spans = [Part::Experts, Part::Sides, Part::Contexts, Part::FinalColumns, Part::Place]
             .map(|part| self.widths.span(part));
         for (at, column) in block.columns().iter().enumerate() {
-            let (room, value) = match column.role {
-                Role::Expert => (&mut rooms[0], column.dequantise(stored[at])),
-                Role::Side => (&mut rooms[1], f32::from(stored[at]) * CONTEXT_SCALE),
-                Role::Context => (&mut rooms[2], block.columns().integer_at(at).read(stored) as f32),
-                Role::Final => (&mut rooms[3], column.dequantise(stored[at])),
-                Role::Place => (&mut rooms[4], f32::from(stored[at])),
+            let (span, value) = match column.role {
+                Role::Expert => (&mut spans[0], column.dequantise(stored[at])),
+                Role::Side => (&mut spans[1], f32::from(stored[at]) * CONTEXT_SCALE),
+                Role::Context => (&mut spans[2], block.columns().integer_at(at).read(stored) as f32),
+                Role::Final => (&mut spans[3], column.dequantise(stored[at])),
+                Role::Place => (&mut spans[4], f32::from(stored[at])),
             };
-            room.next().into_iter().for_each(|place| values[place] = value);
+            span.next().into_iter().for_each(|place| values[place] = value);
         }
         let mut put = |part: Part, value: f32| values[self.widths.span(part)].fill(value);
         put(Part::FinalLogit, block.probability(row).logit());

@@ -1,9 +1,9 @@
-//! Columns that know their own bit.
+//! Columns that leak the bit which they predict.
 //!
-//! Each column in turn is allowed to correct `final_p`, and what that saves is set against what `final_p` cost. A
-//! compressor has already mixed what it knew, so an honest column saves a percent or two at most. One that was read
-//! after its update saves far more, and gives itself away sooner if it is a prediction: the bit then follows it
-//! several times as far as it moves, which no calibrated logit can claim.
+//! Each column in turn is fitted as a correction to `final_p`, and its gain is the share of `final_p`'s cost that this
+//! saves. The compressor has already mixed all that it knew, so an honest column gains a percent or two at most. A
+//! column that was read after the update gains far more. A leaking prediction also needs a weight well above 1, which
+//! a calibrated logit never does, so a smaller gain is enough to refuse it.
 
 use std::f32::consts::LN_2;
 
@@ -14,26 +14,25 @@ use rayon::prelude::*;
 use super::sample::Sample;
 use super::{Finding, Severity, listed};
 
-/// No prediction may save the first share of the cost alone, and no other column the second.
-const MOST_SAVED_BY_PREDICTION: f64 = 0.15;
-const MOST_SAVED_BY_NUMBER: f64 = 0.20;
-/// Nor may a prediction save this share, if the bit follows it steeply.
-const MOST_SAVED_STEEPLY: f64 = 0.012;
-/// That is when the bit's logit moves by this much for each unit that the prediction does.
-const STEEP: f32 = 2.0;
-/// A prediction that stays this close to `final_p` cannot be timid as well, so there a lesser slope is steep.
-const CLOSE: f32 = 0.35;
-const STEEP_WHEN_CLOSE: f32 = 1.2;
-/// Where many experts have been mixed, no honest one is worth a whole weight more and saves this share by it.
-const MOST_SAVED_AMONG_MANY: f64 = 0.04;
+/// The largest gain allowed to a prediction column, and to a side or context column.
+const MAX_PREDICTION_GAIN: f64 = 0.15;
+const MAX_SIDE_GAIN: f64 = 0.20;
+/// The largest gain allowed to a prediction whose fitted weight is over `HIGH_WEIGHT`.
+const MAX_GAIN_AT_HIGH_WEIGHT: f64 = 0.012;
+const HIGH_WEIGHT: f32 = 2.0;
+/// A prediction whose residual has a smaller standard deviation than this follows `final_p` too closely to be
+/// underconfident, so a lower weight already counts as high.
+const SMALL_RESIDUAL: f32 = 0.35;
+const HIGH_WEIGHT_FOR_SMALL_RESIDUAL: f32 = 1.2;
+/// With many experts, a column that would gain this much from a weight over 1 probably knows its bit.
+const MAX_GAIN_AMONG_MANY: f64 = 0.04;
 const MANY_EXPERTS: usize = 12;
-const WHOLE_WEIGHT: f32 = 1.0;
-/// Below this many nats a row, more and more of the cost is the compressor's slow learning, which an honest column
-/// can mend. The limits then rise, up to three times.
+/// Below this many nats a row, a growing share of the cost comes from the compressor's slow learning, which an honest
+/// column can correct. The limits on the gain then rise, by a factor of up to 3.
 const USUAL_COST: f64 = 0.12;
-/// A stream that costs less than this many nats a row is so regular that the compressor's slow start is most of its
-/// cost. A saving is set against this much at least.
-const LEAST_COST: f64 = 0.004;
+/// A gain is measured against at least this many nats a row, since the cost of a more regular stream is mostly the
+/// compressor's cold start.
+const MIN_COST: f64 = 0.004;
 const BINS: usize = 1 << 12;
 
 /// The cost in nats of a bit under a logit.
@@ -43,57 +42,57 @@ fn nats(logit: f32, bit: f32) -> f32 {
     ln(1.0 + exp(-against.abs())) + against.max(0.0)
 }
 
-/// What `final_p` knew of each row.
+/// The prediction of `final_p` on each row, which the columns are fitted to correct.
 struct Baseline {
-    /// Its logit, times the factor that calibrates it, so that no column is credited with that correction.
+    /// The logit of `final_p`, times the factor that calibrates it, so that no column is credited with that correction.
     logits: Vec<f32>,
     bits: Vec<f32>,
-    /// `p (1 - p)`, which is how much a row's logit matters.
-    weights: Vec<f32>,
-    /// The experts that the others are held against, and the sum of their logits.
-    witnesses: Vec<usize>,
-    witness_sums: Vec<f32>,
+    /// `p (1 - p)`, the loss's second derivative by the logit, which weights each row in an inner product.
+    curvatures: Vec<f32>,
+    /// The experts that each prediction is compared with, and the sum of their logits on each row.
+    trusted_experts: Vec<usize>,
+    trusted_sums: Vec<f32>,
     cost: f64,
 }
 
 impl Baseline {
-    /// Neither `suspect` nor a vouched column is a witness: what it knows would seem to be known to all the others.
+    /// Neither `suspect` nor a vouched column is trusted, since its leak would show in every other column's residual.
     fn new(sample: &Sample, suspect: Option<usize>) -> Self {
-        let mut witnesses = sample.columns.experts();
-        witnesses.retain(|&at| Some(at) != suspect && !sample.vouched.contains(&sample.columns[at].name));
+        let mut trusted_experts = sample.columns.experts();
+        trusted_experts.retain(|&at| Some(at) != suspect && !sample.vouched.contains(&sample.columns[at].name));
         let factor = sample.final_tally().best_factor().clamp(0.25, 4.0);
         let logits: Vec<f32> = sample.final_p.iter().map(|p| factor * p.logit()).collect();
         let bits: Vec<f32> = sample.labels.iter().map(|&label| label.into()).collect();
         Self {
-            weights: logits.iter().map(|&logit| sigmoid(logit) * sigmoid(-logit)).collect(),
+            curvatures: logits.iter().map(|&logit| sigmoid(logit) * sigmoid(-logit)).collect(),
             cost: logits.iter().zip(&bits).map(|(&logit, &bit)| f64::from(nats(logit, bit))).sum(),
-            witness_sums: sample.logit_sums(&witnesses),
-            witnesses,
+            trusted_sums: sample.logit_sums(&trusted_experts),
+            trusted_experts,
             logits,
             bits,
         }
     }
 
-    fn product(&self, a: &[f32], b: &[f32]) -> f64 {
-        self.weights.iter().zip(a).zip(b).map(|((weight, a), b)| f64::from(weight * a * b)).sum()
+    fn inner_product(&self, a: &[f32], b: &[f32]) -> f64 {
+        self.curvatures.iter().zip(a).zip(b).map(|((curvature, a), b)| f64::from(curvature * a * b)).sum()
     }
 
-    /// Takes out of `values` what `other` explains.
-    fn remove(&self, values: &mut [f32], other: &[f32]) {
-        let share = (self.product(values, other) / (self.product(other, other) + 1e-9)) as f32;
+    /// Subtracts from `values` their projection on `other`.
+    fn project_out(&self, values: &mut [f32], other: &[f32]) {
+        let share = (self.inner_product(values, other) / (self.inner_product(other, other) + 1e-9)) as f32;
         values.iter_mut().zip(other).for_each(|(value, other)| *value -= share * other);
     }
 
-    /// Holds `values` within three deviations, and returns that deviation.
+    /// Clips `values` to three standard deviations, and returns the standard deviation.
     fn clip(&self, values: &mut [f32]) -> f32 {
-        let total: f32 = self.weights.iter().sum();
-        let deviation = (self.product(values, values) as f32 / (total + 1e-9)).sqrt();
+        let total: f32 = self.curvatures.iter().sum();
+        let deviation = (self.inner_product(values, values) as f32 / (total + 1e-9)).sqrt();
         values.iter_mut().for_each(|value| *value = value.clamp(-3.0 * deviation, 3.0 * deviation));
         deviation
     }
 
-    /// The best multiple of `values` to add to the logits, by Newton's method, and the nats that it saves.
-    fn fit_slope(&self, values: &[f32]) -> (f32, f64) {
+    /// The best weight with which to add `values` to the logits, by Newton's method, and the nats that it saves.
+    fn fit_weight(&self, values: &[f32]) -> (f32, f64) {
         let rows = || self.logits.iter().zip(&self.bits).zip(values);
         let mut best = (0.0, 0.0);
         for _ in 0..6 {
@@ -106,23 +105,19 @@ impl Baseline {
             if gradient * gradient / curvature < 0.002 * self.cost {
                 break;
             }
-            let saved_at = |slope: f32| {
-                (
-                    slope,
-                    self.cost
-                        - rows().map(|((logit, &bit), value)| f64::from(nats(logit + slope * value, bit))).sum::<f64>(),
-                )
+            let cost_at = |weight: f32| -> f64 {
+                rows().map(|((logit, &bit), value)| f64::from(nats(logit + weight * value, bit))).sum()
             };
-            let mut steps =
-                [1.0, 0.25].into_iter().map(|share| saved_at(best.0 + share * (gradient / curvature) as f32));
+            let weights = [1.0, 0.25].map(|share| best.0 + share * (gradient / curvature) as f32);
+            let mut steps = weights.into_iter().map(|weight| (weight, self.cost - cost_at(weight)));
             let Some(better) = steps.find(|step| step.1 > best.1) else { break };
             best = better;
         }
         best
     }
 
-    /// The nats saved by an offset for each key and side of `final_p`. The offsets are learnt row by row, after each
-    /// has been used, so that none can gain by memorising.
+    /// The nats saved by a bias for each key and each sign of `final_p`'s logit. The biases are learnt online, after
+    /// each prediction, so that they cannot overfit.
     fn fit_offsets(&self, keys: impl Iterator<Item = i32>) -> f64 {
         let mut bins = vec![[0.0f32, 2.0]; 2 * BINS];
         let mut cost = 0.0;
@@ -137,56 +132,56 @@ impl Baseline {
         self.cost - cost
     }
 
-    /// What a prediction saves, and the share of the cost that it may. Only what neither `final_p` nor the other experts
-    /// explain of it is looked at: the trace of an update is small beside a logit.
-    fn judge_prediction(&self, mut logits: Vec<f32>, is_witness: bool) -> (f64, f64) {
-        let others = (self.witnesses.len() - usize::from(is_witness)).max(1) as f32;
-        let mean_of_others = |(sum, own): (&f32, &f32)| (sum - if is_witness { *own } else { 0.0 }) / others;
-        let mut mean: Vec<f32> = self.witness_sums.iter().zip(&logits).map(mean_of_others).collect();
-        self.remove(&mut mean, &self.logits);
-        self.remove(&mut logits, &self.logits);
+    /// The nats that a prediction saves, and the largest gain allowed to it. The fit uses its residual, after `final_p`
+    /// and the other experts' mean are projected out, because one update moves a logit only slightly.
+    fn saved_by_prediction(&self, mut logits: Vec<f32>, is_trusted: bool) -> (f64, f64) {
+        let others = (self.trusted_experts.len() - usize::from(is_trusted)).max(1) as f32;
+        let mean_of_others = |(sum, own): (&f32, &f32)| (sum - if is_trusted { *own } else { 0.0 }) / others;
+        let mut mean: Vec<f32> = self.trusted_sums.iter().zip(&logits).map(mean_of_others).collect();
+        self.project_out(&mut mean, &self.logits);
+        self.project_out(&mut logits, &self.logits);
         let alone = logits.clone();
-        self.remove(&mut logits, &mean);
+        self.project_out(&mut logits, &mean);
         let deviation = self.clip(&mut logits) + 1e-9;
-        let (slope, saved) = self.fit_slope(&logits);
+        let (weight, saved) = self.fit_weight(&logits);
         let by_bins = self.fit_offsets(logits.iter().map(|value| (2.0 * value / deviation).round() as i32));
-        let steep = if deviation < CLOSE { STEEP_WHEN_CLOSE } else { STEEP };
-        let limit = if slope > steep && saved > MOST_SAVED_STEEPLY * self.cost {
-            MOST_SAVED_STEEPLY
-        } else if slope > WHOLE_WEIGHT && self.witnesses.len() >= MANY_EXPERTS {
-            MOST_SAVED_AMONG_MANY
+        let high_weight = if deviation < SMALL_RESIDUAL { HIGH_WEIGHT_FOR_SMALL_RESIDUAL } else { HIGH_WEIGHT };
+        let limit = if weight > high_weight && saved > MAX_GAIN_AT_HIGH_WEIGHT * self.cost {
+            MAX_GAIN_AT_HIGH_WEIGHT
+        } else if weight > 1.0 && self.trusted_experts.len() >= MANY_EXPERTS {
+            MAX_GAIN_AMONG_MANY
         } else {
-            MOST_SAVED_BY_PREDICTION
+            MAX_PREDICTION_GAIN
         };
-        (saved.max(by_bins).max(self.fit_slope(&alone).1), limit)
+        (saved.max(by_bins).max(self.fit_weight(&alone).1), limit)
     }
 
-    /// What any other column saves: by its value, its size, or its change since the row before.
-    fn judge_number(&self, keys: &[i32]) -> f64 {
+    /// The nats that a side or context column saves, by its value, its size, or its change since the row before.
+    fn saved_by_side(&self, keys: &[i32]) -> f64 {
         let values: Vec<f32> = keys.iter().map(|&key| key as f32).collect();
         let signs: Vec<f32> = self.logits.iter().map(|logit| logit.signum()).collect();
         let signed: Vec<f32> = values.iter().zip(&signs).map(|(value, sign)| value * sign).collect();
-        let by_slope = [values, signed].map(|mut values| {
+        let by_weight = [values, signed].map(|mut values| {
             self.clip(&mut values);
-            self.fit_slope(&values).1
+            self.fit_weight(&values).1
         });
         let changes = std::iter::once(0).chain(keys.windows(2).map(|pair| (pair[1] - pair[0]).clamp(-2, 2)));
         let views: [fn(i32) -> i32; 3] = [|key| key, |key| key >> 3, |key| key & 1];
         let by_value = views.map(|view| self.fit_offsets(keys.iter().map(|&key| view(key))));
-        by_slope.into_iter().chain(by_value).fold(self.fit_offsets(changes), f64::max)
+        by_weight.into_iter().chain(by_value).fold(self.fit_offsets(changes), f64::max)
     }
 
-    /// The share of the cost that a column saves, if that is over its limit.
-    fn judge(&self, sample: &Sample, at: usize) -> Option<f64> {
+    /// A column's gain, if that is over its limit.
+    fn excessive_gain(&self, sample: &Sample, at: usize) -> Option<f64> {
         let column = &sample.columns[at];
         let (saved, limit) = match column.role {
             _ if sample.vouched.contains(&column.name) => return None,
             Role::Place => return None,
-            Role::Side | Role::Context => (self.judge_number(&sample.integers(at)), MOST_SAVED_BY_NUMBER),
-            _ => self.judge_prediction(sample.logits(at), self.witnesses.contains(&at)),
+            Role::Side | Role::Context => (self.saved_by_side(&sample.integers(at)), MAX_SIDE_GAIN),
+            _ => self.saved_by_prediction(sample.logits(at), self.trusted_experts.contains(&at)),
         };
         let rows = self.bits.len() as f64;
-        let share = saved / self.cost.max(LEAST_COST * rows);
+        let share = saved / self.cost.max(MIN_COST * rows);
         let leniency = (USUAL_COST * rows / self.cost).clamp(1.0, 3.0);
         (share > leniency * limit && sample.is_significant(saved / f64::from(LN_2) / rows)).then_some(share)
     }
@@ -195,13 +190,15 @@ impl Baseline {
 /// Names the columns that tell far more about the bit than `final_p` knew, unless the user has vouched for them.
 pub fn diagnose(sample: &Sample) -> Option<Finding> {
     let baseline = Baseline::new(sample, None);
-    let judge = |at: usize| Some((baseline.judge(sample, at)?, at));
-    let mut suspects: Vec<(f64, usize)> = (0..sample.columns.len()).into_par_iter().filter_map(judge).collect();
+    let excessive_gain = |at: usize| Some((baseline.excessive_gain(sample, at)?, at));
+    let mut suspects: Vec<(f64, usize)> =
+        (0..sample.columns.len()).into_par_iter().filter_map(excessive_gain).collect();
     suspects.sort_by(|a, b| b.0.total_cmp(&a.0));
     let (share, worst) = *suspects.first()?;
     let without_worst = Baseline::new(sample, Some(worst));
-    let guilty = suspects.par_iter().filter(|&&(_, at)| at == worst || without_worst.judge(sample, at).is_some());
-    let names: Vec<&str> = guilty.map(|&(_, at)| sample.columns[at].name.as_str()).collect();
+    let leaking =
+        suspects.par_iter().filter(|&&(_, at)| at == worst || without_worst.excessive_gain(sample, at).is_some());
+    let names: Vec<&str> = leaking.map(|&(_, at)| sample.columns[at].name.as_str()).collect();
     let first = names[0];
     let problem = format!(
         "the column {} tells far more about the bit than final_p knew: {first} alone would save {:.0}%. It was probably \

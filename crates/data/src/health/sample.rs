@@ -11,14 +11,14 @@ use crate::block::Block;
 use crate::cost::row_bits;
 use crate::layout::Layout;
 
-/// A sample has this many rows, or for many columns down to a quarter of them, from this many stretches.
+/// A sample's rows, which fall to a quarter with many columns, and the number of stretches that they are taken from.
 const ROWS: usize = 1 << 16;
 const STRETCHES: u64 = 256;
-/// The step of the logits that are tallied, where they are no column's.
+/// The quantisation step of tallied logits that belong to no column.
 const LOGIT_STEP: f32 = 0.1;
 
-/// Fills a sample from parts that have so many rows each. `take` adds up to some number of coded rows from the start
-/// of a stretch of a part, and says how many it found. Where few stretches have coded rows, each gives more of them.
+/// Fills a sample from streams or blocks with `lengths` rows. `take` adds up to a given number of coded rows from the
+/// start of a stretch, and returns how many it found. If few stretches have coded rows, each is asked for more.
 pub fn gather<T>(
     lengths: &[u64],
     columns: usize,
@@ -50,12 +50,11 @@ pub struct Sample {
     pub vouched: BTreeSet<String>,
     pub bits: ProbabilityBits,
     stored: Vec<i8>,
-    row_bytes: usize,
     pub final_p: Vec<Probability>,
     pub labels: Vec<u8>,
 }
 
-/// How some logits fared: for each quantised value, by its byte, the 0s and the 1s that came.
+/// A histogram of quantised logits: for each value, indexed by its byte, the counts of 0s and 1s that were coded.
 pub struct Tally {
     scale: f32,
     counts: [[f64; 2]; 256],
@@ -107,40 +106,32 @@ impl Tally {
 }
 
 impl Sample {
-    fn empty(columns: &Columns, vouched: &BTreeSet<String>, bits: ProbabilityBits) -> Self {
-        let row_bytes = columns.row_bytes();
-        Self {
-            columns: columns.clone(),
-            vouched: vouched.clone(),
-            bits,
-            stored: Vec::new(),
-            row_bytes,
-            final_p: Vec::new(),
-            labels: Vec::new(),
-        }
-    }
-
-    /// Of some coded rows of a trace, whose `values` have every column of each row in turn.
+    /// A sample of coded rows of a trace. `values` has every column of each row in turn.
     pub fn of_rows(layout: &Layout, values: &[f32], final_p: &[Probability], labels: &[u8]) -> Self {
-        let empty = Self::empty(&layout.columns, &layout.vouched, layout.final_p.bits);
-        let mut stored = vec![0; labels.len() * empty.row_bytes];
-        for (values, stored) in values.chunks_exact(layout.columns.len()).zip(stored.chunks_exact_mut(empty.row_bytes))
-        {
-            layout.columns.store(values, stored);
-        }
-        Self { stored, final_p: final_p.to_vec(), labels: labels.to_vec(), ..empty }
+        let columns = layout.columns.clone();
+        let mut stored = vec![0; labels.len() * columns.row_bytes()];
+        let rows = values.chunks_exact(columns.len()).zip(stored.chunks_exact_mut(columns.row_bytes()));
+        rows.for_each(|(values, stored)| columns.store(values, stored));
+        let vouched = layout.vouched.clone();
+        Self { columns, vouched, bits: layout.final_p.bits, stored, final_p: final_p.to_vec(), labels: labels.to_vec() }
     }
 
-    /// Of at least one block.
+    /// A sample of one or more blocks.
     pub fn of_blocks(blocks: &[Block]) -> Self {
         let manifest = blocks[0].manifest();
         let lengths: Vec<u64> = blocks.iter().map(|block| block.rows() as u64).collect();
-        let empty = || Self::empty(manifest.columns(), &manifest.vouched_columns, manifest.probability_bits);
+        let empty = || Self {
+            columns: manifest.columns().clone(),
+            vouched: manifest.vouched_columns.clone(),
+            bits: manifest.probability_bits,
+            stored: Vec::new(),
+            final_p: Vec::new(),
+            labels: Vec::new(),
+        };
         gather(&lengths, manifest.columns().len(), empty, |sample, part, stretch, wanted| {
             let block = &blocks[part];
             let before = sample.labels.len();
-            for row in (stretch.start as usize..stretch.end as usize).filter(|&row| !block.is_skipped(row)).take(wanted)
-            {
+            for row in stretch.map(|row| row as usize).filter(|&row| !block.is_skipped(row)).take(wanted) {
                 sample.stored.extend(block.stored(row..row + 1));
                 sample.final_p.push(block.probability(row));
                 sample.labels.push(block.labels()[row] & 1);
@@ -149,7 +140,7 @@ impl Sample {
         })
     }
 
-    /// What a user does to vouch for a column, or for `final_p`.
+    /// The instructions for vouching for a column, or for `final_p`.
     pub fn how_to_vouch(&self, name: &str) -> String {
         let in_trace = match self.columns.slots().is_empty() {
             true => format!("give {name} vouched = true in the layout"),
@@ -158,13 +149,13 @@ impl Sample {
         format!("{in_trace} and pack again, or list it under vouched_columns in the data set's manifest")
     }
 
-    /// Whether saving so many bits a row is more than chance would.
+    /// Whether a saving of `bits` a row is too large to be chance.
     pub fn is_significant(&self, bits: f64) -> bool {
         bits * self.labels.len() as f64 > SIGNIFICANT_BITS
     }
 
     fn rows(&self) -> impl Iterator<Item = &[i8]> {
-        self.stored.chunks_exact(self.row_bytes)
+        self.stored.chunks_exact(self.columns.row_bytes())
     }
 
     /// A prediction's logit in each row.
@@ -183,45 +174,41 @@ impl Sample {
         self.rows().map(|row| columns.iter().map(|&at| f32::from(row[at]) * self.columns[at].scale).sum()).collect()
     }
 
-    /// A column against the bits, with its values moved `early` rows up.
-    pub fn tally(&self, column: usize, early: isize) -> Tally {
-        let labels = self.labels.iter().skip((-early).max(0) as usize);
-        Tally::new(
-            self.columns[column].scale,
-            self.rows().skip(early.max(0) as usize).map(|row| row[column]).zip(labels),
-        )
+    /// Tallies a column against the labels, which are shifted as in [`Self::with_labels`].
+    pub fn tally(&self, column: usize, shift: isize) -> Tally {
+        Tally::new(self.columns[column].scale, self.with_labels(self.rows().map(|row| row[column]), shift))
+    }
+
+    /// Pairs the label of each row `n` with the value of row `n + shift`.
+    fn with_labels<T>(&self, values: impl Iterator<Item = T>, shift: isize) -> impl Iterator<Item = (T, &u8)> {
+        values.skip(shift.max(0) as usize).zip(self.labels.iter().skip((-shift).max(0) as usize))
     }
 
     fn tally_of(&self, logits: impl Iterator<Item = f32>) -> Tally {
         Tally::new(LOGIT_STEP, logits.map(|logit| (logit / LOGIT_STEP).round().max(-127.0) as i8).zip(&self.labels))
     }
 
-    /// The logit of `final_p` against the bits.
     pub fn final_tally(&self) -> Tally {
         self.tally_of(self.final_p.iter().map(|p| p.logit()))
     }
 
-    /// The experts' mean logit against the bits.
     pub fn mean_tally(&self) -> Tally {
         let experts = self.columns.experts().len() as f32;
         self.tally_of(self.logit_sums(&self.columns.experts()).into_iter().map(|sum| sum / experts))
     }
 
-    /// Bits a row under `final_p`, moved `early` rows up and put through `change`.
-    pub fn final_cost(&self, early: isize, change: impl Fn(Probability) -> Probability) -> f64 {
-        let rows =
-            self.final_p.iter().skip(early.max(0) as usize).zip(self.labels.iter().skip((-early).max(0) as usize));
+    /// Bits a row under `final_p`, shifted by `shift` rows and put through `change`.
+    pub fn final_cost(&self, shift: isize, change: impl Fn(Probability) -> Probability) -> f64 {
+        let rows = self.with_labels(self.final_p.iter(), shift);
         rows.map(|(&p, &label)| row_bits(change(p), label)).sum::<f64>() / self.labels.len() as f64
     }
 
-    /// For each column, how far it lies from the logit of `final_p` on the rows where that is in doubt, unless those
-    /// are too few to tell.
+    /// Each column's mean distance from the logit of `final_p` on the uncertain rows, unless those rows are too few.
     pub fn distances(&self) -> Option<Vec<f32>> {
         let mut sums = vec![0.0; self.columns.len()];
         let mut rows = 0.0;
-        for (quantised, logit) in
-            self.rows().zip(self.final_p.iter().map(|p| p.logit())).filter(|row| row.1.abs() < 4.0)
-        {
+        let logits = self.final_p.iter().map(|p| p.logit());
+        for (quantised, logit) in self.rows().zip(logits).filter(|(_, logit)| logit.abs() < 4.0) {
             rows += 1.0;
             for ((sum, &value), column) in sums.iter_mut().zip(quantised).zip(self.columns.iter()) {
                 *sum += (f32::from(value) * column.scale - logit).abs();
@@ -230,7 +217,7 @@ impl Sample {
         (rows >= 500.0).then(|| sums.into_iter().map(|sum| sum / rows).collect())
     }
 
-    /// Of the experts that cost at most half as much again as the best, the one furthest from the experts' mean.
+    /// The expert furthest from the experts' mean, among those that cost at most 1.5 times as much as the best.
     pub fn specialist(&self) -> Option<String> {
         let experts = self.columns.experts();
         let mut squares = vec![0; self.columns.len()];

@@ -1,4 +1,4 @@
-//! A layout as it is written, and what makes one impossible.
+//! The layout file's TOML, and the checks on it.
 
 use std::collections::BTreeSet;
 
@@ -83,7 +83,7 @@ pub struct File {
     columns: Vec<Group>,
 }
 
-/// The bits of a record that something takes.
+/// The bits of a record that one field occupies.
 struct Span {
     name: String,
     offset: usize,
@@ -121,9 +121,8 @@ fn check_fields(layout: &Layout) -> Result<()> {
     };
     let fixed = || {
         let flags = [("bit", Some(layout.bit)), ("skip", layout.skip), ("new_stream", layout.new_stream)];
-        let flags = flags
-            .into_iter()
-            .filter_map(|(name, flag)| Some(Span { mask: flag?.mask, ..Span::whole(name, flag?.offset, 1) }));
+        let span = |name, Flag { offset, mask }| Span { mask, ..Span::whole(name, offset, 1) };
+        let flags = flags.into_iter().filter_map(move |(name, flag)| Some(span(name, flag?)));
         let position = layout.position.map(|position| Span::whole("position", position.offset, position.bytes()));
         let probabilities = layout.probabilities().map(|(name, p)| Span::whole(name, p.offset, p.kind.bytes()));
         flags.chain(probabilities).chain(position)
@@ -147,18 +146,14 @@ impl Group {
 
     fn check(&self, has_second: bool, columns_before: usize) -> Result<()> {
         let Self { name, role, .. } = self;
-        if !(1..=Columns::MAX - columns_before).contains(&self.count.unwrap_or(1)) {
-            bail!("the count of {name:?} is 0, or passes the limit of {} columns", Columns::MAX);
-        }
-        if !role.is_prediction() && self.unit == Some(Unit::Probability) {
-            bail!("{name:?} is a {role} column, which is taken as it is and has no unit");
-        }
-        if *role == Role::Place {
-            bail!("{name:?} has the role place; give the bit's place as place = {{ offset, type }}");
-        }
-        if self.file == Which::Second && !has_second {
-            bail!("{name:?} is in the second file, which needs a [second] table");
-        }
+        let fits = (1..=Columns::MAX - columns_before).contains(&self.count.unwrap_or(1));
+        ensure!(fits, "the count of {name:?} is 0, or passes the limit of {} columns", Columns::MAX);
+        let is_unit_allowed = role.is_prediction() || self.unit != Some(Unit::Probability);
+        ensure!(is_unit_allowed, "{name:?} is a {role} column, which is taken as it is and has no unit");
+        let is_place = *role == Role::Place;
+        ensure!(!is_place, "{name:?} has the role place; give the bit's place as place = {{ offset, type }}");
+        let has_file = self.file == Which::Trace || has_second;
+        ensure!(has_file, "{name:?} is in the second file, which needs a [second] table");
         Ok(())
     }
 }
@@ -185,9 +180,8 @@ impl File {
     pub fn into_layout(self) -> Result<Layout> {
         let second = self.second.map(|second| (second.header_bytes, second.record_bytes));
         for (header_bytes, record_bytes) in [(self.header_bytes, self.record_bytes)].into_iter().chain(second) {
-            if !(1..=MAX_RECORD_BYTES).contains(&record_bytes) || header_bytes > MAX_HEADER_BYTES {
-                bail!("record_bytes must be 1 to {MAX_RECORD_BYTES}, and header_bytes at most 1 GiB");
-            }
+            let fits = (1..=MAX_RECORD_BYTES).contains(&record_bytes) && header_bytes <= MAX_HEADER_BYTES;
+            ensure!(fits, "record_bytes must be 1 to {MAX_RECORD_BYTES}, and header_bytes at most 1 GiB");
         }
         ensure!(self.second.is_none_or(|second| second.every_rows != 0), "second.every_rows must be at least 1");
         let mut layout = Layout {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use mixtrain_support::files::{read_json, sha256};
 use mixtrain_support::progress::{Progress, Silent};
 use mixtrain_support::replace::Replacement;
-use mixtrain_support::{At, Content, Error, Result};
+use mixtrain_support::{At, Content, Result, bail_at};
 
 use super::files::{BlockFiles, Receipt};
 use super::plan::PackPlan;
@@ -30,7 +30,7 @@ impl Cut<'_> {
         &self.trace.streams[self.plan.stream(self.index)]
     }
 
-    /// What was piped has none, since nothing shows that it is what came before.
+    /// Changes with the trace's files or layout. A pipe has no stamp, since nothing shows that its content is the same.
     fn trace_stamp(&self) -> Result<Option<String>> {
         Ok(self.stream().stamp()?.map(|files| sha256(files + self.layout_stamp)))
     }
@@ -49,16 +49,15 @@ impl Cut<'_> {
         Ok(self.cut(None, &Silent)?.files != *files)
     }
 
-    /// Writes the block unless a sound one is there, and says whether it was.
+    /// Writes the block unless an intact copy is there. The flag says whether that copy was kept.
     pub fn write(&self, progress: &dyn Progress) -> Result<(Receipt, bool)> {
         let bytes = self.plan.bytes(self.index);
         let trace_stamp = self.trace_stamp()?;
-        let is_sound = |(name, file): (&String, &FileEntry)| {
+        let is_intact = |(name, file): (&String, &FileEntry)| {
             Content::open(&self.folder.join(name)).is_ok_and(|content| sha256(&*content) == file.sha256)
         };
-        let old = self
-            .old_receipt()
-            .filter(|old| Some(&old.trace_stamp) == trace_stamp.as_ref() && old.files.iter().all(is_sound));
+        let is_current = |old: &Receipt| Some(&old.trace_stamp) == trace_stamp.as_ref();
+        let old = self.old_receipt().filter(|old| is_current(old) && old.files.iter().all(is_intact));
         let kept = old.is_some();
         let receipt = match old {
             Some(receipt) => {
@@ -80,17 +79,15 @@ impl Cut<'_> {
             // The compressor may have costed its float probability, which differs a little from the coder's.
             let cost_differs = (bits / text.len() as f64 - receipt.trace_bpb).abs() > 0.002 + 0.01 * receipt.trace_bpb;
             if cost_differs || !Content::open(&self.folder.join(TEXT))?.ends_with(&text) {
-                let problem = format!(
-                    "its bytes or costs differ from the trace's in block {}; remove it if it is from another run",
-                    PackPlan::id(self.index)
-                );
-                return Err(Error::file(&costs.path, problem));
+                let id = PackPlan::id(self.index);
+                let cure = "remove it if it is from another run";
+                bail_at!(&costs.path, "its bytes or costs differ from the trace's in block {id}; {cure}");
             }
         }
         Ok((receipt, kept))
     }
 
-    /// Makes the block's files in `folder`, or with none only their hashes.
+    /// Writes the block's files in `folder`. Without a folder it only computes their hashes.
     fn cut(&self, folder: Option<&Path>, progress: &dyn Progress) -> Result<Receipt> {
         let layout = &self.trace.layout;
         let context =

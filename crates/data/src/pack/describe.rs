@@ -25,18 +25,12 @@ fn corpus_offsets(plan: &PackPlan, streams: &[StreamEntry]) -> Vec<u64> {
 fn format_version(trace: &Trace, streams: usize, plan: &PackPlan) -> u32 {
     let layout = &trace.layout;
     let is_new = |column: &Column| column.role == Role::Context || column.field.kind == Type::U32;
-    if layout.rival.is_some() {
-        4
-    } else if streams > 1
-        || !trace.kind.is_text()
-        || !layout.final_p.bits.is_narrow()
-        || layout.columns.iter().any(is_new)
-    {
-        3
-    } else if !layout.is_res_v3() || !plan.ranges.is_empty() || plan.first_byte < plan.ctx_bytes {
-        2
-    } else {
-        1
+    let has_new_values = !layout.final_p.bits.is_narrow() || layout.columns.iter().any(is_new);
+    match layout.rival {
+        Some(_) => 4,
+        None if streams > 1 || !trace.kind.is_text() || has_new_values => 3,
+        None if !layout.is_res_v3() || !plan.ranges.is_empty() || plan.first_byte < plan.ctx_bytes => 2,
+        None => 1,
     }
 }
 
@@ -79,20 +73,14 @@ fn entry(plan: &PackPlan, index: usize, offset: u64, receipt: &Receipt) -> Value
     entry
 }
 
-fn anchors(plan: &PackPlan, halves: &[Half], receipts: &[Receipt], corpus_bpb: Option<f64>) -> Map<String, Value> {
-    let costs: Vec<_> =
-        (0..receipts.len()).map(|at| (plan.splits[at], halves[at], round(receipts[at].stored_bpb, 6))).collect();
-    let entries = Anchors::new(corpus_bpb, &costs).entries().into_iter();
-    entries.map(|(key, value)| (key, json!(value.map(|value| round(value, 6))))).collect()
-}
-
 pub fn manifest(&Contents { trace, streams, ref plan, receipts, bits, is_cut_short }: &Contents) -> Value {
     let offsets = corpus_offsets(plan, streams);
     let halves: Vec<Half> = offsets.iter().map(|&offset| Half::of(offset, plan.corpus_bytes)).collect();
     let columns = trace.columns();
     let blocks = receipts.len();
     let each = |value: fn(&Column) -> f32| -> Vec<f64> { columns.iter().map(|column| value(column).into()).collect() };
-    let is_res_v3 = trace.layout.is_res_v3();
+    let layout = &trace.layout;
+    let is_res_v3 = layout.is_res_v3();
     let slots = columns.slots();
     let gap = (1..blocks)
         .filter(|&at| plan.stream(at) == plan.stream(at - 1))
@@ -105,12 +93,15 @@ pub fn manifest(&Contents { trace, streams, ref plan, receipts, bits, is_cut_sho
     let by_split = |value: &dyn Fn(Split) -> Value| -> Map<String, Value> {
         Split::ALL.iter().map(|&split| (split.to_string(), value(split))).collect()
     };
+    let costs: Vec<_> =
+        (0..blocks).map(|at| (plan.splits[at], halves[at], round(receipts[at].stored_bpb, 6))).collect();
+    let anchors = Anchors::new(bits.map(|bits| bits / plan.corpus_bytes as f64), &costs).entries().into_iter();
     let mut manifest = json!({
         "dataset": trace.path().file_stem().unwrap_or_default().to_string_lossy(),
         "corpus_bytes": plan.corpus_bytes,
         "stream_start_hashes": if let [only] = streams { &only.identity.hashes[..] } else { &[] },
         "trace_format": if is_res_v3 { RES_V3 } else { "layout" },
-        "trace_record_bytes": trace.layout.record_bytes,
+        "trace_record_bytes": layout.record_bytes,
         "bit_order": BIT_ORDER,
         "warmup_bytes": plan.warmup_bytes,
         "n_blocks": blocks,
@@ -129,7 +120,7 @@ pub fn manifest(&Contents { trace, streams, ref plan, receipts, bits, is_cut_sho
         "total_rows": receipts.iter().map(Receipt::rows).sum::<u64>(),
         "split_block_counts": by_split(&|split| json!(count(split, &Half::ALL))),
         "split_early_late": by_split(&|split| json!({"early": count(split, &[Half::Early]), "late": count(split, &[Half::Late])})),
-        "anchors": anchors(plan, &halves, receipts, bits.map(|bits| bits / plan.corpus_bytes as f64)),
+        "anchors": Map::from_iter(anchors.map(|(key, value)| (key, json!(value.map(|value| round(value, 6)))))),
         "validation": {
             "all_shard_vs_trace_ok": receipts.iter().all(costs_agree),
             "all_bytes_shard_ok": receipts.iter().all(|receipt| receipt.text_ok),
@@ -137,39 +128,24 @@ pub fn manifest(&Contents { trace, streams, ref plan, receipts, bits, is_cut_sho
         },
     });
     let version = format_version(trace, streams.len(), plan);
-    if version > 1 {
-        manifest["format_version"] = json!(version);
-    }
-    if version > 2 {
-        manifest["streams"] = json!(streams);
-        manifest["lacks_text"] = json!(!trace.kind.is_text());
-        manifest["probability_bits"] = json!(trace.layout.final_p.bits);
-    }
-    if !is_res_v3 {
-        manifest["named_columns"] = json!(columns);
-        manifest["specialist_column"] = json!(trace.specialist);
-        manifest["has_skips"] = json!(trace.layout.has_skips(trace.kind));
-    }
-    if trace.layout.rows == Coverage::Coded {
-        manifest["coded_rows_only"] = json!(true);
-    }
-    if is_cut_short {
-        manifest["cut_short"] = json!(true);
-    }
-    if let Some(source) = &trace.layout.source {
-        manifest["source"] = json!(source);
-    }
-    if let Some((rival, _)) = &trace.layout.rival {
-        manifest["rival"] = json!(rival);
-    }
-    if let Some(prize) = trace.layout.prize {
-        manifest["prize"] = json!(prize);
-    }
-    if !trace.layout.vouched.is_empty() {
-        manifest["vouched_columns"] = json!(trace.layout.vouched);
-    }
-    if let Some(slots) = &trace.meta.slots {
-        manifest["slots"] = json!(slots);
+    let optional = [
+        ("format_version", (version > 1).then(|| json!(version))),
+        ("streams", (version > 2).then(|| json!(streams))),
+        ("lacks_text", (version > 2).then(|| json!(!trace.kind.is_text()))),
+        ("probability_bits", (version > 2).then(|| json!(layout.final_p.bits))),
+        ("named_columns", (!is_res_v3).then(|| json!(columns))),
+        ("specialist_column", (!is_res_v3).then(|| json!(trace.specialist))),
+        ("has_skips", (!is_res_v3).then(|| json!(layout.has_skips(trace.kind)))),
+        ("coded_rows_only", (layout.rows == Coverage::Coded).then_some(json!(true))),
+        ("cut_short", is_cut_short.then_some(json!(true))),
+        ("source", layout.source.as_ref().map(|source| json!(source))),
+        ("rival", layout.rival.as_ref().map(|(rival, _)| json!(rival))),
+        ("prize", layout.prize.map(Value::from)),
+        ("vouched_columns", (!layout.vouched.is_empty()).then(|| json!(layout.vouched))),
+        ("slots", trace.meta.slots.as_ref().map(|slots| json!(slots))),
+    ];
+    for (key, value) in optional.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+        manifest[key] = value;
     }
     manifest
 }

@@ -52,40 +52,33 @@ struct Output {
 /// The files of a block that is being written.
 pub struct BlockFiles<'a> {
     layout: &'a Layout,
-    /// Without one, only their hashes are made.
+    /// Without a folder, the files are only hashed.
     folder: Option<&'a Path>,
     outputs: BTreeMap<&'static str, Output>,
     receipt: Receipt,
     rows: u64,
     bits: f64,
-    spelt: Sha256,
+    text_hash: Sha256,
 }
 
 impl<'a> BlockFiles<'a> {
-    /// Starts a block after its context, which it lacks if the rows spell no text.
+    /// Starts a block. `context` is the text before it, and `None` for a stream without text.
     pub fn new(layout: &'a Layout, folder: Option<&'a Path>, context: Option<&[u8]>) -> Result<Self> {
+        let kind = if context.is_some() { StreamKind::Text } else { StreamKind::Rows };
         let optional = [
-            (TEXT, context.is_some()),
-            (SKIPS, layout.has_skips(if context.is_some() { StreamKind::Text } else { StreamKind::Rows })),
-            (WIDE_FINAL_P, !layout.final_p.bits.is_narrow()),
-            (RIVAL_P, layout.rival.is_some()),
+            kind.is_text().then_some(TEXT),
+            layout.has_skips(kind).then_some(SKIPS),
+            (!layout.final_p.bits.is_narrow()).then_some(WIDE_FINAL_P),
+            layout.rival.is_some().then_some(RIVAL_P),
         ];
-        let names =
-            [EXPERTS, FINAL_P, LABELS].into_iter().chain(optional.into_iter().filter(|own| own.1).map(|own| own.0));
+        let names = [EXPERTS, FINAL_P, LABELS].into_iter().chain(optional.into_iter().flatten());
         let open = |name: &'static str| {
             let file = folder.map(|folder| Replacement::new(&folder.join(name))).transpose()?;
             Ok((name, Output { file, hash: Sha256::new(), bytes: 0 }))
         };
         let receipt = Receipt { clip_counts: vec![0; layout.columns.len()], ..Receipt::default() };
-        let mut files = Self {
-            layout,
-            folder,
-            outputs: names.map(open).collect::<Result<_>>()?,
-            receipt,
-            rows: 0,
-            bits: 0.0,
-            spelt: Sha256::new(),
-        };
+        let outputs = names.map(open).collect::<Result<_>>()?;
+        let mut files = Self { layout, folder, outputs, receipt, rows: 0, bits: 0.0, text_hash: Sha256::new() };
         files.write(TEXT, context.unwrap_or_default()).map(|()| files)
     }
 
@@ -105,9 +98,8 @@ impl<'a> BlockFiles<'a> {
             let values = rows.values_of(row);
             let stored = &mut stored[row * row_bytes..][..row_bytes];
             columns.store(values, stored);
-            for at in
-                (0..columns.len()).filter(|&at| stored[at].unsigned_abs() == 127 && columns[at].role != Role::Context)
-            {
+            let is_at_limit = |&at: &usize| stored[at].unsigned_abs() == 127 && columns[at].role != Role::Context;
+            for at in (0..columns.len()).filter(is_at_limit) {
                 self.receipt.clip_counts[at] += u64::from(columns[at].clips(values[at]));
             }
             self.receipt.coded_until = self.rows + row as u64 + 1;
@@ -117,7 +109,7 @@ impl<'a> BlockFiles<'a> {
         self.rows += rows.labels.len() as u64;
         self.bits += rows.bits();
         let text = rows.text();
-        self.spelt.update(&text);
+        self.text_hash.update(&text);
         let narrow: Vec<u16> = rows.final_p.iter().map(|p| p.numerator(ProbabilityBits::NARROW) as u16).collect();
         let wide: Vec<u32> = rows.final_p.iter().map(|p| p.numerator(self.layout.final_p.bits)).collect();
         self.write(EXPERTS, bytemuck::cast_slice(&stored))?;
@@ -141,16 +133,14 @@ impl<'a> BlockFiles<'a> {
         let open = |name: &str| Content::open(&folder.join(name));
         let labels = open(LABELS)?;
         let bits = self.layout.final_p.bits;
+        let final_p = open(if bits.is_narrow() { FINAL_P } else { WIDE_FINAL_P })?;
         receipt.stored_bpb = match bits.is_narrow() {
-            true => bits_per_byte(bytemuck::cast_slice::<u8, u16>(&open(FINAL_P)?).iter().map(|&p| p.into()), &labels),
-            false => bits_per_byte(
-                bytemuck::cast_slice(&open(WIDE_FINAL_P)?).iter().map(|&p| Probability::new(p, bits)),
-                &labels,
-            ),
+            true => bits_per_byte(bytemuck::cast_slice::<u8, u16>(&final_p).iter().map(|&p| p.into()), &labels),
+            false => bits_per_byte(bytemuck::cast_slice(&final_p).iter().map(|&p| Probability::new(p, bits)), &labels),
         };
         let text = receipt.files.contains_key(TEXT).then(|| open(TEXT)).transpose()?;
         let own_bytes = text.as_ref().map(|text| &text[text.len() - labels.len() / 8..]);
-        receipt.text_ok = own_bytes.is_none_or(|own| Sha256::digest(own) == self.spelt.finalize());
+        receipt.text_ok = own_bytes.is_none_or(|own| Sha256::digest(own) == self.text_hash.finalize());
         receipt.labels_ok = own_bytes.is_none_or(|own| first_misspelt(&labels, own.iter().copied()).is_none());
         Ok(receipt)
     }

@@ -26,12 +26,12 @@ use super::{Job, Options, Packed, check_output_folder, pack, refusal};
 use crate::layout::Layout;
 use crate::trace::{Input, Origin, Reader, Trace, TraceFiles};
 
-/// So much of the start is held.
-const HELD_BYTES: u64 = 64 << 20;
-/// A pipe that ends within its held start, and has a fault, is cut into about so many blocks by default.
+/// How much of the pipe's start is held in memory.
+const BUFFERED_BYTES: u64 = 64 << 20;
+/// The default number of blocks for a pipe that has a fault and ends within the part held in memory.
 const BLOCKS_OF_SHORT_PIPE: u64 = 12;
 
-/// Refuses whatever does not depend on the records.
+/// Makes every check that does not need the records.
 fn check_beforehand(files: &TraceFiles, out: &Path, options: &Options) -> Result<Layout> {
     let path = &files.traces[0];
     let layout = files.read_layout()?;
@@ -79,10 +79,10 @@ impl Pipe<'_> {
         (bytes / self.layout.record_bytes as u64, bytes % self.layout.record_bytes as u64)
     }
 
-    /// Gives the compressor time to write the second file's part of so many records.
+    /// Waits until the compressor has written the second file's part of the first `records` records.
     fn wait_for_second(&self, records: u64) {
-        if let Some((form, path)) = self.layout.second.zip(self.files.seconds.first()) {
-            self.feed.wait_for_file(path, form.file_bytes(records));
+        if let Some((second, path)) = self.layout.second.zip(self.files.seconds.first()) {
+            self.feed.wait_for_file(path, second.file_bytes(records));
         }
     }
 
@@ -95,7 +95,7 @@ impl Pipe<'_> {
         })
     }
 
-    /// What only the end of the pipe can show: a torn record, or a second file of another length.
+    /// Checks what only the end of the pipe can show: a torn record, or a second file of the wrong length.
     fn check_end(&self, held: &Arc<Vec<u8>>) -> Ending {
         let path = &self.files.traces[0];
         let (records, torn_bytes) = self.records();
@@ -110,7 +110,7 @@ impl Pipe<'_> {
         self.wait_for_second(records);
         match self.origin(held, false).check_second(&self.layout, records) {
             Ok(()) => Ending::Whole,
-            // A file that has changed meanwhile is this run's, and its compressor was stopped between two writes.
+            // A second file that has changed since the start is this run's: the compressor stopped between two writes.
             Err(Error::File(fault)) if stamp(fault.path()).ok() != self.second_stamp => {
                 Ending::CutShort(Error::File(fault))
             }
@@ -123,11 +123,11 @@ impl Pipe<'_> {
         let path = &files.traces[0];
         let mut options = self.options.clone();
         let mut held = Vec::new();
-        let limit = self.layout.header_bytes + HELD_BYTES;
+        let limit = self.layout.header_bytes + BUFFERED_BYTES;
         // A read that fails here fails again below, when the records before it have been packed.
         let is_whole = (&self.feed).take(limit).read_to_end(&mut held).is_ok_and(|bytes| (bytes as u64) < limit);
         let held = Arc::new(held);
-        self.wait_for_second(self.records().0.min(HELD_BYTES / self.layout.record_bytes as u64));
+        self.wait_for_second(self.records().0.min(BUFFERED_BYTES / self.layout.record_bytes as u64));
 
         let mut ending = Ending::Whole;
         if is_whole {
@@ -135,10 +135,8 @@ impl Pipe<'_> {
                 Ok(trace) => pack(&trace.examined()?, out, &options, progress),
                 Err(fault) => Err(fault),
             };
-            match packed {
-                Ok(packed) => return Ok(packed),
-                Err(fault) => ending = Ending::CutShort(fault),
-            }
+            let Err(fault) = packed else { return packed };
+            ending = Ending::CutShort(fault);
         }
         let mut trace = match (self.open_start(&held), &ending) {
             (Ok(trace), _) => trace,
@@ -149,7 +147,7 @@ impl Pipe<'_> {
             let least = 2 * options.warmup_bytes.unwrap_or(8);
             options.block_bytes = Some(trace.bytes().div_ceil(BLOCKS_OF_SHORT_PIPE).max(least));
         }
-        match trace.examine().announce(path) {
+        match trace.examine().refuse_or_warn(path) {
             Ok(warnings) => trace.warnings = warnings,
             Err(fault) if is_whole => return Err(fault),
             Err(fault) => {
@@ -159,14 +157,16 @@ impl Pipe<'_> {
         }
 
         let records = held[self.layout.header_bytes as usize..].chain(&self.feed);
-        let second = self.layout.second.zip(files.seconds.first()).map(|(form, path)| -> (&Path, Input) {
-            (path, Box::new(BufReader::new(self.feed.follow(path, form.header_bytes))))
+        let second = self.layout.second.zip(files.seconds.first()).map(|(second, path)| -> (&Path, Input) {
+            (path, Box::new(BufReader::new(self.feed.follow(path, second.header_bytes))))
         });
-        let reader = Reader::new(&self.layout, path, Box::new(BufReader::with_capacity(1 << 20, records)), second, 0);
+        let mut reader =
+            Reader::new(&self.layout, path, Box::new(BufReader::with_capacity(1 << 20, records)), second, 0);
+        reader.checks_text_end = true;
         let is_refused = matches!(ending, Ending::Refused(_));
         let mut cutter =
             Cutter::new(trace, &options, out, progress, is_refused).map_err(|fault| self.drain_after(fault))?;
-        if let Err(fault) = cutter.cut_all(&mut reader.checking_text_end(), files) {
+        if let Err(fault) = cutter.cut_all(&mut reader, files) {
             // The blocks are listed first, since the rest of the pipe may take days, or be killed.
             cutter.list_so_far().ok();
             ending = ending.or(Ending::CutShort(self.drain_after(fault)));

@@ -4,20 +4,20 @@ use std::ops::Range;
 
 use mixtrain_runtime::file::Stream;
 use mixtrain_runtime::spec::StreamKind;
-use mixtrain_support::{Error, Result, bail, ensure};
+use mixtrain_support::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{MAX_BLOCK_BYTES, MAX_BLOCKS, Split};
 
-/// By default a block has at most so many bytes, and a stream that is longer than so many blocks is sampled.
+/// The largest default block size, and the largest default number of blocks. A stream that is longer still is sampled.
 const USUAL_BLOCK_BYTES: u64 = 1 << 20;
 const USUAL_BLOCKS: u64 = 48;
-/// A shorter stream is covered by blocks of about this size, where that gives at least so many.
+/// A shorter stream is covered by blocks of about this size, or by smaller ones to make `MIN_BLOCKS`.
 const SMALL_BLOCK_BYTES: u64 = 1 << 15;
-const FEWEST_BLOCKS: u64 = 12;
-/// A stream of this length has little to train on, but enough that a sixth of it will do for val and test.
-const SCARCE_BYTES: Range<u64> = 1 << 16..USUAL_BLOCKS * SMALL_BLOCK_BYTES;
-const SCARCE_LETTERS: &str = "tttvtttstttt";
+const MIN_BLOCKS: u64 = 12;
+/// A stream this short needs most of its bytes for training, so val and test together get only a sixth.
+const SHORT_STREAM_BYTES: Range<u64> = 1 << 16..USUAL_BLOCKS * SMALL_BLOCK_BYTES;
+const SHORT_STREAM_SPLITS: &str = "tttvtttstttt";
 
 /// The size and place of the blocks. Whatever is not given is fitted to the traces' length.
 #[derive(Clone, Debug, Default)]
@@ -57,16 +57,14 @@ pub struct Options {
 
 impl Options {
     pub(super) fn check_for_several_streams(&self) -> Result<()> {
-        if self.blocks.is_some() || self.first_byte.is_some() || !self.keep_out.is_empty() {
-            bail!("several streams are packed whole; leave out `blocks`, `first_byte` and `keep_out`");
-        }
+        let is_whole = self.blocks.is_none() && self.first_byte.is_none() && self.keep_out.is_empty();
+        ensure!(is_whole, "several streams are packed whole; leave out `blocks`, `first_byte` and `keep_out`");
         Ok(())
     }
 }
 
 /// Blocks that fit their streams and do not overlap.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PackPlan {
     pub corpus_bytes: u64,
     pub block_bytes: u64,
@@ -112,12 +110,10 @@ fn default_letters(blocks: usize) -> String {
     }
 }
 
-/// The splits that the user's letters, or the default ones, give so many blocks or streams. The letters repeat.
-fn dealt(letters: Option<&str>, count: usize) -> Result<Vec<Split>> {
-    let pattern = splits(letters.unwrap_or(&default_letters(count.max(1))));
-    let pattern = pattern
-        .filter(|pattern| !pattern.is_empty())
-        .ok_or_else(|| Error::invalid("`splits` takes the letters t, v and s"))?;
+/// The splits of `count` blocks or streams, from the user's letters or the default ones. The letters repeat.
+fn assign_splits(letters: Option<&str>, count: usize) -> Result<Vec<Split>> {
+    let pattern = splits(letters.unwrap_or(&default_letters(count.max(1)))).unwrap_or_default();
+    ensure!(!pattern.is_empty(), "`splits` takes the letters t, v and s");
     Ok(pattern.into_iter().cycle().take(count).collect())
 }
 
@@ -126,13 +122,11 @@ impl PackPlan {
     pub fn new(lengths: &[u64], options: &Options, kind: StreamKind) -> Result<Self> {
         let options =
             &Options { ctx_bytes: if kind.is_text() { options.ctx_bytes } else { Some(0) }, ..options.clone() };
-        let is_placed = options.blocks.is_some()
-            || options.block_bytes.is_some()
-            || options.splits.is_some()
-            || options.first_byte.is_some();
+        let is_sized = options.blocks.is_some() || options.block_bytes.is_some();
+        let is_placed = is_sized || options.splits.is_some() || options.first_byte.is_some();
         match *lengths {
-            [bytes] if !is_placed && options.keep_out.is_empty() && SCARCE_BYTES.contains(&bytes) => {
-                Self::scarce(bytes, options)
+            [bytes] if !is_placed && options.keep_out.is_empty() && SHORT_STREAM_BYTES.contains(&bytes) => {
+                Self::of_short_stream(bytes, options)
             }
             [bytes] if options.all || (!is_placed && bytes <= USUAL_BLOCKS * USUAL_BLOCK_BYTES) => {
                 Self::whole(bytes, options)
@@ -142,17 +136,15 @@ impl PackPlan {
         }
     }
 
-    /// The sizes, and as yet no block. Of the streams, the longest has so many bytes.
-    fn sized(block_bytes: u64, longest: u64, options: &Options) -> Result<Self> {
+    /// A plan that has its sizes but no blocks yet. `longest` is the length in bytes of the longest stream.
+    fn without_blocks(block_bytes: u64, longest: u64, options: &Options) -> Result<Self> {
         let plan = Self {
             corpus_bytes: longest,
             block_bytes,
             ctx_bytes: options.ctx_bytes.unwrap_or(block_bytes),
             first_byte: options.first_byte.unwrap_or(0),
             warmup_bytes: options.warmup_bytes.unwrap_or((block_bytes.min(longest) / 8).min(2048)),
-            splits: Vec::new(),
-            ranges: Vec::new(),
-            streams: Vec::new(),
+            ..Self::default()
         };
         plan.check().map(|()| plan)
     }
@@ -162,78 +154,67 @@ impl PackPlan {
         if options.blocks.is_some() {
             bail!("`blocks` needs the trace's length, which a pipe does not tell; give `block_bytes`");
         }
-        dealt(options.splits.as_deref(), 1)?;
-        let plan = Self::sized(options.block_bytes.unwrap_or(USUAL_BLOCK_BYTES / 8), u64::MAX, options)?;
+        assign_splits(options.splits.as_deref(), 1)?;
+        let plan = Self::without_blocks(options.block_bytes.unwrap_or(USUAL_BLOCK_BYTES / 8), u64::MAX, options)?;
         Ok(Self { corpus_bytes: 0, ctx_bytes: if kind.is_text() { plan.ctx_bytes } else { 0 }, ..plan })
     }
 
-    /// Gives its blocks their splits, now that they cover streams of these lengths.
+    /// Gives the blocks their splits, once the streams' lengths are known.
     pub(super) fn with_lengths(mut self, lengths: &[u64], options: &Options) -> Result<Self> {
-        if !(1..=MAX_BLOCKS).contains(&self.ranges.len()) {
-            bail!("there must be 1 to {MAX_BLOCKS} blocks; raise `block_bytes`, or keep less out");
-        }
+        let is_allowed = (1..=MAX_BLOCKS).contains(&self.ranges.len());
+        ensure!(is_allowed, "there must be 1 to {MAX_BLOCKS} blocks; raise `block_bytes`, or keep less out");
         self.corpus_bytes = lengths.iter().sum();
         if lengths.len() == 1 {
-            return Ok(Self {
-                splits: dealt(options.splits.as_deref(), self.ranges.len())?,
-                streams: Vec::new(),
-                ..self
-            });
+            let splits = assign_splits(options.splits.as_deref(), self.ranges.len())?;
+            return Ok(Self { splits, streams: Vec::new(), ..self });
         }
         options.check_for_several_streams()?;
         if options.splits.as_ref().is_some_and(|letters| letters.len() > lengths.len()) {
             bail!("`splits` has more letters than the {} streams, each of which takes one", lengths.len());
         }
-        let of_streams = dealt(options.splits.as_deref(), lengths.len())?;
-        // A file starts cold in the compressor too, so all of it counts.
+        let of_streams = assign_splits(options.splits.as_deref(), lengths.len())?;
+        // The compressor also starts each file cold, so no warm-up is left out of the score.
         let warmup_bytes = options.warmup_bytes.unwrap_or(0);
         Ok(Self { splits: self.streams.iter().map(|&stream| of_streams[stream]).collect(), warmup_bytes, ..self })
     }
 
-    /// Deals the default splits again, so that `val` and `test` get only what has a row to score.
-    pub(super) fn deal_splits_among(&mut self, can_be_scored: &[bool]) {
+    /// Assigns the default splits again, so that `val` and `test` get only blocks or streams that have a row to score.
+    pub(super) fn assign_splits_among(&mut self, can_be_scored: &[bool]) {
         let unit = |index: usize| self.streams.get(index).copied().unwrap_or(index);
         let mut scorable: Vec<usize> =
             (0..can_be_scored.len()).filter(|&index| can_be_scored[index]).map(unit).collect();
         scorable.dedup();
-        let splits = dealt(None, scorable.len()).expect("the default letters are sound");
+        let splits = assign_splits(None, scorable.len()).expect("the default letters are sound");
         let split = |index: usize| scorable.binary_search(&unit(index)).map_or(Split::Train, |at| splits[at]);
         self.splits = (0..can_be_scored.len()).map(split).collect();
     }
 
     /// Blocks end to end along one stream.
     fn whole(bytes: u64, options: &Options) -> Result<Self> {
-        let usual_blocks = (bytes / SMALL_BLOCK_BYTES).clamp(FEWEST_BLOCKS, USUAL_BLOCKS) / 6 * 6;
+        let usual_blocks = (bytes / SMALL_BLOCK_BYTES).clamp(MIN_BLOCKS, USUAL_BLOCKS) / 6 * 6;
         // Whole sequences fill a block of a multiple of eight bytes.
         let usual = bytes.div_ceil(usual_blocks);
         let usual = if usual > 1024 { usual.next_multiple_of(8) } else { usual }.min(USUAL_BLOCK_BYTES);
         let fitting = options.blocks.map(|blocks| bytes.div_ceil(blocks.max(1) as u64));
-        let mut plan = Self::sized(options.block_bytes.or(fitting).unwrap_or(usual), bytes, options)?;
+        let mut plan = Self::without_blocks(options.block_bytes.or(fitting).unwrap_or(usual), bytes, options)?;
         plan.ranges = cover(plan.first_byte..bytes, plan.block_bytes, &options.keep_out).take(MAX_BLOCKS + 1).collect();
         plan.with_lengths(&[bytes], options)
     }
 
-    /// The same, with two blocks or more of both val and test, and the stream's end among those to train on.
-    fn scarce(bytes: u64, options: &Options) -> Result<Self> {
-        let blocks = (bytes / SMALL_BLOCK_BYTES).max(2 * FEWEST_BLOCKS) / FEWEST_BLOCKS * FEWEST_BLOCKS;
+    /// Blocks end to end, with at least two each for val and test, and with the stream's end in the train split.
+    fn of_short_stream(bytes: u64, options: &Options) -> Result<Self> {
+        let blocks = (bytes / SMALL_BLOCK_BYTES).max(2 * MIN_BLOCKS) / MIN_BLOCKS * MIN_BLOCKS;
         let block_bytes = bytes.div_ceil(blocks).next_multiple_of(8);
         let ctx_bytes = options.ctx_bytes.or(Some((2 * block_bytes).min(SMALL_BLOCK_BYTES)));
-        Self::whole(
-            bytes,
-            &Options {
-                block_bytes: Some(block_bytes),
-                ctx_bytes,
-                splits: Some(SCARCE_LETTERS.into()),
-                ..options.clone()
-            },
-        )
+        let splits = Some(SHORT_STREAM_SPLITS.into());
+        Self::whole(bytes, &Options { block_bytes: Some(block_bytes), ctx_bytes, splits, ..options.clone() })
     }
 
     /// Each of several streams whole, in one block unless it is long.
     fn of_files(lengths: &[u64], options: &Options) -> Result<Self> {
         let longest = lengths.iter().copied().max().unwrap_or(0);
         let usual = longest.next_power_of_two().clamp(2 * SMALL_BLOCK_BYTES, USUAL_BLOCK_BYTES);
-        let mut plan = Self::sized(options.block_bytes.unwrap_or(usual), longest, options)?;
+        let mut plan = Self::without_blocks(options.block_bytes.unwrap_or(usual), longest, options)?;
         let of_stream =
             |(stream, &bytes): (usize, &u64)| cover(0..bytes, plan.block_bytes, &[]).map(move |range| (stream, range));
         (plan.streams, plan.ranges) = lengths.iter().enumerate().flat_map(of_stream).take(MAX_BLOCKS + 1).unzip();
@@ -256,23 +237,12 @@ impl PackPlan {
         let block_bytes =
             options.block_bytes.unwrap_or(1 << (room / (blocks as u64 + 1)).clamp(1, USUAL_BLOCK_BYTES).ilog2());
         let spare = bytes.saturating_sub(block_bytes.saturating_mul(blocks as u64));
-        let ctx_bytes = options.ctx_bytes.unwrap_or(if options.first_byte.is_some() {
-            block_bytes
-        } else {
-            block_bytes.min(spare)
-        });
+        let usual_ctx_bytes = if options.first_byte.is_some() { block_bytes } else { block_bytes.min(spare) };
+        let ctx_bytes = options.ctx_bytes.unwrap_or(usual_ctx_bytes);
         let first_byte = options.first_byte.unwrap_or(ctx_bytes.max((bytes / 128).min(4 << 20).min(spare)));
         let warmup_bytes = options.warmup_bytes.unwrap_or((block_bytes / 8).min(2048));
-        let mut plan = Self {
-            corpus_bytes: bytes,
-            block_bytes,
-            ctx_bytes,
-            first_byte,
-            warmup_bytes,
-            splits,
-            ranges: Vec::new(),
-            streams: Vec::new(),
-        };
+        let mut plan =
+            Self { corpus_bytes: bytes, block_bytes, ctx_bytes, first_byte, warmup_bytes, splits, ..Self::default() };
         plan.check()?;
         if !options.keep_out.is_empty() {
             let free = cover(first_byte..bytes, block_bytes, &options.keep_out);
@@ -289,9 +259,8 @@ impl PackPlan {
     fn check(&self) -> Result<()> {
         let Self { corpus_bytes, block_bytes, ctx_bytes, first_byte, warmup_bytes, .. } = *self;
         let blocks = self.splits.len() as u64;
-        if block_bytes == 0 || block_bytes.max(ctx_bytes) > MAX_BLOCK_BYTES as u64 {
-            bail!("`block_bytes` must be at least 1, and it and `ctx_bytes` at most {MAX_BLOCK_BYTES}");
-        }
+        let is_allowed = block_bytes > 0 && block_bytes.max(ctx_bytes) <= MAX_BLOCK_BYTES as u64;
+        ensure!(is_allowed, "`block_bytes` must be at least 1, and it and `ctx_bytes` at most {MAX_BLOCK_BYTES}");
         if warmup_bytes >= block_bytes {
             bail!("`warmup_bytes` {warmup_bytes} leaves nothing of a block of {block_bytes} to score; lower it");
         }
@@ -324,7 +293,7 @@ impl PackPlan {
         start..start + self.block_bytes
     }
 
-    /// Where its context lies. Only the stream's start cuts one short.
+    /// Where a block's context lies. It is shorter than `ctx_bytes` only near the stream's start.
     pub fn context(&self, index: usize) -> Range<u64> {
         self.bytes(index).start.saturating_sub(self.ctx_bytes)..self.bytes(index).start
     }
@@ -337,10 +306,8 @@ mod tests {
     #[test]
     fn defaults_for_enwik9_are_the_users_layout() {
         let plan = PackPlan::new(&[587_138_826], &Options::default(), StreamKind::Text).unwrap();
-        assert_eq!(
-            [plan.block_bytes, plan.ctx_bytes, plan.first_byte, plan.warmup_bytes],
-            [1 << 20, 1 << 20, 4 << 20, 2048]
-        );
+        let sizes = [plan.block_bytes, plan.ctx_bytes, plan.first_byte, plan.warmup_bytes];
+        assert_eq!(sizes, [1 << 20, 1 << 20, 4 << 20, 2048]);
         assert_eq!(Split::ALL.map(|split| plan.splits.iter().filter(|&&own| own == split).count()), [32, 8, 8]);
         assert_eq!(plan.bytes(47).end, 587_138_826);
     }
@@ -363,12 +330,8 @@ mod tests {
     #[test]
     fn all_covers_exactly_what_is_not_kept_out() {
         let keep_out = vec![700..900, 250..300, 280..410];
-        let plan = PackPlan::new(
-            &[1000],
-            &Options { all: true, block_bytes: Some(200), keep_out, ..Options::default() },
-            StreamKind::Text,
-        )
-        .unwrap();
+        let options = Options { all: true, block_bytes: Some(200), keep_out, ..Options::default() };
+        let plan = PackPlan::new(&[1000], &options, StreamKind::Text).unwrap();
         assert_eq!(plan.ranges, [[0, 200], [200, 250], [410, 610], [610, 700], [900, 1000]]);
         assert_eq!([plan.context(0), plan.context(1), plan.context(2)], [0..0, 0..200, 210..410]);
     }

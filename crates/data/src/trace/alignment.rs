@@ -5,7 +5,7 @@ use super::survey::Survey;
 use crate::health::Severity;
 use crate::layout::{Coverage, Layout};
 
-/// Fewer rows than this say too little.
+/// A smaller sample is too noisy for these checks.
 const MIN_ROWS: usize = 2000;
 
 /// Whether a column counts from 0 to 7 as a bit's place does, but not in step with the records.
@@ -20,8 +20,8 @@ fn counts_out_of_step(survey: &Survey, column: usize) -> bool {
     is_place && 3 * steps > values.len() && phases.iter().all(|&rows| 2 * rows < values.len())
 }
 
-/// The logit at which `final_p` stops short, if the rows are dense up to there and then absent. In a whole stream
-/// they thin out towards certainty, or pile up at the coder's limit.
+/// The largest size of `final_p`'s logit, if the histogram of sizes ends abruptly there, as when confident rows have no
+/// record. In a whole stream the histogram thins out towards certainty, or piles up at the coder's limit.
 fn cut_off(survey: &Survey) -> Option<f32> {
     let margins: Vec<f32> = survey.rows.final_p.iter().map(|p| p.logit().abs()).collect();
     let rows = margins.len() as f32;
@@ -29,18 +29,15 @@ fn cut_off(survey: &Survey) -> Option<f32> {
     let share = |least: f32| margins.iter().filter(|&&margin| margin >= least * largest).count() as f32 / rows;
     let edge = share(0.97);
     let is_abrupt = edge > 0.005 && edge < 3.0 * (share(0.94) - edge);
-    // A compressor's confidence carries over from bit to bit, where that of made-up rows may end as abruptly.
+    // A real compressor's confidence is autocorrelated. That tells it from synthetic rows, which may also end abruptly.
     let mean = margins.iter().sum::<f32>() / rows;
     let product = |lag: usize| margins.iter().zip(&margins[lag..]).map(|(a, b)| (a - mean) * (b - mean)).sum::<f32>();
     ((3.0..8.0).contains(&largest) && is_abrupt && product(1) > 0.1 * product(0)).then_some(largest)
 }
 
 pub fn diagnose(layout: &Layout, survey: &Survey) -> Option<(Severity, String)> {
-    if layout.rows == Coverage::Coded
-        || layout.place.is_some()
-        || layout.position.is_some()
-        || survey.numbers.len() < MIN_ROWS
-    {
+    let tells_place = layout.place.is_some() || layout.position.is_some();
+    if layout.rows == Coverage::Coded || tells_place || survey.numbers.len() < MIN_ROWS {
         return None;
     }
     let place = (0..layout.columns.len()).find(|&column| counts_out_of_step(survey, column));

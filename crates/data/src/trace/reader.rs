@@ -3,21 +3,21 @@
 use std::io::{BufRead, Read};
 use std::path::Path;
 
-use mixtrain_support::{At, Content, Error, Result, bail, bail_at};
+use mixtrain_support::{At, Content, Error, Result, bail, bail_at, ensure};
 
 use super::rows::{TraceRows, number};
 use crate::layout::{Coverage, Layout};
 
-/// One call gives rows with about this many values.
+/// One call of [`Reader::read`] gives rows with about this many values in all.
 const CHUNK_VALUES: usize = 1 << 19;
-/// Said of a trace whose records do not fall into bytes.
+/// The hint for a trace whose records do not fall into bytes.
 pub const CODED_ROWS_HINT: &str =
     "if it has no record for the bits that the model never sees, its layout needs rows = \"coded\"";
 
 /// Buffered bytes from a file or a pipe.
 pub type Input<'a> = Box<dyn BufRead + 'a>;
 
-/// The slower file, at the record that goes with the trace's next.
+/// The second file, positioned at the record that goes with the trace's next record.
 struct SecondFile<'a> {
     path: &'a Path,
     file: Input<'a>,
@@ -33,10 +33,10 @@ pub struct Reader<'a> {
     path: &'a Path,
     input: Input<'a>,
     second: Option<SecondFile<'a>>,
-    /// The next record, as far as the input had it, unless `is_consumed`.
+    /// The next record, unless `is_consumed`. It is short if the input ended within it.
     record: Vec<u8>,
     is_consumed: bool,
-    /// The numbers in the file of that record and of its stream's first.
+    /// The index in the file of the next record, and of its stream's first record.
     number: u64,
     first: u64,
     /// The stream's bytes, where the records leave some of its bits out.
@@ -45,7 +45,8 @@ pub struct Reader<'a> {
     row: u64,
     /// The number of the row that follows the latest record's.
     after_last_record: u64,
-    checks_text_end: bool,
+    /// Whether to refuse a stream whose records stop long before its text. The input must run to the trace's end.
+    pub checks_text_end: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -57,12 +58,12 @@ impl<'a> Reader<'a> {
         second: Option<(&'a Path, Input<'a>)>,
         number: u64,
     ) -> Self {
-        let second = layout.second.zip(second).map(|(form, (path, file))| SecondFile {
+        let second = layout.second.zip(second).map(|(second, (path, file))| SecondFile {
             path,
             file,
-            record: vec![0; form.record_bytes],
-            covers_until: number / form.every_rows * form.every_rows,
-            every_rows: form.every_rows,
+            record: vec![0; second.record_bytes],
+            covers_until: number / second.every_rows * second.every_rows,
+            every_rows: second.every_rows,
         });
         Self {
             layout,
@@ -80,12 +81,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// For a reader whose input runs to the end of the trace: it refuses a stream whose records stop long before its text.
-    pub fn checking_text_end(self) -> Self {
-        Self { checks_text_end: true, ..self }
-    }
-
-    /// Goes on at `row` of the stream whose first record has the number `first`.
+    /// Continues at `row` of the stream whose first record has the index `first`.
     pub fn enter_stream(&mut self, first: u64, row: u64, text: Option<&Path>) -> Result<()> {
         self.text = text.map(Content::open).transpose()?;
         self.first = first;
@@ -93,7 +89,6 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// The number of the next record.
     pub fn next_record(&self) -> u64 {
         self.number
     }
@@ -114,30 +109,25 @@ impl<'a> Reader<'a> {
         Ok(self.record.len() == self.layout.record_bytes)
     }
 
-    /// Whether the stream has a record left.
     #[inline(always)]
-    fn has_own_record(&mut self) -> Result<bool> {
-        let has_record = self.has_record()?;
-        Ok(has_record
-            && (self.number == self.first || !self.layout.new_stream.is_some_and(|flag| flag.of(&self.record))))
+    fn has_record_in_stream(&mut self) -> Result<bool> {
+        let starts_stream = |reader: &Self| reader.layout.new_stream.is_some_and(|flag| flag.of(&reader.record));
+        Ok(self.has_record()? && (self.number == self.first || !starts_stream(self)))
     }
 
-    /// Whether the stream has a row left.
     pub fn has_row(&mut self) -> Result<bool> {
-        Ok(self.has_own_record()? || self.text.as_ref().is_some_and(|text| self.row / 8 < text.len() as u64))
+        Ok(self.has_record_in_stream()? || self.text.as_ref().is_some_and(|text| self.row / 8 < text.len() as u64))
     }
 
     fn fault(&self, problem: impl std::fmt::Display) -> Error {
-        match self.layout.is_res_v3() {
-            true => Error::file(
-                self.path,
-                format!("is not a res_v3 trace, or is damaged: record {} {problem}", self.number),
-            ),
-            false => Error::file(self.path, format!("row {}: {problem}", self.number)),
-        }
+        let cause = match self.layout.is_res_v3() {
+            true => format!("is not a res_v3 trace, or is damaged: record {} {problem}", self.number),
+            false => format!("row {}: {problem}", self.number),
+        };
+        Error::file(self.path, cause)
     }
 
-    /// The place in its byte of the next record's bit, if the record says. It must agree with all else that does.
+    /// The next record's bit position in its byte, if known. The `place` and `position` fields and the row must agree.
     #[inline(always)]
     fn place(&self) -> Result<Option<u8>> {
         let Layout { place, position, rows, skip, .. } = self.layout;
@@ -193,7 +183,7 @@ impl<'a> Reader<'a> {
 
     fn fill(&mut self, end: u64, with_values: bool, rows: &mut TraceRows) -> Result<()> {
         while self.row < end {
-            let has_record = self.has_own_record()?;
+            let has_record = self.has_record_in_stream()?;
             match self.text.as_ref().zip(self.layout.position) {
                 None if has_record => self.consume(rows, with_values)?,
                 None => break,
@@ -203,7 +193,7 @@ impl<'a> Reader<'a> {
                     match (position, bit) {
                         (None, None) => break,
                         (Some(position), None) => return Err(self.fault(past_text(position))),
-                        (Some(position), _) if position < self.row => return Err(self.fault(not_ascending())),
+                        (Some(position), _) if position < self.row => return Err(self.fault(NOT_ASCENDING)),
                         (Some(position), Some(bit)) if position == self.row => {
                             if self.layout.bit.of(&self.record) != bit {
                                 return Err(self.fault(format!(
@@ -228,26 +218,23 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Refuses a stream whose records cover only the first `recorded_rows` bits of its text, since every score would then
-/// pass for that of the whole text. A short tail, or a run of one byte, may well have no bit that needs a record.
+/// Refuses a stream whose records cover only the first `recorded_rows` bits of its text, since a score would be
+/// mistaken for that of the whole text. A short tail, or a run of one byte, is allowed to have no record.
 pub fn check_text_end(text: &[u8], recorded_rows: u64) -> Result<()> {
     let recorded = recorded_rows.div_ceil(8) as usize;
     let tail = text.get(recorded..).unwrap_or_default();
     let changes = tail.windows(2).filter(|pair| pair[0] != pair[1]).count();
-    if changes <= (text.len() / 100).clamp(256, 1 << 16) {
-        return Ok(());
-    }
-    bail!(
+    ensure!(
+        changes <= (text.len() / 100).clamp(256, 1 << 16),
         "its records end at byte {recorded} of the {} of `text`, so the recording was cut short or is of another text; \
          to use this part alone, give only the first {recorded} bytes of the text",
         text.len()
-    )
+    );
+    Ok(())
 }
 
 pub fn past_text(position: u64) -> String {
     format!("the position {position} lies past the end of `text`; give the very bytes that were coded")
 }
 
-pub fn not_ascending() -> &'static str {
-    "the positions do not ascend here; check the offset and type of position, or mark each stream's start with new_stream"
-}
+pub const NOT_ASCENDING: &str = "the positions do not ascend here; check the offset and type of position, or mark each stream's start with new_stream";

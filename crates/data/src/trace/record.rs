@@ -1,4 +1,4 @@
-//! The `res_v3` record, for those who write one.
+//! The `res_v3` record, for code that writes traces.
 
 use bytemuck::{Pod, Zeroable};
 use half::f16;
@@ -8,7 +8,6 @@ use crate::layout::SLOTS;
 
 const _: () = assert!(cfg!(target_endian = "little"), "recordings are read in place, and are little-endian");
 
-/// The size of a record.
 pub const RECORD_BYTES: u64 = size_of::<TraceRecord>() as u64;
 
 /// One coded bit.
@@ -24,7 +23,7 @@ pub struct TraceRecord {
 }
 
 impl TraceRecord {
-    /// A record without an override.
+    /// A record whose flag for an LSTM override is clear.
     pub fn new(final_p: u16, bit: bool, logits: [f32; SLOTS]) -> Self {
         Self { final_p, flags: u8::from(bit), reserved: 0, slots: logits.map(f16::from_f32) }
     }
@@ -35,7 +34,6 @@ impl TraceRecord {
         records.peek().is_some() && records.all(|record| record.final_p != 0 && record.flags <= 3)
     }
 
-    /// The coded bit.
     pub fn label(&self) -> u8 {
         self.flags & 1
     }

@@ -15,7 +15,6 @@ pub struct TraceRows {
     pub final_p: Vec<Probability>,
     /// The rival's probabilities, if the layout has one. A skipped row has `final_p`.
     pub rival_p: Vec<Probability>,
-    /// The bits.
     pub labels: Vec<u8>,
     /// 1 for each row that the model never codes.
     pub skipped: Vec<u8>,
@@ -27,7 +26,7 @@ pub struct TraceRows {
     pub dead_slot_peak: f32,
 }
 
-/// The bytes that some bits spell, the highest bit first. Zeros fill the last.
+/// Packs bits into bytes, the highest bit first. The last byte is padded with zeros.
 pub fn spell(labels: &[u8]) -> impl Iterator<Item = u8> {
     labels.chunks(8).map(|bits| bits.iter().fold(0, |byte, bit| byte << 1 | bit & 1) << (8 - bits.len()))
 }
@@ -48,7 +47,7 @@ pub(super) fn number(kind: Type, bytes: &[u8]) -> f32 {
     }
 }
 
-/// What a coder makes of a record's probability, or the number that it cannot use. A float is rounded as cmix does.
+/// A record's probability as the coder uses it, or the number if it is out of range. A float is rounded as in cmix.
 #[inline(always)]
 fn probability(FinalP { offset, kind, bits }: FinalP, record: &[u8]) -> Result<Probability, f64> {
     let bytes = &record[offset..][..kind.bytes()];
@@ -88,28 +87,27 @@ fn check_value(column: &Column, value: f32) -> Result<()> {
 }
 
 impl TraceRows {
-    /// The bytes that the rows spell, if they start at one.
+    /// The rows' bits as bytes. The first row must start a byte.
     pub fn text(&self) -> Vec<u8> {
         spell(&self.labels).collect()
     }
 
-    /// What the compressor spent on them, the skipped ones too.
+    /// The compressor's cost in bits, skipped rows included.
     pub fn bits(&self) -> f64 {
         total_bits(self.final_p.iter().copied(), &self.labels)
     }
 
-    /// The numbers of those that the model codes.
+    /// The indices of the rows that the model codes.
     pub fn coded(&self) -> impl Iterator<Item = usize> + Clone {
         (0..self.labels.len()).filter(|&row| self.skipped[row] == 0)
     }
 
-    /// A row's columns.
     pub fn values_of(&self, row: usize) -> &[f32] {
         let columns = self.values.len() / self.labels.len();
         &self.values[row * columns..][..columns]
     }
 
-    /// Keeps the first so many rows, each of which has a value for so many columns.
+    /// Keeps the first `rows` rows, of `columns` values each.
     pub(crate) fn truncate(&mut self, rows: usize, columns: usize) {
         self.values.truncate(rows * columns);
         self.final_p.truncate(rows);

@@ -1,14 +1,13 @@
 //! The `.meta` and `.bytes` files that may lie beside a `res_v3` trace.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use mixtrain_support::files::read_text;
+use mixtrain_support::files::{open_at, read_text};
 use mixtrain_support::replace::replace;
-use mixtrain_support::{At, Error, Result, bail_at};
+use mixtrain_support::{At, Error, Result, ensure_at};
 
 use super::record::RECORD_BYTES;
 use crate::layout::{FINAL_P, Layout, SLOTS};
@@ -17,14 +16,14 @@ const FIXED_KEYS: [(&str, &str); 5] =
     [("format", "res_v3"), ("record_bytes", "56"), ("n_stage1", "25"), ("elem", "f16"), ("endian", "little")];
 
 /// Where a side file may be: `x.meta` or `x.res.meta` for `x.res`. The first is where we write.
-fn places(trace: &Path, extension: &str) -> [PathBuf; 2] {
+fn candidate_paths(trace: &Path, extension: &str) -> [PathBuf; 2] {
     let added = trace.with_added_extension(extension);
     let is_res = trace.extension().is_some_and(|own| own == "res");
     [if is_res { trace.with_extension(extension) } else { added.clone() }, added]
 }
 
 fn find(trace: &Path, extension: &str) -> Option<PathBuf> {
-    places(trace, extension).into_iter().find(|path| path.is_file())
+    candidate_paths(trace, extension).into_iter().find(|path| path.is_file())
 }
 
 /// What a `.meta` file adds to a trace. Without one, the trace is cmix's.
@@ -32,9 +31,9 @@ fn find(trace: &Path, extension: &str) -> Option<PathBuf> {
 pub struct Meta {
     /// The compressor's name.
     pub source: Option<String>,
-    /// The slots that it uses.
+    /// The slots that the compressor uses.
     pub slots: Option<Vec<u8>>,
-    /// The columns that the user has shown not to know their own bit.
+    /// The columns that the user has shown not to leak the bit that they predict.
     pub vouched: BTreeSet<String>,
 }
 
@@ -58,17 +57,13 @@ impl Meta {
             // A torn last byte may or may not have been counted.
             let fitting = size / (8 * RECORD_BYTES) * 8 * RECORD_BYTES..=size.next_multiple_of(8 * RECORD_BYTES);
             if !value.parse::<u64>().is_ok_and(|count| fitting.contains(&count.saturating_mul(unit))) {
-                return Err(wrong(
-                    key,
-                    &format!("the trace holds {}, so it is cut short or from another run", size / unit),
-                ));
+                let held = size / unit;
+                return Err(wrong(key, &format!("the trace holds {held}, so it is cut short or from another run")));
             }
         }
         if keys.get("truncated").is_some_and(|&value| value != "0" && !value.eq_ignore_ascii_case("false")) {
-            tracing::warn!(
-                "{}: the recording was truncated, so the trace covers only the start of its stream",
-                path.display()
-            );
+            let path = path.display();
+            tracing::warn!("{path}: the recording was truncated, so the trace covers only the start of its stream");
         }
         let slots = keys.get("slots").map(|list| {
             let slot = |text: &str| text.trim().parse().ok().filter(|&slot| usize::from(slot) < SLOTS);
@@ -82,23 +77,18 @@ impl Meta {
             slots: slots.transpose()?,
             vouched: vouched.map(|name| name.trim().to_owned()).collect(),
         };
-        match meta.vouched.iter().all(|name| name == FINAL_P || meta.layout().columns.find(name).is_some()) {
-            true => Ok(meta),
-            false => Err(wrong(
-                "vouched",
-                "it must list names of columns, such as mixer.3 or lstm, or final_p, between commas",
-            )),
-        }
+        let is_known = |name: &String| name == FINAL_P || meta.layout().columns.find(name).is_some();
+        let rule = "it must list names of columns, such as mixer.3 or lstm, or final_p, between commas";
+        if meta.vouched.iter().all(is_known) { Ok(meta) } else { Err(wrong("vouched", rule)) }
     }
 
-    /// The layout of its trace.
     pub fn layout(&self) -> Layout {
         Layout { vouched: self.vouched.clone(), ..Layout::res_v3(self.source.clone(), self.slots.as_deref()) }
     }
 
     /// Where the `.meta` of a trace is written.
     pub fn path(trace: &Path) -> PathBuf {
-        places(trace, "meta")[0].clone()
+        candidate_paths(trace, "meta")[0].clone()
     }
 
     /// Writes the `.meta` of a finished trace of `bytes` coded bytes.
@@ -131,13 +121,11 @@ impl ByteCosts {
     /// A stretch of the stream, and its cost in bits.
     pub fn read(&self, bytes: Range<u64>) -> Result<(Vec<u8>, f64)> {
         let mut entries = vec![[0; 5]; (bytes.end - bytes.start) as usize];
-        let mut file = File::open(&self.path).at(&self.path)?;
-        file.seek(SeekFrom::Start(5 * bytes.start)).at(&self.path)?;
+        let mut file = open_at(&self.path, 5 * bytes.start).at(&self.path)?;
         file.read_exact(entries.as_flattened_mut()).at(&self.path)?;
         let bits: f64 = entries.iter().map(|&[_, cost @ ..]| f64::from(f32::from_le_bytes(cost))).sum();
-        if !bits.is_finite() || bits < 0.0 {
-            bail_at!(&self.path, "holds an impossible cost after byte {}; remove this file", bytes.start);
-        }
+        let is_possible = bits.is_finite() && bits >= 0.0;
+        ensure_at!(is_possible, &self.path, "holds an impossible cost after byte {}; remove this file", bytes.start);
         Ok((entries.iter().map(|entry| entry[0]).collect(), bits))
     }
 }

@@ -1,34 +1,28 @@
 //! One stream of a trace: where its records lie, and reading any stretch of its rows.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::io::{BufReader, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mixtrain_runtime::file::Stream;
-use mixtrain_support::files::{resolved, sha256, stamp};
+use mixtrain_support::files::{open_at, resolved, sha256, stamp};
 use mixtrain_support::{At, Content, Error, Result, bail_at, ensure_at};
 
-use super::reader::{self, CODED_ROWS_HINT, Reader, check_text_end, not_ascending, past_text};
+use super::reader::{Input, NOT_ASCENDING, Reader, check_text_end, past_text};
 use super::rows::TraceRows;
 use super::sidecar::ByteCosts;
-use crate::layout::{Coverage, Layout};
-
-trait Input: BufRead + Seek {}
-
-impl<T: BufRead + Seek> Input for T {}
+use crate::layout::{Coverage, Layout, Second};
 
 /// A file of records, or what has come through a pipe.
 #[derive(Clone, Debug)]
 pub struct Origin {
     /// Its name in messages, and its path unless it was piped.
     pub path: PathBuf,
-    /// What was piped.
     pub piped: Option<Arc<Vec<u8>>>,
-    /// Whether that is only the start of the trace, so that it may end anywhere.
+    /// Whether `piped` is only the start of the trace, so that it may end anywhere.
     pub is_unfinished: bool,
-    /// The slower file that goes with it.
+    /// The second file, if the layout has one.
     pub second: Option<PathBuf>,
 }
 
@@ -38,25 +32,23 @@ impl Origin {
         self.piped.as_ref().map_or_else(of_file, |piped| Ok(piped.len() as u64))
     }
 
-    /// Its content from a record on.
-    fn open(&self, layout: &Layout, record: u64, buffer_bytes: usize) -> Result<Box<dyn Input + '_>> {
-        let mut input: Box<dyn Input> = match &self.piped {
-            Some(piped) => Box::new(Cursor::new(&piped[..])),
-            None => Box::new(BufReader::with_capacity(buffer_bytes, File::open(&self.path).at(&self.path)?)),
-        };
-        input.seek(SeekFrom::Start(layout.header_bytes + record * layout.record_bytes as u64)).at(&self.path)?;
-        Ok(input)
+    /// The content from record number `record` on.
+    fn open(&self, layout: &Layout, record: u64, buffer_bytes: usize) -> Result<Input<'_>> {
+        let offset = layout.header_bytes + record * layout.record_bytes as u64;
+        Ok(match &self.piped {
+            Some(piped) => Box::new(piped.get(offset as usize..).unwrap_or_default()),
+            None => Box::new(BufReader::with_capacity(buffer_bytes, open_at(&self.path, offset).at(&self.path)?)),
+        })
     }
 
-    /// The slower file, from the record that goes with one of the trace's.
-    fn open_second(&self, layout: &Layout, record: u64) -> Result<Option<(&Path, reader::Input<'_>)>> {
-        let Some((form, path)) = layout.second.zip(self.second.as_deref()) else { return Ok(None) };
-        let mut file = File::open(path).at(path)?;
-        file.seek(SeekFrom::Start(form.file_bytes(record - record % form.every_rows))).at(path)?;
+    /// The second file, from the record that goes with the trace's record number `record`.
+    fn open_second(&self, layout: &Layout, record: u64) -> Result<Option<(&Path, Input<'_>)>> {
+        let Some((second, path)) = layout.second.zip(self.second.as_deref()) else { return Ok(None) };
+        let file = open_at(path, second.file_bytes(record - record % second.every_rows)).at(path)?;
         Ok(Some((path, Box::new(BufReader::new(file)))))
     }
 
-    /// How many whole records it has.
+    /// The number of whole records.
     fn records(&self, layout: &Layout) -> Result<u64> {
         let Layout { header_bytes, record_bytes, .. } = *layout;
         let size = self.size()?;
@@ -76,26 +68,22 @@ impl Origin {
         Err(Error::file(&self.path, problem))
     }
 
-    /// The second file must have a record for each group of the trace's, and no more.
+    /// The second file must have one record for every `every_rows` of the trace's, and no more.
     pub fn check_second(&self, layout: &Layout, records: u64) -> Result<()> {
-        let Some((form, path)) = layout.second.zip(self.second.as_ref()) else { return Ok(()) };
-        let file = path.metadata().at(path)?;
-        let needed = form.file_bytes(records);
-        if file.len() != needed {
-            let problem = format!(
-                "has {} bytes, where a record of {} for every {} of the trace's {records}, after {} header_bytes, makes \
-                 {needed}; correct the layout's [second], or give the file of the same run",
-                file.len(),
-                form.record_bytes,
-                form.every_rows,
-                form.header_bytes
-            );
-            return Err(Error::file(path, problem));
-        }
+        let Some((second, path)) = layout.second.zip(self.second.as_ref()) else { return Ok(()) };
+        let Second { header_bytes, record_bytes, every_rows } = second;
+        let size = path.metadata().at(path)?.len();
+        let needed = second.file_bytes(records);
+        ensure_at!(
+            size == needed,
+            path,
+            "has {size} bytes, where a record of {record_bytes} for every {every_rows} of the trace's {records}, after \
+             {header_bytes} header_bytes, makes {needed}; correct the layout's [second], or give the file of the same run"
+        );
         Ok(())
     }
 
-    /// The records of each of its streams. Under `new_stream` that takes a pass over all of them.
+    /// The range of records of each stream. With `new_stream`, finding them takes a pass over the whole file.
     pub fn split(&self, layout: &Layout) -> Result<Vec<Range<u64>>> {
         let records = self.records(layout)?;
         let mut starts = vec![0];
@@ -118,17 +106,15 @@ impl Origin {
 pub struct TraceStream {
     /// Its file's name, with its number if that file has several.
     pub name: String,
-    /// Its file.
     pub origin: Origin,
     records: Range<u64>,
     text: Option<PathBuf>,
-    /// Its rows: a record each, or with its text a bit each.
+    /// The number of rows: one for each record, or, if the text is given, one for each of its bits.
     pub rows: u64,
-    /// Its `.bytes` file.
     pub byte_costs: Option<ByteCosts>,
 }
 
-/// Names a stream by the bytes that its first rows spell.
+/// Identifies a stream of `bytes` bytes by hashes of its `start`.
 pub fn identity(start: &[u8], bytes: u64) -> Stream {
     let hashes = Stream::PREFIXES.iter().map_while(|&length| Some(sha256(start.get(..length)?)[..16].to_owned()));
     Stream { bytes, hashes: hashes.collect() }
@@ -137,11 +123,6 @@ pub fn identity(start: &[u8], bytes: u64) -> Stream {
 /// A stream's name, from its number among those of its file.
 pub fn name(path: &Path, number: Option<usize>) -> String {
     number.map_or(path.display().to_string(), |number| format!("{}#{}", path.display(), number + 1))
-}
-
-/// The error for a stream of a record for every bit that ends within a byte, and is not the last of its file.
-pub fn split_byte(path: &Path, record: u64) -> Error {
-    Error::file(path, format!("row {record} starts a stream within a byte; check new_stream, or, {CODED_ROWS_HINT}"))
 }
 
 impl TraceStream {
@@ -176,13 +157,13 @@ impl TraceStream {
         self.rows.div_ceil(8)
     }
 
-    /// The bytes at the end of its file that belong to no whole byte of it.
+    /// The number of bytes at the end of the file that are left over after the last whole coded byte.
     pub(super) fn torn_bytes(&self, layout: &Layout) -> Result<u64> {
         let whole = if layout.rows == Coverage::All { self.records.start + self.rows } else { self.records.end };
         Ok(self.origin.size()? - layout.header_bytes - whole * layout.record_bytes as u64)
     }
 
-    /// Changes with the path, size or time of any file that it is read from. What was piped has no such mark.
+    /// Changes with the path, size or time of any file that the stream is read from. A pipe has no stamp.
     pub fn stamp(&self) -> Result<Option<String>> {
         if self.origin.piped.is_some() {
             return Ok(None);
@@ -197,7 +178,7 @@ impl TraceStream {
         Ok(layout.position.map_or(0, |position| position.of(&record)))
     }
 
-    /// The first record that is not of a row before `row`.
+    /// The number of the first record whose row is `row` or later.
     fn record_at(&self, layout: &Layout, row: u64) -> Result<u64> {
         if self.text.is_none() {
             return Ok(self.records.start + row);
@@ -205,11 +186,8 @@ impl TraceStream {
         let mut candidates = self.records.clone();
         while !candidates.is_empty() {
             let middle = candidates.start.midpoint(candidates.end);
-            candidates = if self.position(layout, middle)? < row {
-                middle + 1..candidates.end
-            } else {
-                candidates.start..middle
-            };
+            let is_before = self.position(layout, middle)? < row;
+            candidates = if is_before { middle + 1..candidates.end } else { candidates.start..middle };
         }
         Ok(candidates.start)
     }
@@ -239,7 +217,7 @@ impl TraceStream {
         }
         match (reader.next_record() == records.end, self.text.is_some()) {
             (true, _) => Ok(()),
-            (false, true) => bail_at!(path, "row {}: {}", reader.next_record(), not_ascending()),
+            (false, true) => bail_at!(path, "row {}: {NOT_ASCENDING}", reader.next_record()),
             (false, false) => bail_at!(path, "has changed while it was being read"),
         }
     }
@@ -254,11 +232,11 @@ impl TraceStream {
         Ok(text)
     }
 
-    /// Names its text.
+    /// Identifies the stream by its length and the hashes of its start.
     pub fn identity(&self, layout: &Layout) -> Stream {
-        // A stretch that cannot be read is refused by whatever needs it, and hashed by nothing.
-        let starts = Stream::PREFIXES.iter().rev().filter(|&&length| length as u64 <= self.rows / 8);
-        let start = starts.into_iter().find_map(|&length| self.text(layout, 0..length as u64).ok());
+        // An unreadable prefix is left unhashed here. Whatever needs those rows reports the error.
+        let mut starts = Stream::PREFIXES.iter().rev().filter(|&&length| length as u64 <= self.rows / 8);
+        let start = starts.find_map(|&length| self.text(layout, 0..length as u64).ok());
         identity(&start.unwrap_or_default(), self.bytes())
     }
 }

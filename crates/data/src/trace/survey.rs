@@ -1,6 +1,4 @@
-//! A sample of a trace's coded rows, and what it says of the side columns.
-
-use std::ops::Range;
+//! A sample of a trace's coded rows, and the side columns' ranges that are fitted to it.
 
 use mixtrain_runtime::spec::{Columns, Role};
 
@@ -14,15 +12,15 @@ pub const SEARCHED_ROWS: u64 = 1 << 20;
 #[derive(Default)]
 pub struct Survey {
     pub rows: TraceRows,
-    /// Each one's number in its stream.
+    /// Each row's number in its stream.
     pub numbers: Vec<u64>,
     /// Whether any row between them was skipped.
     pub has_skipped_rows: bool,
 }
 
-impl Survey {
-    /// Takes up to `wanted` coded rows of a stretch, and returns how many there were.
-    fn take(&mut self, trace: &Trace, stream: usize, stretch: Range<u64>, wanted: usize) -> usize {
+pub fn sample(trace: &Trace) -> Survey {
+    let lengths: Vec<u64> = trace.streams.iter().map(|stream| stream.rows).collect();
+    gather(&lengths, trace.columns().len(), Survey::default, |survey, stream, stretch, wanted| {
         let end = stretch.end.min(stretch.start + SEARCHED_ROWS);
         let mut next = stretch.start;
         let mut taken = 0;
@@ -30,49 +28,42 @@ impl Survey {
         while next < end && taken < wanted {
             let read = trace.streams[stream].read(&trace.layout, next..end.min(next + step), true, |rows| {
                 for row in rows.coded().take(wanted - taken) {
-                    self.rows.final_p.push(rows.final_p[row]);
-                    self.rows.labels.push(rows.labels[row]);
-                    self.rows.values.extend(rows.values_of(row));
-                    self.numbers.push(next + row as u64);
+                    survey.rows.final_p.push(rows.final_p[row]);
+                    survey.rows.labels.push(rows.labels[row]);
+                    survey.rows.values.extend(rows.values_of(row));
+                    survey.numbers.push(next + row as u64);
                     taken += 1;
                 }
-                self.has_skipped_rows |= rows.skipped.contains(&1);
+                survey.has_skipped_rows |= rows.skipped.contains(&1);
                 next += rows.labels.len() as u64;
                 Ok(())
             });
-            // A stretch that cannot be read is refused by whatever needs it.
+            // An unreadable stretch is left out here. Whatever needs those rows reports the error.
             if read.is_err() {
                 break;
             }
             step *= 2;
         }
         taken
-    }
-}
-
-pub fn sample(trace: &Trace) -> Survey {
-    let lengths: Vec<u64> = trace.streams.iter().map(|stream| stream.rows).collect();
-    gather(&lengths, trace.columns().len(), Survey::default, |survey, stream, stretch, wanted| {
-        survey.take(trace, stream, stretch, wanted)
     })
 }
 
-/// The middle of some values, and a range that puts most of them within a few units of it.
-fn middle_and_range(mut values: Vec<f32>) -> (f32, f32) {
+/// The median of some values, and a range such that most of them lie within a few ranges of the median.
+fn median_and_range(mut values: Vec<f32>) -> (f32, f32) {
     values.sort_by(f32::total_cmp);
-    let Some(&middle) = values.get(values.len() / 2) else { return (0.0, 1.0) };
-    let mut distances: Vec<f32> = values.iter().map(|value| (value - middle).abs()).filter(|&far| far > 0.0).collect();
+    let Some(&median) = values.get(values.len() / 2) else { return (0.0, 1.0) };
+    let mut distances: Vec<f32> = values.iter().map(|value| (value - median).abs()).filter(|&far| far > 0.0).collect();
     distances.sort_by(f32::total_cmp);
     let quantile = |share: f64| distances.get((share * distances.len() as f64) as usize).copied();
-    // A quantised value reaches 52 ranges from the middle, so the second term keeps a long tail within reach.
+    // A quantised value reaches 52 ranges from the median, so the second term keeps a long tail within reach.
     let range = quantile(0.5).zip(quantile(0.99)).map_or(1.0, |(usual, far)| usual.max(far / 48.0));
-    (middle.clamp(-1e30, 1e30), range.clamp(1e-20, 1e30))
+    (median.clamp(-1e30, 1e30), range.clamp(1e-20, 1e30))
 }
 
 /// Gives each side column the offset and range of its `values`, which are whole rows.
 pub fn fit_sides(columns: &mut Columns, values: &[f32]) {
     let width = columns.len();
     for (at, column) in columns.0.iter_mut().enumerate().filter(|(_, column)| column.role == Role::Side) {
-        (column.offset, column.scale) = middle_and_range(values.iter().skip(at).step_by(width).copied().collect());
+        (column.offset, column.scale) = median_and_range(values.iter().skip(at).step_by(width).copied().collect());
     }
 }

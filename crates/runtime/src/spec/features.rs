@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use mixtrain_support::{Result, bail};
+use mixtrain_support::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::groups::GroupSwitches;
 use super::is_default;
 use crate::vector::lanes::LANES;
 
-/// What a running mean follows.
+/// The quantity that a running mean averages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     /// The reference's cost.
     Cost,
-    /// Its cost less what it expected.
+    /// The reference's cost less its entropy.
     Surprise,
     /// 1 when the less likely bit came.
     Miss,
@@ -24,11 +24,10 @@ pub enum Source {
 /// A running mean over earlier rows.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mean {
-    /// What it follows.
     pub source: Source,
-    /// The share of the gap that one row closes.
+    /// The weight of the newest row in the exponential average.
     pub rate: f32,
-    /// What it is multiplied by before it is squashed into an input.
+    /// The factor on the mean before it is squashed into an input.
     pub gain: f32,
 }
 
@@ -36,23 +35,17 @@ pub struct Mean {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Atom {
-    /// The last byte.
+    /// The last byte. `ByteN` is the Nth from last.
     Byte1,
-    /// The one before it.
     Byte2,
-    /// The third from last.
     Byte3,
     /// The current word so far.
     Word,
-    /// The word before it.
     PreviousWord,
-    /// The word before that.
+    /// The word before the previous one.
     ThirdWord,
-    /// The fourth byte from last.
     Byte4,
-    /// The fifth.
     Byte5,
-    /// The sixth.
     Byte6,
 }
 
@@ -66,7 +59,7 @@ impl Atom {
     }
 }
 
-/// What happened before in one kind of context, and which of its columns the model reads.
+/// A hash table of statistics for one kind of context, and which of its columns the model reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     /// The parts of the context that the text gives.
@@ -76,9 +69,11 @@ pub struct Table {
     pub key_columns: Vec<String>,
     /// Three columns: the reference's slow and fast error there, and the evidence for them.
     pub errors: bool,
-    /// Three columns: its error there of late, how long ago it was there, and how its logit has moved since.
+    /// Three columns: the reference's recent error in this context, the time since the context last occurred, and the
+    /// change in the reference's logit since then.
     pub recency: bool,
-    /// Four columns: the odds of the bits seen there, those against the reference, and when each bit last came.
+    /// Four columns: the odds of the bits seen in this context, those odds against the reference, and when each bit
+    /// value last came.
     pub counts: bool,
 }
 
@@ -86,7 +81,6 @@ impl Table {
     /// For each of a context's ten columns, its place in [`Self::kinds`].
     pub const KINDS: [usize; 10] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 2];
 
-    /// Whether it has errors, recency and counts.
     pub fn kinds(&self) -> [bool; 3] {
         [self.errors, self.recency, self.counts]
     }
@@ -96,10 +90,9 @@ impl Table {
     }
 }
 
-/// A model's inputs beyond the leads and the reference's confidence.
+/// A model's inputs besides the leads (each expert's logit less the reference) and the reference's confidence.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Features {
-    /// The running means.
     pub means: Vec<Mean>,
     /// The bit's place, the bits before it in its byte, and the last byte.
     pub byte_inputs: bool,
@@ -176,21 +169,16 @@ impl Features {
         if self.tables.is_empty() { 1 } else { 1 << self.table_bits }
     }
 
-    /// Says what is out of bounds.
     pub fn check(&self) -> Result<()> {
-        if !(8..=24).contains(&self.table_bits) {
-            bail!("table_bits is {}, outside the limits of 8 to 24", self.table_bits);
-        }
+        let bits = self.table_bits;
+        ensure!((8..=24).contains(&bits), "table_bits is {bits}, outside the limits of 8 to 24");
+        let tables = self.tables.len();
+        ensure!(tables <= Self::MAX_TABLES, "contexts has {tables} entries, over the limit of {}", Self::MAX_TABLES);
+        let is_ordered = self.tables[self.text_tables()..].iter().all(|table| !table.key_columns.is_empty());
+        ensure!(is_ordered, "the contexts whose keys have a column must come last");
         let is_sound = |mean: &Mean| (1e-6..=1.0).contains(&mean.rate) && (1e-3..=1e4).contains(&mean.gain);
-        if self.tables.len() > Self::MAX_TABLES {
-            bail!("contexts has {} entries, over the limit of {}", self.tables.len(), Self::MAX_TABLES);
-        }
-        if self.tables[self.text_tables()..].iter().any(|table| table.key_columns.is_empty()) {
-            bail!("the contexts whose keys have a column must come last");
-        }
-        if self.means.len() > Self::MAX_MEANS || !self.means.iter().all(is_sound) {
-            bail!("its running means are out of bounds");
-        }
+        let are_sound = self.means.len() <= Self::MAX_MEANS && self.means.iter().all(is_sound);
+        ensure!(are_sound, "its running means are out of bounds");
         Ok(())
     }
 }

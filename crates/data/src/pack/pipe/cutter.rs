@@ -9,24 +9,23 @@ use mixtrain_support::files::lock_folder;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::{replace_json, sync_file_system};
 use mixtrain_support::stores::{MANIFEST, PACK_JOB};
-use mixtrain_support::{At, Error, Result};
+use mixtrain_support::{At, Error, Result, ensure_at};
 
 use super::sides::SideValues;
-use crate::layout::Coverage;
 use crate::manifest::{EXPERTS, MAX_BLOCKS, MAX_CORPUS_BYTES, Split, StreamEntry, check_stream_count};
 use crate::pack::files::{BlockFiles, Receipt};
 use crate::pack::plan::{PackPlan, cover};
-use crate::pack::{Contents, Job, Options, Packed, write_manifest};
-use crate::trace::{Reader, Trace, TraceFiles, TraceRows, identity, split_byte, stream_name};
+use crate::pack::{Contents, Job, Options, Packed, block_folder, write_manifest};
+use crate::trace::{Reader, Trace, TraceFiles, TraceRows, identity, stream_name};
 
-/// The manifest of blocks that are all in doubt. No command opens it until the user renames it.
+/// The manifest's name when every block is suspect. No command opens it until the user renames it.
 const REFUSED_MANIFEST: &str = "refused-manifest.json";
-/// The manifest is written after each block, unless blocks are so many and so quick that this would take most of the time.
-const LONGEST_UNLISTED: Duration = Duration::from_secs(10);
-/// A file's own ranges clip up to 1% of a side column. Beyond this share, the column has outgrown the ranges in use.
-const OUTGROWN_SHARE: f64 = 0.02;
+/// The manifest is rewritten whenever the blocks have grown by a sixteenth, or after a block once it is this old.
+const MAX_MANIFEST_AGE: Duration = Duration::from_secs(10);
+/// Ranges fitted to a whole trace clip up to 1% of a side column. Above this share, the ranges are fitted again.
+const MAX_CLIPPED_SHARE: f64 = 0.02;
 
-/// What a pipe's blocks are worth.
+/// How a pipe ended, and so how far its blocks can be trusted.
 pub enum Ending {
     /// They are the whole recording.
     Whole,
@@ -50,7 +49,7 @@ impl Ending {
 #[derive(Default)]
 struct StreamSoFar {
     rows: u64,
-    /// The first bytes that its rows spell, which name it. They are dropped once it has ended.
+    /// The stream's first bytes, whose hashes identify it. They are dropped once it has ended.
     first_bytes: Vec<u8>,
     identity: Stream,
 }
@@ -78,7 +77,7 @@ pub struct Cutter<'a> {
 }
 
 impl<'a> Cutter<'a> {
-    /// Takes the folder `out` for a pipe that starts as `trace` does.
+    /// Locks the folder `out` for a pipe whose start is `trace`.
     pub fn new(
         trace: Trace,
         options: &'a Options,
@@ -106,10 +105,6 @@ impl<'a> Cutter<'a> {
             listed_at: Instant::now(),
             _lock: lock,
         })
-    }
-
-    fn folder(&self, block: usize) -> PathBuf {
-        self.out.join("blocks").join(PackPlan::id(block))
     }
 
     /// Takes in the next rows of the current stream.
@@ -165,12 +160,10 @@ impl<'a> Cutter<'a> {
             if !reader.has_row()? {
                 break;
             }
-            if self.receipts.len() == MAX_BLOCKS {
-                let problem = format!("passes the limit of {MAX_BLOCKS} blocks; raise `block_bytes`");
-                return Err(Error::file(self.trace.path(), problem));
-            }
+            let has_room = self.receipts.len() != MAX_BLOCKS;
+            ensure_at!(has_room, self.trace.path(), "passes the limit of {MAX_BLOCKS} blocks; raise `block_bytes`");
             let layout = self.trace.layout.clone();
-            let folder = self.folder(self.receipts.len());
+            let folder = block_folder(self.out, self.receipts.len());
             let context = &self.last_bytes[self.last_bytes.len().saturating_sub(self.plan.ctx_bytes as usize)..];
             let mut block = BlockFiles::new(&layout, Some(&folder), self.trace.kind.is_text().then_some(context))?;
             let read = self.advance(reader, end, Some(&mut block))?;
@@ -181,7 +174,7 @@ impl<'a> Cutter<'a> {
                 self.plan.streams.push(stream);
             }
             read?;
-            if self.receipts.len() > self.listed_blocks * 17 / 16 || self.listed_at.elapsed() > LONGEST_UNLISTED {
+            if self.receipts.len() > self.listed_blocks * 17 / 16 || self.listed_at.elapsed() > MAX_MANIFEST_AGE {
                 self.list_so_far()?;
             }
         }
@@ -194,15 +187,9 @@ impl<'a> Cutter<'a> {
         let path = &files.traces[0];
         while reader.has_record()? {
             let first = reader.next_record();
-            let text = files.texts.get(self.streams.len());
-            if text.is_none() && !files.texts.is_empty() {
-                return Err(files.wrong_text_count());
-            }
-            if self.trace.layout.rows == Coverage::All && !first.is_multiple_of(8) {
-                return Err(split_byte(path, first));
-            }
+            let text = files.start_stream(&self.trace.layout, self.streams.len(), path, first)?;
             check_stream_count(self.streams.len() + 1).at(path)?;
-            reader.enter_stream(first, 0, text.map(PathBuf::as_path))?;
+            reader.enter_stream(first, 0, text)?;
             self.cut_stream(reader)?;
         }
         if files.texts.len() > self.streams.len() { Err(files.wrong_text_count()) } else { Ok(()) }
@@ -214,7 +201,7 @@ impl<'a> Cutter<'a> {
         let Some(values) = &self.side_values else { return Ok(()) };
         self.fitted_blocks = self.receipts.len();
         let columns = values.fit(self.trace.columns(), &Vec::from_iter(self.streams.iter().map(|stream| stream.rows)));
-        let paths = |block: usize| [EXPERTS, "experts_i8.next"].map(|name| self.folder(block).join(name));
+        let paths = |block: usize| [EXPERTS, "experts_i8.next"].map(|name| block_folder(self.out, block).join(name));
         let requantise = |(block, receipt): (usize, &Receipt)| {
             let start = (self.plan.stream(block), 8 * self.plan.bytes(block).start);
             values.requantise(&columns, start, receipt, paths(block).each_ref().map(PathBuf::as_path))
@@ -237,25 +224,25 @@ impl<'a> Cutter<'a> {
         Ok(())
     }
 
-    /// The blocks with their splits, and the options that gave those. The user's letters give way to the default ones
-    /// where the pipe has too little for them. It also says why they did, if a file would be refused for that.
-    fn deal_splits(&self, lengths: &[u64]) -> Result<(PackPlan, Options, Option<Error>)> {
-        let deal = |options: &Options| self.plan.clone().with_lengths(lengths, options).at(self.trace.path());
+    /// The plan with its splits, and the options that gave them. If the pipe has too few blocks for the user's
+    /// `splits`, the default ones are used. The error is the one with which a trace file would then have been refused.
+    fn assign_splits(&self, lengths: &[u64]) -> Result<(PackPlan, Options, Option<Error>)> {
+        let assign = |options: &Options| self.plan.clone().with_lengths(lengths, options).at(self.trace.path());
         let letters = self.options.splits.as_deref().unwrap_or_default();
         let trains_and_validates = |plan: &PackPlan| {
             let has_rows = |block: usize| self.receipts[block].coded_until > 8 * plan.warmup_bytes;
             let has = |split: Split| (0..plan.splits.len()).any(|block| plan.splits[block] == split && has_rows(block));
             (has(Split::Train) || !letters.contains('t')) && (has(Split::Val) || !letters.contains('v'))
         };
-        let refusal = match deal(self.options) {
+        let refusal = match assign(self.options) {
             Ok(plan) if trains_and_validates(&plan) => return Ok((plan, self.options.clone(), None)),
-            dealt => dealt.err(),
+            assigned => assigned.err(),
         };
         let default = Options { splits: None, ..self.options.clone() };
-        Ok((deal(&default)?, default, refusal))
+        Ok((assign(&default)?, default, refusal))
     }
 
-    /// Writes the manifest, and says why the user's letters were refused if they were.
+    /// Writes the manifest, and returns the error that the user's `splits` gave, if any.
     fn list(&mut self, is_cut_short: bool) -> Result<(Packed, Option<Error>)> {
         let streams = &self.streams[..self.plan.streams.last().map_or(1, |last| last + 1)];
         let entry = |(number, stream): (usize, &StreamSoFar)| StreamEntry {
@@ -264,28 +251,27 @@ impl<'a> Cutter<'a> {
         };
         let streams: Vec<StreamEntry> = streams.iter().enumerate().map(entry).collect();
         let (plan, options, refusal) =
-            self.deal_splits(&Vec::from_iter(streams.iter().map(|own| own.identity.bytes)))?;
+            self.assign_splits(&Vec::from_iter(streams.iter().map(|own| own.identity.bytes)))?;
         replace_json(&self.out.join(PACK_JOB), &Job { plan: plan.clone() })?;
         let Self { trace, receipts, .. } = &*self;
         let contents = Contents { trace, streams: &streams, plan, receipts, bits: Some(self.bits), is_cut_short };
         let mut packed = write_manifest(contents, &options, self.out, self.manifest_name)?;
         if options.splits != self.options.splits {
-            packed
-                .warnings
-                .push("the pipe has too little for the letters of `splits`, so it gets the default ones".into());
+            let warning = "the pipe has too little for the letters of `splits`, so it gets the default ones";
+            packed.warnings.push(warning.into());
         }
         self.listed_blocks = self.receipts.len();
         self.listed_at = Instant::now();
         Ok((packed, refusal))
     }
 
-    /// Makes the finished blocks a data set, which a kill would leave.
+    /// Writes a manifest of the finished blocks, so that they are a data set even if the process is killed.
     pub fn list_so_far(&mut self) -> Result<()> {
         if self.receipts.is_empty() {
             return Ok(());
         }
-        // Waiting until the blocks have doubled keeps all rewriting to twice that of the last time.
-        let has_outgrown = |values: &SideValues| values.clipped_share(&self.receipts) > OUTGROWN_SHARE;
+        // Refitting only after the blocks have doubled keeps the total rewriting linear in their number.
+        let has_outgrown = |values: &SideValues| values.clipped_share(&self.receipts) > MAX_CLIPPED_SHARE;
         if self.receipts.len() >= 2 * self.fitted_blocks && self.side_values.as_ref().is_some_and(has_outgrown) {
             self.refit_sides()?;
         }
@@ -306,19 +292,14 @@ impl<'a> Cutter<'a> {
         if self.receipts.is_empty() {
             return Err(fault.unwrap_or_else(|| Error::file(self.trace.path(), "ended before its first block")));
         }
-        let (packed, refusal) = match self.refit_sides().and_then(|()| self.list(is_cut_short)) {
-            Ok(listed) => listed,
-            Err(failure) => return Err(fault.unwrap_or(failure)),
-        };
-        let packed = packed.announced(&self.trace);
+        let listed = self.refit_sides().and_then(|()| self.list(is_cut_short));
+        let (packed, refusal) = listed.map_err(|failure| fault.clone().unwrap_or(failure))?;
+        let packed = packed.with_warnings_logged(&self.trace);
         let Some(fault) = fault.or(refusal) else { return Ok(packed) };
         let kept = format!("{} blocks are kept in {}", packed.blocks, self.out.display());
-        Err(fault.reworded(|cause| {
-            cause.to_owned()
-                + &match self.manifest_name {
-                    MANIFEST => format!("\n{kept}, as a data set of what came before."),
-                    name => format!("\n{kept}. If they are sound after all, rename its {name} to {MANIFEST}."),
-                }
+        Err(fault.reworded(|cause| match self.manifest_name {
+            MANIFEST => format!("{cause}\n{kept}, as a data set of what came before."),
+            name => format!("{cause}\n{kept}. If they are sound after all, rename its {name} to {MANIFEST}."),
         }))
     }
 }

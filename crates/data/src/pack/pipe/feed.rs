@@ -6,19 +6,20 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
+use mixtrain_support::files::open_at;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{Error, Result};
 
 const CHUNK_BYTES: usize = 1 << 16;
 /// The most of the pipe that is kept in memory while the second file catches up.
-const MOST_BYTES_AHEAD: usize = 256 << 20;
+const MAX_BYTES_AHEAD: usize = 256 << 20;
 /// How long the second file may still take, once the pipe has ended or can run no further ahead.
-const PATIENCE: Duration = Duration::from_secs(3);
+const SECOND_FILE_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Sends the pipe's bytes until it ends, or nobody listens.
@@ -53,7 +54,7 @@ impl<'a> Feed<'a> {
         Self { chunks, progress, backlog: RefCell::default(), received: Cell::new(0), end: RefCell::new(None) }
     }
 
-    /// The bytes that have come so far.
+    /// The number of bytes received so far.
     pub fn received(&self) -> u64 {
         self.received.get()
     }
@@ -75,18 +76,18 @@ impl<'a> Feed<'a> {
             Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => Some(Ok(())),
         };
-        // A report is the progress callback's only chance to ask for a stop.
+        // The progress callback can ask for a stop only when it is called.
         self.progress.advance(0);
         self.end.replace(if self.progress.interrupted() { Some(Err(Error::invalid("interrupted"))) } else { end });
     }
 
-    /// Waits until a file has so many bytes, or until it is plain that it never will.
+    /// Waits until a file has `bytes` bytes, or until the wait times out.
     pub fn wait_for_file(&self, path: &Path, bytes: u64) {
-        let mut last_sign_of_life = Instant::now();
-        while !path.metadata().is_ok_and(|file| file.len() >= bytes) && last_sign_of_life.elapsed() < PATIENCE {
-            if self.end.borrow().is_none() && self.backlog.borrow().len() < MOST_BYTES_AHEAD {
+        let mut last_activity = Instant::now();
+        while !path.metadata().is_ok_and(|file| file.len() >= bytes) && last_activity.elapsed() < SECOND_FILE_TIMEOUT {
+            if self.end.borrow().is_none() && self.backlog.borrow().len() < MAX_BYTES_AHEAD {
                 self.receive();
-                last_sign_of_life = Instant::now();
+                last_activity = Instant::now();
             } else {
                 std::thread::sleep(POLL_INTERVAL);
             }
@@ -121,9 +122,7 @@ impl Read for GrowingFile<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.feed.wait_for_file(self.path, self.offset + 1);
         // Opening the file afresh also makes a network file system show what has been added to it.
-        let mut file = File::open(self.path)?;
-        file.seek(SeekFrom::Start(self.offset))?;
-        let bytes = file.read(buffer)?;
+        let bytes = open_at(self.path, self.offset)?.read(buffer)?;
         self.offset += bytes as u64;
         Ok(bytes)
     }

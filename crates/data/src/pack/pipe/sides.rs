@@ -27,7 +27,7 @@ struct Chunk {
 
 /// The side values of every row so far. A skipped row has NaNs, which no coded row can have.
 pub struct SideValues {
-    /// The places of the side columns among all.
+    /// The indices of the side columns.
     sides: Vec<usize>,
     folder: PathBuf,
     file: File,
@@ -35,7 +35,7 @@ pub struct SideValues {
 }
 
 impl SideValues {
-    /// Keeps them in a nameless file in `folder`. Without a side column there is nothing to keep.
+    /// Keeps the values in an unnamed temporary file in `folder`. It is `None` if there is no side column.
     pub fn new(columns: &Columns, folder: &Path) -> Result<Option<Self>> {
         let sides = columns.positions(|role| role == Role::Side);
         let file = (!sides.is_empty()).then(|| tempfile::tempfile_in(folder).at(folder)).transpose()?;
@@ -67,20 +67,19 @@ impl SideValues {
     fn read(&self, chunk: &Chunk) -> Result<Vec<f32>> {
         let mut packed = vec![0; (chunk.file_bytes.end - chunk.file_bytes.start) as usize];
         let mut file = &self.file;
-        file.seek(SeekFrom::Start(chunk.file_bytes.start))
-            .and_then(|_| file.read_exact(&mut packed))
-            .at(&self.folder)?;
+        file.seek(SeekFrom::Start(chunk.file_bytes.start)).at(&self.folder)?;
+        file.read_exact(&mut packed).at(&self.folder)?;
         Ok(bytemuck::pod_collect_to_vec(&lz4_flex::decompress_size_prepended(&packed).at(&self.folder)?))
     }
 
-    /// `columns` with the ranges that a file of the same rows would give them. The streams have so many rows each.
+    /// `columns` with the ranges that a trace file of the same rows would give them.
     pub fn fit(&self, columns: &Columns, stream_rows: &[u64]) -> Columns {
         let width = self.sides.len();
         let sample = gather(stream_rows, columns.len(), Vec::new, |sample: &mut Vec<f32>, stream, stretch, wanted| {
             let searched = stretch.start..stretch.end.min(stretch.start + SEARCHED_ROWS);
             let mut taken = 0;
             for chunk in self.chunks_of(stream, searched.clone()) {
-                // A chunk that cannot be read is refused when its block is quantised.
+                // An unreadable chunk is left out here. Requantising its block reports the error.
                 let values = self.read(chunk).unwrap_or_default();
                 let rows = chunk.rows.clone().zip(values.chunks_exact(width));
                 for (_, own) in rows.filter(|(row, own)| searched.contains(row) && !own[0].is_nan()) {
