@@ -63,7 +63,6 @@ pub fn check_size(path: &Path, expected: u64) -> Result<()> {
     Ok(())
 }
 
-/// The sizes and times of a block's files.
 pub fn stamps(manifest: &Manifest, index: usize, folder: &Path) -> Result<Vec<String>> {
     let files = manifest.file_sizes(index).into_iter().map(|(name, size)| (folder.join(name), size));
     files.map(|(path, size)| check_size(&path, size).and_then(|()| stamp(&path))).collect()
@@ -173,7 +172,6 @@ impl Block {
         Ok(Self { manifest: Arc::clone(manifest), index, root: root.into(), folder, files, region: None })
     }
 
-    /// The data set's folder.
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -234,7 +232,6 @@ impl Block {
         self.files.wide_final_p.as_ref().map_or(&[], |wide| bytemuck::cast_slice(wide))
     }
 
-    /// How many of some rows the model codes.
     pub fn coded_rows(&self, rows: Range<usize>) -> usize {
         self.skipped().map_or(rows.len(), |skipped| skipped[rows].iter().filter(|&&flag| flag == 0).count())
     }

@@ -94,7 +94,6 @@ impl DataSet {
         &self.path
     }
 
-    /// The folder that holds the manifest.
     pub fn root(&self) -> &Path {
         self.path.parent().expect("an absolute path to a file has a parent")
     }
@@ -107,11 +106,8 @@ impl DataSet {
     pub fn require(&self, split: Option<Split>) -> Result<Vec<usize>> {
         let Some(split) = split else { return Ok((0..self.splits.len()).collect()) };
         let indices = self.indices(split);
-        ensure_at!(
-            !indices.is_empty(),
-            &self.path,
-            "the {split} split is empty; give it a block, or use another split"
-        );
+        let has_blocks = !indices.is_empty();
+        ensure_at!(has_blocks, &self.path, "the {split} split is empty; give it a block, or use another split");
         Ok(indices)
     }
 

@@ -21,7 +21,6 @@ const MIN_COLUMN_ROWS: usize = 2000;
 /// A cost that is lower by fewer bits than this may be so by chance.
 const SIGNIFICANT_BITS: f64 = 64.0;
 
-/// How bad a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     /// An honest recording can look the same. It is a warning everywhere.
@@ -48,16 +47,15 @@ impl Report {
         if sample.labels.len() < MIN_ROWS {
             return Self::default();
         }
-        let mut findings =
-            Vec::from_iter(final_p::diagnose(sample).map(|finding| final_p::unless_vouched(sample, finding)));
+        let unless_vouched = |finding| final_p::unless_vouched(sample, finding);
+        let mut findings = Vec::from_iter(final_p::diagnose(sample).map(unless_vouched));
         // The other checks assume that `final_p` and the bit are right.
         if findings.iter().any(|finding| finding.0 > Severity::Doubt) {
             return Self(findings);
         }
         findings.extend(leaks::diagnose(sample));
         if sample.labels.len() >= MIN_COLUMN_ROWS {
-            let against_final = final_p::diagnose_against_final_column(sample);
-            findings.extend(against_final.map(|finding| final_p::unless_vouched(sample, finding)));
+            findings.extend(final_p::diagnose_against_final_column(sample).map(unless_vouched));
             findings.extend(columns::diagnose(sample));
         }
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.0));

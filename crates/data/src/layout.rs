@@ -11,7 +11,6 @@ use mixtrain_support::files::read_text;
 use mixtrain_support::{At, Error, Result};
 use serde::{Deserialize, Serialize};
 
-/// The name of the built-in layout.
 pub const RES_V3: &str = "res_v3";
 /// Stands for the compressor's probability among the names of columns.
 pub const FINAL_P: &str = "final_p";
@@ -116,14 +115,12 @@ impl Second {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Coverage {
-    /// Every bit.
     #[default]
     All,
     /// Only the bits that the model sees.
     Coded,
 }
 
-/// Where a column's value is recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Location {
     pub is_in_second: bool,

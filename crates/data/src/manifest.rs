@@ -19,13 +19,11 @@ use crate::layout::Rival;
 pub const FORMAT_VERSION: u32 = 4;
 /// The experts' int8 logits.
 pub const EXPERTS: &str = "experts_i8.bin";
-/// The compressor's probabilities.
 pub const FINAL_P: &str = "final_p_u16.bin";
 /// The compressor's probabilities with all their bits, if they have more than 16.
 pub const WIDE_FINAL_P: &str = "final_p_u32.bin";
 /// The rival's probabilities, out of 2^31.
 pub const RIVAL_P: &str = "rival_p_u32.bin";
-/// The coded bits.
 pub const LABELS: &str = "labels_u8.bin";
 /// The bytes before the block, then its own.
 pub const TEXT: &str = "bytes_ctx.bin";
@@ -99,7 +97,6 @@ impl fmt::Display for Half {
     }
 }
 
-/// A file's recorded size and hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileEntry {
     pub bytes: u64,
@@ -115,10 +112,9 @@ pub struct Entry {
     /// The index of the block's stream in `streams`.
     #[serde(default)]
     pub stream: usize,
-    /// Its offset in that stream.
+    /// The block's offset in that stream.
     pub byte_start: u64,
     pub half: Half,
-    /// The compressor's recorded cost.
     pub cmix_bits_per_byte: f64,
     /// The block's length and its context's, if they are less than the manifest's.
     pub own_bytes: Option<usize>,
@@ -210,7 +206,6 @@ pub struct Manifest {
     expert_col_to_trace_slot: Vec<u8>,
     /// Filled in from the slots when the file has none.
     named_columns: Option<Columns>,
-    /// The length in bytes of a stored row.
     #[serde(skip)]
     pub row_bytes: usize,
     /// The columns in the form that goes into a block's digest.

@@ -147,15 +147,10 @@ fn write_manifest(mut contents: Contents, options: &Options, out: &Path, name: &
     }
     sync_file_system(out)?;
     replace_json(&out.join(name), &describe::manifest(&contents))?;
-    Ok(Packed {
-        blocks: receipts.len(),
-        plan: contents.plan,
-        skipped: 0,
-        usable_blocks: usable_blocks.into(),
-        stream_count: streams.len(),
-        kind: trace.kind,
-        warnings,
-    })
+    let usable_blocks = usable_blocks.into();
+    let stream_count = streams.len();
+    let plan = contents.plan;
+    Ok(Packed { plan, blocks: receipts.len(), skipped: 0, usable_blocks, stream_count, kind: trace.kind, warnings })
 }
 
 impl Packed {

@@ -35,7 +35,7 @@ fn hash_byte(hash: u64, byte: u8) -> u64 {
     hash.wrapping_add(u64::from(byte) + 1).wrapping_mul(MULTIPLIER)
 }
 
-/// The high half of such a hash is the well-mixed one.
+/// A multiplicative hash is best mixed in its high half.
 fn high_half(hash: u64) -> u32 {
     (hash >> 32) as u32
 }
@@ -45,7 +45,7 @@ fn window_start(number: u64, count: u64, bytes: u64) -> u64 {
     (u128::from(number) * u128::from(bytes.saturating_sub(WINDOW_BYTES as u64)) / u128::from(count.max(2) - 1)) as u64
 }
 
-/// The bytes that a block's own rows spell.
+/// A block's rows as bytes.
 fn own_text(block: &Block) -> Cow<'_, [u8]> {
     if block.kind().is_text() { block.own_text().into() } else { spell(block.labels()).collect() }
 }
@@ -110,7 +110,6 @@ impl<'a> TrainingText<'a> {
         text
     }
 
-    /// Starts to search one stream.
     pub fn search<'s>(&'s self, stream: &'s Stream, kind: StreamKind) -> Search<'s> {
         let shifts = if kind.is_text() { 0..1 } else { 0..8 };
         let scan = |shift| Scan {

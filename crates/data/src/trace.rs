@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use mixtrain_runtime::spec::{Binding, Columns, Spec, StreamKind};
 use mixtrain_support::progress::Progress;
-use mixtrain_support::{At, Error, Result, bail_at, ensure_at};
+use mixtrain_support::{At, Error, Result, bail_at, ensure, ensure_at};
 use rayon::prelude::*;
 
 use self::reader::CODED_ROWS_HINT;
@@ -55,10 +55,8 @@ impl TraceFiles {
         } else if layout.rows == Coverage::All {
             bail_at!(path, "`text` is for a layout with rows = \"coded\"; these records spell their text themselves");
         } else if layout.position.is_none() {
-            bail_at!(
-                path,
-                "`text` needs each bit's offset in the stream: give the layout position = {{ offset, type }}"
-            );
+            let cure = "give the layout position = { offset, type }";
+            bail_at!(path, "`text` needs each bit's offset in the stream: {cure}");
         }
         let has_pipe = self.seconds.iter().any(|path| path.metadata().is_ok_and(|file| !file.is_file()));
         ensure_at!(!has_pipe, path, "`second` must be a file; only the trace itself can be a pipe");
@@ -75,23 +73,13 @@ impl TraceFiles {
         Error::file(&self.traces[0], problem)
     }
 
-    /// Checks that stream number `stream` can start at record `first` of the trace at `path`, and returns its text.
-    pub(crate) fn start_stream(
-        &self,
-        layout: &Layout,
-        stream: usize,
-        path: &Path,
-        first: u64,
-    ) -> Result<Option<&Path>> {
+    /// Checks that stream number `stream` can start at record `first`, and returns the path of its text.
+    pub(crate) fn start_stream(&self, layout: &Layout, stream: usize, first: u64) -> Result<Option<&Path>> {
         if !self.texts.is_empty() && stream >= self.texts.len() {
             return Err(self.wrong_text_count());
         }
-        let is_whole = layout.rows != Coverage::All || first.is_multiple_of(8);
-        ensure_at!(
-            is_whole,
-            path,
-            "row {first} starts a stream within a byte; check new_stream, or, {CODED_ROWS_HINT}"
-        );
+        let is_aligned = layout.rows != Coverage::All || first.is_multiple_of(8);
+        ensure!(is_aligned, "row {first} starts a stream within a byte; check new_stream, or, {CODED_ROWS_HINT}");
         Ok(self.texts.get(stream).map(PathBuf::as_path))
     }
 }
@@ -131,9 +119,8 @@ impl Trace {
         let is_unfinished = piped.as_ref().is_some_and(|origin| origin.is_unfinished);
         for (at, path) in files.traces.iter().enumerate() {
             let second = files.seconds.get(at).cloned();
-            let origin =
-                piped.clone().unwrap_or(Origin { path: path.clone(), piped: None, is_unfinished: false, second });
-            trace.add(origin, files)?;
+            let file = Origin { path: path.clone(), piped: None, is_unfinished: false, second };
+            trace.add(piped.clone().unwrap_or(file), files)?;
         }
         if files.texts.len() > trace.streams.len() && !is_unfinished {
             return Err(files.wrong_text_count());
@@ -141,14 +128,13 @@ impl Trace {
         Ok(trace)
     }
 
-    /// Adds the streams of one file.
     fn add(&mut self, origin: Origin, files: &TraceFiles) -> Result<()> {
         let path = &origin.path;
         let ranges = origin.split(&self.layout)?;
         check_stream_count(self.streams.len() + ranges.len()).at(path)?;
         let is_first = self.streams.is_empty();
         for (number, records) in ranges.iter().enumerate() {
-            let text = files.start_stream(&self.layout, self.streams.len(), path, records.start)?.map(Into::into);
+            let text = files.start_stream(&self.layout, self.streams.len(), records.start).at(path)?.map(Into::into);
             let name = stream_name(path, (ranges.len() > 1).then_some(number));
             self.streams.push(TraceStream::new(&self.layout, name, origin.clone(), records.clone(), text)?);
         }
@@ -191,7 +177,6 @@ impl Trace {
         Ok(self)
     }
 
-    /// The path of the first trace.
     pub fn path(&self) -> &Path {
         &self.streams[0].origin.path
     }
@@ -207,7 +192,6 @@ impl Trace {
         self.layout.source.as_deref().unwrap_or("cmix")
     }
 
-    /// The columns that `pack` stores.
     pub fn columns(&self) -> &Columns {
         &self.layout.columns
     }

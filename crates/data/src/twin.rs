@@ -6,7 +6,7 @@
 //! A pair of files tests only the bit at which they first differ. Much of a compressor is updated only on a byte's last
 //! bit, so a column is cleared only by pairs that first differ at each of a byte's eight bits.
 
-use mixtrain_support::{Error, Result};
+use mixtrain_support::{Result, bail_at, ensure_at};
 use serde::Serialize;
 
 use crate::layout::FINAL_P;
@@ -64,10 +64,9 @@ fn read(trace: &Trace, first: u64) -> Result<TraceRows> {
 
 /// Compares two traces up to their first differing bit. It fails if they can show nothing.
 fn find_divergence(trace: &Trace, twin: &Trace) -> Result<Divergence> {
-    let refuse = |problem: &str| Err(Error::file(twin.path(), problem));
-    if trace.columns() != twin.columns() || trace.kind != twin.kind {
-        return refuse("has other columns than its twin; give each trace the same kinds of file");
-    }
+    let path = twin.path();
+    let is_alike = trace.columns() == twin.columns() && trace.kind == twin.kind;
+    ensure_at!(is_alike, path, "has other columns than its twin; give each trace the same kinds of file");
     let names: Vec<&str> = [FINAL_P, "rival", "skip"].into_iter().chain(trace.columns().names()).collect();
     let mut first_rows: Vec<Option<u64>> = vec![None; names.len()];
     for first in (0..trace.streams[0].rows.min(twin.streams[0].rows)).step_by(STEP_ROWS as usize) {
@@ -91,25 +90,22 @@ fn find_divergence(trace: &Trace, twin: &Trace) -> Result<Divergence> {
             }
             let difference = |(&name, row): (&&str, &Option<u64>)| Some(Difference { name: name.into(), row: (*row)? });
             let differences: Vec<Difference> = names.iter().zip(&first_rows).filter_map(difference).collect();
-            if differences.is_empty() && row < MIN_SHARED_ROWS {
-                return refuse(&format!(
-                    "differs from its twin already in row {row}, which proves nothing, since the compressor has learnt \
-                     nothing yet; change a byte further in, and give both files the same name and length"
-                ));
-            }
-            if differences.is_empty() && !is_coded {
-                return refuse(
-                    "first differs from its twin in a bit that is skipped, which proves nothing; change another byte",
-                );
-            }
+            ensure_at!(
+                !differences.is_empty() || row >= MIN_SHARED_ROWS,
+                path,
+                "differs from its twin already in row {row}, which proves nothing, since the compressor has learnt \
+                 nothing yet; change a byte further in, and give both files the same name and length"
+            );
+            let skipped =
+                "first differs from its twin in a bit that is skipped, which proves nothing; change another byte";
+            ensure_at!(!differences.is_empty() || is_coded, path, "{skipped}");
             let recorded_place = trace.columns().place().map(|column| own.values_of(at)[column] as u8);
             let place = recorded_place.or(trace.kind.is_text().then_some(row as u8 % 8));
             return Ok(Divergence { row, place, differences });
         }
     }
-    refuse(
-        "has no bit that differs from its twin's, which proves nothing; record a file that is changed past its start",
-    )
+    let cure = "record a file that is changed past its start";
+    bail_at!(path, "has no bit that differs from its twin's, which proves nothing; {cure}")
 }
 
 /// Compares the first trace of `files` with each of the others, of which there is at least one.

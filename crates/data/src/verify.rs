@@ -105,15 +105,10 @@ pub fn verify(data: &DataSet, progress: &dyn Progress) -> Verdict {
     let manifest = data.manifest();
     let sizes = (0..manifest.blocks.len()).flat_map(|index| manifest.file_sizes(index));
     progress.start("verifying", sizes.map(|file| file.1).sum(), "bytes");
-    let checked: Vec<_> =
-        (0..manifest.blocks.len()).into_par_iter().map(|index| check_block(data, index, progress)).collect();
-    let mut verdict = Verdict::default();
-    let mut blocks = Vec::new();
-    for (faults, read) in checked {
-        verdict.faults.extend(faults);
-        verdict.recorded_covers.extend(read.as_ref().map(|read| read.1));
-        blocks.extend(read.map(|read| read.0));
-    }
+    let checked = (0..manifest.blocks.len()).into_par_iter().map(|index| check_block(data, index, progress));
+    let (faults, mapped): (Vec<_>, Vec<_>) = checked.unzip();
+    let (blocks, recorded_covers): (Vec<Block>, _) = mapped.into_iter().flatten().unzip();
+    let mut verdict = Verdict { faults: faults.concat(), recorded_covers, ..Verdict::default() };
     verdict.faults.extend(check_manifest(data).into_iter().map(|problem| Error::file(data.path(), problem)));
     if !blocks.is_empty() {
         verdict.add(Report::new(&Sample::of_blocks(&blocks)), data.root());

@@ -91,13 +91,10 @@ fn store_columns(Layout { columns, locations, .. }: &Layout) -> String {
         let Location { is_in_second, offset } = locations[run[0]];
         let value = format!("columns[{} + at]", run[0]);
         let value = if field.scale == 1.0 { value } else { format!("trace_divide({value}, {:e}f)", field.scale) };
-        format!(
-            "    for (at = 0; at < {count}; at++) trace_put({record} + {offset} + {bytes} * at, {number}, {bytes});\n",
-            count = run.len(),
-            record = if is_in_second { "slow" } else { "record" },
-            bytes = field.kind.bytes(),
-            number = number(field.kind, &value),
-        )
+        let bytes = field.kind.bytes();
+        let address = format!("{} + {offset} + {bytes} * at", if is_in_second { "slow" } else { "record" });
+        let number = number(field.kind, &value);
+        format!("    for (at = 0; at < {}; at++) trace_put({address}, {number}, {bytes});\n", run.len())
     };
     Vec::from_iter(0..locations.len()).chunk_by(continues).map(store).collect()
 }
@@ -123,11 +120,9 @@ fn store_fields(layout: &Layout) -> (String, String) {
     }
     if let Some(position) = layout.position {
         parameters += "unsigned long long position, ";
-        body += &format!(
-            "    for (at = 0; at < {}; at++) record[{} + at] = (unsigned char)(position >> 8 * at);\n",
-            position.bytes(),
-            position.offset
-        );
+        let bytes = position.bytes();
+        let byte = format!("record[{} + at]", position.offset);
+        body += &format!("    for (at = 0; at < {bytes}; at++) {byte} = (unsigned char)(position >> 8 * at);\n");
     }
     if let Some(Place { offset, kind }) = layout.place {
         let value = match (layout.position, layout.columns.place()) {

@@ -18,7 +18,6 @@ use crate::probability::ProbabilityBits;
 use crate::spec::shape::{Matrix, Tensor};
 use crate::spec::{Spec, WeightBits};
 
-/// The `format` in a model file's metadata.
 pub const FORMAT: &str = "mixtrain-model";
 /// The newest version. A file has the oldest that can describe its spec.
 pub const FORMAT_VERSION: u32 = 3;

@@ -28,9 +28,7 @@ struct Quantiser {
 impl Quantiser {
     #[inline(always)]
     fn quantise(&mut self, values: &[f32], stored: &mut [i8]) {
-        let Some(scales) = &self.scales else {
-            return self.columns.store(values, stored);
-        };
+        let Some(scales) = &self.scales else { return self.columns.store(values, stored) };
         self.values[..values.len()].copy_from_slice(values);
         for (stored, at) in stored.as_chunks_mut::<LANES>().0.iter_mut().zip((0..).step_by(LANES)) {
             let values = load(&self.values, at);

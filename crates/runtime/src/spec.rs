@@ -96,11 +96,10 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// The longest reset period.
+    /// The largest `reset_bytes`.
     pub const MAX_PERIOD: usize = 1 << 30;
     pub const SEQUENCE_ROWS: std::ops::RangeInclusive<usize> = 8..=4096;
 
-    /// The columns that get a gate.
     pub fn gated(&self) -> Vec<usize> {
         let is_gated = |column: &usize| match self.columns[*column].role {
             Role::Expert => self.front.gates(*column),

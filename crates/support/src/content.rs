@@ -15,7 +15,7 @@ use crate::error::{At, Result};
 
 const MIN_MAPPED_BYTES: u64 = 1 << 17;
 /// The limit on memory maps, which leaves the kernel's remaining ones to the allocator, threads and drivers.
-const MAX_MAPS: usize = 50_000;
+pub(crate) const MAX_MAPS: usize = 50_000;
 /// The lower limit for a block's smaller files, which leaves two maps for each block's largest files.
 const MAX_MAPS_FOR_SMALL_FILES: usize = 10_000;
 
@@ -39,14 +39,10 @@ impl Content {
 
     /// Opens a block's columns or its prepared features. They are most of its bytes, so they have priority for a map.
     pub fn open_bulk(path: &Path) -> Result<Self> {
-        File::open(path).and_then(|file| Self::of_bulk(&file)).at(path)
+        File::open(path).and_then(|file| Self::of_file(&file, MAX_MAPS)).at(path)
     }
 
-    pub(crate) fn of_bulk(file: &File) -> io::Result<Self> {
-        Self::of_file(file, MAX_MAPS)
-    }
-
-    fn of_file(mut file: &File, max_maps: usize) -> io::Result<Self> {
+    pub(crate) fn of_file(mut file: &File, max_maps: usize) -> io::Result<Self> {
         let size = file.metadata()?.len();
         if size >= MIN_MAPPED_BYTES && MAPS.load(Ordering::Relaxed) < max_maps {
             // SAFETY: the map is read-only. mixtrain replaces files by renaming and never changes one in

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::error::{At, Error, Result};
 use crate::files::resolved;
 use crate::stores::check_unclaimed;
+use crate::{At, Result, ensure_at};
 
 /// How much of a file is enough to know its kind.
 const START_BYTES: u64 = 4 << 20;
@@ -37,21 +37,14 @@ impl Guard {
     /// Lets the command write a file of this kind, or says why not.
     pub fn check_output(&mut self, path: &Path, kind: &Kind) -> Result<()> {
         let target = resolved(path);
-        let refuse = |problem: &str| Err(Error::file(path, format!("{problem}; choose another name")));
-        if self.0.contains(&target) {
-            return refuse("is the input, or another output, of this command");
-        }
+        let cure = "choose another name";
+        ensure_at!(!self.0.contains(&target), path, "is the input, or another output, of this command; {cure}");
         check_unclaimed(path)?;
-        match target.metadata() {
-            Ok(old) if old.is_dir() => return refuse("is a folder"),
-            Ok(old) if old.is_file() && old.len() > 0 => {
-                let mut start = Vec::new();
-                File::open(&target).and_then(|file| file.take(START_BYTES).read_to_end(&mut start)).at(path)?;
-                if !(kind.matches)(&start) {
-                    return refuse(&format!("exists and is not {}, so it is kept", kind.name));
-                }
-            }
-            _ => {}
+        ensure_at!(!target.is_dir(), path, "is a folder; {cure}");
+        if target.metadata().is_ok_and(|old| old.is_file() && old.len() > 0) {
+            let mut start = Vec::new();
+            File::open(&target).and_then(|file| file.take(START_BYTES).read_to_end(&mut start)).at(path)?;
+            ensure_at!((kind.matches)(&start), path, "exists and is not {}, so it is kept; {cure}", kind.name);
         }
         self.0.push(target);
         Ok(())

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 use tempfile::TempPath;
 
-use crate::content::Content;
+use crate::content::{Content, MAX_MAPS};
 use crate::error::{At, Error, Result};
 use crate::files::resolved;
 use crate::partial;
@@ -106,7 +106,7 @@ impl Replacement {
                 Err(refused) => refused.path.persist(target).at(&self.path)?,
             }
         }
-        Content::of_bulk(&self.file).map(Some).at(&self.path)
+        Content::of_file(&self.file, MAX_MAPS).map(Some).at(&self.path)
     }
 }
 
@@ -120,9 +120,7 @@ pub fn sync_file_system(folder: &Path) -> Result<()> {
 
 /// Replaces a file atomically.
 pub fn replace(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    let mut file = Replacement::new(path)?;
-    file.write(bytes.as_ref())?;
-    file.finish()
+    replace_all(&[(path, bytes)])
 }
 
 /// Replaces files that belong together. None takes its place until all of them have been written.

@@ -69,7 +69,6 @@ impl Widths {
         start..start + widths[part as usize]
     }
 
-    /// The length of a row.
     pub(super) fn total(&self) -> usize {
         self.span(Part::Mask).end
     }

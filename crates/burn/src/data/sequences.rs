@@ -16,7 +16,6 @@ use super::sequence::{Part, Sequence, Widths};
 
 const EARLIER_BYTES: usize = 8;
 
-/// Where a sequence starts.
 #[derive(Clone, Copy)]
 struct Start {
     block: u32,

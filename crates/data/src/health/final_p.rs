@@ -11,7 +11,6 @@ use super::Severity::{Doubt, Fatal, Mistake};
 use super::sample::{Sample, Tally};
 use crate::layout::FINAL_P;
 
-/// The prediction column with the lowest cost.
 struct BestColumn {
     column: usize,
     cost: f64,

@@ -191,8 +191,7 @@ impl Baseline {
 pub fn diagnose(sample: &Sample) -> Option<Finding> {
     let baseline = Baseline::new(sample, None);
     let excessive_gain = |at: usize| Some((baseline.excessive_gain(sample, at)?, at));
-    let mut suspects: Vec<(f64, usize)> =
-        (0..sample.columns.len()).into_par_iter().filter_map(excessive_gain).collect();
+    let mut suspects: Vec<_> = (0..sample.columns.len()).into_par_iter().filter_map(excessive_gain).collect();
     suspects.sort_by(|a, b| b.0.total_cmp(&a.0));
     let (share, worst) = *suspects.first()?;
     let without_worst = Baseline::new(sample, Some(worst));

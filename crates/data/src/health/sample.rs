@@ -72,7 +72,6 @@ impl Tally {
         all.filter(|(_, bits)| *bits != [0.0; 2])
     }
 
-    /// The least and the greatest logit.
     pub fn range(&self) -> [f32; 2] {
         self.seen().fold([f32::MAX, f32::MIN], |[least, most], (logit, _)| [least.min(logit), most.max(logit)])
     }
@@ -86,7 +85,7 @@ impl Tally {
         self.seen().map(bits).sum::<f64>() / self.counts.as_flattened().iter().sum::<f64>()
     }
 
-    /// Bits a row under the best single probability.
+    /// Bits a row under the best constant probability.
     pub fn cost_of_a_constant(&self) -> f64 {
         let [zeros, ones] = [0, 1].map(|bit| self.counts.iter().map(|bits| bits[bit]).sum::<f64>());
         self.cost(|_| (ones / zeros).ln() as f32)
@@ -140,7 +139,6 @@ impl Sample {
         })
     }
 
-    /// The instructions for vouching for a column, or for `final_p`.
     pub fn how_to_vouch(&self, name: &str) -> String {
         let in_trace = match self.columns.slots().is_empty() {
             true => format!("give {name} vouched = true in the layout"),
@@ -169,7 +167,6 @@ impl Sample {
         self.rows().map(|row| integer.read(row)).collect()
     }
 
-    /// The sum of some columns' logits in each row.
     pub fn logit_sums(&self, columns: &[usize]) -> Vec<f32> {
         self.rows().map(|row| columns.iter().map(|&at| f32::from(row[at]) * self.columns[at].scale).sum()).collect()
     }

@@ -49,7 +49,6 @@ struct Output {
     bytes: u64,
 }
 
-/// The files of a block that is being written.
 pub struct BlockFiles<'a> {
     layout: &'a Layout,
     /// Without a folder, the files are only hashed.

@@ -55,7 +55,6 @@ fn check_beforehand(files: &TraceFiles, out: &Path, options: &Options) -> Result
     lock_folder(out).map(|_| layout)
 }
 
-/// One pipe, and where its blocks go.
 struct Pipe<'a> {
     files: &'a TraceFiles,
     out: &'a Path,

@@ -273,12 +273,10 @@ impl PackPlan {
         Ok(())
     }
 
-    /// A block's name.
     pub fn id(index: usize) -> String {
         format!("b{index:03}")
     }
 
-    /// The stream that a block is cut from.
     pub fn stream(&self, index: usize) -> usize {
         self.streams.get(index).copied().unwrap_or(0)
     }

@@ -14,7 +14,6 @@ const CHUNK_VALUES: usize = 1 << 19;
 pub const CODED_ROWS_HINT: &str =
     "if it has no record for the bits that the model never sees, its layout needs rows = \"coded\"";
 
-/// Buffered bytes from a file or a pipe.
 pub type Input<'a> = Box<dyn BufRead + 'a>;
 
 /// The second file, positioned at the record that goes with the trace's next record.
@@ -37,7 +36,7 @@ pub struct Reader<'a> {
     record: Vec<u8>,
     is_consumed: bool,
     /// The index in the file of the next record, and of its stream's first record.
-    number: u64,
+    pub next_record: u64,
     first: u64,
     /// The stream's bytes, where the records leave some of its bits out.
     text: Option<Content>,
@@ -72,7 +71,7 @@ impl<'a> Reader<'a> {
             second,
             record: Vec::new(),
             is_consumed: true,
-            number,
+            next_record: number,
             first: number,
             text: None,
             row: 0,
@@ -87,10 +86,6 @@ impl<'a> Reader<'a> {
         self.first = first;
         self.row = row;
         Ok(())
-    }
-
-    pub fn next_record(&self) -> u64 {
-        self.number
     }
 
     /// Whether a whole record is left, of this stream or the next.
@@ -112,7 +107,7 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn has_record_in_stream(&mut self) -> Result<bool> {
         let starts_stream = |reader: &Self| reader.layout.new_stream.is_some_and(|flag| flag.of(&reader.record));
-        Ok(self.has_record()? && (self.number == self.first || !starts_stream(self)))
+        Ok(self.has_record()? && (self.next_record == self.first || !starts_stream(self)))
     }
 
     pub fn has_row(&mut self) -> Result<bool> {
@@ -121,8 +116,8 @@ impl<'a> Reader<'a> {
 
     fn fault(&self, problem: impl std::fmt::Display) -> Error {
         let cause = match self.layout.is_res_v3() {
-            true => format!("is not a res_v3 trace, or is damaged: record {} {problem}", self.number),
-            false => format!("row {}: {problem}", self.number),
+            true => format!("is not a res_v3 trace, or is damaged: record {} {problem}", self.next_record),
+            false => format!("row {}: {problem}", self.next_record),
         };
         Error::file(self.path, cause)
     }
@@ -153,9 +148,9 @@ impl<'a> Reader<'a> {
     /// Makes a row of the next record.
     #[inline(always)]
     fn consume(&mut self, rows: &mut TraceRows, with_values: bool) -> Result<()> {
-        if let Some(second) = self.second.as_mut().filter(|second| second.covers_until <= self.number) {
+        if let Some(second) = self.second.as_mut().filter(|second| second.covers_until <= self.next_record) {
             if let Err(error) = second.file.read_exact(&mut second.record) {
-                let row = self.number;
+                let row = self.next_record;
                 bail_at!(second.path, "has no record for the trace's row {row} ({error}); check second.every_rows");
             }
             second.covers_until += second.every_rows;
@@ -163,7 +158,7 @@ impl<'a> Reader<'a> {
         let records = [&self.record[..], self.second.as_ref().map_or(&[][..], |second| &second.record)];
         let pushed = self.place().and_then(|place| rows.push(self.layout, records, place, with_values));
         pushed.map_err(|problem| self.fault(problem))?;
-        self.number += 1;
+        self.next_record += 1;
         self.after_last_record = self.row + 1;
         self.is_consumed = true;
         Ok(())

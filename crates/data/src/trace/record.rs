@@ -10,7 +10,6 @@ const _: () = assert!(cfg!(target_endian = "little"), "recordings are read in pl
 
 pub const RECORD_BYTES: u64 = size_of::<TraceRecord>() as u64;
 
-/// One coded bit.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct TraceRecord {

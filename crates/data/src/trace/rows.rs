@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 use mixtrain_runtime::Probability;
 use mixtrain_runtime::spec::{Column, Role, Type, Unit};
-use mixtrain_support::{Error, Result, bail};
+use mixtrain_support::{Error, Result, bail, ensure};
 
 use crate::cost::total_bits;
 use crate::layout::{DEAD_SLOT, FINAL_P, FinalP, Layout};
@@ -122,7 +122,6 @@ impl TraceRows {
         self.truncate(0, 0);
     }
 
-    /// Adds a row that the model never codes.
     pub(super) fn push_skipped(&mut self, layout: &Layout, bit: bool, p: Option<Probability>, with_values: bool) {
         let p = p.unwrap_or(Probability::surest(bit, layout.final_p.bits));
         self.final_p.push(p);
@@ -144,14 +143,13 @@ impl TraceRows {
         let bit = layout.bit.of(record);
         let p = probability(layout.final_p, record);
         if let Some(overridden) = layout.overridden {
-            if p.is_err() || record[overridden.offset] > 3 {
-                bail!(
-                    "has final_p {} and flags {}, where a trace has 1 to 65535 and 0 to 3; check the path, unpack it \
-                     if it is compressed, or give its `layout`",
-                    number(Type::U16, record),
-                    record[overridden.offset]
-                );
-            }
+            let flags = record[overridden.offset];
+            ensure!(
+                p.is_ok() && flags <= 3,
+                "has final_p {} and flags {flags}, where a trace has 1 to 65535 and 0 to 3; check the path, unpack it \
+                 if it is compressed, or give its `layout`",
+                number(Type::U16, record)
+            );
             self.overrides += u64::from(overridden.of(record));
             let dead = number(Type::F16, &record[4 + 2 * usize::from(DEAD_SLOT)..]);
             self.dead_slot_peak = self.dead_slot_peak.max(dead.abs().clamp(0.0, 100.0));

@@ -29,9 +29,7 @@ fn find(trace: &Path, extension: &str) -> Option<PathBuf> {
 /// What a `.meta` file adds to a trace. Without one, the trace is cmix's.
 #[derive(Clone, Debug, Default)]
 pub struct Meta {
-    /// The compressor's name.
     pub source: Option<String>,
-    /// The slots that the compressor uses.
     pub slots: Option<Vec<u8>>,
     /// The columns that the user has shown not to leak the bit that they predict.
     pub vouched: BTreeSet<String>,

@@ -17,12 +17,11 @@ use crate::layout::{Coverage, Layout, Second};
 /// A file of records, or what has come through a pipe.
 #[derive(Clone, Debug)]
 pub struct Origin {
-    /// Its name in messages, and its path unless it was piped.
+    /// The file's path, or the pipe's name in messages.
     pub path: PathBuf,
     pub piped: Option<Arc<Vec<u8>>>,
     /// Whether `piped` is only the start of the trace, so that it may end anywhere.
     pub is_unfinished: bool,
-    /// The second file, if the layout has one.
     pub second: Option<PathBuf>,
 }
 
@@ -48,7 +47,6 @@ impl Origin {
         Ok(Some((path, Box::new(BufReader::new(file)))))
     }
 
-    /// The number of whole records.
     fn records(&self, layout: &Layout) -> Result<u64> {
         let Layout { header_bytes, record_bytes, .. } = *layout;
         let size = self.size()?;
@@ -104,7 +102,7 @@ impl Origin {
 /// What a compressor coded from one cold start.
 #[derive(Debug)]
 pub struct TraceStream {
-    /// Its file's name, with its number if that file has several.
+    /// The file's name, with the stream's number if the file has several streams.
     pub name: String,
     pub origin: Origin,
     records: Range<u64>,
@@ -192,7 +190,7 @@ impl TraceStream {
         Ok(candidates.start)
     }
 
-    /// Hands some of its rows to `visit`, a chunk at a time.
+    /// Passes `rows` to `visit`, a chunk at a time.
     pub fn read(
         &self,
         layout: &Layout,
@@ -215,14 +213,14 @@ impl TraceStream {
         while reader.read(end, with_values, &mut chunk)? {
             visit(&chunk)?;
         }
-        match (reader.next_record() == records.end, self.text.is_some()) {
+        match (reader.next_record == records.end, self.text.is_some()) {
             (true, _) => Ok(()),
-            (false, true) => bail_at!(path, "row {}: {NOT_ASCENDING}", reader.next_record()),
+            (false, true) => bail_at!(path, "row {}: {NOT_ASCENDING}", reader.next_record),
             (false, false) => bail_at!(path, "has changed while it was being read"),
         }
     }
 
-    /// The bytes that some of its rows spell.
+    /// The stream's bytes in a range, packed from its rows' bits.
     pub fn text(&self, layout: &Layout, bytes: Range<u64>) -> Result<Vec<u8>> {
         let mut text = Vec::new();
         self.read(layout, 8 * bytes.start..8 * bytes.end, false, |rows| {

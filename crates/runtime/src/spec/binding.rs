@@ -11,7 +11,6 @@ pub struct Binding {
     sources: Vec<Option<usize>>,
     /// The side columns whose range differs, each with its new quantised value for every old one.
     recodings: Vec<(usize, [i8; 256])>,
-    /// The model's columns.
     columns: Columns,
     /// The data's columns that are in another unit, each with its index among the model's.
     other_units: Vec<(usize, Column)>,

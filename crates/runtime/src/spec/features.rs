@@ -39,7 +39,7 @@ pub enum Atom {
     Byte1,
     Byte2,
     Byte3,
-    /// The current word so far.
+    /// The letters of the current word so far.
     Word,
     PreviousWord,
     /// The word before the previous one.
@@ -100,7 +100,6 @@ pub struct Features {
     pub tables: Vec<Table>,
     /// All contexts share `2^table_bits` slots of 64 bytes.
     pub table_bits: u32,
-    /// The further groups of columns.
     #[serde(flatten)]
     pub groups: GroupSwitches,
     /// The first and last byte of each range that words are made of.

@@ -27,11 +27,11 @@ const MAX_CLIPPED_SHARE: f64 = 0.02;
 
 /// How a pipe ended, and so how far its blocks can be trusted.
 pub enum Ending {
-    /// They are the whole recording.
+    /// The blocks are the whole recording.
     Whole,
-    /// They are sound, and are what came before this fault.
+    /// The blocks are sound, and are what came before this fault.
     CutShort(Error),
-    /// This fault puts all of them in doubt.
+    /// This fault makes every block suspect.
     Refused(Error),
 }
 
@@ -45,7 +45,6 @@ impl Ending {
     }
 }
 
-/// A stream, as far as it has come.
 #[derive(Default)]
 struct StreamSoFar {
     rows: u64,
@@ -64,7 +63,7 @@ pub struct Cutter<'a> {
     plan: PackPlan,
     receipts: Vec<Receipt>,
     streams: Vec<StreamSoFar>,
-    /// The cost of all rows so far.
+    /// The cost in bits of all rows so far.
     bits: f64,
     /// The latest bytes of the current stream, which are the next block's context.
     last_bytes: Vec<u8>,
@@ -186,8 +185,8 @@ impl<'a> Cutter<'a> {
     pub fn cut_all(&mut self, reader: &mut Reader, files: &TraceFiles) -> Result<()> {
         let path = &files.traces[0];
         while reader.has_record()? {
-            let first = reader.next_record();
-            let text = files.start_stream(&self.trace.layout, self.streams.len(), path, first)?;
+            let first = reader.next_record;
+            let text = files.start_stream(&self.trace.layout, self.streams.len(), first).at(path)?;
             check_stream_count(self.streams.len() + 1).at(path)?;
             reader.enter_stream(first, 0, text)?;
             self.cut_stream(reader)?;
@@ -226,7 +225,8 @@ impl<'a> Cutter<'a> {
 
     /// The plan with its splits, and the options that gave them. If the pipe has too few blocks for the user's
     /// `splits`, the default ones are used. The error is the one with which a trace file would then have been refused.
-    fn assign_splits(&self, lengths: &[u64]) -> Result<(PackPlan, Options, Option<Error>)> {
+    fn assign_splits(&self, streams: &[StreamEntry]) -> Result<(PackPlan, Options, Option<Error>)> {
+        let lengths = &Vec::from_iter(streams.iter().map(|stream| stream.identity.bytes));
         let assign = |options: &Options| self.plan.clone().with_lengths(lengths, options).at(self.trace.path());
         let letters = self.options.splits.as_deref().unwrap_or_default();
         let trains_and_validates = |plan: &PackPlan| {
@@ -250,8 +250,7 @@ impl<'a> Cutter<'a> {
             identity: stream.identity.clone(),
         };
         let streams: Vec<StreamEntry> = streams.iter().enumerate().map(entry).collect();
-        let (plan, options, refusal) =
-            self.assign_splits(&Vec::from_iter(streams.iter().map(|own| own.identity.bytes)))?;
+        let (plan, options, refusal) = self.assign_splits(&streams)?;
         replace_json(&self.out.join(PACK_JOB), &Job { plan: plan.clone() })?;
         let Self { trace, receipts, .. } = &*self;
         let contents = Contents { trace, streams: &streams, plan, receipts, bits: Some(self.bits), is_cut_short };

@@ -54,7 +54,6 @@ impl<'a> Feed<'a> {
         Self { chunks, progress, backlog: RefCell::default(), received: Cell::new(0), end: RefCell::new(None) }
     }
 
-    /// The number of bytes received so far.
     pub fn received(&self) -> u64 {
         self.received.get()
     }
@@ -64,7 +63,7 @@ impl<'a> Feed<'a> {
         matches!(*self.end.borrow(), Some(Ok(())))
     }
 
-    /// Waits a moment for more of the pipe.
+    /// Waits up to [`POLL_INTERVAL`] for more of the pipe.
     fn receive(&self) {
         let end = match self.chunks.recv_timeout(POLL_INTERVAL) {
             Ok(Ok(chunk)) => {

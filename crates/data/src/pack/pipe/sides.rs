@@ -58,7 +58,7 @@ impl SideValues {
         Ok(())
     }
 
-    /// The chunks that have any of some rows of a stream.
+    /// The chunks that overlap `rows` of a stream.
     fn chunks_of(&self, stream: usize, rows: Range<u64>) -> impl Iterator<Item = &Chunk> {
         let first = self.chunks.partition_point(|chunk| (chunk.stream, chunk.rows.end) <= (stream, rows.start));
         self.chunks[first..].iter().take_while(move |chunk| chunk.stream == stream && chunk.rows.start < rows.end)
