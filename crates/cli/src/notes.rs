@@ -2,12 +2,12 @@
 
 use std::borrow::Borrow;
 
-use mixtrain::{Comparison, Entry, Pair, Price, Projection, Rival, Summary};
-use mixtrain_data::Reading;
-use mixtrain_score::saved_percent;
-use mixtrain_support::first_few;
+use mixtrain::support::first_few;
+use mixtrain::{
+    Comparison, Entry, Pair, Price, Projection, Reading, Recording, Rival, StreamKind, Summary, saved_percent,
+};
 
-use crate::output::{Per, count, interval, percent, signed_count};
+use crate::output::{cost_heading, count, interval, percent, signed_count};
 
 /// Blocks beyond these are named in the JSON alone.
 const IDS_SHOWN: usize = 48;
@@ -16,7 +16,7 @@ pub fn trained_on_note(ids: &[impl Borrow<str>]) -> Option<String> {
     (!ids.is_empty()).then(|| format!("Not a held-out score: the model was trained on {}.", first_few(ids, IDS_SHOWN)))
 }
 
-/// How many recorded costs matched under each reading of the warm-up.
+/// Says how many of the manifest's costs cover the whole block, and how many only the rows after the warm-up.
 pub fn readings_note(readings: impl Iterator<Item = Reading> + Clone) -> String {
     let kinds = [
         (Reading::WholeBlock, "the whole block"),
@@ -31,33 +31,21 @@ pub fn readings_note(readings: impl Iterator<Item = Reading> + Clone) -> String 
     if parts.is_empty() { String::new() } else { format!("The recorded cost matches {}.", parts.join(", and ")) }
 }
 
-/// What kind of recording was scored.
-#[derive(Clone, Copy)]
-pub struct Recording {
-    pub is_trace: bool,
-    pub has_every_bit: bool,
-    pub per: Per,
-}
-
-/// The sentences that keep a headline honest: its weakest block, and what it is worth in bytes.
-pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: Recording) -> Vec<String> {
-    let Recording { is_trace, has_every_bit, per } = recording;
+/// The sentences that qualify a saving: whether it is held out, its weakest block, and what it is worth in bytes.
+pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: &Recording) -> Vec<String> {
+    let Recording { is_trace, has_every_bit, kind, .. } = *recording;
     let stretches = summary.trained_on_blocks.len();
     let mut lines = match is_trace && stretches > 0 {
         true => vec![format!("Not a held-out score: the model was trained on text in {stretches} of the stretches.")],
         false => Vec::from_iter(trained_on_note(&summary.trained_on_blocks)),
     };
     if let Some(frozen) = summary.frozen_bpb {
-        let saved = percent(saved_percent(frozen, summary.cmix_bpb));
-        lines.push(format!("The model learns as it goes. Frozen, it costs {} and saves {saved}.", per.cost(frozen)));
+        let saved = percent(saved_percent(frozen.per_row, summary.cmix_bpb.per_row));
+        lines.push(format!("The model learns as it goes. Frozen, it costs {frozen} and saves {saved}."));
     }
     if let Some((cost, saved)) = summary.rival_bpb.zip(summary.saved_percent_against_rival) {
         let name = projection.and_then(|projection| projection.rival.as_ref()).map_or("the rival", |rival| &rival.name);
-        lines.push(format!(
-            "On the same rows {name} costs {}, and the model saves {} of that.",
-            per.cost(cost),
-            percent(saved)
-        ));
+        lines.push(format!("On the same rows {name} costs {cost}, and the model saves {} of that.", percent(saved)));
     }
     if !has_every_bit {
         lines.push(
@@ -84,11 +72,11 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: Re
     };
     let bytes = |bytes: f64, ends| format!("{} bytes (95%: {})", signed_count(bytes), interval(ends, signed_count));
     let gross = bytes(projection.gross_bytes, projection.gross_bytes_ci95);
-    lines.push(match per {
-        Per::Byte => {
+    lines.push(match kind {
+        StreamKind::Text => {
             format!("Projected over all {} bytes of the corpus, gross: {gross}.", count(projection.corpus_bytes))
         }
-        Per::Row => format!("Projected over all rows of the recording, gross: {gross}."),
+        StreamKind::Rows => format!("Projected over all rows of the recording, gross: {gross}."),
     });
     lines.push(match &projection.rival {
         Some(Rival { name, packed_bytes }) if projection.prize => format!(
@@ -118,11 +106,9 @@ pub fn price_notes(price: Option<&Price>, network_share: Option<f64>) -> Vec<Str
     let sure = network_share
         .filter(|&share| share < 1.0)
         .map(|share| format!("The network codes {:.1}% of the rows; the others are sure.", 100.0 * share));
-    let cost = price.map(|price| {
-        let source = price
-            .compiler
-            .as_ref()
-            .map_or("estimated; --cc measures them".into(), |compiler| format!("measured with {compiler}"));
+    let cost = price.map(|price @ Price { compiler, .. }| {
+        let source =
+            compiler.as_ref().map_or("estimated; --cc measures them".into(), |cc| format!("measured with {cc}"));
         let [bytes, time] = price_cells(Some(price));
         format!("Its header packs into {bytes} bytes, and takes {time} microseconds a bit ({source}).")
     });
@@ -131,9 +117,7 @@ pub fn price_notes(price: Option<&Price>, network_share: Option<f64>) -> Vec<Str
 
 /// All the sentences on one entry of a comparison.
 pub fn entry_notes(comparison: &Comparison, entry: &Entry) -> Vec<String> {
-    let Comparison { is_trace, has_every_bit, has_text, .. } = *comparison;
-    let recording = Recording { is_trace, has_every_bit, per: Per::new(has_text) };
-    let mut lines = caveats(&entry.summary, entry.projection.as_ref(), recording);
+    let mut lines = caveats(&entry.summary, entry.projection.as_ref(), &comparison.recording);
     lines.extend(price_notes(entry.price.as_ref(), entry.network_share));
     lines
 }
@@ -148,7 +132,7 @@ pub fn price_cells(price: Option<&Price>) -> [String; 2] {
     price.map(cells).unwrap_or_default()
 }
 
-/// A name, which says so if its score is not held out.
+/// A model's name, marked if its score is not held out.
 pub fn labelled(name: &str, in_sample: bool) -> String {
     if in_sample { format!("{name} (in-sample)") } else { name.into() }
 }
@@ -159,26 +143,28 @@ pub fn net_bytes(entry: &Entry) -> Option<f64> {
 }
 
 /// The columns of a comparison's table.
-pub fn comparison_header(comparison: &Comparison) -> Vec<&'static str> {
-    let scores = ["", "mode", "weights", Per::new(comparison.has_text).heading(), "saved", "95% interval"];
-    scores.into_iter().chain(PRICE_HEADER).chain(comparison.prize.then_some("net bytes")).collect()
+pub fn comparison_header(comparison: &Comparison) -> Vec<String> {
+    let scores = ["", "mode", "weights", &cost_heading(comparison.recording.kind), "saved", "95% interval"];
+    scores
+        .into_iter()
+        .chain(PRICE_HEADER)
+        .chain(comparison.recording.prize.then_some("net bytes"))
+        .map(String::from)
+        .collect()
 }
 
 /// The cells under [`comparison_header`].
 pub fn comparison_cells(comparison: &Comparison, entry: &Entry) -> Vec<String> {
     let Summary { bpb: cost, saved_percent, saved_percent_ci95, .. } = entry.summary;
     let scores = [
-        entry
-            .column
-            .as_ref()
-            .map_or(labelled(&entry.name, entry.in_sample), |column| format!("best expert ({column})")),
+        labelled(&entry.name, entry.in_sample),
         entry.mode.clone().unwrap_or_default(),
         entry.parameters.map(count).unwrap_or_default(),
-        Per::new(comparison.has_text).cost(cost),
+        cost.to_string(),
         percent(saved_percent),
         interval(saved_percent_ci95, percent),
     ];
-    let net = comparison.prize.then(|| net_bytes(entry).map(signed_count).unwrap_or_default());
+    let net = comparison.recording.prize.then(|| net_bytes(entry).map(signed_count).unwrap_or_default());
     scores.into_iter().chain(price_cells(entry.price.as_ref())).chain(net).collect()
 }
 
@@ -193,7 +179,8 @@ pub fn pair_note(Pair { name, against, points, ci95, .. }: &Pair) -> String {
 }
 
 /// What a comparison was scored on.
-pub fn headline(Comparison { baseline, data, split, entries, rows, is_trace, .. }: &Comparison) -> String {
+pub fn headline(Comparison { recording, entries, rows, .. }: &Comparison) -> String {
+    let Recording { baseline, data, split, is_trace, .. } = recording;
     let units = if *is_trace { "Stretches" } else { "Blocks" };
     let number = entries[0].blocks.len();
     let rows = count(*rows);

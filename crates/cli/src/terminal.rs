@@ -50,22 +50,22 @@ pub fn is_interrupted() -> bool {
 /// From here on the first Ctrl-C, termination or hang-up asks the job to stop, and the second ends the process.
 /// A scheduler's warnings ask it to stop too, but never end it, since they may be repeated while it saves.
 pub fn catch_interrupts() -> Result<()> {
-    let has_been_told = Arc::new(AtomicBool::new(false));
-    let mut orders = vec![SIGINT, SIGTERM];
+    let has_had_signal = Arc::new(AtomicBool::new(false));
+    let mut stop_signals = vec![SIGINT, SIGTERM];
     #[cfg(unix)]
     {
         use signal_hook::consts::{SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU};
         // SAFETY: ignoring a signal installs no code to run.
         let is_under_nohup = unsafe { libc::signal(SIGHUP, libc::SIG_IGN) == libc::SIG_IGN };
-        orders.extend((!is_under_nohup).then_some(SIGHUP));
+        stop_signals.extend((!is_under_nohup).then_some(SIGHUP));
         for warning in [SIGUSR1, SIGUSR2, SIGXCPU] {
             flag::register(warning, Arc::clone(&INTERRUPTED))?;
         }
     }
-    for order in orders {
-        flag::register_conditional_shutdown(order, 1, Arc::clone(&has_been_told))?;
-        flag::register(order, Arc::clone(&has_been_told))?;
-        flag::register(order, Arc::clone(&INTERRUPTED))?;
+    for signal in stop_signals {
+        flag::register_conditional_shutdown(signal, 1, Arc::clone(&has_had_signal))?;
+        flag::register(signal, Arc::clone(&has_had_signal))?;
+        flag::register(signal, Arc::clone(&INTERRUPTED))?;
     }
     Ok(())
 }
@@ -84,23 +84,20 @@ impl Write for AboveBar {
 }
 
 /// The library names an option in backticks, as `warmup_bytes`. On the command line that is `--warmup-bytes`.
-fn spell_flags(message: &str) -> String {
-    static FLAGS: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
-        let program = <crate::Cli as clap::CommandFactory>::command();
-        let arguments = program.get_subcommands().flat_map(clap::Command::get_arguments).chain(program.get_arguments());
-        arguments.filter_map(clap::Arg::get_long).map(String::from).collect()
-    });
+fn spell_flags(message: &str, flags: &BTreeSet<String>) -> String {
     // An option is a word of its own. Backticks within a word are part of a file's name, or of a quoted value.
     let spell = |word: &str| {
         let (name, rest) = word.strip_prefix('`')?.split_once('`')?;
         let flag = name.replace('_', "-");
-        (FLAGS.contains(&flag) && rest.chars().all(|c| ",.;:) \n".contains(c))).then(|| format!("--{flag}{rest}"))
+        (flags.contains(&flag) && rest.chars().all(|c| ",.;:) \n".contains(c))).then(|| format!("--{flag}{rest}"))
     };
     message.split_inclusive([' ', '\n']).map(|word| spell(word).unwrap_or_else(|| word.into())).collect()
 }
 
 /// A message alone, or after `warning:` or `error:`.
-struct Line;
+struct Line {
+    flags: BTreeSet<String>,
+}
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Line {
     fn format_event(&self, context: &FmtContext<S, N>, mut out: Writer, event: &Event) -> std::fmt::Result {
@@ -111,10 +108,12 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         };
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
-        writeln!(out, "{prefix}{}", plain(&spell_flags(&message)))
+        writeln!(out, "{prefix}{}", plain(&spell_flags(&message, &self.flags)))
     }
 }
 
-pub fn start_logging() {
-    tracing_subscriber::fmt().log_internal_errors(false).with_writer(|| AboveBar).event_format(Line).init();
+pub fn start_logging(program: &clap::Command) {
+    let arguments = program.get_subcommands().flat_map(clap::Command::get_arguments).chain(program.get_arguments());
+    let line = Line { flags: arguments.filter_map(clap::Arg::get_long).map(String::from).collect() };
+    tracing_subscriber::fmt().log_internal_errors(false).with_writer(|| AboveBar).event_format(line).init();
 }

@@ -1,14 +1,12 @@
-//! The check that no column knows its own bit.
+//! The check that no column leaks the bit that it predicts.
 //!
 //! A compressor that has seen the same bits must be in the same state. So in the traces of two files that begin alike,
 //! all that was recorded is equal up to and including the first row whose bit differs, unless it was read after the update.
 //!
-//! A pair shows that for the one bit at which it parts. Much of a compressor is updated only on a byte's last bit, so
-//! a column is cleared only by pairs that part at each of a byte's eight places.
+//! A pair of files tests only the bit at which they first differ. Much of a compressor is updated only on a byte's last
+//! bit, so a column is cleared only by pairs that first differ at each of a byte's eight bits.
 
-use std::path::PathBuf;
-
-use mixtrain_support::{Error, Result};
+use mixtrain_support::{Result, bail_at, ensure_at};
 use serde::Serialize;
 
 use crate::layout::FINAL_P;
@@ -16,8 +14,8 @@ use crate::trace::{Trace, TraceFiles, TraceRows};
 
 /// Rows that are compared at a time.
 const STEP_ROWS: u64 = 1 << 10;
-/// Before so many equal rows, a compressor's tables are too empty for an update to show in them.
-const LEAST_SHARED_ROWS: u64 = 64;
+/// With fewer equal rows, a compressor's tables are too empty for an update to show in them.
+const MIN_SHARED_ROWS: u64 = 64;
 
 /// A value that differs where it may not.
 #[derive(Debug, Serialize)]
@@ -30,24 +28,27 @@ pub struct Difference {
 
 /// What a trace and its twins show.
 #[derive(Debug, Serialize)]
+#[non_exhaustive]
 pub struct Twins {
+    /// Whether there are no `differences`.
+    pub ok: bool,
     /// The first row whose bit differs: in the first twin that has `differences`, or else in the first twin.
     pub first_differing_row: u64,
     /// What differs in that row or an earlier one.
     pub differences: Vec<Difference>,
-    /// The places in a byte, from 0 for the highest bit, at which no twin parts. A leak there would not have shown.
+    /// The places in a byte, from 0 for the highest bit, at which no twin first differs. A leak there would go unseen.
     pub unchecked_places: Vec<u8>,
 }
 
-/// Where one twin parts from the trace.
-struct Parting {
+/// Where one twin first differs from the trace.
+struct Divergence {
     row: u64,
     /// That bit's place in its byte, if the rows tell it.
     place: Option<u8>,
     differences: Vec<Difference>,
 }
 
-/// A stretch of the first stream, whole.
+/// Reads [`STEP_ROWS`] rows of the first stream, from row `first` on.
 fn read(trace: &Trace, first: u64) -> Result<TraceRows> {
     let mut all = TraceRows::default();
     trace.streams[0].read(&trace.layout, first..first + STEP_ROWS, true, |rows| {
@@ -62,11 +63,10 @@ fn read(trace: &Trace, first: u64) -> Result<TraceRows> {
 }
 
 /// Compares two traces up to their first differing bit. It fails if they can show nothing.
-fn find_parting(trace: &Trace, twin: &Trace) -> Result<Parting> {
-    let refuse = |problem: &str| Err(Error::file(twin.path(), problem));
-    if trace.columns() != twin.columns() || trace.has_text != twin.has_text {
-        return refuse("has other columns than its twin; give each trace the same kinds of file");
-    }
+fn find_divergence(trace: &Trace, twin: &Trace) -> Result<Divergence> {
+    let path = twin.path();
+    let is_alike = trace.columns() == twin.columns() && trace.kind == twin.kind;
+    ensure_at!(is_alike, path, "has other columns than its twin; give each trace the same kinds of file");
     let names: Vec<&str> = [FINAL_P, "rival", "skip"].into_iter().chain(trace.columns().names()).collect();
     let mut first_rows: Vec<Option<u64>> = vec![None; names.len()];
     for first in (0..trace.streams[0].rows.min(twin.streams[0].rows)).step_by(STEP_ROWS as usize) {
@@ -90,43 +90,36 @@ fn find_parting(trace: &Trace, twin: &Trace) -> Result<Parting> {
             }
             let difference = |(&name, row): (&&str, &Option<u64>)| Some(Difference { name: name.into(), row: (*row)? });
             let differences: Vec<Difference> = names.iter().zip(&first_rows).filter_map(difference).collect();
-            if differences.is_empty() && row < LEAST_SHARED_ROWS {
-                return refuse(&format!(
-                    "differs from its twin already in row {row}, which proves nothing, since the compressor has learnt \
-                     nothing yet; change a byte further in, and give both files the same name and length"
-                ));
-            }
-            if differences.is_empty() && !is_coded {
-                return refuse(
-                    "first differs from its twin in a bit that is skipped, which proves nothing; change another byte",
-                );
-            }
+            ensure_at!(
+                !differences.is_empty() || row >= MIN_SHARED_ROWS,
+                path,
+                "differs from its twin already in row {row}, which proves nothing, since the compressor has learnt \
+                 nothing yet; change a byte further in, and give both files the same name and length"
+            );
+            let skipped =
+                "first differs from its twin in a bit that is skipped, which proves nothing; change another byte";
+            ensure_at!(!differences.is_empty() || is_coded, path, "{skipped}");
             let recorded_place = trace.columns().place().map(|column| own.values_of(at)[column] as u8);
-            return Ok(Parting { row, place: recorded_place.or(trace.has_text.then_some(row as u8 % 8)), differences });
+            let place = recorded_place.or(trace.kind.is_text().then_some(row as u8 % 8));
+            return Ok(Divergence { row, place, differences });
         }
     }
-    refuse(
-        "has no bit that differs from its twin's, which proves nothing; record a file that is changed past its start",
-    )
+    let cure = "record a file that is changed past its start";
+    bail_at!(path, "has no bit that differs from its twin's, which proves nothing; {cure}")
 }
 
 /// Compares the first trace of `files` with each of the others, of which there is at least one.
 pub fn compare(files: &TraceFiles) -> Result<Twins> {
     let open = |at: usize| {
-        let own = |paths: &[PathBuf]| paths.get(at).into_iter().cloned().collect();
-        let files = TraceFiles {
-            traces: own(&files.traces),
-            layout: files.layout.clone(),
-            seconds: own(&files.seconds),
-            texts: own(&files.texts),
-        };
-        Trace::open_unexamined(&files, None)
+        let [traces, seconds, texts] =
+            [&files.traces, &files.seconds, &files.texts].map(|paths| Vec::from_iter(paths.get(at).cloned()));
+        Trace::open_unexamined(&TraceFiles { traces, layout: files.layout.clone(), seconds, texts }, None)
     };
     let trace = open(0)?;
-    let mut partings: Vec<Parting> =
-        (1..files.traces.len()).map(|at| find_parting(&trace, &open(at)?)).collect::<Result<_>>()?;
-    let unchecked_places =
-        (0..8).filter(|&place| partings.iter().all(|parting| parting.place != Some(place))).collect();
-    let shown = partings.swap_remove(partings.iter().position(|parting| !parting.differences.is_empty()).unwrap_or(0));
-    Ok(Twins { first_differing_row: shown.row, differences: shown.differences, unchecked_places })
+    let mut found: Vec<Divergence> =
+        (1..files.traces.len()).map(|at| find_divergence(&trace, &open(at)?)).collect::<Result<_>>()?;
+    let unchecked_places = (0..8).filter(|&place| found.iter().all(|twin| twin.place != Some(place))).collect();
+    let shown = found.swap_remove(found.iter().position(|twin| !twin.differences.is_empty()).unwrap_or(0));
+    let ok = shown.differences.is_empty();
+    Ok(Twins { ok, first_differing_row: shown.row, differences: shown.differences, unchecked_places })
 }

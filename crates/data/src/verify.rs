@@ -17,14 +17,19 @@ use crate::trace::{Trace, TraceFiles};
 const ANCHOR_TOLERANCE: f64 = 2e-6;
 
 /// What `verify` found.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, serde::Serialize)]
+#[non_exhaustive]
 pub struct Verdict {
+    /// Whether there is no fault.
+    pub ok: bool,
+    /// The blocks of a data set. A trace has none.
+    pub blocks: Option<usize>,
     /// Every fault, in the manifest's order.
     pub faults: Vec<Error>,
     /// What may be a fault, or a weak expert.
     pub warnings: Vec<Error>,
     /// The rows that each readable block's recorded cost covers.
-    pub readings: Vec<Reading>,
+    pub recorded_covers: Vec<Reading>,
 }
 
 impl Verdict {
@@ -39,10 +44,9 @@ impl Verdict {
 /// Reads every record of some traces, and lists what looks miswritten.
 pub fn verify_trace(files: &TraceFiles, progress: &dyn Progress) -> Result<Verdict> {
     let mut trace = Trace::open_unexamined(files, None)?;
-    let mut verdict = Verdict::default();
-    verdict.faults.extend(trace.total_bits(progress).err());
+    let mut verdict = Verdict { faults: Vec::from_iter(trace.total_bits(progress).err()), ..Verdict::default() };
     verdict.add(trace.examine(), &trace.name());
-    Ok(verdict)
+    Ok(Verdict { ok: verdict.faults.is_empty(), ..verdict })
 }
 
 fn check_block(data: &DataSet, index: usize, progress: &dyn Progress) -> (Vec<Error>, Option<(Block, Reading)>) {
@@ -74,9 +78,8 @@ fn check_manifest(data: &DataSet) -> Vec<String> {
         manifest.blocks.iter().map(|entry| (entry.split, entry.half, entry.cmix_bits_per_byte)).collect();
     let expected = Anchors::new(manifest.anchors.cmix_full_corpus_bits_per_byte, &costs).entries();
     for ((key, recorded), (_, expected)) in manifest.anchors.entries().into_iter().zip(expected) {
-        if let (Some(recorded), Some(expected)) = (recorded, expected)
-            && (recorded - expected).abs() > ANCHOR_TOLERANCE
-        {
+        let Some((recorded, expected)) = recorded.zip(expected) else { continue };
+        if (recorded - expected).abs() > ANCHOR_TOLERANCE {
             problems
                 .push(format!("anchors.{key} is {recorded:.6}, but the other figures give {expected:.6}; correct it"));
         }
@@ -102,18 +105,13 @@ pub fn verify(data: &DataSet, progress: &dyn Progress) -> Verdict {
     let manifest = data.manifest();
     let sizes = (0..manifest.blocks.len()).flat_map(|index| manifest.file_sizes(index));
     progress.start("verifying", sizes.map(|file| file.1).sum(), "bytes");
-    let checked: Vec<_> =
-        (0..manifest.blocks.len()).into_par_iter().map(|index| check_block(data, index, progress)).collect();
-    let mut verdict = Verdict::default();
-    let mut blocks = Vec::new();
-    for (faults, read) in checked {
-        verdict.faults.extend(faults);
-        verdict.readings.extend(read.as_ref().map(|read| read.1));
-        blocks.extend(read.map(|read| read.0));
-    }
+    let checked = (0..manifest.blocks.len()).into_par_iter().map(|index| check_block(data, index, progress));
+    let (faults, mapped): (Vec<_>, Vec<_>) = checked.unzip();
+    let (blocks, recorded_covers): (Vec<Block>, _) = mapped.into_iter().flatten().unzip();
+    let mut verdict = Verdict { faults: faults.concat(), recorded_covers, ..Verdict::default() };
     verdict.faults.extend(check_manifest(data).into_iter().map(|problem| Error::file(data.path(), problem)));
     if !blocks.is_empty() {
         verdict.add(Report::new(&Sample::of_blocks(&blocks)), data.root());
     }
-    verdict
+    Verdict { ok: verdict.faults.is_empty(), blocks: Some(manifest.blocks.len()), ..verdict }
 }

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use mixtrain_cpu::Cpu;
 use mixtrain_data::Split;
+use mixtrain_data::cost::BitRate;
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::{FORMAT, Family, Precision};
 use mixtrain_runtime::header::{self, Form};
-use mixtrain_runtime::spec::Mode;
+use mixtrain_runtime::spec::{Mode, StreamKind};
 use mixtrain_score::Summary;
 use mixtrain_support::files::sha256;
 use mixtrain_support::guard::{Guard, Kind, mentions};
@@ -16,27 +17,36 @@ use mixtrain_support::{At, Error, Result, ensure};
 use serde::Serialize;
 
 use crate::context::Context;
+use crate::scope::Scope;
 use crate::scoring::{Runner, score_alone};
-use crate::selection::{Blocks, Scope, Selection};
+use crate::selection::{Blocks, Selection};
 use crate::trained::Trained;
 
 /// The options of [`export`]. At least one file must be named.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
 #[non_exhaustive]
 pub struct ExportOptions {
-    /// The model file to write.
+    /// The safetensors file to write.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE", required_unless_present = "c_header"))]
     pub out: Option<PathBuf>,
     /// The type of the stored weights. By default they keep theirs, which for a run is f32.
+    #[cfg_attr(feature = "clap", arg(skip))]
     pub precision: Option<Precision>,
-    /// The C header to write.
+    /// Write the model as one C99 header.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE"))]
     pub c_header: Option<PathBuf>,
-    /// A C file for the code, the weights and one state. The header then only declares them.
+    /// Put the code, the weights and one state in this C file, which the header then only declares.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE", requires = "c_header"))]
     pub c_source: Option<PathBuf>,
-    /// What the C names start with, in place of `mixtrain`.
+    /// Name the C functions NAME_init and so on, and the macros in capitals; by default the name is mixtrain.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME", requires = "c_header"))]
     pub c_prefix: Option<String>,
-    /// The data set on whose `val` blocks the rounding is measured; by default the run's own.
+    /// Measure the rounding on this data set's val blocks; by default on the run's own.
+    #[cfg_attr(feature = "clap", arg(long))]
     pub data: Option<PathBuf>,
     /// Keys and values for `model.reset_bytes`, `features.table_bits` and the keys of `adapt`.
+    #[cfg_attr(feature = "clap", arg(skip))]
     pub set: Vec<(String, String)>,
 }
 
@@ -45,14 +55,15 @@ pub struct ExportOptions {
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Rounding {
-    pub val_bpb_before: f64,
-    pub val_bpb: f64,
+    pub val_bpb_before: BitRate,
+    pub val_bpb: BitRate,
     pub val_saved_percent_before: f64,
     pub val_saved_percent: f64,
     /// Whether the model was fitted on any of those blocks.
     pub trained_on: bool,
-    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
-    pub has_text: bool,
+    /// Whether the streams have text.
+    #[serde(flatten)]
+    pub kind: StreamKind,
 }
 
 /// What [`export`] wrote.
@@ -92,7 +103,7 @@ fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &
         val_saved_percent_before: before.saved_percent,
         val_saved_percent: after.saved_percent,
         trained_on: !after.trained_on_blocks.is_empty(),
-        has_text: selection.has_text(),
+        kind: after.bpb.kind,
     })
 }
 
@@ -103,10 +114,8 @@ pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Contex
     let path = model.as_ref();
     let ExportOptions { out, c_header, c_source, c_prefix, data, .. } = options;
     ensure!(out.is_some() || c_header.is_some(), "name a file to write, with `out` or `c_header`");
-    ensure!(
-        c_header.is_some() || (c_source.is_none() && c_prefix.is_none()),
-        "`c_source` and `c_prefix` need `c_header`"
-    );
+    let needs_header = c_source.is_some() || c_prefix.is_some();
+    ensure!(c_header.is_some() || !needs_header, "`c_source` and `c_prefix` need `c_header`");
     let trained = Trained::open(path, &options.set)?;
     trained.model.spec().check_native().at(path)?;
     let model = trained.model.rounded(options.precision.unwrap_or(trained.model.precision())).at(path)?;
@@ -117,13 +126,13 @@ pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Contex
     let mut guard = Guard::new([path]);
     let mut files = Vec::new();
     if let Some(path) = out {
-        guard.admit(path, &Kind { name: "a model file", matches: &is_model })?;
+        guard.check_output(path, &Kind { name: "a model file", matches: &is_model })?;
         files.push((path, bytes.clone()));
     }
     let form = if c_source.is_some() { Form::Declarations } else { Form::Whole };
     for (path, form) in [(c_header, form), (c_source, Form::Source)] {
         if let Some(path) = path {
-            guard.admit(path, &Kind { name: form.name(), matches: &|start| form.starts(start) })?;
+            guard.check_output(path, &Kind { name: form.name(), matches: &|start| form.starts(start) })?;
             files.push((path, header::write(&model, form, prefix).map_err(Error::invalid)?.into_bytes()));
         }
     }

@@ -37,7 +37,7 @@ fn merge(old: &mut Value, new: Value) {
 }
 
 /// Gives `key` the value that `text` spells in TOML. Anything else, such as a bare word, is a string.
-pub fn assign(keys: &mut Value, key: &str, text: &str) -> Result<()> {
+fn assign(keys: &mut Value, key: &str, text: &str) -> Result<()> {
     let is_name =
         |part: &str| (1..=64).contains(&part.len()) && part.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
     ensure!(key.splitn(2, '.').all(is_name), "a key is a table and a name, such as train.epochs; give a list whole");
@@ -76,7 +76,12 @@ pub fn typed<T: DeserializeOwned>(keys: &Value) -> Result<T> {
     serde_path_to_error::deserialize(keys).map_err(|error| Error::Invalid(requoted(error) + "; correct it"))
 }
 
-/// Says which assignment failed, without repeating one of any length.
+/// Assigns to one key, and gives all the keys as settings.
+pub fn set<T: DeserializeOwned>(keys: &mut Value, key: &str, text: &str) -> Result<T> {
+    assign(keys, key, text).and_then(|()| typed(keys)).map_err(|error| failure(key, text, error))
+}
+
+/// Says which assignment failed, cutting a long key, value or cause short.
 pub fn failure(key: &str, text: &str, cause: impl ToString) -> Error {
     Error::Invalid(format!("cannot set {key:.100}={text:.100}: {:.1000}", cause.to_string()))
 }

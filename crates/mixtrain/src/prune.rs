@@ -1,10 +1,11 @@
-//! Which experts earn their time.
+//! Removing the experts that a model needs least.
 
 mod trials;
 
 use std::path::PathBuf;
-use std::time::Instant;
 
+use mixtrain_data::cost::BitRate;
+use mixtrain_runtime::spec::StreamKind;
 use mixtrain_score::saliency::least_missed;
 use mixtrain_support::guard::{Guard, Kind};
 use mixtrain_support::replace::replace;
@@ -48,10 +49,10 @@ impl PruneOptions {
 pub struct PruneStep {
     /// The experts that it keeps.
     pub experts: usize,
-    /// Those that the step before still had.
+    /// The experts that were removed since the step before.
     pub dropped: Vec<String>,
     /// Its cost on `val`.
-    pub val_bpb: f64,
+    pub val_bpb: BitRate,
     /// The percent that it saves there, against the compressor with all its experts.
     pub val_saved_percent: f64,
     /// Its run folder.
@@ -64,14 +65,15 @@ pub struct PruneStep {
 pub struct Pruned {
     /// The experts that were removed, in order.
     pub dropped: Vec<String>,
-    /// Those that stay.
+    /// The experts that stay.
     pub kept: Vec<String>,
     /// The fits, from the one with all experts.
     pub steps: Vec<PruneStep>,
     /// The file of the last fit's config.
     pub config: String,
-    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
-    pub has_text: bool,
+    /// Whether the streams have text.
+    #[serde(flatten)]
+    pub kind: StreamKind,
 }
 
 /// Removes experts step by step, training afresh after each, and writes the config of the last fit.
@@ -97,19 +99,20 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     );
     let written = out.join(CONFIG);
     let is_ours = |start: &[u8]| start.starts_with(CONFIG_START.as_bytes());
-    Guard::new([config.file()]).admit(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
+    Guard::new([config.file()])
+        .check_output(&written, &Kind { name: "a config that `prune` wrote", matches: &is_ours })?;
 
     let engines = engines::open_each(context, &[])?;
-    let training = TrainingContext { context, engines: &engines, progress: &context.reporter() };
+    let training = TrainingContext { context, engines: &engines, progress: &context.reporter(), started: None };
     let sampled = sets.iter().find(|set| !set.train.is_empty()).unwrap_or(&sets[0]);
     let blocks = sampled.data.open_blocks(&sampled.train)?;
     let mut trials = Trials::new(&training, out, &blocks);
     let mut steps = Vec::<PruneStep>::new();
     let mut dropped = Vec::new();
     let last = loop {
-        let options = TrainOptions { resume: true, ..TrainOptions::new(out.join(format!("experts{}", kept.len()))) };
+        let options = TrainOptions::resuming(out.join(format!("experts{}", kept.len())));
         tracing::info!("{}", options.out.display());
-        let outcome = training.run(&settings, &sets, &options, Instant::now())?;
+        let outcome = training.run(&settings, &sets, &options)?;
         let score = outcome.val_bpb.zip(outcome.val_saved_percent);
         let (val_bpb, val_saved_percent) = score.ok_or_else(|| Error::invalid("the val blocks have no coded row"))?;
         let run = options.out.to_string_lossy().into();
@@ -128,11 +131,5 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     let text = toml::to_string(&RunRecord::read(&last)?.config).at(&written)?;
     replace(&written, format!("{CONFIG_START} It keeps {keep} experts.\n\n{text}"))?;
     let dropped = steps.iter().flat_map(|step| step.dropped.clone()).collect();
-    Ok(Pruned {
-        dropped,
-        kept,
-        steps,
-        config: written.to_string_lossy().into(),
-        has_text: !sets[0].data.manifest().lacks_text,
-    })
+    Ok(Pruned { dropped, kept, steps, config: written.to_string_lossy().into(), kind: sets[0].data.manifest().kind() })
 }

@@ -1,57 +1,44 @@
 //! The rows that a call scores.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use mixtrain_data::layout::{Coverage, Rival, is_in_prize};
+use mixtrain_data::layout::{Coverage, is_in_prize};
 use mixtrain_data::trace::{Trace, TraceFiles};
 use mixtrain_data::{Block, DataSet, Split};
-use mixtrain_runtime::spec::Binding;
+use mixtrain_runtime::ProbabilityBits;
+use mixtrain_runtime::spec::{Mode, StreamKind};
+use mixtrain_score::capture::{CaptureWriter, Subject};
 use mixtrain_support::{At, Result, bail, ensure, ensure_at};
 use mixtrain_train::run::RunRecord;
 use mixtrain_train::sets::apply_moves;
 use rayon::prelude::*;
+use serde::Serialize;
 
-use crate::price::Pricing;
+use crate::scope::Scope;
 use crate::trained::Trained;
 
-/// What to score models on, and how to run them.
-#[derive(Clone, Debug)]
+/// What a score was measured on.
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Scope {
-    /// A data set's folder or manifest, or a trace. Without one, the first run's own data set.
-    pub data: Option<PathBuf>,
-    /// Further traces. Each stream is scored from a cold start.
-    pub more: Vec<PathBuf>,
-    /// The traces' layout file, unless they are `res_v3`.
-    pub layout: Option<PathBuf>,
-    /// The slower file of each trace, if the layout has a `[second]` table.
-    pub seconds: Vec<PathBuf>,
-    /// The bytes of each stream, if the layout has `rows = "coded"` and a `position`.
-    pub texts: Vec<PathBuf>,
-    /// The blocks to score, `test` by default; none is all of them. A trace is scored whole.
-    pub split: Option<Split>,
-    /// Bytes left unscored at the start of each block or stream. The default is the manifest's, and 0 for a trace.
-    pub warmup_bytes: Option<usize>,
-    /// Keys and values for `model.reset_bytes`, `features.table_bits` and the keys of `adapt`, which change no weight.
-    pub set: Vec<(String, String)>,
-    /// How the models are priced.
-    pub pricing: Pricing,
-}
-
-impl Default for Scope {
-    fn default() -> Self {
-        Self {
-            data: None,
-            more: Vec::new(),
-            layout: None,
-            seconds: Vec::new(),
-            texts: Vec::new(),
-            split: Some(Split::Test),
-            warmup_bytes: None,
-            set: Vec::new(),
-            pricing: Pricing::default(),
-        }
-    }
+pub struct Recording {
+    /// The path of the data set or the trace.
+    pub data: String,
+    /// `test`, `val`, `train` or `all`.
+    pub split: String,
+    /// The recorded compressor.
+    pub baseline: String,
+    /// Whether a model's weights and code count twice for this compressor, as in the Hutter Prize.
+    pub prize: bool,
+    /// Whether the streams have text.
+    #[serde(flatten)]
+    pub kind: StreamKind,
+    /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
+    pub has_every_bit: bool,
+    /// What looks miswritten in it.
+    pub warnings: Vec<String>,
+    /// Whether it is a trace rather than blocks.
+    #[serde(skip)]
+    pub is_trace: bool,
 }
 
 /// Open blocks of one data set, whose files are those that its manifest describes.
@@ -78,7 +65,8 @@ impl Blocks {
         Ok(Self { data, blocks, warmup_rows: 8 * warmup_bytes, split, warnings })
     }
 
-    /// The split is as the models' configs left it if they agree and it is not empty, else the manifest's.
+    /// Opens the scope's split. A config can move blocks between splits: if all the models' configs give the same
+    /// non-empty split, that one is used, and otherwise the manifest's.
     pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
         ensure!(
             scope.more.is_empty(),
@@ -105,8 +93,7 @@ impl Blocks {
             }
         }
         for trained in models {
-            Binding::new(trained.model.spec(), data.manifest().columns(), !data.manifest().lacks_text)
-                .at(&trained.path)?;
+            data.manifest().bind(trained.model.spec()).at(&trained.path)?;
         }
         let moved = |trained: &&Trained| apply_moves(&data, trained.model.provenance()).require(scope.split).ok();
         let agreed = models.iter().map(moved).reduce(|first, other| first.filter(|own| Some(own) == other.as_ref()));
@@ -117,11 +104,31 @@ impl Blocks {
     pub fn split_name(&self) -> String {
         self.split.map_or("all".into(), |split| split.to_string())
     }
+
+    /// Starts a capture of these blocks in `folder`, under a model whose probabilities have so many `bits`.
+    pub fn capture(
+        &self,
+        folder: &Path,
+        model_digest: String,
+        mode: Mode,
+        engine: &str,
+        bits: ProbabilityBits,
+    ) -> Result<CaptureWriter> {
+        let subject = Subject {
+            model_digest,
+            dataset_digest: self.data.digest(),
+            mode: Some(mode.to_string()),
+            engine: Some(engine.into()),
+            split: Some(self.split_name()),
+            probability_bits: bits.max(self.data.manifest().probability_bits),
+        };
+        CaptureWriter::new(folder, subject, self.blocks.len())
+    }
 }
 
 /// Warns if a trace has rounded its values in another way than the model will in the compressor.
 fn rounding_warning(trained: &Trained, trace: &Trace) -> Option<String> {
-    let binding = Binding::new(trained.model.spec(), trace.columns(), trace.has_text).ok()?;
+    let binding = trace.bind(trained.model.spec()).ok()?;
     let warning = format!(
         "{}: the trace rounds {:?} otherwise than the model's own trace did, so the header's archive will differ a \
          little from these sizes; record it as f32, or train on this layout with `init`",
@@ -132,7 +139,7 @@ fn rounding_warning(trained: &Trained, trace: &Trace) -> Option<String> {
     Some(warning)
 }
 
-/// Blocks, or whole traces and the bytes of each stream's warm-up.
+/// What is scored: blocks, or whole traces with the number of bytes left unscored at the start of each stream.
 pub(crate) enum Selection {
     Blocks(Blocks),
     Trace(Box<Trace>, u64),
@@ -173,50 +180,32 @@ impl Selection {
         }
     }
 
-    pub fn has_text(&self) -> bool {
+    pub fn recording(&self) -> Recording {
+        let data = self.path().display().to_string();
         match self {
-            Self::Blocks(blocks) => !blocks.data.manifest().lacks_text,
-            Self::Trace(trace, _) => trace.has_text,
-        }
-    }
-
-    pub fn is_in_prize(&self) -> bool {
-        match self {
-            Self::Blocks(blocks) => blocks.data.manifest().is_in_prize(),
-            Self::Trace(trace, _) => is_in_prize(trace.layout.prize, trace.baseline()),
-        }
-    }
-
-    /// Whether every bit of the streams has a record. If not, what the compressor spent on the others is unknown.
-    pub fn has_every_bit(&self) -> bool {
-        match self {
-            Self::Blocks(blocks) => !blocks.data.manifest().lacks_text && !blocks.data.manifest().coded_rows_only,
-            Self::Trace(trace, _) => trace.layout.rows == Coverage::All,
-        }
-    }
-
-    pub fn baseline(&self) -> &str {
-        match self {
-            Self::Blocks(blocks) => blocks.data.manifest().baseline(),
-            Self::Trace(trace, _) => trace.baseline(),
-        }
-    }
-
-    pub fn rival(&self) -> Option<&Rival> {
-        match self {
-            Self::Blocks(blocks) => blocks.data.manifest().rival.as_ref(),
-            Self::Trace(trace, _) => trace.layout.rival.as_ref().map(|(rival, _)| rival),
-        }
-    }
-
-    pub fn split_name(&self) -> String {
-        self.blocks().map_or("all".into(), Blocks::split_name)
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        match self {
-            Self::Blocks(blocks) => blocks.warnings.clone(),
-            Self::Trace(trace, _) => trace.warnings.clone(),
+            Self::Blocks(blocks) => {
+                let manifest = blocks.data.manifest();
+                Recording {
+                    data,
+                    split: blocks.split_name(),
+                    baseline: manifest.baseline().into(),
+                    prize: manifest.is_in_prize(),
+                    kind: manifest.kind(),
+                    has_every_bit: manifest.kind().is_text() && !manifest.coded_rows_only,
+                    warnings: blocks.warnings.clone(),
+                    is_trace: false,
+                }
+            }
+            Self::Trace(trace, _) => Recording {
+                data,
+                split: "all".into(),
+                baseline: trace.baseline().into(),
+                prize: is_in_prize(trace.layout.prize, trace.baseline()),
+                kind: trace.kind,
+                has_every_bit: trace.layout.rows == Coverage::All,
+                warnings: trace.warnings.clone(),
+                is_trace: true,
+            },
         }
     }
 }

@@ -6,11 +6,10 @@ use std::time::Instant;
 use mixtrain_data::Split;
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Precision;
-use mixtrain_runtime::spec::{Selector, Spec};
+use mixtrain_runtime::spec::{Selector, Spec, StreamKind};
 use mixtrain_score::Summary;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::replace;
-use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::stores::run::MODEL;
 use mixtrain_support::{At, Error, Result, ensure};
 use mixtrain_train::config::{Config as Settings, Regions};
@@ -37,7 +36,7 @@ pub struct TrainOptions {
     pub resume: bool,
     /// A run, a model file or `cmix-lex`, whose weights to start from.
     pub init: Option<PathBuf>,
-    /// The first trains the common weights, and then each takes a region at a time. With none, the context's.
+    /// The first device trains the common weights, and then each takes a region at a time. If empty, the context's.
     pub devices: Vec<Device>,
 }
 
@@ -45,6 +44,10 @@ impl TrainOptions {
     /// A new run in `out`.
     pub fn new(out: impl Into<PathBuf>) -> Self {
         Self { out: out.into(), resume: false, init: None, devices: Vec::new() }
+    }
+
+    pub(crate) fn resuming(out: impl Into<PathBuf>) -> Self {
+        Self { resume: true, ..Self::new(out) }
     }
 }
 
@@ -56,8 +59,9 @@ pub struct Training {
     pub run: String,
     /// The recorded compressor.
     pub baseline: String,
-    /// Whether the rows are all the bits of a text. If not, each cost in bits per byte is that of eight rows.
-    pub has_text: bool,
+    /// Whether the streams have text.
+    #[serde(flatten)]
+    pub kind: StreamKind,
     /// The run's figures.
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -66,9 +70,11 @@ pub struct Training {
 /// Open engines, and what else the runs of one call share.
 pub(crate) struct TrainingContext<'a> {
     pub context: &'a Context,
-    /// A run takes the first, and its regions take all.
+    /// The common weights train on the first engine, and the regions on all of them.
     pub engines: &'a [engines::Opened],
     pub progress: &'a dyn Progress,
+    /// When the call began, if its whole time counts as the run's. Otherwise each run times itself.
+    pub started: Option<Instant>,
 }
 
 /// The run that fine-tunes one region.
@@ -108,11 +114,8 @@ fn regions_by_column(settings: &Settings, sets: &[Set], spec: &Spec) -> Result<V
         own.regions.only = Some(value);
         Region { key: value, settings: own, sets: sets.to_vec() }
     };
-    Ok(region_values(&FeaturePlan::all(blocks.concat(), spec)?, spec)
-        .at(sets[0].data.path())?
-        .into_iter()
-        .map(region)
-        .collect())
+    let values = region_values(&FeaturePlan::all(blocks.concat(), spec)?, spec).at(sets[0].data.path())?;
+    Ok(values.into_iter().map(region).collect())
 }
 
 /// A model's score on the `val` blocks of each set that has any, and on all of them, through the runtime.
@@ -127,44 +130,32 @@ pub(crate) fn validate(
         let selection = Selection::Blocks(Blocks::of(data.clone(), val, Some(Split::Val), None)?);
         let scores = score(model, &selection, &Runner::Runtime, None, progress)?.blocks;
         let summary = Summary::new(&scores);
-        each.push(SetScore::new(data, summary.bpb, summary.cmix_bpb));
+        each.push(SetScore::new(data, summary.bpb, summary.cmix_bpb, summary.saved_percent));
         all.extend(scores);
     }
     Ok((each, (!all.is_empty()).then(|| Summary::new(&all))))
 }
 
 impl TrainingContext<'_> {
-    fn fit(
-        &self,
-        config: &Settings,
-        sets: &[Set],
-        options: &TrainOptions,
-        is_region: bool,
-        started: Instant,
-    ) -> Result<Outcome> {
-        let TrainOptions { out, resume, init, .. } = options;
-        let cache = &self.context.cache()?;
-        let init = init.as_deref();
-        let open = Trained::open_model;
-        let engine = &*self.engines[0].engine;
-        let progress = self.progress;
+    /// Fits one set of weights, on the first engine.
+    fn fit(&self, config: &Settings, sets: &[Set], options: &TrainOptions, is_region: bool) -> Result<Outcome> {
         mixtrain_train::train(Job {
             config,
             sets,
-            out,
-            resume: *resume,
-            init,
+            out: &options.out,
+            resume: options.resume,
+            init: options.init.as_deref(),
             is_region,
-            open,
-            engine,
+            open: Trained::open_model,
+            engine: &*self.engines[0].engine,
             substitute_engine: &|| {
                 engines::substitute_engine(self.context, self.engines[0].device)
                     .map_err(|error| Error::Invalid(error.to_string()))
             },
             choices: &self.context.choices(),
-            cache,
-            progress,
-            started,
+            cache: &self.context.cache()?,
+            progress: self.progress,
+            started: self.started.unwrap_or_else(Instant::now),
         })
     }
 
@@ -177,11 +168,11 @@ impl TrainingContext<'_> {
             let Region { key, settings, sets } = &regions[at];
             let place = settings.regions.by.as_ref().map_or("from byte".into(), |column| format!("where {column} is"));
             tracing::info!("region {} of {}, {place} {key}", at + 1, regions.len());
-            let mut options = TrainOptions { resume: true, ..TrainOptions::new(run::region_folder(out, at)) };
+            let mut options = TrainOptions::resuming(run::region_folder(out, at));
             // The run may have been moved since this region began.
             options.init = (!run::is_run(&options.out)).then(|| out.into());
-            let training = TrainingContext { engines: &self.engines[engine..=engine], ..*self };
-            Ok((engine, training.fit(settings, sets, &options, true, Instant::now())?))
+            let training = TrainingContext { engines: &self.engines[engine..=engine], started: None, ..*self };
+            Ok((engine, training.fit(settings, sets, &options, true)?))
         })?;
         let mut busy_seconds = vec![0.0; self.engines.len()];
         for (at, (engine, own)) in outcomes.into_iter().enumerate() {
@@ -202,10 +193,9 @@ impl TrainingContext<'_> {
     }
 
     /// Makes or finishes a run.
-    pub fn run(&self, settings: &Settings, sets: &[Set], options: &TrainOptions, started: Instant) -> Result<Outcome> {
-        check_unclaimed(&options.out)?;
+    pub fn run(&self, settings: &Settings, sets: &[Set], options: &TrainOptions) -> Result<Outcome> {
         let mut regions = regions_by_offset(settings)?;
-        let mut outcome = self.fit(settings, sets, options, false, started)?;
+        let mut outcome = self.fit(settings, sets, options, false)?;
         if settings.regions.by.is_some() && settings.regions.are_wanted() {
             regions = regions_by_column(settings, sets, run::open_model(&options.out)?.spec())?;
         }
@@ -227,7 +217,7 @@ impl TrainingContext<'_> {
 
 /// Fits a mixer on the `train` blocks, and keeps the weights that do best on `val`.
 pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Result<Training> {
-    let started = Instant::now();
+    let started = Some(Instant::now());
     let settings = config.resolve()?;
     ensure!(
         options.devices.len() <= 1 || settings.regions.are_wanted(),
@@ -235,12 +225,12 @@ pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Resu
     );
     let sets = Set::open_all(&settings)?;
     let engines = engines::open_each(context, &options.devices)?;
-    let training = TrainingContext { context, engines: &engines, progress: &context.reporter() };
-    let outcome = training.run(&settings, &sets, options, started)?;
+    let training = TrainingContext { context, engines: &engines, progress: &context.reporter(), started };
+    let outcome = training.run(&settings, &sets, options)?;
     Ok(Training {
         run: options.out.to_string_lossy().into(),
         baseline: sets[0].data.manifest().baseline().into(),
-        has_text: !sets[0].data.manifest().lacks_text,
+        kind: sets[0].data.manifest().kind(),
         outcome,
     })
 }

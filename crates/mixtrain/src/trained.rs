@@ -1,5 +1,7 @@
 //! A model that a user names: a run, a file, or one that is built in.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use mixtrain_data::DataSet;
@@ -21,6 +23,9 @@ const BUILT_IN: [(&str, &[u8]); 2] = [
 /// The Wikipedia text that both were trained on, in windows close enough to know any 1 KiB of it. The model files have
 /// only a few, which keeps them small.
 const PASSAGES: &str = include_str!("../models/passages.json");
+
+const ONLY_TUNING: &str =
+    "only model.reset_bytes, features.table_bits and the keys of adapt can change without training again";
 
 /// The keys that change how a model runs, and none of its weights.
 #[derive(Serialize, Deserialize)]
@@ -52,6 +57,17 @@ fn places_after_move(run: &Path, old: &Path) -> Vec<PathBuf> {
     tails.flat_map(|tail| run.ancestors().map(move |folder| folder.join(&tail))).collect()
 }
 
+/// Whether `path` names a trained model: a run folder, a model file, or a built-in model.
+pub fn is_model(path: &Path) -> Result<bool> {
+    if !path.is_file() {
+        return Ok(run::is_run(path) || Trained::is_built_in(path));
+    }
+    // A safetensors file starts with the length of its JSON header, and then that header.
+    let mut start = Vec::new();
+    File::open(path).and_then(|file| file.take(10).read_to_end(&mut start)).at(path)?;
+    Ok(start.ends_with(b"\0\0\0\0{\"") || path.extension().is_some_and(|extension| extension == "safetensors"))
+}
+
 /// A run's best model, or a model file.
 #[derive(Clone)]
 #[allow(missing_docs)]
@@ -61,9 +77,9 @@ pub struct Trained {
 }
 
 impl Trained {
-    /// Whether `path` is a built-in model's name, and no run or file has that name. The folder of the
-    /// compressor's source, which may well lie here, is neither.
-    pub fn is_built_in(path: &Path) -> bool {
+    /// Whether `path` is a built-in model's name, and no run or file has that name. A folder of that name which
+    /// is no run, such as a checkout of the compressor, does not hide the built-in model.
+    fn is_built_in(path: &Path) -> bool {
         BUILT_IN.iter().any(|own| path.as_os_str() == own.0) && !path.is_file() && !run::is_run(path)
     }
 
@@ -90,18 +106,11 @@ impl Trained {
         let mut tuning =
             Tuning { model: Period { reset_bytes }, features: Tables { table_bits: features.table_bits }, adapt };
         for (key, value) in set {
-            let mut all = serde_json::json!(tuning);
-            let refuse = |problem: &str| keys::failure(key, value, problem);
-            if !["model.reset_bytes", "features.table_bits"].contains(&key.as_str())
-                && key.split('.').next() != Some("adapt")
-            {
-                return Err(refuse(
-                    "only model.reset_bytes, features.table_bits and the keys of adapt can change without training again",
-                ));
+            let is_tunable = ["model.reset_bytes", "features.table_bits"].contains(&key.as_str());
+            if !is_tunable && key.split('.').next() != Some("adapt") {
+                return Err(keys::failure(key, value, ONLY_TUNING));
             }
-            tuning = keys::assign(&mut all, key, value)
-                .and_then(|()| keys::typed(&all))
-                .map_err(|error| keys::failure(key, value, error))?;
+            tuning = keys::set(&mut serde_json::json!(tuning), key, value)?;
         }
         let Tuning { model: Period { reset_bytes: period }, features, adapt } = tuning;
         let period = if period == reset_bytes { period } else { period.checked_next_multiple_of(8).unwrap_or(0) };
@@ -118,8 +127,8 @@ impl Trained {
         self.path.is_dir() && !Self::is_built_in(&self.path)
     }
 
-    /// Its weights, each region's differences included.
-    pub fn parameters(&self) -> usize {
+    /// The number of its weights, each region's differences included.
+    pub(crate) fn parameters(&self) -> usize {
         self.model.spec().shape().parameters() * self.model.spec().selector.sets()
     }
 

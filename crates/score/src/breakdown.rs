@@ -4,7 +4,8 @@ use mixtrain_data::Block;
 use mixtrain_data::cost::row_bits;
 use mixtrain_runtime::Probability;
 
-/// The baseline's confidence in its likelier bit: each class's name, and its least doubt, out of 65536.
+/// The baseline's confidence in its likelier bit: each class's name, and the least probability, out of 65536, that
+/// the class gives to the other bit.
 pub const CONFIDENCE: [(&str, u32); 6] =
     [("50-60%", 26214), ("60-75%", 16384), ("75-90%", 6554), ("90-99%", 655), ("99-99.9%", 66), ("99.9%+", 0)];
 
@@ -38,8 +39,9 @@ impl Breakdown {
     pub fn add_block(&mut self, block: &Block, probabilities: &[Probability], warmup_rows: usize) {
         let rows = (warmup_rows..block.rows()).filter(|&row| !block.is_skipped(row));
         let column = block.columns().place();
-        let place =
-            |row: usize| column.map(|at| block.stored(row..row + 1)[at] as usize).or(block.has_text().then_some(row));
+        let place = |row: usize| {
+            column.map(|at| block.stored(row..row + 1)[at] as usize).or(block.kind().is_text().then_some(row))
+        };
         self.add(rows.map(|row| (place(row), probabilities[row], block.probability(row), block.labels()[row])));
     }
 

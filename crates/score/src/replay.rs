@@ -31,8 +31,8 @@ impl Replay {
     /// A runtime that has read the context of `block`, and has the stored weights.
     pub fn new(model: &Model, block: &Block) -> Result<Self> {
         let predictor = Predictor::new(model).at(block.root())?;
-        let binding = Binding::new(model.spec(), block.columns(), block.has_text());
-        let mut replay = Self { predictor, binding: binding.at(block.root())?, stream: 0, end: 0 };
+        let binding = block.manifest().bind(model.spec()).at(block.root())?;
+        let mut replay = Self { predictor, binding, stream: 0, end: 0 };
         replay.start(block);
         Ok(replay)
     }
@@ -67,8 +67,8 @@ impl Replay {
         self.predictor.skip(bit).expect("every prediction has had its update");
     }
 
-    /// A block's probabilities. Nothing is forgotten of an earlier block of its stream, and what the
-    /// context has of the text between the two is read first.
+    /// A block's probabilities. The state carries over from an earlier block of the same stream, after reading as much
+    /// of the text between the two blocks as this block's context holds.
     pub fn probabilities(&mut self, block: &Block) -> Vec<Probability> {
         if block.entry().stream != self.stream {
             self.start(block);
@@ -104,15 +104,6 @@ pub fn column_weights(predictor: &Predictor, spec: &Spec) -> impl Iterator<Item 
     let left = 1.0 - LEAD_SCALE * gates.iter().sum::<f32>();
     let share = if spec.reference() == ReferenceKind::Mean { left / gates.len() as f32 } else { 0.0 };
     gates.iter().map(move |gate| LEAD_SCALE * gate + share)
-}
-
-/// The time of a bit, from that of `rows` rows of a block and of the resets that are not among them.
-fn ns_per_bit(replay: &mut Replay, spec: &Spec, block: &Block, rows: usize, seconds: f64) -> f64 {
-    let start = Instant::now();
-    let period = 8 * spec.reset_bytes;
-    replay.start(block);
-    let resets_left_out = rows as f64 / period as f64 - ((rows - 1) / period) as f64;
-    1e9 * (seconds + resets_left_out * start.elapsed().as_secs_f64()) / rows as f64
 }
 
 /// Each gated column's name, and its mean weight on the network's rows among the first `rows` of a block.
@@ -152,7 +143,7 @@ pub struct RoundTrip {
     pub ns_per_bit: f64,
 }
 
-/// Those of the coder that takes both the model's probabilities and, on skipped rows, the compressor's.
+/// The precision of a coder that takes both the model's probabilities and, on skipped rows, the compressor's.
 fn coder_bits(model: &Model, block: &Block) -> ProbabilityBits {
     model.probability_bits().max(block.manifest().probability_bits)
 }
@@ -181,7 +172,13 @@ pub fn round_trip(model: &Model, block: &Block) -> Result<RoundTrip> {
     let mut replay = Replay::new(model, block)?;
     let start = Instant::now();
     let own = replay.probabilities(block);
-    let ns_per_bit = ns_per_bit(&mut replay, model.spec(), block, block.rows(), start.elapsed().as_secs_f64());
+    let seconds = start.elapsed().as_secs_f64();
+    // The resets that fall within the block have been timed. The rows' share of any further one is added.
+    let period = 8 * model.spec().reset_bytes;
+    let untimed_resets = block.rows() as f64 / period as f64 - ((block.rows() - 1) / period) as f64;
+    let start = Instant::now();
+    replay.start(block);
+    let ns_per_bit = 1e9 * (seconds + untimed_resets * start.elapsed().as_secs_f64()) / block.rows() as f64;
     drop(replay);
     let bits = coder_bits(model, block);
     let coded = encode(block, &own, bits);

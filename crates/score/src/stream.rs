@@ -9,7 +9,7 @@ use mixtrain_data::trace::{Trace, TraceRows, TraceStream};
 use mixtrain_runtime::spec::Binding;
 use mixtrain_runtime::{Model, Predictor, Probability};
 use mixtrain_support::progress::Progress;
-use mixtrain_support::{At, Result, bail_at};
+use mixtrain_support::{At, Result, ensure_at};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -42,33 +42,33 @@ pub struct StreamScore {
     pub trained_on_bytes: Option<u64>,
 }
 
-/// A model's score along a trace.
+/// A model's scores on blocks, or along a trace.
 #[derive(Debug, Default)]
-pub struct Streamed {
-    /// Stretches that cover all but the warm-up of each stream.
-    pub stretches: Vec<BlockScore>,
+pub struct Scores {
+    /// Those of the blocks, or of stretches that cover all but the warm-up of each stream.
+    pub blocks: Vec<BlockScore>,
     /// Where their saving comes from.
     pub breakdown: Breakdown,
     /// Each stream's archives.
     pub streams: Vec<StreamScore>,
 }
 
-/// The way along one stream.
-struct Walk<'a> {
+/// The state of scoring one stream from its start to its end.
+struct StreamScorer<'a> {
     trace: &'a Trace,
     stream: &'a TraceStream,
     progress: &'a dyn Progress,
     predictor: &'a mut Predictor,
     binding: Binding,
     search: Search<'a>,
-    /// Under the model, and under `final_p`; and the bytes that each has given up.
+    /// The coders under the model and under `final_p`, and the bytes that each has written so far.
     coders: [Encoder; 2],
     coded_bytes: [u64; 2],
     sure_rows: u64,
     breakdown: Breakdown,
 }
 
-impl Walk<'_> {
+impl StreamScorer<'_> {
     fn predict(&mut self, rows: &TraceRows) -> Result<Vec<Probability>> {
         let mut probabilities = rows.final_p.clone();
         for (row, p) in probabilities.iter_mut().enumerate() {
@@ -104,7 +104,7 @@ impl Walk<'_> {
                 *costs.rival.get_or_insert_default() += coded_cost(&rows.rival_p);
             }
             let place = |row: usize| {
-                place_column.map(|at| rows.values_of(row)[at] as usize).or(self.trace.has_text.then_some(row % 8))
+                place_column.map(|at| rows.values_of(row)[at] as usize).or(self.trace.kind.is_text().then_some(row % 8))
             };
             self.breakdown.add(rows.coded().map(|row| (place(row), own[row], rows.final_p[row], rows.labels[row])));
             self.progress.advance(own.len() as u64);
@@ -125,79 +125,81 @@ struct Job<'a> {
 
 impl Job<'_> {
     /// Scores a stream that starts at `offset` when all are laid end to end.
-    fn score(&self, predictor: &mut Predictor, stream: &TraceStream, offset: u64) -> Result<Streamed> {
+    fn score(&self, predictor: &mut Predictor, stream: &TraceStream, offset: u64) -> Result<Scores> {
         let Self { model, trace, progress, .. } = *self;
         let identity = stream.identity(&trace.layout);
         let trace_bits = trace.layout.final_p.bits;
         predictor.prime(&[]);
-        let mut walk = Walk {
+        let mut scorer = StreamScorer {
             trace,
             stream,
             progress,
             predictor,
-            binding: Binding::new(model.spec(), trace.columns(), trace.has_text).at(trace.path())?,
-            search: self.training_text.search(&identity, trace.has_text),
+            binding: trace.bind(model.spec())?,
+            search: self.training_text.search(&identity, trace.kind),
             coders: [trace_bits.max(model.probability_bits()), trace_bits].map(Encoder::new),
             coded_bytes: [0; 2],
             sure_rows: 0,
             breakdown: Breakdown::default(),
         };
         let scored = self.warmup_bytes.min(stream.bytes())..stream.bytes();
-        walk.cost(0..scored.start)?;
-        walk.breakdown = Breakdown::default();
-        walk.sure_rows = 0;
+        scorer.cost(0..scored.start)?;
+        scorer.breakdown = Breakdown::default();
+        scorer.sure_rows = 0;
         let stretches = (STRETCHES / trace.streams.len() as u64).max(1);
         let length = (scored.end - scored.start).div_ceil(stretches).max(LEAST_STRETCH_BYTES);
         let starts = scored.clone().step_by(length as usize);
-        let costs: Vec<_> = starts.clone().map(|start| walk.cost(start..start + length)).collect::<Result<_>>()?;
+        let costs: Vec<_> = starts.clone().map(|start| scorer.cost(start..start + length)).collect::<Result<_>>()?;
 
-        let seen = walk.search.finish();
+        let seen = scorer.search.finish();
         let is_alone = trace.streams.len() == 1;
         let score = |(start, costs): (u64, Costs)| {
             let id = if is_alone { format!("byte {start}") } else { format!("{}, byte {start}", stream.name) };
-            let mut score = BlockScore::of_costs(id, Half::of(offset + start, trace.bytes()), start, costs);
+            let mut score = BlockScore::of_costs(id, Half::of(offset + start, trace.bytes()), start, costs, trace.kind);
             score.stream = (!is_alone).then(|| stream.name.clone());
             score.trained_on = seen.bytes_in(start..scored.end.min(start + length)) > 0;
             score
         };
-        let [own, baseline] = walk.coders.map(|coder| coder.finish().len() as u64);
+        let [own, baseline] = scorer.coders.map(|coder| coder.finish().len() as u64);
         let archives = StreamScore {
             name: stream.name.clone(),
             rows: stream.rows,
-            sure_rows: walk.sure_rows,
-            coded_bytes: walk.coded_bytes[0] + own,
+            sure_rows: scorer.sure_rows,
+            coded_bytes: scorer.coded_bytes[0] + own,
             frozen_coded_bytes: None,
-            cmix_coded_bytes: walk.coded_bytes[1] + baseline,
+            cmix_coded_bytes: scorer.coded_bytes[1] + baseline,
             trained_on_bytes: Some(seen.bytes_in(scored.clone()))
                 .filter(|&bytes| bytes > 0 || self.training_text.can_clear(stream.bytes())),
         };
-        Ok(Streamed {
-            stretches: starts.zip(costs).map(score).collect(),
-            breakdown: walk.breakdown,
+        Ok(Scores {
+            blocks: starts.zip(costs).map(score).collect(),
+            breakdown: scorer.breakdown,
             streams: vec![archives],
         })
     }
 }
 
 /// Runs a model along every stream of a trace, and scores all but the first `warmup_bytes` of each.
-pub fn stream(model: &Model, trace: &Trace, warmup_bytes: u64, progress: &dyn Progress) -> Result<Streamed> {
+pub fn stream(model: &Model, trace: &Trace, warmup_bytes: u64, progress: &dyn Progress) -> Result<Scores> {
     let longest = trace.streams.iter().map(TraceStream::bytes).max().unwrap_or(0);
-    if warmup_bytes >= longest {
-        bail_at!(trace.path(), "`warmup_bytes` leaves none of its {longest} bytes to score; lower it");
-    }
+    ensure_at!(
+        warmup_bytes < longest,
+        trace.path(),
+        "`warmup_bytes` leaves none of its {longest} bytes to score; lower it"
+    );
     let job = Job { model, trace, training_text: TrainingText::new(model.provenance()), warmup_bytes, progress };
     let offsets =
         trace.streams.iter().scan(0, |offset, stream| Some(std::mem::replace(offset, *offset + stream.bytes())));
     let streams: Vec<(&TraceStream, u64)> = trace.streams.iter().zip(offsets).collect();
-    let score_share = |share: &[(&TraceStream, u64)]| -> Result<Vec<Streamed>> {
+    let score_share = |share: &[(&TraceStream, u64)]| -> Result<Vec<Scores>> {
         let mut predictor = Predictor::new(model).at(trace.path())?;
         share.iter().map(|&(stream, offset)| job.score(&mut predictor, stream, offset)).collect()
     };
     let shares: Vec<_> = streams.par_chunks(streams.len().div_ceil(workers(model.spec()))).map(score_share).collect();
-    let mut all = Streamed::default();
+    let mut all = Scores::default();
     for share in shares {
         for found in share? {
-            all.stretches.extend(found.stretches);
+            all.blocks.extend(found.blocks);
             all.breakdown.merge(&found.breakdown);
             all.streams.extend(found.streams);
         }

@@ -1,9 +1,10 @@
 //! Costs by block, and what they add up to.
 
-use mixtrain_data::cost::{Cost, total_bits};
+use mixtrain_data::cost::{BitRate, Cost, total_bits};
 use mixtrain_data::manifest::Half;
 use mixtrain_data::{Block, Reading};
 use mixtrain_runtime::Probability;
+use mixtrain_runtime::spec::StreamKind;
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
@@ -43,20 +44,20 @@ pub struct BlockScore {
     pub rows: usize,
     /// Rows after the warm-up that the model never codes.
     pub skipped_rows: usize,
-    /// What the baseline spent on those.
+    /// What the baseline spent on the skipped rows.
     pub skipped_bits: f64,
-    /// The model's cost on them.
-    pub bpb: f64,
+    /// The model's cost on the scored rows.
+    pub bpb: BitRate,
     /// For a model that learns, its cost when it does not.
-    pub frozen_bpb: Option<f64>,
+    pub frozen_bpb: Option<BitRate>,
     /// For a model with regions, the cost of its common weights.
-    pub common_bpb: Option<f64>,
-    /// The baseline's cost on them.
-    pub cmix_bpb: f64,
-    /// The rival's, if the recording has one.
-    pub rival_bpb: Option<f64>,
-    /// The manifest's figure.
-    pub recorded_bpb: f64,
+    pub common_bpb: Option<BitRate>,
+    /// The baseline's cost on the scored rows.
+    pub cmix_bpb: BitRate,
+    /// The rival's cost, if the recording has one.
+    pub rival_bpb: Option<BitRate>,
+    /// The baseline's cost as the manifest gives it.
+    pub recorded_bpb: BitRate,
     /// The rows that the manifest's figure covers.
     pub recorded_covers: Reading,
     /// The percent saved.
@@ -66,11 +67,10 @@ pub struct BlockScore {
 }
 
 /// For mixtrain's own crates. These may change in any release.
+#[doc(hidden)]
 impl BlockScore {
-    pub(crate) fn of_costs(id: String, half: Half, byte_start: u64, costs: Costs) -> Self {
+    pub(crate) fn of_costs(id: String, half: Half, byte_start: u64, costs: Costs, kind: StreamKind) -> Self {
         let Costs { model: own, baseline, rival, all_rows: all } = costs;
-        // The sum of no floats is a negative zero.
-        let bpb = |cost: Cost| if cost.rows == 0 { 0.0 } else { cost.bpb() };
         Self {
             id,
             stream: None,
@@ -79,12 +79,12 @@ impl BlockScore {
             rows: own.rows,
             skipped_rows: all.rows - own.rows,
             skipped_bits: if all.rows == own.rows { 0.0 } else { all.bits - baseline.bits },
-            bpb: bpb(own),
+            bpb: own.rate(kind),
             frozen_bpb: None,
             common_bpb: None,
-            cmix_bpb: bpb(baseline),
-            rival_bpb: rival.map(bpb),
-            recorded_bpb: bpb(all),
+            cmix_bpb: baseline.rate(kind),
+            rival_bpb: rival.map(|cost| cost.rate(kind)),
+            recorded_bpb: all.rate(kind),
             recorded_covers: Reading::AfterWarmup,
             saved_percent: saved_percent(own.bits, baseline.bits),
             trained_on: false,
@@ -93,9 +93,8 @@ impl BlockScore {
 
     /// The baseline's own score on the same rows.
     pub fn of_baseline(&self) -> Self {
-        let frozen_bpb = None;
-        let common_bpb = None;
-        Self { bpb: self.cmix_bpb, frozen_bpb, common_bpb, saved_percent: 0.0, trained_on: false, ..self.clone() }
+        let plain = Self { frozen_bpb: None, common_bpb: None, ..self.clone() };
+        Self { bpb: self.cmix_bpb, saved_percent: 0.0, trained_on: false, ..plain }
     }
 
     /// Scores a probability for each row of `block`, leaving out the first `warmup_rows`.
@@ -112,10 +111,11 @@ impl BlockScore {
             rival: block.rival_cost(first),
             all_rows: all,
         };
-        let score = Self::of_costs(entry.id.clone(), entry.half, entry.byte_start, costs);
+        let score = Self::of_costs(entry.id.clone(), entry.half, entry.byte_start, costs, block.kind());
         let stream =
             (block.manifest().streams.len() > 1).then(|| block.manifest().stream_of(block.index()).name.clone());
-        Self { stream, recorded_bpb: entry.cmix_bits_per_byte, recorded_covers: block.reading().0, ..score }
+        let recorded_bpb = BitRate::of_bpb(entry.cmix_bits_per_byte, block.kind());
+        Self { stream, recorded_bpb, recorded_covers: block.reading().0, ..score }
     }
 }
 
@@ -130,7 +130,7 @@ pub(crate) struct Ratio {
 impl Ratio {
     /// The interval is the jackknife's, with Student's t: blocks are the independent units, and few.
     fn new(gains_and_bases: impl Iterator<Item = (f64, f64)>) -> Self {
-        // A block with no scored row is no unit.
+        // A block with no scored row does not count as a sample.
         let gains_and_bases: Vec<(f64, f64)> = gains_and_bases.filter(|block| block.1 > 0.0).collect();
         let (gain, base) = gains_and_bases.iter().fold((0.0, 0.0), |sum, block| (sum.0 + block.0, sum.1 + block.1));
         let percent = 100.0 * gain / base.max(f64::MIN_POSITIVE);
@@ -142,15 +142,15 @@ impl Ratio {
             gains_and_bases.iter().map(|block| 100.0 * (gain - block.0) / (base - block.1)).collect();
         let mean = without.iter().sum::<f64>() / n;
         let variance = without.iter().map(|value| (value - mean).powi(2)).sum::<f64>() * (n - 1.0) / n;
-        let reach = student.inverse_cdf(0.975) * variance.sqrt();
-        Self { percent, interval: Some([percent - reach, percent + reach]), without }
+        let half_width = student.inverse_cdf(0.975) * variance.sqrt();
+        Self { percent, interval: Some([percent - half_width, percent + half_width]), without }
     }
 
     /// What the model saves over some other cost, as a share of all that the baseline spent, skipped rows included.
-    pub fn of_stream(blocks: &[BlockScore], other_bpb: impl Fn(&BlockScore) -> f64) -> Self {
+    pub fn of_stream(blocks: &[BlockScore], other_bpb: impl Fn(&BlockScore) -> BitRate) -> Self {
         let gain_and_base = |block: &BlockScore| {
-            let bytes = block.rows as f64 / 8.0;
-            ((other_bpb(block) - block.bpb) * bytes, block.cmix_bpb * bytes + block.skipped_bits)
+            let rows = block.rows as f64;
+            ((other_bpb(block).per_row - block.bpb.per_row) * rows, block.cmix_bpb.per_row * rows + block.skipped_bits)
         };
         let ratio = Self::new(blocks.iter().map(gain_and_base));
         // Blocks that are skipped whole say nothing of how the saving varies.
@@ -158,16 +158,16 @@ impl Ratio {
         Self { interval: ratio.interval.filter(|_| has_interval), ..ratio }
     }
 
-    fn of_saving(blocks: &[BlockScore], reference_bpb: impl Iterator<Item = f64>) -> Self {
-        let pair = |(block, reference): (&BlockScore, f64)| {
-            ((reference - block.bpb) * block.rows as f64, block.cmix_bpb * block.rows as f64)
+    fn of_saving(blocks: &[BlockScore], reference_bpb: impl Iterator<Item = BitRate>) -> Self {
+        let pair = |(block, reference): (&BlockScore, BitRate)| {
+            ((reference.per_row - block.bpb.per_row) * block.rows as f64, block.cmix_bpb.per_row * block.rows as f64)
         };
         Self::new(blocks.iter().zip(reference_bpb).map(pair))
     }
 }
 
 /// The score of several blocks together.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
     /// Rows scored.
@@ -175,23 +175,23 @@ pub struct Summary {
     /// Rows that the model never codes.
     pub skipped_rows: usize,
     /// The model's cost.
-    pub bpb: f64,
+    pub bpb: BitRate,
     /// For a model that learns, its cost when it does not.
-    pub frozen_bpb: Option<f64>,
+    pub frozen_bpb: Option<BitRate>,
     /// For a model with regions, the cost of its common weights.
-    pub common_bpb: Option<f64>,
+    pub common_bpb: Option<BitRate>,
     /// The baseline's cost on the same rows.
-    pub cmix_bpb: f64,
-    /// The rival's, if the recording has one.
-    pub rival_bpb: Option<f64>,
+    pub cmix_bpb: BitRate,
+    /// The rival's cost, if the recording has one.
+    pub rival_bpb: Option<BitRate>,
     /// The percent of the rival's cost that the model saves.
     pub saved_percent_against_rival: Option<f64>,
-    /// What the model spends on them in all, in bytes.
+    /// What the model spends on the scored rows in all, in bytes.
     pub cost_bytes: f64,
-    /// What the baseline does.
+    /// What the baseline spends on those rows, in bytes.
     pub cmix_cost_bytes: f64,
-    /// The mean of the manifest's figures.
-    pub recorded_bpb: f64,
+    /// The mean of the baseline's costs as the manifest gives them.
+    pub recorded_bpb: BitRate,
     /// The percent saved.
     pub saved_percent: f64,
     /// Its 95% interval over blocks.
@@ -204,7 +204,7 @@ pub struct Summary {
     pub leave_one_out_range: Interval,
     /// The block with the smallest saving.
     pub worst_block: String,
-    /// That saving.
+    /// The percent saved on that block.
     pub worst_block_saved_percent: f64,
     /// The scored blocks that the model was fitted on.
     pub trained_on_blocks: Vec<String>,
@@ -214,16 +214,17 @@ impl Summary {
     /// Adds up at least one block.
     pub fn new(blocks: &[BlockScore]) -> Self {
         let rows: usize = blocks.iter().map(|block| block.rows).sum();
-        let mean_if_any = |cost: &dyn Fn(&BlockScore) -> Option<f64>| {
-            let sum: Option<f64> = blocks.iter().map(|block| Some(cost(block)? * block.rows as f64)).sum();
-            sum.map(|sum| sum / rows.max(1) as f64)
+        let mean_if_any = |cost: &dyn Fn(&BlockScore) -> Option<BitRate>| {
+            let sum: Option<f64> = blocks.iter().map(|block| Some(cost(block)?.per_row * block.rows as f64)).sum();
+            sum.map(|sum| BitRate { per_row: sum / rows.max(1) as f64, ..blocks[0].bpb })
         };
-        let mean = |cost: fn(&BlockScore) -> f64| mean_if_any(&|block| Some(cost(block))).unwrap_or_default();
+        let mean = |cost: fn(&BlockScore) -> BitRate| mean_if_any(&|block| Some(cost(block))).unwrap_or_default();
         let stream = Ratio::of_stream(blocks, |block| block.cmix_bpb);
         let rival_bpb = mean_if_any(&|block| block.rival_bpb);
         let bpb = mean(|block| block.bpb);
         let cmix_bpb = mean(|block| block.cmix_bpb);
         let ratio = Ratio::of_saving(blocks, blocks.iter().map(|block| block.cmix_bpb));
+        let left_out = ratio.without.iter().copied();
         let scored = blocks.iter().filter(|block| block.rows > 0);
         let worst = scored.min_by(|a, b| a.saved_percent.total_cmp(&b.saved_percent)).unwrap_or(&blocks[0]);
         Self {
@@ -236,46 +237,25 @@ impl Summary {
             stream_saved_percent_ci95: stream.interval,
             cmix_bpb,
             rival_bpb,
-            saved_percent_against_rival: rival_bpb.map(|rival| saved_percent(bpb, rival)),
-            cost_bytes: bpb * rows as f64 / 64.0,
-            cmix_cost_bytes: cmix_bpb * rows as f64 / 64.0,
+            saved_percent_against_rival: rival_bpb.map(|rival| saved_percent(bpb.per_row, rival.per_row)),
+            cost_bytes: bpb.per_row * rows as f64 / 8.0,
+            cmix_cost_bytes: cmix_bpb.per_row * rows as f64 / 8.0,
             recorded_bpb: mean(|block| block.recorded_bpb),
-            saved_percent: saved_percent(bpb, cmix_bpb),
+            saved_percent: saved_percent(bpb.per_row, cmix_bpb.per_row),
             saved_percent_ci95: ratio.interval,
-            leave_one_out_range: ratio
-                .without
-                .iter()
-                .map(|&value| [value; 2])
-                .reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]),
+            leave_one_out_range: left_out.clone().reduce(f64::min).zip(left_out.reduce(f64::max)).map(Into::into),
             worst_block: worst.id.clone(),
             worst_block_saved_percent: worst.saved_percent,
             trained_on_blocks: blocks.iter().filter(|block| block.trained_on).map(|block| block.id.clone()).collect(),
         }
     }
-
-    /// The blocks of one half, if it has any.
-    pub fn of_half(blocks: &[BlockScore], half: Half) -> Option<Self> {
-        let blocks: Vec<BlockScore> = blocks.iter().filter(|block| block.half == half).cloned().collect();
-        (!blocks.is_empty()).then(|| Self::new(&blocks))
-    }
 }
 
-/// How much more one model saves than another, on the same blocks.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Difference {
-    /// In percentage points of the baseline's cost.
-    pub points: f64,
-    /// The paired 95% interval.
-    pub ci95: Interval,
-}
-
-/// For mixtrain's own crates. These may change in any release.
-impl Difference {
-    /// `model`'s saving less `reference`'s.
-    pub fn new(model: &[BlockScore], reference: &[BlockScore]) -> Self {
-        let ratio = Ratio::of_saving(model, reference.iter().map(|block| block.bpb));
-        Self { points: ratio.percent, ci95: ratio.interval }
-    }
+/// How much more `model` saves than `reference` on the same blocks, in percentage points of the baseline's cost, and
+/// the paired 95% interval.
+pub fn paired_difference(model: &[BlockScore], reference: &[BlockScore]) -> (f64, Interval) {
+    let ratio = Ratio::of_saving(model, reference.iter().map(|block| block.bpb));
+    (ratio.percent, ratio.interval)
 }
 
 #[cfg(test)]
@@ -293,10 +273,10 @@ mod tests {
             skipped_bits: 0.0,
             frozen_bpb: None,
             common_bpb: None,
-            bpb: 2.0 * (1.0 - saved_percent / 100.0),
-            cmix_bpb: 2.0,
+            bpb: BitRate::of_bpb(2.0 * (1.0 - saved_percent / 100.0), StreamKind::Text),
+            cmix_bpb: BitRate::of_bpb(2.0, StreamKind::Text),
             rival_bpb: None,
-            recorded_bpb: 2.0,
+            recorded_bpb: BitRate::of_bpb(2.0, StreamKind::Text),
             recorded_covers: Reading::WholeBlock,
             saved_percent,
             trained_on: false,
@@ -325,15 +305,15 @@ mod tests {
     fn a_skipped_block_gives_no_interval_and_is_not_the_worst() {
         let nothing = Cost { bits: -0.0, rows: 0 };
         let costs = Costs { model: nothing, baseline: nothing, rival: None, all_rows: Cost { bits: 9.0, rows: 800 } };
-        let skipped = BlockScore::of_costs("skipped".into(), Half::Late, 0, costs);
-        assert!(skipped.bpb.is_sign_positive() && skipped.cmix_bpb.is_sign_positive());
+        let skipped = BlockScore::of_costs("skipped".into(), Half::Late, 0, costs, StreamKind::Text);
+        assert!(skipped.bpb.per_row.is_sign_positive() && skipped.cmix_bpb.per_row.is_sign_positive());
         let summary = Summary::new(&[vec![skipped], blocks(&[1.0])].concat());
         assert!(summary.stream_saved_percent_ci95.is_none() && summary.worst_block == "b0");
     }
 
     #[test]
     fn pairing_removes_what_the_blocks_share() {
-        let difference = Difference::new(&blocks(&[1.1, 5.1, 9.1]), &blocks(&[1.0, 5.0, 9.0]));
-        assert!(close(difference.ci95, [0.1, 0.1]));
+        let difference = paired_difference(&blocks(&[1.1, 5.1, 9.1]), &blocks(&[1.0, 5.0, 9.0]));
+        assert!(close(difference.1, [0.1, 0.1]));
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 use tempfile::TempPath;
 
-use crate::content::Content;
+use crate::content::{Content, MAX_MAPS};
 use crate::error::{At, Error, Result};
 use crate::files::resolved;
 use crate::partial;
@@ -34,8 +34,8 @@ fn is_standard_output(_: &fs::Metadata) -> bool {
     false
 }
 
-/// A file that takes the place of `path` only once it is whole, and keeps its mode. A link is
-/// followed, and a pipe or a device is written to as it is.
+/// A file that replaces `path` only once it is complete, and keeps the old file's permissions. A symbolic link is
+/// followed, and a pipe or a device is written to directly.
 pub struct Replacement {
     path: PathBuf,
     file: File,
@@ -51,11 +51,8 @@ impl Replacement {
             TOOK_STANDARD_OUTPUT.store(true, Ordering::Relaxed);
         }
         if old.as_ref().is_some_and(|old| !old.is_file()) {
-            return Ok(Self {
-                path: path.into(),
-                file: File::options().write(true).open(path).at(path)?,
-                rename: None,
-            });
+            let file = File::options().write(true).open(path).at(path)?;
+            return Ok(Self { path: path.into(), file, rename: None });
         }
         let target = resolved(path);
         let folder = target.parent().unwrap_or(&target);
@@ -91,7 +88,7 @@ impl Replacement {
         self.put_in_place()
     }
 
-    /// The same for one of many files, which [`sync_file_system`] then forces to disk together.
+    /// Renames one of many files into place. [`sync_file_system`] then forces them all to disk together.
     pub fn finish_unsynced(mut self) -> Result<()> {
         if cfg!(target_os = "linux") { self.put_in_place() } else { self.finish() }
     }
@@ -109,7 +106,7 @@ impl Replacement {
                 Err(refused) => refused.path.persist(target).at(&self.path)?,
             }
         }
-        Content::of_bulk(&self.file).map(Some).at(&self.path)
+        Content::of_file(&self.file, MAX_MAPS).map(Some).at(&self.path)
     }
 }
 
@@ -123,9 +120,7 @@ pub fn sync_file_system(folder: &Path) -> Result<()> {
 
 /// Replaces a file atomically.
 pub fn replace(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    let mut file = Replacement::new(path)?;
-    file.write(bytes.as_ref())?;
-    file.finish()
+    replace_all(&[(path, bytes)])
 }
 
 /// Replaces files that belong together. None takes its place until all of them have been written.

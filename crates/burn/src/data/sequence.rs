@@ -69,7 +69,6 @@ impl Widths {
         start..start + widths[part as usize]
     }
 
-    /// The length of a row.
     pub(super) fn total(&self) -> usize {
         self.span(Part::Mask).end
     }
@@ -86,7 +85,6 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    /// Its rows, with the padding.
     pub(super) fn padded_rows(&self) -> usize {
         self.values.len() / self.widths.total()
     }

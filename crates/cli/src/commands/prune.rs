@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use mixtrain::support::{Guard, replace};
 use mixtrain::{PruneOptions, PruneStep};
-use mixtrain_support::guard::Guard;
-use mixtrain_support::replace::replace;
 use serde_json::json;
 
 use crate::args::{Common, ConfigArgs, DeviceArgs};
-use crate::output::{Output, Per, count, merged, percent, table};
+use crate::output::{Output, cost_heading, count, percent, table};
 use crate::{report, terminal};
 
 /// Remove experts step by step, training again after each, and write the config of those that stay
@@ -32,21 +31,22 @@ impl Args {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let options = PruneOptions::new(self.out.clone().unwrap_or(self.config.default_out("-prune")), self.keep);
         let plot = options.out.join("pruning.svg");
-        Guard::new([&self.config.config]).admit(&plot, &report::PLOT)?;
+        Guard::new([&self.config.config]).check_output(&plot, &report::PLOT)?;
         terminal::catch_interrupts()?;
         let pruned = mixtrain::prune(&self.config.load()?, &options, &self.device.context(common))?;
         replace(&plot, report::pruning(&pruned)?)?;
-        let per = Per::new(pruned.has_text);
         let row = |step: &PruneStep| {
-            [step.dropped.join(", "), count(step.experts), per.cost(step.val_bpb), percent(step.val_saved_percent)]
+            [step.dropped.join(", "), count(step.experts), step.val_bpb.to_string(), percent(step.val_saved_percent)]
         };
         let paragraphs = [
             table(
-                ["dropped", "experts kept", &format!("val {}", per.heading()), "saved"],
+                ["dropped", "experts kept", &format!("val {}", cost_heading(pruned.kind)), "saved"],
                 pruned.steps.iter().map(row),
             ),
             format!("Kept: {}.\nConfig: {}\nPlot: {}", pruned.kept.join(", "), pruned.config, plot.display()),
         ];
-        Ok(Output::new(merged(&pruned, json!({"plot": plot.to_string_lossy()})), paragraphs))
+        let mut keys = json!(pruned);
+        keys["plot"] = json!(plot.to_string_lossy());
+        Ok(Output::new(keys, paragraphs))
     }
 }

@@ -4,12 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use mixtrain::{By, Combination, Device, Rank, Ranking, SweepOptions};
+use mixtrain::{By, Combination, Device, Pricing, Rank, Ranking, SweepOptions, TraceOptions, is_model};
 
-use super::inspect::is_model;
-use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, PriceArgs, TraceArgs, assignment, named};
+use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, assignment, named, scope};
 use crate::notes::{PRICE_HEADER, labelled, price_cells};
-use crate::output::{Output, Per, count, percent, signed_count, table};
+use crate::output::{Output, cost_heading, count, percent, signed_count, table};
 use crate::slurm::SlurmArgs;
 use crate::terminal;
 
@@ -46,11 +45,11 @@ pub struct Args {
     #[arg(long, value_name = "MICROSECONDS", value_parser = microseconds)]
     max_time: Option<f64>,
     #[command(flatten)]
-    price: PriceArgs,
+    pricing: Pricing,
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
-    trace: TraceArgs,
+    trace: TraceOptions,
     #[command(flatten)]
     slurm: SlurmArgs,
 }
@@ -77,10 +76,9 @@ fn values(list: &str) -> Vec<String> {
 }
 
 fn describe(ranking: &Ranking, note: String) -> Output {
-    let per = Per::new(ranking.has_text);
     let shows_net = ranking.prize || ranking.rank.by == By::Net;
     let cells = |entry: &Combination| {
-        let cost = entry.val_bpb.map_or("diverged".into(), |cost| per.cost(cost));
+        let cost = entry.val_bpb.map_or("diverged".into(), |cost| cost.to_string());
         let saved = entry.val_saved_percent.map_or("-".into(), percent);
         let spread = entry.spread.map_or("-".into(), |spread| format!("{spread:.3}"));
         let name = labelled(&entry.name, entry.in_sample) + if entry.too_slow { " (too slow)" } else { "" };
@@ -88,7 +86,7 @@ fn describe(ranking: &Ranking, note: String) -> Output {
         let scores = [name, entry.mode.to_string(), count(entry.parameters), cost, saved, spread];
         Vec::from_iter(scores.into_iter().chain(price_cells(entry.price.as_ref())).chain(net))
     };
-    let cost = format!("{} {}", if ranking.split == "val" { "val" } else { "in-sample" }, per.heading());
+    let cost = format!("{} {}", if ranking.split == "val" { "val" } else { "in-sample" }, cost_heading(ranking.kind));
     let header = ["", "mode", "weights", &cost, "saved", "sd over seeds"];
     let header = header.into_iter().chain(PRICE_HEADER).chain(shows_net.then_some("net bytes"));
     let is_none_in_time = ranking.entries.first().is_some_and(|best| best.too_slow);
@@ -106,18 +104,16 @@ impl Args {
         rank.max_ns_per_bit = self.max_time.map(|microseconds| 1e3 * microseconds);
         if is_model(config)? {
             ensure!(
-                val_data.is_empty() && self.seeds == 1 && self.shard.is_none() && !self.slurm.is_asked(),
+                val_data.is_empty() && self.seeds == 1 && self.shard.is_none() && !self.slurm.is_requested(),
                 "a trained model takes no --val-data, --seeds, --shard or --slurm"
             );
-            let mut scope = self.trace.scope(data, set);
-            scope.pricing = self.price.pricing();
-            return Ok(describe(
-                &mixtrain::sweep_model_by(config, &grid, &scope, rank, &context)?,
-                "Nothing was trained.".into(),
-            ));
+            let mut scope = scope(data, &self.trace, set);
+            scope.pricing = self.pricing.clone();
+            let ranking = mixtrain::sweep_model_by(config, &grid, &scope, rank, &context)?;
+            return Ok(describe(&ranking, "Nothing was trained.".into()));
         }
         ensure!(
-            !self.trace.is_given(),
+            self.trace.is_empty(),
             "a config trains on blocks; give --layout, --second and --text to `mixtrain pack`"
         );
         let mut options = SweepOptions::new(self.out.clone().unwrap_or(self.config.default_out("-sweep")));
@@ -126,24 +122,21 @@ impl Args {
         options.shard = self.shard;
         options.devices = self.device.clone();
         options.rank = rank;
-        options.pricing = self.price.pricing();
+        options.pricing = self.pricing.clone();
         let config = self.config.load()?;
-        if self.slurm.is_asked() {
+        if self.slurm.is_requested() {
             let words: Vec<OsString> = std::env::args_os().skip(1).collect();
             return self.slurm.submit(options.count_runs(&config)?, common.threads, &words);
         }
         terminal::catch_interrupts()?;
         let ranking = mixtrain::sweep(&config, &options, &context)?;
-        let share = self.shard.map(|(share, all)| {
-            format!("\nThis is shard {share} of {all}; without --shard, the same command ranks all.")
-        });
-        let skipped = ranking.skipped;
         let out = options.out.display();
-        let share = share.unwrap_or_default();
-        Ok(describe(
-            &ranking,
-            format!("Seeds: {}. Skipped {skipped} finished runs. The runs are in {out}.{share}", self.seeds),
-        ))
+        let mut note =
+            format!("Seeds: {}. Skipped {} finished runs. The runs are in {out}.", self.seeds, ranking.skipped);
+        if let Some((shard, all)) = self.shard {
+            note += &format!("\nThis is shard {shard} of {all}; without --shard, the same command ranks all.");
+        }
+        Ok(describe(&ranking, note))
     }
 }
 

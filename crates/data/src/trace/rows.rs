@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 use mixtrain_runtime::Probability;
 use mixtrain_runtime::spec::{Column, Role, Type, Unit};
-use mixtrain_support::{Error, Result, bail};
+use mixtrain_support::{Error, Result, bail, ensure};
 
 use crate::cost::total_bits;
 use crate::layout::{DEAD_SLOT, FINAL_P, FinalP, Layout};
@@ -15,7 +15,6 @@ pub struct TraceRows {
     pub final_p: Vec<Probability>,
     /// The rival's probabilities, if the layout has one. A skipped row has `final_p`.
     pub rival_p: Vec<Probability>,
-    /// The bits.
     pub labels: Vec<u8>,
     /// 1 for each row that the model never codes.
     pub skipped: Vec<u8>,
@@ -27,7 +26,7 @@ pub struct TraceRows {
     pub dead_slot_peak: f32,
 }
 
-/// The bytes that some bits spell, the highest bit first. Zeros fill the last.
+/// Packs bits into bytes, the highest bit first. The last byte is padded with zeros.
 pub fn spell(labels: &[u8]) -> impl Iterator<Item = u8> {
     labels.chunks(8).map(|bits| bits.iter().fold(0, |byte, bit| byte << 1 | bit & 1) << (8 - bits.len()))
 }
@@ -48,7 +47,7 @@ pub(super) fn number(kind: Type, bytes: &[u8]) -> f32 {
     }
 }
 
-/// What a coder makes of a record's probability, or the number that it cannot use. A float is rounded as cmix does.
+/// A record's probability as the coder uses it, or the number if it is out of range. A float is rounded as in cmix.
 #[inline(always)]
 fn probability(FinalP { offset, kind, bits }: FinalP, record: &[u8]) -> Result<Probability, f64> {
     let bytes = &record[offset..][..kind.bytes()];
@@ -88,28 +87,27 @@ fn check_value(column: &Column, value: f32) -> Result<()> {
 }
 
 impl TraceRows {
-    /// The bytes that the rows spell, if they start at one.
+    /// The rows' bits as bytes. The first row must start a byte.
     pub fn text(&self) -> Vec<u8> {
         spell(&self.labels).collect()
     }
 
-    /// What the compressor spent on them, the skipped ones too.
+    /// The compressor's cost in bits, skipped rows included.
     pub fn bits(&self) -> f64 {
         total_bits(self.final_p.iter().copied(), &self.labels)
     }
 
-    /// The numbers of those that the model codes.
+    /// The indices of the rows that the model codes.
     pub fn coded(&self) -> impl Iterator<Item = usize> + Clone {
         (0..self.labels.len()).filter(|&row| self.skipped[row] == 0)
     }
 
-    /// A row's columns.
     pub fn values_of(&self, row: usize) -> &[f32] {
         let columns = self.values.len() / self.labels.len();
         &self.values[row * columns..][..columns]
     }
 
-    /// Keeps the first so many rows, each of which has a value for so many columns.
+    /// Keeps the first `rows` rows, of `columns` values each.
     pub(crate) fn truncate(&mut self, rows: usize, columns: usize) {
         self.values.truncate(rows * columns);
         self.final_p.truncate(rows);
@@ -124,7 +122,6 @@ impl TraceRows {
         self.truncate(0, 0);
     }
 
-    /// Adds a row that the model never codes.
     pub(super) fn push_skipped(&mut self, layout: &Layout, bit: bool, p: Option<Probability>, with_values: bool) {
         let p = p.unwrap_or(Probability::surest(bit, layout.final_p.bits));
         self.final_p.push(p);
@@ -146,14 +143,13 @@ impl TraceRows {
         let bit = layout.bit.of(record);
         let p = probability(layout.final_p, record);
         if let Some(overridden) = layout.overridden {
-            if p.is_err() || record[overridden.offset] > 3 {
-                bail!(
-                    "has final_p {} and flags {}, where a trace has 1 to 65535 and 0 to 3; check the path, unpack it \
-                     if it is compressed, or give its `layout`",
-                    number(Type::U16, record),
-                    record[overridden.offset]
-                );
-            }
+            let flags = record[overridden.offset];
+            ensure!(
+                p.is_ok() && flags <= 3,
+                "has final_p {} and flags {flags}, where a trace has 1 to 65535 and 0 to 3; check the path, unpack it \
+                 if it is compressed, or give its `layout`",
+                number(Type::U16, record)
+            );
             self.overrides += u64::from(overridden.of(record));
             let dead = number(Type::F16, &record[4 + 2 * usize::from(DEAD_SLOT)..]);
             self.dead_slot_peak = self.dead_slot_peak.max(dead.abs().clamp(0.0, 100.0));
