@@ -38,8 +38,7 @@ fn it_returns_what_the_commands_print_and_a_callback_can_stop_it() {
     let score = mixtrain::evaluate(&trained.run, &EvalOptions::default(), &context(&site)).unwrap();
     let comparison = mixtrain::compare(&[&trained.run], &Scope::default(), &context(&site)).unwrap();
     assert!(
-        site.json("eval run")["bpb"] == score.summary.bpb.per_byte().unwrap()
-            && comparison.entries[4].summary.bpb == score.summary.bpb
+        site.json("eval run")["bpb"] == score.summary.bpb && comparison.entries[4].summary.bpb == score.summary.bpb
     );
 }
 
@@ -64,10 +63,10 @@ fn a_file_is_recorded_packed_verified_and_inspected() {
     assert_eq!(json!(verdict)["recorded_covers"], site.json("verify data")["recorded_covers"]);
 
     let inspection = mixtrain::inspect(&data, &plain, &context).unwrap();
-    assert!(matches!(&inspection, Inspection::Data(info) if info.rows == 48_000 && info.kind.is_text()));
+    assert!(matches!(&inspection, Inspection::Data(info) if info.rows == 48_000 && info.has_text));
     assert_eq!(json!(inspection), site.json("inspect data"));
     let Inspection::Trace(info) = mixtrain::inspect(&trace, &plain, &context).unwrap() else { panic!("not a trace") };
-    assert!((info.cmix_bpb.per_byte().unwrap() - recorded.bpb).abs() < 1e-6);
+    assert!((info.cmix_bpb - recorded.bpb).abs() < 1e-6);
 }
 
 #[test]
@@ -118,4 +117,39 @@ fn errors_can_be_matched_and_name_options_as_the_caller_knows_them() {
     let stopping = context.on_progress(|_| std::ops::ControlFlow::Break(()));
     let stopped = mixtrain::train(&config, &TrainOptions::new(site.path("new")), &stopping);
     assert!(matches!(stopped, Err(mixtrain::Error::Interrupted(_))));
+}
+
+/// It has only to compile: a program that was written against a release names these fields, with these types.
+#[test]
+fn released_results_keep_their_fields_and_types() {
+    macro_rules! pin {
+        ($($result:ident { $($field:ident: $type:ty),* })*) => {
+            $($(let _: fn(mixtrain::$result) -> $type = |result| result.$field;)*)*
+        };
+    }
+    pin! {
+        Summary { bpb: f64, cmix_bpb: f64, recorded_bpb: f64, frozen_bpb: Option<f64>, rival_bpb: Option<f64> }
+        BlockScore { bpb: f64, cmix_bpb: f64, recorded_bpb: f64, frozen_bpb: Option<f64>, common_bpb: Option<f64> }
+        Evaluation { data: String, split: String, baseline: String, warnings: Vec<String> }
+        Evaluation { prize: bool, has_text: bool, has_every_bit: bool, engine: &'static str, device: &'static str }
+        Comparison { data: String, split: String, baseline: String, warnings: Vec<String> }
+        Comparison { prize: bool, has_text: bool, has_every_bit: bool, is_trace: bool }
+        Training { has_text: bool }
+        Outcome { engine: &'static str, device: &'static str, val_bpb: Option<f64>, val_cmix_bpb: Option<f64> }
+        SetScore { val_bpb: f64, val_cmix_bpb: f64 }
+        Rounding { val_bpb_before: f64, val_bpb: f64, has_text: bool }
+        Pruned { has_text: bool }
+        PruneStep { val_bpb: f64 }
+        Ranking { has_text: bool }
+        Combination { val_bpb: Option<f64> }
+        SweepRun { val_bpb: Option<f64> }
+        Setup { engine: &'static str }
+        Benchmark { device: &'static str }
+    }
+    let _: fn(&mixtrain::Price) -> usize = mixtrain::Price::prize_bytes;
+    let _: fn(&mixtrain::Trained) -> usize = mixtrain::Trained::parameters;
+    let _: fn(&std::path::Path) -> bool = mixtrain::Trained::is_built_in;
+    let _: fn(&DataSet, f64, f64) -> mixtrain::SetScore = mixtrain::SetScore::new;
+    let _ = mixtrain::Summary::of_half;
+    let _ = Context::reporter;
 }

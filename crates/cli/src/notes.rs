@@ -3,11 +3,9 @@
 use std::borrow::Borrow;
 
 use mixtrain::support::first_few;
-use mixtrain::{
-    Comparison, Entry, Pair, Price, Projection, Reading, Recording, Rival, StreamKind, Summary, saved_percent,
-};
+use mixtrain::{Comparison, Entry, Pair, Price, Projection, Reading, Rival, Summary, saved_percent};
 
-use crate::output::{cost_heading, count, interval, percent, signed_count};
+use crate::output::{cost_heading, count, interval, percent, rate, signed_count};
 
 /// Blocks beyond these are named in the JSON alone.
 const IDS_SHOWN: usize = 48;
@@ -31,19 +29,30 @@ pub fn readings_note(readings: impl Iterator<Item = Reading> + Clone) -> String 
     if parts.is_empty() { String::new() } else { format!("The recorded cost matches {}.", parts.join(", and ")) }
 }
 
+/// What the wording of [`caveats`] depends on.
+pub struct Recording {
+    pub is_trace: bool,
+    pub has_text: bool,
+    pub has_every_bit: bool,
+}
+
 /// The sentences that qualify a saving: whether it is held out, its weakest block, and what it is worth in bytes.
-pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: &Recording) -> Vec<String> {
-    let Recording { is_trace, has_every_bit, kind, .. } = *recording;
+pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: Recording) -> Vec<String> {
+    let Recording { is_trace, has_text, has_every_bit } = recording;
     let stretches = summary.trained_on_blocks.len();
     let mut lines = match is_trace && stretches > 0 {
         true => vec![format!("Not a held-out score: the model was trained on text in {stretches} of the stretches.")],
         false => Vec::from_iter(trained_on_note(&summary.trained_on_blocks)),
     };
     if let Some(frozen) = summary.frozen_bpb {
-        let saved = percent(saved_percent(frozen.per_row, summary.cmix_bpb.per_row));
-        lines.push(format!("The model learns as it goes. Frozen, it costs {frozen} and saves {saved}."));
+        let saved = percent(saved_percent(frozen, summary.cmix_bpb));
+        lines.push(format!(
+            "The model learns as it goes. Frozen, it costs {} and saves {saved}.",
+            rate(frozen, has_text)
+        ));
     }
     if let Some((cost, saved)) = summary.rival_bpb.zip(summary.saved_percent_against_rival) {
+        let cost = rate(cost, has_text);
         let name = projection.and_then(|projection| projection.rival.as_ref()).map_or("the rival", |rival| &rival.name);
         lines.push(format!("On the same rows {name} costs {cost}, and the model saves {} of that.", percent(saved)));
     }
@@ -72,12 +81,9 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: &R
     };
     let bytes = |bytes: f64, ends| format!("{} bytes (95%: {})", signed_count(bytes), interval(ends, signed_count));
     let gross = bytes(projection.gross_bytes, projection.gross_bytes_ci95);
-    lines.push(match kind {
-        StreamKind::Text => {
-            format!("Projected over all {} bytes of the corpus, gross: {gross}.", count(projection.corpus_bytes))
-        }
-        StreamKind::Rows => format!("Projected over all rows of the recording, gross: {gross}."),
-    });
+    let corpus = format!("{} bytes of the corpus", count(projection.corpus_bytes));
+    let whole = if has_text { corpus.as_str() } else { "rows of the recording" };
+    lines.push(format!("Projected over all {whole}, gross: {gross}."));
     lines.push(match &projection.rival {
         Some(Rival { name, packed_bytes }) if projection.prize => format!(
             "Those bytes are saved over {name}. The net has its {} packed bytes back, counted twice.",
@@ -117,7 +123,8 @@ pub fn price_notes(price: Option<&Price>, network_share: Option<f64>) -> Vec<Str
 
 /// All the sentences on one entry of a comparison.
 pub fn entry_notes(comparison: &Comparison, entry: &Entry) -> Vec<String> {
-    let mut lines = caveats(&entry.summary, entry.projection.as_ref(), &comparison.recording);
+    let Comparison { is_trace, has_text, has_every_bit, .. } = *comparison;
+    let mut lines = caveats(&entry.summary, entry.projection.as_ref(), Recording { is_trace, has_text, has_every_bit });
     lines.extend(price_notes(entry.price.as_ref(), entry.network_share));
     lines
 }
@@ -144,27 +151,22 @@ pub fn net_bytes(entry: &Entry) -> Option<f64> {
 
 /// The columns of a comparison's table.
 pub fn comparison_header(comparison: &Comparison) -> Vec<String> {
-    let scores = ["", "mode", "weights", &cost_heading(comparison.recording.kind), "saved", "95% interval"];
-    scores
-        .into_iter()
-        .chain(PRICE_HEADER)
-        .chain(comparison.recording.prize.then_some("net bytes"))
-        .map(String::from)
-        .collect()
+    let scores = ["", "mode", "weights", &cost_heading(comparison.has_text), "saved", "95% interval"];
+    scores.into_iter().chain(PRICE_HEADER).chain(comparison.prize.then_some("net bytes")).map(String::from).collect()
 }
 
 /// The cells under [`comparison_header`].
 pub fn comparison_cells(comparison: &Comparison, entry: &Entry) -> Vec<String> {
-    let Summary { bpb: cost, saved_percent, saved_percent_ci95, .. } = entry.summary;
+    let Summary { bpb, saved_percent, saved_percent_ci95, .. } = entry.summary;
     let scores = [
         labelled(&entry.name, entry.in_sample),
         entry.mode.clone().unwrap_or_default(),
         entry.parameters.map(count).unwrap_or_default(),
-        cost.to_string(),
+        rate(bpb, comparison.has_text).to_string(),
         percent(saved_percent),
         interval(saved_percent_ci95, percent),
     ];
-    let net = comparison.recording.prize.then(|| net_bytes(entry).map(signed_count).unwrap_or_default());
+    let net = comparison.prize.then(|| net_bytes(entry).map(signed_count).unwrap_or_default());
     scores.into_iter().chain(price_cells(entry.price.as_ref())).chain(net).collect()
 }
 
@@ -179,8 +181,7 @@ pub fn pair_note(Pair { name, against, points, ci95, .. }: &Pair) -> String {
 }
 
 /// What a comparison was scored on.
-pub fn headline(Comparison { recording, entries, rows, .. }: &Comparison) -> String {
-    let Recording { baseline, data, split, is_trace, .. } = recording;
+pub fn headline(Comparison { baseline, data, split, is_trace, entries, rows, .. }: &Comparison) -> String {
     let units = if *is_trace { "Stretches" } else { "Blocks" };
     let number = entries[0].blocks.len();
     let rows = count(*rows);

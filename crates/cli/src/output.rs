@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result, bail};
 use comfy_table::{CellAlignment, Table, presets};
 use mixtrain::support::took_standard_output;
-use mixtrain::{Family, Interval, Precision, StreamKind};
+use mixtrain::{BitRate, Family, Interval, Precision, StreamKind};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -17,11 +17,27 @@ pub struct Output {
     failure: Option<String>,
 }
 
+/// Makes each cost in bits per byte null, in and below an object that has `"has_text": false`.
+fn withhold_bits_per_byte(value: &mut Value, has_text: bool) {
+    let has_text = value["has_text"].as_bool().unwrap_or(has_text);
+    for item in value.as_array_mut().into_iter().flatten() {
+        withhold_bits_per_byte(item, has_text);
+    }
+    for (key, value) in value.as_object_mut().into_iter().flatten() {
+        if !has_text && key.split('_').any(|word| word == "bpb") {
+            *value = Value::Null;
+        }
+        withhold_bits_per_byte(value, has_text);
+    }
+}
+
 impl Output {
     /// `paragraphs` that are empty are left out.
     pub fn new(json: impl Serialize, paragraphs: impl IntoIterator<Item = String>) -> Self {
         let paragraphs: Vec<String> = paragraphs.into_iter().filter(|text| !text.is_empty()).collect();
-        Self { json: serde_json::json!(json), text: paragraphs.join("\n\n"), failure: None }
+        let mut json = serde_json::json!(json);
+        withhold_bits_per_byte(&mut json, true);
+        Self { json, text: paragraphs.join("\n\n"), failure: None }
     }
 
     pub fn failing(self, failure: Option<String>) -> Self {
@@ -78,14 +94,24 @@ pub fn signed_count(number: f64) -> String {
     format!("{}{}", if number < 0.0 { "-" } else { "+" }, count(number.abs().round() as u64))
 }
 
+/// The kind of stream that a result's `has_text` stands for.
+pub fn kind(has_text: bool) -> StreamKind {
+    if has_text { StreamKind::Text } else { StreamKind::Rows }
+}
+
+/// A result's `bpb`, ready to be shown.
+pub fn rate(bpb: f64, has_text: bool) -> BitRate {
+    BitRate(bpb, kind(has_text))
+}
+
 /// A table's heading over costs.
-pub fn cost_heading(kind: StreamKind) -> String {
-    format!("bits/{}", kind.unit())
+pub fn cost_heading(has_text: bool) -> String {
+    format!("bits/{}", kind(has_text).unit())
 }
 
 /// The length of so many rows: in bytes, or in rows where the stream has no text.
-pub fn length(rows: u64, kind: StreamKind) -> String {
-    format!("{} {}s", count(rows / kind.unit_rows()), kind.unit())
+pub fn length(rows: u64, has_text: bool) -> String {
+    format!("{} {}s", count(rows / kind(has_text).unit_rows()), kind(has_text).unit())
 }
 
 pub fn percent(value: f64) -> String {

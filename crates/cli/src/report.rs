@@ -5,7 +5,7 @@ mod chart;
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use mixtrain::support::{Kind, mentions};
-use mixtrain::{BlockScore, CONFIDENCE, Comparison, Entry, EntryKind, LogEntry, Pruned, StreamKind, saved_percent};
+use mixtrain::{BlockScore, CONFIDENCE, Comparison, Entry, EntryKind, LogEntry, Pruned, saved_percent};
 
 use self::chart::Series;
 use crate::notes::{comparison_cells, comparison_header, entry_notes, headline, labelled, net_bytes, pair_note};
@@ -89,13 +89,13 @@ fn curves(all: &[Coloured], baseline: &str) -> Result<Option<Markup>> {
     Ok(svg.map(|svg| figure("Training", &caption, svg, &runs)))
 }
 
-fn along_corpus(all: &[Coloured], kind: StreamKind) -> Result<Markup> {
-    let has_offsets = kind.is_text() && all[0].1.blocks.iter().all(|block| block.stream.is_none());
+fn along_corpus(all: &[Coloured], has_text: bool) -> Result<Markup> {
+    let has_offsets = has_text && all[0].1.blocks.iter().all(|block| block.stream.is_none());
     let curve = |&(colour, entry): &Coloured, dashed: bool| {
         let point = |(at, block): (usize, &BlockScore)| {
             let cost = if dashed { block.frozen_bpb? } else { block.bpb };
             let place = if has_offsets { block.byte_start as f64 / 1e6 } else { (at + 1) as f64 };
-            Some((place, saved_percent(cost.per_row, block.cmix_bpb.per_row)))
+            Some((place, saved_percent(cost, block.cmix_bpb)))
         };
         let mut points: Vec<_> = entry.blocks.iter().enumerate().filter_map(point).collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -151,14 +151,14 @@ fn experts(all: &[Coloured]) -> Result<Option<Markup>> {
 
 fn figures(comparison: &Comparison) -> Result<Vec<Markup>> {
     let all: Vec<Coloured> = comparison.contenders().enumerate().collect();
-    let baseline = &comparison.recording.baseline;
+    let baseline = &comparison.baseline;
     if all.is_empty() {
         return Ok(Vec::new());
     }
     let mut figures = vec![intervals(&all, baseline)?];
-    figures.extend(against_time(&all, comparison.recording.prize)?);
+    figures.extend(against_time(&all, comparison.prize)?);
     figures.extend(curves(&all, baseline)?);
-    figures.push(along_corpus(&all, comparison.recording.kind)?);
+    figures.push(along_corpus(&all, comparison.has_text)?);
     figures.extend(sources(&all, baseline)?);
     figures.extend(experts(&all)?);
     Ok(figures)
@@ -171,7 +171,7 @@ pub fn pruning(pruned: &Pruned) -> Result<String> {
 }
 
 pub fn page(comparison: &Comparison) -> Result<String> {
-    let title = format!("{TITLE} {} on {}", comparison.recording.baseline, comparison.dataset);
+    let title = format!("{TITLE} {} on {}", comparison.baseline, comparison.dataset);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -192,7 +192,7 @@ pub fn page(comparison: &Comparison) -> Result<String> {
                         }
                     }
                 }
-                @for warning in &comparison.recording.warnings { p { b { "Warning. " } (warning) } }
+                @for warning in &comparison.warnings { p { b { "Warning. " } (warning) } }
                 @for pair in &comparison.differences { p { (pair_note(pair)) } }
                 @for entry in comparison.contenders() { p { b { (entry.name) } ". " (entry_notes(comparison, entry).join(" ")) } }
                 main { @for figure in figures(comparison)? { (figure) } }

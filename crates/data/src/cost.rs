@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use mixtrain_runtime::Probability;
 use mixtrain_runtime::spec::StreamKind;
-use serde::{Serialize, Serializer};
 
 fn bits_of_share(share: u32) -> f64 {
     -(f64::from(share) / 4_294_967_296.0).log2()
@@ -46,49 +45,21 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// Bits for every eight rows.
+    /// Bits for every eight rows. No rows cost a positive zero, though an empty sum of floats is a negative one.
     pub fn bpb(self) -> f64 {
-        8.0 * self.bits / self.rows.max(1) as f64
-    }
-
-    /// The mean, on a stream of this kind. No rows cost a positive zero.
-    pub fn rate(self, kind: StreamKind) -> BitRate {
-        BitRate::of_bpb(if self.rows == 0 { 0.0 } else { self.bpb() }, kind)
+        if self.rows == 0 { 0.0 } else { 8.0 * self.bits / self.rows as f64 }
     }
 }
 
-/// A mean cost. It serialises as bits per byte, or as null without text. It displays per byte, or per row without
-/// text, and `{:#}` adds the unit.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct BitRate {
-    /// Bits per row.
-    pub per_row: f64,
-    /// The kind of stream that the rows are from.
-    pub kind: StreamKind,
-}
-
-impl BitRate {
-    /// From bits per eight rows, which is what manifests and logs store for either kind of stream.
-    pub fn of_bpb(bpb: f64, kind: StreamKind) -> Self {
-        Self { per_row: bpb / 8.0, kind }
-    }
-
-    /// Bits per byte, if the stream has text.
-    pub fn per_byte(self) -> Option<f64> {
-        self.kind.is_text().then_some(8.0 * self.per_row)
-    }
-}
-
-impl Serialize for BitRate {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.per_byte().serialize(serializer)
-    }
-}
+/// Shows a cost in bits per eight rows: per byte, or per row if the stream has no text. `{:#}` adds the unit.
+#[derive(Clone, Copy, Debug)]
+pub struct BitRate(pub f64, pub StreamKind);
 
 impl fmt::Display for BitRate {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.6}", self.per_byte().unwrap_or(self.per_row))?;
-        if f.alternate() { write!(f, " bits per {}", self.kind.unit()) } else { Ok(()) }
+        let Self(bpb, kind) = *self;
+        write!(f, "{:.6}", bpb / 8.0 * kind.unit_rows() as f64)?;
+        if f.alternate() { write!(f, " bits per {}", kind.unit()) } else { Ok(()) }
     }
 }
 

@@ -12,7 +12,7 @@ use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{Result, ensure};
 use mixtrain_train::config::Train;
-use mixtrain_train::engine::{DeviceKind, Engine, EngineKind};
+use mixtrain_train::engine::Engine;
 use mixtrain_train::trial::{Trial, TrialErrors, TrialResults};
 use serde::Serialize;
 
@@ -46,7 +46,7 @@ pub struct Setup {
     /// The model's name.
     pub config: String,
     /// `fused` or `burn`.
-    pub engine: EngineKind,
+    pub engine: &'static str,
     /// The fused engine's kernels on an adapter: `fused` or `general`.
     pub kernel: Option<&'static str>,
     /// `f32`, `int16` or `f16`.
@@ -105,7 +105,7 @@ pub struct BenchRun {
 #[non_exhaustive]
 pub struct Benchmark {
     /// `cpu` or `wgpu`.
-    pub device: DeviceKind,
+    pub device: &'static str,
     /// The adapter's name, or the CPU's instruction set.
     pub adapter: String,
     /// The host's threads.
@@ -139,7 +139,8 @@ fn cases(options: &BenchOptions) -> Result<Vec<Case>> {
 
 /// Compares an engine's results in a trial with the CPU's.
 fn check(config: &str, engine: &dyn Engine, trial: &Trial, expected: &TrialResults) -> Check {
-    let mut setup = Setup { config: config.into(), engine: engine.describe().engine, kernel: None, products: "f32" };
+    let name = engine.describe().engine.name();
+    let mut setup = Setup { config: config.into(), engine: name, kernel: None, products: "f32" };
     let found = engine.trainer(trial.shape, trial.corpus, trial.batch.len(), &trial.start).and_then(|mut trainer| {
         setup.kernel = trainer.kernel().map(|kernel| kernel.name);
         setup.products = trainer.products();
@@ -218,7 +219,7 @@ pub fn bench(options: &BenchOptions, context: &Context) -> Result<Benchmark> {
         }
     }
     Ok(Benchmark {
-        device: described.device,
+        device: described.device.name(),
         adapter: described.adapter,
         threads: rayon::current_num_threads(),
         agrees: checks.iter().all(|check| check.agrees),

@@ -169,17 +169,31 @@ pub struct Pair {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// What was scored.
-    #[serde(flatten)]
-    pub recording: Recording,
+    /// `test`, `val`, `train` or `all`.
+    pub split: String,
+    /// The recorded compressor.
+    pub baseline: String,
+    /// Whether a model's weights and code count twice for this compressor, as in the Hutter Prize.
+    pub prize: bool,
+    /// Whether the streams have text. If not, each `bpb` is the cost of eight rows.
+    pub has_text: bool,
+    /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
+    pub has_every_bit: bool,
     /// The name of the data set or the trace.
     pub dataset: String,
+    /// The path of the data set or the trace.
+    pub data: String,
     /// Rows scored.
     pub rows: usize,
     /// The recorded compressor, then the other baselines (on blocks only), and then the models and captures.
     pub entries: Vec<Entry>,
     /// Each later model or capture against the first.
     pub differences: Vec<Pair>,
+    /// What looks miswritten in the recording.
+    pub warnings: Vec<String>,
+    /// Whether the rows are a trace's.
+    #[serde(skip)]
+    pub is_trace: bool,
 }
 
 impl Comparison {
@@ -219,16 +233,29 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
         Pair { name: entry.name.clone(), against: contenders[0].name.clone(), points, ci95 }
     };
     let differences = contenders.iter().skip(1).map(pair).collect();
-    let recording = selection.recording();
+    let Recording { split, baseline, prize, has_text, has_every_bit, warnings } = selection.recording();
     let (dataset, mut entries) = match &selection {
         Selection::Blocks(blocks) => (blocks.data.manifest().dataset.clone(), baselines(blocks)),
         Selection::Trace(trace, _) => {
             let scores = contenders[0].blocks.iter().map(BlockScore::of_baseline).collect();
-            let own = Entry::new(recording.baseline.clone(), EntryKind::Baseline, scores);
+            let own = Entry::new(baseline.clone(), EntryKind::Baseline, scores);
             (trace.path().file_stem().unwrap_or_default().to_string_lossy().into(), vec![own])
         }
     };
     check_recorded(&selection, &entries[0].blocks);
     entries.extend(contenders);
-    Ok(Comparison { recording, dataset, rows: entries[0].summary.rows, entries, differences })
+    Ok(Comparison {
+        split,
+        baseline,
+        prize,
+        has_text,
+        has_every_bit,
+        dataset,
+        data: selection.path().display().to_string(),
+        rows: entries[0].summary.rows,
+        entries,
+        differences,
+        warnings,
+        is_trace: selection.blocks().is_none(),
+    })
 }

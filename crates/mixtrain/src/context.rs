@@ -142,7 +142,7 @@ impl Context {
     }
 
     /// The callback, as the other crates report to it.
-    pub(crate) fn reporter(&self) -> impl mixtrain_support::progress::Progress + use<> {
+    pub fn reporter(&self) -> impl mixtrain_support::progress::Progress + use<> {
         Reporter { callback: self.callback.clone(), progress: Mutex::default(), is_stopped: AtomicBool::new(false) }
     }
 }

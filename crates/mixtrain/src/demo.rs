@@ -5,7 +5,6 @@ mod receipt;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use mixtrain_data::cost::BitRate;
 use mixtrain_data::pack::{Options, pack};
 use mixtrain_data::trace::Trace;
 use mixtrain_recorder::{SOURCE, record};
@@ -39,8 +38,8 @@ const SCRATCH: &str = ".mixtrain-scratch";
 #[allow(missing_docs)]
 pub struct Demo {
     pub baseline: &'static str,
-    pub baseline_bpb: BitRate,
-    pub bpb: BitRate,
+    pub baseline_bpb: f64,
+    pub bpb: f64,
     pub saved_percent: f64,
     pub saved_percent_ci95: Interval,
     pub mode: Option<String>,

@@ -78,15 +78,24 @@ pub struct RegionGain {
 pub struct Evaluation {
     /// Whether the model replaces the final mixer or corrects it.
     pub mode: Mode,
-    /// What was scored.
-    #[serde(flatten)]
-    pub recording: Recording,
+    /// The path of the data set or the trace.
+    pub data: String,
+    /// `test`, `val`, `train` or `all`.
+    pub split: String,
     /// `cpu` or `wgpu`.
     pub device: &'static str,
     /// The adapter's name, or the CPU's instruction set and thread count.
     pub adapter: Option<String>,
     /// What ran the model.
     pub engine: &'static str,
+    /// The recorded compressor.
+    pub baseline: String,
+    /// Whether a model's weights and code count twice for this compressor, as in the Hutter Prize.
+    pub prize: bool,
+    /// Whether the streams have text. If not, each `bpb` is the cost of eight rows.
+    pub has_text: bool,
+    /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
+    pub has_every_bit: bool,
     /// The number of the model's weights.
     pub parameters: usize,
     /// Bytes left unscored at the start of each block, or of the trace.
@@ -113,6 +122,8 @@ pub struct Evaluation {
     /// The figures that only a trace has.
     #[serde(flatten)]
     pub trace: Option<TraceScore>,
+    /// What looks miswritten in the recording.
+    pub warnings: Vec<String>,
 }
 
 impl Evaluation {
@@ -126,10 +137,7 @@ impl Evaluation {
         price: Option<Price>,
     ) -> Self {
         let summary = Summary::new(&scores.blocks);
-        let of_half = |half: Half| {
-            let own: Vec<BlockScore> = scores.blocks.iter().filter(|block| block.half == half).cloned().collect();
-            (!own.is_empty()).then(|| (half.to_string(), Summary::new(&own)))
-        };
+        let of_half = |half: Half| Some((half.to_string(), Summary::of_half(&scores.blocks, half)?));
         let halves = Half::ALL.into_iter().filter_map(of_half).collect();
         let projection = pricing.project(selection, &scores.blocks, price.as_ref());
         let warmup_bytes = match selection {
@@ -145,9 +153,16 @@ impl Evaluation {
             trained_on_bytes: scores.streams.iter().map(|stream| stream.trained_on_bytes).sum(),
             streams: scores.streams,
         });
+        let Recording { split, baseline, prize, has_text, has_every_bit, warnings } = selection.recording();
         Self {
             mode,
-            recording: selection.recording(),
+            data: selection.path().display().to_string(),
+            split,
+            baseline,
+            prize,
+            has_text,
+            has_every_bit,
+            warnings,
             device: "cpu",
             adapter: None,
             engine,
@@ -169,7 +184,7 @@ impl Evaluation {
 
 fn region_gain(model: &Model, archive: Option<Archive>, scores: &[BlockScore]) -> Option<RegionGain> {
     let Summary { bpb, common_bpb, cmix_bpb, .. } = Summary::new(scores);
-    let points = 100.0 * (common_bpb?.per_row - bpb.per_row) / cmix_bpb.per_row;
+    let points = 100.0 * (common_bpb? - bpb) / cmix_bpb;
     let added_bytes = packed_weight_bytes(model).saturating_sub(packed_weight_bytes(&model.common()?));
     let gross_bytes = archive.map(|archive| archive.saving(scores, |score| score.common_bpb.unwrap_or(score.bpb)).0);
     let net_bytes = gross_bytes.map(|gross| gross - 2.0 * added_bytes as f64);

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use mixtrain_cpu::Cpu;
 use mixtrain_data::Split;
-use mixtrain_data::cost::BitRate;
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::{FORMAT, Family, Precision};
 use mixtrain_runtime::header::{self, Form};
-use mixtrain_runtime::spec::{Mode, StreamKind};
+use mixtrain_runtime::spec::Mode;
 use mixtrain_score::Summary;
 use mixtrain_support::files::sha256;
 use mixtrain_support::guard::{Guard, Kind, mentions};
@@ -55,15 +54,14 @@ pub struct ExportOptions {
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Rounding {
-    pub val_bpb_before: BitRate,
-    pub val_bpb: BitRate,
+    pub val_bpb_before: f64,
+    pub val_bpb: f64,
     pub val_saved_percent_before: f64,
     pub val_saved_percent: f64,
     /// Whether the model was fitted on any of those blocks.
     pub trained_on: bool,
-    /// Whether the streams have text.
-    #[serde(flatten)]
-    pub kind: StreamKind,
+    /// Whether the streams have text. If not, each `bpb` is the cost of eight rows.
+    pub has_text: bool,
 }
 
 /// What [`export`] wrote.
@@ -103,7 +101,7 @@ fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &
         val_saved_percent_before: before.saved_percent,
         val_saved_percent: after.saved_percent,
         trained_on: !after.trained_on_blocks.is_empty(),
-        kind: after.bpb.kind,
+        has_text: selection.recording().has_text,
     })
 }
 

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use mixtrain_data::cost::{BitRate, Cost};
+use mixtrain_data::cost::Cost;
 use mixtrain_data::trace::Trace;
 use mixtrain_data::{Block, DataSet, Split, check_size};
 use mixtrain_runtime::file::{Family, Precision};
-use mixtrain_runtime::spec::{Adapt, Body, Mode, Role, StreamKind};
+use mixtrain_runtime::spec::{Adapt, Body, Mode, Role};
 use mixtrain_score::baseline::column_costs;
 use mixtrain_support::Result;
 use rayon::prelude::*;
@@ -77,8 +77,7 @@ pub struct ModelInfo {
 #[allow(missing_docs)]
 pub struct TraceInfo {
     pub baseline: String,
-    #[serde(flatten)]
-    pub kind: StreamKind,
+    pub has_text: bool,
     pub stream_count: usize,
     pub bytes: Option<u64>,
     pub rows: u64,
@@ -86,7 +85,7 @@ pub struct TraceInfo {
     pub columns: Vec<String>,
     pub skip_rate: f64,
     pub warnings: Vec<String>,
-    pub cmix_bpb: BitRate,
+    pub cmix_bpb: f64,
     pub costed_bytes: Option<u64>,
     pub override_rate: f64,
     #[serde(skip)]
@@ -106,8 +105,7 @@ pub struct TraceInfo {
 pub struct DataInfo {
     pub baseline: String,
     pub dataset_digest: String,
-    #[serde(flatten)]
-    pub kind: StreamKind,
+    pub has_text: bool,
     pub stream_count: usize,
     pub probability_bits: u32,
     pub corpus_bytes: u64,
@@ -136,8 +134,8 @@ pub struct SplitInfo {
     pub split: Split,
     pub blocks: usize,
     pub readable: usize,
-    pub recorded_bpb: Option<BitRate>,
-    pub cmix_bpb: Option<BitRate>,
+    pub recorded_bpb: Option<f64>,
+    pub cmix_bpb: Option<f64>,
 }
 
 /// A column: its cost alone, and the shares of its values that were clipped and that sit at the int8 bound.
@@ -148,7 +146,7 @@ pub struct ColumnInfo {
     pub name: String,
     pub role: Role,
     pub slot: Option<u8>,
-    pub bpb: Option<BitRate>,
+    pub bpb: Option<f64>,
     pub clip_rate: Option<f64>,
     pub at_bound_rate: Option<f64>,
     /// The offset and the scale of a side column.
@@ -223,7 +221,7 @@ fn trace(trace: &Trace, context: &Context) -> Result<TraceInfo> {
     }
     Ok(TraceInfo {
         baseline: trace.baseline().into(),
-        kind: trace.kind,
+        has_text: trace.kind.is_text(),
         stream_count: trace.streams.len(),
         bytes: trace.kind.is_text().then(|| trace.bytes()),
         rows: trace.rows(),
@@ -231,7 +229,7 @@ fn trace(trace: &Trace, context: &Context) -> Result<TraceInfo> {
         columns: trace.columns().iter().map(|column| column.name.clone()).collect(),
         skip_rate: skipped as f64 / sampled as f64,
         warnings: trace.warnings.clone(),
-        cmix_bpb: BitRate { per_row: bits / costed as f64, kind: trace.kind },
+        cmix_bpb: 8.0 * bits / costed as f64,
         costed_bytes: trace.kind.is_text().then_some(costed / 8),
         override_rate: overrides as f64 / sampled as f64,
         column_summary: trace.columns().summary(),
@@ -272,7 +270,7 @@ fn survey(data: &DataSet) -> (Vec<Block>, Vec<String>, Vec<String>) {
 fn data_set(data: &DataSet) -> DataInfo {
     let manifest = data.manifest();
     let (blocks, missing_files, faults) = survey(data);
-    let mean = |cost: Cost| (cost.rows > 0).then(|| cost.rate(manifest.kind()));
+    let mean = |cost: Cost| (cost.rows > 0).then(|| cost.bpb());
     let recorded = |&index: &usize| {
         let rows = manifest.rows(index);
         Cost { bits: manifest.blocks[index].cmix_bits_per_byte * rows as f64 / 8.0, rows }
@@ -301,7 +299,7 @@ fn data_set(data: &DataSet) -> DataInfo {
     DataInfo {
         baseline: manifest.baseline().into(),
         dataset_digest: data.digest(),
-        kind: manifest.kind(),
+        has_text: manifest.kind().is_text(),
         stream_count: manifest.streams.len(),
         probability_bits: manifest.probability_bits.get(),
         corpus_bytes: manifest.corpus_bytes,

@@ -75,7 +75,6 @@ pub use mixtrain_score::projection::{Price, Projection};
 pub use mixtrain_score::stream::StreamScore;
 pub use mixtrain_score::{BlockScore, Interval, Summary, saved_percent};
 pub use mixtrain_support::{Error, FileFault, ModuleFault, Result};
-pub use mixtrain_train::engine::DeviceKind;
 pub use mixtrain_train::trial::TrialErrors;
 pub use mixtrain_train::{LogEntry, Outcome, SetScore};
 #[cfg(feature = "gpu")]
@@ -84,7 +83,6 @@ pub use prune::{PruneOptions, PruneStep, Pruned, prune};
 pub use recordings::{PackOptions, TraceOptions, Writer, pack, record, verify, verify_twins, writer};
 pub use roundtrip::{RoundTrips, roundtrip};
 pub use scope::{Pricing, Scope};
-pub use selection::Recording;
 pub use sweep::{By, Combination, Rank, Ranking, SweepOptions, SweepRun, sweep, sweep_model, sweep_model_by};
 pub use train::{TrainOptions, Training, train};
 pub use trained::{Trained, is_model};

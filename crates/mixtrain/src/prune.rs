@@ -4,8 +4,6 @@ mod trials;
 
 use std::path::PathBuf;
 
-use mixtrain_data::cost::BitRate;
-use mixtrain_runtime::spec::StreamKind;
 use mixtrain_score::saliency::least_missed;
 use mixtrain_support::guard::{Guard, Kind};
 use mixtrain_support::replace::replace;
@@ -52,7 +50,7 @@ pub struct PruneStep {
     /// The experts that were removed since the step before.
     pub dropped: Vec<String>,
     /// Its cost on `val`.
-    pub val_bpb: BitRate,
+    pub val_bpb: f64,
     /// The percent that it saves there, against the compressor with all its experts.
     pub val_saved_percent: f64,
     /// Its run folder.
@@ -71,9 +69,8 @@ pub struct Pruned {
     pub steps: Vec<PruneStep>,
     /// The file of the last fit's config.
     pub config: String,
-    /// Whether the streams have text.
-    #[serde(flatten)]
-    pub kind: StreamKind,
+    /// Whether the streams have text. If not, each `bpb` is the cost of eight rows.
+    pub has_text: bool,
 }
 
 /// Removes experts step by step, training afresh after each, and writes the config of the last fit.
@@ -131,5 +128,6 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     let text = toml::to_string(&RunRecord::read(&last)?.config).at(&written)?;
     replace(&written, format!("{CONFIG_START} It keeps {keep} experts.\n\n{text}"))?;
     let dropped = steps.iter().flat_map(|step| step.dropped.clone()).collect();
-    Ok(Pruned { dropped, kept, steps, config: written.to_string_lossy().into(), kind: sets[0].data.manifest().kind() })
+    let has_text = sets[0].data.manifest().kind().is_text();
+    Ok(Pruned { dropped, kept, steps, config: written.to_string_lossy().into(), has_text })
 }

@@ -190,7 +190,7 @@ pub(crate) fn score(
 /// Warns of blocks whose cost in the manifest differs from the recomputed one, and of a rival that any model would beat.
 pub(crate) fn check_recorded(selection: &Selection, scores: &[BlockScore]) {
     let Summary { cmix_bpb, rival_bpb, .. } = Summary::new(scores);
-    if rival_bpb.is_some_and(|rival| rival.per_row > 1.01 * cmix_bpb.per_row) {
+    if rival_bpb.is_some_and(|rival| rival > 1.01 * cmix_bpb) {
         tracing::warn!("the rival costs more than final_p, which flatters the model; check its offset, type and bits");
     }
     let unmatched = scores.iter().filter(|score| score.recorded_covers == Reading::Neither);

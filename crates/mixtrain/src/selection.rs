@@ -6,39 +6,24 @@ use mixtrain_data::layout::{Coverage, is_in_prize};
 use mixtrain_data::trace::{Trace, TraceFiles};
 use mixtrain_data::{Block, DataSet, Split};
 use mixtrain_runtime::ProbabilityBits;
-use mixtrain_runtime::spec::{Mode, StreamKind};
+use mixtrain_runtime::spec::Mode;
 use mixtrain_score::capture::{CaptureWriter, Subject};
 use mixtrain_support::{At, Result, bail, ensure, ensure_at};
 use mixtrain_train::run::RunRecord;
 use mixtrain_train::sets::apply_moves;
 use rayon::prelude::*;
-use serde::Serialize;
 
 use crate::scope::Scope;
 use crate::trained::Trained;
 
-/// What a score was measured on.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Recording {
-    /// The path of the data set or the trace.
-    pub data: String,
-    /// `test`, `val`, `train` or `all`.
+/// What the results say of the rows that were scored.
+pub(crate) struct Recording {
     pub split: String,
-    /// The recorded compressor.
     pub baseline: String,
-    /// Whether a model's weights and code count twice for this compressor, as in the Hutter Prize.
     pub prize: bool,
-    /// Whether the streams have text.
-    #[serde(flatten)]
-    pub kind: StreamKind,
-    /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
+    pub has_text: bool,
     pub has_every_bit: bool,
-    /// What looks miswritten in it.
     pub warnings: Vec<String>,
-    /// Whether it is a trace rather than blocks.
-    #[serde(skip)]
-    pub is_trace: bool,
 }
 
 /// Open blocks of one data set, whose files are those that its manifest describes.
@@ -181,30 +166,25 @@ impl Selection {
     }
 
     pub fn recording(&self) -> Recording {
-        let data = self.path().display().to_string();
         match self {
             Self::Blocks(blocks) => {
                 let manifest = blocks.data.manifest();
                 Recording {
-                    data,
                     split: blocks.split_name(),
                     baseline: manifest.baseline().into(),
                     prize: manifest.is_in_prize(),
-                    kind: manifest.kind(),
+                    has_text: manifest.kind().is_text(),
                     has_every_bit: manifest.kind().is_text() && !manifest.coded_rows_only,
                     warnings: blocks.warnings.clone(),
-                    is_trace: false,
                 }
             }
             Self::Trace(trace, _) => Recording {
-                data,
                 split: "all".into(),
                 baseline: trace.baseline().into(),
                 prize: is_in_prize(trace.layout.prize, trace.baseline()),
-                kind: trace.kind,
+                has_text: trace.kind.is_text(),
                 has_every_bit: trace.layout.rows == Coverage::All,
                 warnings: trace.warnings.clone(),
-                is_trace: true,
             },
         }
     }

@@ -196,12 +196,9 @@ fn add_price(
     entry.price = pricing.price(model, selection)?;
     let Some((saved, price)) = entry.val_saved_percent.zip(entry.price.as_ref()) else { return Ok(()) };
     // The projection is made from scores in which every block saves the mean of the combination's seeds.
-    let saving = |score: &BlockScore| {
-        let mut own = score.clone();
-        own.bpb.per_row = score.cmix_bpb.per_row * (1.0 - saved / 100.0);
-        own
-    };
-    let projection = pricing.project(selection, &scores.iter().map(saving).collect::<Vec<_>>(), Some(price));
+    let mut scores = scores.to_vec();
+    scores.iter_mut().for_each(|score| score.bpb = score.cmix_bpb * (1.0 - saved / 100.0));
+    let projection = pricing.project(selection, &scores, Some(price));
     entry.net_bytes = projection.and_then(|projection| projection.net).map(|net| net.net_bytes);
     Ok(())
 }
@@ -251,7 +248,8 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
     let first_sets = tasks.first().map(|task| Set::open_all(&task.settings)).transpose()?;
     let manifest = first_sets.as_ref().map(|sets| sets[0].data.manifest());
     let prize = manifest.is_some_and(|manifest| manifest.is_in_prize());
-    Ok(Ranking::new(entries, options.rank, options.seeds, prize, manifest.map(|own| own.kind()).unwrap_or_default()))
+    let has_text = manifest.is_none_or(|manifest| manifest.kind().is_text());
+    Ok(Ranking::new(entries, options.rank, options.seeds, prize, has_text))
 }
 
 /// Ranks values of `model.reset_bytes` and of the keys of `adapt` for a trained model, with no training.
@@ -297,6 +295,6 @@ pub fn sweep_model_by(
         Ok(entry)
     };
     let entries = combinations.iter().map(entry).collect::<Result<_>>()?;
-    let Recording { prize, kind, .. } = selection.recording();
-    Ok(Ranking::new(entries, rank, 1, prize, kind))
+    let Recording { prize, has_text, .. } = selection.recording();
+    Ok(Ranking::new(entries, rank, 1, prize, has_text))
 }

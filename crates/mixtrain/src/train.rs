@@ -6,7 +6,7 @@ use std::time::Instant;
 use mixtrain_data::Split;
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Precision;
-use mixtrain_runtime::spec::{Selector, Spec, StreamKind};
+use mixtrain_runtime::spec::{Selector, Spec};
 use mixtrain_score::Summary;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::replace;
@@ -59,9 +59,8 @@ pub struct Training {
     pub run: String,
     /// The recorded compressor.
     pub baseline: String,
-    /// Whether the streams have text.
-    #[serde(flatten)]
-    pub kind: StreamKind,
+    /// Whether the streams have text. If not, each `bpb` is the cost of eight rows.
+    pub has_text: bool,
     /// The run's figures.
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -130,7 +129,7 @@ pub(crate) fn validate(
         let selection = Selection::Blocks(Blocks::of(data.clone(), val, Some(Split::Val), None)?);
         let scores = score(model, &selection, &Runner::Runtime, None, progress)?.blocks;
         let summary = Summary::new(&scores);
-        each.push(SetScore::new(data, summary.bpb, summary.cmix_bpb, summary.saved_percent));
+        each.push(SetScore::new(data, summary.bpb, summary.cmix_bpb));
         all.extend(scores);
     }
     Ok((each, (!all.is_empty()).then(|| Summary::new(&all))))
@@ -230,7 +229,7 @@ pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Resu
     Ok(Training {
         run: options.out.to_string_lossy().into(),
         baseline: sets[0].data.manifest().baseline().into(),
-        kind: sets[0].data.manifest().kind(),
+        has_text: sets[0].data.manifest().kind().is_text(),
         outcome,
     })
 }

@@ -79,7 +79,7 @@ pub struct Trained {
 impl Trained {
     /// Whether `path` is a built-in model's name, and no run or file has that name. A folder of that name which
     /// is no run, such as a checkout of the compressor, does not hide the built-in model.
-    fn is_built_in(path: &Path) -> bool {
+    pub fn is_built_in(path: &Path) -> bool {
         BUILT_IN.iter().any(|own| path.as_os_str() == own.0) && !path.is_file() && !run::is_run(path)
     }
 
@@ -128,7 +128,7 @@ impl Trained {
     }
 
     /// The number of its weights, each region's differences included.
-    pub(crate) fn parameters(&self) -> usize {
+    pub fn parameters(&self) -> usize {
         self.model.spec().shape().parameters() * self.model.spec().selector.sets()
     }
 

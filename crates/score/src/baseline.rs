@@ -1,7 +1,7 @@
 //! What can be had from the experts without training.
 
 use mixtrain_data::Block;
-use mixtrain_data::cost::{BitRate, row_bits};
+use mixtrain_data::cost::row_bits;
 use mixtrain_runtime::Probability;
 use mixtrain_runtime::vector::math::sigmoid;
 use rayon::prelude::*;
@@ -26,7 +26,7 @@ pub fn expert(block: &Block, column: usize) -> Vec<Probability> {
 #[derive(Clone, Copy, Debug)]
 pub struct ColumnCost {
     /// Its cost. Only a prediction has one.
-    pub bpb: Option<BitRate>,
+    pub bpb: Option<f64>,
     /// The share of rows on which it sits at the int8 bound.
     pub at_bound_rate: f64,
 }
@@ -61,13 +61,8 @@ pub fn column_costs(blocks: &[Block], warmup_rows: usize, stride: usize) -> Vec<
         let bits: f64 =
             costs.map(|(count, p)| count[0] as f64 * row_bits(p, 0) + count[1] as f64 * row_bits(p, 1)).sum();
         let at_bound = counts[127..=129].as_flattened().iter().sum::<u64>() as f64;
-        ColumnCost {
-            bpb: columns[column]
-                .role
-                .is_prediction()
-                .then_some(BitRate { per_row: bits / rows, kind: blocks[0].kind() }),
-            at_bound_rate: at_bound / rows,
-        }
+        let bpb = columns[column].role.is_prediction().then_some(8.0 * bits / rows);
+        ColumnCost { bpb, at_bound_rate: at_bound / rows }
     };
     counts.iter().enumerate().map(cost).collect()
 }
@@ -75,7 +70,7 @@ pub fn column_costs(blocks: &[Block], warmup_rows: usize, stride: usize) -> Vec<
 /// The expert that costs least on these blocks. The final mixer is not an expert.
 pub fn best_expert(blocks: &[Block], warmup_rows: usize) -> usize {
     let costs = column_costs(blocks, warmup_rows, 1);
-    let cost = |column: usize| costs[column].bpb.map_or(f64::MAX, |cost| cost.per_row);
+    let cost = |column: usize| costs[column].bpb.unwrap_or(f64::MAX);
     let experts = blocks[0].columns().experts();
     experts.into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b))).expect("checked columns have an expert")
 }

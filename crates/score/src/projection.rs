@@ -1,6 +1,5 @@
 //! What a saving would be worth on the whole corpus.
 
-use mixtrain_data::cost::BitRate;
 use mixtrain_data::layout::Rival;
 use serde::Serialize;
 
@@ -24,6 +23,11 @@ impl Price {
     /// From what has been measured.
     pub fn new(weight_bytes: usize, code_bytes: usize, ns_per_bit: f64, compiler: Option<String>) -> Self {
         Self { weight_bytes, code_bytes, ns_per_bit, compiler }
+    }
+
+    /// The bytes that it adds to an entry for the Hutter Prize, whose compressor and archive each hold the model.
+    pub fn prize_bytes(&self) -> usize {
+        2 * (self.weight_bytes + self.code_bytes)
     }
 }
 
@@ -77,7 +81,7 @@ pub struct Archive {
 
 impl Archive {
     /// The bytes that a model saves on it over some other cost, if the scored blocks are typical of it.
-    pub fn saving(&self, scores: &[BlockScore], other_bpb: impl Fn(&BlockScore) -> BitRate) -> (f64, Interval) {
+    pub fn saving(&self, scores: &[BlockScore], other_bpb: impl Fn(&BlockScore) -> f64) -> (f64, Interval) {
         let ratio = Ratio::of_stream(scores, other_bpb);
         let bytes = |percent: f64| percent / 100.0 * self.bytes;
         (bytes(ratio.percent), ratio.interval.map(|ends| ends.map(bytes)))
@@ -89,8 +93,7 @@ impl Archive {
         let Self { corpus_bytes, prize, rival, .. } = self;
         let refund = rival.as_ref().map_or(0.0, |rival| 2.0 * rival.packed_bytes as f64);
         let net = price.map(|price| {
-            // In the Hutter Prize, the compressor and the archive each hold the model.
-            let spent = 2.0 * (price.weight_bytes + price.code_bytes) as f64 - refund;
+            let spent = price.prize_bytes() as f64 - refund;
             Net {
                 weight_bytes: price.weight_bytes,
                 code_bytes: price.code_bytes,

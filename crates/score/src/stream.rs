@@ -155,7 +155,7 @@ impl Job<'_> {
         let is_alone = trace.streams.len() == 1;
         let score = |(start, costs): (u64, Costs)| {
             let id = if is_alone { format!("byte {start}") } else { format!("{}, byte {start}", stream.name) };
-            let mut score = BlockScore::of_costs(id, Half::of(offset + start, trace.bytes()), start, costs, trace.kind);
+            let mut score = BlockScore::of_costs(id, Half::of(offset + start, trace.bytes()), start, costs);
             score.stream = (!is_alone).then(|| stream.name.clone());
             score.trained_on = seen.bytes_in(start..scored.end.min(start + length)) > 0;
             score

@@ -1,10 +1,9 @@
 //! Costs by block, and what they add up to.
 
-use mixtrain_data::cost::{BitRate, Cost, total_bits};
+use mixtrain_data::cost::{Cost, total_bits};
 use mixtrain_data::manifest::Half;
 use mixtrain_data::{Block, Reading};
 use mixtrain_runtime::Probability;
-use mixtrain_runtime::spec::StreamKind;
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
@@ -47,17 +46,17 @@ pub struct BlockScore {
     /// What the baseline spent on the skipped rows.
     pub skipped_bits: f64,
     /// The model's cost on the scored rows.
-    pub bpb: BitRate,
+    pub bpb: f64,
     /// For a model that learns, its cost when it does not.
-    pub frozen_bpb: Option<BitRate>,
+    pub frozen_bpb: Option<f64>,
     /// For a model with regions, the cost of its common weights.
-    pub common_bpb: Option<BitRate>,
+    pub common_bpb: Option<f64>,
     /// The baseline's cost on the scored rows.
-    pub cmix_bpb: BitRate,
+    pub cmix_bpb: f64,
     /// The rival's cost, if the recording has one.
-    pub rival_bpb: Option<BitRate>,
+    pub rival_bpb: Option<f64>,
     /// The baseline's cost as the manifest gives it.
-    pub recorded_bpb: BitRate,
+    pub recorded_bpb: f64,
     /// The rows that the manifest's figure covers.
     pub recorded_covers: Reading,
     /// The percent saved.
@@ -69,7 +68,7 @@ pub struct BlockScore {
 /// For mixtrain's own crates. These may change in any release.
 #[doc(hidden)]
 impl BlockScore {
-    pub(crate) fn of_costs(id: String, half: Half, byte_start: u64, costs: Costs, kind: StreamKind) -> Self {
+    pub(crate) fn of_costs(id: String, half: Half, byte_start: u64, costs: Costs) -> Self {
         let Costs { model: own, baseline, rival, all_rows: all } = costs;
         Self {
             id,
@@ -79,12 +78,12 @@ impl BlockScore {
             rows: own.rows,
             skipped_rows: all.rows - own.rows,
             skipped_bits: if all.rows == own.rows { 0.0 } else { all.bits - baseline.bits },
-            bpb: own.rate(kind),
+            bpb: own.bpb(),
             frozen_bpb: None,
             common_bpb: None,
-            cmix_bpb: baseline.rate(kind),
-            rival_bpb: rival.map(|cost| cost.rate(kind)),
-            recorded_bpb: all.rate(kind),
+            cmix_bpb: baseline.bpb(),
+            rival_bpb: rival.map(Cost::bpb),
+            recorded_bpb: all.bpb(),
             recorded_covers: Reading::AfterWarmup,
             saved_percent: saved_percent(own.bits, baseline.bits),
             trained_on: false,
@@ -111,11 +110,10 @@ impl BlockScore {
             rival: block.rival_cost(first),
             all_rows: all,
         };
-        let score = Self::of_costs(entry.id.clone(), entry.half, entry.byte_start, costs, block.kind());
-        let stream =
-            (block.manifest().streams.len() > 1).then(|| block.manifest().stream_of(block.index()).name.clone());
-        let recorded_bpb = BitRate::of_bpb(entry.cmix_bits_per_byte, block.kind());
-        Self { stream, recorded_bpb, recorded_covers: block.reading().0, ..score }
+        let score = Self::of_costs(entry.id.clone(), entry.half, entry.byte_start, costs);
+        let manifest = block.manifest();
+        let stream = (manifest.streams.len() > 1).then(|| manifest.stream_of(block.index()).name.clone());
+        Self { stream, recorded_bpb: entry.cmix_bits_per_byte, recorded_covers: block.reading().0, ..score }
     }
 }
 
@@ -147,10 +145,10 @@ impl Ratio {
     }
 
     /// What the model saves over some other cost, as a share of all that the baseline spent, skipped rows included.
-    pub fn of_stream(blocks: &[BlockScore], other_bpb: impl Fn(&BlockScore) -> BitRate) -> Self {
+    pub fn of_stream(blocks: &[BlockScore], other_bpb: impl Fn(&BlockScore) -> f64) -> Self {
         let gain_and_base = |block: &BlockScore| {
-            let rows = block.rows as f64;
-            ((other_bpb(block).per_row - block.bpb.per_row) * rows, block.cmix_bpb.per_row * rows + block.skipped_bits)
+            let bytes = block.rows as f64 / 8.0;
+            ((other_bpb(block) - block.bpb) * bytes, block.cmix_bpb * bytes + block.skipped_bits)
         };
         let ratio = Self::new(blocks.iter().map(gain_and_base));
         // Blocks that are skipped whole say nothing of how the saving varies.
@@ -158,15 +156,15 @@ impl Ratio {
         Self { interval: ratio.interval.filter(|_| has_interval), ..ratio }
     }
 
-    fn of_saving(blocks: &[BlockScore], reference_bpb: impl Iterator<Item = BitRate>) -> Self {
-        let pair = |(block, reference): (&BlockScore, BitRate)| {
-            ((reference.per_row - block.bpb.per_row) * block.rows as f64, block.cmix_bpb.per_row * block.rows as f64)
+    fn of_saving(blocks: &[BlockScore], reference_bpb: impl Iterator<Item = f64>) -> Self {
+        let pair = |(block, reference): (&BlockScore, f64)| {
+            ((reference - block.bpb) * block.rows as f64, block.cmix_bpb * block.rows as f64)
         };
         Self::new(blocks.iter().zip(reference_bpb).map(pair))
     }
 }
 
-/// The score of several blocks together.
+/// The score of several blocks together. Each `bpb` is in bits per eight rows, which are a byte if there is text.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
@@ -175,15 +173,15 @@ pub struct Summary {
     /// Rows that the model never codes.
     pub skipped_rows: usize,
     /// The model's cost.
-    pub bpb: BitRate,
+    pub bpb: f64,
     /// For a model that learns, its cost when it does not.
-    pub frozen_bpb: Option<BitRate>,
+    pub frozen_bpb: Option<f64>,
     /// For a model with regions, the cost of its common weights.
-    pub common_bpb: Option<BitRate>,
+    pub common_bpb: Option<f64>,
     /// The baseline's cost on the same rows.
-    pub cmix_bpb: BitRate,
+    pub cmix_bpb: f64,
     /// The rival's cost, if the recording has one.
-    pub rival_bpb: Option<BitRate>,
+    pub rival_bpb: Option<f64>,
     /// The percent of the rival's cost that the model saves.
     pub saved_percent_against_rival: Option<f64>,
     /// What the model spends on the scored rows in all, in bytes.
@@ -191,7 +189,7 @@ pub struct Summary {
     /// What the baseline spends on those rows, in bytes.
     pub cmix_cost_bytes: f64,
     /// The mean of the baseline's costs as the manifest gives them.
-    pub recorded_bpb: BitRate,
+    pub recorded_bpb: f64,
     /// The percent saved.
     pub saved_percent: f64,
     /// Its 95% interval over blocks.
@@ -214,11 +212,11 @@ impl Summary {
     /// Adds up at least one block.
     pub fn new(blocks: &[BlockScore]) -> Self {
         let rows: usize = blocks.iter().map(|block| block.rows).sum();
-        let mean_if_any = |cost: &dyn Fn(&BlockScore) -> Option<BitRate>| {
-            let sum: Option<f64> = blocks.iter().map(|block| Some(cost(block)?.per_row * block.rows as f64)).sum();
-            sum.map(|sum| BitRate { per_row: sum / rows.max(1) as f64, ..blocks[0].bpb })
+        let mean_if_any = |cost: &dyn Fn(&BlockScore) -> Option<f64>| {
+            let sum: Option<f64> = blocks.iter().map(|block| Some(cost(block)? * block.rows as f64)).sum();
+            sum.map(|sum| sum / rows.max(1) as f64)
         };
-        let mean = |cost: fn(&BlockScore) -> BitRate| mean_if_any(&|block| Some(cost(block))).unwrap_or_default();
+        let mean = |cost: fn(&BlockScore) -> f64| mean_if_any(&|block| Some(cost(block))).unwrap_or_default();
         let stream = Ratio::of_stream(blocks, |block| block.cmix_bpb);
         let rival_bpb = mean_if_any(&|block| block.rival_bpb);
         let bpb = mean(|block| block.bpb);
@@ -237,17 +235,23 @@ impl Summary {
             stream_saved_percent_ci95: stream.interval,
             cmix_bpb,
             rival_bpb,
-            saved_percent_against_rival: rival_bpb.map(|rival| saved_percent(bpb.per_row, rival.per_row)),
-            cost_bytes: bpb.per_row * rows as f64 / 8.0,
-            cmix_cost_bytes: cmix_bpb.per_row * rows as f64 / 8.0,
+            saved_percent_against_rival: rival_bpb.map(|rival| saved_percent(bpb, rival)),
+            cost_bytes: bpb * rows as f64 / 64.0,
+            cmix_cost_bytes: cmix_bpb * rows as f64 / 64.0,
             recorded_bpb: mean(|block| block.recorded_bpb),
-            saved_percent: saved_percent(bpb.per_row, cmix_bpb.per_row),
+            saved_percent: saved_percent(bpb, cmix_bpb),
             saved_percent_ci95: ratio.interval,
             leave_one_out_range: left_out.clone().reduce(f64::min).zip(left_out.reduce(f64::max)).map(Into::into),
             worst_block: worst.id.clone(),
             worst_block_saved_percent: worst.saved_percent,
             trained_on_blocks: blocks.iter().filter(|block| block.trained_on).map(|block| block.id.clone()).collect(),
         }
+    }
+
+    /// Adds up the blocks of one half, if it has any.
+    pub fn of_half(blocks: &[BlockScore], half: Half) -> Option<Self> {
+        let blocks: Vec<BlockScore> = blocks.iter().filter(|block| block.half == half).cloned().collect();
+        (!blocks.is_empty()).then(|| Self::new(&blocks))
     }
 }
 
@@ -263,23 +267,11 @@ mod tests {
     use super::*;
 
     fn blocks(savings: &[f64]) -> Vec<BlockScore> {
-        let block = |(index, &saved_percent): (usize, &f64)| BlockScore {
-            id: format!("b{index}"),
-            stream: None,
-            half: Half::Early,
-            byte_start: 0,
-            rows: 800,
-            skipped_rows: 0,
-            skipped_bits: 0.0,
-            frozen_bpb: None,
-            common_bpb: None,
-            bpb: BitRate::of_bpb(2.0 * (1.0 - saved_percent / 100.0), StreamKind::Text),
-            cmix_bpb: BitRate::of_bpb(2.0, StreamKind::Text),
-            rival_bpb: None,
-            recorded_bpb: BitRate::of_bpb(2.0, StreamKind::Text),
-            recorded_covers: Reading::WholeBlock,
-            saved_percent,
-            trained_on: false,
+        let baseline = Cost { bits: 200.0, rows: 800 };
+        let block = |(index, saved): (usize, &f64)| {
+            let model = Cost { bits: baseline.bits * (1.0 - saved / 100.0), ..baseline };
+            let costs = Costs { model, baseline, rival: None, all_rows: baseline };
+            BlockScore::of_costs(format!("b{index}"), Half::Early, 0, costs)
         };
         savings.iter().enumerate().map(block).collect()
     }
@@ -305,8 +297,8 @@ mod tests {
     fn a_skipped_block_gives_no_interval_and_is_not_the_worst() {
         let nothing = Cost { bits: -0.0, rows: 0 };
         let costs = Costs { model: nothing, baseline: nothing, rival: None, all_rows: Cost { bits: 9.0, rows: 800 } };
-        let skipped = BlockScore::of_costs("skipped".into(), Half::Late, 0, costs, StreamKind::Text);
-        assert!(skipped.bpb.per_row.is_sign_positive() && skipped.cmix_bpb.per_row.is_sign_positive());
+        let skipped = BlockScore::of_costs("skipped".into(), Half::Late, 0, costs);
+        assert!(skipped.bpb.is_sign_positive() && skipped.cmix_bpb.is_sign_positive());
         let summary = Summary::new(&[vec![skipped], blocks(&[1.0])].concat());
         assert!(summary.stream_saved_percent_ci95.is_none() && summary.worst_block == "b0");
     }

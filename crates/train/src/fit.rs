@@ -7,7 +7,6 @@ use mixtrain_data::cost::{BitRate, Cost};
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Precision;
 use mixtrain_runtime::spec::{Mode, Shape};
-use mixtrain_score::saved_percent;
 use mixtrain_support::replace::replace;
 use mixtrain_support::stores::run::{CHECKPOINT, MODEL};
 use mixtrain_support::{At, Error, Result};
@@ -16,7 +15,7 @@ use serde::Serialize;
 
 use crate::arithmetic::Arithmetic;
 use crate::checkpoint::{Checkpoint, Position};
-use crate::engine::{Description, DeviceKind, EngineKind, Kernel, Scorer, Trainer};
+use crate::engine::{Description, EngineKind, Kernel, Scorer, Trainer};
 use crate::job::Job;
 use crate::log::{LogEntry, SetScore};
 use crate::prepared::{Corpus, Prepared};
@@ -29,8 +28,8 @@ use crate::schedule::Schedule;
 #[non_exhaustive]
 pub struct Outcome {
     pub mode: Mode,
-    pub engine: EngineKind,
-    pub device: DeviceKind,
+    pub engine: &'static str,
+    pub device: &'static str,
     pub adapter: String,
     /// On an adapter, the kernels that this process ran and their dispatches.
     pub kernel: Option<&'static str>,
@@ -51,13 +50,21 @@ pub struct Outcome {
     /// Whether the model was fitted on text of any block behind the `val` figures.
     pub in_sample: bool,
     pub best_epoch: f64,
-    pub val_bpb: Option<BitRate>,
-    pub val_cmix_bpb: Option<BitRate>,
+    pub val_bpb: Option<f64>,
+    pub val_cmix_bpb: Option<f64>,
     pub val_saved_percent: Option<f64>,
     /// For a model that learns, its cost when it does not.
-    pub val_frozen_bpb: Option<BitRate>,
+    pub val_frozen_bpb: Option<f64>,
     /// The score on each data set that has `val` blocks.
     pub sets: Vec<SetScore>,
+}
+
+impl EngineKind {
+    /// Its name in results.
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        if self == Self::Burn { "burn" } else { "fused" }
+    }
 }
 
 /// Rows, and the time that they took.
@@ -305,11 +312,7 @@ impl<'a> Fit<'a> {
         let costs = self.score()?;
         let val_bpb = Some(costs.iter().copied().sum::<Cost>()).filter(|all| all.rows > 0).map(Cost::bpb);
         let sets = self.job.sets.iter().zip(costs.iter().zip(&self.val_baselines)).filter(|(_, (own, _))| own.rows > 0);
-        let sets = sets
-            .map(|(set, (own, baseline))| {
-                SetScore::new(&set.data, own.bpb(), baseline.bpb(), saved_percent(own.bpb(), baseline.bpb()))
-            })
-            .collect();
+        let sets = sets.map(|(set, (own, baseline))| SetScore::new(&set.data, own.bpb(), baseline.bpb())).collect();
 
         let seconds = self.seconds();
         let Checkpoint { position, state, best, record, .. } = &mut self.checkpoint;
@@ -345,7 +348,7 @@ impl<'a> Fit<'a> {
         let split = if entry.in_sample { "in-sample" } else { "val" };
         match entry.val_saved_percent().zip(val_bpb) {
             Some((saved, bpb)) => {
-                let cost = BitRate::of_bpb(bpb, self.job.sets[0].data.manifest().kind());
+                let cost = BitRate(bpb, self.job.sets[0].data.manifest().kind());
                 tracing::info!("epoch {:.2}: {split} {cost:#}, {saved:+.3}% saved", entry.epoch)
             }
             None => tracing::info!("epoch {:.2}: no val blocks, so the latest weights are kept", entry.epoch),
@@ -385,11 +388,10 @@ impl<'a> Fit<'a> {
         let Position { step, rows_trained, seconds, ref log, .. } = self.checkpoint.position;
         let best = log.iter().rfind(|entry| entry.best).expect("the first validation is the best so far");
         let Description { engine, device, adapter } = self.job.engine.describe();
-        let kind = self.job.sets[0].data.manifest().kind();
         Outcome {
             mode: self.shape.mode,
-            engine,
-            device,
+            engine: engine.name(),
+            device: device.name(),
             adapter,
             kernel: self.kernel.map(|kernel| kernel.name),
             dispatches_per_step: self.kernel.map(|kernel| kernel.dispatches_per_step),
@@ -406,11 +408,11 @@ impl<'a> Fit<'a> {
                 .then(|| 1.0 - self.train_sure.rows as f64 / self.train_baseline.rows as f64),
             in_sample: self.in_sample,
             best_epoch: best.epoch,
-            val_bpb: best.val_bpb.map(|bpb| BitRate::of_bpb(bpb, kind)),
-            val_cmix_bpb: best.val_cmix_bpb.map(|bpb| BitRate::of_bpb(bpb, kind)),
+            val_bpb: best.val_bpb,
+            val_cmix_bpb: best.val_cmix_bpb,
             val_saved_percent: best.val_saved_percent(),
             val_frozen_bpb: None,
-            sets: best.sets.iter().map(|set| set.in_rates(kind)).collect(),
+            sets: best.sets.clone(),
         }
     }
 }

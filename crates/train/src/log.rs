@@ -1,35 +1,27 @@
 //! A run's validations.
 
-use mixtrain_data::cost::BitRate;
-use mixtrain_runtime::spec::StreamKind;
 use mixtrain_score::saved_percent;
 use serde::{Deserialize, Serialize};
 
-/// The score on one data set's `val` blocks. The log stores each cost as a plain number of bits per eight rows.
+/// The score on one data set's `val` blocks. Costs are in bits per eight rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct SetScore<Rate = BitRate> {
+pub struct SetScore {
     /// The data set's folder.
     pub data: String,
     /// The model's cost.
-    pub val_bpb: Rate,
+    pub val_bpb: f64,
     /// The baseline's cost on the same rows.
-    pub val_cmix_bpb: Rate,
+    pub val_cmix_bpb: f64,
     /// The percent saved.
     pub val_saved_percent: f64,
 }
 
-impl<Rate> SetScore<Rate> {
-    /// The score on `data`.
-    pub fn new(data: &mixtrain_data::DataSet, val_bpb: Rate, val_cmix_bpb: Rate, val_saved_percent: f64) -> Self {
-        Self { data: data.root().display().to_string(), val_bpb, val_cmix_bpb, val_saved_percent }
-    }
-}
-
-impl SetScore<f64> {
-    pub(crate) fn in_rates(&self, kind: StreamKind) -> SetScore {
-        let [val_bpb, val_cmix_bpb] = [self.val_bpb, self.val_cmix_bpb].map(|bpb| BitRate::of_bpb(bpb, kind));
-        SetScore { data: self.data.clone(), val_bpb, val_cmix_bpb, val_saved_percent: self.val_saved_percent }
+impl SetScore {
+    /// From the model's and the baseline's cost on one data set.
+    pub fn new(data: &mixtrain_data::DataSet, val_bpb: f64, val_cmix_bpb: f64) -> Self {
+        let data = data.root().display().to_string();
+        Self { data, val_bpb, val_cmix_bpb, val_saved_percent: saved_percent(val_bpb, val_cmix_bpb) }
     }
 }
 
@@ -58,7 +50,7 @@ pub struct LogEntry {
     pub in_sample: bool,
     /// The score on each data set that has `val` blocks.
     #[serde(default)]
-    pub sets: Vec<SetScore<f64>>,
+    pub sets: Vec<SetScore>,
 }
 
 impl LogEntry {

@@ -32,7 +32,7 @@ fn read_config(name: &String) -> Result<(String, Config)> {
 }
 
 fn label(Setup { config, engine, kernel, products, .. }: &Setup) -> String {
-    format!("{config}, {}, {products}", kernel.map_or(engine.to_string(), String::from))
+    format!("{config}, {}, {products}", kernel.unwrap_or(engine))
 }
 
 fn checks_table(checks: &[Check]) -> String {

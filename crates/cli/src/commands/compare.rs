@@ -52,8 +52,7 @@ impl Args {
         let comparison = mixtrain::compare(&self.models, &scope, &self.device.context(common))?;
         let mut paragraphs = paragraphs(&comparison);
         let blocks = comparison.entries[0].blocks.iter();
-        paragraphs
-            .push(readings_note(blocks.filter(|_| !comparison.recording.is_trace).map(|block| block.recorded_covers)));
+        paragraphs.push(readings_note(blocks.filter(|_| !comparison.is_trace).map(|block| block.recorded_covers)));
         if let Some(path) = &self.html {
             replace(path, report::page(&comparison)?)?;
             paragraphs.push(format!("Report: {}", path.display()));

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain::{BitRate, ColumnInfo, DataInfo, Inspection, ModelInfo, TraceInfo, TraceOptions};
+use mixtrain::{ColumnInfo, DataInfo, Inspection, ModelInfo, TraceInfo, TraceOptions};
 
 use crate::args::Common;
-use crate::output::{Output, cost_heading, count, families, length, table, weight_type};
+use crate::output::{Output, cost_heading, count, families, length, rate, table, weight_type};
 
 /// Where there are more columns than this, the table has the best predictions and the most clipped columns.
 const COLUMNS_SHOWN: usize = 80;
@@ -61,18 +61,19 @@ fn model(info: &ModelInfo) -> String {
     lines.join("\n")
 }
 
-fn trace(info @ TraceInfo { baseline, kind, column_summary, cmix_bpb, .. }: &TraceInfo) -> String {
-    let (flag, rate) =
+fn trace(info @ TraceInfo { baseline, has_text, column_summary, .. }: &TraceInfo) -> String {
+    let (flag, share) =
         if info.is_res_v3 { ("The override decided", info.override_rate) } else { ("It skips", info.skip_rate) };
-    let [whole, costed, sampled] = [info.rows, info.costed_rows, info.sampled_rows].map(|rows| length(rows, *kind));
+    let [whole, costed, sampled] = [info.rows, info.costed_rows, info.sampled_rows].map(|rows| length(rows, *has_text));
     let streams =
         if info.stream_count == 1 { "stream".into() } else { format!("{} streams", count(info.stream_count)) };
-    let extent = if kind.is_text() { format!("{whole} of") } else { "the coded rows of its".into() };
+    let extent = if *has_text { format!("{whole} of") } else { "the coded rows of its".into() };
     format!(
         "A trace from {baseline}: {extent} {streams}, {} rows, columns {column_summary}.\n\
-         Its first {costed} cost {cmix_bpb:#}. {flag} {:.2}% of the rows of the first {sampled}.",
+         Its first {costed} cost {:#}. {flag} {:.2}% of the rows of the first {sampled}.",
         count(info.rows),
-        100.0 * rate
+        rate(info.cmix_bpb, *has_text),
+        100.0 * share
     )
 }
 
@@ -80,7 +81,7 @@ fn data_set(info @ DataInfo { baseline, blocks, columns, missing_files, .. }: &D
     let mut shown: Vec<&ColumnInfo> = columns.iter().collect();
     let mut extent = "Each column alone".to_owned();
     if columns.len() > COLUMNS_SHOWN {
-        let cost = |column: &ColumnInfo| column.bpb.map_or(f64::MAX, |cost| cost.per_row);
+        let cost = |column: &ColumnInfo| column.bpb.unwrap_or(f64::MAX);
         shown.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
         shown[16..].sort_by(|a, b| b.at_bound_rate.unwrap_or(0.0).total_cmp(&a.at_bound_rate.unwrap_or(0.0)));
         shown.truncate(24);
@@ -88,7 +89,7 @@ fn data_set(info @ DataInfo { baseline, blocks, columns, missing_files, .. }: &D
             format!("The 16 best of {} columns, and the 8 most often at the bound (--json has all)", columns.len());
     }
     let source = if info.is_sampled { "a sample of the readable blocks" } else { "the readable blocks" };
-    let cost = |cost: Option<BitRate>| cost.map_or("-".into(), |cost| cost.to_string());
+    let cost = |cost: Option<f64>| cost.map_or("-".into(), |cost| rate(cost, info.has_text).to_string());
     let share = |rate: Option<f64>| rate.map_or("-".into(), |rate| format!("{:.4}%", 100.0 * rate));
     let splits = info.splits.iter().map(|own| {
         [own.split.to_string(), count(own.blocks), count(own.readable), cost(own.recorded_bpb), cost(own.cmix_bpb)]
@@ -98,7 +99,7 @@ fn data_set(info @ DataInfo { baseline, blocks, columns, missing_files, .. }: &D
         [own.name.clone(), role, cost(own.bpb), share(own.clip_rate), share(own.at_bound_rate)]
     });
     let [block, context, warmup] =
-        [info.block_bytes, info.ctx_bytes, info.warmup_bytes].map(|bytes| length(8 * bytes as u64, info.kind));
+        [info.block_bytes, info.ctx_bytes, info.warmup_bytes].map(|bytes| length(8 * bytes as u64, info.has_text));
     let whole = match info.stream_count {
         1 => "The whole stream has".into(),
         streams => format!("Its {} streams have", count(streams)),
@@ -106,14 +107,14 @@ fn data_set(info @ DataInfo { baseline, blocks, columns, missing_files, .. }: &D
     let mut absent = vec![format!("Missing files: {}.", missing_files.len())];
     absent.extend(missing_files.iter().take(MISSING_SHOWN).cloned());
     absent.extend((missing_files.len() > MISSING_SHOWN).then(|| "and more, which --json lists".into()));
-    let heading = cost_heading(info.kind);
+    let heading = cost_heading(info.has_text);
     [
         format!(
             "A data set from {baseline}: {blocks} blocks of {block}, {} rows of {} columns.\n\
              Each block has {context} of context and {warmup} of warm-up. {whole} {}.",
             count(info.rows),
             columns.len(),
-            length(8 * info.corpus_bytes, info.kind)
+            length(8 * info.corpus_bytes, info.has_text)
         ),
         table(["split", "blocks", "readable", &format!("recorded {heading}"), "on the scored rows"], splits),
         format!("{extent}. The manifest counts the clips; the other figures are from {source}."),

@@ -40,7 +40,7 @@ impl Args {
                 idle => format!("{usable} {split} and {idle} more with no row to use"),
             }
         };
-        let size = length(8 * packed.plan.block_bytes, packed.kind);
+        let size = length(8 * packed.plan.block_bytes, packed.kind.is_text());
         let streams =
             if packed.stream_count > 1 { format!(" of {} streams", count(packed.stream_count)) } else { String::new() };
         let text = format!(

@@ -8,7 +8,7 @@ use mixtrain::{PruneOptions, PruneStep};
 use serde_json::json;
 
 use crate::args::{Common, ConfigArgs, DeviceArgs};
-use crate::output::{Output, cost_heading, count, percent, table};
+use crate::output::{Output, cost_heading, count, percent, rate, table};
 use crate::{report, terminal};
 
 /// Remove experts step by step, training again after each, and write the config of those that stay
@@ -36,11 +36,12 @@ impl Args {
         let pruned = mixtrain::prune(&self.config.load()?, &options, &self.device.context(common))?;
         replace(&plot, report::pruning(&pruned)?)?;
         let row = |step: &PruneStep| {
-            [step.dropped.join(", "), count(step.experts), step.val_bpb.to_string(), percent(step.val_saved_percent)]
+            let cost = rate(step.val_bpb, pruned.has_text).to_string();
+            [step.dropped.join(", "), count(step.experts), cost, percent(step.val_saved_percent)]
         };
         let paragraphs = [
             table(
-                ["dropped", "experts kept", &format!("val {}", cost_heading(pruned.kind)), "saved"],
+                ["dropped", "experts kept", &format!("val {}", cost_heading(pruned.has_text)), "saved"],
                 pruned.steps.iter().map(row),
             ),
             format!("Kept: {}.\nConfig: {}\nPlot: {}", pruned.kept.join(", "), pruned.config, plot.display()),

@@ -8,7 +8,7 @@ use mixtrain::{By, Combination, Device, Pricing, Rank, Ranking, SweepOptions, Tr
 
 use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, assignment, named, scope};
 use crate::notes::{PRICE_HEADER, labelled, price_cells};
-use crate::output::{Output, cost_heading, count, percent, signed_count, table};
+use crate::output::{Output, cost_heading, count, percent, rate, signed_count, table};
 use crate::slurm::SlurmArgs;
 use crate::terminal;
 
@@ -78,7 +78,7 @@ fn values(list: &str) -> Vec<String> {
 fn describe(ranking: &Ranking, note: String) -> Output {
     let shows_net = ranking.prize || ranking.rank.by == By::Net;
     let cells = |entry: &Combination| {
-        let cost = entry.val_bpb.map_or("diverged".into(), |cost| cost.to_string());
+        let cost = entry.val_bpb.map_or("diverged".into(), |cost| rate(cost, ranking.has_text).to_string());
         let saved = entry.val_saved_percent.map_or("-".into(), percent);
         let spread = entry.spread.map_or("-".into(), |spread| format!("{spread:.3}"));
         let name = labelled(&entry.name, entry.in_sample) + if entry.too_slow { " (too slow)" } else { "" };
@@ -86,7 +86,8 @@ fn describe(ranking: &Ranking, note: String) -> Output {
         let scores = [name, entry.mode.to_string(), count(entry.parameters), cost, saved, spread];
         Vec::from_iter(scores.into_iter().chain(price_cells(entry.price.as_ref())).chain(net))
     };
-    let cost = format!("{} {}", if ranking.split == "val" { "val" } else { "in-sample" }, cost_heading(ranking.kind));
+    let split = if ranking.split == "val" { "val" } else { "in-sample" };
+    let cost = format!("{split} {}", cost_heading(ranking.has_text));
     let header = ["", "mode", "weights", &cost, "saved", "sd over seeds"];
     let header = header.into_iter().chain(PRICE_HEADER).chain(shows_net.then_some("net bytes"));
     let is_none_in_time = ranking.entries.first().is_some_and(|best| best.too_slow);

@@ -6,7 +6,7 @@ use anyhow::Result;
 use mixtrain::{Device, Outcome, SetScore, TrainOptions, Training};
 
 use crate::args::{Common, ConfigArgs, EngineArgs};
-use crate::output::{Output, count, percent, table};
+use crate::output::{Output, count, percent, rate, table};
 use crate::terminal;
 
 /// Fit a mixer on the train blocks, and keep the weights that do best on val
@@ -43,23 +43,26 @@ impl Args {
         let Training { run, baseline, outcome: outcome @ Outcome { mode, seconds, best_epoch, .. }, .. } = &found;
         let weights = count(outcome.parameters);
         let rows = count(outcome.rows_trained);
-        let rate = outcome.rows_per_second / 1e6;
+        let speed = outcome.rows_per_second / 1e6;
+        let cost = |bpb: f64| rate(bpb, found.has_text);
         let split = if outcome.in_sample { "in-sample, on blocks with text that it trained on" } else { "on val" };
-        let verdict = match (outcome.val_bpb, outcome.val_cmix_bpb, outcome.val_saved_percent) {
+        let verdict = match (outcome.val_bpb.map(cost), outcome.val_cmix_bpb.map(cost), outcome.val_saved_percent) {
             (Some(own), Some(other), Some(saved)) => format!(
                 "Best {split}, at epoch {best_epoch:.2}: {own:#} against {other} for {baseline}, {} saved.",
                 percent(saved)
             ),
             _ => "There are no val blocks, so the last weights are kept.".into(),
         };
-        let frozen = outcome.val_frozen_bpb.map(|cost| format!(" It learns as it goes; frozen, it costs {cost}."));
+        let frozen =
+            outcome.val_frozen_bpb.map(|bpb| format!(" It learns as it goes; frozen, it costs {}.", cost(bpb)));
         let text = format!(
-            "Trained {weights} weights in {mode} mode on {rows} rows in {seconds:.1} s ({rate:.2} M rows/s).\n\
+            "Trained {weights} weights in {mode} mode on {rows} rows in {seconds:.1} s ({speed:.2} M rows/s).\n\
              {verdict}{}\nThe run is in {run}.",
             frozen.unwrap_or_default()
         );
         let row = |set: &SetScore| {
-            [set.data.clone(), set.val_bpb.to_string(), set.val_cmix_bpb.to_string(), percent(set.val_saved_percent)]
+            let [own, other] = [set.val_bpb, set.val_cmix_bpb].map(|bpb| cost(bpb).to_string());
+            [set.data.clone(), own, other, percent(set.val_saved_percent)]
         };
         let header = [if outcome.in_sample { "in-sample" } else { "val of" }, "model", baseline, "saved"];
         let sets = (outcome.sets.len() > 1).then(|| table(header, outcome.sets.iter().map(row)));

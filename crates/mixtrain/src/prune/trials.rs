@@ -44,7 +44,7 @@ impl<'a> Trials<'a> {
         let costs = column_costs(blocks, 0, rows.div_ceil(1 << 20));
         let columns = blocks[0].columns();
         let mut experts = columns.experts();
-        let cost = |column: usize| costs[column].bpb.unwrap_or_default().per_row;
+        let cost = |column: usize| costs[column].bpb.unwrap_or_default();
         experts.sort_by(|&a, &b| cost(b).total_cmp(&cost(a)));
         let weakest_first = experts.into_iter().map(|column| columns[column].name.clone()).collect();
         Self { training, out, block_share: (MOST_ROWS as f64 / rows as f64).min(1.0), weakest_first }
@@ -61,7 +61,7 @@ impl<'a> Trials<'a> {
         let folder = self.out.join("trials").join(format!("experts{}-without{place}", kept.len()));
         tracing::info!("a short fit without {expert}");
         let outcome = self.training.run(&short, &Set::open_all(&short)?, &TrainOptions::resuming(folder))?;
-        Ok(outcome.val_bpb.map_or(f64::INFINITY, |cost| cost.per_row))
+        Ok(outcome.val_bpb.unwrap_or(f64::INFINITY))
     }
 
     /// The one of the `kept` experts that goes next.

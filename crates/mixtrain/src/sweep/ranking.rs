@@ -1,7 +1,6 @@
 //! A sweep's result.
 
-use mixtrain_data::cost::BitRate;
-use mixtrain_runtime::spec::{Mode, StreamKind};
+use mixtrain_runtime::spec::Mode;
 use mixtrain_score::projection::Price;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -41,7 +40,7 @@ pub struct SweepRun {
     /// Whether it had been trained already.
     pub skipped: bool,
     /// Its cost on `val`; missing if it diverged.
-    pub val_bpb: Option<BitRate>,
+    pub val_bpb: Option<f64>,
     /// The percent that it saves there.
     pub val_saved_percent: Option<f64>,
 }
@@ -59,7 +58,7 @@ pub struct Combination {
     /// The number of weights in its model.
     pub parameters: usize,
     /// The mean cost on `val`.
-    pub val_bpb: Option<BitRate>,
+    pub val_bpb: Option<f64>,
     /// The mean percent saved there.
     pub val_saved_percent: Option<f64>,
     /// The standard deviation of that percent over seeds.
@@ -81,7 +80,6 @@ impl Combination {
         let seeds = runs.len() as f64;
         let mean =
             |of: &dyn Fn(&SweepRun) -> Option<f64>| runs.iter().map(of).sum::<Option<f64>>().map(|sum| sum / seeds);
-        let cost = mean(&|run| Some(run.val_bpb?.per_row)).zip(runs.first().and_then(|run| run.val_bpb));
         let saved = mean(&|run| run.val_saved_percent);
         let variance = mean(&|run| Some((run.val_saved_percent? - saved?).powi(2))).filter(|_| seeds > 1.0);
         Self {
@@ -89,7 +87,7 @@ impl Combination {
             settings: settings.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect(),
             mode,
             parameters,
-            val_bpb: cost.map(|(per_row, first)| BitRate { per_row, ..first }),
+            val_bpb: mean(&|run| run.val_bpb),
             val_saved_percent: saved,
             spread: variance.map(|variance| (variance * seeds / (seeds - 1.0)).sqrt()),
             runs,
@@ -112,15 +110,14 @@ pub struct Ranking {
     pub seeds: usize,
     /// Runs that had been trained already.
     pub skipped: usize,
-    /// Whether the streams have text.
-    #[serde(flatten)]
-    pub kind: StreamKind,
+    /// Whether the streams have text. If not, each `bpb` is the cost of eight rows.
+    pub has_text: bool,
     /// The combinations, the best first. A shard has only its own runs.
     pub entries: Vec<Combination>,
 }
 
 impl Ranking {
-    pub(super) fn new(mut entries: Vec<Combination>, rank: Rank, seeds: usize, prize: bool, kind: StreamKind) -> Self {
+    pub(super) fn new(mut entries: Vec<Combination>, rank: Rank, seeds: usize, prize: bool, has_text: bool) -> Self {
         for entry in &mut entries {
             let time = entry.price.as_ref().map_or(f64::INFINITY, |price| price.ns_per_bit);
             entry.too_slow = entry.val_bpb.is_some() && rank.max_ns_per_bit.is_some_and(|limit| time > limit);
@@ -133,7 +130,7 @@ impl Ranking {
         entries.sort_by(|a, b| class(a).cmp(&class(b)).then(merit(b).total_cmp(&merit(a))));
         let skipped = entries.iter().flat_map(|entry| &entry.runs).filter(|run| run.skipped).count();
         let split = if !entries.is_empty() && entries.iter().all(|entry| entry.in_sample) { "train" } else { "val" };
-        Self { split, rank, prize, seeds, skipped, kind, entries }
+        Self { split, rank, prize, seeds, skipped, has_text, entries }
     }
 }
 
@@ -145,19 +142,13 @@ mod tests {
     fn a_model_over_the_time_limit_comes_last_whatever_it_saves() {
         let entry = |(name, saved, ns_per_bit): (&str, f64, f64)| Combination {
             name: name.into(),
-            val_bpb: Some(BitRate::of_bpb(2.0, StreamKind::Text)),
+            val_bpb: Some(2.0),
             val_saved_percent: Some(saved),
             price: Some(Price::new(0, 0, ns_per_bit, None)),
             ..Combination::new(&[], Mode::Replace, 0, Vec::new())
         };
         let entries = [("slow", 3.0, 900.0), ("poor", 1.0, 100.0), ("good", 2.0, 500.0)].map(entry);
-        let ranking = Ranking::new(
-            entries.into(),
-            Rank { by: By::Saved, max_ns_per_bit: Some(500.0) },
-            1,
-            false,
-            StreamKind::Text,
-        );
+        let ranking = Ranking::new(entries.into(), Rank { by: By::Saved, max_ns_per_bit: Some(500.0) }, 1, false, true);
         let found = ranking.entries.iter().map(|entry| (entry.name.as_str(), entry.too_slow));
         assert_eq!(Vec::from_iter(found), [("good", false), ("poor", false), ("slow", true)]);
     }
