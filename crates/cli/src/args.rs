@@ -189,10 +189,8 @@ mod tests {
 
     #[test]
     fn sizes_need_a_unit() {
-        assert_eq!(
-            ["8GiB", "4GB", "1.5 gib", "512M", "0B"].map(size),
-            [8 << 30, 4_000_000_000, 3 << 29, 512_000_000, 0].map(Ok)
-        );
+        let sizes = ["8GiB", "4GB", "1.5 gib", "512M", "0B"].map(size);
+        assert_eq!(sizes, [8 << 30, 4_000_000_000, 3 << 29, 512_000_000, 0].map(Ok));
         assert!(["8", "GiB", "-1G", "8 furlongs"].map(size).iter().all(Result::is_err));
     }
 }

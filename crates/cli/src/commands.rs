@@ -1,23 +1,14 @@
-//! The commands, a file to each.
+//! The commands: the flags of each, and the text of its result.
 
 mod bench;
-mod compare;
-mod completions;
-mod demo;
-mod devices;
+mod comparing;
 mod eval;
-mod export;
-mod fidelity;
-mod init;
 mod inspect;
-mod pack;
-mod prune;
-mod record;
-mod roundtrip;
+mod recordings;
+mod setup;
+mod shipping;
 mod sweep;
-mod train;
-mod verify;
-mod writer;
+mod training;
 
 use anyhow::Result;
 
@@ -26,24 +17,24 @@ use crate::output::Output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Demo(demo::Args),
-    Train(train::Args),
+    Demo(comparing::Demo),
+    Train(training::Train),
     Eval(eval::Args),
-    Compare(compare::Args),
-    Export(export::Args),
-    Roundtrip(roundtrip::Args),
-    Fidelity(fidelity::Args),
-    Record(record::Args),
-    Pack(pack::Args),
-    Verify(verify::Args),
+    Compare(comparing::Compare),
+    Export(shipping::Export),
+    Roundtrip(shipping::Roundtrip),
+    Fidelity(shipping::Fidelity),
+    Record(recordings::Record),
+    Pack(recordings::Pack),
+    Verify(recordings::Verify),
     Inspect(inspect::Args),
     Sweep(sweep::Args),
-    Prune(prune::Args),
-    Writer(writer::Args),
-    Init(init::Args),
-    Devices(devices::Args),
+    Prune(training::Prune),
+    Writer(recordings::Writer),
+    Init(setup::Init),
+    Devices(setup::Devices),
     Bench(bench::Args),
-    Completions(completions::Args),
+    Completions(setup::Completions),
 }
 
 impl Command {

@@ -57,9 +57,8 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: Re
         lines.push(format!("On the same rows {name} costs {cost}, and the model saves {} of that.", percent(saved)));
     }
     if !has_every_bit {
-        lines.push(
-            "Some bits have no record, so their cost is unknown: the percents are not of the whole archive.".into(),
-        );
+        let note = "Some bits have no record, so their cost is unknown: the percents are not of the whole archive.";
+        lines.push(note.into());
     } else if summary.skipped_rows > 0 {
         let rows = count(summary.skipped_rows);
         let saved = percent(summary.stream_saved_percent);
@@ -152,7 +151,8 @@ pub fn net_bytes(entry: &Entry) -> Option<f64> {
 /// The columns of a comparison's table.
 pub fn comparison_header(comparison: &Comparison) -> Vec<String> {
     let scores = ["", "mode", "weights", &cost_heading(comparison.has_text), "saved", "95% interval"];
-    scores.into_iter().chain(PRICE_HEADER).chain(comparison.prize.then_some("net bytes")).map(String::from).collect()
+    let net = comparison.prize.then_some("net bytes");
+    scores.into_iter().chain(PRICE_HEADER).chain(net).map(String::from).collect()
 }
 
 /// The cells under [`comparison_header`].

@@ -58,12 +58,9 @@ fn against_time(all: &[Coloured], prize: bool) -> Result<Option<Markup>> {
     };
     let models: Vec<Coloured> = all.iter().copied().filter(|(_, entry)| point(entry).is_some()).collect();
     let dot = |&(colour, entry): &Coloured| Series { colour, dashed: false, points: Vec::from_iter(point(entry)) };
+    let net = "The saving on the whole stream, less twice the packed weights and code.";
     let [title, axis, caption] = match is_net {
-        true => [
-            "Net bytes against time",
-            "net, KB",
-            "The saving on the whole stream, less twice the packed weights and code.",
-        ],
+        true => ["Net bytes against time", "net, KB", net],
         false => ["The saving against time", SAVED, "The time is that of the model alone."],
     };
     let dots: Vec<Series> = models.iter().map(dot).collect();

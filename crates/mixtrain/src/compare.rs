@@ -7,6 +7,7 @@ use mixtrain_runtime::Probability;
 use mixtrain_score::breakdown::Breakdown;
 use mixtrain_score::capture::Capture;
 use mixtrain_score::projection::{Price, Projection};
+use mixtrain_score::stream::Scores;
 use mixtrain_score::{BlockScore, Summary, baseline, paired_difference, replay};
 use mixtrain_support::stores::Store;
 use mixtrain_support::{Result, bail, ensure};
@@ -82,14 +83,7 @@ impl Entry {
         Self { name, kind, in_sample: !summary.trained_on_blocks.is_empty(), summary, blocks, ..Self::default() }
     }
 
-    fn of_model(
-        trained: &Trained,
-        selection: &Selection,
-        runner: &Runner,
-        pricing: &Pricing,
-        context: &Context,
-    ) -> Result<Self> {
-        let scores = score(&trained.model, selection, runner, None, &context.reporter())?;
+    fn of_model(trained: &Trained, selection: &Selection, scores: Scores, pricing: &Pricing) -> Result<Self> {
         let network_share = Some(network_share(&trained.model, selection, &scores)?);
         let entry = Self::new(trained.path.display().to_string(), EntryKind::Model, scores.blocks);
         let price = pricing.price(&trained.model, selection)?;
@@ -140,12 +134,10 @@ fn baselines(Blocks { data, blocks, warmup_rows, .. }: &Blocks) -> Vec<Entry> {
     let columns = data.manifest().columns();
     let best = baseline::best_expert(blocks, *warmup_rows);
     let name = &columns[best].name;
+    let expert = entry(format!("best expert ({name})"), &|block| baseline::expert(block, best));
     vec![
         entry(data.manifest().baseline().into(), &|block| block.probabilities(0..block.rows()).collect()),
-        Entry {
-            column: Some(name.clone()),
-            ..entry(format!("best expert ({name})"), &|block| baseline::expert(block, best))
-        },
+        Entry { column: Some(name.clone()), ..expert },
         entry(format!("mean of {} experts", columns.experts().len()), &baseline::mean),
         entry("online mixer, replayed".into(), &baseline::online_mixer),
     ]
@@ -224,7 +216,10 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
     ensure!(selection.blocks().is_some() || !models.is_empty(), "name a model to compare along a trace, or pack it");
     let runner = Runner::open(context, &selection, &trained)?;
     let entry = |contender: &Contender| match contender {
-        Contender::Model(trained) => Entry::of_model(trained, &selection, &runner, &scope.pricing, context),
+        Contender::Model(trained) => {
+            let scores = score(&trained.model, &selection, &runner, None, &context.reporter())?;
+            Entry::of_model(trained, &selection, scores, &scope.pricing)
+        }
         Contender::Capture(capture) => Entry::of_capture(capture, &selection, &scope.pricing),
     };
     let contenders: Vec<Entry> = contenders.iter().map(entry).collect::<Result<_>>()?;

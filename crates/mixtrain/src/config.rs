@@ -1,10 +1,14 @@
-//! Configs: the shipped ones, and reading a file with `--set` over it.
+//! Configs: reading a file with `--set` over it, and writing out the shipped ones.
 
 use std::path::{Path, PathBuf};
 
+use mixtrain_data::layout;
 use mixtrain_support::files::{is_json, read_text};
+use mixtrain_support::guard::{Guard, Kind};
+use mixtrain_support::replace::replace;
 use mixtrain_support::{At, Error, Result, ensure, ensure_at};
 use mixtrain_train::config::{Config as Settings, Train};
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::keys;
@@ -42,7 +46,7 @@ impl Config {
             true => serde_json::from_str(text).at(file)?,
             false => keys::from_toml(text.parse::<toml::Table>().at(file)?.into(), "").at(file)?,
         };
-        keys::typed::<Settings>(&keys).at(file)?;
+        keys::typed(&keys).at(file)?;
         Ok(Self { file: file.into(), keys, assigned: Vec::new(), data: Vec::new(), val_data: Vec::new() })
     }
 
@@ -64,7 +68,7 @@ impl Config {
 
     /// Sets a key such as `train.epochs` to a TOML value, or to a bare word.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
-        keys::set::<Settings>(&mut self.keys, key, value)?;
+        keys::set(&mut self.keys, key, value)?;
         self.assigned.push(key.into());
         Ok(self)
     }
@@ -86,21 +90,17 @@ impl Config {
     /// Every key's value, checked.
     pub(crate) fn resolve(&self) -> Result<Settings> {
         let file = &self.file;
-        let mut settings = keys::typed::<Settings>(&self.keys).at(&self.file)?;
-        let last_set = |key: &str| self.assigned.iter().rposition(|own| own == key);
-        let short_form = last_set("model.width").max(last_set("model.body"));
-        ensure!(
-            settings.model.layers.is_none() || short_form <= last_set("model.layers"),
-            "model.body and model.width do nothing beside model.layers; set that instead"
-        );
-        if settings.train.in_sample {
-            let mut keys = self.keys.clone();
-            for (key, value) in Train::IN_SAMPLE_DEFAULTS.into_iter().filter(|own| self.keys["train"][own.0].is_null())
-            {
+        let mut keys = self.keys.clone();
+        for (key, value) in Train::IN_SAMPLE_DEFAULTS {
+            if self.keys["train"]["in_sample"] == true && self.keys["train"][key].is_null() {
                 keys["train"][key] = value.into();
             }
-            settings = keys::typed(&keys).at(file)?;
         }
+        let mut settings = keys::typed(&keys).at(file)?;
+        let last_set = |key: &str| self.assigned.iter().rposition(|own| own == key);
+        let short_form = last_set("model.width").max(last_set("model.body"));
+        let has_effect = settings.model.layers.is_none() || short_form <= last_set("model.layers");
+        ensure!(has_effect, "model.body and model.width do nothing beside model.layers; set that instead");
         let data = &mut settings.data;
         let lists = [data.path.as_mut_slice(), &mut data.more[..], &mut data.val_only[..]];
         for (key, paths) in ["data.path", "data.more", "data.val_only"].into_iter().zip(lists) {
@@ -117,5 +117,44 @@ impl Config {
         settings.check().at(file)?;
         ensure_at!(settings.data.path.is_some(), file, "names no data set; give `data`, or set data.path");
         Ok(settings)
+    }
+}
+
+/// What [`init`] wrote.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Written {
+    /// The name of the config or layout.
+    pub name: String,
+    /// The file.
+    pub path: String,
+    /// Whether it is a layout.
+    #[serde(skip)]
+    pub is_layout: bool,
+}
+
+/// The name and the text of each shipped config, and then of each shipped layout.
+pub fn shipped() -> impl Iterator<Item = &'static (&'static str, &'static str)> {
+    Config::SHIPPED.iter().chain(layout::SHIPPED)
+}
+
+/// Writes one of the [`shipped`] files to `out`, or by default to `NAME.toml`. It replaces no other file.
+pub fn init(name: &str, out: Option<&Path>) -> Result<Written> {
+    let unknown = || Error::invalid(format!("no shipped config or layout is named {name:?}"));
+    let text = shipped().find(|own| own.0 == name).ok_or_else(unknown)?.1;
+    let path = out.map_or(format!("{name}.toml").into(), PathBuf::from);
+    let kind = Kind { name: "this file, unchanged", matches: &|old| old == text.as_bytes() };
+    Guard::new::<PathBuf>([]).check_output(&path, &kind)?;
+    replace(&path, text)?;
+    let is_layout = layout::SHIPPED.iter().any(|own| own.0 == name);
+    Ok(Written { name: name.into(), path: path.to_string_lossy().into(), is_layout })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_layout_has_the_name_of_a_config() {
+        let names: std::collections::BTreeSet<&str> = super::shipped().map(|own| own.0).collect();
+        assert_eq!(names.len(), super::shipped().count());
     }
 }

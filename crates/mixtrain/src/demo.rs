@@ -24,7 +24,6 @@ use crate::train::{TrainOptions, train};
 
 const MAX_BYTES: u64 = 512 << 10;
 const MIN_BYTES: u64 = 1024;
-const EPOCHS: &str = "4";
 const BLOCKS: &str = "data";
 const RUN: &str = "run";
 const PAGE: &str = "report.html";
@@ -100,7 +99,7 @@ pub fn demo(
     receipt.deliver(scratch.path(), BLOCKS)?;
 
     // A small file gets small batches, so that an epoch still has a few hundred steps.
-    let config = Config::shipped("replace")?.data([out.join(BLOCKS)]).set("train.epochs", EPOCHS)?;
+    let config = Config::shipped("replace")?.data([out.join(BLOCKS)]).set("train.epochs", "4")?;
     let config = config.set("train.batch_rows", &(bytes / 32).min(8192).to_string())?;
     let mut context = context.clone();
     context.cache_dir.get_or_insert(scratch.path().into());

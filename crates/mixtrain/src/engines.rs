@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use mixtrain_cpu::Cpu;
 #[cfg(feature = "gpu")]
 use mixtrain_gpu::{Adapter, adapters};
+#[cfg(feature = "gpu")]
+use mixtrain_support::Error;
 use mixtrain_support::{Result, ensure};
 use mixtrain_train::engine::{DeviceKind, Engine, EngineKind};
 use serde::Serialize;
@@ -34,15 +36,13 @@ pub(crate) fn adapter(device: Device) -> Result<Option<Adapter>> {
             return Ok(Some(adapter.clone()));
         }
         // A job that was given a card would take many times as long on the CPU, and often nobody is watching it.
-        (_, Some(obstacle), ..) => {
-            return Err(crate::Error::Device(format!("{obstacle}. To do without, use `device` cpu")));
-        }
+        (_, Some(obstacle), ..) => return Err(Error::Device(format!("{obstacle}. To do without, use `device` cpu"))),
         (_, _, None, _) => "no GPU adapter was found".into(),
         (.., Device::Adapter(index)) => format!("there is no gpu:{index} among those of `mixtrain devices`"),
         (_, _, Some(first), _) => format!("no GPU was found, only the software adapter {}", first.name),
     };
     if device != Device::Auto {
-        return Err(crate::Error::Device(format!("{missing}; install the GPU's Vulkan driver, or use `device` cpu")));
+        return Err(Error::Device(format!("{missing}; install the GPU's Vulkan driver, or use `device` cpu")));
     }
     tracing::info!("{missing}; using the CPU");
     Ok(None)
@@ -55,7 +55,7 @@ fn open_quietly(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
         return Ok(Box::new(mixtrain_burn::Burn::new(adapter.as_ref(), context.isa, context.kinds.clone())?));
     }
     let Some(adapter) = adapter else { return Ok(Box::new(Cpu::new(context.isa, context.is_exact()))) };
-    let with_cure = |error| crate::Error::Device(format!("{error}; update its driver, or use `device` cpu"));
+    let with_cure = |error| Error::Device(format!("{error}; update its driver, or use `device` cpu"));
     let gpu = mixtrain_gpu::Gpu::open(&adapter, context.gpu_memory, context.kernel, context.is_exact());
     Ok(Box::new(gpu.map_err(with_cure)?))
 }
@@ -158,12 +158,12 @@ pub(crate) fn substitute_engine(context: &Context, device: Device) -> Result<Box
     const UNSUPPORTED: &str =
         "the fused engine's GPU kernels have neither model.pools nor the rounded steps of model.weight_bits";
     ensure!(context.kernel == Kernel::Auto, "{UNSUPPORTED}; leave out `kernel`");
-    let mut own = context.clone();
     if device == Device::Auto {
         tracing::warn!("{UNSUPPORTED}, so this model is trained on the CPU; `engine` burn trains it on the GPU");
-        return open(&own, Device::Cpu);
+        return open(context, Device::Cpu);
     }
     tracing::warn!("{UNSUPPORTED}, so the burn engine trains this model");
+    let mut own = context.clone();
     own.engine = EngineKind::Burn;
     open(&own, device)
 }

@@ -12,7 +12,7 @@ use mixtrain_score::Summary;
 use mixtrain_support::files::sha256;
 use mixtrain_support::guard::{Guard, Kind, mentions};
 use mixtrain_support::replace::replace_all;
-use mixtrain_support::{At, Error, Result, ensure};
+use mixtrain_support::{At, Result, ensure};
 use serde::Serialize;
 
 use crate::context::Context;
@@ -131,7 +131,7 @@ pub fn export(model: impl AsRef<Path>, options: &ExportOptions, context: &Contex
     for (path, form) in [(c_header, form), (c_source, Form::Source)] {
         if let Some(path) = path {
             guard.check_output(path, &Kind { name: form.name(), matches: &|start| form.starts(start) })?;
-            files.push((path, header::write(&model, form, prefix).map_err(Error::invalid)?.into_bytes()));
+            files.push((path, header::write(&model, form, prefix)?.into_bytes()));
         }
     }
     let rounding = match measure(&trained, &model, data.clone(), context) {

@@ -1,4 +1,5 @@
-//! What is in a model, a trace or a data set.
+//! What is in a model, a trace or a data set. The results' fields have the names of the JSON keys.
+#![allow(missing_docs)]
 
 use std::path::Path;
 
@@ -33,10 +34,9 @@ pub enum Inspection {
     Data(DataInfo),
 }
 
-/// A model. Fields have the names of the JSON keys, most of which are config keys too.
+/// A model. Most fields have the names of config keys.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub struct ModelInfo {
     pub mode: Mode,
     pub body: Option<Body>,
@@ -74,7 +74,6 @@ pub struct ModelInfo {
 /// A trace. Its cost is that of the first `costed_rows`, and its rates are shares of the first `sampled_rows`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub struct TraceInfo {
     pub baseline: String,
     pub has_text: bool,
@@ -101,7 +100,6 @@ pub struct TraceInfo {
 /// A data set. `faults` says what is wrong with the blocks that are there but do not open.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub struct DataInfo {
     pub baseline: String,
     pub dataset_digest: String,
@@ -129,7 +127,6 @@ pub struct DataInfo {
 /// A split. `recorded_bpb` is the manifest's cost; `cmix_bpb` is that of the scored rows, if every block is readable.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub struct SplitInfo {
     pub split: Split,
     pub blocks: usize,
@@ -141,7 +138,6 @@ pub struct SplitInfo {
 /// A column: its cost alone, and the shares of its values that were clipped and that sit at the int8 bound.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub struct ColumnInfo {
     pub name: String,
     pub role: Role,
@@ -242,28 +238,20 @@ fn trace(trace: &Trace, context: &Context) -> Result<TraceInfo> {
 /// The blocks that open, the files that are not there, and what is wrong with the other blocks.
 fn survey(data: &DataSet) -> (Vec<Block>, Vec<String>, Vec<String>) {
     let look = |index: usize| {
-        let files =
-            data.manifest().file_sizes(index).into_iter().map(|(name, size)| (data.folder(index).join(name), size));
+        let folder = data.folder(index);
+        let files = data.manifest().file_sizes(index).into_iter().map(|(name, size)| (folder.join(name), size));
         let (present, absent): (Vec<_>, Vec<_>) = files.partition(|(path, _)| path.exists());
-        let opened = if absent.is_empty() {
-            data.open_block(index).map(Some)
-        } else {
-            present.iter().try_for_each(|(path, size)| check_size(path, *size)).map(|()| None)
+        let opened = match absent.is_empty() {
+            true => data.open_block(index).map(Some),
+            false => present.iter().try_for_each(|(path, size)| check_size(path, *size)).map(|()| None),
         };
         (opened, absent)
     };
-    let mut blocks = Vec::new();
-    let mut missing = Vec::new();
-    let mut faults = Vec::new();
-    for (opened, absent) in (0..data.manifest().blocks.len()).into_par_iter().map(look).collect::<Vec<_>>() {
-        missing.extend(
-            absent.iter().map(|(path, _)| path.strip_prefix(data.root()).unwrap_or(path).display().to_string()),
-        );
-        match opened {
-            Ok(block) => blocks.extend(block),
-            Err(fault) => faults.push(fault.to_string()),
-        }
-    }
+    let (opened, absent): (Vec<_>, Vec<_>) = (0..data.manifest().blocks.len()).into_par_iter().map(look).unzip();
+    let missing = absent.iter().flatten().map(|(path, _)| path.strip_prefix(data.root()).unwrap_or(path));
+    let missing = missing.map(|path| path.display().to_string()).collect();
+    let faults = opened.iter().filter_map(|opened| opened.as_ref().err().map(ToString::to_string)).collect();
+    let blocks = opened.into_iter().flatten().flatten().collect();
     (blocks, missing, faults)
 }
 

@@ -1,20 +1,18 @@
 //! A config as a tree of keys, and `KEY=VALUE` over it.
 
 use mixtrain_support::{Error, Result, bail, ensure, requoted};
-use serde::de::DeserializeOwned;
+use mixtrain_train::config::Config as Settings;
 use serde_json::{Map, Value, json};
 
 /// Keys whose values are names, which may be written in any case.
-const NAMES: [&str; 2] = ["mode", "body"];
+const NAMES: [&str; 3] = ["mode", "body", "key"];
 /// Keys whose value is text, even if it looks like a number.
 const TEXTS: [&str; 3] = ["data.path", "data.credit", "features.specialist"];
 
 /// TOML as JSON, which has no NaN or infinity. `key` is where the value stands.
 pub fn from_toml(value: toml::Value, key: &str) -> Result<Value> {
     Ok(match value {
-        toml::Value::Float(number) if !number.is_finite() => {
-            bail!("{key} is {number}, which is not a finite number");
-        }
+        toml::Value::Float(number) if !number.is_finite() => bail!("{key} is {number}, which is not a finite number"),
         toml::Value::Datetime(date) => json!(date.to_string()),
         toml::Value::Array(items) => items.into_iter().map(|item| from_toml(item, key)).collect::<Result<_, _>>()?,
         toml::Value::Table(table) => {
@@ -52,7 +50,7 @@ fn tidy(value: &mut Value, key: &str) {
     match value {
         Value::Object(keys) => keys.iter_mut().for_each(|(key, value)| tidy(value, key)),
         Value::Array(items) => items.iter_mut().for_each(|item| tidy(item, key)),
-        Value::String(name) if NAMES.contains(&key) || key == "key" => *name = name.trim().to_lowercase(),
+        Value::String(name) if NAMES.contains(&key) => *name = name.trim().to_lowercase(),
         Value::Number(number) if number.is_f64() => {
             let whole = number.as_f64().filter(|number| number.fract() == 0.0 && (0.0..1e15).contains(number));
             *number = whole.map_or(number.clone(), |whole| (whole as u64).into());
@@ -70,15 +68,15 @@ pub fn meaning(key: &str, text: &str) -> Result<Value> {
 }
 
 /// The keys as settings; an error names the key at fault.
-pub fn typed<T: DeserializeOwned>(keys: &Value) -> Result<T> {
+pub fn typed(keys: &Value) -> Result<Settings> {
     let mut keys = keys.clone();
     tidy(&mut keys, "");
     serde_path_to_error::deserialize(keys).map_err(|error| Error::Invalid(requoted(error) + "; correct it"))
 }
 
-/// Assigns to one key, and gives all the keys as settings.
-pub fn set<T: DeserializeOwned>(keys: &mut Value, key: &str, text: &str) -> Result<T> {
-    assign(keys, key, text).and_then(|()| typed(keys)).map_err(|error| failure(key, text, error))
+/// Assigns to one key, and checks that the value has that key's type.
+pub fn set(keys: &mut Value, key: &str, text: &str) -> Result<()> {
+    assign(keys, key, text).and_then(|()| typed(keys).map(drop)).map_err(|error| failure(key, text, error))
 }
 
 /// Says which assignment failed, cutting a long key, value or cause short.

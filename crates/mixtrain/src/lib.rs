@@ -29,7 +29,6 @@ mod demo;
 mod engines;
 mod evaluate;
 mod export;
-mod init;
 mod inspect;
 mod keys;
 #[cfg(feature = "gpu")]
@@ -47,13 +46,12 @@ mod trained;
 
 pub use bench::{BenchOptions, BenchRun, Benchmark, Check, Setup, StageTime, bench};
 pub use compare::{Comparison, Entry, EntryKind, Pair, compare};
-pub use config::Config;
+pub use config::{Config, Written, init, shipped};
 pub use context::{Context, Device, Engine, Kernel, Products, Progress};
 pub use demo::{Demo, demo};
 pub use engines::{Devices, devices};
 pub use evaluate::{EvalOptions, Evaluation, RegionGain, TraceScore, evaluate};
 pub use export::{ExportOptions, Exported, Rounding, export};
-pub use init::{Written, init, shipped};
 pub use inspect::{ColumnInfo, DataInfo, Inspection, ModelInfo, SplitInfo, TraceInfo, inspect};
 #[cfg(feature = "gpu")]
 pub use mixtrain_burn::data::{Batch, PreparedInputs, Sequence, SequenceBatcher, Sequences, Widths};

@@ -78,10 +78,7 @@ pub fn sequences(data: impl AsRef<Path>, split: Split, options: &BatchOptions, c
 
 /// The context's device, as burn knows it. Call `autodiff` on it to train.
 pub fn burn_device(context: &Context) -> Result<Device> {
-    Ok(match engines::adapter(context.device)? {
-        Some(adapter) => adapter.open_for_burn()?,
-        None => Device::flex(),
-    })
+    engines::adapter(context.device)?.map_or_else(|| Ok(Device::flex()), |adapter| adapter.open_for_burn())
 }
 
 /// What the coder gets on each row of a block. A skipped row keeps the compressor's probability.

@@ -82,18 +82,14 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     let mut kept: Vec<String> = columns.experts().into_iter().map(|column| columns[column].name.clone()).collect();
     kept.retain(|name| !settings.model.drop.contains(name));
     ensure!((1..=kept.len()).contains(keep), "`keep` is {keep}, but must be from 1 to the {} experts", kept.len());
-    ensure!(
-        settings.model.pools.unwrap_or(0) == 0 && settings.model.gates.is_none(),
-        "prune judges each expert by its own gate; leave out model.pools and model.gates"
-    );
+    let gates_each = settings.model.pools.unwrap_or(0) == 0 && settings.model.gates.is_none();
+    ensure!(gates_each, "prune judges each expert by its own gate; leave out model.pools and model.gates");
     ensure!(!settings.train.in_sample, "prune judges experts on held-out blocks; leave out train.in_sample");
     if kept.len() > Model::MOST_UNPOOLED_EXPERTS {
         settings.model.pools = Some(0);
     }
-    ensure!(
-        sets.iter().any(|set| !set.val.is_empty()),
-        "prune reports on val, but data.train leaves no val block; keep one"
-    );
+    let has_val = sets.iter().any(|set| !set.val.is_empty());
+    ensure!(has_val, "prune reports on val, but data.train leaves no val block; keep one");
     let written = out.join(CONFIG);
     let is_ours = |start: &[u8]| start.starts_with(CONFIG_START.as_bytes());
     Guard::new([config.file()])

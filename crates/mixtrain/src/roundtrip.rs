@@ -56,8 +56,7 @@ pub fn roundtrip(model: impl AsRef<Path>, scope: &Scope, context: &Context) -> R
         let code = |block| replay::round_trip(model, block).inspect(|trip| progress.advance(trip.rows as u64));
         trips.extend(blocks.par_iter().map(code).collect::<Result<Vec<RoundTrip>>>()?);
     }
-    let seen =
-        own.blocks.iter().zip(TrainingText::new(model.provenance()).among(&own.blocks)).filter(|(_, is_seen)| *is_seen);
+    let seen = own.blocks.iter().zip(TrainingText::new(model.provenance()).among(&own.blocks));
     Ok(RoundTrips {
         identical: trips.iter().all(|trip| trip.first_mismatch.is_none()),
         mode: model.spec().mode,
@@ -68,7 +67,7 @@ pub fn roundtrip(model: impl AsRef<Path>, scope: &Scope, context: &Context) -> R
         frozen_coded_bytes: trips.iter().map(|trip| trip.frozen_coded_bytes).sum(),
         cmix_coded_bytes: trips.iter().map(|trip| trip.cmix_coded_bytes).sum(),
         ns_per_bit: trips.iter().map(|trip| trip.ns_per_bit * trip.rows as f64).sum::<f64>() / rows as f64,
-        trained_on_blocks: seen.map(|(block, _)| block.id().into()).collect(),
+        trained_on_blocks: seen.filter(|(_, is_seen)| *is_seen).map(|(block, _)| block.id().into()).collect(),
         blocks: trips,
     })
 }

@@ -76,14 +76,12 @@ impl Runner {
         match self {
             Self::Engine(engine, cache) if suits_engines(model) => {
                 if engine.describe().engine != crate::Engine::Burn {
-                    model.spec().check_native().map_err(Error::invalid)?;
+                    model.spec().check_native()?;
                 }
                 let mut scorer = engine.scorer(&model.spec().shape(), model.weights())?;
                 let prepared = cache.prepare(blocks.to_vec(), model.spec(), progress)?;
                 start();
-                prepared
-                    .iter()
-                    .try_for_each(|prepared| visit(&prepared.block, prepared.probabilities(&scorer(prepared)?)))
+                prepared.iter().try_for_each(|own| visit(&own.block, own.probabilities(&scorer(own)?)))
             }
             Self::Engine(..) | Self::Runtime => {
                 start();
@@ -143,9 +141,8 @@ pub(crate) fn score_alone(
     capture: Option<&mut CaptureWriter>,
     progress: &dyn Progress,
 ) -> Result<Scores> {
-    let endless =
-        matches!(runner, Runner::Chained).then(|| model.with_spec(|spec| spec.reset_bytes = Spec::MAX_PERIOD));
-    let endless = endless.transpose().at(&selection.path())?;
+    let without_resets = || model.with_spec(|spec| spec.reset_bytes = Spec::MAX_PERIOD).at(&selection.path());
+    let endless = matches!(runner, Runner::Chained).then(without_resets).transpose()?;
     let model = endless.as_ref().unwrap_or(model);
     match selection {
         Selection::Blocks(blocks) => on_blocks(model, blocks, runner, capture, progress),

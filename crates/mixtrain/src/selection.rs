@@ -53,10 +53,8 @@ impl Blocks {
     /// Opens the scope's split. A config can move blocks between splits: if all the models' configs give the same
     /// non-empty split, that one is used, and otherwise the manifest's.
     pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
-        ensure!(
-            scope.more.is_empty(),
-            "`data` can be given several times only for traces; score one data set at a time"
-        );
+        let is_one = scope.more.is_empty();
+        ensure!(is_one, "`data` can be given several times only for traces; score one data set at a time");
         let runs: Vec<&Trained> = models.iter().copied().filter(|model| model.is_run()).collect();
         let data = match (&scope.data, runs.first()) {
             (Some(path), _) => DataSet::open(path)?,
@@ -132,23 +130,17 @@ pub(crate) enum Selection {
 
 impl Selection {
     pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
-        Ok(match scope.data.as_ref().filter(|path| DataSet::is_trace(path)) {
-            Some(path) => {
-                if let Some(other) = scope.more.iter().find(|other| other.exists() && !DataSet::is_trace(other)) {
-                    bail!("{}: is no trace, as the first `data` is; score it alone", other.display());
-                }
-                let files = TraceFiles {
-                    traces: std::iter::once(path).chain(&scope.more).cloned().collect(),
-                    layout: scope.layout.clone(),
-                    seconds: scope.seconds.clone(),
-                    texts: scope.texts.clone(),
-                };
-                let mut trace = Trace::open_all(&files)?;
-                trace.warnings.extend(models.iter().find_map(|trained| rounding_warning(trained, &trace)));
-                Self::Trace(trace.into(), scope.warmup_bytes.unwrap_or(0) as u64)
-            }
-            None => Self::Blocks(Blocks::open(scope, models)?),
-        })
+        let Some(path) = scope.data.as_ref().filter(|path| DataSet::is_trace(path)) else {
+            return Blocks::open(scope, models).map(Self::Blocks);
+        };
+        if let Some(other) = scope.more.iter().find(|other| other.exists() && !DataSet::is_trace(other)) {
+            bail!("{}: is no trace, as the first `data` is; score it alone", other.display());
+        }
+        let traces = std::iter::once(path).chain(&scope.more).cloned().collect();
+        let Scope { layout, seconds, texts, .. } = scope.clone();
+        let mut trace = Trace::open_all(&TraceFiles { traces, layout, seconds, texts })?;
+        trace.warnings.extend(models.iter().find_map(|trained| rounding_warning(trained, &trace)));
+        Ok(Self::Trace(trace.into(), scope.warmup_bytes.unwrap_or(0) as u64))
     }
 
     pub fn blocks(&self) -> Option<&Blocks> {

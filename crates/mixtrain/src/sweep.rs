@@ -120,21 +120,17 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
             "an in-sample score cannot be ranked against a held-out one; take train.in_sample out of the grid"
         );
         let knows_cost = |set: &Set| set.data.manifest().anchors.cmix_full_corpus_bits_per_byte.is_some();
-        ensure!(
-            options.rank.by != By::Net || sets.iter().find(|set| !set.val.is_empty()).is_some_and(knows_cost),
-            "{NEEDS_CORPUS_COST}"
-        );
+        let has_net = sets.iter().find(|set| !set.val.is_empty()).is_some_and(knows_cost);
+        ensure!(options.rank.by != By::Net || has_net, "{NEEDS_CORPUS_COST}");
         // The size of a layer that a program adds is known only once an engine is open.
         if settings.model.layers().is_ok_and(|layers| layers.iter().all(|layer| Kind::NATIVE.contains(&layer.kind))) {
             settings.spec(&manifests(&sets), |_, _, _| None).at(sets[0].data.path())?;
         }
         for _ in 0..options.seeds {
-            let holds_run = |folder: &Path| {
-                let is_same = |old: RunRecord| {
-                    old.dataset_digest == sets[0].data.digest() && settings.changes_from(&old.config).is_empty()
-                };
-                RunRecord::read(folder).is_ok_and(is_same)
+            let is_same = |old: RunRecord| {
+                old.dataset_digest == sets[0].data.digest() && settings.changes_from(&old.config).is_empty()
             };
+            let holds_run = |folder: &Path| RunRecord::read(folder).is_ok_and(is_same);
             let out = grid::folder(&options.out, &fitting, settings.train.seed, holds_run);
             match tasks.iter_mut().find(|task| task.out == out) {
                 Some(task) => task.uses.push((at, tuning.clone())),
@@ -225,10 +221,8 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
     let engines = engines::open_each(context, &options.devices)?;
     let progress = &context.reporter();
     let found = engines::share_out(engines.len(), tasks.len(), |engine, task| {
-        train_task(
-            &tasks[task],
-            &TrainingContext { context, engines: &engines[engine..=engine], progress, started: None },
-        )
+        let engines = &engines[engine..=engine];
+        train_task(&tasks[task], &TrainingContext { context, engines, progress, started: None })
     })?;
     let mut groups = vec![None; combinations.len()];
     for (task, (parameters, in_sample, runs)) in tasks.iter().zip(found) {

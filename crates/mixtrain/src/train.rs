@@ -11,7 +11,7 @@ use mixtrain_score::Summary;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::replace;
 use mixtrain_support::stores::run::MODEL;
-use mixtrain_support::{At, Error, Result, ensure};
+use mixtrain_support::{At, Result, ensure};
 use mixtrain_train::config::{Config as Settings, Regions};
 use mixtrain_train::plan::FeaturePlan;
 use mixtrain_train::regions::region_values;
@@ -147,10 +147,7 @@ impl TrainingContext<'_> {
             is_region,
             open: Trained::open_model,
             engine: &*self.engines[0].engine,
-            substitute_engine: &|| {
-                engines::substitute_engine(self.context, self.engines[0].device)
-                    .map_err(|error| Error::Invalid(error.to_string()))
-            },
+            substitute_engine: &|| engines::substitute_engine(self.context, self.engines[0].device),
             choices: &self.context.choices(),
             cache: &self.context.cache()?,
             progress: self.progress,
@@ -226,10 +223,7 @@ pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Resu
     let engines = engines::open_each(context, &options.devices)?;
     let training = TrainingContext { context, engines: &engines, progress: &context.reporter(), started };
     let outcome = training.run(&settings, &sets, options)?;
-    Ok(Training {
-        run: options.out.to_string_lossy().into(),
-        baseline: sets[0].data.manifest().baseline().into(),
-        has_text: sets[0].data.manifest().kind().is_text(),
-        outcome,
-    })
+    let baseline = sets[0].data.manifest().baseline().into();
+    let has_text = sets[0].data.manifest().kind().is_text();
+    Ok(Training { run: options.out.to_string_lossy().into(), baseline, has_text, outcome })
 }

@@ -9,8 +9,9 @@ use mixtrain_runtime::Model;
 use mixtrain_runtime::spec::{Adapt, Spec};
 use mixtrain_support::files::resolved;
 use mixtrain_support::{At, Error, Result};
+use mixtrain_train::config::Config as Settings;
 use mixtrain_train::run;
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::keys;
 
@@ -26,27 +27,6 @@ const PASSAGES: &str = include_str!("../models/passages.json");
 
 const ONLY_TUNING: &str =
     "only model.reset_bytes, features.table_bits and the keys of adapt can change without training again";
-
-/// The keys that change how a model runs, and none of its weights.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Tuning {
-    model: Period,
-    features: Tables,
-    adapt: Option<Adapt>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Period {
-    reset_bytes: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Tables {
-    table_bits: u32,
-}
 
 /// Where the file that was at `old` lies if some folder above both it and `run` has been moved: each tail of its
 /// path, the longest first, under each folder above the run.
@@ -84,12 +64,9 @@ impl Trained {
     }
 
     pub(crate) fn open_model(path: &Path) -> Result<Model> {
-        match BUILT_IN.iter().find(|own| path.as_os_str() == own.0).filter(|_| Self::is_built_in(path)) {
-            Some((_, file)) => {
-                Ok(Model::from_bytes(file).at(path)?.with_passages(serde_json::from_str(PASSAGES).at(path)?))
-            }
-            None => run::open_model(path),
-        }
+        let built_in = BUILT_IN.iter().find(|own| path.as_os_str() == own.0 && Self::is_built_in(path));
+        let Some((_, file)) = built_in else { return run::open_model(path) };
+        Ok(Model::from_bytes(file).at(path)?.with_passages(serde_json::from_str(PASSAGES).at(path)?))
     }
 
     /// Opens a model, and sets some of `model.reset_bytes`, `features.table_bits` and the keys of `adapt`.
@@ -103,24 +80,22 @@ impl Trained {
 
     pub(crate) fn tuned(self, set: &[(String, String)]) -> Result<Self> {
         let Spec { reset_bytes, adapt, features, .. } = self.model.spec().clone();
-        let mut tuning =
-            Tuning { model: Period { reset_bytes }, features: Tables { table_bits: features.table_bits }, adapt };
+        let mut tuning = json!({"features": {"table_bits": features.table_bits}, "adapt": adapt});
         for (key, value) in set {
             let is_tunable = ["model.reset_bytes", "features.table_bits"].contains(&key.as_str());
             if !is_tunable && key.split('.').next() != Some("adapt") {
                 return Err(keys::failure(key, value, ONLY_TUNING));
             }
-            tuning = keys::set(&mut serde_json::json!(tuning), key, value)?;
+            keys::set(&mut tuning, key, value)?;
         }
-        let Tuning { model: Period { reset_bytes: period }, features, adapt } = tuning;
-        let period = if period == reset_bytes { period } else { period.checked_next_multiple_of(8).unwrap_or(0) };
+        let Settings { model, features, adapt, .. } = keys::typed(&tuning)?;
+        let period = model.reset_bytes.filter(|&period| period != reset_bytes);
         let change = |spec: &mut Spec| {
-            spec.reset_bytes = period;
+            spec.reset_bytes = period.map_or(reset_bytes, |own| own.checked_next_multiple_of(8).unwrap_or(0));
             spec.features.table_bits = features.table_bits;
             spec.adapt = adapt.and_then(Adapt::if_active);
         };
-        let model = self.model.with_spec(change).at(&self.path)?;
-        Ok(Self { model, ..self })
+        Ok(Self { model: self.model.with_spec(change).at(&self.path)?, ..self })
     }
 
     pub(crate) fn is_run(&self) -> bool {

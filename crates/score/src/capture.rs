@@ -9,7 +9,7 @@ use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::files::{check_version, holds_files, lock_folder, read_json, read_limited, sha256};
 use mixtrain_support::replace::{replace, replace_json};
 use mixtrain_support::stores::{MANIFEST, check_unclaimed};
-use mixtrain_support::{At, Error, Result, bail_at};
+use mixtrain_support::{At, Error, Result, bail_at, ensure_at};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
@@ -23,16 +23,12 @@ const MAX_FILE_BYTES: u64 = 32 * MAX_BLOCK_BYTES as u64 + (1 << 20);
 
 /// What was captured. An unfinished capture is resumed only for the same subject.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
 pub struct Subject {
-    /// Names the model.
     pub model_digest: String,
-    /// Names the data set.
     pub dataset_digest: String,
-    /// The model's mode.
     pub mode: Option<String>,
-    /// What ran the model.
     pub engine: Option<String>,
-    /// The split that was scored.
     pub split: Option<String>,
     /// The bits of the captured probabilities.
     #[serde(default, skip_serializing_if = "ProbabilityBits::is_narrow")]
@@ -109,20 +105,14 @@ impl Capture {
     pub fn open(folder: &Path) -> Result<Self> {
         let capture = Self::read(folder)?;
         let Manifest { coverage, records, capture_content_digest, .. } = &capture.manifest;
-        if !coverage.complete || records.len() != coverage.declared_records || records.is_empty() {
-            let present = records.len();
-            let declared = coverage.declared_records;
-            bail_at!(
-                folder,
-                "is incomplete, with {present} of {declared} blocks; run the same `mixtrain eval` with `capture` again"
-            );
-        }
-        if *capture_content_digest != content_digest(records) {
-            bail_at!(
-                &folder.join(MANIFEST),
-                "capture_content_digest does not match the records' payload_sha256 hashes; capture again"
-            );
-        }
+        let [present, declared] = [records.len(), coverage.declared_records];
+        ensure_at!(
+            coverage.complete && present == declared && present > 0,
+            folder,
+            "is incomplete, with {present} of {declared} blocks; run the same `mixtrain eval` with `capture` again"
+        );
+        let problem = "capture_content_digest does not match the records' payload_sha256 hashes; capture again";
+        ensure_at!(*capture_content_digest == content_digest(records), &folder.join(MANIFEST), "{problem}");
         Ok(capture)
     }
 
@@ -147,34 +137,30 @@ impl Capture {
 
     /// A record's probabilities, checked against both of its hashes.
     pub fn probabilities(&self, record: &CapturedBlock) -> Result<Vec<Probability>> {
-        if Path::new(&record.file).file_name().is_none_or(|name| name != record.file.as_str()) {
-            bail_at!(&self.folder, "the file {:?} is not a plain name; keep records beside the manifest", record.file);
-        }
+        let name = record.file.as_str();
+        let is_plain = Path::new(name).file_name().is_some_and(|own| own == name);
+        ensure_at!(is_plain, &self.folder, "the file {name:?} is not a plain name; keep records beside the manifest");
         let path = self.folder.join(&record.file);
         let bytes = read_limited(&path, MAX_FILE_BYTES, "capture record")?;
-        let fault = |problem: &str| Err(Error::file(&path, format!("{problem}; capture again")));
-        if bytes.len() as u64 != record.size_bytes || sha256(&bytes) != record.sha256 {
-            return fault("its size or sha256 hash differs from the manifest's");
-        }
+        let is_intact = bytes.len() as u64 == record.size_bytes && sha256(&bytes) == record.sha256;
+        ensure_at!(is_intact, &path, "its size or sha256 hash differs from the manifest's; capture again");
         let tensor = SafeTensors::deserialize(&bytes).and_then(|file| file.tensor(&record.key)).at(&path)?;
-        let Subject { probability_bits: bits, .. } = *self.subject();
+        let bits = self.subject().probability_bits;
         let dtype = self.subject().dtype();
-        if tensor.dtype() != dtype || tensor.shape() != record.shape || tensor.data().is_empty() {
-            return fault(&format!("its tensor is not {dtype} in the manifest's shape"));
-        }
-        if sha256(tensor.data()) != record.payload_sha256 {
-            return fault("its payload_sha256 hash differs from the manifest's");
-        }
+        let has_shape = tensor.dtype() == dtype && tensor.shape() == record.shape && !tensor.data().is_empty();
+        ensure_at!(has_shape, &path, "its tensor is not {dtype} in the manifest's shape; capture again");
+        let has_payload = sha256(tensor.data()) == record.payload_sha256;
+        ensure_at!(has_payload, &path, "its payload_sha256 hash differs from the manifest's; capture again");
         let elements = tensor.data().chunks(dtype.bitsize() / 8);
         let numerators = elements.map(|bytes| bytes.iter().rfold(0, |number, &byte| number << 8 | u32::from(byte)));
         match numerators.clone().find(|p| !(1..=bits.largest()).contains(p)) {
-            Some(p) => fault(&format!("holds a probability of {p}, outside 1 to {}", bits.largest())),
+            Some(p) => bail_at!(&path, "holds a probability of {p}, outside 1 to {}; capture again", bits.largest()),
             None => Ok(numerators.map(|p| Probability::new(p, bits)).collect()),
         }
     }
 }
 
-/// A capture being written. Its manifest lists only finished blocks, though it may lack the last sixteenth of the finished blocks.
+/// A capture being written. Its manifest lists only finished blocks, and may lack the last sixteenth of them.
 pub struct CaptureWriter {
     capture: Capture,
     _lock: File,

@@ -150,9 +150,8 @@ mod tests {
 
     #[test]
     fn any_bits_come_back_and_cost_their_information() {
-        for (seed, bits) in
-            (0..50).flat_map(|seed| [16, 24].map(|bits| (seed, ProbabilityBits::try_from(bits).unwrap())))
-        {
+        let precisions = [16, 24].map(|bits| ProbabilityBits::try_from(bits).unwrap());
+        for (seed, bits) in (0..50).flat_map(|seed| precisions.map(|bits| (seed, bits))) {
             let mut random = fastrand::Rng::with_seed(seed);
             let row = |_| {
                 (Probability::new([1, u32::MAX, random.u32(..=bits.largest())][random.usize(..3)], bits), random.bool())

@@ -88,9 +88,8 @@ pub fn fidelity(first: impl AsRef<Path>, second: impl AsRef<Path>) -> Result<Fid
             distance.max_abs_diff = distance.max_abs_diff.max(p.abs_diff(q));
             let rank = result.worst_rows.partition_point(|worse| worse.kl_bits >= kl_bits);
             if rank < WORST_ROWS {
-                result
-                    .worst_rows
-                    .insert(rank, DifferingRow { id: record.id.clone(), row, first: p, second: q, kl_bits });
+                let id = record.id.clone();
+                result.worst_rows.insert(rank, DifferingRow { id, row, first: p, second: q, kl_bits });
                 result.worst_rows.truncate(WORST_ROWS);
             }
         }

@@ -34,6 +34,13 @@ struct Row {
     weights: Vec<f64>,
 }
 
+impl Row {
+    /// How far the logit moves once the others guess a column, whose diagonal entry of the precision matrix is given.
+    fn shift_without(&self, column: usize, diagonal: f64) -> f64 {
+        -self.weights[column] * self.values[column] / diagonal
+    }
+}
+
 fn sample(model: &Model, blocks: &[Block]) -> Result<Vec<Row>> {
     let spec = model.spec();
     let scales = model.spec().shape().scales;
@@ -85,13 +92,6 @@ fn correct_weights(rows: &mut [Row], precision: &[Vec<f64>]) {
     for row in rows {
         row.slope += row.curvature * dot(&correction, &row.values);
         row.weights.iter_mut().zip(&correction).for_each(|(weight, change)| *weight += change);
-    }
-}
-
-impl Row {
-    /// How far the logit moves once the others guess a column, whose diagonal entry of the precision matrix is given.
-    fn shift_without(&self, column: usize, diagonal: f64) -> f64 {
-        -self.weights[column] * self.values[column] / diagonal
     }
 }
 

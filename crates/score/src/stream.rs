@@ -55,9 +55,8 @@ pub struct Scores {
 
 /// The state of scoring one stream from its start to its end.
 struct StreamScorer<'a> {
-    trace: &'a Trace,
+    job: &'a Job<'a>,
     stream: &'a TraceStream,
-    progress: &'a dyn Progress,
     predictor: &'a mut Predictor,
     binding: Binding,
     search: Search<'a>,
@@ -78,7 +77,7 @@ impl StreamScorer<'_> {
                 self.sure_rows += u64::from(self.predictor.is_sure());
                 self.predictor.update(bit).expect("the row has been predicted");
             } else {
-                self.predictor.skip(bit).at(self.trace.path())?;
+                self.predictor.skip(bit).at(self.job.trace.path())?;
             }
             self.coders[0].encode(*p, bit);
             self.coders[1].encode(rows.final_p[row], bit);
@@ -89,8 +88,8 @@ impl StreamScorer<'_> {
 
     fn cost(&mut self, bytes: Range<u64>) -> Result<Costs> {
         let mut costs = Costs::default();
-        let place_column = self.trace.columns().place();
-        self.stream.read(&self.trace.layout, 8 * bytes.start..8 * bytes.end, true, |rows| {
+        let place_column = self.job.trace.columns().place();
+        self.stream.read(&self.job.trace.layout, 8 * bytes.start..8 * bytes.end, true, |rows| {
             let own = self.predict(rows)?;
             let coded_cost = |probabilities: &[Probability]| Cost {
                 bits: rows.coded().map(|row| row_bits(probabilities[row], rows.labels[row])).sum(),
@@ -103,11 +102,10 @@ impl StreamScorer<'_> {
             if !rows.rival_p.is_empty() {
                 *costs.rival.get_or_insert_default() += coded_cost(&rows.rival_p);
             }
-            let place = |row: usize| {
-                place_column.map(|at| rows.values_of(row)[at] as usize).or(self.trace.kind.is_text().then_some(row % 8))
-            };
+            let in_text = |row: usize| self.job.trace.kind.is_text().then_some(row % 8);
+            let place = |row: usize| place_column.map(|at| rows.values_of(row)[at] as usize).or(in_text(row));
             self.breakdown.add(rows.coded().map(|row| (place(row), own[row], rows.final_p[row], rows.labels[row])));
-            self.progress.advance(own.len() as u64);
+            self.job.progress.advance(own.len() as u64);
             Ok(())
         })?;
         Ok(costs)
@@ -126,14 +124,13 @@ struct Job<'a> {
 impl Job<'_> {
     /// Scores a stream that starts at `offset` when all are laid end to end.
     fn score(&self, predictor: &mut Predictor, stream: &TraceStream, offset: u64) -> Result<Scores> {
-        let Self { model, trace, progress, .. } = *self;
+        let Self { model, trace, .. } = *self;
         let identity = stream.identity(&trace.layout);
         let trace_bits = trace.layout.final_p.bits;
         predictor.prime(&[]);
         let mut scorer = StreamScorer {
-            trace,
+            job: self,
             stream,
-            progress,
             predictor,
             binding: trace.bind(model.spec())?,
             search: self.training_text.search(&identity, trace.kind),
@@ -171,22 +168,16 @@ impl Job<'_> {
             trained_on_bytes: Some(seen.bytes_in(scored.clone()))
                 .filter(|&bytes| bytes > 0 || self.training_text.can_clear(stream.bytes())),
         };
-        Ok(Scores {
-            blocks: starts.zip(costs).map(score).collect(),
-            breakdown: scorer.breakdown,
-            streams: vec![archives],
-        })
+        let blocks = starts.zip(costs).map(score).collect();
+        Ok(Scores { blocks, breakdown: scorer.breakdown, streams: vec![archives] })
     }
 }
 
 /// Runs a model along every stream of a trace, and scores all but the first `warmup_bytes` of each.
 pub fn stream(model: &Model, trace: &Trace, warmup_bytes: u64, progress: &dyn Progress) -> Result<Scores> {
     let longest = trace.streams.iter().map(TraceStream::bytes).max().unwrap_or(0);
-    ensure_at!(
-        warmup_bytes < longest,
-        trace.path(),
-        "`warmup_bytes` leaves none of its {longest} bytes to score; lower it"
-    );
+    let leaves_rows = warmup_bytes < longest;
+    ensure_at!(leaves_rows, trace.path(), "`warmup_bytes` leaves none of its {longest} bytes to score; lower it");
     let job = Job { model, trace, training_text: TrainingText::new(model.provenance()), warmup_bytes, progress };
     let offsets =
         trace.streams.iter().scan(0, |offset, stream| Some(std::mem::replace(offset, *offset + stream.bytes())));
@@ -197,12 +188,10 @@ pub fn stream(model: &Model, trace: &Trace, warmup_bytes: u64, progress: &dyn Pr
     };
     let shares: Vec<_> = streams.par_chunks(streams.len().div_ceil(workers(model.spec()))).map(score_share).collect();
     let mut all = Scores::default();
-    for share in shares {
-        for found in share? {
-            all.blocks.extend(found.blocks);
-            all.breakdown.merge(&found.breakdown);
-            all.streams.extend(found.streams);
-        }
+    for found in shares.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+        all.blocks.extend(found.blocks);
+        all.breakdown.merge(&found.breakdown);
+        all.streams.extend(found.streams);
     }
     Ok(all)
 }

@@ -7,7 +7,7 @@ use mixtrain_runtime::file::container::{Container, Stored};
 use mixtrain_runtime::spec::{Features, Spec};
 use mixtrain_support::files::read_limited;
 use mixtrain_support::replace::replace;
-use mixtrain_support::{At, Error, Result, bail_at};
+use mixtrain_support::{At, Error, Result, ensure_at};
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +34,7 @@ pub struct Position {
     /// and the best weights take no account of such an entry, so the run can go on as if it had never stopped.
     #[serde(default)]
     pub is_cut_short: bool,
-    /// What took the latest steps. Older files do not say.
+    /// The device, kernel and products of the latest steps. Older checkpoints lack them.
     #[serde(default)]
     pub arithmetic: Option<Arithmetic>,
 }
@@ -47,7 +47,7 @@ pub struct Checkpoint {
     pub position: Position,
     pub provenance: Provenance,
     pub state: State,
-    /// The weights of the log's last entry that is marked as the best, leaving out that of a run cut short.
+    /// The best weights at the end of any epoch. See [`Self::best_weights`] for a run that stopped within an epoch.
     pub best: Vec<f32>,
 }
 
@@ -63,8 +63,8 @@ impl CheckpointFile {
         Ok(Self { file: Container::from_bytes(&bytes, FORMAT, FORMAT_VERSION).at(&path)?, path })
     }
 
-    /// The spec that the run began with. Its config alone may give another, `current`, because defaults change and a
-    /// run takes over parts of the model that it starts from.
+    /// The spec that the run began with. It may differ from `current`, which the config gives, because defaults change
+    /// between releases and because a run inherits parts of its `init` model.
     pub fn spec(&self, current: Spec, config: &Config, context_bytes: usize) -> Result<Spec> {
         let Self { path, file } = self;
         if file.version().at(path)? == 1 {
@@ -119,7 +119,7 @@ impl Checkpoint {
         if file.version()? > 1 {
             return Ok(self.record.changes_from(&file.get("run")?));
         }
-        // A version 1 file tells of its run through its provenance alone.
+        // A version 1 file has no run record, so its provenance is compared instead.
         let old: Provenance = file.get("provenance")?;
         let config: Config = serde_json::from_value(old.config).map_err(Error::damaged)?;
         let mut changes = self.record.config.changes_from(&Config { data: self.record.config.data.clone(), ..config });
@@ -129,13 +129,11 @@ impl Checkpoint {
         Ok(changes)
     }
 
-    /// Takes on the content of a file that this very run wrote.
+    /// Restores the state from a checkpoint file, after checking that this run wrote it.
     pub fn load(&mut self, CheckpointFile { path, file }: &CheckpointFile) -> Result<()> {
-        let differences = self.differences(file).at(path)?;
-        if !differences.is_empty() {
-            let problem = format!("is another run's checkpoint: {}", differences.join(", and "));
-            bail_at!(path, "{problem}; put this run's own back, or choose another `out`");
-        }
+        let differences = self.differences(file).at(path)?.join(", and ");
+        let cure = "put this run's own back, or choose another `out`";
+        ensure_at!(differences.is_empty(), path, "is another run's checkpoint: {differences}; {cure}");
         self.position = file.get("position").at(path)?;
         let own = std::mem::replace(&mut self.provenance, file.get("provenance").at(path)?);
         self.provenance.inherit(&own);

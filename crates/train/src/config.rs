@@ -1,4 +1,5 @@
-//! A run's settings, their defaults and their limits.
+//! A run's settings, their defaults and their limits. The manual describes each key.
+#![allow(missing_docs)]
 
 mod features;
 mod model;
@@ -11,7 +12,7 @@ use std::path::PathBuf;
 
 pub use mixtrain_runtime::spec::Body;
 use mixtrain_runtime::spec::{Adapt, Columns, Layer, Pools, Spec, StreamKind, Sure};
-use mixtrain_support::{Error, Result, bail};
+use mixtrain_support::{Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::features::{Context, Groups, KeyPart, Letters};
@@ -19,13 +20,12 @@ pub use self::model::Model;
 pub use self::regions::Regions;
 pub(crate) use self::spec::{MAX_WEIGHT_BYTES, check_size};
 
-/// The keys that a run may go on with other values of, because they change none of its steps.
+/// The keys that may change when a run is resumed, because they affect none of its steps.
 const FREE_KEYS: [&str; 5] = ["path", "more", "val_only", "checkpoint_seconds", "max_steps"];
 
-/// A whole config. `docs/training.md` describes each key.
+/// A whole config.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct Config {
     pub data: Data,
     pub model: Model,
@@ -39,7 +39,6 @@ pub struct Config {
 /// Which blocks to use, and for what.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct Data {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<PathBuf>,
@@ -65,7 +64,6 @@ impl Default for Data {
 /// How the weights are fitted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct Train {
     pub epochs: usize,
     pub batch_rows: usize,
@@ -108,15 +106,14 @@ impl Default for Train {
 }
 
 impl Train {
-    /// The keys whose defaults are others in an in-sample fit, where whatever holds a model back from its data only costs.
+    /// The defaults of an in-sample fit. It is scored on its training rows, so regularisation would only hurt it.
     pub const IN_SAMPLE_DEFAULTS: [(&str, f64); 2] = [("dropout", 0.0), ("weight_decay", 0.01)];
 }
 
 fn within<T: PartialOrd + Display>(key: &str, value: T, limits: RangeInclusive<T>) -> Result<()> {
-    if limits.contains(&value) {
-        return Ok(());
-    }
-    bail!("{key} is {value}, outside the limits of {} to {}; correct it", limits.start(), limits.end())
+    let (low, high) = (limits.start(), limits.end());
+    ensure!(limits.contains(&value), "{key} is {value}, outside the limits of {low} to {high}; correct it");
+    Ok(())
 }
 
 impl Config {
@@ -149,7 +146,7 @@ impl Config {
         within("train.checkpoint_seconds", train.checkpoint_seconds, 0.0..=1e6)
     }
 
-    /// Each key whose value would give other steps than `old` does, with both values.
+    /// Describes each key that differs from `old` and affects the training steps, with both values.
     pub fn changes_from(&self, old: &Self) -> Vec<String> {
         let [new, old] = [self, old].map(|config| serde_json::json!(config));
         let keys = [&new, &old]

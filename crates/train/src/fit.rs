@@ -3,6 +3,7 @@
 use std::f64::consts::LN_2;
 use std::time::Instant;
 
+use mixtrain_data::Block;
 use mixtrain_data::cost::{BitRate, Cost};
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Precision;
@@ -41,11 +42,11 @@ pub struct Outcome {
     pub rows_trained: u64,
     pub seconds: f64,
     pub rows_per_second: f64,
-    /// These three describe this process, and are missing when it found the run finished.
+    /// This time and the next two rates are measured by this process, and are missing if the run was already finished.
     pub seconds_to_first_step: Option<f64>,
     pub step_rows_per_second: Option<f64>,
     pub scoring_rows_per_second: Option<f64>,
-    /// The share of the training rows that the network codes. The others are sure.
+    /// The share of the training rows that the network codes. The others are so predictable that they skip it.
     pub network_share: Option<f64>,
     /// Whether the model was fitted on text of any block behind the `val` figures.
     pub in_sample: bool,
@@ -110,21 +111,21 @@ pub struct Fit<'a> {
     shape: Shape,
     schedule: Schedule,
     train: &'a Corpus,
-    /// Each data set's blocks.
+    /// Each data set's validation blocks.
     val: &'a [Vec<Prepared>],
     /// Whether the model is fitted on text of any of those blocks.
     in_sample: bool,
     /// The baseline's cost on the training rows, and on each set's validation rows.
     train_baseline: Cost,
     val_baselines: Vec<Cost>,
-    /// The cost of the training rows that are sure, and so are in no step.
+    /// The cost of the sure training rows, which skip the network and so are in no batch.
     train_sure: Cost,
     kernel: Option<Kernel>,
     products: Option<&'static str>,
     checkpoint: Checkpoint,
     earlier_seconds: f64,
-    saved: Instant,
-    first_step: Option<f64>,
+    last_saved: Instant,
+    seconds_to_first_step: Option<f64>,
     stepping: Throughput,
     scoring: Throughput,
 }
@@ -138,23 +139,21 @@ impl<'a> Fit<'a> {
         in_sample: bool,
         checkpoint: Checkpoint,
     ) -> Self {
-        let baseline = |blocks: &[Prepared], has_warmup: bool| -> Cost {
-            let cost = |Prepared { block, .. }: &Prepared| {
-                block.recorded_cost(if has_warmup { block.warmup_rows() } else { 0 })
-            };
-            blocks.par_iter().map(cost).collect::<Vec<_>>().into_iter().sum()
+        let baseline = |blocks: &[Prepared], first_row: fn(&Block) -> usize| -> Cost {
+            let costs = blocks.par_iter().map(|own| own.block.recorded_cost(first_row(&own.block)));
+            costs.collect::<Vec<_>>().into_iter().sum()
         };
         let sure_costs: Vec<Cost> = train.blocks().par_iter().map(|own| own.plan.sure_cost(&checkpoint.spec)).collect();
         Self {
             earlier_seconds: checkpoint.position.seconds,
             shape: checkpoint.spec.shape(),
-            train_baseline: baseline(train.blocks(), false),
-            val_baselines: val.iter().map(|blocks| baseline(blocks, true)).collect(),
+            train_baseline: baseline(train.blocks(), |_| 0),
+            val_baselines: val.iter().map(|blocks| baseline(blocks, Block::warmup_rows)).collect(),
             train_sure: sure_costs.into_iter().sum(),
             kernel: None,
             products: None,
-            saved: Instant::now(),
-            first_step: None,
+            last_saved: Instant::now(),
+            seconds_to_first_step: None,
             stepping: Throughput::default(),
             scoring: Throughput::default(),
             job,
@@ -166,14 +165,14 @@ impl<'a> Fit<'a> {
         }
     }
 
-    /// Trains to the last step. An error says what has become of the run.
+    /// Trains to the last step. An error says whether a checkpoint is left to resume from.
     pub fn run(&mut self) -> Result<()> {
-        let verdict = self.steps();
+        let result = self.steps();
         let fate = match self.job.out.join(CHECKPOINT).exists() {
             true => "the last good checkpoint is kept",
             false => "no checkpoint had been written",
         };
-        verdict.map_err(|error| match error {
+        result.map_err(|error| match error {
             Error::Diverged(cause) => Error::Diverged(format!(
                 "{cause} by step {}; {fate}; start a run with a lower train.learning_rate",
                 self.checkpoint.position.step
@@ -185,7 +184,7 @@ impl<'a> Fit<'a> {
         })
     }
 
-    /// Weights that come from another run are validated first.
+    /// Takes the remaining steps. Weights inherited through `init` are validated before the first step.
     fn steps(&mut self) -> Result<()> {
         let is_inherited = self.checkpoint.record.init.is_some();
         let mut trainer =
@@ -217,7 +216,7 @@ impl<'a> Fit<'a> {
         Ok(())
     }
 
-    /// Records what takes the steps, and warns if the same choices have come to something else on this machine.
+    /// Records the device, kernel and products in use, and warns if a resumed run has used others so far.
     fn note_arithmetic(&mut self, trainer: &dyn Trainer) {
         let now = Arithmetic {
             asked: self.job.choices.clone(),
@@ -256,10 +255,10 @@ impl<'a> Fit<'a> {
             position.step += 1;
             position.rows += rows as u64;
             position.rows_trained += rows as u64;
-            if self.first_step.is_none() {
+            if self.seconds_to_first_step.is_none() {
                 position.nats += trainer.loss(true)?;
-                self.first_step = Some(self.job.started.elapsed().as_secs_f64());
-                // The first step compiles a GPU's kernels, so it does not count towards the pace.
+                self.seconds_to_first_step = Some(self.job.started.elapsed().as_secs_f64());
+                // The first step compiles a GPU's kernels, so it is left out of the measured throughput.
                 began = Instant::now();
                 timed_rows = 0;
             }
@@ -268,7 +267,7 @@ impl<'a> Fit<'a> {
             }
             self.job.progress.advance(rows as u64);
             let interrupted = self.job.progress.interrupted();
-            let is_due = self.saved.elapsed().as_secs_f64() >= self.job.config.train.checkpoint_seconds;
+            let is_due = self.last_saved.elapsed().as_secs_f64() >= self.job.config.train.checkpoint_seconds;
             // A checkpoint at the end of an epoch must hold that epoch's validation.
             if (interrupted || is_due) && batches.peek().is_some() {
                 self.collect_state(trainer)?;
@@ -346,11 +345,9 @@ impl<'a> Fit<'a> {
             }
         }
         let split = if entry.in_sample { "in-sample" } else { "val" };
-        match entry.val_saved_percent().zip(val_bpb) {
-            Some((saved, bpb)) => {
-                let cost = BitRate(bpb, self.job.sets[0].data.manifest().kind());
-                tracing::info!("epoch {:.2}: {split} {cost:#}, {saved:+.3}% saved", entry.epoch)
-            }
+        let cost = val_bpb.map(|bpb| BitRate(bpb, self.job.sets[0].data.manifest().kind()));
+        match entry.val_saved_percent().zip(cost) {
+            Some((saved, cost)) => tracing::info!("epoch {:.2}: {split} {cost:#}, {saved:+.3}% saved", entry.epoch),
             None => tracing::info!("epoch {:.2}: no val blocks, so the latest weights are kept", entry.epoch),
         }
         position.log.push(entry);
@@ -366,7 +363,7 @@ impl<'a> Fit<'a> {
         self.checkpoint.position.seconds = self.seconds();
         self.checkpoint.save(&self.job.out.join(CHECKPOINT))?;
         self.publish()?;
-        self.saved = Instant::now();
+        self.last_saved = Instant::now();
         let step = self.checkpoint.position.step;
         if self.job.progress.interrupted() && step < self.schedule.last_step {
             return Err(Error::Interrupted(format!("interrupted and saved at step {step}; go on with `resume`")));
@@ -374,7 +371,7 @@ impl<'a> Fit<'a> {
         Ok(())
     }
 
-    /// Writes the files that follow from the checkpoint.
+    /// Writes the model file and the log, both of which are derived from the checkpoint.
     pub fn publish(&self) -> Result<()> {
         let log = &self.checkpoint.position.log;
         let path = self.job.out.join(MODEL);
@@ -401,7 +398,7 @@ impl<'a> Fit<'a> {
             rows_trained,
             seconds,
             rows_per_second: rows_trained as f64 / seconds,
-            seconds_to_first_step: self.first_step,
+            seconds_to_first_step: self.seconds_to_first_step,
             step_rows_per_second: self.stepping.rate(),
             scoring_rows_per_second: self.scoring.rate(),
             network_share: (self.train_baseline.rows > 0)

@@ -13,25 +13,24 @@ use crate::config::Config;
 use crate::engine::Engine;
 use crate::sets::Set;
 
-/// Everything that the loop is given.
+/// Everything that the training loop needs from its caller.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
 pub struct Job<'a> {
     pub config: &'a Config,
-    /// The config's data sets.
     pub sets: &'a [Set],
     pub out: &'a Path,
     pub resume: bool,
     /// The model to start from.
     pub init: Option<&'a Path>,
-    /// Whether this run tunes a region, so that its starting model is no choice of the user's.
+    /// Whether this run tunes a region, in which case `init` is the parent run and not the user's choice.
     pub is_region: bool,
-    /// Opens that model.
+    /// Opens the model that `init` names.
     pub open: fn(&Path) -> Result<Model>,
     pub engine: &'a dyn Engine,
-    /// Opens the engine that takes over a model which that one cannot train.
+    /// Opens another engine, for a model that `engine` does not support.
     pub substitute_engine: &'a (dyn Fn() -> Result<Box<dyn Engine>> + Sync),
-    /// What the engine was opened with.
+    /// The user's choice of engine, kernel and products, which a resumed run must keep.
     pub choices: &'a Choices,
     pub cache: &'a Cache,
     pub progress: &'a dyn Progress,

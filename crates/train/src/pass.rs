@@ -14,7 +14,7 @@ use crate::plan::{FeaturePlan, binding};
 use crate::recording::Recording;
 use crate::tile::{TILE_ROWS, TileShape};
 
-/// Words between two writes, unless a sequence has more.
+/// Tiles are written once at least this many 32-bit words of them have gathered.
 const CHUNK_WORDS: usize = 1 << 16;
 
 /// Hands a block's tiles to `write`, in order.
@@ -30,7 +30,7 @@ pub fn run(
     let mut binding = binding(block, spec)?;
     // The mean of the gated columns is quicker to find in the recording's batches than a row at a time.
     let mut experts = (spec.reference() != ReferenceKind::Mean).then(|| Experts::new(spec));
-    // Rows that spell no text are still counted off in eights, and no input reads what those make.
+    // Without text, eight labels still make a placeholder byte, which keeps positions right. No input reads it.
     let text = if block.kind().is_text() { Cow::from(block.text()) } else { spell(block.labels()).collect() };
     let mut words = Vec::new();
     let mut numbers = Vec::new();
@@ -75,7 +75,7 @@ pub fn run(
                     },
                 );
             }
-            // Another region's rows still move the tables and the running means.
+            // Another region's rows had to update the tables and the running means, but their tiles are not kept.
             if !sequence.is_wanted {
                 words.truncate(start);
             }

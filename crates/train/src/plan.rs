@@ -11,20 +11,20 @@ use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::{At, Result};
 use rayon::prelude::*;
 
-/// Consecutive rows of the network that recurrent layers see as one.
+/// Consecutive network rows, through which a recurrent layer carries its state.
 #[derive(Clone, Copy, Debug)]
 pub struct Sequence {
-    /// How many there are.
+    /// The number of rows.
     pub rows: u16,
-    /// Whether they are of the region that the block is restricted to, if it is to any. Only those have tiles.
+    /// False if the block is restricted to another region than these rows'. Only wanted sequences have tiles.
     pub is_wanted: bool,
 }
 
-/// A block, as one model divides its rows.
+/// A block's sure rows and its sequences, under one model's spec.
 pub struct FeaturePlan {
     /// The block.
     pub block: Block,
-    /// A bit for each row, set where it is sure. It is empty for a model that has no sure rows.
+    /// A bit for each row, set if the row is so predictable that it skips the network. Empty without `sure_logit`.
     sure: Vec<u64>,
     /// The sequences. One ends when it is full, at a reset, where the region's column changes, and with the block.
     pub sequences: Vec<Sequence>,
@@ -35,7 +35,7 @@ pub(crate) fn binding(block: &Block, spec: &Spec) -> Result<Binding> {
     block.manifest().bind(spec).at(block.folder())
 }
 
-/// Has `experts` estimate each of some rows that is coded, and shows it to `visit` with its `final_p`.
+/// Computes the experts' estimate for each coded row among `rows`, and calls `visit` with it and the row's `final_p`.
 #[inline(always)]
 pub(crate) fn estimate_rows(
     block: &Block,
@@ -85,12 +85,12 @@ impl FeaturePlan {
         Ok(plan)
     }
 
-    /// The same for many, on all threads.
+    /// Plans many blocks in parallel.
     pub fn all(blocks: Vec<Block>, spec: &Spec) -> Result<Vec<Self>> {
         blocks.into_par_iter().map(|block| Self::new(block, spec)).collect()
     }
 
-    /// The lengths of the runs of the network's rows that have one key in the selector's column, each with that key's value.
+    /// Cuts the network's rows wherever the selector's column changes, and gives each piece's length and column value.
     pub(crate) fn runs(
         &self,
         spec: &Spec,
@@ -110,7 +110,7 @@ impl FeaturePlan {
         self.sure.get(row / 64).is_some_and(|word| word >> (row % 64) & 1 == 1)
     }
 
-    /// Those of some rows that the network codes.
+    /// The rows in a range that are neither skipped nor sure, and so go through the network.
     pub fn network_rows(&self, rows: Range<usize>) -> impl Iterator<Item = usize> {
         rows.filter(|&row| !(self.block.is_skipped(row) | self.is_sure(row)))
     }
@@ -138,7 +138,7 @@ impl FeaturePlan {
 
     /// The cost of the sure rows.
     pub(crate) fn sure_cost(&self, spec: &Spec) -> Cost {
-        let mut cost = Cost { bits: 0.0, rows: 0 };
+        let mut cost = Cost::default();
         self.code_sure_rows(spec, |row, probability| {
             cost.bits += row_bits(probability, self.block.labels()[row]);
             cost.rows += 1;

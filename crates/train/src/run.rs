@@ -20,7 +20,7 @@ use mixtrain_runtime::spec::Selector;
 use mixtrain_support::files::{check_version, read_json, read_limited, read_text};
 use mixtrain_support::replace::{replace, replace_json};
 use mixtrain_support::stores::run::{CONFIG, LOG, MODEL, RECORD, REGIONS};
-use mixtrain_support::{At, Error, Result, bail_at, ensure_at};
+use mixtrain_support::{At, Result, bail_at, ensure_at};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, MAX_WEIGHT_BYTES};
@@ -28,7 +28,7 @@ use crate::log::LogEntry;
 use crate::sets::Set;
 
 const FORMAT_VERSION: u32 = 3;
-/// The largest weights, and the longest header.
+/// The greatest size of a model file: the limit on its weights, plus the limit on its header.
 const MAX_MODEL_BYTES: u64 = MAX_WEIGHT_BYTES + MAX_HEADER_BYTES;
 
 /// Whether a run was started in `folder`.
@@ -46,7 +46,8 @@ pub struct RunRecord {
     pub dataset_digest: String,
     #[serde(default)]
     more_digests: Vec<String>,
-    /// The ids of the training blocks, and of the validation blocks. Those of a later set start with its number.
+    /// The ids of the training blocks, and of the validation blocks. In each set after the first,
+    /// an id is prefixed with the set's number.
     blocks: [Vec<String>; 2],
     warmup_bytes: usize,
     /// The sizes and times of those blocks' files.
@@ -96,7 +97,7 @@ impl RunRecord {
         read_json(&path, "run record")
     }
 
-    /// What would make this run end with another model than `old`.
+    /// The differences from `old` that would change the trained model.
     pub(crate) fn changes_from(&self, old: &Self) -> Vec<String> {
         let mut changes = self.config.changes_from(&old.config);
         if self.dataset_digest != old.dataset_digest {
@@ -113,14 +114,14 @@ impl RunRecord {
         changes
     }
 
-    /// Whether this is the run that `config` makes of `sets`, from weights of its own.
+    /// Whether this run trains `config` on `sets`, starting from random weights.
     pub fn is_of(&self, config: &Config, sets: &[Set]) -> bool {
         self.config.train == config.train
             && self.config.model == config.model
             && Self::new(config, sets, None).is_ok_and(|new| new.changes_from(self).is_empty())
     }
 
-    /// The record without the times of files, which may change while a run does not.
+    /// The record without the files' sizes and times, since copying the data changes the times but not the run.
     pub(crate) fn without_stamps(&self) -> Self {
         Self { stamps: BTreeMap::new(), ..self.clone() }
     }
@@ -132,11 +133,10 @@ impl RunRecord {
         for (number, set) in sets.iter().enumerate() {
             for &index in set.train.iter().chain(&set.val) {
                 let name = block_name(number, set, index);
-                if self.stamps.get(&name) != old.stamps.get(&name) {
-                    let verdict = set.data.open_block(index).and_then(|block| block.check_hashes());
-                    verdict.map_err(|fault| {
-                        Error::file(folder, format!("cannot resume, because the data has changed: {fault}"))
-                    })?;
+                if self.stamps.get(&name) != old.stamps.get(&name)
+                    && let Err(fault) = set.data.open_block(index).and_then(|block| block.check_hashes())
+                {
+                    bail_at!(folder, "cannot resume, because the data has changed: {fault}");
                 }
             }
         }
@@ -175,11 +175,8 @@ pub fn check_finished(folder: &Path, model: &Model) -> Result<()> {
         && train.max_steps.is_none_or(|max_steps| last.step < max_steps)
     {
         let run = folder.display();
-        tracing::warn!(
-            "{run} is unfinished: its model is the best of {:.2} epochs out of {}",
-            last.epoch,
-            train.epochs
-        );
+        let epochs = train.epochs;
+        tracing::warn!("{run} is unfinished: its model is the best of {:.2} epochs out of {epochs}", last.epoch);
     }
     Ok(())
 }
@@ -198,8 +195,7 @@ pub fn region_folder(folder: &Path, region: usize) -> PathBuf {
 /// Opens a run's best model, or a model file.
 pub fn open_model(path: &Path) -> Result<Model> {
     let file = if path.is_dir() { path.join(MODEL) } else { path.to_owned() };
-    if path.is_dir() && !file.exists() {
-        bail_at!(&file, "is missing; name a run that has validated once, or finish this one with `resume`");
-    }
+    let is_there = !path.is_dir() || file.exists();
+    ensure_at!(is_there, &file, "is missing; name a run that has validated once, or finish this one with `resume`");
     Model::with_any_layers(&read_limited(&file, MAX_MODEL_BYTES, "model file")?).at(&file)
 }

@@ -9,7 +9,7 @@ use mixtrain_support::{Error, Result, bail_at, ensure_at};
 
 use crate::config::{Config, Data};
 
-/// Stands for every block that no list names.
+/// In `data.train`, `data.val` or `data.test`, this id stands for every block that those lists do not name.
 const EVERY_BLOCK: &str = "all";
 
 /// One data set, with blocks by their index in its manifest.
@@ -25,14 +25,13 @@ pub struct Set {
     pub moved: BTreeMap<String, String>,
 }
 
-/// The split that the config gives each block of the first data set that it names.
+/// The split of each block id in `data.train`, `data.val` and `data.test`. The ids must be those of `data`.
 fn targets<'a>(data: &DataSet, config: &'a Data) -> Result<BTreeMap<&'a str, Split>> {
     let lists = Split::ALL.into_iter().zip([&config.train, &config.val, &config.test]);
     let mut targets = BTreeMap::new();
     for (split, id) in lists.flat_map(|(split, ids)| ids.iter().map(move |id| (split, id.as_str()))) {
-        if id != EVERY_BLOCK && !data.manifest().blocks.iter().any(|entry| entry.id == id) {
-            bail_at!(data.path(), "has no block {id:?}, which data.{split} names; correct the config");
-        }
+        let is_known = id == EVERY_BLOCK || data.manifest().blocks.iter().any(|entry| entry.id == id);
+        ensure_at!(is_known, data.path(), "has no block {id:?}, which data.{split} names; correct the config");
         if let Some(other) = targets.insert(id, split).filter(|&other| other != split) {
             bail_at!(data.path(), "data.{other} and data.{split} both name {id:?}; keep it in one");
         }
@@ -46,9 +45,8 @@ impl Set {
         let mut moved = BTreeMap::new();
         let blocks = &data.manifest().blocks;
         for (index, entry) in blocks.iter().enumerate() {
-            if let Some(&split) =
-                targets.get(entry.id.as_str()).or(targets.get(EVERY_BLOCK)).filter(|&&split| split != entry.split)
-            {
+            let target = targets.get(entry.id.as_str()).or(targets.get(EVERY_BLOCK));
+            if let Some(&split) = target.filter(|&&split| split != entry.split) {
                 own.move_block(index, split);
                 moved.insert(entry.id.clone(), split.to_string());
             }
@@ -69,10 +67,8 @@ impl Set {
         if !config.train.in_sample {
             return Self::open_splits(data);
         }
-        if !data.val.is_empty() || !data.val_only.is_empty() {
-            let problem = "train.in_sample scores the blocks that it trains on; leave out data.val and `val_data`";
-            return Err(Error::file("the config".as_ref(), problem));
-        }
+        let problem = "train.in_sample scores the blocks that it trains on; leave out data.val and `val_data`";
+        ensure_at!(data.val.is_empty() && data.val_only.is_empty(), "the config".as_ref(), "{problem}");
         let sets = Self::open_splits(&Data { train: vec![EVERY_BLOCK.into()], ..data.clone() })?;
         Ok(sets.into_iter().map(|set| Self { val: set.train.clone(), ..set }).collect())
     }
@@ -91,9 +87,8 @@ impl Set {
             sets.push(Self { train: Vec::new(), ..Self::new(DataSet::open(path)?, config, &BTreeMap::new()) });
         }
         for (at, Self { data, .. }) in sets.iter().enumerate() {
-            if sets[..at].iter().any(|earlier| earlier.data.digest() == data.digest()) {
-                bail_at!(data.path(), "is the same data set as an earlier one; name each once");
-            }
+            let is_new = sets[..at].iter().all(|earlier| earlier.data.digest() != data.digest());
+            ensure_at!(is_new, data.path(), "is the same data set as an earlier one; name each once");
         }
         // A pipe cannot be packed again, and may have ended before it had a block to spare for `val`.
         let first = sets[0].data.manifest();

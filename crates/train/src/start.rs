@@ -19,8 +19,7 @@ use mixtrain_support::{At, Result, bail, ensure, ensure_at, first_few};
 use crate::calibrate::{fit_front, fit_sure_rows};
 use crate::checkpoint::{Checkpoint, CheckpointFile, Position};
 use crate::config::check_size;
-use crate::engine::DeviceKind;
-use crate::engine::State;
+use crate::engine::{DeviceKind, State};
 use crate::fit::{Fit, Outcome};
 use crate::job::Job;
 use crate::optimizer::OptimizerState;
@@ -34,10 +33,10 @@ use crate::sets::{Set, manifests};
 /// Refreshing the preconditioner takes time cubic in the inputs, and with more than this it would outlast the steps.
 const MOST_PRECONDITIONED_INPUTS: usize = 1536;
 
-/// Checks that a new run of `spec` can start from a model, and takes over how that model reads its columns.
+/// Checks that `spec` has the shape of the `init` model, and copies that model's front, sure rows and column scales.
 fn inherit_spec(spec: &mut Spec, model: &Model) -> Result<()> {
     spec.features.has_signed_sides &= model.spec().features.has_signed_sides;
-    // Where each expert has a gate, another number of gates is a difference in the columns.
+    // Without a front matrix every expert has a gate, so a different number of gates is reported under "the columns".
     let front_size = |spec: &Spec| spec.shape().front_matrix().map(|matrix| (matrix.units, spec.gated().len()));
     let parts = |spec: &Spec| {
         let columns: Vec<_> = spec.columns.iter().map(|column| (&column.name, column.role)).collect();
@@ -65,7 +64,7 @@ fn inherit_spec(spec: &mut Spec, model: &Model) -> Result<()> {
     Ok(())
 }
 
-/// Warns of each setting that changes no weight, and in which a run departs from the model that it starts from.
+/// Warns of each setting that differs from the `init` model's without changing the shape of the weights.
 fn warn_of_changes(spec: &Spec, old: &Spec) {
     let settings = |spec: &Spec| {
         [
@@ -96,11 +95,8 @@ fn provenance(job: &Job, train: &[Block]) -> Provenance {
     for Set { data, train, .. } in *sets {
         let manifest = data.manifest();
         for &index in train {
-            provenance.add_block(
-                &manifest.blocks[index].fingerprint(),
-                &manifest.stream_of(index).identity,
-                manifest.bytes(index),
-            );
+            let fingerprint = manifest.blocks[index].fingerprint();
+            provenance.add_block(&fingerprint, &manifest.stream_of(index).identity, manifest.bytes(index));
         }
     }
     provenance
@@ -113,7 +109,7 @@ struct EarlierRun {
     checkpoint: Option<CheckpointFile>,
 }
 
-/// Checks that the job may write to its folder. If a run is there, locks and reads it, and gives `record` its `init`.
+/// Checks that the job may write to its folder. A run there is locked and read, and `record` inherits its `init`.
 fn check_folder(job: &Job, record: &mut RunRecord) -> Result<Option<EarlierRun>> {
     let out = job.out;
     if !job.is_region {
@@ -151,7 +147,7 @@ fn calibrate(mut spec: Spec, init: Option<(&Path, &Model)>, train: &[Block]) -> 
         Some((path, model)) => inherit_spec(&mut spec, model).at(path)?,
         None => fit_front(&mut spec, train),
     }
-    // The regions of a model share its sure rows, whatever their weights.
+    // Every region must have the same sure rows as the common weights, so inherited ones are not fitted again.
     if init.is_none_or(|(_, model)| spec.sure != model.spec().sure) {
         fit_sure_rows(&mut spec, train)?;
     }
@@ -194,7 +190,7 @@ fn fresh_start(
 }
 
 /// Warns of held-out blocks whose text the model is fitted on, through another data set or an earlier model.
-/// No test block is opened for it.
+/// Test blocks are not opened: they are checked by their entries in the manifest.
 fn warn_of_leaks(sets: &[Set], seen_val: &[Vec<usize>], training_text: &TrainingText) {
     for (Set { data, train, val, moved }, seen_val) in sets.iter().zip(seen_val) {
         let blocks = &data.manifest().blocks;
@@ -246,7 +242,7 @@ fn prepare(
     let mut counts = Vec::new();
     for blocks in val {
         let mut own = FeaturePlan::all(blocks, spec)?;
-        // A region is validated on the blocks that have a row of it.
+        // A region's run validates only on the blocks that hold at least one of that region's rows.
         own.retain(|plan| job.config.regions.only.is_none() || plan.lengths().next().is_some());
         counts.push(own.len());
         plans.extend(own);
@@ -261,7 +257,7 @@ fn prepare(
 pub fn train(job: Job) -> Result<Outcome> {
     let Job { config, sets, out, engine, .. } = job;
     let first = &sets[0].data;
-    // A name that is no path is a built-in model's.
+    // An `init` that is not an existing path names a built-in model, and is stored as it was written.
     let absolute = |path: &Path| std::path::absolute(path).ok().filter(|_| path.exists()).unwrap_or(path.into());
     let mut record = RunRecord::new(config, sets, job.init.map(absolute))?;
     let mut earlier = check_folder(&job, &mut record)?;
@@ -317,7 +313,7 @@ pub fn train(job: Job) -> Result<Outcome> {
         if earlier.as_ref().is_some_and(|earlier| earlier.record.config.train.max_steps != config.train.max_steps) {
             checkpoint.record.write(out)?;
         }
-        // A model that has its regions is complete, and the checkpoint holds its common weights alone.
+        // The checkpoint holds only the common weights, so publishing it would erase a finished model's regions.
         let common = spec.stored_weights(checkpoint.best_weights());
         let has_regions = |model: Model| model.spec().selector.sets() > 1 && model.weights() == common;
         let corpus = Corpus::new(Vec::new());

@@ -113,10 +113,8 @@ impl Args {
             let ranking = mixtrain::sweep_model_by(config, &grid, &scope, rank, &context)?;
             return Ok(describe(&ranking, "Nothing was trained.".into()));
         }
-        ensure!(
-            self.trace.is_empty(),
-            "a config trains on blocks; give --layout, --second and --text to `mixtrain pack`"
-        );
+        let has_no_trace = self.trace.is_empty();
+        ensure!(has_no_trace, "a config trains on blocks; give --layout, --second and --text to `mixtrain pack`");
         let mut options = SweepOptions::new(self.out.clone().unwrap_or(self.config.default_out("-sweep")));
         options.grid = grid;
         options.seeds = self.seeds.into();

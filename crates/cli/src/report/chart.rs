@@ -63,9 +63,8 @@ fn draw(
     let number = |value: &f64| ((value * 1e6).round() / 1e6 + 0.0).to_string();
     let tick = |value: &f64| match &across {
         Across::Numbers(_) => number(value),
-        Across::Labels(labels) => {
-            labels.get(*value as usize).filter(|_| value.fract() == 0.0).cloned().unwrap_or_default()
-        }
+        Across::Labels(_) if value.fract() != 0.0 => String::new(),
+        Across::Labels(labels) => labels.get(*value as usize).cloned().unwrap_or_default(),
     };
     let mut svg = String::new();
     {

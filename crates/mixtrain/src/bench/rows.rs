@@ -70,20 +70,6 @@ impl Case {
     }
 }
 
-fn layout(experts: usize) -> String {
-    let record_bytes = FIRST_EXPERT + experts;
-    format!(
-        r#"
-        record_bytes = {record_bytes}
-        final_p = {{ offset = 0, type = "u16" }}
-        bit = {{ offset = 2, mask = 1 }}
-        columns = [
-          {{ name = "mixer", offset = {FIRST_EXPERT}, type = "i8", scale = {SCALE}, count = {experts} }},
-          {{ name = "final", offset = 3, type = "i8", scale = {SCALE}, role = "final" }},
-        ]"#
-    )
-}
-
 /// Every expert sees the bit's true logit through noise.
 fn fill_record(record: &mut [u8], random: &mut Random) {
     let logit = 5.0 * random.signed();
@@ -107,10 +93,20 @@ fn make_data_set(folder: &Path, experts: usize, rows: usize) -> Result<DataSet> 
         let mut random = Random::new(0, index as u64);
         records.chunks_mut(record_bytes).for_each(|record| fill_record(record, &mut random));
     });
+    let layout = format!(
+        r#"
+        record_bytes = {record_bytes}
+        final_p = {{ offset = 0, type = "u16" }}
+        bit = {{ offset = 2, mask = 1 }}
+        columns = [
+          {{ name = "mixer", offset = {FIRST_EXPERT}, type = "i8", scale = {SCALE}, count = {experts} }},
+          {{ name = "final", offset = 3, type = "i8", scale = {SCALE}, role = "final" }},
+        ]"#
+    );
     let trace_path = folder.join("trace.bin");
     let layout_path = folder.join("layout.toml");
     fs::write(&trace_path, records).at(&trace_path)?;
-    fs::write(&layout_path, layout(experts)).at(&layout_path)?;
+    fs::write(&layout_path, layout).at(&layout_path)?;
     let options = Options {
         block_bytes: Some(block_rows as u64 / 8),
         ctx_bytes: Some(CONTEXT_BYTES as u64),

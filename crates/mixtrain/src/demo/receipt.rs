@@ -24,11 +24,8 @@ fn hash(file: &Path) -> Result<String> {
 /// A file, or a folder and all that is in it, with each folder after its content. No link is followed.
 fn entries(root: &Path) -> Result<Vec<walkdir::DirEntry>> {
     let walk = WalkDir::new(root).follow_root_links(false).contents_first(true);
-    if root.symlink_metadata().is_err() {
-        Ok(Vec::new())
-    } else {
-        walk.into_iter().map(|entry| entry.at(root)).collect()
-    }
+    let exists = root.symlink_metadata().is_ok();
+    walk.into_iter().filter(|_| exists).map(|entry| entry.at(root)).collect()
 }
 
 impl Receipt {
@@ -44,15 +41,11 @@ impl Receipt {
             own.extend(entries(&self.folder.join(name))?);
         }
         for entry in own.iter().filter(|entry| !entry.file_type().is_dir()) {
-            let is_own = match self.hashes.get(entry.path().strip_prefix(&self.folder).at(&self.folder)?) {
-                Some(written) => entry.file_type().is_file() && hash(entry.path())? == *written,
-                None => false,
-            };
-            ensure_at!(
-                is_own,
-                entry.path(),
-                "exists, and is not as an earlier demo wrote it, so it is kept; choose another `out`"
-            );
+            let path = entry.path();
+            let written = self.hashes.get(path.strip_prefix(&self.folder).at(&self.folder)?);
+            let is_own = written.is_some() && entry.file_type().is_file() && written == Some(&hash(path)?);
+            let cure = "choose another `out`";
+            ensure_at!(is_own, path, "exists, and is not as an earlier demo wrote it, so it is kept; {cure}");
         }
         Ok(own)
     }

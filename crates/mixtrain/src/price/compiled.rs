@@ -17,9 +17,8 @@ const FLAGS: [&str; 2] = ["-Os", "-march=native"];
 
 /// Runs a program in a folder, and returns what it prints.
 fn run(folder: &Path, program: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
-    let failure = |cause: &str| {
-        Error::invalid(format!("`cc` needs to run {}, which failed: {}", program.display(), cause.trim()))
-    };
+    let name = program.display();
+    let failure = |cause: &str| Error::invalid(format!("`cc` needs to run {name}, which failed: {}", cause.trim()));
     let output = Command::new(program).args(arguments).current_dir(folder).output();
     let output = output.map_err(|error| failure(&error.to_string()))?;
     if output.status.success() { Ok(output.stdout) } else { Err(failure(&String::from_utf8_lossy(&output.stderr))) }
@@ -27,11 +26,9 @@ fn run(folder: &Path, program: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
 
 /// What a compressor would pass for a stored row.
 fn values(columns: &Columns, quantised: &[i8]) -> impl Iterator<Item = f32> {
-    columns.iter().enumerate().map(|(at, column)| match column.role {
-        Role::Context => columns.integer_at(at).read(quantised) as f32,
-        role if role.is_prediction() && column.field.unit == Unit::Probability => {
-            sigmoid(column.dequantise(quantised[at]))
-        }
+    columns.iter().enumerate().map(|(at, column)| match (column.role, column.field.unit) {
+        (Role::Context, _) => columns.integer_at(at).read(quantised) as f32,
+        (role, Unit::Probability) if role.is_prediction() => sigmoid(column.dequantise(quantised[at])),
         _ => column.dequantise(quantised[at]),
     })
 }
@@ -56,8 +53,7 @@ pub fn measure(model: &Model, sample: &[Row], compiler: &str) -> Result<Price> {
         if program.contains('/') { std::path::absolute(program).at(program.as_ref())? } else { program.into() };
     let scratch = tempfile::tempdir().at(&std::env::temp_dir())?;
     let folder = scratch.path();
-    let source =
-        |form: Form| header::write(model, form, header::PREFIX).map(String::into_bytes).map_err(Error::invalid);
+    let source = |form: Form| header::write(model, form, header::PREFIX).map(String::into_bytes);
     let files = [
         ("mixer.h", source(Form::Declarations)?),
         ("mixer.c", source(Form::Source)?),

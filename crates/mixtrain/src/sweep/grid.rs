@@ -20,15 +20,11 @@ pub fn combinations(grid: &[(String, Vec<String>)], seeds: usize) -> Result<Vec<
     let mut combinations = vec![Vec::new()];
     ensure!((1..=MAX_RUNS).contains(&seeds), "`seeds` must be from 1 to the limit of {MAX_RUNS} runs");
     for (at, (key, values)) in grid.iter().enumerate() {
-        ensure!(
-            grid[..at].iter().all(|(other, _)| other != key),
-            "`grid` names {key:.100} twice; list its values once"
-        );
+        let is_new = grid[..at].iter().all(|(other, _)| other != key);
+        ensure!(is_new, "`grid` names {key:.100} twice; list its values once");
         ensure!(!values.is_empty(), "`grid` gives {key:.100} no value");
-        ensure!(
-            combinations.len().saturating_mul(values.len()).saturating_mul(seeds) <= MAX_RUNS,
-            "the sweep is over the limit of {MAX_RUNS} runs; shorten `grid` or lower `seeds`"
-        );
+        let runs = combinations.len().saturating_mul(values.len()).saturating_mul(seeds);
+        ensure!(runs <= MAX_RUNS, "the sweep is over the limit of {MAX_RUNS} runs; shorten `grid` or lower `seeds`");
         let mut seen = HashSet::new();
         let distinct =
             values.iter().filter(|value| keys::meaning(key, value).map_or(true, |meaning| seen.insert(meaning)));

@@ -28,7 +28,7 @@ fn yes() -> bool {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected a name such as \"byte1\", \"word\" or that of a context column")]
 pub enum KeyPart {
-    /// One that the text gives.
+    /// A part of the preceding text, such as a byte or a word.
     Text(Atom),
     /// A context column by its name, or either kind after `column:` or `text:`.
     Column(String),
@@ -42,7 +42,6 @@ fn atom_named(name: &str) -> Option<Atom> {
 /// One context, and the kinds of column that it gives.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct Context {
     pub key: BTreeSet<KeyPart>,
     #[serde(default = "yes")]
@@ -83,7 +82,6 @@ impl Context {
 /// A byte, or a range of them: a number, or text such as `"_"`, `"a-z"` or `"0x80-0xff"`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected a byte from 0 to 255, or a range such as \"a-z\" or \"0x80-0xff\"")]
-#[allow(missing_docs)]
 pub enum Letters {
     Byte(u8),
     Text(String),
@@ -102,10 +100,8 @@ impl Letters {
         };
         let (first, last) = text.split_once('-').filter(|_| text != "-").unwrap_or((text, text));
         let range = byte(first).zip(byte(last)).filter(|(first, last)| first <= last);
-        let examples = r#""_", "a-z" or "0x80-0xff""#;
-        range
-            .map(Into::into)
-            .ok_or_else(|| Error::Invalid(format!("letters has {text:?}, which is not like {examples}")))
+        let wrong = || format!(r#"letters has {text:?}, which is not like "_", "a-z" or "0x80-0xff""#);
+        range.map(Into::into).ok_or_else(|| Error::Invalid(wrong()))
     }
 }
 
@@ -121,15 +117,8 @@ fn default_contexts() -> Vec<Context> {
         (&[Word, PreviousWord], true, false),
         (&[Byte1, Byte2, Byte3], false, false),
     ];
-    contexts
-        .into_iter()
-        .map(|(key, errors, recency)| Context {
-            key: key.iter().copied().map(KeyPart::Text).collect(),
-            errors,
-            recency,
-            counts: true,
-        })
-        .collect()
+    let parts = |key: &[Atom]| key.iter().copied().map(KeyPart::Text).collect();
+    contexts.map(|(key, errors, recency)| Context { key: parts(key), errors, recency, counts: true }).into()
 }
 
 macro_rules! define_table {
@@ -138,7 +127,6 @@ macro_rules! define_table {
         /// The table. `docs/training.md` describes each key.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields)]
-        #[allow(missing_docs)]
         pub struct Groups {
             pub costs: bool,
             pub bytes: bool,
@@ -210,8 +198,8 @@ impl Groups {
         }
     }
 
-    /// The inputs of the groups that are on, and for which the data has what they need. Its `specialist` serves unless
-    /// the table names one.
+    /// The inputs of each group that is switched on and that the data supports. `specialist` is the data set's own,
+    /// which is used unless the config names one.
     pub fn features(&self, columns: &Columns, kind: StreamKind, specialist: Option<String>) -> Result<Features> {
         let is_on = |table: &Table| {
             let is_switched_on = if table.key.iter().any(|atom| atom.is_word()) { self.words } else { self.orders };
@@ -248,9 +236,7 @@ mod tests {
         let sound = ["a-z", "0-9", "0x80-0xFF", "128-255", "-", "_"].map(range);
         assert_eq!(sound, [[97, 122], [48, 57], [128, 255], [128, 255], [45, 45], [95, 95]].map(Some));
         assert_eq!(["z-a", "", "abc", "é", "0x100"].map(range), [None; 5]);
-        assert_eq!(
-            Groups::default().features(&Columns(Vec::new()), StreamKind::Text, None).unwrap().letters,
-            Features::CMIX_LETTERS
-        );
+        let features = Groups::default().features(&Columns(Vec::new()), StreamKind::Text, None).unwrap();
+        assert_eq!(features.letters, Features::CMIX_LETTERS);
     }
 }

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 /// The model's kind and size.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct Model {
     pub mode: Mode,
     pub body: Body,
@@ -57,7 +56,7 @@ impl Model {
     /// A model with more experts than this has pools, unless the config says otherwise.
     pub const MOST_UNPOOLED_EXPERTS: usize = 128;
 
-    /// The table as a model file tells of it: with `layers` or their short form, whichever counts.
+    /// The table as a model file records it. `body` and `width` are left out where `layers` overrides them.
     pub fn provenance(&self) -> serde_json::Value {
         let mut table = serde_json::json!(self);
         if let (Some(keys), Some(_)) = (table.as_object_mut(), &self.layers) {
@@ -66,7 +65,7 @@ impl Model {
         table
     }
 
-    /// The hidden layers. A foreign one does not yet know its maps.
+    /// The hidden layers. A layer that is not native has no `maps` yet, since only an open engine knows them.
     pub fn layers(&self) -> Result<Vec<Layer>> {
         let Some(texts) = &self.layers else { return Ok(self.body.layers(self.width)) };
         let layer = |text: &String| {
@@ -76,12 +75,9 @@ impl Model {
             let kind = native.unwrap_or(Kind::Foreign { name, maps: Vec::new() });
             Some(Layer { kind, width: width.trim().parse().ok()? })
         };
-        let wrong =
-            |text: &String| format!("layers has {text:?}, which is not a kind and a width such as \"dense:64\"");
-        let layers: Vec<Layer> = texts
-            .iter()
-            .map(|text| layer(text).ok_or_else(|| Error::Invalid(wrong(text))))
-            .collect::<Result<_, _>>()?;
+        let wrong = |text| format!("layers has {text:?}, which is not a kind and a width such as \"dense:64\"");
+        let layers = texts.iter().map(|text| layer(text).ok_or_else(|| Error::Invalid(wrong(text))));
+        let layers: Vec<Layer> = layers.collect::<Result<_>>()?;
         Layer::check_all(&layers).map(|()| layers)
     }
 }

@@ -1,7 +1,7 @@
 //! The `[regions]` table.
 
 use mixtrain_runtime::spec::Selector;
-use mixtrain_support::{Result, bail, ensure};
+use mixtrain_support::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::within;
@@ -9,12 +9,11 @@ use super::within;
 /// Sets of weights for parts of the stream, each fine-tuned from the common one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[allow(missing_docs)]
 pub struct Regions {
     pub starts: Vec<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
-    /// In the run that fine-tunes one region, its value in that column.
+    /// In the run that fine-tunes one region, that region's value in the column `by`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub only: Option<u64>,
     pub epochs: usize,
@@ -41,18 +40,12 @@ impl Regions {
     /// Names the first key that is out of bounds.
     pub(super) fn check(&self) -> Result<()> {
         within("the number of regions.starts", self.starts.len(), 0..=Selector::MAX_REGIONS)?;
-        within(
-            "the last of regions.starts",
-            self.starts.last().copied().unwrap_or(0),
-            0..=Selector::MAX_STREAM_BYTES - 1,
-        )?;
+        let last = self.starts.last().copied().unwrap_or(0);
+        within("the last of regions.starts", last, 0..=Selector::MAX_STREAM_BYTES - 1)?;
         ensure!(self.starts.is_sorted_by(|a, b| a < b), "regions.starts must ascend; correct it");
-        if self.by.is_some() && !self.starts.is_empty() {
-            bail!("regions.by and regions.starts both choose the set of weights; keep one");
-        }
-        if self.only.is_some() && self.by.is_none() {
-            bail!("regions.only needs regions.by; name the column");
-        }
+        let has_one_selector = self.by.is_none() || self.starts.is_empty();
+        ensure!(has_one_selector, "regions.by and regions.starts both choose the set of weights; keep one");
+        ensure!(self.only.is_none() || self.by.is_some(), "regions.only needs regions.by; name the column");
         within("regions.epochs", self.epochs, 1..=1_000_000)?;
         within("regions.learning_rate", self.learning_rate, 0.0..=1.0)
     }

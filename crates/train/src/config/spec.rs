@@ -8,7 +8,7 @@ use super::{Config, Model};
 
 /// The most that a model's f32 weights may take, those of its regions included.
 pub const MAX_WEIGHT_BYTES: u64 = 64 << 20;
-/// Without tables of the text, no input looks back further than this.
+/// The most context that a reset needs to read if no table is keyed by the text.
 const SHORT_PRIME_BYTES: usize = 256;
 
 /// The pools of a wide model, and the experts that keep a gate. With the bias, their gates fill whole vectors.
@@ -32,7 +32,7 @@ fn front(model: &Model, columns: &Columns, has_layers: bool) -> Result<Front> {
     }))
 }
 
-/// How many contexts a table can meet, unless they are too many to count.
+/// How many different contexts a table can have, unless they are too many to count.
 fn context_count(table: &Table, columns: &Columns) -> Option<u64> {
     let of_atom = |atom: &Atom| (!atom.is_word()).then_some(1 << 8);
     let of_column = |name: &String| Some(1 << (8 * columns[columns.find(name)?].field.kind.bytes()));
@@ -40,10 +40,11 @@ fn context_count(table: &Table, columns: &Columns) -> Option<u64> {
     parts.try_fold(1 << 8, |count: u64, part: Option<u64>| count.checked_mul(part?))
 }
 
-/// The bits of a table in which the contexts between two resets seldom collide.
+/// The `table_bits` at which the contexts seen between two resets seldom collide.
 fn sufficient_table_bits(spec: &Spec) -> u32 {
     let rows = 8 * (spec.reset_bytes + spec.prime_bytes) as u64;
-    // Few contexts meet again and again, so a collision among them costs more than one among rows.
+    // A table with few contexts reuses each many times, so a collision there is costly: it gets 32 slots a context,
+    // where other tables get 4 a row.
     let slots =
         |table: &Table| context_count(table, &spec.columns).unwrap_or(u64::MAX).saturating_mul(32).min(4 * rows);
     spec.features.tables.iter().map(slots).sum::<u64>().next_power_of_two().ilog2().max(8)
@@ -104,12 +105,9 @@ impl Config {
         for mut layer in model.layers()? {
             if let Kind::Foreign { name, maps } = &mut layer.kind {
                 let inputs = spec.layers.last().map_or(spec.shape().inputs(), |below| below.width);
-                *maps = foreign(name, inputs, layer.width).ok_or_else(|| {
-                    Error::Invalid(format!(
-                        "model.layers has the unknown kind {name:?}; the kinds are dense and recurrent, and under the \
-                     burn engine those that a program adds"
-                    ))
-                })?;
+                let known = "the kinds are dense and recurrent, and under the burn engine those that a program adds";
+                let unknown = || Error::Invalid(format!("model.layers has the unknown kind {name:?}; {known}"));
+                *maps = foreign(name, inputs, layer.width).ok_or_else(unknown)?;
             }
             spec.layers.push(layer);
         }

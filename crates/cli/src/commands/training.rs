@@ -1,18 +1,20 @@
-//! `mixtrain train`.
+//! The commands that fit one config: `train`, and `prune`, which fits it again with fewer and fewer experts.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain::{Device, Outcome, SetScore, TrainOptions, Training};
+use mixtrain::support::{Guard, replace};
+use mixtrain::{Device, Outcome, PruneOptions, PruneStep, SetScore, TrainOptions, Training};
+use serde_json::json;
 
-use crate::args::{Common, ConfigArgs, EngineArgs};
-use crate::output::{Output, count, percent, rate, table};
-use crate::terminal;
+use crate::args::{Common, ConfigArgs, DeviceArgs, EngineArgs};
+use crate::output::{Output, cost_heading, count, percent, rate, table};
+use crate::{report, terminal};
 
 /// Fit a mixer on the train blocks, and keep the weights that do best on val
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mixtrain train replace.toml --data blocks --out runs/first --set train.epochs=4")]
-pub struct Args {
+pub struct Train {
     #[command(flatten)]
     config: ConfigArgs,
     /// The run folder [default: runs/<the config's name>]
@@ -32,7 +34,7 @@ pub struct Args {
     engine: EngineArgs,
 }
 
-impl Args {
+impl Train {
     pub fn run(&self, common: &Common) -> Result<Output> {
         let mut options = TrainOptions::new(self.out.clone().unwrap_or(self.config.default_out("")));
         options.resume = self.resume;
@@ -67,5 +69,44 @@ impl Args {
         let header = [if outcome.in_sample { "in-sample" } else { "val of" }, "model", baseline, "saved"];
         let sets = (outcome.sets.len() > 1).then(|| table(header, outcome.sets.iter().map(row)));
         Ok(Output::new(&found, [text, sets.unwrap_or_default()]))
+    }
+}
+
+/// Remove experts step by step, training again after each, and write the config of those that stay
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mixtrain prune replace.toml --data blocks --keep 12 --out pruned")]
+pub struct Prune {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// How many experts stay
+    #[arg(long, value_name = "N")]
+    keep: usize,
+    /// The folder of the runs, the plot and the config; finished runs are kept [default: runs/<the config's name>-prune]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+impl Prune {
+    pub fn run(&self, common: &Common) -> Result<Output> {
+        let options = PruneOptions::new(self.out.clone().unwrap_or(self.config.default_out("-prune")), self.keep);
+        let plot = options.out.join("pruning.svg");
+        Guard::new([&self.config.config]).check_output(&plot, &report::PLOT)?;
+        terminal::catch_interrupts()?;
+        let pruned = mixtrain::prune(&self.config.load()?, &options, &self.device.context(common))?;
+        replace(&plot, report::pruning(&pruned)?)?;
+        let row = |step: &PruneStep| {
+            let cost = rate(step.val_bpb, pruned.has_text).to_string();
+            [step.dropped.join(", "), count(step.experts), cost, percent(step.val_saved_percent)]
+        };
+        let heading = format!("val {}", cost_heading(pruned.has_text));
+        let paragraphs = [
+            table(["dropped", "experts kept", &heading, "saved"], pruned.steps.iter().map(row)),
+            format!("Kept: {}.\nConfig: {}\nPlot: {}", pruned.kept.join(", "), pruned.config, plot.display()),
+        ];
+        let mut keys = json!(pruned);
+        keys["plot"] = json!(plot.to_string_lossy());
+        Ok(Output::new(keys, paragraphs))
     }
 }
