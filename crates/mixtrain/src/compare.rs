@@ -7,6 +7,7 @@ use mixtrain_runtime::Probability;
 use mixtrain_score::breakdown::Breakdown;
 use mixtrain_score::capture::Capture;
 use mixtrain_score::projection::{Price, Projection};
+use mixtrain_score::stream::Scores;
 use mixtrain_score::{BlockScore, Summary, baseline, paired_difference, replay};
 use mixtrain_support::stores::Store;
 use mixtrain_support::{Result, bail, ensure};
@@ -82,14 +83,7 @@ impl Entry {
         Self { name, kind, in_sample: !summary.trained_on_blocks.is_empty(), summary, blocks, ..Self::default() }
     }
 
-    fn of_model(
-        trained: &Trained,
-        selection: &Selection,
-        runner: &Runner,
-        pricing: &Pricing,
-        context: &Context,
-    ) -> Result<Self> {
-        let scores = score(&trained.model, selection, runner, None, &context.reporter())?;
+    fn of_model(trained: &Trained, selection: &Selection, scores: Scores, pricing: &Pricing) -> Result<Self> {
         let network_share = Some(network_share(&trained.model, selection, &scores)?);
         let entry = Self::new(trained.path.display().to_string(), EntryKind::Model, scores.blocks);
         let price = pricing.price(&trained.model, selection)?;
@@ -140,12 +134,10 @@ fn baselines(Blocks { data, blocks, warmup_rows, .. }: &Blocks) -> Vec<Entry> {
     let columns = data.manifest().columns();
     let best = baseline::best_expert(blocks, *warmup_rows);
     let name = &columns[best].name;
+    let expert = entry(format!("best expert ({name})"), &|block| baseline::expert(block, best));
     vec![
         entry(data.manifest().baseline().into(), &|block| block.probabilities(0..block.rows()).collect()),
-        Entry {
-            column: Some(name.clone()),
-            ..entry(format!("best expert ({name})"), &|block| baseline::expert(block, best))
-        },
+        Entry { column: Some(name.clone()), ..expert },
         entry(format!("mean of {} experts", columns.experts().len()), &baseline::mean),
         entry("online mixer, replayed".into(), &baseline::online_mixer),
     ]
@@ -169,17 +161,31 @@ pub struct Pair {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// What was scored.
-    #[serde(flatten)]
-    pub recording: Recording,
+    /// `test`, `val`, `train` or `all`.
+    pub split: String,
+    /// The recorded compressor.
+    pub baseline: String,
+    /// Whether a model's weights and code count twice for this compressor, as in the Hutter Prize.
+    pub prize: bool,
+    /// Whether the streams have text. If not, each `bpb` is the cost of eight rows.
+    pub has_text: bool,
+    /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
+    pub has_every_bit: bool,
     /// The name of the data set or the trace.
     pub dataset: String,
+    /// The path of the data set or the trace.
+    pub data: String,
     /// Rows scored.
     pub rows: usize,
     /// The recorded compressor, then the other baselines (on blocks only), and then the models and captures.
     pub entries: Vec<Entry>,
     /// Each later model or capture against the first.
     pub differences: Vec<Pair>,
+    /// What looks miswritten in the recording.
+    pub warnings: Vec<String>,
+    /// Whether the rows are a trace's.
+    #[serde(skip)]
+    pub is_trace: bool,
 }
 
 impl Comparison {
@@ -210,7 +216,10 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
     ensure!(selection.blocks().is_some() || !models.is_empty(), "name a model to compare along a trace, or pack it");
     let runner = Runner::open(context, &selection, &trained)?;
     let entry = |contender: &Contender| match contender {
-        Contender::Model(trained) => Entry::of_model(trained, &selection, &runner, &scope.pricing, context),
+        Contender::Model(trained) => {
+            let scores = score(&trained.model, &selection, &runner, None, &context.reporter())?;
+            Entry::of_model(trained, &selection, scores, &scope.pricing)
+        }
         Contender::Capture(capture) => Entry::of_capture(capture, &selection, &scope.pricing),
     };
     let contenders: Vec<Entry> = contenders.iter().map(entry).collect::<Result<_>>()?;
@@ -219,16 +228,29 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
         Pair { name: entry.name.clone(), against: contenders[0].name.clone(), points, ci95 }
     };
     let differences = contenders.iter().skip(1).map(pair).collect();
-    let recording = selection.recording();
+    let Recording { split, baseline, prize, has_text, has_every_bit, warnings } = selection.recording();
     let (dataset, mut entries) = match &selection {
         Selection::Blocks(blocks) => (blocks.data.manifest().dataset.clone(), baselines(blocks)),
         Selection::Trace(trace, _) => {
             let scores = contenders[0].blocks.iter().map(BlockScore::of_baseline).collect();
-            let own = Entry::new(recording.baseline.clone(), EntryKind::Baseline, scores);
+            let own = Entry::new(baseline.clone(), EntryKind::Baseline, scores);
             (trace.path().file_stem().unwrap_or_default().to_string_lossy().into(), vec![own])
         }
     };
     check_recorded(&selection, &entries[0].blocks);
     entries.extend(contenders);
-    Ok(Comparison { recording, dataset, rows: entries[0].summary.rows, entries, differences })
+    Ok(Comparison {
+        split,
+        baseline,
+        prize,
+        has_text,
+        has_every_bit,
+        dataset,
+        data: selection.path().display().to_string(),
+        rows: entries[0].summary.rows,
+        entries,
+        differences,
+        warnings,
+        is_trace: selection.blocks().is_none(),
+    })
 }

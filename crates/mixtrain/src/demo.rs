@@ -5,7 +5,6 @@ mod receipt;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use mixtrain_data::cost::BitRate;
 use mixtrain_data::pack::{Options, pack};
 use mixtrain_data::trace::Trace;
 use mixtrain_recorder::{SOURCE, record};
@@ -25,7 +24,6 @@ use crate::train::{TrainOptions, train};
 
 const MAX_BYTES: u64 = 512 << 10;
 const MIN_BYTES: u64 = 1024;
-const EPOCHS: &str = "4";
 const BLOCKS: &str = "data";
 const RUN: &str = "run";
 const PAGE: &str = "report.html";
@@ -39,8 +37,8 @@ const SCRATCH: &str = ".mixtrain-scratch";
 #[allow(missing_docs)]
 pub struct Demo {
     pub baseline: &'static str,
-    pub baseline_bpb: BitRate,
-    pub bpb: BitRate,
+    pub baseline_bpb: f64,
+    pub bpb: f64,
     pub saved_percent: f64,
     pub saved_percent_ci95: Interval,
     pub mode: Option<String>,
@@ -101,7 +99,7 @@ pub fn demo(
     receipt.deliver(scratch.path(), BLOCKS)?;
 
     // A small file gets small batches, so that an epoch still has a few hundred steps.
-    let config = Config::shipped("replace")?.data([out.join(BLOCKS)]).set("train.epochs", EPOCHS)?;
+    let config = Config::shipped("replace")?.data([out.join(BLOCKS)]).set("train.epochs", "4")?;
     let config = config.set("train.batch_rows", &(bytes / 32).min(8192).to_string())?;
     let mut context = context.clone();
     context.cache_dir.get_or_insert(scratch.path().into());

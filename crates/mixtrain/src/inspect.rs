@@ -1,12 +1,13 @@
-//! What is in a model, a trace or a data set.
+//! What is in a model, a trace or a data set. The results' fields have the names of the JSON keys.
+#![allow(missing_docs)]
 
 use std::path::Path;
 
-use mixtrain_data::cost::{BitRate, Cost};
+use mixtrain_data::cost::Cost;
 use mixtrain_data::trace::Trace;
 use mixtrain_data::{Block, DataSet, Split, check_size};
 use mixtrain_runtime::file::{Family, Precision};
-use mixtrain_runtime::spec::{Adapt, Body, Mode, Role, StreamKind};
+use mixtrain_runtime::spec::{Adapt, Body, Mode, Role};
 use mixtrain_score::baseline::column_costs;
 use mixtrain_support::Result;
 use rayon::prelude::*;
@@ -33,10 +34,9 @@ pub enum Inspection {
     Data(DataInfo),
 }
 
-/// A model. Fields have the names of the JSON keys, most of which are config keys too.
+/// A model. Most fields have the names of config keys.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub struct ModelInfo {
     pub mode: Mode,
     pub body: Option<Body>,
@@ -74,11 +74,9 @@ pub struct ModelInfo {
 /// A trace. Its cost is that of the first `costed_rows`, and its rates are shares of the first `sampled_rows`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub struct TraceInfo {
     pub baseline: String,
-    #[serde(flatten)]
-    pub kind: StreamKind,
+    pub has_text: bool,
     pub stream_count: usize,
     pub bytes: Option<u64>,
     pub rows: u64,
@@ -86,7 +84,7 @@ pub struct TraceInfo {
     pub columns: Vec<String>,
     pub skip_rate: f64,
     pub warnings: Vec<String>,
-    pub cmix_bpb: BitRate,
+    pub cmix_bpb: f64,
     pub costed_bytes: Option<u64>,
     pub override_rate: f64,
     #[serde(skip)]
@@ -102,12 +100,10 @@ pub struct TraceInfo {
 /// A data set. `faults` says what is wrong with the blocks that are there but do not open.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub struct DataInfo {
     pub baseline: String,
     pub dataset_digest: String,
-    #[serde(flatten)]
-    pub kind: StreamKind,
+    pub has_text: bool,
     pub stream_count: usize,
     pub probability_bits: u32,
     pub corpus_bytes: u64,
@@ -131,24 +127,22 @@ pub struct DataInfo {
 /// A split. `recorded_bpb` is the manifest's cost; `cmix_bpb` is that of the scored rows, if every block is readable.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub struct SplitInfo {
     pub split: Split,
     pub blocks: usize,
     pub readable: usize,
-    pub recorded_bpb: Option<BitRate>,
-    pub cmix_bpb: Option<BitRate>,
+    pub recorded_bpb: Option<f64>,
+    pub cmix_bpb: Option<f64>,
 }
 
 /// A column: its cost alone, and the shares of its values that were clipped and that sit at the int8 bound.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub struct ColumnInfo {
     pub name: String,
     pub role: Role,
     pub slot: Option<u8>,
-    pub bpb: Option<BitRate>,
+    pub bpb: Option<f64>,
     pub clip_rate: Option<f64>,
     pub at_bound_rate: Option<f64>,
     /// The offset and the scale of a side column.
@@ -223,7 +217,7 @@ fn trace(trace: &Trace, context: &Context) -> Result<TraceInfo> {
     }
     Ok(TraceInfo {
         baseline: trace.baseline().into(),
-        kind: trace.kind,
+        has_text: trace.kind.is_text(),
         stream_count: trace.streams.len(),
         bytes: trace.kind.is_text().then(|| trace.bytes()),
         rows: trace.rows(),
@@ -231,7 +225,7 @@ fn trace(trace: &Trace, context: &Context) -> Result<TraceInfo> {
         columns: trace.columns().iter().map(|column| column.name.clone()).collect(),
         skip_rate: skipped as f64 / sampled as f64,
         warnings: trace.warnings.clone(),
-        cmix_bpb: BitRate { per_row: bits / costed as f64, kind: trace.kind },
+        cmix_bpb: 8.0 * bits / costed as f64,
         costed_bytes: trace.kind.is_text().then_some(costed / 8),
         override_rate: overrides as f64 / sampled as f64,
         column_summary: trace.columns().summary(),
@@ -244,35 +238,27 @@ fn trace(trace: &Trace, context: &Context) -> Result<TraceInfo> {
 /// The blocks that open, the files that are not there, and what is wrong with the other blocks.
 fn survey(data: &DataSet) -> (Vec<Block>, Vec<String>, Vec<String>) {
     let look = |index: usize| {
-        let files =
-            data.manifest().file_sizes(index).into_iter().map(|(name, size)| (data.folder(index).join(name), size));
+        let folder = data.folder(index);
+        let files = data.manifest().file_sizes(index).into_iter().map(|(name, size)| (folder.join(name), size));
         let (present, absent): (Vec<_>, Vec<_>) = files.partition(|(path, _)| path.exists());
-        let opened = if absent.is_empty() {
-            data.open_block(index).map(Some)
-        } else {
-            present.iter().try_for_each(|(path, size)| check_size(path, *size)).map(|()| None)
+        let opened = match absent.is_empty() {
+            true => data.open_block(index).map(Some),
+            false => present.iter().try_for_each(|(path, size)| check_size(path, *size)).map(|()| None),
         };
         (opened, absent)
     };
-    let mut blocks = Vec::new();
-    let mut missing = Vec::new();
-    let mut faults = Vec::new();
-    for (opened, absent) in (0..data.manifest().blocks.len()).into_par_iter().map(look).collect::<Vec<_>>() {
-        missing.extend(
-            absent.iter().map(|(path, _)| path.strip_prefix(data.root()).unwrap_or(path).display().to_string()),
-        );
-        match opened {
-            Ok(block) => blocks.extend(block),
-            Err(fault) => faults.push(fault.to_string()),
-        }
-    }
+    let (opened, absent): (Vec<_>, Vec<_>) = (0..data.manifest().blocks.len()).into_par_iter().map(look).unzip();
+    let missing = absent.iter().flatten().map(|(path, _)| path.strip_prefix(data.root()).unwrap_or(path));
+    let missing = missing.map(|path| path.display().to_string()).collect();
+    let faults = opened.iter().filter_map(|opened| opened.as_ref().err().map(ToString::to_string)).collect();
+    let blocks = opened.into_iter().flatten().flatten().collect();
     (blocks, missing, faults)
 }
 
 fn data_set(data: &DataSet) -> DataInfo {
     let manifest = data.manifest();
     let (blocks, missing_files, faults) = survey(data);
-    let mean = |cost: Cost| (cost.rows > 0).then(|| cost.rate(manifest.kind()));
+    let mean = |cost: Cost| (cost.rows > 0).then(|| cost.bpb());
     let recorded = |&index: &usize| {
         let rows = manifest.rows(index);
         Cost { bits: manifest.blocks[index].cmix_bits_per_byte * rows as f64 / 8.0, rows }
@@ -301,7 +287,7 @@ fn data_set(data: &DataSet) -> DataInfo {
     DataInfo {
         baseline: manifest.baseline().into(),
         dataset_digest: data.digest(),
-        kind: manifest.kind(),
+        has_text: manifest.kind().is_text(),
         stream_count: manifest.streams.len(),
         probability_bits: manifest.probability_bits.get(),
         corpus_bytes: manifest.corpus_bytes,

@@ -29,7 +29,6 @@ mod demo;
 mod engines;
 mod evaluate;
 mod export;
-mod init;
 mod inspect;
 mod keys;
 #[cfg(feature = "gpu")]
@@ -47,13 +46,12 @@ mod trained;
 
 pub use bench::{BenchOptions, BenchRun, Benchmark, Check, Setup, StageTime, bench};
 pub use compare::{Comparison, Entry, EntryKind, Pair, compare};
-pub use config::Config;
+pub use config::{Config, Written, init, shipped};
 pub use context::{Context, Device, Engine, Kernel, Products, Progress};
 pub use demo::{Demo, demo};
 pub use engines::{Devices, devices};
 pub use evaluate::{EvalOptions, Evaluation, RegionGain, TraceScore, evaluate};
 pub use export::{ExportOptions, Exported, Rounding, export};
-pub use init::{Written, init, shipped};
 pub use inspect::{ColumnInfo, DataInfo, Inspection, ModelInfo, SplitInfo, TraceInfo, inspect};
 #[cfg(feature = "gpu")]
 pub use mixtrain_burn::data::{Batch, PreparedInputs, Sequence, SequenceBatcher, Sequences, Widths};
@@ -75,7 +73,6 @@ pub use mixtrain_score::projection::{Price, Projection};
 pub use mixtrain_score::stream::StreamScore;
 pub use mixtrain_score::{BlockScore, Interval, Summary, saved_percent};
 pub use mixtrain_support::{Error, FileFault, ModuleFault, Result};
-pub use mixtrain_train::engine::DeviceKind;
 pub use mixtrain_train::trial::TrialErrors;
 pub use mixtrain_train::{LogEntry, Outcome, SetScore};
 #[cfg(feature = "gpu")]
@@ -84,7 +81,6 @@ pub use prune::{PruneOptions, PruneStep, Pruned, prune};
 pub use recordings::{PackOptions, TraceOptions, Writer, pack, record, verify, verify_twins, writer};
 pub use roundtrip::{RoundTrips, roundtrip};
 pub use scope::{Pricing, Scope};
-pub use selection::Recording;
 pub use sweep::{By, Combination, Rank, Ranking, SweepOptions, SweepRun, sweep, sweep_model, sweep_model_by};
 pub use train::{TrainOptions, Training, train};
 pub use trained::{Trained, is_model};

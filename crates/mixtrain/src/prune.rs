@@ -4,8 +4,6 @@ mod trials;
 
 use std::path::PathBuf;
 
-use mixtrain_data::cost::BitRate;
-use mixtrain_runtime::spec::StreamKind;
 use mixtrain_score::saliency::least_missed;
 use mixtrain_support::guard::{Guard, Kind};
 use mixtrain_support::replace::replace;
@@ -52,7 +50,7 @@ pub struct PruneStep {
     /// The experts that were removed since the step before.
     pub dropped: Vec<String>,
     /// Its cost on `val`.
-    pub val_bpb: BitRate,
+    pub val_bpb: f64,
     /// The percent that it saves there, against the compressor with all its experts.
     pub val_saved_percent: f64,
     /// Its run folder.
@@ -71,9 +69,8 @@ pub struct Pruned {
     pub steps: Vec<PruneStep>,
     /// The file of the last fit's config.
     pub config: String,
-    /// Whether the streams have text.
-    #[serde(flatten)]
-    pub kind: StreamKind,
+    /// Whether the streams have text. If not, each `bpb` is the cost of eight rows.
+    pub has_text: bool,
 }
 
 /// Removes experts step by step, training afresh after each, and writes the config of the last fit.
@@ -85,18 +82,14 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     let mut kept: Vec<String> = columns.experts().into_iter().map(|column| columns[column].name.clone()).collect();
     kept.retain(|name| !settings.model.drop.contains(name));
     ensure!((1..=kept.len()).contains(keep), "`keep` is {keep}, but must be from 1 to the {} experts", kept.len());
-    ensure!(
-        settings.model.pools.unwrap_or(0) == 0 && settings.model.gates.is_none(),
-        "prune judges each expert by its own gate; leave out model.pools and model.gates"
-    );
+    let gates_each = settings.model.pools.unwrap_or(0) == 0 && settings.model.gates.is_none();
+    ensure!(gates_each, "prune judges each expert by its own gate; leave out model.pools and model.gates");
     ensure!(!settings.train.in_sample, "prune judges experts on held-out blocks; leave out train.in_sample");
     if kept.len() > Model::MOST_UNPOOLED_EXPERTS {
         settings.model.pools = Some(0);
     }
-    ensure!(
-        sets.iter().any(|set| !set.val.is_empty()),
-        "prune reports on val, but data.train leaves no val block; keep one"
-    );
+    let has_val = sets.iter().any(|set| !set.val.is_empty());
+    ensure!(has_val, "prune reports on val, but data.train leaves no val block; keep one");
     let written = out.join(CONFIG);
     let is_ours = |start: &[u8]| start.starts_with(CONFIG_START.as_bytes());
     Guard::new([config.file()])
@@ -131,5 +124,6 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     let text = toml::to_string(&RunRecord::read(&last)?.config).at(&written)?;
     replace(&written, format!("{CONFIG_START} It keeps {keep} experts.\n\n{text}"))?;
     let dropped = steps.iter().flat_map(|step| step.dropped.clone()).collect();
-    Ok(Pruned { dropped, kept, steps, config: written.to_string_lossy().into(), kind: sets[0].data.manifest().kind() })
+    let has_text = sets[0].data.manifest().kind().is_text();
+    Ok(Pruned { dropped, kept, steps, config: written.to_string_lossy().into(), has_text })
 }

@@ -6,39 +6,24 @@ use mixtrain_data::layout::{Coverage, is_in_prize};
 use mixtrain_data::trace::{Trace, TraceFiles};
 use mixtrain_data::{Block, DataSet, Split};
 use mixtrain_runtime::ProbabilityBits;
-use mixtrain_runtime::spec::{Mode, StreamKind};
+use mixtrain_runtime::spec::Mode;
 use mixtrain_score::capture::{CaptureWriter, Subject};
 use mixtrain_support::{At, Result, bail, ensure, ensure_at};
 use mixtrain_train::run::RunRecord;
 use mixtrain_train::sets::apply_moves;
 use rayon::prelude::*;
-use serde::Serialize;
 
 use crate::scope::Scope;
 use crate::trained::Trained;
 
-/// What a score was measured on.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Recording {
-    /// The path of the data set or the trace.
-    pub data: String,
-    /// `test`, `val`, `train` or `all`.
+/// What the results say of the rows that were scored.
+pub(crate) struct Recording {
     pub split: String,
-    /// The recorded compressor.
     pub baseline: String,
-    /// Whether a model's weights and code count twice for this compressor, as in the Hutter Prize.
     pub prize: bool,
-    /// Whether the streams have text.
-    #[serde(flatten)]
-    pub kind: StreamKind,
-    /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
+    pub has_text: bool,
     pub has_every_bit: bool,
-    /// What looks miswritten in it.
     pub warnings: Vec<String>,
-    /// Whether it is a trace rather than blocks.
-    #[serde(skip)]
-    pub is_trace: bool,
 }
 
 /// Open blocks of one data set, whose files are those that its manifest describes.
@@ -68,10 +53,8 @@ impl Blocks {
     /// Opens the scope's split. A config can move blocks between splits: if all the models' configs give the same
     /// non-empty split, that one is used, and otherwise the manifest's.
     pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
-        ensure!(
-            scope.more.is_empty(),
-            "`data` can be given several times only for traces; score one data set at a time"
-        );
+        let is_one = scope.more.is_empty();
+        ensure!(is_one, "`data` can be given several times only for traces; score one data set at a time");
         let runs: Vec<&Trained> = models.iter().copied().filter(|model| model.is_run()).collect();
         let data = match (&scope.data, runs.first()) {
             (Some(path), _) => DataSet::open(path)?,
@@ -147,23 +130,17 @@ pub(crate) enum Selection {
 
 impl Selection {
     pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
-        Ok(match scope.data.as_ref().filter(|path| DataSet::is_trace(path)) {
-            Some(path) => {
-                if let Some(other) = scope.more.iter().find(|other| other.exists() && !DataSet::is_trace(other)) {
-                    bail!("{}: is no trace, as the first `data` is; score it alone", other.display());
-                }
-                let files = TraceFiles {
-                    traces: std::iter::once(path).chain(&scope.more).cloned().collect(),
-                    layout: scope.layout.clone(),
-                    seconds: scope.seconds.clone(),
-                    texts: scope.texts.clone(),
-                };
-                let mut trace = Trace::open_all(&files)?;
-                trace.warnings.extend(models.iter().find_map(|trained| rounding_warning(trained, &trace)));
-                Self::Trace(trace.into(), scope.warmup_bytes.unwrap_or(0) as u64)
-            }
-            None => Self::Blocks(Blocks::open(scope, models)?),
-        })
+        let Some(path) = scope.data.as_ref().filter(|path| DataSet::is_trace(path)) else {
+            return Blocks::open(scope, models).map(Self::Blocks);
+        };
+        if let Some(other) = scope.more.iter().find(|other| other.exists() && !DataSet::is_trace(other)) {
+            bail!("{}: is no trace, as the first `data` is; score it alone", other.display());
+        }
+        let traces = std::iter::once(path).chain(&scope.more).cloned().collect();
+        let Scope { layout, seconds, texts, .. } = scope.clone();
+        let mut trace = Trace::open_all(&TraceFiles { traces, layout, seconds, texts })?;
+        trace.warnings.extend(models.iter().find_map(|trained| rounding_warning(trained, &trace)));
+        Ok(Self::Trace(trace.into(), scope.warmup_bytes.unwrap_or(0) as u64))
     }
 
     pub fn blocks(&self) -> Option<&Blocks> {
@@ -181,30 +158,25 @@ impl Selection {
     }
 
     pub fn recording(&self) -> Recording {
-        let data = self.path().display().to_string();
         match self {
             Self::Blocks(blocks) => {
                 let manifest = blocks.data.manifest();
                 Recording {
-                    data,
                     split: blocks.split_name(),
                     baseline: manifest.baseline().into(),
                     prize: manifest.is_in_prize(),
-                    kind: manifest.kind(),
+                    has_text: manifest.kind().is_text(),
                     has_every_bit: manifest.kind().is_text() && !manifest.coded_rows_only,
                     warnings: blocks.warnings.clone(),
-                    is_trace: false,
                 }
             }
             Self::Trace(trace, _) => Recording {
-                data,
                 split: "all".into(),
                 baseline: trace.baseline().into(),
                 prize: is_in_prize(trace.layout.prize, trace.baseline()),
-                kind: trace.kind,
+                has_text: trace.kind.is_text(),
                 has_every_bit: trace.layout.rows == Coverage::All,
                 warnings: trace.warnings.clone(),
-                is_trace: true,
             },
         }
     }

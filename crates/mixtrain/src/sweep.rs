@@ -120,21 +120,17 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
             "an in-sample score cannot be ranked against a held-out one; take train.in_sample out of the grid"
         );
         let knows_cost = |set: &Set| set.data.manifest().anchors.cmix_full_corpus_bits_per_byte.is_some();
-        ensure!(
-            options.rank.by != By::Net || sets.iter().find(|set| !set.val.is_empty()).is_some_and(knows_cost),
-            "{NEEDS_CORPUS_COST}"
-        );
+        let has_net = sets.iter().find(|set| !set.val.is_empty()).is_some_and(knows_cost);
+        ensure!(options.rank.by != By::Net || has_net, "{NEEDS_CORPUS_COST}");
         // The size of a layer that a program adds is known only once an engine is open.
         if settings.model.layers().is_ok_and(|layers| layers.iter().all(|layer| Kind::NATIVE.contains(&layer.kind))) {
             settings.spec(&manifests(&sets), |_, _, _| None).at(sets[0].data.path())?;
         }
         for _ in 0..options.seeds {
-            let holds_run = |folder: &Path| {
-                let is_same = |old: RunRecord| {
-                    old.dataset_digest == sets[0].data.digest() && settings.changes_from(&old.config).is_empty()
-                };
-                RunRecord::read(folder).is_ok_and(is_same)
+            let is_same = |old: RunRecord| {
+                old.dataset_digest == sets[0].data.digest() && settings.changes_from(&old.config).is_empty()
             };
+            let holds_run = |folder: &Path| RunRecord::read(folder).is_ok_and(is_same);
             let out = grid::folder(&options.out, &fitting, settings.train.seed, holds_run);
             match tasks.iter_mut().find(|task| task.out == out) {
                 Some(task) => task.uses.push((at, tuning.clone())),
@@ -196,12 +192,9 @@ fn add_price(
     entry.price = pricing.price(model, selection)?;
     let Some((saved, price)) = entry.val_saved_percent.zip(entry.price.as_ref()) else { return Ok(()) };
     // The projection is made from scores in which every block saves the mean of the combination's seeds.
-    let saving = |score: &BlockScore| {
-        let mut own = score.clone();
-        own.bpb.per_row = score.cmix_bpb.per_row * (1.0 - saved / 100.0);
-        own
-    };
-    let projection = pricing.project(selection, &scores.iter().map(saving).collect::<Vec<_>>(), Some(price));
+    let mut scores = scores.to_vec();
+    scores.iter_mut().for_each(|score| score.bpb = score.cmix_bpb * (1.0 - saved / 100.0));
+    let projection = pricing.project(selection, &scores, Some(price));
     entry.net_bytes = projection.and_then(|projection| projection.net).map(|net| net.net_bytes);
     Ok(())
 }
@@ -228,10 +221,8 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
     let engines = engines::open_each(context, &options.devices)?;
     let progress = &context.reporter();
     let found = engines::share_out(engines.len(), tasks.len(), |engine, task| {
-        train_task(
-            &tasks[task],
-            &TrainingContext { context, engines: &engines[engine..=engine], progress, started: None },
-        )
+        let engines = &engines[engine..=engine];
+        train_task(&tasks[task], &TrainingContext { context, engines, progress, started: None })
     })?;
     let mut groups = vec![None; combinations.len()];
     for (task, (parameters, in_sample, runs)) in tasks.iter().zip(found) {
@@ -251,7 +242,8 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
     let first_sets = tasks.first().map(|task| Set::open_all(&task.settings)).transpose()?;
     let manifest = first_sets.as_ref().map(|sets| sets[0].data.manifest());
     let prize = manifest.is_some_and(|manifest| manifest.is_in_prize());
-    Ok(Ranking::new(entries, options.rank, options.seeds, prize, manifest.map(|own| own.kind()).unwrap_or_default()))
+    let has_text = manifest.is_none_or(|manifest| manifest.kind().is_text());
+    Ok(Ranking::new(entries, options.rank, options.seeds, prize, has_text))
 }
 
 /// Ranks values of `model.reset_bytes` and of the keys of `adapt` for a trained model, with no training.
@@ -297,6 +289,6 @@ pub fn sweep_model_by(
         Ok(entry)
     };
     let entries = combinations.iter().map(entry).collect::<Result<_>>()?;
-    let Recording { prize, kind, .. } = selection.recording();
-    Ok(Ranking::new(entries, rank, 1, prize, kind))
+    let Recording { prize, has_text, .. } = selection.recording();
+    Ok(Ranking::new(entries, rank, 1, prize, has_text))
 }

@@ -6,12 +6,12 @@ use std::time::Instant;
 use mixtrain_data::Split;
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Precision;
-use mixtrain_runtime::spec::{Selector, Spec, StreamKind};
+use mixtrain_runtime::spec::{Selector, Spec};
 use mixtrain_score::Summary;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::replace;
 use mixtrain_support::stores::run::MODEL;
-use mixtrain_support::{At, Error, Result, ensure};
+use mixtrain_support::{At, Result, ensure};
 use mixtrain_train::config::{Config as Settings, Regions};
 use mixtrain_train::plan::FeaturePlan;
 use mixtrain_train::regions::region_values;
@@ -59,9 +59,8 @@ pub struct Training {
     pub run: String,
     /// The recorded compressor.
     pub baseline: String,
-    /// Whether the streams have text.
-    #[serde(flatten)]
-    pub kind: StreamKind,
+    /// Whether the streams have text. If not, each `bpb` is the cost of eight rows.
+    pub has_text: bool,
     /// The run's figures.
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -130,7 +129,7 @@ pub(crate) fn validate(
         let selection = Selection::Blocks(Blocks::of(data.clone(), val, Some(Split::Val), None)?);
         let scores = score(model, &selection, &Runner::Runtime, None, progress)?.blocks;
         let summary = Summary::new(&scores);
-        each.push(SetScore::new(data, summary.bpb, summary.cmix_bpb, summary.saved_percent));
+        each.push(SetScore::new(data, summary.bpb, summary.cmix_bpb));
         all.extend(scores);
     }
     Ok((each, (!all.is_empty()).then(|| Summary::new(&all))))
@@ -148,10 +147,7 @@ impl TrainingContext<'_> {
             is_region,
             open: Trained::open_model,
             engine: &*self.engines[0].engine,
-            substitute_engine: &|| {
-                engines::substitute_engine(self.context, self.engines[0].device)
-                    .map_err(|error| Error::Invalid(error.to_string()))
-            },
+            substitute_engine: &|| engines::substitute_engine(self.context, self.engines[0].device),
             choices: &self.context.choices(),
             cache: &self.context.cache()?,
             progress: self.progress,
@@ -227,10 +223,7 @@ pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Resu
     let engines = engines::open_each(context, &options.devices)?;
     let training = TrainingContext { context, engines: &engines, progress: &context.reporter(), started };
     let outcome = training.run(&settings, &sets, options)?;
-    Ok(Training {
-        run: options.out.to_string_lossy().into(),
-        baseline: sets[0].data.manifest().baseline().into(),
-        kind: sets[0].data.manifest().kind(),
-        outcome,
-    })
+    let baseline = sets[0].data.manifest().baseline().into();
+    let has_text = sets[0].data.manifest().kind().is_text();
+    Ok(Training { run: options.out.to_string_lossy().into(), baseline, has_text, outcome })
 }
