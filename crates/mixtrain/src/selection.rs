@@ -20,6 +20,7 @@ use crate::trained::Trained;
 pub(crate) struct Recording {
     pub split: String,
     pub baseline: String,
+    /// Whether weights and code count twice, as in the Hutter Prize.
     pub prize: bool,
     pub has_text: bool,
     pub has_every_bit: bool,
@@ -61,9 +62,9 @@ impl Blocks {
             (None, Some(run)) => run.own_data()?,
             (None, None) => bail!("only a run folder knows its data set; give `data`"),
         };
-        ensure!(scope.layout.is_none(), "`layout` describes a trace, and `data` is none; leave it out");
+        ensure!(scope.layout.is_none(), "`layout` describes a trace, but `data` is not a trace; leave it out");
         let has_no_files = scope.seconds.is_empty() && scope.texts.is_empty();
-        ensure!(has_no_files, "`second` and `text` go with a trace, and `data` is none; leave them out");
+        ensure!(has_no_files, "`second` and `text` go with a trace, but `data` is not a trace; leave them out");
         for other in runs.iter().skip(1).filter(|_| scope.data.is_none()) {
             if RunRecord::read(&other.path)?.dataset_digest != data.digest() {
                 tracing::warn!(
@@ -113,8 +114,8 @@ impl Blocks {
 fn rounding_warning(trained: &Trained, trace: &Trace) -> Option<String> {
     let binding = trace.bind(trained.model.spec()).ok()?;
     let warning = format!(
-        "{}: the trace rounds {:?} otherwise than the model's own trace did, so the header's archive will differ a \
-         little from these sizes; record it as f32, or train on this layout with `init`",
+        "{}: the trace rounds {:?} otherwise than the model's own trace did, so an archive coded with the C header \
+         will differ a little from these sizes; record it as f32, or train on this layout with `init`",
         trained.path.display(),
         binding.differently_rounded(trace.columns())?
     );

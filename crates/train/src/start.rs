@@ -33,7 +33,8 @@ use crate::sets::{Set, manifests};
 /// Refreshing the preconditioner takes time cubic in the inputs, and with more than this it would outlast the steps.
 const MOST_PRECONDITIONED_INPUTS: usize = 1536;
 
-/// Checks that `spec` has the shape of the `init` model, and copies that model's front, sure rows and column scales.
+/// Checks that `spec` has the shape of the `init` model, and copies what was fitted for that model before its first
+/// step: the pools' reference, the formula for rows that skip the network, and the side columns' ranges.
 fn inherit_spec(spec: &mut Spec, model: &Model) -> Result<()> {
     spec.features.has_signed_sides &= model.spec().features.has_signed_sides;
     // Without a front matrix every expert has a gate, so a different number of gates is reported under "the columns".
@@ -154,8 +155,8 @@ fn calibrate(mut spec: Spec, init: Option<(&Path, &Model)>, train: &[Block]) -> 
     Ok(spec)
 }
 
-/// The schedule, and the state before the first step of a run that starts from random weights.
-fn fresh_start(
+/// The state has random weights. A checkpoint or an `init` model then replaces them.
+fn schedule_and_initial_state(
     job: &Job,
     spec: &Spec,
     record: RunRecord,
@@ -167,7 +168,8 @@ fn fresh_start(
     ensure_at!(
         (1..=u32::MAX as usize).contains(&sequences),
         data,
-        "the train split must have from 1 to 2^32 sequences; see to skip and model.sure_logit, or set data.train_fraction"
+        "the train split must have from 1 to 2^32 sequences; check the layout's skip and model.sure_logit, \
+         or set data.train_fraction"
     );
     let provenance = provenance(job, train);
     // A checkpoint's header holds the provenance with its quotes escaped, beside the spec and the log.
@@ -280,7 +282,7 @@ pub fn train(job: Job) -> Result<Outcome> {
     let engine = substitute_engine.as_deref().unwrap_or(engine);
     let job = Job { engine, ..job };
     let plans = FeaturePlan::all(train.clone(), &spec)?;
-    let (schedule, mut checkpoint) = fresh_start(&job, &spec, record, &train, &plans)?;
+    let (schedule, mut checkpoint) = schedule_and_initial_state(&job, &spec, record, &train, &plans)?;
     if spec.key_column().is_some() && config.regions.are_wanted() {
         if earlier.is_none() {
             check_regions_are_distinct(&plans, &spec).at(first.path())?;

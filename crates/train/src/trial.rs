@@ -1,4 +1,4 @@
-//! Comparing two engines on a few sequences: the loss, the gradient, and two steps of the optimiser.
+//! A parity check of two engines on a few sequences: the loss, the gradient, and two steps of the optimiser.
 
 use std::fmt;
 
@@ -48,7 +48,7 @@ pub struct TrialErrors {
 }
 
 impl TrialErrors {
-    /// Whether rounding explains the errors, in an engine that multiplies these `products`.
+    /// Whether rounding explains the errors, in an engine whose products have this precision, such as `f16`.
     pub fn are_rounding(&self, products: &str) -> bool {
         let tolerance = if products == "f32" { 2e-3 } else { 2e-2 };
         [self.loss_error, self.gradient_error, self.step_error].iter().all(|&error| error <= tolerance)
@@ -87,7 +87,7 @@ impl<'a> Trial<'a> {
     /// With SOAP if `rotated`, and otherwise AdamW.
     pub fn new(shape: &'a Shape, corpus: &'a Corpus, rotated: bool) -> Self {
         let mut random = Random::new(0, 0);
-        // A run's gates start at zero, which would leave the hidden layers without a gradient to compare.
+        // A run's output layer starts at zero, which would leave the hidden layers without a gradient to compare.
         let weights = random.weights(shape, |tensor| {
             let reach = 1.0 / (tensor.shape[0] as f32).sqrt();
             Some(if tensor.shape.len() == 2 { reach } else { reach.min(0.3) })

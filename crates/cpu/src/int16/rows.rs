@@ -21,7 +21,8 @@ use crate::wide::{Wide, vectors, vectors_mut};
 
 const FRACTIONS: usize = 1 << FRACTION_BITS;
 
-/// `ROUNDER` plus a fraction. Each lane goes through all fractions, in steps near the golden ratio.
+/// The dither, a fraction of one unit, plus the constant that rounds to fixed point. Each lane goes through all
+/// fractions, in steps near the golden ratio.
 static DITHER: [Lanes; FRACTIONS] = {
     let mut table = [[0.0; LANES]; FRACTIONS];
     let mut at = 0;
@@ -47,12 +48,13 @@ pub struct IntegerRows {
 }
 
 impl IntegerRows {
-    /// For rows of `used` values. It takes no memory until it is filled, which products in f32 never do.
+    /// For rows of `used` values. It allocates on the first `fill`, which the f32 path never calls.
     pub fn new(used: usize) -> Self {
         Self { rows: 0, used, cols: padded(used), across: Buffer::zeros(0), down: Buffer::zeros(0), unit: 0.0 }
     }
 
-    /// Takes `rows` rows that lie `stride` apart. Over any 64 neighbouring `phase`s the rounding has no bias.
+    /// Takes `rows` rows that lie `stride` apart. `phase` is an offset into the dither table, and over any 64
+    /// consecutive phases the rounding has no bias.
     #[inline(always)]
     pub fn fill<S: Simd>(&mut self, simd: S, (values, stride): (&[f32], usize), rows: usize, phase: usize) {
         if self.across.len() < TILE_ROWS / 2 * self.cols {

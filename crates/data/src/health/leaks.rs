@@ -20,11 +20,11 @@ const MAX_SIDE_GAIN: f64 = 0.20;
 /// The largest gain allowed to a prediction whose fitted weight is over `HIGH_WEIGHT`.
 const MAX_GAIN_AT_HIGH_WEIGHT: f64 = 0.012;
 const HIGH_WEIGHT: f32 = 2.0;
-/// A prediction whose residual has a smaller standard deviation than this follows `final_p` too closely to be
-/// underconfident, so a lower weight already counts as high.
+/// An honest prediction can earn a high weight by being underconfident. That cannot explain a residual whose standard
+/// deviation is below this, so for such a residual a lower weight already counts as high.
 const SMALL_RESIDUAL: f32 = 0.35;
 const HIGH_WEIGHT_FOR_SMALL_RESIDUAL: f32 = 1.2;
-/// With many experts, a column that would gain this much from a weight over 1 probably knows its bit.
+/// One honest expert adds little to many, so a column that gains this much from a weight over 1 probably knows its bit.
 const MAX_GAIN_AMONG_MANY: f64 = 0.04;
 const MANY_EXPERTS: usize = 12;
 /// Below this many nats a row, a growing share of the cost comes from the compressor's slow learning, which an honest
@@ -56,7 +56,8 @@ struct Baseline {
 }
 
 impl Baseline {
-    /// Neither `suspect` nor a vouched column is trusted, since its leak would show in every other column's residual.
+    /// The experts' mean leaves out `suspect`, and the vouched columns, which are never tested. A leak within that mean
+    /// would show in every other column's residual.
     fn new(sample: &Sample, suspect: Option<usize>) -> Self {
         let mut trusted_experts = sample.columns.experts();
         trusted_experts.retain(|&at| Some(at) != suspect && !sample.vouched.contains(&sample.columns[at].name));
@@ -133,7 +134,8 @@ impl Baseline {
     }
 
     /// The nats that a prediction saves, and the largest gain allowed to it. The fit uses its residual, after `final_p`
-    /// and the other experts' mean are projected out, because one update moves a logit only slightly.
+    /// and the other experts' mean are projected out. A leak moves a logit only slightly, so it shows only once the
+    /// signal that all predictions share is gone.
     fn saved_by_prediction(&self, mut logits: Vec<f32>, is_trusted: bool) -> (f64, f64) {
         let others = (self.trusted_experts.len() - usize::from(is_trusted)).max(1) as f32;
         let mean_of_others = |(sum, own): (&f32, &f32)| (sum - if is_trusted { *own } else { 0.0 }) / others;

@@ -167,7 +167,7 @@ impl Pipe<'_> {
             Cutter::new(trace, &options, out, progress, is_refused).map_err(|fault| self.drain_after(fault))?;
         if let Err(fault) = cutter.cut_all(&mut reader, files) {
             // The blocks are listed first, since the rest of the pipe may take days, or be killed.
-            cutter.list_so_far().ok();
+            cutter.write_interim_manifest().ok();
             ending = ending.or(Ending::CutShort(self.drain_after(fault)));
         }
         if self.feed.has_ended() {

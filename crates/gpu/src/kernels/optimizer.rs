@@ -1,15 +1,16 @@
 //! The update of [`mixtrain_train::optimizer`], for all matrices at once.
 //!
 //! ```text
+//! summed, squares  [flat], [parts] the batch's gradient, and partial sums of its squared norm
 //! first, second    [flat]          the moments, laid out as the weights
-//! halves           f16 [flat]      the weights rounded, updated with them if `rounds`
+//! halves           f16 [flat]      a copy of the weights, kept if the flag `rounds` is set
 //! work, rotated    [2, flat]       the clipped gradient and the direction, on their way through the bases
 //! covariances      [square]        for each matrix `G`, its two sides: `G Gᵀ` and then `Gᵀ G`
 //! bases            [square]        laid out as the covariances
 //! table            u32 [matrices]  offset, rows and columns (these in Fours), and where its two sides start
 //! ```
 //!
-//! A thread takes a block of four rows of one Four. Sides are multiples of 16, so no block is partial.
+//! A thread takes a block of four rows of one Four. Dimensions are multiples of 16, so no block is partial.
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
@@ -32,6 +33,7 @@ pub struct Step {
     pub matrices: usize,
     pub flat: usize,
     pub square: usize,
+    /// The factor that turns the summed gradient into a mean over rows.
     pub mean: f32,
     pub clip: f32,
     pub rate: f32,
@@ -52,9 +54,11 @@ pub struct Block {
     pub right: usize,
     pub row: usize,
     pub col: usize,
-    /// Where the matrix or the side that holds the block starts, the Fours in its rows, and where the block starts.
+    /// The offset of the matrix that holds the block.
     pub start: usize,
+    /// That matrix's row stride, in Fours.
     pub size: usize,
+    /// The offset of the block.
     pub at: usize,
 }
 

@@ -15,7 +15,7 @@ use crate::vector::math::{exp, ln, squash};
 /// Sums over the finished bits of the current byte and word, in nats.
 #[derive(Clone, Copy, Default)]
 struct Spans {
-    /// What the specialist would have saved against the reference.
+    /// What the specialist, one chosen expert, would have saved against the reference, the logit that the network corrects.
     byte_gain: f32,
     word_gain: f32,
     /// What the reference cost.

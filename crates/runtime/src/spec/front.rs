@@ -1,7 +1,6 @@
-//! The kinds of front. A front says which experts get a gate and what a replace model's reference is. It may also have
-//! a matrix of its own, whose outputs are further inputs of the first layer, and get a gate each.
-
-mod pools;
+//! The kinds of front: how the experts enter the network. A front says which experts get a gate, the mixing weight that
+//! the network predicts, and which logit the network corrects in `Mode::Replace`. It may also have a matrix of its own,
+//! whose outputs are further inputs of the first layer, and get a gate each.
 
 use mixtrain_support::Result;
 use serde::{Deserialize, Serialize};
@@ -32,7 +31,7 @@ pub enum ReferenceKind<'a> {
     FinalP,
     /// The mean of the gated columns.
     Mean,
-    /// The sum of the front's quantised columns times these weights, times the logit that a unit of the sum is worth.
+    /// The dot product of the front's quantised columns with these integer weights, times this dequantisation scale.
     Weighted(&'a [i16], f32),
 }
 
@@ -69,7 +68,7 @@ impl Front {
         }
     }
 
-    /// The same front without the settings that do not affect a tile. The reference's weights do, so they stay.
+    /// The part of the front on which prepared features depend, for the cache's key. That includes the reference's weights.
     pub(super) fn inputs_alone(&self) -> Self {
         match self {
             Self::Gates => Self::Gates,

@@ -1,4 +1,5 @@
-//! Which set of weights codes a row. Set 0 is the common one, and each further set is a **region**.
+//! Which set of weights codes a row. Set 0 is the common one, and each further set serves one **region**: a stretch of the
+//! stream, or the rows on which a column has one value.
 
 use mixtrain_support::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -8,9 +9,10 @@ use super::columns::{Column, Columns, IntegerColumn, Role};
 /// What chooses among a model's sets of weights.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Selector {
-    /// The stream offset in bytes at which each region takes over, or the value of `column` on its rows. They ascend.
+    /// For each region, ascending, the offset in bytes at which it starts, or the value that `column` has in it.
     pub regions: Vec<u64>,
-    /// The compressor's column that chooses the region, if the offset does not. A sequence ends where it changes.
+    /// The compressor's column that chooses the region, if the offset does not. Recurrent layers start afresh
+    /// where the value of that column changes.
     #[serde(rename = "regions_by", default, skip_serializing_if = "Option::is_none")]
     pub column: Option<String>,
 }
@@ -78,6 +80,7 @@ impl KeyColumn {
     fn keys_of(&self, value: u64) -> [i32; 2] {
         let candidates = (-127..=127).chain(i32::try_from(value).ok().filter(|_| self.side.is_none()));
         let keys = candidates.filter(|&key| self.value(key) == value as i64);
+        // No key gives an empty range. C has no literal for `i32::MIN` itself.
         keys.fold([i32::MAX, i32::MIN + 1], |[least, most], key| [least.min(key), most.max(key)])
     }
 }

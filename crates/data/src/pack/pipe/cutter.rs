@@ -54,7 +54,7 @@ struct StreamSoFar {
 }
 
 pub struct Cutter<'a> {
-    /// The start of the trace, with the side columns' ranges that the blocks have.
+    /// The part of the trace that is held in memory. Its layout has the side columns' current quantisation ranges.
     trace: Trace,
     options: &'a Options,
     out: &'a Path,
@@ -174,7 +174,7 @@ impl<'a> Cutter<'a> {
             }
             read?;
             if self.receipts.len() > self.listed_blocks * 17 / 16 || self.listed_at.elapsed() > MAX_MANIFEST_AGE {
-                self.list_so_far()?;
+                self.write_interim_manifest()?;
             }
         }
         self.streams[stream].first_bytes = Vec::new();
@@ -224,7 +224,7 @@ impl<'a> Cutter<'a> {
     }
 
     /// The plan with its splits, and the options that gave them. If the pipe has too few blocks for the user's
-    /// `splits`, the default ones are used. The error is the one with which a trace file would then have been refused.
+    /// `splits`, the default ones are used. The `Option<Error>` then says why the user's did not fit.
     fn assign_splits(&self, streams: &[StreamEntry]) -> Result<(PackPlan, Options, Option<Error>)> {
         let lengths = &Vec::from_iter(streams.iter().map(|stream| stream.identity.bytes));
         let assign = |options: &Options| self.plan.clone().with_lengths(lengths, options).at(self.trace.path());
@@ -243,7 +243,7 @@ impl<'a> Cutter<'a> {
     }
 
     /// Writes the manifest, and returns the error that the user's `splits` gave, if any.
-    fn list(&mut self, is_cut_short: bool) -> Result<(Packed, Option<Error>)> {
+    fn write_manifest(&mut self, is_cut_short: bool) -> Result<(Packed, Option<Error>)> {
         let streams = &self.streams[..self.plan.streams.last().map_or(1, |last| last + 1)];
         let entry = |(number, stream): (usize, &StreamSoFar)| StreamEntry {
             name: stream_name(self.trace.path(), (streams.len() > 1).then_some(number)),
@@ -265,7 +265,7 @@ impl<'a> Cutter<'a> {
     }
 
     /// Writes a manifest of the finished blocks, so that they are a data set even if the process is killed.
-    pub fn list_so_far(&mut self) -> Result<()> {
+    pub fn write_interim_manifest(&mut self) -> Result<()> {
         if self.receipts.is_empty() {
             return Ok(());
         }
@@ -274,7 +274,7 @@ impl<'a> Cutter<'a> {
         if self.receipts.len() >= 2 * self.fitted_blocks && self.side_values.as_ref().is_some_and(has_outgrown) {
             self.refit_sides()?;
         }
-        self.list(true).map(drop)
+        self.write_manifest(true).map(drop)
     }
 
     /// Writes the last manifest. An error says what has been kept.
@@ -291,7 +291,7 @@ impl<'a> Cutter<'a> {
         if self.receipts.is_empty() {
             return Err(fault.unwrap_or_else(|| Error::file(self.trace.path(), "ended before its first block")));
         }
-        let listed = self.refit_sides().and_then(|()| self.list(is_cut_short));
+        let listed = self.refit_sides().and_then(|()| self.write_manifest(is_cut_short));
         let (packed, refusal) = listed.map_err(|failure| fault.clone().unwrap_or(failure))?;
         let packed = packed.with_warnings_logged(&self.trace);
         let Some(fault) = fault.or(refusal) else { return Ok(packed) };
