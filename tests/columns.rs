@@ -68,7 +68,8 @@ fn skipped_rows_are_scored_on_neither_side_and_still_move_the_contexts() {
         all = [all[0] + bits, all[1] + 1.0];
         coded = if flags & 2 == 0 { [coded[0] + bits, coded[1] + 1.0] } else { coded };
     });
-    site.json("train tiny.toml --out run");
+    // The fallback learns along a whole trace, and starts afresh in each block.
+    site.json("train tiny.toml --out run --set model.fallback=false");
     let ways = ["--split all", "--split all --runtime", "--data trace.bin --layout layout.toml"];
     let scores = ways.map(|way| site.json(&format!("eval run --warmup-bytes 0 {way}")));
     for score in &scores {

@@ -17,6 +17,7 @@ fn each_versions_data_set_run_and_capture_open_and_agree() {
         ("run-v1", "data-v1", "capture-v1"),
         ("run-v2", "data-v2", "capture-v1-of-run-v2"),
         ("run-v3", "data-v3", "capture-v2"),
+        ("run-v4", "data-v3", "capture-v2-of-run-v4"),
     ] {
         assert_eq!(site.json(&format!("verify {data}"))["ok"], true);
         site.json(&format!("eval {run} --runtime --capture fresh-{run}"));
@@ -62,13 +63,15 @@ fn a_data_set_of_version_4_has_its_rival() {
 }
 
 #[test]
-fn a_run_of_version_3_goes_on() {
+fn runs_of_versions_3_and_4_go_on() {
     let site = golden();
-    let train = "train run-v3/config.json --data data-v3 --device cpu --set train.max_steps=70";
-    let resumed = site.json(&format!("{train} --out run-v3 --resume"));
-    let whole = site.json(&format!("{train} --out whole"));
-    assert!(resumed["steps"] == 70 && resumed["rows_trained"] == whole["rows_trained"]);
-    assert!((number(&resumed["val_saved_percent"]) - number(&whole["val_saved_percent"])).abs() < 0.01);
+    for run in ["run-v3", "run-v4"] {
+        let train = format!("train {run}/config.json --data data-v3 --device cpu --set train.max_steps=70");
+        let resumed = site.json(&format!("{train} --out {run} --resume"));
+        let whole = site.json(&format!("{train} --out whole-{run}"));
+        assert!(resumed["steps"] == 70 && resumed["rows_trained"] == whole["rows_trained"]);
+        assert!((number(&resumed["val_saved_percent"]) - number(&whole["val_saved_percent"])).abs() < 0.01);
+    }
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn it_gains_where_the_experts_have_changed_and_every_command_agrees() {
     let trained = Site::trained();
     let site = Site::of(&swapped(records(2), 0));
     site.write("frozen", trained.read("run/model.safetensors"));
-    site.json("export frozen --out model --set adapt.rate=3e-3 --set adapt.every_rows=16");
+    site.json("export frozen --out model --set adapt.rate=3e-3 --set adapt.every_rows=16 --set model.fallback=false");
     let [blocks, trace] =
         ["data --split all", "trace.res"].map(|data| site.json(&format!("eval model --warmup-bytes 0 --data {data}")));
     // Along the trace, what was learnt carries on.
@@ -129,7 +129,8 @@ fn no_operation_meets_a_subnormal() {
 #[test]
 fn regions_take_over_at_their_offsets_and_are_charged_for() {
     let site = Site::of(&swapped(records(1), 64 + 4 * BLOCK_BYTES));
-    let train = "train tiny.toml --out run --set regions.starts=[0,2068] --set regions.epochs=4 --set regions.learning_rate=0.01";
+    let train = "train tiny.toml --out run --set regions.starts=[0,2068] --set regions.epochs=4 \
+                 --set regions.learning_rate=0.01 --set model.fallback=false";
     let outcome = site.json(train);
     let score = site.json("eval run");
     assert!(

@@ -11,6 +11,7 @@ mod columns;
 mod devices;
 mod export;
 mod exported_files;
+mod falling_back;
 mod false_gains;
 mod features;
 mod first_run;

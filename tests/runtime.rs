@@ -88,11 +88,13 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
         ("model-v2-learning-int8", "1c372eb8f0421da96b294b3d4c3b4799969f20267eb261b74ef4189e89135822"),
         ("model-v2-cmix-lex", "a68d867964dfeec6e421a29bd35423e0a1068e37a3dff7ff2f2721d722c6dfa9"),
         ("model-v3-pooled-integer", "7b6f100cb558d92c78e6313df23ea3677f6de3b52bfabdb6a7f0114d2eecbc48"),
+        ("model-v3-cmix-lex", "90691ba66c688860fb969cc4c657028ffa25a7f11253000875f374afcc494372"),
+        ("model-v3-cmix-lex-wide", "948064ac3e9fdf0ed886daaed49a62becc528e796c03c8c0258b6ef688278d66"),
     ];
     // When a built-in model changes, its old file goes into `golden`, and its hash into the list above.
     let built_in = [
-        ("cmix-lex", "90691ba66c688860fb969cc4c657028ffa25a7f11253000875f374afcc494372"),
-        ("cmix-lex-wide", "948064ac3e9fdf0ed886daaed49a62becc528e796c03c8c0258b6ef688278d66"),
+        ("cmix-lex", "478cefaffe97b92569623991df6d349997ff6d87d51893655a4c5ddf1608212a"),
+        ("cmix-lex-wide", "91c0b300434872eb7cccf8c43d3f27b429e4f6319eda1d63d93f1b3794f6355d"),
     ];
     let built_in =
         built_in.map(|(name, hash)| (name, mixtrain::Trained::open(name.as_ref(), &[]).unwrap().model, hash));

@@ -118,7 +118,8 @@ fn compare_ranks_the_baselines_and_pairs_the_models() {
 
 #[test]
 fn a_trace_streams_as_its_blocks_score() {
-    // Blocks that lie end to end, each as long as the reset period, see what one stream sees.
+    // Blocks that lie end to end, each as long as the reset period, see what one stream sees. Only the fallback, which
+    // is never reset, would differ.
     let site = Site::empty();
     let mut all = records(1);
     all.truncate(8 * 4000);
@@ -126,7 +127,7 @@ fn a_trace_streams_as_its_blocks_score() {
     site.write("tiny.toml", crate::site::CONFIG);
     site.write("t.meta", "slots=0,1,2,3,25");
     site.json("pack t.res --out data --splits ttvs --block-bytes 1000 --ctx-bytes 0 --first-byte 0 --warmup-bytes 0");
-    site.json("train tiny.toml --out run");
+    site.json("train tiny.toml --out run --set model.fallback=false");
     let scores = ["--runtime", "--carry-state"].map(|flag| {
         let [blocks, stream] =
             ["--split all", "--data t.res"].map(|data| site.json(&format!("eval run {data} {flag}")));

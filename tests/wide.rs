@@ -37,7 +37,7 @@ fn crowd() -> Site {
 #[test]
 fn a_crowd_of_experts_is_pooled_and_is_not_copied_into_the_cache() {
     let site = crowd();
-    let run = site.json("train tiny.toml --out run --cache-dir features");
+    let run = site.json("train tiny.toml --out run --cache-dir features --set model.fallback=false");
     // The recorded probability is the true one, which nothing can beat.
     assert!(number(&run["val_saved_percent"]) > -6.0, "{run}");
     let model = site.model("run");
@@ -51,7 +51,7 @@ fn a_crowd_of_experts_is_pooled_and_is_not_copied_into_the_cache() {
     assert!((engine / runtime - 1.0).abs() < 1e-5);
     site.json("roundtrip run");
 
-    let gated = site.json("train tiny.toml --out gated --set model.pools=0");
+    let gated = site.json("train tiny.toml --out gated --set model.pools=0 --set model.fallback=false");
     assert!(site.model("gated").spec().front == Front::Gates);
     assert!(number(&gated["val_bpb"]) > number(&run["val_bpb"]));
 }

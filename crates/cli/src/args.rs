@@ -104,7 +104,7 @@ pub fn scope(data: &[PathBuf], trace: &TraceOptions, set: &[Assignment]) -> Scop
 
 #[derive(Args)]
 pub struct TuningArg {
-    /// Change model.reset_bytes, features.table_bits or a key of adapt, such as adapt.rate=0; no weight changes
+    /// Change model.reset_bytes, model.fallback, features.table_bits or a key of adapt, such as adapt.rate=0; no weight changes
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     pub set: Vec<Assignment>,
 }

@@ -44,7 +44,7 @@ pub struct ExportOptions {
     /// Measure the rounding on this data set's val blocks; by default on the run's own.
     #[cfg_attr(feature = "clap", arg(long))]
     pub data: Option<PathBuf>,
-    /// Keys and values for `model.reset_bytes`, `features.table_bits` and the keys of `adapt`.
+    /// Keys and values for `model.reset_bytes`, `model.fallback`, `features.table_bits` and the keys of `adapt`.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub set: Vec<(String, String)>,
 }

@@ -25,8 +25,7 @@ const BUILT_IN: [(&str, &[u8]); 2] = [
 /// only a few, which keeps them small.
 const PASSAGES: &str = include_str!("../models/passages.json");
 
-const ONLY_TUNING: &str =
-    "only model.reset_bytes, features.table_bits and the keys of adapt can change without training again";
+const ONLY_TUNING: &str = "only model.reset_bytes, model.fallback, features.table_bits and the keys of adapt can change without training again";
 
 /// Where the file that was at `old` lies if some folder above both it and `run` has been moved: each tail of its
 /// path, the longest first, under each folder above the run.
@@ -69,7 +68,7 @@ impl Trained {
         Ok(Model::from_bytes(file).at(path)?.with_passages(serde_json::from_str(PASSAGES).at(path)?))
     }
 
-    /// Opens a model, and sets some of `model.reset_bytes`, `features.table_bits` and the keys of `adapt`.
+    /// Opens a model, and sets some of `model.reset_bytes`, `model.fallback`, `features.table_bits` and the keys of `adapt`.
     pub fn open(path: &Path, set: &[(String, String)]) -> Result<Self> {
         let model = Self::open_model(path)?;
         if run::is_run(path) {
@@ -82,7 +81,7 @@ impl Trained {
         let Spec { reset_bytes, adapt, features, .. } = self.model.spec().clone();
         let mut tuning = json!({"features": {"table_bits": features.table_bits}, "adapt": adapt});
         for (key, value) in set {
-            let is_tunable = ["model.reset_bytes", "features.table_bits"].contains(&key.as_str());
+            let is_tunable = ["model.reset_bytes", "model.fallback", "features.table_bits"].contains(&key.as_str());
             if !is_tunable && key.split('.').next() != Some("adapt") {
                 return Err(keys::failure(key, value, ONLY_TUNING));
             }
@@ -93,6 +92,7 @@ impl Trained {
         let change = |spec: &mut Spec| {
             spec.reset_bytes = period.map_or(reset_bytes, |own| own.checked_next_multiple_of(8).unwrap_or(0));
             spec.features.table_bits = features.table_bits;
+            spec.set_fallback(model.fallback.unwrap_or(spec.fallback));
             spec.adapt = adapt.and_then(Adapt::if_active);
         };
         Ok(Self { model: self.model.with_spec(change).at(&self.path)?, ..self })

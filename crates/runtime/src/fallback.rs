@@ -1,10 +1,14 @@
-//! Keeps a residual model from losing to the compressor that it corrects. `header/probability.h` is the C twin.
+//! Keeps a model from losing much on data unlike its training text. `header/probability.h` is the C twin.
 //!
-//! The coder gets the Bayesian mixture of the model's probability and `final_p`: each is weighted by how well it has
-//! coded the stream so far. Such a mixture never costs more than `final_p` and the 3 bits that the model is trusted
-//! with at the start. The model's lead is bounded both ways, so that either can take over again within a few bytes.
+//! The coder gets the Bayesian mixture of the model's probability and a **backup**: `final_p` for a residual model, and
+//! an online mixer for a replace one. Each is weighted by how well it has coded the stream so far. Such a mixture never
+//! costs more than the backup and the 3 bits that the model is trusted with at the start. The model's lead is bounded
+//! both ways, so that either can take over again within a few bytes.
 
+use crate::inputs::experts::Experts;
+use crate::online::OnlineMixer;
 use crate::probability::{Probability, ProbabilityBits};
+use crate::spec::Spec;
 use crate::vector::math::{ln, sigmoid};
 
 /// One nat in fixed point. The lead is an integer, so that the small costs of sure bits still add up.
@@ -12,48 +16,98 @@ const NAT: i32 = 1 << 24;
 const FIRST_LEAD: i32 = 2 * NAT;
 const MOST_LEAD: i32 = 32 * NAT;
 const LEAST_LEAD: i32 = -16 * NAT;
-/// From `TRUSTED_LEAD` up the coder gets the model's probability unmixed, and below `MIXED_LEAD` it gets `final_p`.
+/// From `TRUSTED_LEAD` up the coder gets the model's probability unmixed, and below `MIXED_LEAD` it gets the backup.
 const TRUSTED_LEAD: i32 = 18 * NAT;
 const MIXED_LEAD: i32 = -10 * NAT;
 
 /// The state of one stream.
-#[derive(Clone, Copy, Debug)]
 pub struct Fallback {
-    bits: ProbabilityBits,
-    /// How much less the model has cost than `final_p`, which is the log odds of its weight in the mixture.
-    lead: i32,
-    model: Probability,
-    final_p: Probability,
+    mixture: Mixture,
+    mixer: Option<OnlineMixer>,
 }
 
 impl Fallback {
-    /// At the start of a stream.
-    pub fn new(bits: ProbabilityBits) -> Self {
-        Self { bits, lead: FIRST_LEAD, model: Probability::EVEN, final_p: Probability::EVEN }
+    /// At the start of a stream, if the model falls back.
+    pub fn new(spec: &Spec) -> Option<Self> {
+        let bits = spec.probability_bits;
+        let mixer = spec.online_mixer.map(|mixer| OnlineMixer::new(mixer, spec.columns.experts().len(), bits));
+        spec.fallback.then(|| Self { mixture: Mixture::new(bits), mixer })
+    }
+
+    /// Goes back to the start of a stream.
+    pub fn restart(&mut self) {
+        self.mixture = Mixture::new(self.mixture.bits);
+        self.mixer.iter_mut().for_each(OnlineMixer::restart);
+    }
+
+    /// Whether rows that skip the network fall back too. A residual model leaves those to `final_p` anyway.
+    pub fn covers_sure_rows(&self) -> bool {
+        self.mixer.is_some()
+    }
+
+    /// The backup's probability on the row that `experts` last read.
+    #[inline(always)]
+    pub fn backup(&mut self, experts: &Experts, final_p: Probability) -> Probability {
+        match &mut self.mixer {
+            Some(mixer) => mixer.predict(experts),
+            None => final_p,
+        }
     }
 
     /// The probability for the coder.
     #[inline(always)]
-    pub fn mix(&mut self, model: Probability, final_p: Probability) -> Probability {
+    pub fn mix(&mut self, model: Probability, backup: Probability) -> Probability {
+        self.mixture.mix(model, backup)
+    }
+
+    /// Takes in the bit that was coded.
+    #[inline(always)]
+    pub fn update(&mut self, bit: bool) {
+        self.mixture.update(bit);
+        if let Some(mixer) = &mut self.mixer {
+            mixer.learn(self.mixture.backup, bit);
+        }
+    }
+}
+
+/// Two probabilities, and the evidence for each.
+#[derive(Clone, Copy, Debug)]
+struct Mixture {
+    bits: ProbabilityBits,
+    /// How much less the model has cost than the backup, which is the log odds of its weight in the mixture.
+    lead: i32,
+    model: Probability,
+    backup: Probability,
+}
+
+impl Mixture {
+    /// At the start of a stream.
+    fn new(bits: ProbabilityBits) -> Self {
+        Self { bits, lead: FIRST_LEAD, model: Probability::EVEN, backup: Probability::EVEN }
+    }
+
+    /// The probability for the coder.
+    #[inline(always)]
+    fn mix(&mut self, model: Probability, backup: Probability) -> Probability {
         self.model = model;
-        self.final_p = final_p.rounded(self.bits);
-        let [leader, other] = if self.lead > 0 { [model, self.final_p] } else { [self.final_p, model] };
+        self.backup = backup.rounded(self.bits);
+        let [leader, other] = if self.lead > 0 { [model, self.backup] } else { [self.backup, model] };
         if !(MIXED_LEAD..TRUSTED_LEAD).contains(&self.lead) {
             return leader;
         }
         // A step away from the leader is at most half the way, so rounding cannot carry it past the other.
         let weight = sigmoid(-(self.lead.abs() as f32 / NAT as f32));
         let [leader, other] = [leader, other].map(|p| p.numerator(self.bits) as i32);
-        // The step is rounded towards `final_p`. Near certainty, rounding away from it would lose on every miss.
+        // The step is rounded towards the backup. Near certainty, rounding away from it would lose on every miss.
         let rounding = if self.lead > 0 { (other - leader).signum() } else { 0 };
         Probability::new((leader + (weight * (other - leader) as f32) as i32 + rounding) as u32, self.bits)
     }
 
     /// Updates the lead with the bit that was coded.
     #[inline(always)]
-    pub fn update(&mut self, bit: bool) {
-        let gain = ln(self.model.share_of(bit) as f32 / self.final_p.share_of(bit) as f32);
-        // While the coder gets `final_p` alone, the model's gains save nothing, so they must not offset later losses.
+    fn update(&mut self, bit: bool) {
+        let gain = ln(self.model.share_of(bit) as f32 / self.backup.share_of(bit) as f32);
+        // While the coder gets the backup alone, the model's gains save nothing, so they must not offset later losses.
         let most = if self.lead < MIXED_LEAD { MIXED_LEAD } else { MOST_LEAD };
         self.lead = (self.lead + (gain * NAT as f32) as i32).clamp(LEAST_LEAD, most);
     }
@@ -63,13 +117,13 @@ impl Fallback {
 mod tests {
     use super::*;
 
-    /// The bits that the mixture, the model and `final_p` spend on rows of two logits and a bit.
+    /// The bits that the mixture, the model and the backup spend on rows of two logits and a bit.
     fn costs(bits: ProbabilityBits, rows: impl Iterator<Item = (f32, f32, bool)>) -> [f64; 3] {
-        let mut fallback = Fallback::new(bits);
+        let mut fallback = Mixture::new(bits);
         let mut costs = [0.0; 3];
         for (model, recorded, bit) in rows {
-            let [model, final_p] = [model, recorded].map(|logit| Probability::of_logit(logit, bits));
-            for (cost, p) in costs.iter_mut().zip([fallback.mix(model, final_p), model, final_p]) {
+            let [model, backup] = [model, recorded].map(|logit| Probability::of_logit(logit, bits));
+            for (cost, p) in costs.iter_mut().zip([fallback.mix(model, backup), model, backup]) {
                 *cost += 32.0 - f64::from(p.share_of(bit)).log2();
             }
             fallback.update(bit);

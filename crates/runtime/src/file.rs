@@ -20,7 +20,7 @@ use crate::spec::{Spec, WeightBits};
 
 pub const FORMAT: &str = "mixtrain-model";
 /// The newest version. A file has the oldest that can describe its spec.
-pub const FORMAT_VERSION: u32 = 3;
+pub const FORMAT_VERSION: u32 = 4;
 /// No sum in the network can overflow while the weights stay below this.
 const MAX_WEIGHT: f32 = 1024.0;
 

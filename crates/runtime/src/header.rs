@@ -68,6 +68,7 @@ pub fn instruction_bytes(spec: &Spec) -> usize {
         (spec.selector.sets() > 1, 300),
         (spec.selector.column_name().is_some(), 600),
         (spec.fallback, 500),
+        (spec.online_mixer.is_some(), 150),
         (spec.weight_bits.is_some(), 900),
         (features.place_inputs || features.text_tables() < features.tables.len(), 500),
     ];
@@ -112,6 +113,7 @@ fn code(model: &Model, form: Form) -> String {
         if spec.weight_bits.is_some() { include_str!("header/unpack.h") } else { include_str!("header/expand.h") },
         front_code(&spec.front).0,
         include_str!("header/network.h"),
+        include_str!("header/online.h"),
         if spec.adapt.is_some() { include_str!("header/learner.h") } else { "" },
         include_str!("header/entries.h"),
     ];

@@ -16,6 +16,7 @@
 //! The documented items are stable. Hidden ones serve the other `mixtrain` crates, and may change in any release.
 
 mod network;
+mod online;
 mod predictor;
 mod probability;
 

@@ -102,7 +102,14 @@ impl Predictor {
     pub fn update(&mut self, bit: bool) -> Result<()> {
         ensure!(self.awaits_update, "call predict before update, on every bit");
         self.awaits_update = false;
-        if self.is_sure {
+        let is_sure = self.is_sure;
+        if let Some(fallback) = self.fallback.as_mut().filter(|fallback| !is_sure || fallback.covers_sure_rows()) {
+            self.isa.run(
+                #[inline(always)]
+                || fallback.update(bit),
+            );
+        }
+        if is_sure {
             return self.skip(bit);
         }
         let Self { history, network, .. } = self;
@@ -113,9 +120,6 @@ impl Predictor {
                 history.record(bit);
             },
         );
-        if let Some(fallback) = &mut self.fallback {
-            fallback.update(bit);
-        }
         self.row += 1;
         Ok(())
     }
@@ -139,16 +143,26 @@ impl Predictor {
             || self.history.observe(&self.stored, final_p.rounded(self.bits)),
         );
         self.is_sure = sure.is_some();
-        if let Some(probability) = sure {
-            return probability;
+        let own = sure.unwrap_or_else(|| self.network_probability());
+        match self.fallback.as_mut().filter(|fallback| sure.is_none() || fallback.covers_sure_rows()) {
+            Some(fallback) => self.isa.run(
+                #[inline(always)]
+                || {
+                    let backup = fallback.backup(&self.history.experts, final_p);
+                    fallback.mix(own, backup)
+                },
+            ),
+            None => own,
         }
+    }
+
+    fn network_probability(&mut self) -> Probability {
         self.network.select(self.selector.set_for(self.row, &self.stored));
         let margin = self.isa.run(
             #[inline(always)]
             || self.network.forward(&self.history),
         );
-        let own = Probability::of_logit(self.history.reference().sign * margin, self.bits);
-        self.fallback.as_mut().map_or(own, |fallback| fallback.mix(own, final_p))
+        Probability::of_logit(self.history.reference().sign * margin, self.bits)
     }
 }
 
@@ -174,7 +188,7 @@ impl Predictor {
             history: History::new(spec)?,
             network: Network::new(model, isa),
             bits: spec.probability_bits,
-            fallback: spec.fallback.then(|| Fallback::new(spec.probability_bits)),
+            fallback: Fallback::new(spec),
             selector: spec.selector.bind(columns),
             row: 0,
             awaits_update: false,
@@ -187,7 +201,7 @@ impl Predictor {
     /// As [`Self::prime`], for a next bit that starts byte `offset` of its stream.
     pub fn prime_at(&mut self, bytes: &[u8], offset: u64) {
         self.history.prime(bytes);
-        self.fallback = self.fallback.map(|_| Fallback::new(self.bits));
+        self.fallback.iter_mut().for_each(Fallback::restart);
         self.network.load(0);
         self.awaits_update = false;
         self.jump(offset);

@@ -34,6 +34,7 @@ pub use self::sides::SideInput;
 pub use self::stream_kind::StreamKind;
 pub use self::sure::Sure;
 pub use self::weight_bits::WeightBits;
+use crate::online::OnlineSpec;
 use crate::probability::ProbabilityBits;
 
 /// Leaves a key with its default value out of a file, so that a model which needs no newer version gets none.
@@ -81,9 +82,12 @@ pub struct Spec {
     /// The width of the `final_p` that the model takes, and of the probability that it gives.
     #[serde(default, skip_serializing_if = "is_default")]
     pub probability_bits: ProbabilityBits,
-    /// Whether a residual model's output falls back towards `final_p` while the model is doing worse.
+    /// Whether the output falls back, while the model is doing worse, towards `final_p` or the online mixer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fallback: bool,
+    /// What a replace model falls back on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub online_mixer: Option<OnlineSpec>,
     /// The front, which turns the experts' logits into the network's inputs.
     #[serde(rename = "pools", default, skip_serializing_if = "is_default")]
     pub front: Front,
@@ -106,6 +110,13 @@ impl Spec {
             role => role == Role::Final && self.mode == Mode::Residual,
         };
         (0..self.columns.len()).filter(is_gated).collect()
+    }
+
+    /// Turns falling back on or off. A replace model has no `final_p` to fall back on, so it gets an online mixer.
+    pub fn set_fallback(&mut self, fallback: bool) {
+        let mixer = self.online_mixer.unwrap_or(OnlineSpec::for_experts(self.columns.experts().len()));
+        self.online_mixer = (fallback && self.mode == Mode::Replace).then_some(mixer);
+        self.fallback = fallback;
     }
 
     /// The reference: the logit that the network corrects.
@@ -155,7 +166,8 @@ impl Spec {
         let has_new_network = !is_default(&self.front) || self.sure.is_some() || self.weight_bits.is_some();
         let has_new_output = !self.probability_bits.is_narrow() || self.fallback;
         let is_new = has_new_inputs || has_new_network || has_new_output || self.selector.column_name().is_some();
-        self.features.groups.active().map(|group| group.version).fold(if is_new { 3 } else { 2 }, u32::max)
+        let versions = self.features.groups.active().map(|group| group.version).chain(self.online_mixer.map(|_| 4));
+        versions.fold(if is_new { 3 } else { 2 }, u32::max)
     }
 
     /// Flat weights, rounded if it has `weight_bits`.
@@ -172,6 +184,7 @@ impl Spec {
         Self {
             layers: Vec::new(),
             fallback: false,
+            online_mixer: None,
             front: self.front.inputs_alone(),
             sure: self.sure.map(|sure| Sure::beyond(sure.logit)),
             weight_bits: None,
@@ -207,8 +220,9 @@ impl Spec {
             );
         }
         self.selector.check(&self.columns)?;
-        let reads_final_p = self.mode == Mode::Residual;
-        ensure!(!self.fallback || reads_final_p, "model.fallback needs final_p, which a replace model never reads");
+        let needs_mixer = self.fallback && self.mode == Mode::Replace;
+        ensure!(needs_mixer == self.online_mixer.is_some(), "only a replace model that falls back has an online mixer");
+        self.online_mixer.as_ref().map_or(Ok(()), OnlineSpec::check)?;
         self.adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(self.layers.len()))?;
         self.features.check()
     }

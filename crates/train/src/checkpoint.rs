@@ -18,7 +18,7 @@ use crate::log::LogEntry;
 use crate::run::RunRecord;
 
 const FORMAT: &str = "mixtrain-checkpoint";
-const FORMAT_VERSION: u32 = 3;
+const FORMAT_VERSION: u32 = 4;
 
 /// How far a run has come.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -69,7 +69,7 @@ impl CheckpointFile {
         let Self { path, file } = self;
         if file.version().at(path)? == 1 {
             let features = Features { table_bits: config.features.table_bits, ..current.features };
-            return Ok(Spec { features, prime_bytes: context_bytes, fallback: false, ..current });
+            return Ok(Spec { features, prime_bytes: context_bytes, fallback: false, online_mixer: None, ..current });
         }
         let spec: Spec = file.get("definition").at(path)?;
         spec.check().map_err(Error::damaged).at(path)?;

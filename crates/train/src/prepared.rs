@@ -10,7 +10,7 @@ use mixtrain_support::Content;
 use rayon::prelude::*;
 
 use crate::front_columns::FrontColumns;
-use crate::plan::FeaturePlan;
+use crate::plan::{FeaturePlan, estimate_rows};
 use crate::tile::{TILE_ROWS, TileShape};
 
 /// A block that is ready for an engine.
@@ -62,19 +62,45 @@ impl Prepared {
         let mut all: Vec<Probability> = block.probabilities(0..block.rows()).collect();
         self.plan.code_sure_rows(&self.spec, |row, probability| all[row] = probability);
         let mut coded = self.plan.network_rows(0..block.rows());
-        let mut fallback = self.spec.fallback.then(|| Fallback::new(bits));
+        let mut is_other_regions = vec![false; block.rows()];
         for sequence in &self.plan.sequences {
             let rows = coded.by_ref().take(sequence.rows.into());
-            if !sequence.is_wanted {
-                rows.for_each(drop);
-                continue;
-            }
-            for (row, &own) in rows.zip(padded.next().expect("each wanted sequence has tiles")) {
-                all[row] = fallback.as_mut().map_or(own, |fallback| fallback.mix(own, all[row]));
-                fallback.iter_mut().for_each(|fallback| fallback.update(block.labels()[row] == 1));
+            if sequence.is_wanted {
+                let own = padded.next().expect("each wanted sequence has tiles");
+                rows.zip(own).for_each(|(row, &own)| all[row] = own);
+            } else {
+                rows.for_each(|row| is_other_regions[row] = true);
             }
         }
+        if let Some(fallback) = Fallback::new(&self.spec) {
+            self.fall_back(fallback, &mut all, |&row| !is_other_regions[row]);
+        }
         all
+    }
+
+    /// Mixes the model's probabilities with their backup's, on the wanted rows.
+    fn fall_back(&self, mut fallback: Fallback, all: &mut [Probability], is_wanted: impl Fn(&usize) -> bool) {
+        let block = &self.block;
+        // With `final_p` as the backup, the experts need not be read again.
+        if !fallback.covers_sure_rows() {
+            for row in self.plan.network_rows(0..block.rows()).filter(is_wanted) {
+                all[row] = fallback.mix(all[row], block.probability(row));
+                fallback.update(block.labels()[row] == 1);
+            }
+            return;
+        }
+        let mixed = estimate_rows(
+            block,
+            &self.spec,
+            (0..block.rows()).filter(is_wanted),
+            #[inline(always)]
+            |row, experts, final_p| {
+                let backup = fallback.backup(experts, final_p);
+                all[row] = fallback.mix(all[row], backup);
+                fallback.update(block.labels()[row] == 1);
+            },
+        );
+        mixed.expect("the block was bound when it was planned");
     }
 }
 

@@ -27,7 +27,7 @@ use crate::config::{Config, MAX_WEIGHT_BYTES};
 use crate::log::LogEntry;
 use crate::sets::Set;
 
-const FORMAT_VERSION: u32 = 3;
+const FORMAT_VERSION: u32 = 4;
 /// The greatest size of a model file: the limit on its weights, plus the limit on its header.
 const MAX_MODEL_BYTES: u64 = MAX_WEIGHT_BYTES + MAX_HEADER_BYTES;
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain::{ColumnInfo, DataInfo, Inspection, ModelInfo, TraceInfo, TraceOptions};
+use mixtrain::{ColumnInfo, DataInfo, Inspection, Mode, ModelInfo, TraceInfo, TraceOptions};
 
 use crate::args::Common;
 use crate::output::{Output, cost_heading, count, families, length, rate, table, weight_type};
@@ -53,7 +53,9 @@ fn model(info: &ModelInfo) -> String {
         Some(column) => format!("Other weights take over where {column} is one of {regions:?}."),
         None => format!("Other weights take over at the bytes {regions:?}."),
     }));
-    let fallback = if info.fallback { ", and it gives way to final_p while it is doing worse" } else { "" };
+    let backup = if info.mode == Mode::Residual { "final_p" } else { "an online mixer" };
+    let fallback =
+        if info.fallback { format!(", and it gives way to {backup} while it is doing worse") } else { String::new() };
     lines.push(format!("Its probabilities have {} bits{fallback}.", info.probability_bits));
     lines.push(format!("Its tables take {} bytes.", count(info.table_bytes)));
     lines.push(format!("It was trained on {} blocks. Data set: {}.", info.training_blocks, info.dataset_digest));

@@ -52,6 +52,7 @@ impl From<Definition> for Spec {
             selector: Selector::default(),
             probability_bits: ProbabilityBits::NARROW,
             fallback: false,
+            online_mixer: None,
             front: Front::Gates,
             sure: None,
             weight_bits: None,

@@ -54,6 +54,9 @@ MIXTRAIN_API void mixtrain_prime(mixtrain_state *state, const unsigned char *tex
 #if MIXTRAIN_FALLBACK
     s->lead = 2 * MIXTRAIN_NAT;
 #endif
+#if MIXTRAIN_ONLINE_INPUTS
+    mixtrain_zero(s->online_weights, sizeof s->online_weights);
+#endif
     mixtrain_enters_region(s);
     mixtrain_load(s);
     while (length--) mixtrain_remember(s, *text++);
@@ -83,9 +86,14 @@ MIXTRAIN_API unsigned mixtrain_predict(mixtrain_state *state, const float *logit
     float *row;
     if (MIXTRAIN_RESIDUAL) final_p = final_p < 1 ? 1 : final_p > MIXTRAIN_LARGEST ? MIXTRAIN_LARGEST : final_p;
     mixtrain_read_experts(s, logits, final_p);
+    s->backup_p = final_p;
+#if MIXTRAIN_ONLINE_INPUTS
+    s->backup_p = mixtrain_online_predict(s);
+#endif
 #if MIXTRAIN_HAS_SURE_ROWS
     s->is_sure = s->margin > MIXTRAIN_SURE_LOGIT;
-    if (s->is_sure) return MIXTRAIN_RESIDUAL ? final_p : mixtrain_probability(s->sign * MIXTRAIN_SURE_MARGIN(s->margin, s->leads[MIXTRAIN_SPECIALIST]));
+    if (s->is_sure)
+        return MIXTRAIN_RESIDUAL ? final_p : mixtrain_fall_back(s, mixtrain_probability(s->sign * MIXTRAIN_SURE_MARGIN(s->margin, s->leads[MIXTRAIN_SPECIALIST])));
 #endif
 #if MIXTRAIN_BY_COLUMN
     mixtrain_choose_region(s, logits);
@@ -93,11 +101,7 @@ MIXTRAIN_API unsigned mixtrain_predict(mixtrain_state *state, const float *logit
     row = s->window + (MIXTRAIN_LEARNS ? s->row * MIXTRAIN_ROW : 0);
     mixtrain_observe(s, logits, row);
     s->own_margin = mixtrain_forward(s, row);
-#if MIXTRAIN_FALLBACK
-    return mixtrain_fall_back(s, mixtrain_probability(s->sign * s->own_margin), final_p);
-#else
-    return mixtrain_probability(s->sign * s->own_margin);
-#endif
+    return mixtrain_fall_back(s, mixtrain_probability(s->sign * s->own_margin));
 }
 
 /* Takes in a bit that the model does not code. */
@@ -110,13 +114,16 @@ MIXTRAIN_API void mixtrain_skip(mixtrain_state *state, int bit) {
 MIXTRAIN_API void mixtrain_update(mixtrain_state *state, int bit) {
     mixtrain_core *s = mixtrain_core_of(state);
     const float miss = (float)((bit != 0) != (s->sign > 0.0f));
+#if MIXTRAIN_FALLBACK
+    if (!(MIXTRAIN_RESIDUAL && MIXTRAIN_HAS_SURE_ROWS && s->is_sure)) mixtrain_update_lead(s, bit != 0);
+#endif
+#if MIXTRAIN_ONLINE_INPUTS
+    mixtrain_online_learn(s, bit != 0);
+#endif
     if (MIXTRAIN_HAS_SURE_ROWS && s->is_sure) {
         mixtrain_skip(state, bit);
         return;
     }
-#if MIXTRAIN_FALLBACK
-    mixtrain_update_lead(s, bit != 0);
-#endif
 #if MIXTRAIN_LEARNS
     mixtrain_learn(s, miss);
 #endif

@@ -67,6 +67,9 @@ typedef struct MIXTRAIN_ANYWHERE {
 #if MIXTRAIN_POOLS
     float pooled[MIXTRAIN_PAD(MIXTRAIN_POOLED)], reference[MIXTRAIN_PAD(MIXTRAIN_POOLED)];
 #endif
+#if MIXTRAIN_ONLINE_INPUTS
+    float online_weights[MIXTRAIN_PAD(MIXTRAIN_ONLINE_INPUTS)], online_inputs[MIXTRAIN_PAD(MIXTRAIN_ONLINE_INPUTS)];
+#endif
 #if MIXTRAIN_KEEPS_SETS
     float sets[MIXTRAIN_REGIONS + 1][MIXTRAIN_WEIGHTS];
 #endif
@@ -74,7 +77,7 @@ typedef struct MIXTRAIN_ANYWHERE {
     mixtrain_slot slots[MIXTRAIN_TABLE_SLOTS];
     mixtrain_history history;
     float sign, margin, p_miss, hit_cost, own_margin;
-    unsigned generation, row, region, offset[2], ring_at, ring_bytes, model_p, final_p;
+    unsigned generation, row, region, offset[2], ring_at, ring_bytes, model_p, backup_p;
     int lead, region_key, is_sure;
 #if MIXTRAIN_WEIGHT_BITS
     signed char levels[MIXTRAIN_SET_WEIGHTS + 1];

@@ -1,4 +1,5 @@
 /* The front with pools. Its reference is a weighted sum of all experts. */
+#define MIXTRAIN_ALL_EXPERTS(s) (s)->pooled
 MIXTRAIN_TINY void mixtrain_front_init(mixtrain_core *s) {
     int at;
     for (at = 0; at < (MIXTRAIN_RESIDUAL ? 0 : MIXTRAIN_POOLED); at++) s->reference[at] = (float)mixtrain_reference[at];

@@ -14,21 +14,23 @@ MIXTRAIN_TINY unsigned mixtrain_probability(float logit) {
 #if MIXTRAIN_FALLBACK
 #define MIXTRAIN_NAT 16777216
 
-/* The model's probability and `final_p`, each weighted by how well it has coded the stream so far. */
-static unsigned mixtrain_fall_back(mixtrain_core *s, unsigned model, unsigned final_p) {
-    const int leader = (int)(s->lead > 0 ? model : final_p), other = (int)(s->lead > 0 ? final_p : model);
+/* The model's probability and the backup, each weighted by how well it has coded the stream so far. */
+static unsigned mixtrain_fall_back(mixtrain_core *s, unsigned model) {
+    const unsigned backup = s->backup_p;
+    const int leader = (int)(s->lead > 0 ? model : backup), other = (int)(s->lead > 0 ? backup : model);
     const int rounding = s->lead > 0 ? (other > leader) - (other < leader) : 0;
     s->model_p = model;
-    s->final_p = final_p;
     if (s->lead < -10 * MIXTRAIN_NAT || s->lead >= 18 * MIXTRAIN_NAT) return (unsigned)leader;
     return (unsigned)(leader + rounding + (int)(1.0f / (1.0f + mixtrain_exp(mixtrain_abs((float)s->lead) / 16777216.0f)) * (float)(other - leader)));
 }
 
-/* Adds what the model saved on a bit to its lead over `final_p`. */
+/* Adds what the model saved on a bit to its lead over the backup. */
 static void mixtrain_update_lead(mixtrain_core *s, int bit) {
     const int most = (s->lead < -10 * MIXTRAIN_NAT ? -10 : 32) * MIXTRAIN_NAT, least = -16 * MIXTRAIN_NAT;
-    const int lead = s->lead + (int)(mixtrain_ln(mixtrain_share_of(s->model_p, bit) / mixtrain_share_of(s->final_p, bit)) * 16777216.0f);
+    const int lead = s->lead + (int)(mixtrain_ln(mixtrain_share_of(s->model_p, bit) / mixtrain_share_of(s->backup_p, bit)) * 16777216.0f);
     s->lead = lead < least ? least : lead > most ? most : lead;
 }
+#else
+#define mixtrain_fall_back(s, model) (model)
 #endif
 

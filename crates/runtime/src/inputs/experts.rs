@@ -138,6 +138,12 @@ impl Experts {
         self.estimate
     }
 
+    /// The last row's values for all experts of a replace model. A front with columns of its own has every expert.
+    #[inline(always)]
+    pub(crate) fn all(&self) -> &QuantisedColumns {
+        if self.front.columns.is_empty() { &self.gated } else { &self.front }
+    }
+
     /// Whether the last row is sure, so that it skips the network.
     #[inline(always)]
     pub fn is_sure(&self) -> bool {

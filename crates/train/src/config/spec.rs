@@ -94,13 +94,15 @@ impl Config {
             adapt: self.adapt.clone().and_then(Adapt::if_active),
             selector: self.regions.selector(),
             probability_bits: model.probability_bits.or(widest).unwrap_or_default(),
-            fallback: model.fallback.unwrap_or(model.mode == Mode::Residual),
+            fallback: false,
+            online_mixer: None,
             front: front(model, &columns, !model.layers()?.is_empty())?,
             sure: model.sure_logit.filter(|&logit| logit != 0.0).map(|logit| Sure::beyond(logit as f32)),
             weight_bits: model.weight_bits,
             columns,
             features,
         };
+        spec.set_fallback(model.fallback.unwrap_or(true));
         spec.features.table_bits = spec.features.table_bits.min(sufficient_table_bits(&spec));
         for mut layer in model.layers()? {
             if let Kind::Foreign { name, maps } = &mut layer.kind {
