@@ -96,6 +96,8 @@ fn the_regions_net_bytes_follow_the_length_of_the_stream() {
             let regions = &site.json(&format!("eval run --data {data} --stream-bytes {bytes}"))["regions"];
             number(&regions["net_bytes"]) + 2.0 * number(&regions["added_bytes"])
         };
-        assert!((gross(7_000_000) / gross(1_000_000) - 7.0).abs() < 1e-6);
+        let first = gross(1_000_000);
+        assert!(((gross(7_000_000) - first) / (gross(2_000_000) - first) - 6.0).abs() < 1e-6);
+        assert!((gross(2000) / gross(1000) - 2.0).abs() < 1e-6);
     }
 }

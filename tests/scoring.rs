@@ -192,3 +192,24 @@ fn a_traces_score_gives_the_size_of_its_archive() {
     assert_eq!(score["cmix_coded_bytes"], coder.finish().len());
     assert!((number(&score["coded_bytes"]) - number(&score["bpb"]) * number(&score["rows"]) / 64.0).abs() < 3.0);
 }
+
+#[test]
+fn the_saving_is_given_by_quarter_and_projected_from_the_last() {
+    let site = Site::trained();
+    let score = site.json("eval run --data trace.res --warmup-bytes 0");
+    let stretches = list(&score["stretches"]);
+    let quarters: Vec<f64> = stretches.iter().map(|stretch| number(&stretch["quarter"])).collect();
+    assert_eq!(quarters, [1.0, 2.0, 3.0, 4.0]);
+    let last = number(&score["saved_percent_by_quarter"][3]);
+    assert!((last - number(&stretches[3]["saved_percent"])).abs() < 1e-9);
+    assert!(site.says("eval run --data trace.res").contains("By quarter"));
+
+    let recorded = &score["projection"];
+    let twice = 2 * recorded["corpus_bytes"].as_u64().unwrap();
+    let longer = site.json(&format!("eval run --data trace.res --warmup-bytes 0 --stream-bytes {twice}"));
+    let added = number(&longer["projection"]["gross_bytes"]) - number(&recorded["gross_bytes"]);
+    assert!((added - last / 100.0 * number(&score["cmix_cost_bytes"])).abs() < 1e-6);
+
+    let blocks = site.json("eval run --split all");
+    assert!(list(&blocks["saved_percent_by_quarter"]).iter().all(serde_json::Value::is_number));
+}

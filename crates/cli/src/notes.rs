@@ -64,6 +64,11 @@ pub fn caveats(summary: &Summary, projection: Option<&Projection>, recording: Re
         let saved = percent(summary.stream_saved_percent);
         lines.push(format!("The model skips {rows} more rows. Of the whole stream's cost it saves {saved}."));
     }
+    if summary.saved_percent_by_quarter.iter().flatten().count() > 1 {
+        let quarters = summary.saved_percent_by_quarter.map(|saved| saved.map_or("no block".into(), percent));
+        let trend = if summary.is_falling { " The saving is falling, so a longer stream will gain less." } else { "" };
+        lines.push(format!("By quarter of the stream: {}.{trend}", quarters.join(", ")));
+    }
     match summary.leave_one_out_range {
         _ if is_trace => {}
         None => lines.push("One block gives no interval.".into()),

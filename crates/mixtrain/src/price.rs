@@ -30,7 +30,7 @@ impl Pricing {
         };
         let corpus_bytes = self.stream_bytes.unwrap_or(recorded_bytes);
         let bytes = bits_per_byte * corpus_bytes as f64 / 8.0;
-        Some(Archive { corpus_bytes, bytes, prize: selection.recording().prize, rival })
+        Some(Archive { corpus_bytes, recorded_bytes, bytes, prize: selection.recording().prize, rival })
     }
 
     /// What some scores' saving is worth on that archive.

@@ -10,6 +10,7 @@ pub mod coder;
 pub mod fidelity;
 pub mod linear;
 pub mod projection;
+mod quarters;
 pub mod replay;
 pub mod saliency;
 pub mod stream;

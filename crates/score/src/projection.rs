@@ -3,6 +3,7 @@
 use mixtrain_data::layout::Rival;
 use serde::Serialize;
 
+use crate::quarters;
 use crate::summary::{BlockScore, Interval, Ratio};
 
 /// What a model costs the compressor that runs it.
@@ -71,7 +72,9 @@ pub struct Projection {
 pub struct Archive {
     /// The length of the streams.
     pub corpus_bytes: u64,
-    /// Their cost under `final_p`, in bytes.
+    /// The length of the streams that were recorded.
+    pub recorded_bytes: u64,
+    /// The cost of `corpus_bytes` under `final_p`, in bytes.
     pub bytes: f64,
     /// Whether weights and code count as in the Hutter Prize.
     pub prize: bool,
@@ -80,11 +83,16 @@ pub struct Archive {
 }
 
 impl Archive {
-    /// The bytes that a model saves on it over some other cost, if the scored blocks are typical of it.
+    /// The bytes that a model saves on it over some other cost. The scored blocks stand for the recorded length, and
+    /// their last quarter for all that lies beyond it.
     pub fn saving(&self, scores: &[BlockScore], other_bpb: impl Fn(&BlockScore) -> f64) -> (f64, Interval) {
-        let ratio = Ratio::of_stream(scores, other_bpb);
-        let bytes = |percent: f64| percent / 100.0 * self.bytes;
-        (bytes(ratio.percent), ratio.interval.map(|ends| ends.map(bytes)))
+        let mean = Ratio::of_stream(scores, &other_bpb);
+        let beyond = self.corpus_bytes.saturating_sub(self.recorded_bytes) as f64 / self.corpus_bytes.max(1) as f64;
+        let later = if beyond > 0.0 { &Ratio::of_stream(&quarters::last(scores), &other_bpb) } else { &mean };
+        let bytes = |mean: f64, later: f64| ((1.0 - beyond) * mean + beyond * later) / 100.0 * self.bytes;
+        let ends =
+            mean.interval.zip(later.interval).map(|(mean, later)| [0, 1].map(|end| bytes(mean[end], later[end])));
+        (bytes(mean.percent, later.percent), ends)
     }
 
     /// What a model with these scores and this price is worth on it.

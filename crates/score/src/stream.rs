@@ -15,12 +15,15 @@ use serde::Serialize;
 
 use crate::breakdown::Breakdown;
 use crate::coder::Encoder;
+use crate::quarters::quarter_of;
 use crate::replay::workers;
 use crate::summary::{BlockScore, Costs};
 
 /// The streams are cut into about this many stretches in all, of at least so many bytes.
 const STRETCHES: u64 = 20;
 const LEAST_STRETCH_BYTES: u64 = 1024;
+/// A stream of this length is scored by quarter, however many others there are.
+const QUARTERED_BYTES: u64 = 1 << 16;
 
 /// One stream's archives, each less the compressor's own header.
 #[derive(Clone, Debug, Serialize)]
@@ -143,7 +146,9 @@ impl Job<'_> {
         scorer.cost(0..scored.start)?;
         scorer.breakdown = Breakdown::default();
         scorer.sure_rows = 0;
+        // A stream that is long enough has as many stretches in each of its quarters.
         let stretches = (STRETCHES / trace.streams.len() as u64).max(1);
+        let stretches = if stream.bytes() < QUARTERED_BYTES { stretches } else { stretches.next_multiple_of(4) };
         let length = (scored.end - scored.start).div_ceil(stretches).max(LEAST_STRETCH_BYTES);
         let starts = scored.clone().step_by(length as usize);
         let costs: Vec<_> = starts.clone().map(|start| scorer.cost(start..start + length)).collect::<Result<_>>()?;
@@ -154,6 +159,7 @@ impl Job<'_> {
             let id = if is_alone { format!("byte {start}") } else { format!("{}, byte {start}", stream.name) };
             let mut score = BlockScore::of_costs(id, Half::of(offset + start, trace.bytes()), start, costs);
             score.stream = (!is_alone).then(|| stream.name.clone());
+            score.quarter = quarter_of(start..scored.end.min(start + length), stream.bytes());
             score.trained_on = seen.bytes_in(start..scored.end.min(start + length)) > 0;
             score
         };

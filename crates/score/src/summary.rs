@@ -7,6 +7,8 @@ use mixtrain_runtime::Probability;
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
+use crate::quarters::{self, quarter_of};
+
 /// `[low, high]`. A single block has none.
 pub type Interval = Option<[f64; 2]>;
 
@@ -37,6 +39,8 @@ pub struct BlockScore {
     pub stream: Option<String>,
     /// Its half of the data.
     pub half: Half,
+    /// The quarter of its stream that it lies in, from 1 to 4. A block that is over a third of its stream has none.
+    pub quarter: Option<u8>,
     /// Its offset in its stream.
     pub byte_start: u64,
     /// Rows scored: the coded ones after the warm-up.
@@ -74,6 +78,7 @@ impl BlockScore {
             id,
             stream: None,
             half,
+            quarter: None,
             byte_start,
             rows: own.rows,
             skipped_rows: all.rows - own.rows,
@@ -113,7 +118,9 @@ impl BlockScore {
         let score = Self::of_costs(entry.id.clone(), entry.half, entry.byte_start, costs);
         let manifest = block.manifest();
         let stream = (manifest.streams.len() > 1).then(|| manifest.stream_of(block.index()).name.clone());
-        Self { stream, recorded_bpb: entry.cmix_bits_per_byte, recorded_covers: block.reading().0, ..score }
+        let bytes = entry.byte_start..entry.byte_start + block.rows().div_ceil(8) as u64;
+        let quarter = quarter_of(bytes, manifest.stream_of(block.index()).identity.bytes);
+        Self { stream, quarter, recorded_bpb: entry.cmix_bits_per_byte, recorded_covers: block.reading().0, ..score }
     }
 }
 
@@ -154,6 +161,11 @@ impl Ratio {
         // Blocks that are skipped whole say nothing of how the saving varies.
         let has_interval = blocks.iter().filter(|block| block.rows > 0).count() > 1;
         Self { interval: ratio.interval.filter(|_| has_interval), ..ratio }
+    }
+
+    /// What the model saves of the baseline's cost on the scored rows.
+    pub fn of_baseline(blocks: &[BlockScore]) -> Self {
+        Self::of_saving(blocks, blocks.iter().map(|block| block.cmix_bpb))
     }
 
     fn of_saving(blocks: &[BlockScore], reference_bpb: impl Iterator<Item = f64>) -> Self {
@@ -198,6 +210,10 @@ pub struct Summary {
     pub stream_saved_percent: f64,
     /// Its 95% interval.
     pub stream_saved_percent_ci95: Interval,
+    /// The percent saved in each quarter of the streams that has a scored block.
+    pub saved_percent_by_quarter: [Option<f64>; 4],
+    /// Whether the last such quarter saves less than the earlier ones, by more than its blocks' noise.
+    pub is_falling: bool,
     /// The range of `saved_percent` when each block in turn is left out.
     pub leave_one_out_range: Interval,
     /// The block with the smallest saving.
@@ -221,7 +237,7 @@ impl Summary {
         let rival_bpb = mean_if_any(&|block| block.rival_bpb);
         let bpb = mean(|block| block.bpb);
         let cmix_bpb = mean(|block| block.cmix_bpb);
-        let ratio = Ratio::of_saving(blocks, blocks.iter().map(|block| block.cmix_bpb));
+        let ratio = Ratio::of_baseline(blocks);
         let left_out = ratio.without.iter().copied();
         let scored = blocks.iter().filter(|block| block.rows > 0);
         let worst = scored.min_by(|a, b| a.saved_percent.total_cmp(&b.saved_percent)).unwrap_or(&blocks[0]);
@@ -241,6 +257,8 @@ impl Summary {
             recorded_bpb: mean(|block| block.recorded_bpb),
             saved_percent: saved_percent(bpb, cmix_bpb),
             saved_percent_ci95: ratio.interval,
+            saved_percent_by_quarter: quarters::saved_percents(blocks),
+            is_falling: quarters::is_falling(blocks),
             leave_one_out_range: left_out.clone().reduce(f64::min).zip(left_out.reduce(f64::max)).map(Into::into),
             worst_block: worst.id.clone(),
             worst_block_saved_percent: worst.saved_percent,
@@ -265,6 +283,7 @@ pub fn paired_difference(model: &[BlockScore], reference: &[BlockScore]) -> (f64
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::projection::Archive;
 
     fn blocks(savings: &[f64]) -> Vec<BlockScore> {
         let baseline = Cost { bits: 200.0, rows: 800 };
@@ -286,6 +305,36 @@ mod tests {
         assert!(close(summary.saved_percent_ci95, [3.0 - 1.9632, 3.0 + 1.9632]));
         assert!(close(summary.leave_one_out_range, [2.5, 3.5]));
         assert_eq!(summary.worst_block, "b1");
+    }
+
+    /// Twelve blocks along one stream.
+    fn along_a_stream(savings: [f64; 12]) -> Vec<BlockScore> {
+        let place = |(at, block): (u64, BlockScore)| BlockScore { quarter: quarter_of(at..at + 1, 12), ..block };
+        (0..).zip(blocks(&savings)).map(place).collect()
+    }
+
+    #[test]
+    fn a_fading_saving_is_told_from_a_noisy_one() {
+        let fading = Summary::new(&along_a_stream([3.0, 4.0, 2.0, 2.0, 2.0, 2.0, 1.0, 1.0, 1.0, 0.4, 0.5, 0.6]));
+        let quarters = fading.saved_percent_by_quarter.map(|saved| (100.0 * saved.unwrap()).round());
+        assert!(fading.is_falling && quarters == [300.0, 200.0, 100.0, 50.0]);
+        assert!(
+            !Summary::new(&along_a_stream([2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 0.5, 1.5, 2.5])).is_falling
+        );
+        assert_eq!([0..100, 90..120].map(|bytes| quarter_of(bytes, 120)), [None, Some(4)]);
+    }
+
+    #[test]
+    fn bytes_beyond_the_recording_save_what_its_last_quarter_does() {
+        let scores = along_a_stream([3.0, 3.0, 3.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 1.0, 1.0, 1.0]);
+        let gross = |corpus_bytes: u64| {
+            let bytes = corpus_bytes as f64 / 4.0;
+            let archive = Archive { corpus_bytes, recorded_bytes: 1200, bytes, prize: false, rival: None };
+            archive.project(&scores, None).gross_bytes
+        };
+        for (corpus_bytes, expected) in [(600, 3.0), (1200, 6.0), (5200, 16.0)] {
+            assert!((gross(corpus_bytes) - expected).abs() < 1e-9, "{corpus_bytes}");
+        }
     }
 
     #[test]
