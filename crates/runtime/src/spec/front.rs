@@ -2,6 +2,8 @@
 //! the network predicts, and which logit the network corrects in `Mode::Replace`. It may also have a matrix of its own,
 //! whose outputs are further inputs of the first layer, and get a gate each.
 
+mod pools;
+
 use mixtrain_support::Result;
 use serde::{Deserialize, Serialize};
 
