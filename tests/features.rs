@@ -23,9 +23,7 @@ fn every_prepared_row_is_the_decoders_bit_for_bit() {
             let mut places = sequences.flat_map(|tile| (0..tile.rows).map(move |row| (tile, row)));
             history.prime(block.context());
             for (at, (&label, final_p)) in block.labels().iter().zip(block.probabilities(0..block.rows())).enumerate() {
-                if block.is_skipped(at)
-                    || history.observe(binding.quantised_row(block.stored(at..at + 1)), final_p).is_some()
-                {
+                if block.is_skipped(at) || history.observe(block.model_row(at, &mut binding), final_p).is_some() {
                     history.skip(label == 1);
                     continue;
                 }

@@ -5,7 +5,7 @@ use mixtrain_runtime::Predictor;
 use mixtrain_runtime::file::Precision;
 use mixtrain_runtime::header::instruction_bytes;
 use mixtrain_runtime::spec::{Adapt, Spec};
-use mixtrain_testkit::draw::{SEEDS, WIDE_SEEDS};
+use mixtrain_testkit::draw::{self, ONLINE_SEEDS, SEEDS, WIDE_SEEDS};
 use mixtrain_testkit::fixture::Fixture;
 
 use crate::runtime::{EARLIER, Row, SKIPPED, predict, rows};
@@ -44,9 +44,9 @@ pub fn differences(site: &Site, build: &str, earlier: &[u8], rows: &[Row]) -> us
 
 #[test]
 #[cfg_attr(not(unix), ignore = "needs cc, which on Unix is also Rust's linker")]
-fn the_built_in_model_and_a_new_one_give_the_runtimes_probabilities() {
+fn the_built_in_models_and_a_new_one_give_the_runtimes_probabilities() {
     let site = Site::trained();
-    for model in ["cmix-lex", "run"] {
+    for model in ["cmix-lex", "cmix-lex-wide", "run"] {
         site.json(&format!("export {model} --out model --c-header mixer.h"));
         let rows = rows(site.model("model").columns().len(), 4000);
         assert_eq!(differences(&site, "cc -std=c99 -O2", EARLIER, &rows), 0, "{model}");
@@ -134,7 +134,7 @@ fn a_compiler_that_cannot_be_held_strict_stops_and_names_the_flag() {
 #[ignore = "needs gcc and clang"]
 fn drawn_specs_give_the_runtimes_probabilities() {
     let site = Site::empty();
-    for seed in SEEDS.chain(WIDE_SEEDS) {
+    for seed in SEEDS.chain(WIDE_SEEDS).chain(ONLINE_SEEDS) {
         let fixture = Fixture::drawn(seed);
         let at = seed as usize;
         let layers = (seed % 4 == 3).then(|| {
@@ -148,12 +148,13 @@ fn drawn_specs_give_the_runtimes_probabilities() {
         let weight_bits =
             (seed % 6 != 0 && seed % 4 != 1 || seed == 13).then(|| (3 + seed as u32 % 6).try_into().unwrap());
         let adapt = adapt.filter(|_| seed % 6 != 2);
-        let spec = Spec {
+        let mut spec = Spec {
             adapt,
             weight_bits,
             selector: fixture.spec.selector.with_regions([vec![], vec![40, 300], vec![0]][at % 5 % 3].clone()),
             ..fixture.spec.clone()
         };
+        spec.set_online_after((seed.is_multiple_of(2) || seed == 19).then(|| draw::mixers(seed + 100))).unwrap();
         let set = |set: usize| fixture.weights.iter().map(|weight| weight / (1 + 9 * set) as f32).collect();
         let sets: Vec<Vec<f32>> = (0..spec.selector.sets()).map(set).collect();
         let precisions = [Precision::Int8, Precision::F16, Precision::F32];
@@ -163,7 +164,7 @@ fn drawn_specs_give_the_runtimes_probabilities() {
             mixtrain_runtime::Model::new(&spec, &sets, precision, &Default::default()).unwrap().to_bytes(),
         );
         site.json(&format!("export drawn --out model --precision {precision} --c-header mixer.h"));
-        let mut rows = rows(spec.columns.len(), 4000);
+        let mut rows = rows(spec.columns.given(), 4000);
         rows.iter_mut().step_by(7).for_each(|row| row.final_p = SKIPPED);
         for build in [BUILDS[3], BUILDS[at % BUILDS.len()]] {
             assert_eq!(differences(&site, build, EARLIER, &rows), 0, "{build} with {}", fixture.name);

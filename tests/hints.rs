@@ -198,11 +198,15 @@ pub fn with_everything(bits: u32, bytes: usize) -> Recording {
 #[ignore = "needs gcc and clang"]
 fn the_header_gives_the_runtimes_probabilities_for_all_of_these() {
     let keyed = "--set features.contexts=[{key=[\"state\",\"byte1\"]},{key=[\"zone\"]},{key=[\"word\"]}]";
+    let selectors = "selectors=[[\"state\",\"place\"],[\"column:*\"],[\"byte1\",\"zone\"],[\"confidence\"]]";
+    let online = format!("--set online_before.{selectors} --set online_after.{selectors}");
     let cases = [
         (31, false, format!("--set model.mode=residual --set regions.by=zone {keyed}")),
         (22, true, format!("--set model.mode=residual --set regions.by=level --set adapt.rate=1e-3 {keyed}")),
         (16, true, "--set model.mode=residual".into()),
         (31, false, "--set model.mode=replace".into()),
+        (31, false, format!("--set model.mode=residual {online}")),
+        (16, true, format!("--set model.pools=2 --set model.sure_logit=3 --set regions.by=zone {online}")),
     ];
     for (at, (bits, is_coded_only, settings)) in cases.into_iter().enumerate() {
         let recording = with_everything(bits, 2000);
@@ -211,7 +215,7 @@ fn the_header_gives_the_runtimes_probabilities_for_all_of_these() {
         site.json(&format!("train tiny.toml --out run {settings}"));
         site.json("export run --out model --c-header mixer.h");
         site.write("driver.c", DRIVER);
-        for build in [BUILDS[at], BUILDS[at + 4]] {
+        for build in [BUILDS[at], BUILDS[(at + 4) % BUILDS.len()]] {
             let place = format!("-DHAS_PLACE={}", u8::from(is_coded_only));
             let words: Vec<&str> =
                 build.split(' ').chain(["-Wall", "-Wextra", "-Werror", &place, "driver.c", "-o", "driver"]).collect();

@@ -30,6 +30,7 @@ mod miswritten;
 mod modules;
 mod mutations;
 #[cfg(unix)]
+mod online;
 mod outputs;
 mod packing;
 mod pipes;

@@ -6,13 +6,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mixtrain_runtime::spec::{Columns, Role, StreamKind};
+use mixtrain_runtime::spec::{Binding, Columns, Role, StreamKind};
 use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::files::{sha256, stamp};
 use mixtrain_support::{Content, Error, Result, ensure_at};
 
 use crate::cost::{Cost, bits_per_byte, row_bits, total_bits};
-use crate::manifest::{EXPERTS, Entry, FINAL_P, FileEntry, LABELS, Manifest, RIVAL_P, SKIPS, TEXT, WIDE_FINAL_P};
+use crate::manifest::{
+    EXPERTS, Entry, FINAL_P, FileEntry, LABELS, Manifest, ONLINE, RIVAL_P, SKIPS, TEXT, WIDE_FINAL_P,
+};
 
 /// Recorded costs have six decimals.
 const RECORDED_TOLERANCE: f64 = 1e-6;
@@ -26,6 +28,18 @@ pub struct Block {
     folder: PathBuf,
     files: Arc<Files>,
     region: Option<u64>,
+    online: Option<Arc<OnlineLogits>>,
+}
+
+/// What a model's online mixers before its network gave on each row of a block, having run along its stream.
+#[derive(Debug)]
+pub struct OnlineLogits {
+    /// Changes with the mixers, and with any row that they have seen.
+    pub identity: String,
+    /// The quantised logits, row after row.
+    pub content: Content,
+    /// Their number in a row.
+    pub width: usize,
 }
 
 #[derive(Debug)]
@@ -161,6 +175,9 @@ impl Block {
         for (name, size) in manifest.file_sizes(index) {
             let path = folder.join(name);
             check_size(&path, size)?;
+            if name == ONLINE {
+                continue;
+            }
             let content = if name == EXPERTS { Content::open_bulk(&path) } else { Content::open(&path) };
             files.insert(name, content?);
         }
@@ -169,7 +186,7 @@ impl Block {
         let [text, skipped, wide_final_p, rival_p] =
             [TEXT, SKIPS, WIDE_FINAL_P, RIVAL_P].map(|name| files.remove(name));
         let files = Arc::new(Files { experts, final_p, labels, text, wide_final_p, rival_p, skipped });
-        Ok(Self { manifest: Arc::clone(manifest), index, root: root.into(), folder, files, region: None })
+        Ok(Self { manifest: Arc::clone(manifest), index, root: root.into(), folder, files, region: None, online: None })
     }
 
     pub fn root(&self) -> &Path {
@@ -183,6 +200,29 @@ impl Block {
     /// The same block, of which only the rows of one region are to be trained on.
     pub fn restricted_to(self, region: Option<u64>) -> Self {
         Self { region, ..self }
+    }
+
+    /// The same block, with or without the logits of a model's online mixers.
+    pub fn with_online_logits(self, logits: Option<OnlineLogits>) -> Self {
+        Self { online: logits.map(Arc::new), ..self }
+    }
+
+    pub fn online_logits(&self) -> Option<&OnlineLogits> {
+        self.online.as_deref()
+    }
+
+    /// The logits that `pack` stored, if it ran online mixers.
+    pub fn packed_online_logits(&self) -> Result<Option<OnlineLogits>> {
+        let Some(mixers) = &self.manifest.online_before else { return Ok(None) };
+        let content = Content::open_bulk(&self.folder.join(ONLINE))?;
+        Ok(Some(OnlineLogits { identity: self.entry().files[ONLINE].sha256.clone(), content, width: mixers.outputs() }))
+    }
+
+    /// A row in the columns of a model, with the logits of its online mixers if the block has been given those.
+    #[inline(always)]
+    pub fn model_row<'a>(&'a self, row: usize, binding: &'a mut Binding) -> &'a [i8] {
+        let online = self.online.as_ref().map_or(&[][..], |own| &own.content[row * own.width..][..own.width]);
+        binding.quantised_row(self.stored(row..row + 1), bytemuck::cast_slice(online))
     }
 
     /// The region's value in the column that selects the weights.

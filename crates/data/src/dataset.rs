@@ -70,7 +70,7 @@ impl DataSet {
     }
 
     /// Maps a block whose files have the right sizes, without looking at their content.
-    pub(crate) fn map_block(&self, index: usize) -> Result<Block> {
+    pub fn map_block(&self, index: usize) -> Result<Block> {
         let blocks = self.splits.len();
         ensure_at!(index < blocks, &self.path, "has {blocks} blocks, and none at index {index}");
         Block::map(&self.manifest, index, self.root(), self.folder(index))
@@ -109,6 +109,11 @@ impl DataSet {
         let has_blocks = !indices.is_empty();
         ensure_at!(has_blocks, &self.path, "the {split} split is empty; give it a block, or use another split");
         Ok(indices)
+    }
+
+    /// The split that a block is in, after any move.
+    pub fn split(&self, index: usize) -> Split {
+        self.splits[index]
     }
 
     pub fn move_block(&mut self, index: usize, split: Split) {

@@ -41,7 +41,7 @@ pub mod writer;
 
 #[doc(hidden)]
 pub use block::check_size;
-pub use block::{Block, Reading};
+pub use block::{Block, OnlineLogits, Reading};
 pub use dataset::DataSet;
 pub use manifest::Split;
 pub use mixtrain_runtime::spec::{Column, Role};

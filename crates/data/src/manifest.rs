@@ -7,7 +7,7 @@ use std::path::Path;
 
 use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::file::Stream;
-use mixtrain_runtime::spec::{Binding, Columns, Spec, StreamKind};
+use mixtrain_runtime::spec::{Binding, Columns, Mixers, Spec, StreamKind};
 use mixtrain_support::files::{check_version, read_json, sha256};
 use mixtrain_support::{At, Error, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::layout::Rival;
 
 /// The newest version. A manifest without one is version 1, which has slots, and blocks of one size.
-/// Version 2 has one stream, with its text, and probabilities of 16 bits. Version 3 has no rival.
+/// Version 2 has one stream, with its text, and probabilities of 16 bits. Version 3 has no rival, and no online mixers.
 pub const FORMAT_VERSION: u32 = 4;
 /// The experts' int8 logits.
 pub const EXPERTS: &str = "experts_i8.bin";
@@ -24,6 +24,8 @@ pub const FINAL_P: &str = "final_p_u16.bin";
 pub const WIDE_FINAL_P: &str = "final_p_u32.bin";
 /// The rival's probabilities, out of 2^31.
 pub const RIVAL_P: &str = "rival_p_u32.bin";
+/// The int8 logits of the online mixers that `pack` ran along the whole stream.
+pub const ONLINE: &str = "online_i8.bin";
 pub const LABELS: &str = "labels_u8.bin";
 /// The bytes before the block, then its own.
 pub const TEXT: &str = "bytes_ctx.bin";
@@ -179,6 +181,8 @@ pub struct Manifest {
     pub source: Option<String>,
     prize: Option<bool>,
     pub rival: Option<Rival>,
+    /// The online mixers whose logits the blocks hold.
+    pub online_before: Option<Mixers>,
     pub corpus_bytes: u64,
     /// A version 1 or 2 manifest lists no streams, so reading fills in its single stream.
     #[serde(default)]
@@ -245,6 +249,13 @@ impl Manifest {
         Binding::new(spec, self.columns(), self.kind())
     }
 
+    /// Whether the blocks hold the very logits that a model's online mixers before its network would give.
+    pub fn has_online_logits_of(&self, spec: &Spec) -> bool {
+        let experts =
+            |columns: &Columns| Vec::from_iter(columns.experts().into_iter().map(|at| columns[at].name.clone()));
+        self.online_before == spec.online.before && experts(self.columns()) == experts(&spec.columns)
+    }
+
     pub fn columns(&self) -> &Columns {
         self.named_columns.as_ref().expect("a manifest that was read has columns")
     }
@@ -286,6 +297,11 @@ impl Manifest {
             (self.has_skips, SKIPS, rows),
             (!self.probability_bits.is_narrow(), WIDE_FINAL_P, 4 * rows),
             (self.rival.is_some(), RIVAL_P, 4 * rows),
+            (
+                self.online_before.is_some(),
+                ONLINE,
+                rows * self.online_before.as_ref().map_or(0, Mixers::outputs) as u64,
+            ),
         ];
         files.into_iter().filter(|file| file.0).map(|(_, name, size)| (name, size)).collect()
     }
@@ -338,6 +354,7 @@ impl Manifest {
             self.named_columns = Some(columns);
         }
         self.columns().check().map_err(|error| Error::Invalid(format!("{columns_key}: {error}")))?;
+        ensure!(self.columns().given() == columns, "{columns_key} has the role online, which no recording can have");
         self.row_bytes = self.columns().row_bytes();
         let slots = &self.expert_col_to_trace_slot;
         self.digested_columns =

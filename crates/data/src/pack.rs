@@ -3,6 +3,7 @@
 mod cut;
 mod describe;
 mod files;
+mod online;
 mod pipe;
 mod plan;
 
@@ -10,7 +11,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use mixtrain_runtime::spec::StreamKind;
+use mixtrain_runtime::spec::{Mixers, StreamKind};
 use mixtrain_support::files::{holds_files, lock_folder, read_json, sha256};
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::{replace_json, sync_file_system};
@@ -85,7 +86,7 @@ fn check_output_folder(out: &Path) -> Result<()> {
 }
 
 /// Refuses a folder in which anything would be replaced by other content.
-fn check_resumable(out: &Path, plan: &PackPlan, cuts: &[Cut]) -> Result<()> {
+fn check_resumable(out: &Path, plan: &PackPlan, online: Option<&Mixers>, cuts: &[Cut]) -> Result<()> {
     check_output_folder(out)?;
     let job = out.join(PACK_JOB);
     let manifest = out.join(MANIFEST);
@@ -96,10 +97,12 @@ fn check_resumable(out: &Path, plan: &PackPlan, cuts: &[Cut]) -> Result<()> {
     };
     let old = Manifest::read(&manifest).ok();
     let listed = |cut: &Cut| Some(&old.as_ref()?.blocks.get(cut.index)?.files);
-    let has_other_columns = old.as_ref().is_some_and(|old| old.columns() != cuts[0].trace.columns());
+    let has_other_columns = old
+        .as_ref()
+        .is_some_and(|old| old.columns() != cuts[0].trace.columns() || old.online_before.as_ref() != online);
     let changes = || cuts.par_iter().map(|cut| cut.would_change(listed(cut))).collect::<Result<Vec<bool>>>();
     if is_other || has_other_columns || changes()?.contains(&true) {
-        return Err(refusal(out, "a data set from another trace, layout or choice of blocks"));
+        return Err(refusal(out, "a data set from another trace, layout or choice of blocks or of online mixers"));
     }
     Ok(())
 }
@@ -110,6 +113,8 @@ struct Contents<'a> {
     streams: &'a [StreamEntry],
     plan: PackPlan,
     receipts: &'a [Receipt],
+    /// The online mixers whose logits the blocks hold.
+    online: Option<&'a Mixers>,
     /// The cost in bits of all streams.
     bits: Option<f64>,
     /// Whether the blocks are only the start of a recording.
@@ -168,7 +173,8 @@ pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progres
     let layout_stamp = &sha256(format!("{:?}", trace.layout));
     let cut = |index: usize| Cut { trace, layout_stamp, plan: &plan, index, folder: block_folder(out, index) };
     let cuts: Vec<Cut> = (0..plan.splits.len()).map(cut).collect();
-    check_resumable(out, &plan, &cuts)?;
+    let online = options.online_mixers(trace.columns(), trace.kind).at(trace.path())?;
+    check_resumable(out, &plan, online.as_ref(), &cuts)?;
     // This pass checks every record, so it comes before anything is written.
     let skip_anchor = options.skip_anchor && trace.streams.iter().any(|stream| stream.byte_costs.is_none());
     let bits = if skip_anchor { None } else { Some(trace.total_bits(progress)?) };
@@ -177,12 +183,16 @@ pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progres
 
     let lengths = cuts.iter().map(|cut| plan.bytes(cut.index)).map(|bytes| bytes.end - bytes.start);
     progress.start("packing", lengths.sum(), "bytes");
-    let (receipts, kept): (Vec<_>, Vec<bool>) =
+    let (mut receipts, kept): (Vec<_>, Vec<bool>) =
         cuts.par_iter().map(|cut| cut.write(progress)).collect::<Result<_>>()?;
+    if let Some(mixers) = &online {
+        online::add_to_blocks(trace, mixers, &plan, &mut receipts, out, progress)?;
+    }
     let entry =
         |stream: &TraceStream| StreamEntry { name: stream.name.clone(), identity: stream.identity(&trace.layout) };
     let streams: Vec<StreamEntry> = trace.streams.par_iter().map(entry).collect();
     let skipped = kept.iter().filter(|&&kept| kept).count();
-    let contents = Contents { trace, streams: &streams, plan, receipts: &receipts, bits, is_cut_short: false };
+    let online = online.as_ref();
+    let contents = Contents { trace, streams: &streams, plan, receipts: &receipts, online, bits, is_cut_short: false };
     Ok(Packed { skipped, ..write_manifest(contents, options, out, MANIFEST)?.with_warnings_logged(trace) })
 }

@@ -83,12 +83,19 @@ impl Entry {
         Self { name, kind, in_sample: !summary.trained_on_blocks.is_empty(), summary, blocks, ..Self::default() }
     }
 
-    fn of_model(trained: &Trained, selection: &Selection, scores: Scores, pricing: &Pricing) -> Result<Self> {
-        let network_share = Some(network_share(&trained.model, selection, &scores)?);
+    fn of_model(
+        trained: &Trained,
+        selection: &Selection,
+        scores: Scores,
+        pricing: &Pricing,
+        context: &Context,
+    ) -> Result<Self> {
+        let network_share = Some(network_share(&trained.model, selection, &scores, context)?);
         let entry = Self::new(trained.path.display().to_string(), EntryKind::Model, scores.blocks);
         let price = pricing.price(&trained.model, selection)?;
-        let sampled = selection.blocks().filter(|_| price.is_some()).map(|blocks| &blocks.blocks[0]);
-        let weights = sampled.map(|block| replay::mean_weights(&trained.model, block, SAMPLE_ROWS)).transpose()?;
+        let sampled = selection.blocks().filter(|_| price.is_some()).map(|own| own.for_model(&trained.model, context));
+        let weights =
+            sampled.map(|blocks| replay::mean_weights(&trained.model, &blocks?[0], SAMPLE_ROWS)).transpose()?;
         Ok(Self {
             mode: Some(trained.model.spec().mode.to_string()),
             parameters: Some(trained.parameters()),
@@ -217,8 +224,8 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
     let runner = Runner::open(context, &selection, &trained)?;
     let entry = |contender: &Contender| match contender {
         Contender::Model(trained) => {
-            let scores = score(&trained.model, &selection, &runner, None, &context.reporter())?;
-            Entry::of_model(trained, &selection, scores, &scope.pricing)
+            let scores = score(&trained.model, &selection, &runner, None, context)?;
+            Entry::of_model(trained, &selection, scores, &scope.pricing, context)
         }
         Contender::Capture(capture) => Entry::of_capture(capture, &selection, &scope.pricing),
     };

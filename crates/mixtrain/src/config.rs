@@ -36,6 +36,8 @@ impl Config {
         ("in-sample", include_str!("../configs/in-sample.toml")),
         ("cmix-lex", include_str!("../configs/cmix-lex.toml")),
         ("cmix-lex-wide", include_str!("../configs/cmix-lex-wide.toml")),
+        ("wide", include_str!("../configs/wide.toml")),
+        ("mixers", include_str!("../configs/mixers.toml")),
         ("enwik9", include_str!("../configs/enwik9.toml")),
         ("cmix-neif-head", include_str!("../configs/cmix-neif-head.toml")),
         ("paq8px-head", include_str!("../configs/paq8px-head.toml")),

@@ -125,6 +125,11 @@ impl Context {
         Self { engine: Engine::Burn, ..self }
     }
 
+    /// The same context, for work whose progress is not shown.
+    pub(crate) fn silent(&self) -> Self {
+        Self { callback: None, ..self.clone() }
+    }
+
     pub(crate) fn is_exact(&self) -> bool {
         self.products == Products::F32
     }

@@ -210,7 +210,7 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
         blocks.capture(folder, model.digest(), spec.mode, runner.name(), model.probability_bits())
     };
     let mut capture = options.capture.as_deref().map(open_capture).transpose()?;
-    let scores = score(model, &selection, &runner, capture.as_mut(), &context.reporter())?;
+    let scores = score(model, &selection, &runner, capture.as_mut(), context)?;
     check_recorded(&selection, &scores.blocks);
     let pricing = &options.scope.pricing;
     let described = if let Runner::Engine(engine, _) = &runner { Some(engine.describe()) } else { None };
@@ -220,7 +220,7 @@ pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Contex
         adapter: described.map(|described| described.adapter),
         parameters: trained.parameters(),
         reset_bytes: if options.carry_state { Spec::MAX_PERIOD } else { spec.reset_bytes },
-        network_share: network_share(model, &selection, &scores)?,
+        network_share: network_share(model, &selection, &scores, context)?,
         regions: region_gain(model, pricing.archive(&selection, &scores.blocks), &scores.blocks),
         ..Evaluation::new(spec.mode, engine, &selection, scores, pricing, pricing.price(model, &selection)?)
     })

@@ -91,7 +91,7 @@ fn measure(trained: &Trained, rounded: &Model, data: Option<PathBuf>, context: &
     let selection = Selection::Blocks(Blocks::open(&scope, &[trained])?);
     let runner = Runner::Engine(Box::new(Cpu::exact(context.isa)), context.cache()?);
     let score = |model: &Model| {
-        score_alone(model, &selection, &runner, None, &context.reporter()).map(|scores| Summary::new(&scores.blocks))
+        score_alone(model, &selection, &runner, None, context).map(|scores| Summary::new(&scores.blocks))
     };
     let before = score(&trained.model)?;
     let after = score(rounded)?;

@@ -7,7 +7,7 @@ use mixtrain_data::cost::Cost;
 use mixtrain_data::trace::Trace;
 use mixtrain_data::{Block, DataSet, Split, check_size};
 use mixtrain_runtime::file::{Family, Precision};
-use mixtrain_runtime::spec::{Adapt, Body, Mode, Role};
+use mixtrain_runtime::spec::{Adapt, Body, Mixers, Mode, Role};
 use mixtrain_score::baseline::column_costs;
 use mixtrain_support::Result;
 use rayon::prelude::*;
@@ -45,6 +45,8 @@ pub struct ModelInfo {
     pub sequence_rows: usize,
     pub columns: Vec<String>,
     pub adapt: Option<Adapt>,
+    pub online_before: Option<Mixers>,
+    pub online_after: Option<Mixers>,
     pub regions: Vec<u64>,
     pub regions_by: Option<String>,
     pub probability_bits: u32,
@@ -65,7 +67,7 @@ pub struct ModelInfo {
     pub config: serde_json::Value,
     #[serde(skip)]
     pub column_summary: String,
-    #[serde(skip)]
+    /// The memory that its contexts' statistics and its online mixers' weights take.
     pub table_bytes: usize,
     #[serde(skip)]
     pub training_blocks: usize,
@@ -174,12 +176,14 @@ fn model(trained @ Trained { model, .. }: &Trained) -> ModelInfo {
         sequence_rows: spec.sequence_rows,
         columns: model.columns().into_iter().map(String::from).collect(),
         adapt: spec.adapt.clone(),
+        online_before: spec.online.before.clone(),
+        online_after: spec.online.after.clone(),
         regions: spec.selector.regions().to_vec(),
         regions_by: spec.selector.column_name().map(String::from),
         probability_bits: spec.probability_bits.get(),
         fallback: spec.fallback,
         table_bits: spec.features.table_bits,
-        needs_text: spec.features.needs_text(),
+        needs_text: spec.needs_text(),
         credit: provenance.credit,
         inputs: spec.shape().inputs(),
         parameters: trained.parameters(),
@@ -193,7 +197,7 @@ fn model(trained @ Trained { model, .. }: &Trained) -> ModelInfo {
         dataset_digest: provenance.dataset_digest,
         config: provenance.config,
         column_summary: spec.columns.summary(),
-        table_bytes: 64 * spec.features.slots(),
+        table_bytes: spec.table_bytes(),
         training_blocks: provenance.trained_on.len(),
     }
 }

@@ -81,9 +81,11 @@ pub use prune::{PruneOptions, PruneStep, Pruned, prune};
 pub use recordings::{PackOptions, TraceOptions, Writer, pack, record, verify, verify_twins, writer};
 pub use roundtrip::{RoundTrips, roundtrip};
 pub use scope::{Pricing, Scope};
-pub use sweep::{By, Combination, Rank, Ranking, SweepOptions, SweepRun, sweep, sweep_model, sweep_model_by};
+pub use sweep::{
+    By, Combination, Rank, Ranking, SweepOptions, SweepRun, sweep, sweep_mixers, sweep_model, sweep_model_by,
+};
 pub use train::{TrainOptions, Training, train};
-pub use trained::{Trained, is_model};
+pub use trained::{Trained, is_model, is_trace};
 
 /// What the program needs in order to write its reports as the library writes files. It may change in any release.
 #[doc(hidden)]

@@ -83,7 +83,8 @@ pub fn prune(config: &Config, options: &PruneOptions, context: &Context) -> Resu
     kept.retain(|name| !settings.model.drop.contains(name));
     ensure!((1..=kept.len()).contains(keep), "`keep` is {keep}, but must be from 1 to the {} experts", kept.len());
     let gates_each = settings.model.pools.unwrap_or(0) == 0 && settings.model.gates.is_none();
-    ensure!(gates_each, "prune judges each expert by its own gate; leave out model.pools and model.gates");
+    let cure = "leave out model.pools, model.gates and [online_before]";
+    ensure!(gates_each && settings.online_before.is_none(), "prune judges each expert by its own gate; {cure}");
     ensure!(!settings.train.in_sample, "prune judges experts on held-out blocks; leave out train.in_sample");
     if kept.len() > Model::MOST_UNPOOLED_EXPERTS {
         settings.model.pools = Some(0);

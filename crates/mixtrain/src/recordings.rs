@@ -9,11 +9,14 @@ use mixtrain_data::twin::{self, Twins};
 use mixtrain_data::verify::{self, Verdict};
 use mixtrain_data::{DataSet, writer};
 use mixtrain_recorder::Recorded;
+use mixtrain_runtime::spec::Mixers;
 use mixtrain_support::files::is_pipe;
-use mixtrain_support::{Result, bail_at, ensure};
+use mixtrain_support::{Error, Result, bail_at, ensure};
 use serde::Serialize;
 
+use crate::config::Config;
 use crate::context::Context;
+use crate::trained::{Trained, is_model};
 
 /// The files that go with some traces. A `res_v3` trace needs none.
 #[derive(Clone, Debug, Default)]
@@ -57,6 +60,10 @@ pub struct PackOptions {
     /// Bytes to keep out on each side of those blocks; by default that data set's context.
     #[cfg_attr(feature = "clap", arg(long, value_name = "N", requires = "keep_out"))]
     pub margin_bytes: Option<u64>,
+    /// Run the online mixers that this config or model has before its network over every row, and store their logits. They
+    /// are then as old in training as in the coder, even where few blocks are kept.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "CONFIG"))]
+    pub online: Option<PathBuf>,
     /// The size and place of the blocks.
     #[cfg_attr(feature = "clap", command(flatten))]
     pub plan: pack::Options,
@@ -65,6 +72,15 @@ pub struct PackOptions {
 /// Compresses a file with the built-in compressor, and writes its `res_v3` trace, which is 448 times as large.
 pub fn record(file: impl AsRef<Path>, out: impl AsRef<Path>, context: &Context) -> Result<Recorded> {
     mixtrain_recorder::record(file.as_ref(), 0..u64::MAX, out.as_ref(), &context.reporter())
+}
+
+/// The online mixers before the network of a model or a config.
+fn online_mixers_of(path: &Path) -> Result<Mixers> {
+    let mixers = match is_model(path)? {
+        true => Trained::open(path, &[])?.model.spec().online.before.clone(),
+        false => Config::read(path)?.data([path]).resolve()?.online_before,
+    };
+    mixers.ok_or_else(|| Error::file(path, "has no [online_before] for `online` to run; leave that option out"))
 }
 
 /// Cuts traces into a block data set in the folder `out`, keeping the blocks there that verify.
@@ -79,6 +95,7 @@ pub fn pack(
     ensure!(!traces.is_empty(), "name a trace to pack");
     let files = options.trace.files(traces);
     let mut plan = options.plan.clone();
+    plan.online_before = options.online.as_deref().map(online_mixers_of).transpose()?;
     for path in &options.keep_out {
         let data = DataSet::open(path)?;
         plan.keep_out.extend(held_out_ranges(&data, options.margin_bytes)?);

@@ -48,11 +48,12 @@ pub fn roundtrip(model: impl AsRef<Path>, scope: &Scope, context: &Context) -> R
     let trained = Trained::open(model.as_ref(), &scope.set)?;
     let own = Blocks::open(scope, &[&trained])?;
     let model = &trained.model;
+    let blocks = own.for_model(model, context)?;
     let progress = context.reporter();
     let rows = own.blocks.iter().map(|block| block.rows()).sum();
     let mut trips = Vec::new();
     progress.start("coding and decoding", rows as u64, "rows");
-    for blocks in own.blocks.chunks(replay::workers(model.spec())) {
+    for blocks in blocks.chunks(replay::workers(model.spec())) {
         let code = |block| replay::round_trip(model, block).inspect(|trip| progress.advance(trip.rows as u64));
         trips.extend(blocks.par_iter().map(code).collect::<Result<Vec<RoundTrip>>>()?);
     }

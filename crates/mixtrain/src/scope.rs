@@ -22,7 +22,8 @@ pub struct Scope {
     pub split: Option<Split>,
     /// Bytes left unscored at the start of each block or stream. The default is the manifest's, and 0 for a trace.
     pub warmup_bytes: Option<usize>,
-    /// Keys and values for `model.reset_bytes`, `model.fallback`, `features.table_bits` and the keys of `adapt`, which change no weight.
+    /// Keys and values that change no stored weight: `model.reset_bytes`, `model.fallback`, `features.table_bits`, and the
+    /// keys of `adapt`, `online_before` and `online_after`.
     pub set: Vec<(String, String)>,
     /// How the models are priced.
     pub pricing: Pricing,

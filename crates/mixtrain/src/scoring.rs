@@ -10,7 +10,7 @@ use mixtrain_score::capture::CaptureWriter;
 use mixtrain_score::replay::{self, Replay};
 use mixtrain_score::stream::{Scores, stream};
 use mixtrain_score::{BlockScore, Summary};
-use mixtrain_support::progress::{Progress, Silent};
+use mixtrain_support::progress::Progress;
 use mixtrain_support::{At, Error, Result};
 use mixtrain_train::cache::Cache;
 use mixtrain_train::engine::Engine;
@@ -19,7 +19,7 @@ use rayon::prelude::*;
 
 use crate::context::Context;
 use crate::engines;
-use crate::selection::{Blocks, Selection};
+use crate::selection::Selection;
 use crate::trained::Trained;
 
 /// What runs a model over blocks.
@@ -102,7 +102,8 @@ impl Runner {
 /// Scores each block, from the capture where an earlier attempt stored it.
 fn on_blocks(
     model: &Model,
-    Blocks { blocks, warmup_rows, .. }: &Blocks,
+    blocks: &[Block],
+    warmup_rows: usize,
     runner: &Runner,
     mut capture: Option<&mut CaptureWriter>,
     progress: &dyn Progress,
@@ -111,17 +112,17 @@ fn on_blocks(
     let mut breakdown = Breakdown::default();
     let trained_on = TrainingText::new(model.provenance()).among(blocks);
     let mut take = |block: &Block, probabilities: &[Probability]| {
-        let mut score = BlockScore::new(block, probabilities, *warmup_rows);
-        breakdown.add_block(block, probabilities, *warmup_rows);
+        let mut score = BlockScore::new(block, probabilities, warmup_rows);
+        breakdown.add_block(block, probabilities, warmup_rows);
         let at = blocks.partition_point(|other| other.index() < block.index());
         score.trained_on = trained_on[at];
         scores[at] = Some(score.clone());
         (at, score)
     };
-    let mut missing = blocks.clone();
+    let mut missing = blocks.to_vec();
     if let Some(capture) = capture.as_ref().filter(|_| !matches!(runner, Runner::Chained)) {
         missing.retain(|block| {
-            let stored = capture.stored(block, block.coded_rows((*warmup_rows).min(block.rows())..block.rows()));
+            let stored = capture.stored(block, block.coded_rows(warmup_rows.min(block.rows())..block.rows()));
             stored.map(|stored| take(block, &stored)).is_none()
         });
         tracing::info!("the capture already holds {} of {} blocks", blocks.len() - missing.len(), blocks.len());
@@ -139,13 +140,16 @@ pub(crate) fn score_alone(
     selection: &Selection,
     runner: &Runner,
     capture: Option<&mut CaptureWriter>,
-    progress: &dyn Progress,
+    context: &Context,
 ) -> Result<Scores> {
+    let progress = &context.reporter();
     let without_resets = || model.with_spec(|spec| spec.reset_bytes = Spec::MAX_PERIOD).at(&selection.path());
     let endless = matches!(runner, Runner::Chained).then(without_resets).transpose()?;
     let model = endless.as_ref().unwrap_or(model);
     match selection {
-        Selection::Blocks(blocks) => on_blocks(model, blocks, runner, capture, progress),
+        Selection::Blocks(blocks) => {
+            on_blocks(model, &blocks.for_model(model, context)?, blocks.warmup_rows, runner, capture, progress)
+        }
         Selection::Trace(trace, warmup_bytes) => {
             progress.start("streaming", trace.rows(), "rows");
             stream(model, trace, *warmup_bytes, progress)
@@ -159,19 +163,18 @@ pub(crate) fn score(
     selection: &Selection,
     runner: &Runner,
     capture: Option<&mut CaptureWriter>,
-    progress: &dyn Progress,
+    context: &Context,
 ) -> Result<Scores> {
     let variant_runner = if let Runner::Chained = runner { runner } else { &Runner::Runtime };
-    let other = |other: Option<Model>, progress: &dyn Progress| {
-        other.map(|other| score_alone(&other, selection, variant_runner, None, progress)).transpose()
+    let other = |other: Option<Model>, context: &Context| {
+        other.map(|other| score_alone(&other, selection, variant_runner, None, context)).transpose()
     };
-    let others =
-        |progress: &dyn Progress| Ok::<_, Error>((other(model.frozen(), progress)?, other(model.common(), progress)?));
-    let own = || score_alone(model, selection, runner, capture, progress);
+    let others = |context: &Context| Ok::<_, Error>((other(model.frozen(), context)?, other(model.common(), context)?));
+    let own = || score_alone(model, selection, runner, capture, context);
     // A stream keeps only one thread busy, so its variants run beside it. Blocks already use every thread.
     let (own, others) = match selection {
-        Selection::Trace(..) => rayon::join(own, || others(&Silent)),
-        Selection::Blocks(_) => (Ok(own()?), others(progress)),
+        Selection::Trace(..) => rayon::join(own, || others(&context.silent())),
+        Selection::Blocks(_) => (Ok(own()?), others(context)),
     };
     let mut own = own?;
     let (frozen, common) = others?;
@@ -199,13 +202,15 @@ pub(crate) fn check_recorded(selection: &Selection, scores: &[BlockScore]) {
 }
 
 /// The share of the scored rows that the network codes. The others are sure rows, which skip it.
-pub(crate) fn network_share(model: &Model, selection: &Selection, scores: &Scores) -> Result<f64> {
+pub(crate) fn network_share(model: &Model, selection: &Selection, scores: &Scores, context: &Context) -> Result<f64> {
     let sure_in = |block: &Block, first: usize| {
         let plan = FeaturePlan::new(block.clone(), model.spec())?;
         Ok((first..block.rows()).filter(|&row| plan.is_sure(row)).count() as u64)
     };
     let sure_rows: u64 = match selection.blocks().filter(|_| model.spec().sure.is_some()) {
-        Some(own) => own.blocks.par_iter().map(|block| sure_in(block, own.warmup_rows)).sum::<Result<_>>()?,
+        Some(own) => {
+            own.for_model(model, context)?.par_iter().map(|block| sure_in(block, own.warmup_rows)).sum::<Result<_>>()?
+        }
         None => scores.streams.iter().map(|stream| stream.sure_rows).sum(),
     };
     Ok(1.0 - sure_rows as f64 / Summary::new(&scores.blocks).rows.max(1) as f64)

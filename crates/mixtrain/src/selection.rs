@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use mixtrain_data::layout::{Coverage, is_in_prize};
 use mixtrain_data::trace::{Trace, TraceFiles};
 use mixtrain_data::{Block, DataSet, Split};
-use mixtrain_runtime::ProbabilityBits;
 use mixtrain_runtime::spec::Mode;
+use mixtrain_runtime::{Model, ProbabilityBits};
 use mixtrain_score::capture::{CaptureWriter, Subject};
 use mixtrain_support::{At, Result, bail, ensure, ensure_at};
 use mixtrain_train::run::RunRecord;
 use mixtrain_train::sets::apply_moves;
 use rayon::prelude::*;
 
+use crate::context::Context;
 use crate::scope::Scope;
 use crate::trained::Trained;
 
@@ -83,6 +84,15 @@ impl Blocks {
         let agreed = models.iter().map(moved).reduce(|first, other| first.filter(|own| Some(own) == other.as_ref()));
         let indices = agreed.flatten().map_or_else(|| data.require(scope.split), Ok)?;
         Self::of(data, &indices, scope.split, scope.warmup_bytes)
+    }
+
+    /// The blocks, with the logits of a model's online mixers before its network if it has any.
+    pub fn for_model(&self, model: &Model, context: &Context) -> Result<Vec<Block>> {
+        if model.spec().online.before.is_none() {
+            return Ok(self.blocks.clone());
+        }
+        let data = apply_moves(&self.data, model.provenance());
+        context.cache()?.add_online_logits(&data, self.blocks.clone(), model.spec(), &context.reporter())
     }
 
     pub fn split_name(&self) -> String {

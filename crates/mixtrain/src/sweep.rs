@@ -2,6 +2,7 @@
 
 mod grid;
 mod ranking;
+mod untrained;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use mixtrain_data::{Block, Split};
 use mixtrain_runtime::Model;
 use mixtrain_runtime::spec::Kind;
-use mixtrain_score::{BlockScore, Summary};
+use mixtrain_score::BlockScore;
 use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::{At, Error, Result, ensure};
 use mixtrain_train::config::Config as Settings;
@@ -18,12 +19,12 @@ use mixtrain_train::sets::{Set, manifests};
 
 use self::grid::Assignment;
 pub use self::ranking::{By, Combination, Rank, Ranking, SweepRun};
+pub use self::untrained::{sweep_mixers, sweep_model, sweep_model_by};
 use crate::config::Config;
 use crate::context::{Context, Device};
 use crate::engines;
-use crate::scope::{Pricing, Scope};
-use crate::scoring::{Runner, score_alone};
-use crate::selection::{Blocks, Recording, Selection};
+use crate::scope::Pricing;
+use crate::selection::{Blocks, Selection};
 use crate::train::{TrainOptions, TrainingContext, validate};
 use crate::trained::Trained;
 
@@ -72,11 +73,11 @@ impl SweepOptions {
     }
 }
 
-/// One run to train. Combinations that differ in `adapt` alone share it.
+/// One run to train. Combinations that differ only in `adapt` and `online_after` share it.
 struct Task {
     settings: Settings,
     out: PathBuf,
-    /// Each of those combinations, with its keys of `adapt`.
+    /// Each of those combinations, with its keys of those two tables.
     uses: Vec<(usize, Vec<Assignment>)>,
 }
 
@@ -101,17 +102,22 @@ fn reuse_earlier_runs(tasks: &mut [Task], out: &Path) -> Result<()> {
     Ok(())
 }
 
+fn with(config: &Config, set: &[Assignment]) -> Result<Config> {
+    set.iter().try_fold(config.clone(), |config, (key, value)| config.set(key, value))
+}
+
 fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>, Vec<Task>)> {
     let combinations = grid::combinations(&options.grid, options.seeds)?;
     let mut tasks = Vec::<Task>::new();
     check_unclaimed(&options.out)?;
     let mut in_sample = None;
-    let with = |set: &[Assignment]| set.iter().try_fold(config.clone(), |config, (key, value)| config.set(key, value));
     for (at, combination) in combinations.iter().enumerate() {
-        with(combination)?.resolve()?;
-        let (tuning, fitting): (Vec<_>, Vec<_>) =
-            combination.iter().cloned().partition(|(key, _)| key.starts_with("adapt."));
-        let mut settings = with(&fitting)?.resolve()?;
+        with(config, combination)?.resolve()?;
+        let (tuning, fitting): (Vec<_>, Vec<_>) = combination
+            .iter()
+            .cloned()
+            .partition(|(key, _)| key.starts_with("adapt.") || key.starts_with("online_after."));
+        let mut settings = with(config, &fitting)?.resolve()?;
         let sets = Set::open_all(&settings)?;
         let has_val = sets.iter().any(|set| !set.val.is_empty());
         ensure!(has_val, "a sweep ranks on val, but data.train leaves no val block; keep one, or set train.in_sample");
@@ -164,7 +170,7 @@ fn train_task(task: &Task, training: &TrainingContext) -> Result<(usize, bool, V
     let run = |(_, tuning): &(usize, Vec<Assignment>)| -> Result<SweepRun> {
         let score = match &outcome {
             Some(_) if !tuning.is_empty() => {
-                let all = validate(&Trained::open(out, tuning)?.model, &sets, training.progress)?.1;
+                let all = validate(&Trained::open(out, tuning)?.model, &sets, training.context)?.1;
                 all.map(|all| (all.bpb, all.saved_percent))
             }
             outcome => outcome.as_ref().and_then(|outcome| outcome.val_bpb.zip(outcome.val_saved_percent)),
@@ -215,7 +221,8 @@ fn add_price_of_run(entry: &mut Combination, task: &Task, tuning: &[Assignment],
     add_price(entry, &model, &Selection::Blocks(blocks), &scores, pricing)
 }
 
-/// Trains every combination of some config values, and ranks them on `val`. Keys of `adapt` need no run of their own.
+/// Trains every combination of some config values, and ranks them on `val`. Keys of `adapt` and `online_after`
+/// need no run of their own.
 pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Result<Ranking> {
     let (combinations, tasks) = plan(config, options)?;
     let engines = engines::open_each(context, &options.devices)?;
@@ -244,51 +251,4 @@ pub fn sweep(config: &Config, options: &SweepOptions, context: &Context) -> Resu
     let prize = manifest.is_some_and(|manifest| manifest.is_in_prize());
     let has_text = manifest.is_none_or(|manifest| manifest.kind().is_text());
     Ok(Ranking::new(entries, options.rank, options.seeds, prize, has_text))
-}
-
-/// Ranks values of `model.reset_bytes` and of the keys of `adapt` for a trained model, with no training.
-/// The scope's `val` blocks are scored, or its trace.
-pub fn sweep_model(
-    model: impl AsRef<Path>,
-    grid: &[(String, Vec<String>)],
-    scope: &Scope,
-    context: &Context,
-) -> Result<Ranking> {
-    sweep_model_by(model, grid, scope, Rank::default(), context)
-}
-
-/// As [`sweep_model`], but ranked as `rank` says.
-pub fn sweep_model_by(
-    model: impl AsRef<Path>,
-    grid: &[(String, Vec<String>)],
-    scope: &Scope,
-    rank: Rank,
-    context: &Context,
-) -> Result<Ranking> {
-    let trained = Trained::open(model.as_ref(), &[])?;
-    let combinations = grid::combinations(grid, 1)?;
-    let tune = |combination: &Vec<Assignment>| trained.clone().tuned(&[&scope.set[..], combination].concat());
-    combinations.iter().try_for_each(|combination| tune(combination).map(drop))?;
-    let selection = Selection::open(&Scope { split: Some(Split::Val), ..scope.clone() }, &[&trained])?;
-    let seed = trained.model.provenance().config["train"]["seed"].as_u64().unwrap_or(0);
-    let entry = |combination: &Vec<Assignment>| -> Result<Combination> {
-        let model = tune(combination)?.model;
-        let scores = score_alone(&model, &selection, &Runner::Runtime, None, &context.reporter())?;
-        let summary = Summary::new(&scores.blocks);
-        if !summary.trained_on_blocks.is_empty() {
-            tracing::warn!("not a held-out score: the model was trained on {}", summary.trained_on_blocks.join(", "));
-        }
-        let run = trained.path.display().to_string();
-        let val_bpb = Some(summary.bpb);
-        let val_saved_percent = Some(summary.saved_percent);
-        let runs = vec![SweepRun { run, seed, skipped: false, val_bpb, val_saved_percent }];
-        let mut entry = Combination::new(combination, model.spec().mode, trained.parameters(), runs);
-        entry.in_sample = !summary.trained_on_blocks.is_empty();
-        add_price(&mut entry, &model, &selection, &scores.blocks, &scope.pricing)?;
-        ensure!(rank.by != By::Net || entry.net_bytes.is_some(), "{NEEDS_CORPUS_COST}");
-        Ok(entry)
-    };
-    let entries = combinations.iter().map(entry).collect::<Result<_>>()?;
-    let Recording { prize, has_text, .. } = selection.recording();
-    Ok(Ranking::new(entries, rank, 1, prize, has_text))
 }

@@ -86,7 +86,7 @@ struct Region {
 
 /// What the runs of all regions share.
 fn fine_tuning(settings: &Settings) -> Settings {
-    let mut own = Settings { regions: Regions::default(), adapt: None, ..settings.clone() };
+    let mut own = Settings { regions: Regions::default(), adapt: None, online_after: None, ..settings.clone() };
     own.train.epochs = settings.regions.epochs;
     own.train.learning_rate = settings.regions.learning_rate;
     own
@@ -105,8 +105,16 @@ fn regions_by_offset(settings: &Settings) -> Result<Vec<Region>> {
 }
 
 /// The regions of `regions.by`: one for each value that its column takes in the training blocks.
-fn regions_by_column(settings: &Settings, sets: &[Set], spec: &Spec) -> Result<Vec<Region>> {
-    let blocks = sets.iter().map(|set| set.data.open_blocks(&set.train)).collect::<Result<Vec<_>>>()?;
+fn regions_by_column(settings: &Settings, sets: &[Set], spec: &Spec, context: &Context) -> Result<Vec<Region>> {
+    let open = |set: &Set| {
+        context.cache()?.add_online_logits(
+            &set.moved_data(),
+            set.data.open_blocks(&set.train)?,
+            spec,
+            &context.reporter(),
+        )
+    };
+    let blocks = sets.iter().map(open).collect::<Result<Vec<_>>>()?;
     let region = |value: u64| {
         let mut own = fine_tuning(settings);
         own.regions.by.clone_from(&settings.regions.by);
@@ -118,16 +126,12 @@ fn regions_by_column(settings: &Settings, sets: &[Set], spec: &Spec) -> Result<V
 }
 
 /// A model's score on the `val` blocks of each set that has any, and on all of them, through the runtime.
-pub(crate) fn validate(
-    model: &Model,
-    sets: &[Set],
-    progress: &dyn Progress,
-) -> Result<(Vec<SetScore>, Option<Summary>)> {
+pub(crate) fn validate(model: &Model, sets: &[Set], context: &Context) -> Result<(Vec<SetScore>, Option<Summary>)> {
     let mut each = Vec::new();
     let mut all = Vec::new();
     for Set { data, val, .. } in sets.iter().filter(|set| !set.val.is_empty()) {
         let selection = Selection::Blocks(Blocks::of(data.clone(), val, Some(Split::Val), None)?);
-        let scores = score(model, &selection, &Runner::Runtime, None, progress)?.blocks;
+        let scores = score(model, &selection, &Runner::Runtime, None, context)?.blocks;
         let summary = Summary::new(&scores);
         each.push(SetScore::new(data, summary.bpb, summary.cmix_bpb));
         all.extend(scores);
@@ -193,14 +197,14 @@ impl TrainingContext<'_> {
         let mut regions = regions_by_offset(settings)?;
         let mut outcome = self.fit(settings, sets, options, false)?;
         if settings.regions.by.is_some() && settings.regions.are_wanted() {
-            regions = regions_by_column(settings, sets, run::open_model(&options.out)?.spec())?;
+            regions = regions_by_column(settings, sets, run::open_model(&options.out)?.spec(), self.context)?;
         }
         if !regions.is_empty() {
             self.add_regions(&regions, &options.out, &mut outcome)?;
         }
         let model = run::open_model(&options.out)?;
         if model.spec().plain() != *model.spec()
-            && let (each, Some(all)) = validate(&model, sets, self.progress)?
+            && let (each, Some(all)) = validate(&model, sets, self.context)?
         {
             outcome.val_bpb = Some(all.bpb);
             outcome.val_saved_percent = Some(all.saved_percent);

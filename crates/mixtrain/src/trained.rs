@@ -25,7 +25,8 @@ const BUILT_IN: [(&str, &[u8]); 2] = [
 /// only a few, which keeps them small.
 const PASSAGES: &str = include_str!("../models/passages.json");
 
-const ONLY_TUNING: &str = "only model.reset_bytes, model.fallback, features.table_bits and the keys of adapt can change without training again";
+const ONLY_TUNING: &str = "only model.reset_bytes, model.fallback, features.table_bits and the keys of adapt, online_after and \
+                            online_before can change without training again";
 
 /// Where the file that was at `old` lies if some folder above both it and `run` has been moved: each tail of its
 /// path, the longest first, under each folder above the run.
@@ -45,6 +46,11 @@ pub fn is_model(path: &Path) -> Result<bool> {
     let mut start = Vec::new();
     File::open(path).and_then(|file| file.take(10).read_to_end(&mut start)).at(path)?;
     Ok(start.ends_with(b"\0\0\0\0{\"") || path.extension().is_some_and(|extension| extension == "safetensors"))
+}
+
+/// Whether `path` is a file of records, and not a data set or its manifest.
+pub fn is_trace(path: &Path) -> bool {
+    DataSet::is_trace(path)
 }
 
 /// A run's best model, or a model file.
@@ -68,7 +74,7 @@ impl Trained {
         Ok(Model::from_bytes(file).at(path)?.with_passages(serde_json::from_str(PASSAGES).at(path)?))
     }
 
-    /// Opens a model, and sets some of `model.reset_bytes`, `model.fallback`, `features.table_bits` and the keys of `adapt`.
+    /// Opens a model, and sets some of the keys that change no stored weight.
     pub fn open(path: &Path, set: &[(String, String)]) -> Result<Self> {
         let model = Self::open_model(path)?;
         if run::is_run(path) {
@@ -78,24 +84,26 @@ impl Trained {
     }
 
     pub(crate) fn tuned(self, set: &[(String, String)]) -> Result<Self> {
-        let Spec { reset_bytes, adapt, features, .. } = self.model.spec().clone();
+        let Spec { reset_bytes, adapt, features, online, .. } = self.model.spec().clone();
         let mut tuning = json!({"features": {"table_bits": features.table_bits}, "adapt": adapt});
+        tuning["online_before"] = json!(online.before);
+        tuning["online_after"] = json!(online.after);
         for (key, value) in set {
             let is_tunable = ["model.reset_bytes", "model.fallback", "features.table_bits"].contains(&key.as_str());
-            if !is_tunable && key.split('.').next() != Some("adapt") {
+            if !is_tunable && !matches!(key.split('.').next(), Some("adapt" | "online_before" | "online_after")) {
                 return Err(keys::failure(key, value, ONLY_TUNING));
             }
             keys::set(&mut tuning, key, value)?;
         }
-        let Settings { model, features, adapt, .. } = keys::typed(&tuning)?;
+        let Settings { model, features, adapt, online_before, online_after, .. } = keys::typed(&tuning)?;
         let period = model.reset_bytes.filter(|&period| period != reset_bytes);
-        let change = |spec: &mut Spec| {
-            spec.reset_bytes = period.map_or(reset_bytes, |own| own.checked_next_multiple_of(8).unwrap_or(0));
-            spec.features.table_bits = features.table_bits;
-            spec.set_fallback(model.fallback.unwrap_or(spec.fallback));
-            spec.adapt = adapt.and_then(Adapt::if_active);
-        };
-        Ok(Self { model: self.model.with_spec(change).at(&self.path)?, ..self })
+        let mut spec = self.model.spec().clone();
+        spec.reset_bytes = period.map_or(reset_bytes, |own| own.checked_next_multiple_of(8).unwrap_or(0));
+        spec.features.table_bits = features.table_bits;
+        spec.set_fallback(model.fallback.unwrap_or(spec.fallback));
+        spec.adapt = adapt.and_then(Adapt::if_active);
+        spec.set_online_before(online_before).and_then(|()| spec.set_online_after(online_after)).at(&self.path)?;
+        Ok(Self { model: self.model.with_spec(|old| *old = spec).at(&self.path)?, ..self })
     }
 
     pub(crate) fn is_run(&self) -> bool {

@@ -5,10 +5,10 @@
 //! costs more than the backup and the 3 bits that the model is trusted with at the start. The model's lead is bounded
 //! both ways, so that either can take over again within a few bytes.
 
-use crate::inputs::experts::Experts;
-use crate::online::OnlineMixer;
+use crate::inputs::experts::{Estimate, Experts};
+use crate::online::PlainMixer;
 use crate::probability::{Probability, ProbabilityBits};
-use crate::spec::Spec;
+use crate::spec::{Mode, Spec};
 use crate::vector::math::{ln, sigmoid};
 
 /// One nat in fixed point. The lead is an integer, so that the small costs of sure bits still add up.
@@ -20,38 +20,55 @@ const LEAST_LEAD: i32 = -16 * NAT;
 const TRUSTED_LEAD: i32 = 18 * NAT;
 const MIXED_LEAD: i32 = -10 * NAT;
 
+/// What a model falls back on.
+enum Backup {
+    FinalP,
+    /// The reference, which the online mixers before the network give.
+    Reference,
+    /// A frozen reference, plus the sum of a mixer that learns at this rate.
+    Mixer(PlainMixer, f32),
+}
+
 /// The state of one stream.
 pub struct Fallback {
     mixture: Mixture,
-    mixer: Option<OnlineMixer>,
+    backup: Backup,
 }
 
 impl Fallback {
     /// At the start of a stream, if the model falls back.
     pub fn new(spec: &Spec) -> Option<Self> {
-        let bits = spec.probability_bits;
-        let mixer = spec.online_mixer.map(|mixer| OnlineMixer::new(mixer, spec.columns.experts().len(), bits));
-        spec.fallback.then(|| Self { mixture: Mixture::new(bits), mixer })
+        let backup = match (spec.mode, spec.backup_mixer) {
+            (Mode::Residual, _) => Backup::FinalP,
+            (Mode::Replace, None) => Backup::Reference,
+            (Mode::Replace, Some(mixer)) => Backup::Mixer(PlainMixer::new(spec.columns.experts().len()), mixer.rate),
+        };
+        spec.fallback.then(|| Self { mixture: Mixture::new(spec.probability_bits), backup })
     }
 
     /// Goes back to the start of a stream.
     pub fn restart(&mut self) {
         self.mixture = Mixture::new(self.mixture.bits);
-        self.mixer.iter_mut().for_each(OnlineMixer::restart);
+        if let Backup::Mixer(mixer, _) = &mut self.backup {
+            mixer.restart();
+        }
     }
 
     /// Whether rows that skip the network fall back too. A residual model leaves those to `final_p` anyway.
     pub fn covers_sure_rows(&self) -> bool {
-        self.mixer.is_some()
+        !matches!(self.backup, Backup::FinalP)
     }
 
     /// The backup's probability on the row that `experts` last read.
     #[inline(always)]
     pub fn backup(&mut self, experts: &Experts, final_p: Probability) -> Probability {
-        match &mut self.mixer {
-            Some(mixer) => mixer.predict(experts),
-            None => final_p,
-        }
+        let Estimate { sign, margin } = experts.estimate;
+        let logit = match &mut self.backup {
+            Backup::FinalP => return final_p,
+            Backup::Reference => sign * margin,
+            Backup::Mixer(mixer, _) => sign * margin + mixer.sum(experts.all()),
+        };
+        Probability::of_logit(logit, self.mixture.bits)
     }
 
     /// The probability for the coder.
@@ -64,8 +81,9 @@ impl Fallback {
     #[inline(always)]
     pub fn update(&mut self, bit: bool) {
         self.mixture.update(bit);
-        if let Some(mixer) = &mut self.mixer {
-            mixer.learn(self.mixture.backup, bit);
+        if let Backup::Mixer(mixer, rate) = &mut self.backup {
+            let p_other = self.mixture.backup.share_of(!bit) as f32 / 4_294_967_296.0;
+            mixer.learn(*rate, if bit { p_other } else { -p_other });
         }
     }
 }

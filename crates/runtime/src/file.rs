@@ -69,7 +69,7 @@ impl Model {
 
     /// The name of each value that [`Predictor::predict`](crate::Predictor::predict) takes, in order.
     pub fn columns(&self) -> Vec<&str> {
-        self.spec.columns.names()
+        self.spec.columns.names()[..self.spec.columns.given()].to_vec()
     }
 
     /// The trace slot of each of those. It is empty unless the model was trained on `res_v3`.

@@ -1,6 +1,7 @@
 //! A model as C: the templates in `header/`, with the model's constants and the user's prefix put in.
 
 mod constants;
+mod online;
 mod packing;
 mod shield;
 
@@ -10,7 +11,7 @@ use sha2::{Digest, Sha256};
 pub use self::constants::packed_weight_bytes;
 pub use self::shield::shield;
 use crate::file::Model;
-use crate::spec::{Front, Kind, Spec};
+use crate::spec::{Front, Kind, Online, Spec};
 
 /// What the C names start with, unless the user chooses otherwise.
 pub const PREFIX: &str = "mixtrain";
@@ -68,7 +69,10 @@ pub fn instruction_bytes(spec: &Spec) -> usize {
         (spec.selector.sets() > 1, 300),
         (spec.selector.column_name().is_some(), 600),
         (spec.fallback, 500),
-        (spec.online_mixer.is_some(), 150),
+        (spec.backup_mixer.is_some(), 150),
+        (spec.online != Online::default(), 1100),
+        (spec.online.before.is_some(), 600),
+        (spec.online.after.is_some(), 300),
         (spec.weight_bits.is_some(), 900),
         (features.place_inputs || features.text_tables() < features.tables.len(), 500),
     ];
@@ -112,8 +116,8 @@ fn code(model: &Model, form: Form) -> String {
         if spec.is_integer() { include_str!("header/integer.h") } else { include_str!("header/product.h") },
         if spec.weight_bits.is_some() { include_str!("header/unpack.h") } else { include_str!("header/expand.h") },
         front_code(&spec.front).0,
-        include_str!("header/network.h"),
         include_str!("header/online.h"),
+        include_str!("header/network.h"),
         if spec.adapt.is_some() { include_str!("header/learner.h") } else { "" },
         include_str!("header/entries.h"),
     ];

@@ -16,7 +16,6 @@
 //! The documented items are stable. Hidden ones serve the other `mixtrain` crates, and may change in any release.
 
 mod network;
-mod online;
 mod predictor;
 mod probability;
 
@@ -28,6 +27,8 @@ pub mod file;
 pub mod header;
 #[doc(hidden)]
 pub mod inputs;
+#[doc(hidden)]
+pub mod online;
 #[doc(hidden)]
 pub mod spec;
 #[doc(hidden)]

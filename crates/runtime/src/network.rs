@@ -98,6 +98,17 @@ impl Network {
         &output.sums[self.row * output.matrix.cols..][..self.shape.gates()]
     }
 
+    /// The last prediction's inputs of the output layer. They are the last hidden layer's outputs, if there is one.
+    pub fn last_hidden(&self) -> &[f32] {
+        let output = &self.stages[self.stages.len() - 1];
+        &output.inputs[self.row * output.input_stride..]
+    }
+
+    /// What the last prediction's gates multiplied, and then zeros.
+    pub fn gated(&self) -> &[f32] {
+        &self.gated
+    }
+
     /// The model's margin on the row that `history` has observed.
     #[inline(always)]
     pub fn forward(&mut self, history: &History) -> f32 {

@@ -1,59 +1,75 @@
-//! A linear mixer that learns along the stream, and stores no weights. `header/online.h` is the C twin.
+//! Linear mixers that start from zero and learn along the stream. `header/online.h` is the C twin.
 //!
-//! Its logit is the reference plus a weighted sum of all experts' quantised logits. The weights start at zero, and are
-//! never reset within a stream. They learn by normalised SGD: each step is divided by the inputs' squared length, so
-//! that one rate serves weak and confident experts alike.
+//! A model may have them in three places: [`Before`] the network, [`After`] it, and as the backup that it falls back
+//! on. None is ever reset within a stream. All read whole numbers from -127 to 127, which count about tenths of a logit,
+//! and learn by normalised SGD: a step is divided by the inputs' squared length, so that one rate serves weak and
+//! confident experts alike.
 
-use mixtrain_support::{Result, ensure};
-use serde::{Deserialize, Serialize};
+mod after;
+mod before;
+mod selected;
 
-use crate::inputs::experts::{Estimate, Experts};
+pub(crate) use self::after::After;
+pub use self::before::Before;
+pub(crate) use self::selected::Schedule;
+use crate::inputs::experts::QuantisedColumns;
 use crate::lanes;
-use crate::probability::{Probability, ProbabilityBits};
 use crate::vector::buffer::Buffer;
-use crate::vector::lanes::{LANES, dot, load, stop_loop_vectoriser, store};
+use crate::vector::lanes::{LANES, dot, stop_loop_vectoriser, store};
+use crate::vector::math::sigmoid;
 
-/// A row whose error is below this teaches next to nothing, so the mixer saves the time of its step.
+/// A row whose error is below this teaches next to nothing, so a mixer saves the time of its step.
 const LEAST_ERROR: f32 = 1.0 / 16384.0;
-/// This is added to the squared length for each expert, to bound the step when all are near zero. It is about the
+/// This is added to the squared length for each input, to bound the step when all are near zero. It is about the
 /// square of a logit of 1 when quantised.
 const SQUARE_FLOOR: f32 = 128.0;
 
-/// What a spec says of its online mixer.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct OnlineSpec {
-    /// A step moves the row's own logit by up to this times the error.
-    pub rate: f32,
+/// The bit, less the probability that a logit gives a 1.
+#[inline(always)]
+fn error(logit: f32, bit: bool) -> f32 {
+    f32::from(bit) - sigmoid(logit)
 }
 
-impl OnlineSpec {
-    /// More experts spread a step over more directions, so they take a higher rate. For cmix's 24 and 590 experts, this
-    /// is near the best on text and on executables.
-    pub fn for_experts(experts: usize) -> Self {
-        Self { rate: (8.0 * (experts as f32).sqrt()).round() / 1000.0 }
-    }
-
-    /// Within these limits no weight overflows, and no value is subnormal.
-    pub(crate) fn check(&self) -> Result<()> {
-        ensure!((1e-4..=1.0).contains(&self.rate), "its online mixer's rate is out of bounds");
-        Ok(())
+/// Adds `factor` times `values` to `sums`.
+#[inline(always)]
+fn add_scaled(sums: &mut [f32], factor: f32, values: &[f32]) {
+    for (sums, &values) in sums.as_chunks_mut::<LANES>().0.iter_mut().zip(values.as_chunks::<LANES>().0) {
+        let old = *sums;
+        *sums = lanes!(|i| old[i] + factor * values[i]);
+        stop_loop_vectoriser();
     }
 }
 
-/// The state of one stream: two floats for each expert.
-pub(crate) struct OnlineMixer {
-    rate: f32,
-    bits: ProbabilityBits,
+/// One row's inputs to some mixers.
+struct Inputs {
+    values: Buffer,
     length_floor: f32,
-    weights: Buffer,
-    inputs: Buffer,
 }
 
-impl OnlineMixer {
-    pub fn new(spec: OnlineSpec, experts: usize, bits: ProbabilityBits) -> Self {
-        let length_floor = SQUARE_FLOOR * experts as f32;
-        Self { rate: spec.rate, bits, length_floor, weights: Buffer::zeros(experts), inputs: Buffer::zeros(experts) }
+impl Inputs {
+    fn new(count: usize) -> Self {
+        Self { values: Buffer::zeros(count), length_floor: SQUARE_FLOOR * count as f32 }
+    }
+
+    /// The multiple of the inputs that a step adds to the weights, unless the error is too small to learn from.
+    #[inline(always)]
+    fn step(&self, rate: f32, error: f32) -> Option<f32> {
+        if error.abs() < LEAST_ERROR {
+            return None;
+        }
+        Some(rate * error / (dot(&self.values, &self.values) + self.length_floor))
+    }
+}
+
+/// A mixer with no selector: one weight for each expert.
+pub(crate) struct PlainMixer {
+    inputs: Inputs,
+    weights: Buffer,
+}
+
+impl PlainMixer {
+    pub fn new(experts: usize) -> Self {
+        Self { inputs: Inputs::new(experts), weights: Buffer::zeros(experts) }
     }
 
     /// Forgets what was learnt, for a new stream.
@@ -61,30 +77,20 @@ impl OnlineMixer {
         self.weights.fill(0.0);
     }
 
-    /// The probability for the row that `experts` last read.
+    /// The weighted sum of a row's experts.
     #[inline(always)]
-    pub fn predict(&mut self, experts: &Experts) -> Probability {
-        for (quantised, at) in experts.all().vectors() {
-            store(&mut self.inputs, at, quantised);
+    pub fn sum(&mut self, experts: &QuantisedColumns) -> f32 {
+        for (quantised, at) in experts.vectors() {
+            store(&mut self.inputs.values, at, quantised);
         }
-        let Estimate { sign, margin } = experts.estimate;
-        Probability::of_logit(sign * margin + dot(&self.weights, &self.inputs), self.bits)
+        dot(&self.weights, &self.inputs.values)
     }
 
-    /// Takes a step on the last row, for which it gave `predicted`.
+    /// Takes a step on the last row. `error` is the bit, less the probability that it was given.
     #[inline(always)]
-    pub fn learn(&mut self, predicted: Probability, bit: bool) {
-        let error = predicted.share_of(!bit) as f32 / 4_294_967_296.0;
-        if error < LEAST_ERROR {
-            return;
-        }
-        let size = self.rate * error / (dot(&self.inputs, &self.inputs) + self.length_floor);
-        let step = if bit { size } else { -size };
-        for at in (0..self.weights.len()).step_by(LANES) {
-            let weights = load(&self.weights, at);
-            let inputs = load(&self.inputs, at);
-            store(&mut self.weights, at, lanes!(|i| weights[i] + step * inputs[i]));
-            stop_loop_vectoriser();
+    pub fn learn(&mut self, rate: f32, error: f32) {
+        if let Some(step) = self.inputs.step(rate, error) {
+            add_scaled(&mut self.weights, step, &self.inputs.values);
         }
     }
 }

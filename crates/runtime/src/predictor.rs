@@ -1,54 +1,32 @@
 //! The mixer as a compressor calls it.
 
+use std::ops::RangeInclusive;
+
 use mixtrain_support::{Error, Result, ensure};
 
 use crate::fallback::Fallback;
 use crate::file::Model;
 use crate::inputs::History;
 use crate::network::Network;
+use crate::online::{After, Before};
 use crate::probability::{Probability, ProbabilityBits};
-use crate::spec::{BoundSelector, Column, Columns, Mode, Role, as_f16};
-use crate::vector::buffer::Buffer;
+use crate::spec::{BoundSelector, Mode, Quantiser, Role};
 use crate::vector::isa::Isa;
-use crate::vector::lanes::{LANES, load, padded};
-use crate::vector::math::round_i8;
+use crate::vector::lanes::padded;
 
 const UPDATE_MISSING: &str = "call update after predict, on every bit";
-
-/// Turns a compressor's values into the quantised values that training saw.
-struct Quantiser {
-    columns: Columns,
-    /// The fewest values that hold every column which the model reads.
-    needed: usize,
-    /// The columns' scales, if every column is plain and so can be quantised in vectors.
-    scales: Option<Buffer>,
-    values: Buffer,
-}
-
-impl Quantiser {
-    #[inline(always)]
-    fn quantise(&mut self, values: &[f32], stored: &mut [i8]) {
-        let Some(scales) = &self.scales else { return self.columns.store(values, stored) };
-        self.values[..values.len()].copy_from_slice(values);
-        for (stored, at) in stored.as_chunks_mut::<LANES>().0.iter_mut().zip((0..).step_by(LANES)) {
-            let values = load(&self.values, at);
-            let scales = load(scales, at);
-            let mut quantised = [0; LANES];
-            for lane in 0..LANES {
-                quantised[lane] = round_i8(as_f16(values[lane]) / scales[lane]);
-            }
-            *stored = quantised;
-        }
-    }
-}
 
 /// A model with the state of one stream. It allocates only when it is made.
 pub struct Predictor {
     isa: Isa,
     quantiser: Quantiser,
+    /// How many values a row may have: enough for every column that the model reads, up to all the compressor's.
+    value_counts: RangeInclusive<usize>,
     stored: Vec<i8>,
+    before: Option<Before>,
     history: History,
     network: Network,
+    after: Option<After>,
     bits: ProbabilityBits,
     fallback: Option<Fallback>,
     selector: BoundSelector,
@@ -85,13 +63,12 @@ impl Predictor {
 
     /// The same for any [`Model::probability_bits`]: `final_p` and the result are out of two to that power.
     pub fn predict_wide(&mut self, logits: &[f32], final_p: u32) -> Result<u32> {
-        let columns = self.quantiser.columns.len();
-        let has_all_values = (self.quantiser.needed..=columns).contains(&logits.len());
-        ensure!(has_all_values, "give a value for each of the model's {columns} columns");
+        let columns = self.value_counts.end();
+        ensure!(self.value_counts.contains(&logits.len()), "give a value for each of the model's {columns} columns");
         ensure!(!self.awaits_update, "{UPDATE_MISSING}");
         self.isa.run(
             #[inline(always)]
-            || self.quantiser.quantise(logits, &mut self.stored),
+            || self.quantiser.store(logits, &mut self.stored),
         );
         Ok(self.predict_stored(Probability::new(final_p, self.bits)).numerator(self.bits))
     }
@@ -102,25 +79,28 @@ impl Predictor {
     pub fn update(&mut self, bit: bool) -> Result<()> {
         ensure!(self.awaits_update, "call predict before update, on every bit");
         self.awaits_update = false;
-        let is_sure = self.is_sure;
-        if let Some(fallback) = self.fallback.as_mut().filter(|fallback| !is_sure || fallback.covers_sure_rows()) {
-            self.isa.run(
-                #[inline(always)]
-                || fallback.update(bit),
-            );
-        }
-        if is_sure {
-            return self.skip(bit);
-        }
-        let Self { history, network, .. } = self;
+        let Self { before, history, network, after, fallback, is_sure, .. } = self;
         self.isa.run(
             #[inline(always)]
             || {
-                network.learn(history.reference().outcome(bit).miss);
+                if let Some(fallback) = fallback.as_mut().filter(|fallback| !*is_sure || fallback.covers_sure_rows()) {
+                    fallback.update(bit);
+                }
+                if let Some(before) = before {
+                    before.update(bit);
+                }
+                if *is_sure {
+                    return history.skip(bit);
+                }
+                let miss = history.reference().outcome(bit).miss;
+                if let Some(after) = after {
+                    after.learn(miss == 0.0);
+                }
+                network.learn(miss);
                 history.record(bit);
             },
         );
-        self.row += 1;
+        self.advance(bit);
         Ok(())
     }
 
@@ -132,15 +112,27 @@ impl Predictor {
             #[inline(always)]
             || self.history.skip(bit),
         );
-        self.row += 1;
+        self.before.iter_mut().for_each(|before| before.skip(bit));
+        self.advance(bit);
         Ok(())
+    }
+
+    fn advance(&mut self, bit: bool) {
+        self.after.iter_mut().for_each(|after| after.push(bit));
+        self.row += 1;
     }
 
     fn predict_stored(&mut self, final_p: Probability) -> Probability {
         self.awaits_update = true;
         let sure = self.isa.run(
             #[inline(always)]
-            || self.history.observe(&self.stored, final_p.rounded(self.bits)),
+            || {
+                if let Some(before) = &mut self.before {
+                    let outputs = before.predict(&self.stored);
+                    self.stored[*self.value_counts.end()..][..outputs.len()].copy_from_slice(outputs);
+                }
+                self.history.observe(&self.stored, final_p.rounded(self.bits))
+            },
         );
         self.is_sure = sure.is_some();
         let own = sure.unwrap_or_else(|| self.network_probability());
@@ -160,7 +152,11 @@ impl Predictor {
         self.network.select(self.selector.set_for(self.row, &self.stored));
         let margin = self.isa.run(
             #[inline(always)]
-            || self.network.forward(&self.history),
+            || {
+                let margin = self.network.forward(&self.history);
+                let Some(after) = &mut self.after else { return margin };
+                after.correct(margin, &self.network, &self.history.experts, &self.stored)
+            },
         );
         Probability::of_logit(self.history.reference().sign * margin, self.bits)
     }
@@ -173,20 +169,17 @@ impl Predictor {
         let spec = model.spec();
         let columns = &spec.columns;
         spec.check_native().map_err(Error::invalid)?;
-        let read = columns.positions(|role| role != Role::Final || spec.mode == Mode::Residual);
-        let scales: Vec<f32> = columns.iter().map(|column| column.scale).collect();
-        let quantiser = Quantiser {
-            columns: columns.clone(),
-            needed: read.last().map_or(0, |column| column + 1),
-            scales: columns.iter().all(Column::is_plain).then(|| Buffer::of(&scales)),
-            values: Buffer::zeros(columns.len()),
-        };
+        let read =
+            columns.positions(|role| role != Role::Online && (role != Role::Final || spec.mode == Mode::Residual));
         let mut predictor = Self {
             isa,
-            quantiser,
+            quantiser: Quantiser::new(columns),
+            value_counts: read.last().map_or(0, |column| column + 1)..=columns.given(),
             stored: vec![0; padded(columns.row_bytes())],
+            before: spec.online.before.as_ref().map(|mixers| Before::new(mixers, columns)),
             history: History::new(spec)?,
             network: Network::new(model, isa),
+            after: spec.online.after.as_ref().map(|mixers| After::new(mixers, spec)),
             bits: spec.probability_bits,
             fallback: Fallback::new(spec),
             selector: spec.selector.bind(columns),
@@ -198,13 +191,25 @@ impl Predictor {
         Ok(predictor)
     }
 
+    /// Stops running the online mixers before the network. Rows must then come with those mixers' logits.
+    pub fn expect_online_columns(&mut self) {
+        self.before = None;
+    }
+
     /// As [`Self::prime`], for a next bit that starts byte `offset` of its stream.
     pub fn prime_at(&mut self, bytes: &[u8], offset: u64) {
+        self.before.iter_mut().for_each(|before| before.restart(bytes));
         self.history.prime(bytes);
+        self.after.iter_mut().for_each(|after| after.restart(bytes));
         self.fallback.iter_mut().for_each(Fallback::restart);
         self.network.load(0);
         self.awaits_update = false;
         self.jump(offset);
+    }
+
+    /// Does the work of one periodic reset after `bytes`, for a caller that times it. The online mixers have no such reset.
+    pub fn reset_history(&mut self, bytes: &[u8]) {
+        self.history.prime(bytes);
     }
 
     /// Continues at byte `offset` of the stream. All state is kept, unless that byte lies in another region.

@@ -8,6 +8,8 @@ mod field;
 mod front;
 mod groups;
 mod layers;
+mod online;
+mod quantiser;
 mod selector;
 pub mod shape;
 mod sides;
@@ -17,7 +19,7 @@ mod weight_bits;
 
 use std::fmt;
 
-use mixtrain_support::{Result, bail, ensure};
+use mixtrain_support::{Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::adapt::Adapt;
@@ -28,18 +30,25 @@ pub use self::field::{Field, Type, Unit, as_f16};
 pub use self::front::{Front, FrontKind, FrontShape, Pools, ReferenceKind};
 pub use self::groups::{GroupEntry, GroupSwitches};
 pub use self::layers::{Body, Kind, Layer, OUTPUT};
+pub use self::online::{BackupMixer, Mixer, Mixers, Online, Part};
+pub use self::quantiser::Quantiser;
 pub use self::selector::{BoundSelector, KeyColumn, Selector};
 pub use self::shape::Shape;
 pub use self::sides::SideInput;
 pub use self::stream_kind::StreamKind;
 pub use self::sure::Sure;
 pub use self::weight_bits::WeightBits;
-use crate::online::OnlineSpec;
 use crate::probability::ProbabilityBits;
+use crate::vector::lanes::padded;
 
 /// Leaves a key with its default value out of a file, so that a model which needs no newer version gets none.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// Puts the name of a config's table before an error that starts with one of its keys.
+pub fn in_table(table: &str) -> impl Fn(Error) -> Error {
+    move |error| Error::Invalid(format!("{table}.{error}; correct it"))
 }
 
 /// Whether the model takes the place of the compressor's final mixer or corrects it.
@@ -82,12 +91,15 @@ pub struct Spec {
     /// The width of the `final_p` that the model takes, and of the probability that it gives.
     #[serde(default, skip_serializing_if = "is_default")]
     pub probability_bits: ProbabilityBits,
-    /// Whether the output falls back, while the model is doing worse, towards `final_p` or the online mixer.
+    /// Whether the output falls back, while the model is doing worse, towards `final_p` or an online mixer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fallback: bool,
-    /// What a replace model falls back on.
+    /// What a replace model falls back on, unless it has online mixers before its network.
+    #[serde(rename = "online_mixer", default, skip_serializing_if = "is_default")]
+    pub backup_mixer: Option<BackupMixer>,
+    /// The online mixers before and after the network.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub online_mixer: Option<OnlineSpec>,
+    pub online: Online,
     /// The front, which turns the experts' logits into the network's inputs.
     #[serde(rename = "pools", default, skip_serializing_if = "is_default")]
     pub front: Front,
@@ -107,21 +119,67 @@ impl Spec {
     pub fn gated(&self) -> Vec<usize> {
         let is_gated = |column: &usize| match self.columns[*column].role {
             Role::Expert => self.front.gates(*column),
+            Role::Online => true,
             role => role == Role::Final && self.mode == Mode::Residual,
         };
         (0..self.columns.len()).filter(is_gated).collect()
     }
 
-    /// Turns falling back on or off. A replace model has no `final_p` to fall back on, so it gets an online mixer.
+    /// Turns falling back on or off. A model with neither `final_p` nor online mixers to fall back on gets a mixer.
     pub fn set_fallback(&mut self, fallback: bool) {
-        let mixer = self.online_mixer.unwrap_or(OnlineSpec::for_experts(self.columns.experts().len()));
-        self.online_mixer = (fallback && self.mode == Mode::Replace).then_some(mixer);
+        let mixer = self.backup_mixer.unwrap_or(BackupMixer::for_experts(self.columns.experts().len()));
+        self.backup_mixer = (fallback && self.has_frozen_reference()).then_some(mixer);
         self.fallback = fallback;
+    }
+
+    /// Gives the model the online mixers before its network that a config's settings describe. It must have their columns.
+    pub fn set_online_before(&mut self, settings: Option<Mixers>) -> Result<()> {
+        self.online.before = Mixers::before(settings, &self.columns, self.features.stream_kind())?;
+        Ok(())
+    }
+
+    /// The same for those after its network.
+    pub fn set_online_after(&mut self, settings: Option<Mixers>) -> Result<()> {
+        let fit = |own: Mixers| own.fitted_to(&self.columns, self.features.stream_kind(), self.online_after_inputs());
+        let mixers = settings.and_then(Mixers::if_active).map(fit).transpose().map_err(in_table("online_after"))?;
+        self.online.after = mixers.filter(|mixers| !mixers.selectors.is_empty());
+        Ok(())
+    }
+
+    /// The length of a weight vector of the online mixers after the network.
+    pub fn online_after_inputs(&self) -> usize {
+        self.shape().online_after_inputs().map(padded).iter().sum()
+    }
+
+    /// The number of weights that its online mixers before and after the network learn.
+    pub fn online_weights(&self) -> [usize; 2] {
+        [(&self.online.before, self.columns.experts().len()), (&self.online.after, self.online_after_inputs())]
+            .map(|(mixers, inputs)| mixers.as_ref().map_or(0, |mixers| mixers.weights(&self.columns, inputs)))
+    }
+
+    /// The memory that its contexts' statistics and its online mixers' weights take.
+    pub fn table_bytes(&self) -> usize {
+        64 * self.features.slots() + size_of::<f32>() * self.online_weights().iter().sum::<usize>()
+    }
+
+    /// Whether the rows must be all the bits of a stream.
+    pub fn needs_text(&self) -> bool {
+        let mut groups = [&self.online.before, &self.online.after].into_iter().flatten();
+        self.features.needs_text() || groups.any(|mixers| mixers.needs_text(&self.columns))
+    }
+
+    /// Whether the reference is a fixed sum of the experts, which cannot learn the stream.
+    pub fn has_frozen_reference(&self) -> bool {
+        self.mode == Mode::Replace && self.online.before.is_none()
     }
 
     /// The reference: the logit that the network corrects.
     pub fn reference(&self) -> ReferenceKind<'_> {
-        self.front.reference(self.mode)
+        match self.mode {
+            Mode::Residual => ReferenceKind::FinalP,
+            Mode::Replace if self.online.before.is_some() => ReferenceKind::Online,
+            Mode::Replace => self.front.reference(),
+        }
     }
 
     /// Whether matrix products are in integers. Online learning rules that out: its steps are far below one quantum.
@@ -145,7 +203,7 @@ impl Spec {
     pub fn ordinary(&self) -> Vec<bool> {
         let specialist = self.specialist();
         let is_ordinary = |(at, column): (usize, usize)| match self.columns[column] {
-            Column { role: Role::Expert, .. } => Some(at) != specialist,
+            Column { role: Role::Expert | Role::Online, .. } => Some(at) != specialist,
             // Version 1 files took every slot before the specialist's, and must give the same bits for ever.
             Column { slot, .. } => slot.is_some() && Some(at) < specialist,
         };
@@ -166,7 +224,8 @@ impl Spec {
         let has_new_network = !is_default(&self.front) || self.sure.is_some() || self.weight_bits.is_some();
         let has_new_output = !self.probability_bits.is_narrow() || self.fallback;
         let is_new = has_new_inputs || has_new_network || has_new_output || self.selector.column_name().is_some();
-        let versions = self.features.groups.active().map(|group| group.version).chain(self.online_mixer.map(|_| 4));
+        let has_online_mixers = self.backup_mixer.is_some() || !is_default(&self.online);
+        let versions = self.features.groups.active().map(|group| group.version).chain(has_online_mixers.then_some(4));
         versions.fold(if is_new { 3 } else { 2 }, u32::max)
     }
 
@@ -184,7 +243,7 @@ impl Spec {
         Self {
             layers: Vec::new(),
             fallback: false,
-            online_mixer: None,
+            backup_mixer: None,
             front: self.front.inputs_alone(),
             sure: self.sure.map(|sure| Sure::beyond(sure.logit)),
             weight_bits: None,
@@ -194,7 +253,8 @@ impl Spec {
 
     /// The same spec with one frozen set of weights, which is what an engine trains.
     pub fn plain(&self) -> Self {
-        Self { adapt: None, selector: self.selector.with_regions(Vec::new()), ..self.clone() }
+        let online = Online { after: None, ..self.online.clone() };
+        Self { adapt: None, online, selector: self.selector.with_regions(Vec::new()), ..self.clone() }
     }
 
     /// Says what is out of bounds, so that no spec can make an engine panic.
@@ -206,7 +266,7 @@ impl Spec {
         ensure!((1..=period).contains(&self.reset_bytes), "reset_bytes must be from 1 to {period}");
         ensure!(self.prime_bytes <= period >> 4, "prime_bytes is over the limit of {}", period >> 4);
         self.columns.check()?;
-        self.front.check(&self.columns, self.mode, self.layers.len())?;
+        self.front.check(&self.columns, self.has_frozen_reference(), self.layers.len())?;
         self.sure.as_ref().map_or(Ok(()), Sure::check)?;
         let lacks = |role: Role, name: &str| self.columns.find(name).is_none_or(|at| self.columns[at].role != role);
         if let Some(name) = self.features.specialist.as_ref().filter(|name| lacks(Role::Expert, name)) {
@@ -220,11 +280,25 @@ impl Spec {
             );
         }
         self.selector.check(&self.columns)?;
-        let needs_mixer = self.fallback && self.mode == Mode::Replace;
-        ensure!(needs_mixer == self.online_mixer.is_some(), "only a replace model that falls back has an online mixer");
-        self.online_mixer.as_ref().map_or(Ok(()), OnlineSpec::check)?;
         self.adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(self.layers.len()))?;
-        self.features.check()
+        self.features.check()?;
+        self.check_online()
+    }
+
+    fn check_online(&self) -> Result<()> {
+        let needs_backup = self.fallback && self.has_frozen_reference();
+        ensure!(needs_backup == self.backup_mixer.is_some(), "its fallback does not match its online mixer");
+        self.backup_mixer.as_ref().map_or(Ok(()), BackupMixer::check)?;
+        let Online { before, after } = &self.online;
+        let columns = &self.columns;
+        let outputs = before.iter().flat_map(Mixers::output_columns);
+        let has_outputs = outputs.eq(columns[columns.given()..].iter().cloned());
+        ensure!(has_outputs, "the number of online_before.selectors cannot change without training again");
+        let groups =
+            [("online_before", before, columns.experts().len()), ("online_after", after, self.online_after_inputs())];
+        groups.into_iter().try_for_each(|(table, mixers, inputs)| {
+            mixers.as_ref().map_or(Ok(()), |mixers| mixers.check(columns, inputs).map_err(in_table(table)))
+        })
     }
 
     /// Says which layer has no code outside burn.

@@ -15,7 +15,7 @@ use crate::coder::{Decoder, Encoder};
 /// which a machine or a job that has so many cores can spare.
 pub fn workers(spec: &Spec) -> usize {
     let threads = rayon::current_num_threads();
-    (threads.saturating_mul(512 << 20) / (64 * spec.features.slots())).clamp(1, threads)
+    (threads.saturating_mul(512 << 20) / spec.table_bytes()).clamp(1, threads)
 }
 
 /// A runtime on the blocks of one data set.
@@ -28,9 +28,13 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// A runtime that has read the context of `block`, and has the stored weights.
+    /// A runtime that has read the context of `block`, and has the stored weights. It takes the logits of the online
+    /// mixers before the network from the blocks if they have those, and otherwise runs the mixers from a cold start.
     pub fn new(model: &Model, block: &Block) -> Result<Self> {
-        let predictor = Predictor::new(model).at(block.root())?;
+        let mut predictor = Predictor::new(model).at(block.root())?;
+        if block.online_logits().is_some() {
+            predictor.expect_online_columns();
+        }
         let binding = block.manifest().bind(model.spec()).at(block.root())?;
         let mut replay = Self { predictor, binding, stream: 0, end: 0 };
         replay.start(block);
@@ -55,8 +59,7 @@ impl Replay {
             if block.is_skipped(row) {
                 self.skip(code(row, final_p, None));
             } else {
-                let p =
-                    self.predictor.predict_quantised(self.binding.quantised_row(block.stored(row..row + 1)), final_p);
+                let p = self.predictor.predict_quantised(block.model_row(row, &mut self.binding), final_p);
                 let bit = code(row, p, Some(&self.predictor).filter(|predictor| !predictor.is_sure()));
                 self.predictor.update(bit).expect("the row has been predicted");
             }
@@ -100,10 +103,14 @@ pub fn probabilities(model: &Model, block: &Block) -> Result<Vec<Probability>> {
 /// and the reference is left out.
 pub fn column_weights(predictor: &Predictor, spec: &Spec) -> impl Iterator<Item = f32> {
     let gates = &predictor.gates()[..predictor.history().quantised().len()];
-    // What the gates leave goes to the reference, which may be the mean of these columns.
+    // What the gates leave goes to the reference, which may be the mean of these columns, or the last of them.
     let left = 1.0 - LEAD_SCALE * gates.iter().sum::<f32>();
-    let share = if spec.reference() == ReferenceKind::Mean { left / gates.len() as f32 } else { 0.0 };
-    gates.iter().map(move |gate| LEAD_SCALE * gate + share)
+    let share = move |at: usize| match spec.reference() {
+        ReferenceKind::Mean => left / gates.len() as f32,
+        ReferenceKind::Online if at == gates.len() - 1 => left,
+        _ => 0.0,
+    };
+    gates.iter().enumerate().map(move |(at, gate)| LEAD_SCALE * gate + share(at))
 }
 
 /// Each gated column's name, and its mean weight on the network's rows among the first `rows` of a block.
@@ -169,17 +176,20 @@ pub fn encode(block: &Block, probabilities: &[Probability], bits: ProbabilityBit
 
 /// Codes a block and decodes it again.
 pub fn round_trip(model: &Model, block: &Block) -> Result<RoundTrip> {
-    let mut replay = Replay::new(model, block)?;
+    // The timed run has no logits given to it, since a compressor must compute those too.
+    let alone = &block.clone().with_online_logits(None);
+    let mut replay = Replay::new(model, alone)?;
     let start = Instant::now();
-    let own = replay.probabilities(block);
+    let timed = replay.probabilities(alone);
     let seconds = start.elapsed().as_secs_f64();
     // The resets that fall within the block have been timed. The rows' share of any further one is added.
     let period = 8 * model.spec().reset_bytes;
     let untimed_resets = block.rows() as f64 / period as f64 - ((block.rows() - 1) / period) as f64;
     let start = Instant::now();
-    replay.start(block);
+    replay.predictor.reset_history(block.context());
     let ns_per_bit = 1e9 * (seconds + untimed_resets * start.elapsed().as_secs_f64()) / block.rows() as f64;
     drop(replay);
+    let own = if block.online_logits().is_some() { probabilities(model, block)? } else { timed };
     let bits = coder_bits(model, block);
     let coded = encode(block, &own, bits);
     let frozen = model.frozen().map(|frozen| probabilities(&frozen, block)).transpose()?;

@@ -1,6 +1,6 @@
 //! Compressors and models drawn from a seed.
 
-use mixtrain_runtime::spec::{Atom, Kind, Mode};
+use mixtrain_runtime::spec::{Atom, Kind, Mixers, Mode};
 use mixtrain_train::config::{Config, Context, Groups, KeyPart, Letters};
 use mixtrain_train::random::Random;
 
@@ -10,6 +10,8 @@ use crate::foreign::Foreign;
 pub const SEEDS: std::ops::Range<u64> = 0..12;
 /// Further seeds, whose models have pools.
 pub const WIDE_SEEDS: std::ops::Range<u64> = 12..17;
+/// Further seeds, whose models have online mixers before the network. Those of the even ones have pools too.
+pub const ONLINE_SEEDS: std::ops::Range<u64> = 17..21;
 
 const ATOMS: [Atom; Atom::COUNT] = {
     use Atom::*;
@@ -30,6 +32,16 @@ fn groups(random: &mut Random) -> Groups {
     Groups { table_bits, contexts, letters, ..switches }
 }
 
+/// A group of online mixers. Their tables are so small that contexts often share a vector.
+pub fn mixers(seed: u64) -> Mixers {
+    let mut random = Random::new(seed, 8);
+    let parts = ["partial", "place", "confidence", "byte1", "byte2", "byte6", "word", "previous_word", "third_word"];
+    let count = 1 + random.below(6);
+    let mut selector = |_| (0..random.below(4)).map(|_| parts[random.below(parts.len())].to_owned()).collect();
+    let selectors = (0..count).map(&mut selector).collect();
+    Mixers { selectors, rate: 0.02, decay_rows: 500, max_vectors: 1 + random.below(300) as u32, ..Mixers::default() }
+}
+
 /// A compressor, and the config of a model for it. The first seeds hold the extremes: 200 columns, width 256,
 /// eight layers, sequences of 1,024 rows, and no layer at all.
 pub fn case(seed: u64) -> (Foreign, Config) {
@@ -47,11 +59,16 @@ pub fn case(seed: u64) -> (Foreign, Config) {
     };
     config.model.layers = Some((0..depth).map(layer).collect());
     config.model.mode = [Mode::Replace, Mode::Residual][random.below(2)];
+    if ONLINE_SEEDS.contains(&seed) {
+        config.model.mode = if seed < 20 { Mode::Replace } else { Mode::Residual };
+    }
     config.model.sequence_rows = if seed == 3 { 1024 } else { [64, 64, 24, 100, 128, 256][random.below(6)] };
     config.model.reset_bytes = (seed != 3 && random.below(2) == 1).then(|| 8 * (2 + random.below(12)));
     config.model.drop = (experts > 2 && random.below(3) == 0).then(|| "expert.1".to_owned()).into_iter().collect();
     config.model.sure_logit = (seed > 4 && !seed.is_multiple_of(3)).then_some(3.5);
-    let is_wide = WIDE_SEEDS.contains(&seed);
+    let is_online = ONLINE_SEEDS.contains(&seed);
+    config.online_before = is_online.then(|| mixers(seed));
+    let is_wide = WIDE_SEEDS.contains(&seed) || (is_online && seed.is_multiple_of(2));
     config.model.pools = Some(if is_wide { 1 + random.below(40) } else { 0 });
     config.model.gates = is_wide.then(|| 1 + random.below(20));
     let experts = if is_wide { 4 * experts + 3 } else { experts };

@@ -41,10 +41,10 @@ impl Fixture {
     fn prepare(folder: TempDir, data: &DataSet, config: &Config, engine: Option<&dyn Engine>) -> Self {
         let foreign = |kind: &str, inputs, width| engine?.foreign_maps(kind, inputs, width);
         let mut spec = config.spec(&[data.manifest()], foreign).unwrap();
-        let blocks = data.open_blocks(&[0, 1]).unwrap();
+        let cache = Cache { folder: folder.path().join("cache"), limit: 1 << 30 };
+        let blocks = cache.add_online_logits(data, data.open_blocks(&[0, 1]).unwrap(), &spec, &Silent).unwrap();
         fit_front(&mut spec, &blocks);
         fit_sure_rows(&mut spec, &blocks).unwrap();
-        let cache = Cache { folder: folder.path().join("cache"), limit: 1 << 30 };
         let corpus = Corpus::new(cache.prepare(blocks, &spec, &Silent).unwrap());
         let shape = spec.shape();
         let weights = Random::new(1, 0).weights(&shape, |tensor| {
@@ -101,14 +101,14 @@ impl Fixture {
         Self::prepare(folder, &data, config, engine)
     }
 
-    /// The usual fixture, and one for each of the drawn seeds.
+    /// The usual fixture, one for each of the drawn seeds, and one whose reference is its online mixers' logit.
     pub fn variety() -> impl Iterator<Item = Self> {
-        [Self::usual()].into_iter().chain(draw::SEEDS.map(Self::drawn))
+        [Self::usual()].into_iter().chain(draw::SEEDS.chain([draw::ONLINE_SEEDS.start]).map(Self::drawn))
     }
 
     /// The drawn fixtures whose models have pools.
     pub fn wide() -> impl Iterator<Item = Self> {
-        draw::WIDE_SEEDS.map(Self::drawn)
+        draw::WIDE_SEEDS.chain(draw::ONLINE_SEEDS.skip(1).step_by(2)).map(Self::drawn)
     }
 
     /// Every 100th row has all experts at their bound, and the bit against them.

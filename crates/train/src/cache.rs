@@ -1,7 +1,9 @@
 //! The feature cache: a file for each block and set of inputs, under a cap on its size.
 //!
-//! A file holds the block's tiles, then the XXH3 of its own name and those tiles. One whose checksum
+//! A file holds the block's tiles, or the logits of a model's online mixers, and then the XXH3 of its name and of those. One whose checksum
 //! fails is made again, so none needs forcing to disk. Processes that lack the same files share the work of making them.
+
+mod online;
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -16,7 +18,7 @@ use mixtrain_support::files::{resolved, sha256};
 use mixtrain_support::partial::remove_abandoned;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::Replacement;
-use mixtrain_support::{At, Content, Error, Result, bail_at};
+use mixtrain_support::{At, Content, Error, Result, bail_at, ensure_at};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -165,8 +167,19 @@ impl Cache {
 
     /// The key holds the whole spec, except the parts that are known not to affect the inputs.
     fn path(&self, block: &Block, spec: &Spec) -> Result<PathBuf> {
-        let key = serde_json::json!([PASS_VERSION, block.digest(), block.stamps()?, spec.inputs_alone()]);
-        Ok(self.folder.join(sha256(key.to_string()) + SUFFIX))
+        let online = block.online_logits().map(|logits| &logits.identity);
+        let key = serde_json::json!([PASS_VERSION, block.digest(), block.stamps()?, online, spec.inputs_alone()]);
+        Ok(self.file(&sha256(key.to_string())))
+    }
+
+    fn file(&self, key: &str) -> PathBuf {
+        self.folder.join(key.to_owned() + SUFFIX)
+    }
+
+    fn check_outside(&self, data_set: &Path) -> Result<()> {
+        let problem = "the feature cache may not lie inside the data set's folder; give another `cache_dir`";
+        ensure_at!(!resolved(&self.folder).starts_with(resolved(data_set)), &self.folder, "{problem}");
+        Ok(())
     }
 
     /// Runs the feature pass over the blocks that the cache lacks, and maps all of them.
@@ -181,10 +194,7 @@ impl Cache {
         spec: &Spec,
         progress: &dyn Progress,
     ) -> Result<Vec<Prepared>> {
-        let folder = &self.folder;
-        if plans.iter().any(|plan| resolved(folder).starts_with(resolved(plan.block.root()))) {
-            bail_at!(folder, "the feature cache may not lie inside the data set's folder; give another `cache_dir`");
-        }
+        plans.iter().try_for_each(|plan| self.check_outside(plan.block.root()))?;
         let sequence_bytes = 4 * TileShape::new(&spec.shape()).sequence_words();
         let size = |plan: &FeaturePlan| (plan.lengths().count() * sequence_bytes + CHECKSUM_BYTES) as u64;
         let paths: Vec<PathBuf> = plans.iter().map(|plan| self.path(&plan.block, spec)).collect::<Result<_>>()?;

@@ -69,7 +69,7 @@ impl CheckpointFile {
         let Self { path, file } = self;
         if file.version().at(path)? == 1 {
             let features = Features { table_bits: config.features.table_bits, ..current.features };
-            return Ok(Spec { features, prime_bytes: context_bytes, fallback: false, online_mixer: None, ..current });
+            return Ok(Spec { features, prime_bytes: context_bytes, fallback: false, backup_mixer: None, ..current });
         }
         let spec: Spec = file.get("definition").at(path)?;
         spec.check().map_err(Error::damaged).at(path)?;

@@ -11,13 +11,14 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 pub use mixtrain_runtime::spec::Body;
-use mixtrain_runtime::spec::{Adapt, Columns, Layer, Pools, Spec, StreamKind, Sure};
-use mixtrain_support::{Error, Result, ensure};
+use mixtrain_runtime::spec::{Adapt, Columns, Layer, Mixers, Pools, Spec, StreamKind, Sure, in_table};
+use mixtrain_support::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::features::{Context, Groups, KeyPart, Letters};
 pub use self::model::Model;
 pub use self::regions::Regions;
+pub use self::spec::Recordings;
 pub(crate) use self::spec::{MAX_WEIGHT_BYTES, check_size};
 
 /// The keys that may change when a run is resumed, because they affect none of its steps.
@@ -33,6 +34,10 @@ pub struct Config {
     pub train: Train,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adapt: Option<Adapt>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub online_before: Option<Mixers>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub online_after: Option<Mixers>,
     pub regions: Regions,
 }
 
@@ -119,7 +124,7 @@ fn within<T: PartialOrd + Display>(key: &str, value: T, limits: RangeInclusive<T
 impl Config {
     /// Names the first key that is out of bounds.
     pub fn check(&self) -> Result<()> {
-        let Self { data, model, features, train, adapt, regions } = self;
+        let Self { data, model, features, train, adapt, online_before, online_after, regions } = self;
         within("data.train_fraction", data.train_fraction, 1e-4..=1.0)?;
         within("model.width", model.width, usize::from(model.body != Body::Linear)..=Layer::MAX_WIDTH)?;
         within("model.reset_bytes", model.reset_bytes.unwrap_or(1), 1..=Spec::MAX_PERIOD)?;
@@ -127,10 +132,11 @@ impl Config {
         within("model.pools", model.pools.unwrap_or(0), 0..=Pools::MAX)?;
         within("model.gates", model.gates.unwrap_or(1), 1..=Columns::MAX)?;
         model.sure_logit.filter(|&logit| logit != 0.0).map_or(Ok(()), |logit| Sure::beyond(logit as f32).check())?;
-        let in_table = |table: &str, error: Error| Error::Invalid(format!("{table}.{error}; correct it"));
-        let layers = model.layers().map_err(|error| in_table("model", error))?;
-        features.features(&Columns(Vec::new()), StreamKind::Text, None).map_err(|error| in_table("features", error))?;
+        let layers = model.layers().map_err(in_table("model"))?;
+        features.features(&Columns(Vec::new()), StreamKind::Text, None).map_err(in_table("features"))?;
         adapt.as_ref().map_or(Ok(()), |adapt| adapt.check(layers.len()))?;
+        online_before.iter().try_for_each(Mixers::check_numbers).map_err(in_table("online_before"))?;
+        online_after.iter().try_for_each(Mixers::check_numbers).map_err(in_table("online_after"))?;
         regions.check()?;
         within("train.epochs", train.epochs, 1..=1_000_000)?;
         within("train.batch_rows", train.batch_rows, 1..=1 << 24)?;

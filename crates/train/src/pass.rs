@@ -54,7 +54,12 @@ pub fn run(
             for (words, numbers) in words[start..].chunks_exact_mut(shape.words).zip(numbers.chunks(TILE_ROWS)) {
                 stored.clear();
                 for run in numbers.chunk_by(|row, next| row + 1 == *next) {
-                    binding.extend(block.stored(run[0]..run[0] + run.len()), &mut stored);
+                    match binding.is_identity() {
+                        true => stored.extend_from_slice(block.stored(run[0]..run[0] + run.len())),
+                        false => {
+                            run.iter().for_each(|&row| stored.extend_from_slice(block.model_row(row, &mut binding)))
+                        }
+                    }
                 }
                 let tile = shape.write(words, numbers.len());
                 let labels = block.labels();

@@ -32,6 +32,7 @@ pub struct FeaturePlan {
 
 /// How a model reads the rows of a block.
 pub(crate) fn binding(block: &Block, spec: &Spec) -> Result<Binding> {
+    assert_eq!(block.online_logits().is_some(), spec.online.before.is_some(), "the online mixers must run first");
     block.manifest().bind(spec).at(block.folder())
 }
 
@@ -50,7 +51,7 @@ pub(crate) fn estimate_rows(
         || {
             for row in rows.filter(|&row| !block.is_skipped(row)) {
                 let final_p = block.probability(row).rounded(spec.probability_bits);
-                experts.estimate(binding.quantised_row(block.stored(row..row + 1)), final_p);
+                experts.estimate(block.model_row(row, &mut binding), final_p);
                 visit(row, &experts, final_p);
             }
         },
@@ -99,7 +100,7 @@ impl FeaturePlan {
     ) -> Result<Vec<(usize, i64)>> {
         let Some(column) = column else { return Ok(vec![(self.network_rows(rows).count(), 0)]) };
         let mut binding = binding(&self.block, spec)?;
-        let key_of = |row: usize| column.integer.read(binding.quantised_row(self.block.stored(row..row + 1)));
+        let key_of = |row: usize| column.integer.read(self.block.model_row(row, &mut binding));
         let keys: Vec<i32> = self.network_rows(rows).map(key_of).collect();
         Ok(keys.chunk_by(|a, b| a == b).map(|run| (run.len(), column.value(run[0]))).collect())
     }

@@ -61,6 +61,11 @@ impl Set {
         Self { train: (0..kept).map(|at| all[at * all.len() / kept]).collect(), val, moved, data }
     }
 
+    /// The data set, with each block in the split that the config gives it.
+    pub fn moved_data(&self) -> DataSet {
+        with_moves(&self.data, &self.moved)
+    }
+
     /// Opens the sets of a config, in its order.
     pub fn open_all(config: &Config) -> Result<Vec<Self>> {
         let data = &config.data;
@@ -109,14 +114,17 @@ pub fn manifests(sets: &[Set]) -> Vec<&Manifest> {
     sets.iter().map(|set| set.data.manifest()).collect()
 }
 
-/// `data` with the splits that a model's config gave it, if it is that model's data set.
-pub fn apply_moves(data: &DataSet, provenance: &Provenance) -> DataSet {
+/// `data` with some blocks in other splits, by their ids.
+fn with_moves(data: &DataSet, moved: &BTreeMap<String, String>) -> DataSet {
     let mut own = data.clone();
-    if provenance.dataset_digest == data.digest() {
-        for (index, entry) in data.manifest().blocks.iter().enumerate() {
-            let is_target = |split: &Split| provenance.moved.get(&entry.id) == Some(&split.to_string());
-            own.move_block(index, Split::ALL.into_iter().find(is_target).unwrap_or(entry.split));
-        }
+    for (index, entry) in data.manifest().blocks.iter().enumerate() {
+        let is_target = |split: &Split| moved.get(&entry.id) == Some(&split.to_string());
+        own.move_block(index, Split::ALL.into_iter().find(is_target).unwrap_or(entry.split));
     }
     own
+}
+
+/// `data` with the splits that a model's config gave it, if it is that model's data set.
+pub fn apply_moves(data: &DataSet, provenance: &Provenance) -> DataSet {
+    if provenance.dataset_digest == data.digest() { with_moves(data, &provenance.moved) } else { data.clone() }
 }

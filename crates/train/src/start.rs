@@ -38,13 +38,15 @@ const MOST_PRECONDITIONED_INPUTS: usize = 1536;
 fn inherit_spec(spec: &mut Spec, model: &Model) -> Result<()> {
     spec.features.has_signed_sides &= model.spec().features.has_signed_sides;
     // Without a front matrix every expert has a gate, so a different number of gates is reported under "the columns".
-    let front_size = |spec: &Spec| spec.shape().front_matrix().map(|matrix| (matrix.units, spec.gated().len()));
+    let gates = |spec: &Spec| spec.gated().into_iter().filter(|&column| column < spec.columns.given()).count();
+    let front_size = |spec: &Spec| spec.shape().front_matrix().map(|matrix| (matrix.units, gates(spec)));
     let parts = |spec: &Spec| {
         let columns: Vec<_> = spec.columns.iter().map(|column| (&column.name, column.role)).collect();
         [
             ("model.mode", spec.mode.to_string()),
             ("model.layers, or model.body and model.width", format!("{:?}", spec.layers)),
             ("model.pools or model.gates", format!("{:?}", front_size(spec))),
+            ("the number of online_before.selectors", (spec.columns.len() - spec.columns.given()).to_string()),
             ("the columns", format!("{columns:?}")),
             ("[features]", format!("{:?}", Features { table_bits: 0, ..spec.features.clone() })),
         ]
@@ -76,6 +78,8 @@ fn warn_of_changes(spec: &Spec, old: &Spec) {
             ("model.sure_logit", spec.sure.map_or(0.0, |sure| sure.logit).to_string()),
             ("model.weight_bits", spec.weight_bits.map_or("not set".into(), |bits| bits.get().to_string())),
             ("adapt.rate", spec.adapt.as_ref().map_or(0.0, |adapt| adapt.rate).to_string()),
+            ("[online_before]", format!("{:?}", spec.online.before)),
+            ("[online_after]", format!("{:?}", spec.online.after)),
             ("the number of regions", spec.selector.regions().len().to_string()),
         ]
     };
@@ -142,17 +146,13 @@ fn check_position(job: &Job, last_step: usize, Position { step, arithmetic, .. }
     Ok(())
 }
 
-/// Fits a new run's front and sure rows to the training blocks, unless the model that it starts from has them.
-fn calibrate(mut spec: Spec, init: Option<(&Path, &Model)>, train: &[Block]) -> Result<Spec> {
-    match init {
-        Some((path, model)) => inherit_spec(&mut spec, model).at(path)?,
-        None => fit_front(&mut spec, train),
+/// Fits a new run's front and sure rows to the training blocks, unless it has inherited them from an `init` model.
+fn calibrate(spec: &mut Spec, init: Option<&Model>, train: &[Block]) -> Result<()> {
+    if init.is_none() {
+        fit_front(spec, train);
     }
     // Every region must have the same sure rows as the common weights, so inherited ones are not fitted again.
-    if init.is_none_or(|(_, model)| spec.sure != model.spec().sure) {
-        fit_sure_rows(&mut spec, train)?;
-    }
-    Ok(spec)
+    if init.is_none_or(|model| spec.sure != model.spec().sure) { fit_sure_rows(spec, train) } else { Ok(()) }
 }
 
 /// The state has random weights. A checkpoint or an `init` model then replaces them.
@@ -213,15 +213,21 @@ fn warn_of_leaks(sets: &[Set], seen_val: &[Vec<usize>], training_text: &Training
     }
 }
 
-/// Opens the training blocks of all sets, and each set's validation blocks.
-fn open_blocks(sets: &[Set], spec: &Spec, region: Option<u64>) -> Result<(Vec<Block>, Vec<Vec<Block>>)> {
+/// Opens the training blocks of all sets, and each set's validation blocks, with the logits of the online mixers.
+fn open_blocks(job: &Job, spec: &Spec) -> Result<(Vec<Block>, Vec<Vec<Block>>)> {
+    let Job { sets, cache, progress, .. } = *job;
+    let region = job.config.regions.only;
+    let open = |Set { data, train, val, .. }: &Set| {
+        data.manifest().bind(spec).at(data.path())?;
+        Ok(data.open_sound_blocks(&[&train[..], val].concat())?.0)
+    };
+    let opened: Vec<Vec<Block>> = sets.iter().map(open).collect::<Result<_>>()?;
     let mut train = Vec::new();
     let mut val = Vec::new();
-    for Set { data, train: train_indices, val: val_indices, .. } in sets {
-        data.manifest().bind(spec).at(data.path())?;
-        let blocks = data.open_sound_blocks(&[&train_indices[..], val_indices].concat())?.0;
+    for (set, blocks) in sets.iter().zip(opened) {
+        let blocks = cache.add_online_logits(&set.moved_data(), blocks, spec, progress)?;
         let mut blocks = blocks.into_iter().map(|block| block.restricted_to(region));
-        train.extend(blocks.by_ref().take(train_indices.len()));
+        train.extend(blocks.by_ref().take(set.train.len()));
         val.push(blocks.collect::<Vec<_>>());
     }
     let has_rows = |block: &Block| block.coded_rows(block.warmup_rows()..block.rows()) > 0;
@@ -266,16 +272,20 @@ pub fn train(job: Job) -> Result<Outcome> {
     let saved = earlier.as_mut().and_then(|earlier| earlier.checkpoint.take());
 
     let foreign = |kind: &str, inputs: usize, width: usize| engine.foreign_maps(kind, inputs, width);
-    let spec = config.spec(&manifests(sets), foreign).at(first.path())?;
+    let mut spec = config.spec(&manifests(sets), foreign).at(first.path())?;
     if earlier.is_none() && !job.is_region {
         config.features.check_unambiguous(&spec.columns).at(first.path())?;
     }
-    let (train, val) = open_blocks(sets, &spec, config.regions.only)?;
     let init = record.init.as_deref().filter(|_| saved.is_none()).map(job.open).transpose()?;
-    let spec = match &saved {
-        Some(file) => file.spec(spec, config, first.manifest().ctx_bytes)?,
-        None => calibrate(spec, record.init.as_deref().zip(init.as_ref()), &train)?,
-    };
+    if let Some(file) = &saved {
+        spec = file.spec(spec, config, first.manifest().ctx_bytes)?;
+    } else if let Some((path, model)) = record.init.as_deref().zip(init.as_ref()) {
+        inherit_spec(&mut spec, model).at(path)?;
+    }
+    let (train, val) = open_blocks(&job, &spec)?;
+    if saved.is_none() {
+        calibrate(&mut spec, init.as_ref(), &train)?;
+    }
     let is_rounded = spec.weight_bits.is_some() && config.train.rounded_share > 0.0;
     let needs_substitute = !engine.supports(spec.shape().front.kind, is_rounded);
     let substitute_engine = needs_substitute.then(job.substitute_engine).transpose()?;

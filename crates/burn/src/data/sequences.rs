@@ -108,7 +108,7 @@ impl Sequences {
             .map(|part| self.widths.span(part));
         for (at, column) in block.columns().iter().enumerate() {
             let (span, value) = match column.role {
-                Role::Expert => (&mut spans[0], column.dequantise(stored[at])),
+                Role::Expert | Role::Online => (&mut spans[0], column.dequantise(stored[at])),
                 Role::Side => (&mut spans[1], f32::from(stored[at]) * CONTEXT_SCALE),
                 Role::Context => (&mut spans[2], block.columns().integer_at(at).read(stored) as f32),
                 Role::Final => (&mut spans[3], column.dequantise(stored[at])),

@@ -49,6 +49,11 @@ fn model(info: &ModelInfo) -> String {
     if let Some(adapt) = &info.adapt {
         lines.push(format!("It learns every {} rows, from a rate of {}.", adapt.every_rows, adapt.rate));
     }
+    for (place, mixers) in [("before", &info.online_before), ("after", &info.online_after)] {
+        let Some(mixers) = mixers else { continue };
+        let selectors = Vec::from_iter(mixers.selectors.iter().map(|parts| parts.join(" + ").replace("text:", "")));
+        lines.push(format!("It has online mixers {place} its network, selected by {selectors:?}."));
+    }
     lines.extend((!regions.is_empty()).then(|| match &info.regions_by {
         Some(column) => format!("Other weights take over where {column} is one of {regions:?}."),
         None => format!("Other weights take over at the bytes {regions:?}."),

@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use mixtrain::{By, Combination, Device, Pricing, Rank, Ranking, SweepOptions, TraceOptions, is_model};
+use mixtrain::{
+    By, Combination, Config, Device, Pricing, Rank, Ranking, SweepOptions, TraceOptions, is_model, is_trace,
+};
 
 use crate::args::{Assignment, Common, ConfigArgs, EngineArgs, assignment, named, scope};
 use crate::notes::{PRICE_HEADER, labelled, price_cells};
@@ -14,12 +16,13 @@ use crate::terminal;
 
 /// Train every combination of some config values, and rank them on val
 ///
-/// Given a trained model in place of a config, it ranks values of model.reset_bytes and of the keys of adapt, with no
-/// training.
+/// Given a trained model in place of a config, it ranks values of the keys that change no stored weight, with no
+/// training. Given a trace and a config of online mixers alone, it ranks their rates, schedules and selectors.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     mixtrain sweep replace.toml --data blocks --grid model.width=32,48 features.words=true,false --seeds 3\n  \
-    mixtrain sweep runs/first --grid adapt.rate=0,3e-5,1e-4")]
+    mixtrain sweep runs/first --grid adapt.rate=0,3e-5,1e-4\n  \
+    mixtrain sweep mixers.toml --data inputs.trace --layout inputs.toml --grid online_before.last_rate=1e-3,2e-3,4e-3")]
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
@@ -80,7 +83,8 @@ fn describe(ranking: &Ranking, note: String) -> Output {
     let cells = |entry: &Combination| {
         let cost = entry.val_bpb.map_or("diverged".into(), |cost| rate(cost, ranking.has_text).to_string());
         let saved = entry.val_saved_percent.map_or("-".into(), percent);
-        let spread = entry.spread.map_or("-".into(), |spread| format!("{spread:.3}"));
+        let spread = entry.spread.map(|spread| format!("{spread:.3}"));
+        let spread = entry.saved_percent_in_last_quarter.map(percent).or(spread).unwrap_or("-".into());
         let name = labelled(&entry.name, entry.in_sample) + if entry.too_slow { " (too slow)" } else { "" };
         let net = shows_net.then(|| entry.net_bytes.map(signed_count).unwrap_or_default());
         let scores = [name, entry.mode.to_string(), count(entry.parameters), cost, saved, spread];
@@ -88,7 +92,9 @@ fn describe(ranking: &Ranking, note: String) -> Output {
     };
     let split = if ranking.split == "val" { "val" } else { "in-sample" };
     let cost = format!("{split} {}", cost_heading(ranking.has_text));
-    let header = ["", "mode", "weights", &cost, "saved", "sd over seeds"];
+    // A sweep that trains nothing has no seeds, and shows the last quarter in their place.
+    let has_quarters = ranking.entries.iter().any(|entry| entry.saved_percent_in_last_quarter.is_some());
+    let header = ["", "mode", "weights", &cost, "saved", if has_quarters { "last quarter" } else { "sd over seeds" }];
     let header = header.into_iter().chain(PRICE_HEADER).chain(shows_net.then_some("net bytes"));
     let is_none_in_time = ranking.entries.first().is_some_and(|best| best.too_slow);
     let verdict = if is_none_in_time { "No model is within --max-time." } else { "" };
@@ -103,14 +109,18 @@ impl Args {
         let mut rank = Rank::default();
         rank.by = self.rank;
         rank.max_ns_per_bit = self.max_time.map(|microseconds| 1e3 * microseconds);
-        if is_model(config)? {
+        let is_model = is_model(config)?;
+        if is_model || data.first().is_some_and(|path| is_trace(path)) {
             ensure!(
                 val_data.is_empty() && self.seeds == 1 && self.shard.is_none() && !self.slurm.is_requested(),
-                "a trained model takes no --val-data, --seeds, --shard or --slurm"
+                "a sweep of a trained model, or along a trace, takes no --val-data, --seeds, --shard or --slurm"
             );
             let mut scope = scope(data, &self.trace, set);
             scope.pricing = self.pricing.clone();
-            let ranking = mixtrain::sweep_model_by(config, &grid, &scope, rank, &context)?;
+            let ranking = match is_model {
+                true => mixtrain::sweep_model_by(config, &grid, &scope, rank, &context)?,
+                false => mixtrain::sweep_mixers(&Config::read(config)?, &grid, &scope, rank, &context)?,
+            };
             return Ok(describe(&ranking, "Nothing was trained.".into()));
         }
         let has_no_trace = self.trace.is_empty();

@@ -178,7 +178,7 @@ impl Baseline {
         let column = &sample.columns[at];
         let (saved, limit) = match column.role {
             _ if sample.vouched.contains(&column.name) => return None,
-            Role::Place => return None,
+            Role::Place | Role::Online => return None,
             Role::Side | Role::Context => (self.saved_by_side(&sample.integers(at)), MAX_SIDE_GAIN),
             _ => self.saved_by_prediction(sample.logits(at), self.trusted_experts.contains(&at)),
         };

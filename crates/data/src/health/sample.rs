@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use mixtrain_runtime::spec::Columns;
+use mixtrain_runtime::spec::{Columns, Quantiser};
 use mixtrain_runtime::{Probability, ProbabilityBits};
 
 use super::SIGNIFICANT_BITS;
@@ -110,7 +110,8 @@ impl Sample {
         let columns = layout.columns.clone();
         let mut stored = vec![0; labels.len() * columns.row_bytes()];
         let rows = values.chunks_exact(columns.len()).zip(stored.chunks_exact_mut(columns.row_bytes()));
-        rows.for_each(|(values, stored)| columns.store(values, stored));
+        let quantiser = Quantiser::new(&columns);
+        rows.for_each(|(values, stored)| quantiser.store(values, stored));
         let vouched = layout.vouched.clone();
         Self { columns, vouched, bits: layout.final_p.bits, stored, final_p: final_p.to_vec(), labels: labels.to_vec() }
     }

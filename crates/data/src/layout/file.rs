@@ -139,7 +139,7 @@ impl Group {
         let field = Field { kind: self.kind, unit: self.unit.unwrap_or_default(), scale: self.scale.unwrap_or(1.0) };
         // A model rounds a logit to steps of this size. With a step that differs in the last digit, the writer would
         // round a few values the other way, and the trace would not be what the header sees.
-        let step = Column::bound(self.role) / 127.0;
+        let step = Column::step(self.role);
         let is_step = self.role.is_prediction() && field.unit == Unit::Logit && (field.scale / step - 1.0).abs() < 1e-5;
         if is_step { Field { scale: step, ..field } } else { field }
     }
@@ -152,6 +152,7 @@ impl Group {
         ensure!(is_unit_allowed, "{name:?} is a {role} column, which is taken as it is and has no unit");
         let is_place = *role == Role::Place;
         ensure!(!is_place, "{name:?} has the role place; give the bit's place as place = {{ offset, type }}");
+        ensure!(*role != Role::Online, "{name:?} has the role online, which only a model's own mixers can have");
         let has_file = self.file == Which::Trace || has_second;
         ensure!(has_file, "{name:?} is in the second file, which needs a [second] table");
         Ok(())

@@ -73,7 +73,7 @@ fn entry(plan: &PackPlan, index: usize, offset: u64, receipt: &Receipt) -> Value
     entry
 }
 
-pub fn manifest(&Contents { trace, streams, ref plan, receipts, bits, is_cut_short }: &Contents) -> Value {
+pub fn manifest(&Contents { trace, streams, ref plan, receipts, online, bits, is_cut_short }: &Contents) -> Value {
     let offsets = corpus_offsets(plan, streams);
     let halves: Vec<Half> = offsets.iter().map(|&offset| Half::of(offset, plan.corpus_bytes)).collect();
     let columns = trace.columns();
@@ -127,7 +127,7 @@ pub fn manifest(&Contents { trace, streams, ref plan, receipts, bits, is_cut_sho
             "all_labels_msb_first_ok": receipts.iter().all(|receipt| receipt.labels_ok),
         },
     });
-    let version = format_version(trace, streams.len(), plan);
+    let version = if online.is_some() { 4 } else { format_version(trace, streams.len(), plan) };
     let optional = [
         ("format_version", (version > 1).then(|| json!(version))),
         ("streams", (version > 2).then(|| json!(streams))),
@@ -140,6 +140,7 @@ pub fn manifest(&Contents { trace, streams, ref plan, receipts, bits, is_cut_sho
         ("cut_short", is_cut_short.then_some(json!(true))),
         ("source", layout.source.as_ref().map(|source| json!(source))),
         ("rival", layout.rival.as_ref().map(|(rival, _)| json!(rival))),
+        ("online_before", online.map(|mixers| json!(mixers))),
         ("prize", layout.prize.map(Value::from)),
         ("vouched_columns", (!layout.vouched.is_empty()).then(|| json!(layout.vouched))),
         ("slots", trace.meta.slots.as_ref().map(|slots| json!(slots))),

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use mixtrain_runtime::spec::{Role, StreamKind};
+use mixtrain_runtime::spec::{Quantiser, Role, StreamKind};
+use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_runtime::{Probability, ProbabilityBits};
 use mixtrain_support::replace::Replacement;
 use mixtrain_support::{Content, Result};
@@ -43,10 +44,28 @@ impl Receipt {
 }
 
 /// A file that is hashed as it is written, or only hashed.
-struct Output {
+pub struct Output {
     file: Option<Replacement>,
     hash: Sha256,
     bytes: u64,
+}
+
+impl Output {
+    pub fn new(path: Option<&Path>) -> Result<Self> {
+        Ok(Self { file: path.map(Replacement::new).transpose()?, hash: Sha256::new(), bytes: 0 })
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.hash.update(bytes);
+        self.bytes += bytes.len() as u64;
+        self.file.as_mut().map_or(Ok(()), |file| file.write(bytes))
+    }
+
+    /// Puts the file in place.
+    pub fn finish(self) -> Result<FileEntry> {
+        self.file.map_or(Ok(()), Replacement::finish_unsynced)?;
+        Ok(FileEntry { bytes: self.bytes, sha256: hex::encode(self.hash.finalize()) })
+    }
 }
 
 pub struct BlockFiles<'a> {
@@ -71,10 +90,7 @@ impl<'a> BlockFiles<'a> {
             layout.rival.is_some().then_some(RIVAL_P),
         ];
         let names = [EXPERTS, FINAL_P, LABELS].into_iter().chain(optional.into_iter().flatten());
-        let open = |name: &'static str| {
-            let file = folder.map(|folder| Replacement::new(&folder.join(name))).transpose()?;
-            Ok((name, Output { file, hash: Sha256::new(), bytes: 0 }))
-        };
+        let open = |name: &'static str| Ok((name, Output::new(folder.map(|folder| folder.join(name)).as_deref())?));
         let receipt = Receipt { clip_counts: vec![0; layout.columns.len()], ..Receipt::default() };
         let outputs = names.map(open).collect::<Result<_>>()?;
         let mut files = Self { layout, folder, outputs, receipt, rows: 0, bits: 0.0, text_hash: Sha256::new() };
@@ -82,10 +98,7 @@ impl<'a> BlockFiles<'a> {
     }
 
     fn write(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
-        let Some(output) = self.outputs.get_mut(name) else { return Ok(()) };
-        output.hash.update(bytes);
-        output.bytes += bytes.len() as u64;
-        output.file.as_mut().map_or(Ok(()), |file| file.write(bytes))
+        self.outputs.get_mut(name).map_or(Ok(()), |output| output.write(bytes))
     }
 
     /// Appends rows that start at a byte.
@@ -93,10 +106,14 @@ impl<'a> BlockFiles<'a> {
         let columns = &self.layout.columns;
         let row_bytes = columns.row_bytes();
         let mut stored = vec![0; rows.labels.len() * row_bytes];
+        let quantiser = Quantiser::new(columns);
         for row in rows.coded() {
             let values = rows.values_of(row);
             let stored = &mut stored[row * row_bytes..][..row_bytes];
-            columns.store(values, stored);
+            Isa::best().run(
+                #[inline(always)]
+                || quantiser.store(values, stored),
+            );
             let is_at_limit = |&at: &usize| stored[at].unsigned_abs() == 127 && columns[at].role != Role::Context;
             for at in (0..columns.len()).filter(is_at_limit) {
                 self.receipt.clip_counts[at] += u64::from(columns[at].clips(values[at]));
@@ -124,9 +141,8 @@ impl<'a> BlockFiles<'a> {
     /// Puts the files in place, and reads them back.
     pub fn finish(self) -> Result<Receipt> {
         let mut receipt = Receipt { trace_bpb: 8.0 * self.bits / self.rows as f64, ..self.receipt };
-        for (name, Output { file, hash, bytes }) in self.outputs {
-            file.map_or(Ok(()), Replacement::finish_unsynced)?;
-            receipt.files.insert(name.into(), FileEntry { bytes, sha256: hex::encode(hash.finalize()) });
+        for (name, output) in self.outputs {
+            receipt.files.insert(name.into(), output.finish()?);
         }
         let Some(folder) = self.folder else { return Ok(receipt) };
         let open = |name: &str| Content::open(&folder.join(name));

@@ -36,6 +36,7 @@ fn check_beforehand(files: &TraceFiles, out: &Path, options: &Options) -> Result
     let path = &files.traces[0];
     let layout = files.read_layout()?;
     PackPlan::of_unknown_length(options, files.kind(&layout)).at(path)?;
+    options.online_mixers(&layout.columns, files.kind(&layout)).at(path)?;
     if layout.new_stream.is_some() {
         options.check_for_several_streams().at(path)?;
     } else if files.texts.len() > 1 {

@@ -1,9 +1,10 @@
 //! Where the blocks of a trace lie.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use mixtrain_runtime::file::Stream;
-use mixtrain_runtime::spec::StreamKind;
+use mixtrain_runtime::spec::{Columns, Mixers, StreamKind};
 use mixtrain_support::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,9 @@ pub struct Options {
     /// How many blocks, spread evenly along the stream.
     #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
     pub blocks: Option<usize>,
+    /// Cut the stream end to end, and keep one block in every N; this samples a pipe, whose length is unknown.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N", conflicts_with_all = ["all", "blocks"]))]
+    pub one_in: Option<NonZeroUsize>,
     /// Bytes of the stream in a block; where the rows spell no text, eight rows stand for a byte.
     #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
     pub block_bytes: Option<u64>,
@@ -53,9 +57,22 @@ pub struct Options {
     /// The streams that those stretches were measured in.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub kept_out_streams: Vec<Stream>,
+    /// Online mixers to run over every row, so that the blocks hold their logits.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub online_before: Option<Mixers>,
 }
 
 impl Options {
+    /// Those mixers, as a model of these columns has them.
+    pub(super) fn online_mixers(&self, columns: &Columns, kind: StreamKind) -> Result<Option<Mixers>> {
+        Mixers::before(self.online_before.clone(), columns, kind)
+    }
+
+    /// The start and end of each block that is kept, when `bytes` of a stream are cut end to end.
+    pub(super) fn kept_blocks(&self, bytes: Range<u64>, block_bytes: u64) -> impl Iterator<Item = [u64; 2]> + use<> {
+        cover(bytes, block_bytes, &self.keep_out).step_by(self.one_in.map_or(1, NonZeroUsize::get))
+    }
+
     pub(super) fn check_for_several_streams(&self) -> Result<()> {
         let is_whole = self.blocks.is_none() && self.first_byte.is_none() && self.keep_out.is_empty();
         ensure!(is_whole, "several streams are packed whole; leave out `blocks`, `first_byte` and `keep_out`");
@@ -81,7 +98,7 @@ pub struct PackPlan {
 }
 
 /// Blocks end to end over all of `bytes` that is not kept out. The last before each gap may be short.
-pub fn cover(
+fn cover(
     bytes: Range<u64>,
     block_bytes: u64,
     keep_out: &[Range<u64>],
@@ -122,13 +139,17 @@ impl PackPlan {
     pub fn new(lengths: &[u64], options: &Options, kind: StreamKind) -> Result<Self> {
         let options =
             &Options { ctx_bytes: if kind.is_text() { options.ctx_bytes } else { Some(0) }, ..options.clone() };
-        let is_sized = options.blocks.is_some() || options.block_bytes.is_some();
+        let is_sized = options.one_in.is_some() || options.blocks.is_some() || options.block_bytes.is_some();
         let is_placed = is_sized || options.splits.is_some() || options.first_byte.is_some();
         match *lengths {
             [bytes] if !is_placed && options.keep_out.is_empty() && SHORT_STREAM_BYTES.contains(&bytes) => {
                 Self::of_short_stream(bytes, options)
             }
-            [bytes] if options.all || (!is_placed && bytes <= USUAL_BLOCKS * USUAL_BLOCK_BYTES) => {
+            [bytes]
+                if options.all
+                    || options.one_in.is_some()
+                    || (!is_placed && bytes <= USUAL_BLOCKS * USUAL_BLOCK_BYTES) =>
+            {
                 Self::whole(bytes, options)
             }
             [bytes] => Self::sampled(bytes, options),
@@ -152,7 +173,7 @@ impl PackPlan {
     /// For a pipe, whose blocks are added as they come.
     pub(super) fn of_unknown_length(options: &Options, kind: StreamKind) -> Result<Self> {
         if options.blocks.is_some() {
-            bail!("`blocks` needs the trace's length, which a pipe does not tell; give `block_bytes`");
+            bail!("`blocks` needs the trace's length, which a pipe does not tell; give `block_bytes` and `one_in`");
         }
         assign_splits(options.splits.as_deref(), 1)?;
         let plan = Self::without_blocks(options.block_bytes.unwrap_or(USUAL_BLOCK_BYTES / 8), u64::MAX, options)?;
@@ -197,7 +218,7 @@ impl PackPlan {
         let usual = if usual > 1024 { usual.next_multiple_of(8) } else { usual }.min(USUAL_BLOCK_BYTES);
         let fitting = options.blocks.map(|blocks| bytes.div_ceil(blocks.max(1) as u64));
         let mut plan = Self::without_blocks(options.block_bytes.or(fitting).unwrap_or(usual), bytes, options)?;
-        plan.ranges = cover(plan.first_byte..bytes, plan.block_bytes, &options.keep_out).take(MAX_BLOCKS + 1).collect();
+        plan.ranges = options.kept_blocks(plan.first_byte..bytes, plan.block_bytes).take(MAX_BLOCKS + 1).collect();
         plan.with_lengths(&[bytes], options)
     }
 
@@ -215,8 +236,9 @@ impl PackPlan {
         let longest = lengths.iter().copied().max().unwrap_or(0);
         let usual = longest.next_power_of_two().clamp(2 * SMALL_BLOCK_BYTES, USUAL_BLOCK_BYTES);
         let mut plan = Self::without_blocks(options.block_bytes.unwrap_or(usual), longest, options)?;
-        let of_stream =
-            |(stream, &bytes): (usize, &u64)| cover(0..bytes, plan.block_bytes, &[]).map(move |range| (stream, range));
+        let of_stream = |(stream, &bytes): (usize, &u64)| {
+            options.kept_blocks(0..bytes, plan.block_bytes).map(move |range| (stream, range))
+        };
         (plan.streams, plan.ranges) = lengths.iter().enumerate().flat_map(of_stream).take(MAX_BLOCKS + 1).unzip();
         plan.with_lengths(lengths, options)
     }

@@ -1,11 +1,12 @@
 //! Reading records in order, from a file or a pipe, as the rows of their streams.
 
 use std::io::{BufRead, Read};
+use std::ops::Range;
 use std::path::Path;
 
 use mixtrain_support::{At, Content, Error, Result, bail, bail_at, ensure};
 
-use super::rows::{TraceRows, number};
+use super::rows::{TraceRows, column_runs, number};
 use crate::layout::{Coverage, Layout};
 
 /// One call of [`Reader::read`] gives rows with about this many values in all.
@@ -28,6 +29,7 @@ struct SecondFile<'a> {
 
 pub struct Reader<'a> {
     layout: &'a Layout,
+    runs: Vec<Range<usize>>,
     /// The trace's name in messages.
     path: &'a Path,
     input: Input<'a>,
@@ -66,6 +68,7 @@ impl<'a> Reader<'a> {
         });
         Self {
             layout,
+            runs: column_runs(layout),
             path,
             input,
             second,
@@ -156,7 +159,7 @@ impl<'a> Reader<'a> {
             second.covers_until += second.every_rows;
         }
         let records = [&self.record[..], self.second.as_ref().map_or(&[][..], |second| &second.record)];
-        let pushed = self.place().and_then(|place| rows.push(self.layout, records, place, with_values));
+        let pushed = self.place().and_then(|place| rows.push(self.layout, &self.runs, records, place, with_values));
         pushed.map_err(|problem| self.fault(problem))?;
         self.next_record += 1;
         self.after_last_record = self.row + 1;

@@ -1,8 +1,10 @@
 //! Records, decoded by their layout and checked.
 
+use std::ops::Range;
+
 use half::{bf16, f16};
 use mixtrain_runtime::Probability;
-use mixtrain_runtime::spec::{Column, Role, Type, Unit};
+use mixtrain_runtime::spec::{Column, Field, Role, Type, Unit};
 use mixtrain_support::{Error, Result, bail, ensure};
 
 use crate::cost::total_bits;
@@ -45,6 +47,22 @@ pub(super) fn number(kind: Type, bytes: &[u8]) -> f32 {
         Type::U8 => bytes[0].into(),
         Type::U32 => u32::from_le_bytes(word()) as f32,
     }
+}
+
+/// Appends the values of some numbers of one type. The loop vectorises where `kind` is a constant.
+#[inline(always)]
+fn decode(kind: Type, scale: f32, bytes: &[u8], values: &mut Vec<f32>) {
+    values.extend(bytes.chunks_exact(kind.bytes()).map(|bytes| number(kind, bytes) * scale));
+}
+
+/// A layout's recorded columns, in runs that lie side by side in a record and are read alike.
+pub(super) fn column_runs(layout: &Layout) -> Vec<Range<usize>> {
+    let continues = |&before: &usize, &next: &usize| {
+        let [(a, at_a), (b, at_b)] = [before, next].map(|at| (&layout.columns[at], layout.locations[at]));
+        (a.role, a.field, at_a.is_in_second) == (b.role, b.field, at_b.is_in_second)
+            && at_a.offset + a.field.kind.bytes() == at_b.offset
+    };
+    Vec::from_iter(0..layout.locations.len()).chunk_by(continues).map(|run| run[0]..run[0] + run.len()).collect()
 }
 
 /// A record's probability as the coder uses it, or the number if it is out of range. A float is rounded as in cmix.
@@ -131,11 +149,13 @@ impl TraceRows {
         self.values.resize(self.values.len() + if with_values { layout.columns.len() } else { 0 }, 0.0);
     }
 
-    /// Adds the row of a record, and of the second file's record that goes with it. `place` is the bit's, if known.
+    /// Adds the row of a record, and of the second file's record that goes with it. `place` is the bit's, if known,
+    /// and `runs` are the layout's [`column_runs`].
     #[inline(always)]
     pub(super) fn push(
         &mut self,
         layout: &Layout,
+        runs: &[Range<usize>],
         [record, second]: [&[u8]; 2],
         place: Option<u8>,
         with_values: bool,
@@ -167,14 +187,26 @@ impl TraceRows {
         if !with_values {
             return Ok(());
         }
-        for (column, at) in layout.columns.iter().zip(&layout.locations) {
-            let bytes = &(if at.is_in_second { second } else { record })[at.offset..];
-            let value = number(column.field.kind, bytes) * column.field.scale;
-            // `res_v3` reads a NaN as 0.
-            if !layout.is_res_v3() {
-                check_value(column, value)?;
+        for run in runs {
+            let Column { role, field: Field { kind, unit, scale }, .. } = layout.columns[run.start];
+            let at = layout.locations[run.start];
+            let bytes = &(if at.is_in_second { second } else { record })[at.offset..][..run.len() * kind.bytes()];
+            let first = self.values.len();
+            match kind {
+                Type::F32 => decode(Type::F32, scale, bytes, &mut self.values),
+                Type::I16 => decode(Type::I16, scale, bytes, &mut self.values),
+                Type::I8 => decode(Type::I8, scale, bytes, &mut self.values),
+                _ => decode(kind, scale, bytes, &mut self.values),
             }
-            self.values.push(value);
+            // A logit can be anything but NaN, which `res_v3` reads as 0.
+            let values = &self.values[first..];
+            let has_nan = || values.iter().fold(false, |found, value| found | value.is_nan());
+            if !layout.is_res_v3() && (!role.is_prediction() || unit != Unit::Logit || has_nan()) {
+                layout.columns[run.clone()]
+                    .iter()
+                    .zip(values)
+                    .try_for_each(|(column, &value)| check_value(column, value))?;
+            }
         }
         self.values.extend(place.filter(|_| layout.columns.len() > layout.locations.len()).map(f32::from));
         Ok(())

@@ -65,7 +65,7 @@ impl Case {
         let data = make_data_set(folder.path(), self.experts, rows)?;
         let spec = self.settings.spec(&[data.manifest()], |_, _, _| None).at(Path::new(&self.name))?;
         let cache = Cache { folder: folder.path().join("features"), limit: u64::MAX };
-        let blocks = data.open_blocks(&Vec::from_iter(0..BLOCKS))?;
+        let blocks = cache.add_online_logits(&data, data.open_blocks(&Vec::from_iter(0..BLOCKS))?, &spec, &Silent)?;
         Ok((folder, spec.shape(), Corpus::new(cache.prepare(blocks, &spec, &Silent)?)))
     }
 }

@@ -26,7 +26,7 @@ fn run(folder: &Path, program: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
 
 /// What a compressor would pass for a stored row.
 fn values(columns: &Columns, quantised: &[i8]) -> impl Iterator<Item = f32> {
-    columns.iter().enumerate().map(|(at, column)| match (column.role, column.field.unit) {
+    columns[..columns.given()].iter().enumerate().map(|(at, column)| match (column.role, column.field.unit) {
         (Role::Context, _) => columns.integer_at(at).read(quantised) as f32,
         (role, Unit::Probability) if role.is_prediction() => sigmoid(column.dequantise(quantised[at])),
         _ => column.dequantise(quantised[at]),

@@ -35,8 +35,7 @@ pub fn rows(model: &Model, selection: &Selection) -> Result<Vec<Row>> {
                 let block = &blocks[place * blocks.len() / PLACES];
                 let start = (place * blocks.len() % PLACES) * (block.rows() / 8) / PLACES * 8;
                 rows.extend((start..block.rows().min(start + PLACE_ROWS)).map(|row| Row {
-                    quantised:
-                        (!block.is_skipped(row)).then(|| binding.quantised_row(block.stored(row..row + 1)).to_vec()),
+                    quantised: (!block.is_skipped(row)).then(|| block.model_row(row, &mut binding).to_vec()),
                     final_p: block.probability(row),
                     bit: block.labels()[row] == 1,
                 }));
@@ -72,7 +71,7 @@ pub fn time_runtime(model: &Model, sample: &[Row]) -> Result<f64> {
     let mut priming = f64::INFINITY;
     for _ in 0..PASSES {
         let start = Instant::now();
-        predictor.prime(&text);
+        predictor.reset_history(&text);
         priming = priming.min(start.elapsed().as_secs_f64());
         predictor.prime(&[]);
         for (lap, rows) in laps.iter_mut().zip(sample.chunks(LAP_ROWS)) {

@@ -61,7 +61,9 @@ pub struct Combination {
     pub val_bpb: Option<f64>,
     /// The mean percent saved there.
     pub val_saved_percent: Option<f64>,
-    /// The standard deviation of that percent over seeds.
+    /// The percent saved in the stream's last quarter, in a sweep that trains nothing.
+    pub saved_percent_in_last_quarter: Option<f64>,
+    /// The standard deviation of the percent saved, over seeds.
     pub spread: Option<f64>,
     /// The packed size and the time of its first seed's model.
     pub price: Option<Price>,

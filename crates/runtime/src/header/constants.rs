@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use super::online;
 use super::packing::{entropy_bytes, pack};
 use crate::file::container::Stored;
 use crate::file::{Model, Precision, scale_name, tensors_of};
@@ -12,14 +13,14 @@ use crate::spec::{
 use crate::vector::lanes::{LANES, padded};
 
 /// A constant array. It ends in a spare zero, since C has no empty arrays.
-fn array(declaration: &str, values: impl IntoIterator<Item = impl Display>, zero: &str) -> String {
+pub(super) fn array(declaration: &str, values: impl IntoIterator<Item = impl Display>, zero: &str) -> String {
     let values: Vec<String> = values.into_iter().map(|value| value.to_string()).chain([zero.into()]).collect();
     let lines: Vec<String> = values.chunks(20).map(|line| format!("    {},\n", line.join(","))).collect();
     format!("static const {declaration}[] = {{\n{}}};\n", lines.concat())
 }
 
 /// The shortest decimal that gives this very float back.
-fn literal(value: f32) -> String {
+pub(super) fn literal(value: f32) -> String {
     format!("{value:e}f")
 }
 
@@ -114,15 +115,21 @@ fn layers(spec: &Spec) -> (Vec<String>, [usize; 3]) {
     (rows, [weights_at, row_at, cell_at])
 }
 
-/// The columns that the model reads: the gated ones, then the side ones, then the front's.
+/// Every expert, if the front or the online mixers before the network read them all.
+fn pooled(spec: &Spec) -> Vec<usize> {
+    if spec.online.before.is_some() { spec.columns.experts() } else { spec.front.columns(&spec.columns) }
+}
+
+/// The columns that the model reads: the gated ones, then the side ones, then the pooled ones.
 fn columns_read(spec: &Spec) -> Vec<usize> {
-    [spec.gated(), spec.columns.positions(|role| role == Role::Side), spec.front.columns(&spec.columns)].concat()
+    [spec.gated(), spec.columns.positions(|role| role == Role::Side), pooled(spec)].concat()
 }
 
 /// The predictions' field, if the trace has them all as logits of one type, which the C can quantise in vectors.
 fn uniform_field(spec: &Spec) -> Option<Field> {
+    let predictions = columns_read(spec).into_iter().map(|column| &spec.columns[column]);
     let mut fields =
-        [spec.gated(), spec.front.columns(&spec.columns)].concat().into_iter().map(|column| spec.columns[column].field);
+        predictions.filter(|column| matches!(column.role, Role::Expert | Role::Final)).map(|column| column.field);
     let first = fields.next().filter(|first| first.unit == Unit::Logit && first.kind != Type::U32)?;
     fields.all(|field| field == first).then_some(first)
 }
@@ -147,7 +154,7 @@ fn reference_macros(spec: &Spec) -> String {
             literal(sure.logit)
         )
     });
-    let reference = match spec.front.reference(Mode::Replace) {
+    let reference = match spec.front.reference() {
         ReferenceKind::Weighted(weights, unit) => {
             let weights = array("short mixtrain_reference", weights, "0");
             Some(format!("#define MIXTRAIN_REFERENCE_UNIT {}\n{weights}", literal(unit)))
@@ -177,8 +184,7 @@ pub fn sizes(model: &Model) -> String {
         ("RESIDUAL", usize::from(spec.mode == Mode::Residual)),
         ("PROBABILITY_BITS", spec.probability_bits.get() as usize),
         ("FALLBACK", usize::from(spec.fallback)),
-        ("ONLINE_INPUTS", spec.online_mixer.map_or(0, |_| spec.columns.experts().len())),
-        ("COLUMNS", spec.columns.len()),
+        ("COLUMNS", spec.columns.given()),
         ("RESET_BYTES", spec.reset_bytes),
         ("PRIME_BYTES", spec.prime_bytes),
         ("SEQUENCE_ROWS", spec.sequence_rows),
@@ -191,7 +197,7 @@ pub fn sizes(model: &Model) -> String {
         ("BY_COLUMN", usize::from(spec.selector.column_name().is_some())),
         ("EXPERTS", shape.experts()),
         ("POOLS", shape.front.outputs),
-        ("POOLED", shape.front.inputs),
+        ("POOLED", pooled(spec).len()),
         ("SIDES", sides),
         ("SIGNED_SIDES", if features.has_signed_sides { sides } else { 0 }),
         ("INTEGERS", usize::from(spec.columns.iter().any(|column| matches!(column.role, Role::Context | Role::Place)))),
@@ -229,7 +235,7 @@ pub fn sizes(model: &Model) -> String {
         if slots.is_empty() { String::new() } else { format!("#define MIXTRAIN_SLOTS {{{}}}\n", slots.join(", ")) };
     let groups = features.groups.entries().map(|group| (group.key, usize::from(group.is_on)));
     let define = |(name, value): (&str, usize)| format!("#define MIXTRAIN_{} {value}\n", name.to_uppercase());
-    let sizes: String = sizes.into_iter().chain(groups).map(define).collect();
+    let sizes: String = sizes.into_iter().chain(online::sizes(spec)).chain(groups).map(define).collect();
     format!("/* Model {}. */\n#define MIXTRAIN_COLUMN_NAMES {{@NAMES@}}\n{slots}{sizes}", model.digest())
 }
 
@@ -301,7 +307,7 @@ pub fn tables(model: &Model) -> String {
         (at << Atom::COUNT) + atoms.map(|&atom| 1 << atom as usize).sum::<usize>()
     };
     let parts = [
-        "/* The gated columns, then the side columns, then the front's. */\n".into(),
+        "/* The gated columns, then the side columns, then the pooled experts. */\n".into(),
         array("unsigned short mixtrain_columns", &read, "0"),
         floats("scales", read.iter().map(|&column| spec.columns[column].scale)),
         array("unsigned char mixtrain_ordinary", spec.ordinary().into_iter().map(u8::from), "0"),
@@ -328,7 +334,7 @@ pub fn tables(model: &Model) -> String {
         reference_macros(spec),
         key_columns(spec),
         regions(spec),
-        spec.online_mixer.map_or(String::new(), |mixer| format!("#define MIXTRAIN_ONLINE_RATE {}\n", literal(mixer.rate))),
+        online::tables(spec),
         spec.adapt.as_ref().map_or(String::new(), |adapt| format!("#define MIXTRAIN_RATE {}\n", literal(adapt.rate as f32))),
         "/* The common weights, then each region's differences. Rounded weights are arithmetically coded. */\n".into(),
         array(&format!("{weight} mixtrain_weights"), packed(model, weights), "0"),

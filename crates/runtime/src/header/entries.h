@@ -40,7 +40,7 @@ static void mixtrain_choose_region(mixtrain_core *s, const float *logits) {
 #endif
 
 MIXTRAIN_ONCE void mixtrain_advance(mixtrain_core *s) {
-    if (s->history.place) return;
+    if (s->history.text.place) return;
     mixtrain_finish_byte(s);
     if (s->history.bytes == MIXTRAIN_RESET_BYTES) mixtrain_reset(s);
     if (MIXTRAIN_REGIONS && !++s->offset[0]) s->offset[1]++;
@@ -50,12 +50,21 @@ MIXTRAIN_ONCE void mixtrain_advance(mixtrain_core *s) {
 /* Starts a stream afresh, with the stored weights, after `length` bytes of text. */
 MIXTRAIN_API void mixtrain_prime(mixtrain_state *state, const unsigned char *text, unsigned long length) {
     mixtrain_core *s = mixtrain_core_of(state);
+#if MIXTRAIN_HAS_ONLINE
+    unsigned long at;
+    int place;
+#endif
     s->region = s->offset[0] = s->offset[1] = s->ring_at = s->ring_bytes = 0;
 #if MIXTRAIN_FALLBACK
     s->lead = 2 * MIXTRAIN_NAT;
 #endif
-#if MIXTRAIN_ONLINE_INPUTS
-    mixtrain_zero(s->online_weights, sizeof s->online_weights);
+#if MIXTRAIN_BACKUP_INPUTS || MIXTRAIN_HAS_ONLINE
+    mixtrain_zero(&s->online, sizeof s->online);
+#endif
+#if MIXTRAIN_HAS_ONLINE
+    s->online.text.partial = 1;
+    for (at = 0; at < length; at++)
+        for (place = 7; place >= 0; place--) mixtrain_online_push(s, text[at] >> place & 1);
 #endif
     mixtrain_enters_region(s);
     mixtrain_load(s);
@@ -87,8 +96,10 @@ MIXTRAIN_API unsigned mixtrain_predict(mixtrain_state *state, const float *logit
     if (MIXTRAIN_RESIDUAL) final_p = final_p < 1 ? 1 : final_p > MIXTRAIN_LARGEST ? MIXTRAIN_LARGEST : final_p;
     mixtrain_read_experts(s, logits, final_p);
     s->backup_p = final_p;
-#if MIXTRAIN_ONLINE_INPUTS
-    s->backup_p = mixtrain_online_predict(s);
+#if MIXTRAIN_BACKUP_INPUTS
+    s->backup_p = mixtrain_backup_predict(s);
+#elif MIXTRAIN_FALLBACK && !MIXTRAIN_RESIDUAL
+    s->backup_p = mixtrain_probability(s->sign * s->margin);
 #endif
 #if MIXTRAIN_HAS_SURE_ROWS
     s->is_sure = s->margin > MIXTRAIN_SURE_LOGIT;
@@ -101,11 +112,18 @@ MIXTRAIN_API unsigned mixtrain_predict(mixtrain_state *state, const float *logit
     row = s->window + (MIXTRAIN_LEARNS ? s->row * MIXTRAIN_ROW : 0);
     mixtrain_observe(s, logits, row);
     s->own_margin = mixtrain_forward(s, row);
+#if MIXTRAIN_AFTER
+    return mixtrain_fall_back(s, mixtrain_probability(s->sign * mixtrain_after_correct(s, row, logits)));
+#else
     return mixtrain_fall_back(s, mixtrain_probability(s->sign * s->own_margin));
+#endif
 }
 
 /* Takes in a bit that the model does not code. */
 MIXTRAIN_API void mixtrain_skip(mixtrain_state *state, int bit) {
+#if MIXTRAIN_HAS_ONLINE
+    mixtrain_online_push(mixtrain_core_of(state), bit != 0);
+#endif
     mixtrain_count_bit(mixtrain_core_of(state), bit != 0);
     mixtrain_advance(mixtrain_core_of(state));
 }
@@ -117,13 +135,21 @@ MIXTRAIN_API void mixtrain_update(mixtrain_state *state, int bit) {
 #if MIXTRAIN_FALLBACK
     if (!(MIXTRAIN_RESIDUAL && MIXTRAIN_HAS_SURE_ROWS && s->is_sure)) mixtrain_update_lead(s, bit != 0);
 #endif
-#if MIXTRAIN_ONLINE_INPUTS
-    mixtrain_online_learn(s, bit != 0);
+#if MIXTRAIN_BACKUP_INPUTS
+    mixtrain_backup_learn(s, bit != 0);
+#elif MIXTRAIN_BEFORE
+    mixtrain_before_learn(s, bit != 0);
 #endif
     if (MIXTRAIN_HAS_SURE_ROWS && s->is_sure) {
         mixtrain_skip(state, bit);
         return;
     }
+#if MIXTRAIN_AFTER
+    mixtrain_after_learn(s, miss == 0.0f);
+#endif
+#if MIXTRAIN_HAS_ONLINE
+    mixtrain_online_push(s, bit != 0);
+#endif
 #if MIXTRAIN_LEARNS
     mixtrain_learn(s, miss);
 #endif

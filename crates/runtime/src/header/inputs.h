@@ -10,7 +10,7 @@ MIXTRAIN_ONCE void mixtrain_reset(mixtrain_core *s) {
     unsigned back;
     int place;
     mixtrain_zero(h, sizeof *h);
-    h->partial = 1;
+    h->text.partial = 1;
     if (!++s->generation) mixtrain_zero(s->slots, sizeof s->slots);
     mixtrain_select(s);
     for (back = s->ring_bytes; back; back--)
@@ -71,9 +71,9 @@ static void mixtrain_observe(mixtrain_core *s, const float *logits, float *out) 
     *out++ = s->sign;
 #if MIXTRAIN_BYTE_INPUTS
     mixtrain_zero(out, 16 * sizeof *out);
-    out[h->place] = 1.0f;
-    mixtrain_write_bits(out + 8, h->partial, h->place);
-    mixtrain_write_bits(out + 15, h->atoms[0], 8);
+    out[h->text.place] = 1.0f;
+    mixtrain_write_bits(out + 8, h->text.partial, h->text.place);
+    mixtrain_write_bits(out + 15, h->text.atoms[0], 8);
     out += 23;
 #endif
     context = out;
@@ -114,8 +114,8 @@ MIXTRAIN_HELPER void mixtrain_finish_byte(mixtrain_core *s) {
     mixtrain_history *h = &s->history;
     h->last_byte_cost = h->byte_cost;
     h->byte_gain = h->byte_cost = 0.0f;
-    if (!h->atoms[3]) h->word_gain = h->word_cost = 0.0f;
+    if (!h->text.atoms[3]) h->word_gain = h->word_cost = 0.0f;
     h->bytes++;
-    mixtrain_remember(s, h->atoms[0]);
+    mixtrain_remember(s, h->text.atoms[0]);
 }
 

@@ -34,6 +34,7 @@
 #define MIXTRAIN_PAD(count) (((count) + 15) / 16 * 16)
 #define MIXTRAIN_GATED (MIXTRAIN_EXPERTS + MIXTRAIN_POOLS)
 #define MIXTRAIN_GATES MIXTRAIN_PAD(MIXTRAIN_GATED + 1)
+#define MIXTRAIN_HAS_ONLINE (MIXTRAIN_BEFORE || MIXTRAIN_AFTER)
 /* Whether the state holds every set of weights, ready for use. */
 #define MIXTRAIN_KEEPS_SETS (MIXTRAIN_BY_COLUMN || MIXTRAIN_WEIGHT_BITS)
 
@@ -44,11 +45,17 @@ typedef struct {
     unsigned visited, last_seen[2], hash, generation, unused[2];
 } mixtrain_slot;
 
+/* The latest bytes and words, the finished bits of the current byte under a leading 1, and their number. */
+typedef struct {
+    unsigned atoms[9], partial, place;
+} mixtrain_text;
+
 /* What a reset clears. The first four arrays have a lane for each context. */
 typedef struct {
     unsigned keys[16], hashes[16], homes[16], slots[16];
     float means[16], byte_gain, word_gain, byte_cost, word_cost, last_byte_cost;
-    unsigned atoms[9], partial, place, now, bytes, sequence_row;
+    mixtrain_text text;
+    unsigned now, bytes, sequence_row;
 } mixtrain_history;
 
 /* What a model that learns keeps beside its weights. */
@@ -57,6 +64,30 @@ typedef struct {
     float zeros[MIXTRAIN_WIDEST], steps, level, size, spare[13];
 } mixtrain_learner;
 
+/* A group of online mixers on the last row: the logit that it corrected, its running totals, and the vectors that it picked. */
+typedef struct {
+    float given, totals[33];
+    unsigned picked[32];
+    int rows;
+} mixtrain_selected;
+
+/* What the online mixers have learnt of the stream. A reset keeps it. */
+typedef struct {
+#if MIXTRAIN_BACKUP_INPUTS
+    float backup[MIXTRAIN_PAD(MIXTRAIN_BACKUP_INPUTS)];
+#endif
+#if MIXTRAIN_BEFORE
+    float plain[MIXTRAIN_PAD(MIXTRAIN_POOLED)], plain_inputs[MIXTRAIN_PAD(MIXTRAIN_POOLED)];
+    float before_floats[2 * MIXTRAIN_PAD(MIXTRAIN_POOLED) + MIXTRAIN_BEFORE_WEIGHTS];
+#endif
+#if MIXTRAIN_AFTER
+    float after_floats[2 * MIXTRAIN_AFTER_INPUTS + MIXTRAIN_AFTER_WEIGHTS];
+#endif
+    mixtrain_selected before, after;
+    mixtrain_text text;
+    unsigned spare[15];
+} mixtrain_online;
+
 /* Every array of floats is a whole number of cache lines. */
 typedef struct MIXTRAIN_ANYWHERE {
 #if !MIXTRAIN_KEEPS_SETS || MIXTRAIN_LEARNS
@@ -64,15 +95,16 @@ typedef struct MIXTRAIN_ANYWHERE {
 #endif
     float window[MIXTRAIN_WINDOW * MIXTRAIN_ROW], cells[MIXTRAIN_CELLS];
     float leads[MIXTRAIN_GATES + 16], quantised[MIXTRAIN_GATES], present[MIXTRAIN_GATES];
-#if MIXTRAIN_POOLS
+#if MIXTRAIN_POOLED
     float pooled[MIXTRAIN_PAD(MIXTRAIN_POOLED)], reference[MIXTRAIN_PAD(MIXTRAIN_POOLED)];
 #endif
-#if MIXTRAIN_ONLINE_INPUTS
-    float online_weights[MIXTRAIN_PAD(MIXTRAIN_ONLINE_INPUTS)], online_inputs[MIXTRAIN_PAD(MIXTRAIN_ONLINE_INPUTS)];
+#if MIXTRAIN_BACKUP_INPUTS
+    float backup_inputs[MIXTRAIN_PAD(MIXTRAIN_BACKUP_INPUTS)];
 #endif
 #if MIXTRAIN_KEEPS_SETS
     float sets[MIXTRAIN_REGIONS + 1][MIXTRAIN_WEIGHTS];
 #endif
+    mixtrain_online online;
     mixtrain_learner learner;
     mixtrain_slot slots[MIXTRAIN_TABLE_SLOTS];
     mixtrain_history history;

@@ -8,10 +8,16 @@
 static void mixtrain_read_experts(mixtrain_core *s, const float *logits, unsigned final_p) {
     float logit, votes;
     int at;
-    mixtrain_read_quantised(s->quantised, logits, 0, MIXTRAIN_EXPERTS);
+    mixtrain_read_quantised(s->quantised, logits, 0, MIXTRAIN_EXPERTS - MIXTRAIN_BEFORE);
+#if MIXTRAIN_POOLED
+    mixtrain_read_quantised(s->pooled, logits, MIXTRAIN_EXPERTS + MIXTRAIN_SIDES, MIXTRAIN_POOLED);
+#endif
+#if MIXTRAIN_BEFORE
+    mixtrain_before_predict(s, logits);
+#endif
     MIXTRAIN_EACH(at, MIXTRAIN_EXPERTS) MIXTRAIN_AT(s->leads + at) = MIXTRAIN_AT(s->quantised + at) * MIXTRAIN_OF(mixtrain_scales + at);
-    mixtrain_front_read(s, logits);
     if (MIXTRAIN_RESIDUAL) votes = logit = mixtrain_ln(mixtrain_share_of(final_p, 1) / mixtrain_share_of(final_p, 0));
+    else if (MIXTRAIN_BEFORE) votes = logit = s->leads[MIXTRAIN_EXPERTS - 1];
     else logit = mixtrain_front_reference(s, &votes);
     s->sign = votes >= 0.0f ? 1.0f : -1.0f;
     s->margin = s->sign * logit;

@@ -2,11 +2,7 @@
 #define MIXTRAIN_ALL_EXPERTS(s) (s)->pooled
 MIXTRAIN_TINY void mixtrain_front_init(mixtrain_core *s) {
     int at;
-    for (at = 0; at < (MIXTRAIN_RESIDUAL ? 0 : MIXTRAIN_POOLED); at++) s->reference[at] = (float)mixtrain_reference[at];
-}
-
-MIXTRAIN_TINY void mixtrain_front_read(mixtrain_core *s, const float *logits) {
-    mixtrain_read_quantised(s->pooled, logits, MIXTRAIN_EXPERTS + MIXTRAIN_SIDES, MIXTRAIN_POOLED);
+    for (at = 0; at < (MIXTRAIN_RESIDUAL + MIXTRAIN_BEFORE > 0 ? 0 : MIXTRAIN_POOLED); at++) s->reference[at] = (float)mixtrain_reference[at];
 }
 
 MIXTRAIN_TINY float mixtrain_front_reference(mixtrain_core *s, float *votes) {

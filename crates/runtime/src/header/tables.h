@@ -43,18 +43,18 @@ MIXTRAIN_TINY void mixtrain_add_to_sums(mixtrain_slot *slot, int at, mixtrain_fl
 /* Moves on to the next row, and finds its contexts' slots. A half byte's slots lie within 16 of a base slot, `homes`. */
 MIXTRAIN_ONCE void mixtrain_select(mixtrain_core *s) {
     mixtrain_history *h = &s->history;
-    const unsigned lead = 1u << h->place % 4, node = lead | (h->partial & (lead - 1));
+    const unsigned lead = 1u << h->text.place % 4, node = lead | (h->text.partial & (lead - 1));
     int table, atom;
     h->now++;
     MIXTRAIN_EACH(table, MIXTRAIN_TABLES) {
         mixtrain_words hashes = MIXTRAIN_WORDS_AT(h->keys + table);
-        if (h->place == 0) {
+        if (h->text.place == 0) {
             const mixtrain_words own = *(const mixtrain_words *)(mixtrain_tables + table);
             hashes = mixtrain_mixes(own >> 9, 0);
-            for (atom = 0; atom < 9; atom++) hashes ^= (hashes ^ mixtrain_mixes(hashes, h->atoms[atom])) & (0u - (own >> atom & 1u));
+            for (atom = 0; atom < 9; atom++) hashes ^= (hashes ^ mixtrain_mixes(hashes, h->text.atoms[atom])) & (0u - (own >> atom & 1u));
             MIXTRAIN_WORDS_AT(h->keys + table) = hashes;
         }
-        MIXTRAIN_WORDS_AT(h->hashes + table) = hashes = mixtrain_mixes(hashes, h->partial);
+        MIXTRAIN_WORDS_AT(h->hashes + table) = hashes = mixtrain_mixes(hashes, h->text.partial);
         if (lead == 1) MIXTRAIN_WORDS_AT(h->homes + table) = hashes >> (32 - MIXTRAIN_TABLE_BITS);
         MIXTRAIN_WORDS_AT(h->slots + table) = MIXTRAIN_WORDS_AT(h->homes + table) ^ node;
     }
@@ -66,28 +66,32 @@ MIXTRAIN_ONCE void mixtrain_select(mixtrain_core *s) {
     }
 }
 
-/* The atoms are bytes 1 to 3, words 1 to 3, and bytes 4 to 6, each counted back from the latest. */
-MIXTRAIN_ONCE void mixtrain_push(mixtrain_core *s, int bit) {
-    mixtrain_history *h = &s->history;
-    h->partial = 2 * h->partial + (unsigned)bit;
-    if (++h->place == 8) {
-        unsigned byte = h->partial - 256, *atoms = h->atoms;
-        atoms[8] = atoms[7];
-        atoms[7] = atoms[6];
-        atoms[6] = atoms[2];
-        atoms[2] = atoms[1];
-        atoms[1] = atoms[0];
-        atoms[0] = byte;
-        if (mixtrain_letters[byte / 32] >> byte % 32 & 1) {
-            atoms[3] = mixtrain_mix(atoms[3], byte);
-        } else if (atoms[3]) {
-            atoms[5] = atoms[4];
-            atoms[4] = atoms[3];
-            atoms[3] = 0;
-        }
-        h->partial = 1;
-        h->place = 0;
+/* Appends a bit. If that finishes a byte, `is_letter` says whether words are made of it. The atoms are bytes 1 to 3,
+ * words 1 to 3, and bytes 4 to 6, each counted back from the latest. */
+MIXTRAIN_HELPER void mixtrain_push_text(mixtrain_text *text, int bit, int is_letter) {
+    unsigned *atoms = text->atoms;
+    text->partial = 2 * text->partial + (unsigned)bit;
+    if (++text->place < 8) return;
+    atoms[8] = atoms[7];
+    atoms[7] = atoms[6];
+    atoms[6] = atoms[2];
+    atoms[2] = atoms[1];
+    atoms[1] = atoms[0];
+    atoms[0] = text->partial - 256;
+    if (is_letter) {
+        atoms[3] = mixtrain_mix(atoms[3], atoms[0]);
+    } else if (atoms[3]) {
+        atoms[5] = atoms[4];
+        atoms[4] = atoms[3];
+        atoms[3] = 0;
     }
+    text->partial = 1;
+    text->place = 0;
+}
+
+MIXTRAIN_ONCE void mixtrain_push(mixtrain_core *s, int bit) {
+    const unsigned byte = (2 * s->history.text.partial + (unsigned)bit) & 255u;
+    mixtrain_push_text(&s->history.text, bit, (int)(mixtrain_letters[byte / 32] >> byte % 32 & 1));
     mixtrain_select(s);
 }
 

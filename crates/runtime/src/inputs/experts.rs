@@ -59,6 +59,7 @@ pub struct Estimate {
 /// A [`ReferenceKind`] with its weights as vectors.
 enum ReferenceFormula {
     FinalP,
+    Online,
     Mean,
     Weighted(Buffer, f32),
 }
@@ -89,6 +90,7 @@ impl Experts {
         Self {
             formula: match spec.reference() {
                 ReferenceKind::FinalP => ReferenceFormula::FinalP,
+                ReferenceKind::Online => ReferenceFormula::Online,
                 ReferenceKind::Mean => ReferenceFormula::Mean,
                 ReferenceKind::Weighted(weights, unit) => ReferenceFormula::Weighted(floats(weights), unit),
             },
@@ -114,6 +116,10 @@ impl Experts {
         // The sign of `votes` names the likelier bit. For a mean, it is the exact sum of the quantised values.
         let [logit, votes] = match &self.formula {
             ReferenceFormula::FinalP => [final_p.logit(); 2],
+            ReferenceFormula::Online => {
+                let last = self.gated.get().len() - 1;
+                [f32::from(self.gated.get()[last]) * self.scales[last]; 2]
+            }
             ReferenceFormula::Mean => {
                 let [mut total, mut votes] = [[0.0; LANES]; 2];
                 for (quantised, at) in self.gated.vectors() {

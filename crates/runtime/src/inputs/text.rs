@@ -29,6 +29,16 @@ impl Text {
         *self = Self::new(self.letters);
     }
 
+    /// Starts afresh, with `bytes` as the text so far.
+    pub fn restart(&mut self, bytes: &[u8]) {
+        self.clear();
+        for byte in bytes {
+            for place in (0..8).rev() {
+                self.push(byte >> place & 1 == 1);
+            }
+        }
+    }
+
     #[inline(always)]
     pub fn atom(&self, atom: Atom) -> u32 {
         self.atoms[atom as usize]

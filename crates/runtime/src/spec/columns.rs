@@ -29,12 +29,14 @@ pub enum Role {
     Context,
     /// The bit's place in its byte, from 0 for the highest, where the rows spell no text.
     Place,
+    /// The logit of one of the model's own online mixers. It gets a gate. No recording has such a column.
+    Online,
 }
 
 impl Role {
     /// Whether such a column is a logit of the bit.
     pub fn is_prediction(self) -> bool {
-        matches!(self, Self::Expert | Self::Final)
+        matches!(self, Self::Expert | Self::Final | Self::Online)
     }
 }
 
@@ -73,9 +75,14 @@ impl Column {
         if role == Role::Final { 16.0 } else { EXPERT_BOUND }
     }
 
+    /// The logit that `pack` gives one int8 step of a prediction.
+    pub fn step(role: Role) -> f32 {
+        Self::bound(role) / 127.0
+    }
+
     /// A column with the scale that `pack` gives a prediction.
     pub fn new(name: String, role: Role, field: Field) -> Self {
-        Self { name, role, scale: Self::bound(role) / 127.0, offset: 0.0, field, slot: None }
+        Self { name, role, scale: Self::step(role), offset: 0.0, field, slot: None }
     }
 
     /// The column in a slot of `res_v3`.
@@ -88,7 +95,7 @@ impl Column {
         Self { slot: Some(slot), ..Self::new(name, role, Field::default()) }
     }
 
-    /// Whether it is a logit in f16, which can be quantised a vector at a time.
+    /// Whether it is a logit in f16, which takes the least code to quantise.
     pub fn is_plain(&self) -> bool {
         self.role.is_prediction() && is_default(&self.field)
     }
@@ -98,7 +105,7 @@ impl Column {
     fn level(&self, value: f32) -> f32 {
         match self.role {
             Role::Side => self.side_level(self.field.recorded(value)),
-            Role::Expert | Role::Final => self.field.logit(self.field.recorded(value)) / self.scale,
+            Role::Expert | Role::Final | Role::Online => self.field.logit(self.field.recorded(value)) / self.scale,
             Role::Context => f32::from(Self::integer(value) as i8),
             Role::Place => (Self::integer(value) & 7) as f32,
         }
@@ -111,7 +118,7 @@ impl Column {
 
     /// The low 24 bits of a value's whole part.
     #[inline(always)]
-    fn integer(value: f32) -> i32 {
+    pub(super) fn integer(value: f32) -> i32 {
         value.clamp(-Self::INTEGER_LIMIT, Self::INTEGER_LIMIT) as i32 & 0xff_ffff
     }
 
@@ -129,7 +136,7 @@ impl Column {
     pub fn dequantise(&self, quantised: i8) -> f32 {
         match self.role {
             Role::Side => self.offset + self.scale * unsquash(f32::from(quantised) * CONTEXT_SCALE),
-            Role::Expert | Role::Final => f32::from(quantised) * self.scale,
+            Role::Expert | Role::Final | Role::Online => f32::from(quantised) * self.scale,
             Role::Context => f32::from(quantised as u8),
             Role::Place => f32::from(quantised),
         }
@@ -209,23 +216,14 @@ impl Columns {
         self.len() + 2 * self[..column].iter().filter(|column| column.role == Role::Context).count()
     }
 
-    /// Makes a stored row of a value for each column.
-    #[inline(always)]
-    pub fn store(&self, values: &[f32], stored: &mut [i8]) {
-        let mut upper = self.len();
-        for (at, (column, &value)) in self.iter().zip(values).enumerate() {
-            stored[at] = column.quantise(value);
-            if column.role == Role::Context {
-                stored[upper] = (Column::integer(value) >> 8) as i8;
-                stored[upper + 1] = (Column::integer(value) >> 16) as i8;
-                upper += 2;
-            }
-        }
-    }
-
     /// The integer of the column at a place.
     pub fn integer_at(&self, column: usize) -> IntegerColumn {
         IntegerColumn { column, upper_bytes: (self[column].role == Role::Context).then(|| self.upper_bytes_of(column)) }
+    }
+
+    /// How many columns the compressor gives. Those of the model's online mixers follow them.
+    pub fn given(&self) -> usize {
+        self.iter().take_while(|column| column.role != Role::Online).count()
     }
 
     /// The column of the bit's place.
@@ -242,7 +240,7 @@ impl Columns {
         self.iter().map(|column| column.name.as_str()).collect()
     }
 
-    /// The names for a message, with a run such as `input.0` to `input.589` shortened to its ends.
+    /// The compressor's columns by name, for a message, with a run such as `input.0` to `input.589` shortened to its ends.
     pub fn summary(&self) -> String {
         let numbered = |name: &'_ str| {
             name.rsplit_once('.').and_then(|(stem, end)| Some((stem.to_owned(), end.parse::<u32>().ok()?)))
@@ -254,7 +252,7 @@ impl Columns {
             [first, _, .., last] => format!("{} to {}", first.name, last.name),
             few => few.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", "),
         };
-        self.chunk_by(follows).map(name).collect::<Vec<_>>().join(", ")
+        self[..self.given()].chunk_by(follows).map(name).collect::<Vec<_>>().join(", ")
     }
 
     /// The place of the column with this name.

@@ -6,7 +6,7 @@ use mixtrain_support::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::groups::GroupSwitches;
-use super::is_default;
+use super::{StreamKind, is_default};
 use crate::vector::lanes::LANES;
 
 /// The quantity that a running mean averages.
@@ -135,6 +135,11 @@ impl Features {
     /// How many contexts follow from the text alone.
     pub fn text_tables(&self) -> usize {
         self.tables.iter().take_while(|table| table.key_columns.is_empty()).count()
+    }
+
+    /// The kind of stream that the model was made for.
+    pub fn stream_kind(&self) -> StreamKind {
+        if self.lacks_text { StreamKind::Rows } else { StreamKind::Text }
     }
 
     /// Whether the rows must be all the bits of a stream.

@@ -1,5 +1,5 @@
 //! The kinds of front: how the experts enter the network. A front says which experts get a gate, the mixing weight that
-//! the network predicts, and which logit the network corrects in `Mode::Replace`. It may also have a matrix of its own,
+//! the network predicts, and which logit the network corrects if it has no other. It may also have a matrix of its own,
 //! whose outputs are further inputs of the first layer, and get a gate each.
 
 mod pools;
@@ -8,7 +8,7 @@ use mixtrain_support::Result;
 use serde::{Deserialize, Serialize};
 
 pub use self::pools::Pools;
-use super::{Columns, Mode};
+use super::Columns;
 
 /// How a model reads its experts. A file has it under the key `pools`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ impl From<Option<Pools>> for Front {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReferenceKind<'a> {
     FinalP,
+    /// The last gated column, which is the total of the online mixers before the network.
+    Online,
     /// The mean of the gated columns.
     Mean,
     /// The dot product of the front's quantised columns with these integer weights, times this dequantisation scale.
@@ -54,11 +56,11 @@ impl Front {
         }
     }
 
-    pub fn reference(&self, mode: Mode) -> ReferenceKind<'_> {
-        match (mode, self) {
-            (Mode::Residual, _) => ReferenceKind::FinalP,
-            (Mode::Replace, Self::Gates) => ReferenceKind::Mean,
-            (Mode::Replace, Self::Pools(pools)) => ReferenceKind::Weighted(&pools.reference, pools.unit),
+    /// The reference of a model that has neither `final_p` nor online mixers to start from.
+    pub fn reference(&self) -> ReferenceKind<'_> {
+        match self {
+            Self::Gates => ReferenceKind::Mean,
+            Self::Pools(pools) => ReferenceKind::Weighted(&pools.reference, pools.unit),
         }
     }
 
@@ -78,10 +80,10 @@ impl Front {
         }
     }
 
-    pub(super) fn check(&self, columns: &Columns, mode: Mode, hidden_layers: usize) -> Result<()> {
+    pub(super) fn check(&self, columns: &Columns, gives_reference: bool, hidden_layers: usize) -> Result<()> {
         match self {
             Self::Gates => Ok(()),
-            Self::Pools(pools) => pools.check(columns, mode, hidden_layers),
+            Self::Pools(pools) => pools.check(columns, gives_reference, hidden_layers),
         }
     }
 }

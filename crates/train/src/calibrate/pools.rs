@@ -2,7 +2,7 @@
 
 use mixtrain_data::Block;
 use mixtrain_runtime::lanes;
-use mixtrain_runtime::spec::{Mode, Pools, Spec};
+use mixtrain_runtime::spec::{Pools, Spec};
 use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_runtime::vector::lanes::{LANES, dot, padded, stop_loop_vectoriser};
@@ -131,7 +131,7 @@ pub fn fit(pools: Pools, spec: &Spec, blocks: &[Block]) -> Pools {
     let others = ranking.iter().map(|&at| experts[at]).filter(|&column| Some(column) != specialist);
     let mut gated: Vec<usize> = specialist.into_iter().chain(others).take(pools.gated.len()).collect();
     gated.sort_unstable();
-    if spec.mode == Mode::Residual {
+    if !spec.has_frozen_reference() {
         return Pools { gated, ..pools };
     }
 

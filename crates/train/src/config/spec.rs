@@ -1,7 +1,11 @@
 //! The model that a config describes for some data sets.
 
 use mixtrain_data::manifest::Manifest;
-use mixtrain_runtime::spec::{Adapt, Atom, Columns, Features, Front, Kind, Mode, Pools, Spec, Sure, Table};
+use mixtrain_data::trace::Trace;
+use mixtrain_runtime::ProbabilityBits;
+use mixtrain_runtime::spec::{
+    Adapt, Atom, Columns, Features, Front, Kind, Mixers, Mode, Online, Pools, Spec, StreamKind, Sure, Table,
+};
 use mixtrain_support::{Error, Result, bail};
 
 use super::{Config, Model};
@@ -16,9 +20,9 @@ const DEFAULT_POOLS: usize = 16;
 const DEFAULT_GATES: usize = 31;
 
 /// The front of a model, before [`crate::calibrate::fit_front`] has chosen its gated experts and its reference.
-fn front(model: &Model, columns: &Columns, has_layers: bool) -> Result<Front> {
+fn front(model: &Model, columns: &Columns, gives_reference: bool) -> Result<Front> {
     let experts = columns.experts();
-    let is_wide = experts.len() > Model::MOST_UNPOOLED_EXPERTS && has_layers;
+    let is_wide = experts.len() > Model::MOST_UNPOOLED_EXPERTS && !model.layers()?.is_empty();
     let count = model.pools.unwrap_or(if is_wide || model.gates.is_some() { DEFAULT_POOLS } else { 0 });
     if count == 0 {
         let problem = "model.gates does nothing without model.pools, since every expert then has a gate; leave it out";
@@ -27,7 +31,7 @@ fn front(model: &Model, columns: &Columns, has_layers: bool) -> Result<Front> {
     Ok(Front::Pools(Pools {
         count,
         gated: experts.iter().copied().take(model.gates.unwrap_or(DEFAULT_GATES)).collect(),
-        reference: vec![1; if model.mode == Mode::Replace { experts.len() } else { 0 }],
+        reference: vec![1; if gives_reference { experts.len() } else { 0 }],
         unit: 1.0 / experts.len().max(1) as f32,
     }))
 }
@@ -64,6 +68,44 @@ pub fn check_size(spec: &Spec, regions: usize) -> Result<()> {
     )
 }
 
+/// What a model takes from the recordings that it is made for.
+pub struct Recordings<'a> {
+    columns: &'a Columns,
+    kind: StreamKind,
+    specialist: Option<String>,
+    /// The sizes of their largest blocks and contexts.
+    block_bytes: usize,
+    context_bytes: usize,
+    probability_bits: ProbabilityBits,
+}
+
+impl<'a> Recordings<'a> {
+    /// A trace has no blocks, so a model for it has no periodic reset.
+    pub fn of_trace(trace: &'a Trace) -> Self {
+        Self {
+            columns: trace.columns(),
+            kind: trace.kind,
+            specialist: trace.specialist.clone(),
+            block_bytes: Spec::MAX_PERIOD,
+            context_bytes: 0,
+            probability_bits: trace.layout.final_p.bits,
+        }
+    }
+
+    /// The columns are those of the first data set.
+    fn of_sets(manifests: &[&'a Manifest]) -> Self {
+        let largest = |size: fn(&Manifest) -> usize| manifests.iter().map(|manifest| size(manifest)).max().unwrap_or(0);
+        Self {
+            columns: manifests[0].columns(),
+            kind: manifests[0].kind(),
+            specialist: manifests[0].specialist(),
+            block_bytes: largest(|manifest| manifest.block_bytes),
+            context_bytes: largest(|manifest| manifest.ctx_bytes),
+            probability_bits: manifests.iter().map(|manifest| manifest.probability_bits).max().unwrap_or_default(),
+        }
+    }
+}
+
 impl Config {
     /// The model for some data sets, before it has regions. It has the columns of the first. `foreign` gives the maps
     /// of a layer that is not native, from its kind, its inputs and its width.
@@ -72,31 +114,39 @@ impl Config {
         manifests: &[&Manifest],
         foreign: impl Fn(&str, usize, usize) -> Option<Vec<[usize; 2]>>,
     ) -> Result<Spec> {
+        let trained_on = &manifests[..manifests.len().min(1 + self.data.more.len())];
+        self.spec_for(Recordings::of_sets(trained_on), foreign)
+    }
+
+    /// As [`Self::spec`], for any recordings.
+    pub fn spec_for(
+        &self,
+        recordings: Recordings,
+        foreign: impl Fn(&str, usize, usize) -> Option<Vec<[usize; 2]>>,
+    ) -> Result<Spec> {
         let model = &self.model;
-        let first = manifests[0];
-        let mut columns = first.columns().clone();
+        let mut columns = recordings.columns.clone();
         if let Some(name) = model.drop.iter().find(|name| columns.find(name).is_none()) {
             bail!("model.drop has {name:?}, which is none of the columns that `mixtrain inspect` lists");
         }
         columns.0.retain(|column| !model.drop.contains(&column.name));
-        let specialist = first.specialist().filter(|name| !model.drop.contains(name));
-        let features = self.features.features(&columns, first.kind(), specialist)?;
-        let trained_on = &manifests[..manifests.len().min(1 + self.data.more.len())];
-        let largest =
-            |size: fn(&Manifest) -> usize| trained_on.iter().map(|manifest| size(manifest)).max().unwrap_or(0);
-        let widest = trained_on.iter().map(|manifest| manifest.probability_bits).max();
+        let specialist = recordings.specialist.filter(|name| !model.drop.contains(name));
+        let features = self.features.features(&columns, recordings.kind, specialist)?;
+        let before = Mixers::before(self.online_before.clone(), &columns, recordings.kind)?;
+        columns.0.extend(before.iter().flat_map(Mixers::output_columns));
         let mut spec = Spec {
             mode: model.mode,
             layers: Vec::new(),
             sequence_rows: model.sequence_rows,
-            reset_bytes: model.reset_bytes.unwrap_or(largest(|manifest| manifest.block_bytes)).next_multiple_of(8),
-            prime_bytes: prime_bytes(&features, largest(|manifest| manifest.ctx_bytes)),
+            reset_bytes: model.reset_bytes.unwrap_or(recordings.block_bytes).next_multiple_of(8),
+            prime_bytes: prime_bytes(&features, recordings.context_bytes),
             adapt: self.adapt.clone().and_then(Adapt::if_active),
             selector: self.regions.selector(),
-            probability_bits: model.probability_bits.or(widest).unwrap_or_default(),
+            probability_bits: model.probability_bits.unwrap_or(recordings.probability_bits),
             fallback: false,
-            online_mixer: None,
-            front: front(model, &columns, !model.layers()?.is_empty())?,
+            backup_mixer: None,
+            front: front(model, &columns, model.mode == Mode::Replace && before.is_none())?,
+            online: Online { before, after: None },
             sure: model.sure_logit.filter(|&logit| logit != 0.0).map(|logit| Sure::beyond(logit as f32)),
             weight_bits: model.weight_bits,
             columns,
@@ -113,7 +163,8 @@ impl Config {
             }
             spec.layers.push(layer);
         }
-        if spec.adapt.is_some() || self.regions.are_wanted() {
+        spec.set_online_after(self.online_after.clone())?;
+        if spec.adapt.is_some() || spec.online.after.is_some() || self.regions.are_wanted() {
             spec.check_native()?;
         }
         spec.check()?;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use mixtrain_runtime::file::Stream;
+use mixtrain_runtime::spec::Mixers;
 use mixtrain_support::files::lock_folder;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::{replace_json, sync_file_system};
@@ -14,7 +15,8 @@ use mixtrain_support::{At, Error, Result, ensure_at};
 use super::sides::SideValues;
 use crate::manifest::{EXPERTS, MAX_BLOCKS, MAX_CORPUS_BYTES, Split, StreamEntry, check_stream_count};
 use crate::pack::files::{BlockFiles, Receipt};
-use crate::pack::plan::{PackPlan, cover};
+use crate::pack::online::OnlinePass;
+use crate::pack::plan::PackPlan;
 use crate::pack::{Contents, Job, Options, Packed, block_folder, write_manifest};
 use crate::trace::{Reader, Trace, TraceFiles, TraceRows, identity, stream_name};
 
@@ -68,6 +70,9 @@ pub struct Cutter<'a> {
     /// The latest bytes of the current stream, which are the next block's context.
     last_bytes: Vec<u8>,
     side_values: Option<SideValues>,
+    /// The online mixers to run over every row, and their pass along the current stream.
+    online: Option<Mixers>,
+    online_pass: Option<OnlinePass>,
     /// How many blocks there were when the side columns were last fitted, and when the manifest was last written.
     fitted_blocks: usize,
     listed_blocks: usize,
@@ -89,6 +94,8 @@ impl<'a> Cutter<'a> {
         replace_json(&out.join(PACK_JOB), &Job { plan: plan.clone() })?;
         Ok(Self {
             side_values: SideValues::new(trace.columns(), out)?,
+            online: options.online_mixers(trace.columns(), trace.kind)?,
+            online_pass: None,
             trace,
             options,
             out,
@@ -112,6 +119,7 @@ impl<'a> Cutter<'a> {
         let stream = &mut self.streams[number];
         self.side_values.iter_mut().try_for_each(|values| values.append(number, stream.rows, rows))?;
         block.map_or(Ok(()), |block| block.append(rows))?;
+        self.online_pass.iter_mut().try_for_each(|pass| pass.take(rows))?;
         let text = rows.text();
         let room = Stream::PREFIXES[Stream::PREFIXES.len() - 1] - stream.first_bytes.len();
         stream.first_bytes.extend(text.iter().take(room.min(rows.labels.len() / 8)));
@@ -153,8 +161,8 @@ impl<'a> Cutter<'a> {
         let stream = self.streams.len();
         self.streams.push(StreamSoFar::default());
         self.last_bytes.clear();
-        for [start, end] in cover(self.plan.first_byte..MAX_CORPUS_BYTES, self.plan.block_bytes, &self.options.keep_out)
-        {
+        self.online_pass = self.online.as_ref().map(|mixers| OnlinePass::new(mixers, self.trace.columns()));
+        for [start, end] in self.options.kept_blocks(self.plan.first_byte..MAX_CORPUS_BYTES, self.plan.block_bytes) {
             self.advance(reader, start, None)??;
             if !reader.has_row()? {
                 break;
@@ -165,10 +173,13 @@ impl<'a> Cutter<'a> {
             let folder = block_folder(self.out, self.receipts.len());
             let context = &self.last_bytes[self.last_bytes.len().saturating_sub(self.plan.ctx_bytes as usize)..];
             let mut block = BlockFiles::new(&layout, Some(&folder), self.trace.kind.is_text().then_some(context))?;
+            self.online_pass.iter_mut().try_for_each(|pass| pass.start_block(&folder))?;
             let read = self.advance(reader, end, Some(&mut block))?;
             let reached = self.streams[stream].identity.bytes;
             if reached > start {
-                self.receipts.push(block.finish()?);
+                let mut receipt = block.finish()?;
+                receipt.files.extend(self.online_pass.as_mut().map(OnlinePass::finish_block).transpose()?);
+                self.receipts.push(receipt);
                 self.plan.ranges.push([start, reached]);
                 self.plan.streams.push(stream);
             }
@@ -253,7 +264,9 @@ impl<'a> Cutter<'a> {
         let (plan, options, refusal) = self.assign_splits(&streams)?;
         replace_json(&self.out.join(PACK_JOB), &Job { plan: plan.clone() })?;
         let Self { trace, receipts, .. } = &*self;
-        let contents = Contents { trace, streams: &streams, plan, receipts, bits: Some(self.bits), is_cut_short };
+        let online = self.online.as_ref();
+        let contents =
+            Contents { trace, streams: &streams, plan, receipts, online, bits: Some(self.bits), is_cut_short };
         let mut packed = write_manifest(contents, &options, self.out, self.manifest_name)?;
         if options.splits != self.options.splits {
             let warning = "the pipe has too little for the letters of `splits`, so it gets the default ones";

@@ -6,7 +6,7 @@
 use mixtrain_support::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Columns, Mode, Role};
+use crate::spec::{Columns, Role};
 
 /// How a wide model reads its experts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,7 +15,7 @@ pub struct Pools {
     /// The places of the experts that also have a gate of their own, ascending.
     pub gated: Vec<usize>,
     /// A replace model's reference is the sum of each expert's int8 times its weight here, times `unit`. The plain
-    /// mean would not do, since most of so many experts say little. A residual model has no such weights.
+    /// mean would not do, since most of so many experts say little. A model with another reference has no such weights.
     pub reference: Vec<i16>,
     /// The logit that one unit of that sum is worth.
     pub unit: f32,
@@ -28,14 +28,14 @@ impl Pools {
     /// The largest weight in the reference.
     pub const MAX_REFERENCE_WEIGHT: i16 = 511;
 
-    pub(super) fn check(&self, columns: &Columns, mode: Mode, hidden_layers: usize) -> Result<()> {
+    pub(super) fn check(&self, columns: &Columns, gives_reference: bool, hidden_layers: usize) -> Result<()> {
         let Self { count, gated, reference, unit } = self;
         ensure!((1..=Self::MAX).contains(count), "model.pools is {count}, outside the limits of 1 to {}", Self::MAX);
         ensure!(hidden_layers != 0, "model.pools needs a hidden layer to gate the pools; set it to 0, or add a layer");
         let is_expert = |&at: &usize| columns.get(at).is_some_and(|column| column.role == Role::Expert);
         let ascend = !gated.is_empty() && gated.is_sorted_by(|a, b| a < b);
         ensure!(ascend && gated.iter().all(is_expert), "its gated columns are not experts in ascending order");
-        let weights = if mode == Mode::Replace { columns.experts().len() } else { 0 };
+        let weights = if gives_reference { columns.experts().len() } else { 0 };
         let is_within = reference.len() == weights && (1e-12..=1e3).contains(unit);
         ensure!(is_within, "its reference's weights are out of bounds");
         Ok(())
