@@ -114,9 +114,8 @@ impl<'a> BlockFiles<'a> {
                 #[inline(always)]
                 || quantiser.store(values, stored),
             );
-            let is_at_limit = |&at: &usize| stored[at].unsigned_abs() == 127 && columns[at].role != Role::Context;
-            for at in (0..columns.len()).filter(is_at_limit) {
-                self.receipt.clip_counts[at] += u64::from(columns[at].clips(values[at]));
+            for (at, _) in stored[..columns.len()].iter().enumerate().filter(|(_, own)| own.unsigned_abs() == 127) {
+                self.receipt.clip_counts[at] += u64::from(columns[at].role != Role::Context && columns[at].clips(values[at]));
             }
             self.receipt.coded_until = self.rows + row as u64 + 1;
         }

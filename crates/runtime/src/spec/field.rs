@@ -22,6 +22,7 @@ pub enum Type {
 }
 
 impl Type {
+    #[inline(always)]
     pub fn bytes(self) -> usize {
         match self {
             Self::F32 | Self::U32 => 4,
@@ -31,6 +32,7 @@ impl Type {
     }
 
     /// The least and the greatest value of an integer type that f32 holds exactly.
+    #[inline(always)]
     pub fn limits(self) -> Option<[f32; 2]> {
         match self {
             Self::F32 | Self::F16 | Self::Bf16 | Self::U32 => None,
