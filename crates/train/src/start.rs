@@ -10,7 +10,7 @@ use mixtrain_data::{Block, Split};
 use mixtrain_runtime::Model;
 use mixtrain_runtime::file::Provenance;
 use mixtrain_runtime::file::container::MAX_HEADER_BYTES;
-use mixtrain_runtime::spec::{Features, Role, Spec};
+use mixtrain_runtime::spec::{Features, Mixers, Role, Spec};
 use mixtrain_support::files::{holds_files, lock_folder};
 use mixtrain_support::stores::check_unclaimed;
 use mixtrain_support::stores::run::CHECKPOINT;
@@ -69,6 +69,8 @@ fn inherit_spec(spec: &mut Spec, model: &Model) -> Result<()> {
 
 /// Warns of each setting that differs from the `init` model's without changing the shape of the weights.
 fn warn_of_changes(spec: &Spec, old: &Spec) {
+    let table =
+        |mixers: &Option<Mixers>| mixers.as_ref().map_or("not set".into(), |own| serde_json::json!(own).to_string());
     let settings = |spec: &Spec| {
         [
             ("the reset period, model.reset_bytes,", format!("{} bytes", spec.reset_bytes)),
@@ -78,8 +80,8 @@ fn warn_of_changes(spec: &Spec, old: &Spec) {
             ("model.sure_logit", spec.sure.map_or(0.0, |sure| sure.logit).to_string()),
             ("model.weight_bits", spec.weight_bits.map_or("not set".into(), |bits| bits.get().to_string())),
             ("adapt.rate", spec.adapt.as_ref().map_or(0.0, |adapt| adapt.rate).to_string()),
-            ("[online_before]", format!("{:?}", spec.online.before)),
-            ("[online_after]", format!("{:?}", spec.online.after)),
+            ("[online_before]", table(&spec.online.before)),
+            ("[online_after]", table(&spec.online.after)),
             ("the number of regions", spec.selector.regions().len().to_string()),
         ]
     };

@@ -115,7 +115,8 @@ impl<'a> BlockFiles<'a> {
                 || quantiser.store(values, stored),
             );
             for (at, _) in stored[..columns.len()].iter().enumerate().filter(|(_, own)| own.unsigned_abs() == 127) {
-                self.receipt.clip_counts[at] += u64::from(columns[at].role != Role::Context && columns[at].clips(values[at]));
+                self.receipt.clip_counts[at] +=
+                    u64::from(columns[at].role != Role::Context && columns[at].clips(values[at]));
             }
             self.receipt.coded_until = self.rows + row as u64 + 1;
         }

@@ -141,6 +141,7 @@ impl Mixers {
     /// The group that a config's settings give on some columns, with `inputs` weights in a vector. It lacks the mixers
     /// that these rows cannot select, and has few enough vectors for [`Self::MAX_BYTES`].
     pub(super) fn fitted_to(&self, columns: &Columns, kind: StreamKind, inputs: usize) -> Result<Self> {
+        self.check_numbers()?;
         let (wildcards, named): (Vec<_>, Vec<_>) = self.selectors.iter().partition(|names| **names == [EVERY_COLUMN]);
         let parts = |names: &Vec<String>| names.iter().map(|name| Part::named(name, columns)).collect();
         let mut selectors: Vec<Vec<Part>> = named.into_iter().map(parts).collect::<Result<_>>()?;
