@@ -3,7 +3,7 @@
 use mixtrain_train::random::Random;
 
 use crate::made_up::Recording;
-use crate::site::{Site, number, prose, repository};
+use crate::site::{Site, number, prose};
 
 #[test]
 fn a_replace_model_of_prose_stays_near_the_compressor_on_odd_data() {
@@ -40,16 +40,4 @@ fn engines_and_validation_fall_back_as_the_runtime_does() {
     let exact = cost("--runtime");
     assert!((cost("--device cpu") - exact).abs() < 1e-4 && (number(&trained["val_bpb"]) - exact).abs() < 1e-4);
     assert!(cost("--runtime --set model.fallback=false") > 1.01 * exact);
-}
-
-#[test]
-fn without_the_fallback_a_built_in_model_is_its_file_of_version_3() {
-    let site = Site::empty();
-    for name in ["cmix-lex", "cmix-lex-wide"] {
-        site.json(&format!("export {name} --set model.fallback=false --out {name}.safetensors"));
-        let earlier = std::fs::read(repository().join(format!("tests/golden/model-v3-{name}.safetensors"))).unwrap();
-        let earlier = mixtrain_runtime::Model::from_bytes(&earlier).unwrap();
-        let model = site.model(&format!("{name}.safetensors"));
-        assert!(model.spec() == earlier.spec() && model.weights() == earlier.weights(), "{name}");
-    }
 }

@@ -63,6 +63,14 @@ fn a_data_set_of_version_4_has_its_rival() {
 }
 
 #[test]
+fn a_data_set_of_version_4_has_its_online_logits() {
+    let site = golden();
+    assert_eq!(site.json("verify data-v4-online")["ok"], true);
+    let score = site.json("eval model-v4-online.safetensors --data data-v4-online --split all");
+    assert!((number(&score["bpb"]) - 6.525621896730798).abs() < 1e-9, "{score}");
+}
+
+#[test]
 fn runs_of_versions_3_and_4_go_on() {
     let site = golden();
     for run in ["run-v3", "run-v4"] {

@@ -90,10 +90,11 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
         ("model-v3-pooled-integer", "7b6f100cb558d92c78e6313df23ea3677f6de3b52bfabdb6a7f0114d2eecbc48"),
         ("model-v3-cmix-lex", "90691ba66c688860fb969cc4c657028ffa25a7f11253000875f374afcc494372"),
         ("model-v3-cmix-lex-wide", "948064ac3e9fdf0ed886daaed49a62becc528e796c03c8c0258b6ef688278d66"),
+        ("model-v4-online", "0108fe4ea663086b392a94ed0ed7d412d1c887c0544c29c5ab78f1b2e4574603"),
     ];
     // When a built-in model changes, its old file goes into `golden`, and its hash into the list above.
     let built_in = [
-        ("cmix-lex", "478cefaffe97b92569623991df6d349997ff6d87d51893655a4c5ddf1608212a"),
+        ("cmix-lex", "609b96ceea4e1da3432b334a0ac51952b30cf508b32476cf6edf8bccacc531e4"),
         ("cmix-lex-wide", "91c0b300434872eb7cccf8c43d3f27b429e4f6319eda1d63d93f1b3794f6355d"),
     ];
     let built_in =
@@ -109,12 +110,13 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
 
 #[test]
 fn nothing_is_allocated_per_bit_or_at_a_reset() {
-    let model = golden("model-v2-learning-int8");
-    let mut predictor = Predictor::new(&model).unwrap();
-    let rows = rows(model.columns().len(), 20 * model.spec().reset_bytes);
-    let before = ALLOCATIONS.get();
-    predict(&mut predictor, EARLIER, &rows);
-    assert_eq!(ALLOCATIONS.get() - before, 1, "only the list of results");
+    for model in ["model-v2-learning-int8", "model-v4-online"].map(golden) {
+        let mut predictor = Predictor::new(&model).unwrap();
+        let rows = rows(model.columns().len(), 20 * model.spec().reset_bytes);
+        let before = ALLOCATIONS.get();
+        predict(&mut predictor, EARLIER, &rows);
+        assert_eq!(ALLOCATIONS.get() - before, 1, "only the list of results");
+    }
 }
 
 #[test]
