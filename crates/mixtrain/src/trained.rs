@@ -21,7 +21,7 @@ const BUILT_IN: [(&str, &[u8]); 2] = [
     ("cmix-lex-wide", include_bytes!("../models/cmix-lex-wide.safetensors")),
 ];
 
-/// The Wikipedia text that both were trained on, in windows close enough to know any 1 KiB of it. The model files have
+/// The text that both were trained on, in windows close enough to know any 1 KiB of it. The model files have
 /// only a few, which keeps them small.
 const PASSAGES: &str = include_str!("../models/passages.json");
 
