@@ -105,7 +105,7 @@ fn rows_that_spell_no_text_have_no_bytes() {
 #[test]
 fn a_module_is_scored_as_our_own_models_are() {
     let site = recording().packed(SKIP);
-    site.json("train tiny.toml --out mean --set train.max_steps=0");
+    site.json("train tiny.toml --out mean --set train.max_steps=0 --set model.fallback=false");
     let expected = site.json("eval mean");
     let found = score(&site, Some("captured"), |batch| batch.experts.clone().mean_dim(2).squeeze_dim(2)).unwrap();
     assert_eq!(expected["rows"], found.summary.rows);

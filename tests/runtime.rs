@@ -95,7 +95,7 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
     // When a built-in model changes, its old file goes into `golden`, and its hash into the list above.
     let built_in = [
         ("cmix-lex", "609b96ceea4e1da3432b334a0ac51952b30cf508b32476cf6edf8bccacc531e4"),
-        ("cmix-lex-wide", "7ffd9f8887e04a7934f280c4607d8dafc0dff836ac7a7fe8b6ba5973511c8482"),
+        ("cmix-lex-wide", "8989f677ced8772fc91454f2c3474ff09adbb293c1d707599b2c66c83157f7e3"),
     ];
     let built_in =
         built_in.map(|(name, hash)| (name, mixtrain::Trained::open(name.as_ref(), &[]).unwrap().model, hash));
