@@ -1,7 +1,7 @@
 //! Linear mixers that start from zero and learn along the stream. `header/online.h` is the C twin.
 //!
 //! A model may have them in three places: before the network, after it, and as the backup that it falls back
-//! on. None is ever reset within a stream. All read whole numbers from -127 to 127, which count about tenths of a logit,
+//! on. None is ever reset within a stream. All read whole numbers from -127 to 127, in units of about 0.1 of a logit,
 //! and learn by normalised SGD: a step is divided by the inputs' squared length, so that one rate serves weak and
 //! confident experts alike.
 

@@ -1,7 +1,8 @@
 //! The online mixers after the network, which learn what it gets wrong on this stream. They play no part in training.
 //!
 //! Like the network, they see logits times the reference's sign. Their inputs are three runs of whole vectors: the last
-//! hidden layer's outputs, the leads and pools that the gates multiply, and every expert that the front reads.
+//! hidden layer's outputs, what the gates multiply (the gated experts' logits less the reference, and a wide model's
+//! pools), and in a wide model every expert.
 
 use super::selected::SelectedMixers;
 use crate::inputs::experts::Experts;

@@ -39,11 +39,13 @@ impl Schedule {
         Self::new(settings, inputs, settings.selectors.len())
     }
 
-    /// That of the plain mixer which comes first before the network. Its rate is that of a group of four.
+    /// That of the plain mixer which comes first before the network. In trials on text, its best rate was that of a group
+    /// of four.
     pub fn of_plain(settings: &Mixers, inputs: usize) -> Self {
         Self::new(settings, inputs, 4)
     }
 
+    /// The rate once so many rows have been seen.
     #[inline(always)]
     pub(super) fn after(self, rows: i32) -> f32 {
         self.last + self.excess / (1.0 + rows as f32 / self.decay_rows)

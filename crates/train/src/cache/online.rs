@@ -1,7 +1,7 @@
 //! Giving blocks the logits of a model's online mixers before its network.
 //!
-//! The mixers run along each stream from its first block, and are carried from block to block. They pass over the blocks
-//! that are asked for, and over every other block that is on disk and is no test block. So a test block changes nothing
+//! The mixers run along each stream from its first block, and are carried from block to block. They read the blocks
+//! that are asked for, and every other block that is on disk and is no test block. So a test block changes nothing
 //! that training reads, and a `val` block gets the same logits in training and in a later score.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,7 +22,7 @@ use super::{CHECKSUM_BYTES, Cache, PASS_VERSION, checksum_of_name, reuse};
 /// The logits of so many rows are written at once.
 const CHUNK_ROWS: usize = 1 << 14;
 
-/// A block that the mixers pass over, and the cache's file for its logits.
+/// A block that the mixers read, and the cache's file for its logits.
 struct Link {
     block: Block,
     /// Changes with the mixers, with this block, and with every earlier one in the chain.
@@ -32,7 +32,7 @@ struct Link {
     content: Option<Content>,
 }
 
-/// The indices of the blocks that the mixers pass over in each stream, in its order, up to the last that is wanted.
+/// The indices of the blocks that the mixers read in each stream, in its order, up to the last that is wanted.
 fn chains(data: &DataSet, wanted: &BTreeSet<usize>) -> Vec<Vec<usize>> {
     let entries = &data.manifest().blocks;
     let is_passed = |index: &usize| wanted.contains(index) || data.split(*index) != Split::Test;
