@@ -57,23 +57,28 @@ fn reuse(path: &Path, size: u64) -> Option<Content> {
     Some(file)
 }
 
-/// Writes a block's file. There is no map if another process has written it first.
-fn make(
-    path: &Path,
-    recording: &mut Recording,
-    spec: &Spec,
-    plan: &FeaturePlan,
-    progress: &dyn Progress,
-) -> Result<Option<Content>> {
-    plan.block.check_hashes()?;
-    let mut file = Replacement::new(path)?;
-    let mut checksum = checksum_of_name(path);
-    pass::run(recording, spec, plan, progress, |tiles| {
-        checksum.update(tiles);
-        file.write(tiles)
-    })?;
-    file.write(&checksum.digest().to_le_bytes())?;
-    file.finish_mapped()
+/// A file of the cache that is being written.
+struct NewFile<'a> {
+    path: &'a Path,
+    file: Replacement,
+    checksum: Xxh3,
+}
+
+impl<'a> NewFile<'a> {
+    fn create(path: &'a Path) -> Result<Self> {
+        Ok(Self { path, file: Replacement::new(path)?, checksum: checksum_of_name(path) })
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.checksum.update(bytes);
+        self.file.write(bytes)
+    }
+
+    /// Appends the checksum, and maps the file. If another process has written it first, its copy is mapped if it is whole.
+    fn finish(mut self, size: u64) -> Result<Option<Content>> {
+        self.file.write(&self.checksum.digest().to_le_bytes())?;
+        Ok(self.file.finish_mapped()?.or_else(|| reuse(self.path, size)))
+    }
 }
 
 /// Tells other processes, until it is dropped, that this one is making a file.
@@ -125,7 +130,10 @@ fn fetch_unclaimed(wanted: &mut [Missing], spec: &Spec, progress: &dyn Progress)
                 Some(recording) => recording,
                 none => none.insert(Recording::new(spec).at(plan.block.root())?),
             };
-            let made = make(path, recording, spec, plan, progress)?.or_else(|| reuse(path, *size));
+            plan.block.check_hashes()?;
+            let mut file = NewFile::create(path)?;
+            pass::run(recording, spec, plan, progress, |tiles| file.write(tiles))?;
+            let made = file.finish(*size)?;
             **tiles = Some(made.ok_or_else(|| Error::file(path, "is damaged and cannot be replaced; delete it"))?);
         }
         Ok(())

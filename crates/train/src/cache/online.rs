@@ -13,11 +13,10 @@ use mixtrain_runtime::spec::{Mixers, Spec};
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::files::sha256;
 use mixtrain_support::progress::Progress;
-use mixtrain_support::replace::Replacement;
 use mixtrain_support::{At, Content, Error, Result};
 use rayon::prelude::*;
 
-use super::{CHECKSUM_BYTES, Cache, PASS_VERSION, checksum_of_name, reuse};
+use super::{CHECKSUM_BYTES, Cache, NewFile, PASS_VERSION, reuse};
 
 /// The logits of so many rows are written at once.
 const CHUNK_ROWS: usize = 1 << 14;
@@ -55,8 +54,7 @@ fn run(chain: &mut [Link], spec: &Spec, settings: &Mixers, progress: &dyn Progre
         if std::mem::replace(&mut end, bytes.end) != bytes.start {
             mixers.jump(block.context());
         }
-        let mut file = content.is_none().then(|| Replacement::new(path)).transpose()?;
-        let mut checksum = checksum_of_name(path);
+        let mut file = content.is_none().then(|| NewFile::create(path)).transpose()?;
         for first in (0..block.rows()).step_by(CHUNK_ROWS) {
             if progress.interrupted() {
                 return Err(Error::interruption(block.folder(), "running the online mixers"));
@@ -76,13 +74,11 @@ fn run(chain: &mut [Link], spec: &Spec, settings: &Mixers, progress: &dyn Progre
                     }
                 },
             );
-            checksum.update(bytemuck::cast_slice(&logits));
             file.iter_mut().try_for_each(|file| file.write(bytemuck::cast_slice(&logits)))?;
             progress.advance(rows.len() as u64);
         }
-        if let Some(mut file) = file {
-            file.write(&checksum.digest().to_le_bytes())?;
-            *content = file.finish_mapped()?.or_else(|| reuse(path, *size));
+        if let Some(file) = file {
+            *content = file.finish(*size)?;
         }
     }
     Ok(())
