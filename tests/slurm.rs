@@ -56,6 +56,24 @@ fn a_job_gets_the_cpus_and_uses_the_card_that_it_was_given() {
     site.warns("sweep tiny.toml --slurm 2 --dry-run", &["one CPU", "--mem"]);
 }
 
+#[test]
+fn the_ranking_holds_no_card() {
+    let site = Site::new();
+    for (options, left) in [
+        ("--gpus=1 --mem=8G -G 2 -Ga100:1 --gpu-bind closest -p gpu", "--mem=8G -p gpu"),
+        ("--gres=gpu:a100:1,tmp:5G --cpus-per-gpu 4 --mem-per-gpu=9G", "--gres=tmp:5G --cpus-per-task=4 --mem=9G"),
+        ("--gres gpu:1 --gpus-per-node=1 --comment='a gpu'", "--comment=a gpu"),
+    ] {
+        let mut command = site.command("sweep tiny.toml --slurm 2 --dry-run --json --device gpu:0 --kernel=fused");
+        let found: serde_json::Value =
+            serde_json::from_slice(&command.arg(format!("--sbatch={options}")).output().unwrap().stdout).unwrap();
+        let ranking = found["ranking_script"].as_str().unwrap().replace('\'', "");
+        assert!(ranking.contains(&format!("append\n#SBATCH {left}\ncd ")), "{ranking}");
+        assert!(ranking.ends_with("tiny.toml --json --device cpu"), "{ranking}");
+        assert!(found["script"].as_str().unwrap().contains(options));
+    }
+}
+
 /// The daemons, which stop with it.
 struct Cluster<'a> {
     site: &'a Site,

@@ -17,7 +17,7 @@ pub struct SlurmArgs {
     /// Submit the sweep to Slurm as an array of N shards, and the ranking as a job that waits for it
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     slurm: Option<u16>,
-    /// Options for both jobs, as on an #SBATCH line: --sbatch='--gpus=1 --cpus-per-task=8 --mem=64G --time=2:00:00'
+    /// Options for the jobs, as on an #SBATCH line: --sbatch='--gpus=1 --cpus-per-task=8 --mem=64G --time=2:00:00'
     #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true, requires = "slurm")]
     sbatch: Vec<String>,
     /// Print the array's script, and submit nothing
@@ -30,8 +30,38 @@ const WARNING_SECONDS: u32 = 60;
 /// A time limit that is too short for any progress would otherwise requeue a shard for ever.
 const MAX_RESTARTS: u32 = 100;
 
-/// The command line without the flags of [`SlurmArgs`]. No other flag takes a value that could be mistaken for them.
-fn without_own_flags(words: &[OsString]) -> Result<Vec<String>> {
+/// The sweep's flags that only a job with a card can take.
+const CARD_FLAGS: [&str; 3] = ["--device", "--kernel", "--gpu-memory"];
+
+/// A line of `sbatch`'s options for a job that needs no card. What it asks for with each card, it then asks for once.
+fn without_cards(line: &str) -> Result<String> {
+    let mut words = shlex::split(line).context("--sbatch has an unclosed quote")?.into_iter();
+    let mut kept = Vec::new();
+    while let Some(word) = words.next() {
+        let (name, joined) =
+            word.split_once('=').map_or((&*word, None), |(name, value)| (name, Some(value.to_owned())));
+        let value = || joined.or_else(|| words.next()).unwrap_or_default();
+        match name {
+            "--cpus-per-gpu" => kept.push(format!("--cpus-per-task={}", value())),
+            "--mem-per-gpu" => kept.push(format!("--mem={}", value())),
+            "--gres" | "--tres-per-task" => {
+                let list = value();
+                let is_card = |resource: &&str| resource.split([':', '=', '/']).any(|part| part == "gpu");
+                let others: Vec<&str> = list.split(',').filter(|resource| !is_card(resource)).collect();
+                kept.extend((!others.is_empty()).then(|| format!("{name}={}", others.join(","))));
+            }
+            "-G" | "--ntasks-per-gpu" | "--gres-flags" => drop(value()),
+            _ if name.starts_with("--gpu") => drop(value()),
+            _ if name.starts_with("-G") => {}
+            _ => kept.push(word.clone()),
+        }
+    }
+    quoted(&kept)
+}
+
+/// The command line without the flags of [`SlurmArgs`], nor any of `dropped`, which each take a value. No other flag takes
+/// a value that could be mistaken for them.
+fn without_own_flags(words: &[OsString], dropped: &[&str]) -> Result<Vec<String>> {
     let texts: Option<Vec<&str>> = words.iter().map(|word| word.to_str()).collect();
     let mut words = texts.context(NOT_TEXT)?.into_iter().peekable();
     let mut kept = Vec::new();
@@ -39,6 +69,8 @@ fn without_own_flags(words: &[OsString]) -> Result<Vec<String>> {
         match word.split('=').collect::<Vec<_>>()[..] {
             ["--slurm" | "--sbatch"] => drop(words.next()),
             ["--slurm" | "--sbatch" | "--dry-run", ..] => {}
+            [flag] if dropped.contains(&flag) => drop(words.next()),
+            [flag, ..] if dropped.contains(&flag) => {}
             // `--grid` takes every word up to the next flag, and that flag may be one that is removed here.
             ["--grid"] => {
                 while let Some(values) = words.next_if(|word| !word.starts_with('-')) {
@@ -87,6 +119,21 @@ fn sbatch(script: &str, options: &[String]) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).split(';').next().unwrap_or_default().trim().to_owned())
 }
 
+/// A script that runs `body` in the current folder. The user's options come last, and so win over `own`.
+fn script(own: &[String], users: &[String], body: &str) -> Result<String> {
+    let usual = ["--requeue".to_owned(), "--open-mode=append".to_owned()];
+    let lines = own.iter().chain(&usual).chain(users).filter(|line| !line.is_empty());
+    let directives: String = lines.map(|line| format!("#SBATCH {line}\n")).collect();
+    Ok(format!("#!/bin/sh\n{directives}cd {} || exit 1\n{body}", quoted_path(&std::env::current_dir()?)?))
+}
+
+/// This program with the sweep's `words`, and `more` among its flags.
+fn command(words: &[String], more: &str) -> Result<String> {
+    let (flags, rest) = words.split_at(words.iter().position(|word| word == "--").unwrap_or(words.len()));
+    let program = quoted_path(&std::env::current_exe()?)?;
+    Ok(format!("{program} {} {more} {}", quoted(flags)?, quoted(rest)?).trim_end().into())
+}
+
 impl SlurmArgs {
     pub fn is_requested(&self) -> bool {
         self.slurm.is_some()
@@ -98,26 +145,14 @@ impl SlurmArgs {
         words.any(|word| starts.iter().any(|start| word.starts_with(start)))
     }
 
-    /// A script that runs `body` in the current folder. The user's options come last, and so win over `own`.
-    fn script(&self, own: &[String], body: &str) -> Result<String> {
-        let is_line = |options: &String| options.trim_start().starts_with('-') && !options.contains(char::is_control);
-        ensure!(self.sbatch.iter().all(is_line), "--sbatch takes options on one line, such as --sbatch=--time=2:00:00");
-        let usual = ["--requeue".to_owned(), "--open-mode=append".to_owned()];
-        let directives: String =
-            own.iter().chain(&usual).chain(&self.sbatch).map(|line| format!("#SBATCH {line}\n")).collect();
-        Ok(format!("#!/bin/sh\n{directives}cd {} || exit 1\n{body}", quoted_path(&std::env::current_dir()?)?))
-    }
-
-    /// This program with the sweep's `words`, and `more` among its flags.
-    fn command(&self, words: &[OsString], more: &str) -> Result<String> {
-        let words = without_own_flags(words)?;
-        let (flags, rest) = words.split_at(words.iter().position(|word| word == "--").unwrap_or(words.len()));
+    /// The flags that a shard gets beside the sweep's `words`.
+    fn shard_flags(&self, words: &[String], shards: u16) -> String {
         // A job that holds a card and cannot use it should fail, where `auto` would take the CPU.
-        let names_device = flags.iter().any(|flag| flag.split('=').next() == Some("--device"));
+        let mut flags = words.iter().take_while(|word| *word != "--");
+        let names_device = flags.any(|flag| flag.split('=').next() == Some("--device"));
         let has_card = self.has_option(&["--gpus", "-G", "--gres=gpu", "gpu:"]);
-        let device = if has_card && !names_device { " --device gpu" } else { "" };
-        let program = quoted_path(&std::env::current_exe()?)?;
-        Ok(format!("{program} {}{device}{more} {}", quoted(flags)?, quoted(rest)?).trim_end().into())
+        let device = if has_card && !names_device { "--device gpu " } else { "" };
+        format!("{device}--shard \"$SLURM_ARRAY_TASK_ID/{shards}\"")
     }
 
     /// Warns if the jobs ask for no CPUs or no memory, since Slurm's defaults for both are small.
@@ -134,6 +169,8 @@ impl SlurmArgs {
 
     /// Submits the sweep of `runs` runs that the command line `words` asks for, each job with `threads` CPUs.
     pub fn submit(&self, runs: usize, threads: Option<u16>, words: &[OsString]) -> Result<Output> {
+        let is_line = |options: &String| options.trim_start().starts_with('-') && !options.contains(char::is_control);
+        ensure!(self.sbatch.iter().all(is_line), "--sbatch takes options on one line, such as --sbatch=--time=2:00:00");
         let shards = self.slurm.unwrap_or(1);
         // Slurm refuses this option beside --cpus-per-gpu.
         let cpus =
@@ -144,11 +181,15 @@ impl SlurmArgs {
             format!("--signal=B:USR1@{WARNING_SECONDS}"),
         ];
         own.extend(cpus.clone());
-        let shard = self.command(words, &format!(" --shard \"$SLURM_ARRAY_TASK_ID/{shards}\""))?;
-        let array = self.script(&own, &requeued_at_time_limit(&shard))?;
+        let for_shard = without_own_flags(words, &[])?;
+        let shard = command(&for_shard, &self.shard_flags(&for_shard, shards))?;
+        let array = script(&own, &self.sbatch, &requeued_at_time_limit(&shard))?;
         let mut own = vec!["--job-name=mixtrain-ranking".into(), "--kill-on-invalid-dep=yes".into()];
         own.extend(cpus);
-        let ranking = self.script(&own, &format!("exec {}", self.command(words, "")?))?;
+        // The ranking only reads finished runs.
+        let options = self.sbatch.iter().map(|line| without_cards(line)).collect::<Result<Vec<_>>>()?;
+        let ranking = command(&without_own_flags(words, &CARD_FLAGS)?, "--device cpu")?;
+        let ranking = script(&own, &options, &format!("exec {ranking}"))?;
         self.check_resources(threads);
         let mut keys = json!({"shards": shards, "runs": runs, "script": array, "ranking_script": ranking});
         if self.dry_run {
