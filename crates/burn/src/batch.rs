@@ -1,10 +1,11 @@
 //! Tiles as burn's tensors.
 
 use burn::tensor::{Device, Tensor, TensorData};
-use mixtrain_cpu::{Inputs, Source};
+use mixtrain_cpu::Inputs;
 use mixtrain_runtime::spec::Shape;
 use mixtrain_runtime::vector::lanes::padded;
 use mixtrain_train::Dropout;
+use mixtrain_train::prepared::Source;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
 use rayon::prelude::*;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use burn::tensor::{Device, Tensor};
-use mixtrain_cpu::{Backpropagation, Cpu, HostSteps, Source};
+use mixtrain_cpu::{Backpropagation, Cpu, HostSteps};
 use mixtrain_gpu::adapter::{Adapter, Language};
 use mixtrain_gpu::connection::Connection;
 use mixtrain_runtime::spec::Shape;
@@ -11,8 +11,8 @@ use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::{Error, Result, bail};
 use mixtrain_train::engine::{BoxedTrainer, Description, DeviceKind, Engine, EngineKind, Scorer, State};
-use mixtrain_train::prepared::Corpus;
-use mixtrain_train::tile::{TILE_ROWS, TileShape};
+use mixtrain_train::prepared::{Corpus, Source};
+use mixtrain_train::tile::TILE_ROWS;
 use mixtrain_train::{Dropout, checks};
 
 use crate::batch::Batch;
@@ -96,12 +96,10 @@ impl Engine for Burn {
         checks::weights(shape, weights)?;
         let backend = self.backend.clone();
         let architecture = Architecture::new(shape, &self.kinds)?;
-        let tiles = TileShape::new(shape);
         let mixer = backend.run(|device| Ok(Mixer::new(&architecture, weights, &device)))?;
         Ok(Box::new(move |block| {
             checks::block(&architecture.shape, block)?;
-            let source = |words| Source { words, front_columns: &block.front_columns };
-            let sequences: Vec<Source> = block.words().chunks(tiles.sequence_words()).map(source).collect();
+            let sequences: Vec<Source> = block.sources().collect();
             let rows = architecture.shape.sequence_rows;
             let mut all = Vec::new();
             for piece in sequences.chunks(PIECE_ROWS.div_ceil(rows)) {

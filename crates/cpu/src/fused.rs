@@ -11,13 +11,13 @@ use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::{Isa, prefetch};
 use mixtrain_support::Result;
 use mixtrain_train::Dropout;
-use mixtrain_train::prepared::Prepared;
+use mixtrain_train::prepared::{Prepared, Source};
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
 use pulp::{Simd, WithSimd};
 use rayon::prelude::*;
 
 use crate::int16::Int16Isa;
-use crate::products::{Matrices, Pass, Source};
+use crate::products::{Matrices, Pass};
 use crate::sequence::Sequence;
 use crate::steps::Backpropagation;
 

@@ -22,5 +22,4 @@ mod wide;
 pub use engine::Cpu;
 pub use inputs::Inputs;
 pub use optimizer::Optimizer;
-pub use products::Source;
 pub use steps::{Backpropagation, HostSteps};

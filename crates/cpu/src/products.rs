@@ -6,7 +6,7 @@ use mixtrain_runtime::vector::buffer::Buffer;
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_runtime::vector::lanes::padded;
 use mixtrain_train::Dropout;
-use mixtrain_train::front_columns::FrontColumns;
+use mixtrain_train::prepared::Source;
 use mixtrain_train::tile::TileShape;
 use pulp::{Simd, WithSimd};
 
@@ -15,14 +15,6 @@ use crate::matmul::{Left, Product};
 
 /// Rows of floats, and the distance from one to the next.
 pub type Strided<'a> = (&'a [f32], usize);
-
-/// The tiles of one or more sequences, and the front's columns in their block.
-#[derive(Clone, Copy)]
-#[allow(missing_docs)]
-pub struct Source<'a> {
-    pub words: &'a [u32],
-    pub front_columns: &'a FrontColumns,
-}
 
 /// One matrix, and what its forward product over a tile leaves for the backward ones.
 pub struct Operands {

@@ -6,11 +6,10 @@ use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_support::Result;
 use mixtrain_train::engine::{State, Trainer};
 use mixtrain_train::optimizer::Update;
-use mixtrain_train::prepared::Corpus;
+use mixtrain_train::prepared::{Corpus, Source};
 use mixtrain_train::{Dropout, checks};
 
 use crate::optimizer::Optimizer;
-use crate::products::Source;
 
 /// A way to find a model's gradient.
 pub trait Backpropagation {
@@ -53,8 +52,8 @@ impl<'a, Model> HostSteps<'a, Model> {
 }
 
 impl<Model: Backpropagation> Trainer for HostSteps<'_, Model> {
-    fn round_weights(&mut self, bits: WeightBits) -> Result<()> {
-        self.bits = Some(bits);
+    fn round_weights(&mut self, bits: Option<WeightBits>) -> Result<()> {
+        self.bits = bits;
         Ok(())
     }
 
@@ -62,9 +61,7 @@ impl<Model: Backpropagation> Trainer for HostSteps<'_, Model> {
         checks::sequences(self.corpus, batch)?;
         let rounded = self.bits.map(|bits| bits.rounded(&self.shape, &self.weights));
         let weights = rounded.as_deref().unwrap_or(&self.weights);
-        let source =
-            |&id: &u32| Source { words: self.corpus.sequence(id), front_columns: self.corpus.front_columns(id) };
-        let batch: Vec<Source> = batch.iter().map(source).collect();
+        let batch: Vec<Source> = batch.iter().map(|&id| self.corpus.source(id)).collect();
         self.loss += self.model.backward(weights, &batch, dropout, &mut self.gradient)?;
         Ok(())
     }

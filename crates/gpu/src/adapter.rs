@@ -2,7 +2,8 @@
 
 mod nvidia;
 mod portable;
-mod vulkan;
+mod visible;
+pub(crate) mod vulkan;
 
 use std::path::Path;
 
@@ -13,8 +14,7 @@ use mixtrain_support::{Error, Result};
 use serde::Serialize;
 use wgpu::{Backend, Backends, DeviceDescriptor, DeviceType, Dx12Compiler, Instance, InstanceDescriptor, MemoryHints};
 
-use self::nvidia::Card;
-use self::vulkan::uuid;
+use self::visible::{AMD, NVIDIA};
 
 /// The types of adapter, in order of preference.
 const RANKS: [DeviceType; 5] =
@@ -42,7 +42,7 @@ pub struct Adapter {
     pub software: bool,
     /// Its place on the PCI bus, if it has one.
     pub pci_address: Option<String>,
-    /// The bytes of its memory that were free when it was found, if Vulkan drives it.
+    /// The bytes of its memory that were free when it was found, if Vulkan or Metal drives it.
     pub free_memory: Option<u64>,
     #[serde(skip)]
     instance: Instance,
@@ -51,7 +51,19 @@ pub struct Adapter {
     handle: wgpu::Adapter,
 }
 
-/// The adapters that this process may use, the most promising first, and why an NVIDIA card is missing, if one is.
+/// The bytes of an adapter's memory that this process may still take.
+fn free_bytes(handle: &wgpu::Adapter) -> Option<u64> {
+    #[cfg(target_vendor = "apple")]
+    // SAFETY: the handle is only asked for properties, and never destroyed.
+    if let Some(metal) = unsafe { handle.as_hal::<wgpu::hal::api::Metal>() } {
+        use objc2_metal::MTLDevice;
+        let device = metal.raw_device();
+        return Some(device.recommendedMaxWorkingSetSize().saturating_sub(device.currentAllocatedSize() as u64));
+    }
+    vulkan::free_bytes(handle)
+}
+
+/// The adapters that this process may use, the most promising first, and why a card is missing, if one is.
 pub fn find() -> (Vec<Adapter>, Option<String>) {
     let backends = Backends::PRIMARY;
     let mut descriptor = InstanceDescriptor { backends, ..InstanceDescriptor::new_without_display_handle() };
@@ -59,24 +71,12 @@ pub fn find() -> (Vec<Adapter>, Option<String>) {
     descriptor.backend_options.dx12.shader_compiler = Dx12Compiler::default_dynamic_dxc();
     let instance = Instance::new(descriptor);
     let mut handles = block_on(instance.enumerate_adapters(backends));
-    let is_nvidia = |handle: &wgpu::Adapter| handle.get_info().vendor == nvidia::VENDOR;
-    // A card appears once for each API that drives it, and must be counted once.
-    let first_api = handles.iter().find(|handle| is_nvidia(handle)).map(|handle| handle.get_info().backend);
-    let is_card = |handle: &&wgpu::Adapter| is_nvidia(handle) && Some(handle.get_info().backend) == first_api;
-    let cards: Vec<wgpu::Adapter> = handles.iter().filter(is_card).cloned().collect();
-    let visible = std::env::var_os("CUDA_VISIBLE_DEVICES").map(|value| value.to_string_lossy().into_owned());
-    if let Some(visible) = &visible {
-        // The allowed NVIDIA cards come first, in the order of the list, and every other adapter stays.
-        let card =
-            |handle: &wgpu::Adapter| Card { pci_address: handle.get_info().device_pci_bus_id, uuid: uuid(handle) };
-        let allowed = nvidia::allowed(&cards.iter().map(card).collect::<Vec<_>>(), visible);
-        handles.retain(|handle| !is_nvidia(handle));
-        handles.splice(..0, allowed.into_iter().map(|index| cards[index].clone()));
-    }
-    let obstacle = match handles.iter().any(is_nvidia) {
-        true => None,
-        false => nvidia::obstacle(visible.as_deref(), cards.len(), || nvidia::is_present(Path::new("/dev"))),
-    };
+    let mismatch = [AMD, NVIDIA].map(|vendor| vendor.restrict(&mut handles)).into_iter().find_map(Result::err);
+    let obstacle = mismatch.or_else(|| {
+        let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+        let is_missing = !handles.iter().any(|handle| NVIDIA.made(handle));
+        is_missing.then(|| nvidia::obstacle(visible.as_deref(), || nvidia::is_present(Path::new("/dev")))).flatten()
+    });
     handles.sort_by_key(|handle| RANKS.iter().position(|&rank| rank == handle.get_info().device_type));
     let adapter = |(index, handle): (usize, wgpu::Adapter)| {
         let info = handle.get_info();
@@ -86,7 +86,7 @@ pub fn find() -> (Vec<Adapter>, Option<String>) {
             backend: info.backend.to_string(),
             software: info.device_type == DeviceType::Cpu,
             pci_address: Some(info.device_pci_bus_id).filter(|address| !address.is_empty()),
-            free_memory: vulkan::free_bytes(&handle),
+            free_memory: free_bytes(&handle),
             instance: instance.clone(),
             handle,
         }
@@ -102,7 +102,7 @@ pub fn adapters() -> Vec<Adapter> {
 impl Adapter {
     /// The bytes of its memory that are free now.
     pub(crate) fn free_bytes(&self) -> Option<u64> {
-        vulkan::free_bytes(&self.handle)
+        free_bytes(&self.handle)
     }
 
     /// Whether its memory is the host's.
@@ -110,10 +110,10 @@ impl Adapter {
         matches!(self.handle.get_info().device_type, DeviceType::IntegratedGpu | DeviceType::Cpu)
     }
 
-    /// The language in which it has cooperative matrices, if it has any, and otherwise WGSL.
-    pub(crate) fn language_for_matrices(&self) -> Language {
-        let has_matrices = self.handle.features().contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
-        if has_matrices && self.handle.get_info().backend == Backend::Vulkan { Language::Spirv } else { Language::Wgsl }
+    /// Whether it has cooperative matrices that SPIR-V can reach.
+    pub(crate) fn has_matrices(&self) -> bool {
+        let has_feature = self.handle.features().contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+        has_feature && self.handle.get_info().backend == Backend::Vulkan
     }
 
     /// A new device on this very adapter, with all its features and limits, as CubeCL expects. The device uses WGSL if

@@ -1,6 +1,5 @@
 //! Buffers on the device. Every transfer and every launch goes through here.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -8,15 +7,17 @@ use burn::cubecl::bytes::Bytes;
 use burn::cubecl::features::{MmaConfig, TypeUsage};
 use burn::cubecl::ir::{DeviceProperties, ElemType, FloatKind};
 use burn::cubecl::prelude::{BufferArg, CubeCount, CubeDim};
-use burn::cubecl::server::{Handle, ServerError};
+use burn::cubecl::server::Handle;
 use burn::cubecl::wgpu::{AutoCompiler, WgpuServer};
 use mixtrain_support::Result;
+use wgpu::PollType;
 
 use crate::adapter::{Adapter, Language};
 use crate::connection::{Connection, Open};
 use crate::geometry::{Fragment, THREADS};
 use crate::kernels::buffers;
 use crate::plan::DispatchPlan;
+use crate::transfer::Reading;
 
 /// The most workgroups that every adapter takes in a launch.
 pub const MAX_GROUPS: usize = 65535;
@@ -33,10 +34,23 @@ macro_rules! launch {
     ($device:expr, $($kernel:ident)::+ $(<$kind:ty>)?, $size:expr, [$($once:expr),*], [$($twice:expr),*] $(, $argument:expr)*) => {{
         let (count, dim) = $size;
         $device.count_launch(&[$($once.words(),)* $(2 * $twice.words(),)*]);
-        $($kernel)::+::launch$(::<$kind>)?(&$device.open().client, count, dim $(, $once.arg())* $(, $twice.arg())* $(, $argument)*)
+        let client = &$device.open().client;
+        // SAFETY: a kernel's buffers are allocated from the plan that it is compiled for, and in the layout that it states.
+        unsafe { $($kernel)::+::launch_unchecked$(::<$kind>)?(client, count, dim $(, $once.arg())* $(, $twice.arg())* $(, $argument)*) }
     }};
 }
 pub(crate) use launch;
+
+/// Launches a kernel that writes a model's operands, in their precision.
+macro_rules! launch_for {
+    ($model:expr, $device:expr, $($kernel:ident)::+, $($rest:tt)*) => {
+        match $model.is_half {
+            true => $crate::device::launch!($device, $($kernel)::+<burn::tensor::f16>, $($rest)*),
+            false => $crate::device::launch!($device, $($kernel)::+<f32>, $($rest)*),
+        }
+    };
+}
+pub(crate) use launch_for;
 
 /// A launch of `count` whole workgroups.
 pub fn groups(count: usize) -> (CubeCount, CubeDim) {
@@ -83,9 +97,6 @@ impl Buffer {
         self.0.clone().offset_start(4 * start as u64).offset_end(4 * (self.words() - start - words) as u64)
     }
 }
-
-/// A read-back that is in progress.
-pub type Reading = Pin<Box<dyn Future<Output = Result<Vec<Bytes>, ServerError>>>>;
 
 /// The adapter's largest product of f16 into f32 whose sides divide a strip's 16 columns.
 fn fragment(properties: &DeviceProperties) -> Option<Fragment> {
@@ -209,23 +220,28 @@ impl Device {
         Ok(buffer)
     }
 
-    /// Queues a copy of a buffer's first `words`, as they will be after the work that has been queued.
-    pub fn start_read(&self, buffer: &Buffer, words: usize) -> Reading {
-        self.traffic.read_backs.fetch_add(1, Ordering::Relaxed);
-        Box::pin(self.open().client.read_async(vec![buffer.part(0, words)]))
+    /// Submits the launches that CubeCL has gathered.
+    pub fn flush(&self) -> Result<()> {
+        self.open().client.flush().map_err(|error| self.open().failure(error))
     }
 
-    pub fn finish(&self, reading: Reading) -> Result<Vec<f32>> {
-        Ok(self.open().wait(reading)?[0].as_chunks::<4>().0.iter().map(|&float| f32::from_ne_bytes(float)).collect())
+    /// Queues a copy of a buffer's first `words`, as they will be after the work that has been queued.
+    pub fn start_read(&self, buffer: &Buffer, words: usize) -> Result<Reading> {
+        self.traffic.read_backs.fetch_add(1, Ordering::Relaxed);
+        // A launch that failed has marked the buffers that it was to write.
+        self.open().client.check([&buffer.0]).map_err(|error| self.open().failure(error))?;
+        Reading::start(self, buffer, words)
     }
 
     pub fn read(&self, buffer: &Buffer, words: usize) -> Result<Vec<f32>> {
-        if words == 0 { Ok(Vec::new()) } else { self.finish(self.start_read(buffer, words)) }
+        if words == 0 { Ok(Vec::new()) } else { self.start_read(buffer, words)?.finish() }
     }
 
     /// Waits for the work that has been queued.
     pub fn sync(&self) -> Result<()> {
-        self.open().wait(self.open().client.sync())
+        self.flush()?;
+        self.open().wgpu.poll(PollType::wait_indefinitely()).map_err(|error| self.open().failure(error))?;
+        self.open().check()
     }
 
     /// Gives the memory of dropped buffers back to the driver.

@@ -1,6 +1,8 @@
 //! The sizes and offsets that a plan and the kernels share. A Four is a vector of four floats, and a strip is 16
 //! columns of a tile's 64 rows: `kernels/strips.rs` has the layout.
 
+use std::ops::Range;
+
 use mixtrain_runtime::spec::Shape;
 use mixtrain_train::tile::{TILE_ROWS, TileShape};
 
@@ -34,6 +36,9 @@ pub struct InputShape {
     pub bytes_at: usize,
     pub context_at: usize,
     pub context: usize,
+    /// The columns that the pools read, and the pools. Both are 0 in a model that has none.
+    pub pooled: usize,
+    pub pools: usize,
 }
 
 impl InputShape {
@@ -46,7 +51,19 @@ impl InputShape {
             bytes_at: shape.bytes_at(),
             context_at: shape.context_at(),
             context: shape.context,
+            pooled: shape.front.inputs,
+            pools: shape.front.outputs,
         }
+    }
+
+    /// The first pool's place among the inputs, which is where the context columns end.
+    pub fn pools_at(&self) -> usize {
+        self.context_at + self.context
+    }
+
+    /// The strips of the inputs that hold pools.
+    pub fn pool_strips(&self) -> Range<usize> {
+        self.pools_at() / STRIP_COLUMNS..(self.pools_at() + self.pools).div_ceil(STRIP_COLUMNS)
     }
 }
 

@@ -8,7 +8,6 @@
 pub mod adapter;
 mod choice;
 pub mod connection;
-mod descent;
 mod device;
 mod geometry;
 mod kernels;
@@ -17,6 +16,7 @@ mod model;
 mod optimizer;
 mod pass;
 mod plan;
+mod queue;
 mod scorer;
 mod slots;
 mod staging;
@@ -25,8 +25,9 @@ mod steps;
 mod store;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
-use mixtrain_runtime::spec::{FrontKind, Shape};
+use mixtrain_runtime::spec::{Shape, WeightBits};
 use mixtrain_support::Result;
 use mixtrain_train::checks;
 use mixtrain_train::engine::{BoxedTrainer, Description, DeviceKind, Engine, EngineKind, KernelChoice, Scorer, State};
@@ -37,18 +38,20 @@ use mixtrain_train::trial::Trial;
 use self::adapter::Language;
 pub use self::adapter::{Adapter, adapters};
 use self::choice::choose;
-use self::descent::PlacedOptimizer;
 use self::device::Device;
 use self::measure::Timing;
 use self::pass::Pass;
 use self::plan::DispatchPlan;
 use self::scorer::Scores;
-use self::steps::Steps;
+use self::steps::{PlacedOptimizer, Steps};
 
 /// Our kernels on an open adapter.
 #[derive(Clone)]
 pub struct Gpu {
+    /// The adapter as a device for WGSL, which scores, and trains in f32.
     device: Device,
+    /// The same adapter as a device for SPIR-V, if training is to try its f16 products.
+    half: Option<Device>,
     /// The most bytes of training data that stay on the device, if it has room for them. `u64::MAX` sets no limit.
     pub memory: u64,
     /// How a step's stages are dispatched.
@@ -62,29 +65,39 @@ impl Gpu {
     pub fn open(adapter: &Adapter, memory: u64, kernels: KernelChoice, exact: bool) -> Result<Self> {
         // A software adapter is slower at cooperative matrices than without, so it uses them only if a kernel is named.
         let wants_half = !exact && (kernels != KernelChoice::Auto || !adapter.software);
-        let language = if wants_half { adapter.language_for_matrices() } else { Language::Wgsl };
-        Ok(Self { device: Device::new(adapter, language)?, memory, kernels, verifies_kernels: true })
+        let device = Device::new(adapter, Language::Wgsl)?;
+        let half = (wants_half && adapter.has_matrices()).then(|| Device::new(adapter, Language::Spirv));
+        let half = half.and_then(|opened| opened.inspect_err(|why| tracing::warn!("doing without f16: {why}")).ok());
+        Ok(Self { device, half: half.filter(|half| half.fragment.is_some()), memory, kernels, verifies_kernels: true })
+    }
+
+    /// The device that training tries first.
+    fn preferred(&self) -> &Device {
+        self.half.as_ref().unwrap_or(&self.device)
+    }
+
+    /// The device for f16, unless the model has no hidden layer, and so nothing to multiply.
+    fn half_for(&self, shape: &Shape) -> Option<&Device> {
+        self.half.as_ref().filter(|_| !shape.layers.is_empty())
     }
 
     /// The pass that the options name, without a trial against the CPU.
     fn unverified_pass(&self, shape: &Shape, batch: usize) -> Result<Pass> {
-        let plan = DispatchPlan::training(shape, self.device.fragment)?;
-        Pass::new(&self.device, plan, self.kernels != KernelChoice::General, batch)
+        let device = self.half_for(shape).unwrap_or(&self.device);
+        let plan = DispatchPlan::training(shape, device.fragment)?;
+        device.open().guard(|| Pass::new(device, plan, self.kernels != KernelChoice::General, batch))
     }
 
     fn steps<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<Steps<'a>> {
         checks::start(shape, corpus, batch, state)?;
         // A foreign layer is refused before the trial, since the CPU's reference has no code for it either.
         DispatchPlan::scoring(shape)?;
-        let device = &self.device;
-        let is_rotated = !state.optimizer.bases.is_empty();
-        device.open().guard(|| {
-            let pass = match self.verifies_kernels {
-                true => choose(device, &Trial::new(shape, corpus, is_rotated), self.kernels, batch)?,
-                false => self.unverified_pass(shape, batch)?,
-            };
-            Steps::new(pass, shape, corpus, state, self.memory)
-        })
+        let trial = || Trial::new(shape, corpus, batch, !state.optimizer.bases.is_empty());
+        let pass = match self.verifies_kernels {
+            true => choose(self.half_for(shape), &self.device, &trial(), self.kernels)?,
+            false => self.unverified_pass(shape, batch)?,
+        };
+        pass.device.open().guard(|| Steps::new(pass, shape, corpus, state, self.memory))
     }
 
     /// The seconds that a step over `batch` sequences spends in each dispatch of its pass, and in the optimiser.
@@ -95,21 +108,22 @@ impl Gpu {
         batch: usize,
         state: &State,
         update: Update,
+        bits: Option<WeightBits>,
     ) -> Result<Vec<(String, f64)>> {
-        self.device.open().guard(|| {
-            let pass = self.unverified_pass(shape, batch)?;
-            Timing::new(shape, corpus, &state.weights, &pass)?.stages(&pass, batch, state, update)
-        })
+        let pass = self.unverified_pass(shape, batch)?;
+        let stages = || Timing::new(shape, corpus, &state.weights, &pass)?.stages(&pass, batch, state, update, bits);
+        pass.device.open().guard(stages)
     }
 
     /// The bytes a second at which the host streams `order`, `window` sequences at a time, to a device that does nothing with it.
     pub fn streaming_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
-        self.device.open().guard(|| measure::feed_rate(&self.device, corpus, order, window))
+        self.preferred().open().guard(|| measure::feed_rate(self.preferred(), corpus, order, window))
     }
 
     /// The device's floating-point operations a second, in the precision that it would train with.
     pub fn peak_flops(&self) -> Result<f64> {
-        self.device.open().guard(|| measure::peak_flops(&self.device, self.device.fragment))
+        let device = self.preferred();
+        device.open().guard(|| measure::peak_flops(device, device.fragment))
     }
 
     /// Whether the CPU emulates the adapter.
@@ -119,7 +133,7 @@ impl Gpu {
 
     /// The precision of the products that it would train with.
     pub fn products(&self) -> &'static str {
-        if self.device.fragment.is_some() { "f16" } else { "f32" }
+        if self.half.is_some() { "f16" } else { "f32" }
     }
 }
 
@@ -127,10 +141,6 @@ impl Engine for Gpu {
     fn describe(&self) -> Description {
         let adapter = self.device.open().adapter.name.clone();
         Description { engine: EngineKind::Fused, device: DeviceKind::Wgpu, adapter }
-    }
-
-    fn supports(&self, front: FrontKind, is_rounded: bool) -> bool {
-        plan::has_front(front) && !is_rounded
     }
 
     fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<BoxedTrainer<'a>> {

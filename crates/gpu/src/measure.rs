@@ -3,36 +3,39 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use mixtrain_runtime::spec::{Layer, Shape};
+use mixtrain_runtime::spec::{Shape, WeightBits};
 use mixtrain_support::Result;
 use mixtrain_train::Dropout;
 use mixtrain_train::engine::State;
 use mixtrain_train::optimizer::Update;
-use mixtrain_train::prepared::Corpus;
+use mixtrain_train::prepared::{Corpus, Source};
 
-use crate::descent::PlacedOptimizer;
 use crate::device::{Buffer, Device, groups, launch};
 use crate::geometry::{Fragment, THREADS};
 use crate::kernels::multiplier::blocks::Blocks;
 use crate::kernels::multiplier::fragments::Fragments;
 use crate::kernels::multiplier::{self, SPIN_OPERATIONS};
+use crate::kernels::schedule::{Entry, SCHEDULE_LEN};
 use crate::model::Model;
+use crate::optimizer::Optimizer;
 use crate::pass::{Chunk, Pass};
 use crate::plan::{Operation, Stage};
+use crate::queue::{update_values, write_schedule};
+use crate::staging::{Sent, Staging};
 use crate::store::Store;
 
 /// A round this long makes the final synchronisation a small part of its time.
 const LEAST_ROUND_TIME: Duration = Duration::from_millis(25);
 
 /// The device's seconds for the work that one call of `queue` submits.
-fn seconds(device: &Device, mut queue: impl FnMut() -> Result<()>) -> Result<f64> {
+fn seconds(device: &Device, queue: impl Fn()) -> Result<f64> {
     // The first round compiles the kernels.
-    queue()?;
+    queue();
     device.sync()?;
     let mut repeats = 1;
     loop {
         let began = Instant::now();
-        (0..repeats).try_for_each(|_| queue())?;
+        (0..repeats).for_each(|_| queue());
         device.sync()?;
         if began.elapsed() >= LEAST_ROUND_TIME {
             return Ok(began.elapsed().as_secs_f64() / f64::from(repeats));
@@ -41,9 +44,12 @@ fn seconds(device: &Device, mut queue: impl FnMut() -> Result<()>) -> Result<f64
     }
 }
 
-fn name(stage: Stage, depth: usize) -> String {
-    let layer = Layer::names(depth)[stage.layer];
+fn name(stage: Stage, shape: &Shape) -> String {
+    let layer = shape.families()[stage.layer];
     match stage.operation {
+        Operation::PooledInputs => "pools: inputs".into(),
+        Operation::Pools => "pools: outputs".into(),
+        Operation::PoolsGradient => "pools: gradient".into(),
         Operation::Inputs => "inputs".into(),
         Operation::Product => format!("{layer}: product"),
         Operation::Summary => format!("{layer}: summary"),
@@ -60,7 +66,7 @@ pub struct Timing<'a> {
     shape: &'a Shape,
     model: Model,
     window: Buffer,
-    count: usize,
+    chunk: Chunk,
 }
 
 impl<'a> Timing<'a> {
@@ -68,51 +74,68 @@ impl<'a> Timing<'a> {
     pub fn new(shape: &'a Shape, corpus: &Corpus, weights: &[f32], pass: &Pass) -> Result<Self> {
         let device = &pass.device;
         let ids = (0..corpus.sequences() as u32).cycle().take(pass.chunk);
-        let window = device.upload(&ids.map(|id| corpus.sequence(id)).collect::<Vec<_>>().concat())?;
+        let sources: Vec<Source> = ids.map(|id| corpus.source(id)).collect();
+        let tile = pass.plan.shape.tile;
+        let window = device.empty(pass.chunk * tile.appended_sequence_words())?;
+        let mut staging =
+            Staging::new(device, tile, pass.chunk).ok_or_else(|| device.open().failure("it has no memory to map"))?;
+        staging.send(&window, 0, &sources, &mut Sent::default())?;
         let model = Model::new(device, shape, weights, pass.plan.fragment.is_some())?;
-        Ok(Self { shape, model, window, count: pass.chunk })
+        Ok(Self { shape, model, window, chunk: Chunk { count: pass.chunk, accumulates: false } })
     }
 
-    fn chunk(&self) -> Chunk<'_> {
-        Chunk { window: &self.window, first: 0, count: self.count, slot: 0, dropout: Dropout { key: 1, rate: 0.1 } }
+    /// Gives every step of `pass` this chunk, and the values of an update.
+    fn schedule(pass: &Pass, update: [f32; 8]) {
+        let entry = Entry { update, ..pass.entry(0, 0, Dropout { key: 1, rate: 0.1 }) };
+        write_schedule(&pass.device, &pass.schedule, &[entry; SCHEDULE_LEN]);
     }
 
     /// The seconds of a chunk. Its loss is collected and dropped, so that training does not report it.
     pub fn pass(&self, pass: &Pass) -> Result<f64> {
-        let seconds = seconds(&pass.device, || {
-            pass.run(&self.model, self.chunk());
-            Ok(())
-        })?;
-        pass.finish_loss(pass.start_loss())?;
-        tracing::debug!("{} sequences take {:.3} ms with `kernel` {}", self.count, 1e3 * seconds, pass.name());
+        Self::schedule(pass, [0.0; _]);
+        let seconds = seconds(&pass.device, || pass.run(&self.model, &self.window, self.chunk))?;
+        pass.start_loss()?.finish()?;
+        tracing::debug!("{} sequences take {:.3} ms with `kernel` {}", self.chunk.count, 1e3 * seconds, pass.name());
         Ok(seconds)
     }
 
-    /// The seconds that a step over `batch` sequences spends in each dispatch of the pass, and in the optimiser.
-    pub fn stages(&self, pass: &Pass, batch: usize, state: &State, update: Update) -> Result<Vec<(String, f64)>> {
+    /// The seconds that a step over `batch` sequences spends in each dispatch of the pass, in rounding to `bits`, and in an
+    /// optimiser that is on the device.
+    pub fn stages(
+        &self,
+        pass: &Pass,
+        batch: usize,
+        state: &State,
+        update: Update,
+        bits: Option<WeightBits>,
+    ) -> Result<Vec<(String, f64)>> {
+        let Self { shape, model, window, chunk } = self;
+        let device = &pass.device;
+        Self::schedule(pass, update_values(&update));
         let stages = pass.plan.stages();
         let mut times = Vec::new();
+        if let Some(bits) = bits {
+            times.push(("rounding".into(), seconds(device, || model.round(device, bits))?));
+        }
         for index in 0..pass.dispatches() {
             let name = match pass.runs.get(index) {
-                Some((run, _)) if run.end == run.first + 1 => name(stages[run.first], pass.plan.depth),
-                Some((run, _)) => [run.first, run.end - 1].map(|at| name(stages[at], pass.plan.depth)).join(" to "),
+                Some((run, _)) if run.end == run.first + 1 => name(stages[run.first], shape),
+                Some((run, _)) => [run.first, run.end - 1].map(|at| name(stages[at], shape)).join(" to "),
                 None if index + 1 < pass.dispatches() => "weight gradient".into(),
                 None => "sum of its parts".into(),
             };
             // A stage that works in place is repeated on its own output, so a whole pass first restores its inputs.
-            pass.run(&self.model, self.chunk());
-            let seconds = seconds(&pass.device, || {
-                (pass.dispatch)(pass, index, &self.model, self.chunk());
-                Ok(())
-            })?;
-            times.push((name, seconds * batch as f64 / self.count as f64));
+            pass.run(model, window, *chunk);
+            let seconds = seconds(device, || (pass.dispatch)(pass, index, model, window, *chunk))?;
+            times.push((name, seconds * batch as f64 / chunk.count as f64));
         }
-        pass.run(&self.model, self.chunk());
-        let mut optimizer = PlacedOptimizer::new(&pass.device, self.shape, &state.optimizer)?;
-        let refreshing = update.refresh.then_some(("optimiser, in a step that refreshes", true));
-        for (name, refresh) in [("optimiser", false)].into_iter().chain(refreshing) {
-            let step = || optimizer.step(&pass.device, &self.model, &Update { refresh, ..update }).map(drop);
-            times.push((name.into(), seconds(&pass.device, step)?));
+        if Optimizer::suits(device, shape, &state.optimizer) {
+            pass.run(model, window, *chunk);
+            let optimizer = Optimizer::new(device, shape, &state.optimizer)?;
+            let refreshing = update.refresh.then_some(("optimiser, in a step that refreshes", true));
+            for (name, refresh) in [("optimiser", false)].into_iter().chain(refreshing) {
+                times.push((name.into(), seconds(device, || optimizer.step(model, &pass.schedule, refresh))?));
+            }
         }
         Ok(times)
     }
@@ -146,12 +169,9 @@ pub fn peak_flops(device: &Device, fragment: Option<Fragment>) -> Result<f64> {
     let count = if device.is_software { 16 } else { 4096 };
     let turns = if device.is_software { 16 } else { 256 };
     let results = device.empty(4 * count * THREADS)?;
-    let seconds = seconds(device, || {
-        match fragment {
-            Some(_) => launch!(device, multiplier::spin<Fragments>, groups(count), [results], [], turns, fragment),
-            None => launch!(device, multiplier::spin<Blocks>, groups(count), [results], [], turns, fragment),
-        }
-        Ok(())
+    let seconds = seconds(device, || match fragment {
+        Some(_) => launch!(device, multiplier::spin<Fragments>, groups(count), [results], [], turns, fragment),
+        None => launch!(device, multiplier::spin<Blocks>, groups(count), [results], [], turns, fragment),
     })?;
     // A kernel that the driver turned down shows here.
     device.read(&results, 4)?;

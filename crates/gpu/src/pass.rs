@@ -4,15 +4,16 @@ use mixtrain_support::Result;
 use mixtrain_train::Dropout;
 use mixtrain_train::tile::TILE_ROWS;
 
-use crate::device::{Buffer, Device, Reading, grid, groups, launch, threads};
+use crate::device::{Buffer, Device, grid, groups, launch, threads};
 use crate::geometry::{PANEL_STRIPS, STRIP, STRIP_COLUMNS, THREADS};
-use crate::kernels::dropout::MaskLaunch;
 use crate::kernels::multiplier::blocks::Blocks;
 use crate::kernels::multiplier::fragments::Fragments;
 use crate::kernels::multiplier::{Multiplier, weight_gradient};
+use crate::kernels::schedule::{Entry, SCHEDULE_WORDS};
 use crate::kernels::{buffers, stages};
 use crate::model::Model;
 use crate::plan::{DispatchPlan, Run};
+use crate::transfer::Reading;
 
 /// A chunk of more tiles than this would take more memory and be no faster.
 const MAX_TILES: usize = 2048;
@@ -25,15 +26,12 @@ const MAX_PARTS: usize = 64;
 /// A part has at least this many tiles, so that writing it is a small share of its traffic.
 const PART_TILES: usize = 4;
 
-/// Consecutive sequences of a window, which one pass takes at once.
-#[derive(Clone, Copy)]
-pub struct Chunk<'a> {
-    pub window: &'a Buffer,
-    pub first: usize,
+/// Consecutive sequences of a window, which one pass takes at once. The schedule says where they start.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Chunk {
     pub count: usize,
-    /// The first sequence's index in its batch.
-    pub slot: usize,
-    pub dropout: Dropout,
+    /// Whether an earlier chunk of the batch has left a gradient to add to.
+    pub accumulates: bool,
 }
 
 pub struct Pass {
@@ -46,6 +44,7 @@ pub struct Pass {
     pub chunks: usize,
     /// The stages of each dispatch, and the workgroups that share a tile in it.
     pub runs: Vec<(Run, usize)>,
+    pub schedule: Buffer,
     activations: Buffer,
     summaries: Buffer,
     /// Each row's logit, or its loss since the last collection.
@@ -57,7 +56,7 @@ pub struct Pass {
     partials: Buffer,
     parts: usize,
     /// [`Self::launch`] with the multiplier of this pass.
-    pub dispatch: fn(&Self, usize, &Model, Chunk),
+    pub dispatch: fn(&Self, usize, &Model, &Buffer, Chunk),
 }
 
 impl Pass {
@@ -74,7 +73,7 @@ impl Pass {
         let tile = plan.shape.tile;
         let tile_words = plan.strips * STRIP * size_of::<M::Element>();
         let room = device.buffer_bytes.min(WORKING_BYTES) / 4;
-        let chunk = sequences.min(MAX_TILES.min(room / tile_words.max(tile.words)) / tile.tiles).max(1);
+        let chunk = sequences.min(MAX_TILES.min(room / tile_words.max(tile.appended_words)) / tile.tiles).max(1);
         let tiles = chunk * tile.tiles;
         let blocks = plan.weight_blocks();
         let parts = (GRADIENT_GROUPS / blocks.len()).min(MAX_PARTS).min(tiles / PART_TILES).min(room / (4 * plan.flat));
@@ -92,6 +91,7 @@ impl Pass {
             chunk,
             chunks: sequences.div_ceil(chunk),
             runs: plan.runs(is_fused).into_iter().map(with_groups).collect(),
+            schedule: device.zeros(SCHEDULE_WORDS)?,
             activations: device.empty(tiles * tile_words)?,
             summaries: device.empty(4 * tiles * plan.summary_fours)?,
             results: device.zeros(tiles * TILE_ROWS)?,
@@ -119,30 +119,37 @@ impl Pass {
         self.runs.len() + 2 * usize::from(self.plan.trains)
     }
 
-    /// Scoring writes the logits. Training adds to the losses, and to the gradient unless the chunk starts its batch.
-    pub fn run(&self, model: &Model, chunk: Chunk) {
-        (0..self.dispatches()).for_each(|index| (self.dispatch)(self, index, model, chunk));
+    /// The schedule's entry for a chunk that starts at the sequence `first` of its window, and `slot` of its batch.
+    pub fn entry(&self, first: usize, slot: usize, dropout: Dropout) -> Entry {
+        let tiles = self.plan.shape.tile.tiles;
+        let earlier_units = slot * tiles * TILE_ROWS * self.plan.layers[0].width * STRIP_COLUMNS;
+        Entry {
+            first_tile: (first * tiles) as u32,
+            key: dropout.key.wrapping_add(earlier_units as u32),
+            threshold: dropout.threshold(),
+            gain: dropout.gain(),
+            ..Entry::default()
+        }
+    }
+
+    /// Scoring writes the logits. Training adds to the losses, and leaves the gradient.
+    pub fn run(&self, model: &Model, window: &Buffer, chunk: Chunk) {
+        (0..self.dispatches()).for_each(|index| (self.dispatch)(self, index, model, window, chunk));
     }
 
     /// Launches the `index`th dispatch of a chunk.
-    fn launch<M: Multiplier>(&self, index: usize, model: &Model, chunk: Chunk) {
-        let Self { device, plan, activations, summaries, results, blocks, partials, .. } = self;
-        let Chunk { window, first, count, slot, dropout } = chunk;
-        let sequence_tiles = plan.shape.tile.tiles;
-        let tiles = count * sequence_tiles;
+    fn launch<M: Multiplier>(&self, index: usize, model: &Model, window: &Buffer, chunk: Chunk) {
+        let Self { device, plan, schedule, activations, summaries, results, blocks, partials, .. } = self;
+        let tiles = chunk.count * plan.shape.tile.tiles;
         let part_tiles = tiles.div_ceil(self.parts);
         let parts = tiles.div_ceil(part_tiles);
         if let Some(&(run, groups)) = self.runs.get(index) {
-            let earlier_units = slot * sequence_tiles * TILE_ROWS * plan.layers[0].width * STRIP_COLUMNS;
-            let key = dropout.key.wrapping_add(earlier_units as u32);
             launch!(
                 device,
                 stages::run_stages<M>,
                 grid(tiles, groups),
-                [window, model.table, model.operands()],
+                [window, model.table, schedule, model.operands],
                 [activations, summaries, results],
-                first * sequence_tiles,
-                MaskLaunch::new(key, dropout.threshold(), dropout.gain()),
                 run,
                 *plan
             );
@@ -163,20 +170,26 @@ impl Pass {
         } else {
             let Model { gradient, squares, flat, .. } = model;
             let size = groups((flat / THREADS).min(THREADS));
-            let accumulate = u32::from(slot > 0);
+            let accumulate = u32::from(chunk.accumulates);
             let scale = 1.0 / plan.loss_scale();
-            launch!(device, buffers::reduce, size, [partials], [gradient, squares], parts, accumulate, *flat, scale);
+            launch!(
+                device,
+                buffers::reduce,
+                size,
+                [partials],
+                [gradient, squares, schedule],
+                parts,
+                accumulate,
+                *flat,
+                scale
+            );
         }
     }
 
     /// Starts to read back partial sums of the loss since the last call.
-    pub fn start_loss(&self) -> Reading {
+    pub fn start_loss(&self) -> Result<Reading> {
         let count = self.results.words() / TILE_ROWS;
         launch!(self.device, buffers::collect, threads(count), [self.collected], [self.results], count);
         self.device.start_read(&self.collected, count)
-    }
-
-    pub fn finish_loss(&self, reading: Reading) -> Result<f64> {
-        Ok(self.device.finish(reading)?.into_iter().map(f64::from).sum())
     }
 }

@@ -1,7 +1,7 @@
 //! A shape as the kernels see it: where its activations lie, and the stages that a tile goes through.
 
 use mixtrain_runtime::spec::{FrontKind, Kind, Layer, Shape};
-use mixtrain_support::{Result, bail, ensure};
+use mixtrain_support::{Result, bail};
 
 use crate::geometry::{
     BLOCK_WORDS, Fragment, InputShape, PANEL_STRIPS, Product, QUARTERS, STRIP_COLUMNS, SUMMARY_FOURS,
@@ -11,14 +11,6 @@ use crate::geometry::{
 /// three digits even after two layers have each scaled it by 0.1. Gradients over 64 saturate. A power of two divides
 /// out exactly.
 const HALF_LOSS_SCALE: f32 = 1024.0;
-
-/// Whether a kind of front has kernels.
-pub fn has_front(kind: FrontKind) -> bool {
-    match kind {
-        FrontKind::Gates => true,
-        FrontKind::Pools => false,
-    }
-}
 
 /// A kind of layer that has kernels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -38,7 +30,7 @@ impl Native {
     }
 }
 
-/// Where a layer's values lie among a tile's strips. The output layer has only inputs, sums and weights.
+/// Where a layer's values lie among a tile's strips. The output layer and the pools have only inputs, sums and weights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LayerOffsets {
     pub kind: Native,
@@ -65,8 +57,12 @@ pub struct LayerOffsets {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operation {
+    /// From stored integers to the inputs of the pools.
+    PooledInputs,
     /// From stored integers to the first layer's inputs.
     Inputs,
+    /// From the pools to their places among those inputs, and under their gates.
+    Pools,
     /// From a layer's inputs to its sums.
     Product,
     /// What a recurrent layer's tile hands to the later tiles of its sequence.
@@ -81,6 +77,8 @@ pub enum Operation {
     GradientSummary,
     /// From the gradient of its outputs to that of its sums.
     ActivationGradient,
+    /// From the gradient in the pools' two places to that of their sums.
+    PoolsGradient,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -100,9 +98,11 @@ pub struct Run {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DispatchPlan {
     pub shape: InputShape,
-    /// The `depth` hidden layers, and then the output layer.
-    pub layers: [LayerOffsets; Layer::MAX + 1],
+    /// The `depth` hidden layers, then the output layer, and then the matrix of any pools.
+    pub layers: [LayerOffsets; Layer::MAX + 2],
     pub depth: usize,
+    /// The first strip of the pools as they lie under their gates.
+    pub gated_pools: usize,
     /// The strips of a tile's activations, and the Fours of its summaries.
     pub strips: usize,
     pub summary_fours: usize,
@@ -121,12 +121,10 @@ impl DispatchPlan {
     }
 
     pub fn training(shape: &Shape, fragment: Option<Fragment>) -> Result<Self> {
-        // Without a hidden layer there is nothing to multiply.
-        Self::new(shape, true, fragment.filter(|_| !shape.layers.is_empty()))
+        Self::new(shape, true, fragment)
     }
 
     fn new(shape: &Shape, trains: bool, fragment: Option<Fragment>) -> Result<Self> {
-        ensure!(has_front(shape.front.kind), "the GPU kernels have no pools; set model.pools = 0");
         let kinds: Vec<Native> = shape.layers.iter().map(Native::of).collect::<Result<_>>()?;
         let input_shape = InputShape::new(shape);
         let mut strips = 0;
@@ -135,14 +133,22 @@ impl DispatchPlan {
             strips - count
         };
         let widths = shape.layers.iter().map(|layer| layer.width.div_ceil(STRIP_COLUMNS));
-        let output_gradient = take(widths.filter(|_| trains).max().unwrap_or(0));
+        let (pool_strips, gated_strips) = match shape.front.kind {
+            FrontKind::Gates => (0, 0),
+            FrontKind::Pools => (input_shape.pool_strips().len(), shape.output().cols / STRIP_COLUMNS),
+        };
+        let output_gradient = take(if trains { widths.fold(pool_strips, usize::max) } else { 0 });
+        let gated_pools = take(gated_strips);
         let mut inputs = take(shape.matrices[0].rows / STRIP_COLUMNS);
-        let mut layers = [LayerOffsets::default(); Layer::MAX + 1];
+        let mut layers = [LayerOffsets::default(); Layer::MAX + 2];
         let mut summary_fours = 0;
         for (matrix, layer) in shape.matrices.iter().zip(&mut layers) {
             let kind = kinds.get(matrix.layer).copied();
             let width = matrix.hidden() / STRIP_COLUMNS;
             let is_recurrent = kind == Some(Native::Recurrent);
+            if Some(*matrix) == shape.front_matrix() {
+                inputs = take(matrix.rows / STRIP_COLUMNS);
+            }
             *layer = LayerOffsets {
                 kind: kind.unwrap_or_default(),
                 has_dropout: trains && matrix.layer == 0,
@@ -165,7 +171,12 @@ impl DispatchPlan {
         }
         layers.iter_mut().for_each(|layer| layer.summary_fours = summary_fours);
         let flat = shape.flat_len() / 4;
-        Ok(Self { shape: input_shape, layers, depth: kinds.len(), strips, summary_fours, flat, trains, fragment })
+        let depth = kinds.len();
+        Ok(Self { shape: input_shape, layers, depth, gated_pools, strips, summary_fours, flat, trains, fragment })
+    }
+
+    pub fn has_pools(&self) -> bool {
+        self.shape.pools > 0
     }
 
     /// What the gradient has been multiplied by, until the parts of the weight gradient are added up.
@@ -176,7 +187,11 @@ impl DispatchPlan {
     pub fn stages(&self) -> Vec<Stage> {
         use Operation::*;
         let spans_tiles = |layer: usize| self.layers[layer].kind == Native::Recurrent && self.shape.tile.tiles > 1;
+        let pools = self.depth + 1;
         let mut stages = vec![(Inputs, 0)];
+        if self.has_pools() {
+            stages.extend([(PooledInputs, pools), (Product, pools), (Pools, pools)]);
+        }
         for layer in 0..self.depth {
             stages.push((Product, layer));
             stages.extend(spans_tiles(layer).then_some((Summary, layer)));
@@ -187,6 +202,9 @@ impl DispatchPlan {
             stages.push((InputGradient, layer + 1));
             stages.extend(spans_tiles(layer).then_some((GradientSummary, layer)));
             stages.push((ActivationGradient, layer));
+        }
+        if self.has_pools() && self.trains {
+            stages.extend([(InputGradient, 0), (PoolsGradient, pools)]);
         }
         stages.into_iter().map(|(operation, layer)| Stage { operation, layer }).collect()
     }
@@ -214,6 +232,12 @@ impl DispatchPlan {
             |from, inner, to, outer, is_transposed| Product { from, inner, to, outer, weights, stride, is_transposed };
         match stage.operation {
             Operation::Product => Some(product(inputs, input_strips, sums, sum_strips, false)),
+            // Of the first layer's inputs, only the pools need a gradient.
+            Operation::InputGradient if stage.layer == 0 => {
+                let strips = self.shape.pool_strips();
+                let weights = weights + strips.start * STRIP_COLUMNS * stride;
+                Some(Product { weights, ..product(sums, sum_strips, output_gradient, strips.len(), true) })
+            }
             // The last strip of inputs is the constant, which needs no gradient.
             Operation::InputGradient => Some(product(sums, sum_strips, output_gradient, input_strips - 1, true)),
             _ => None,
@@ -225,7 +249,7 @@ impl DispatchPlan {
         let spans =
             |strips: usize| (0..strips).step_by(PANEL_STRIPS).map(move |at| (at, PANEL_STRIPS.min(strips - at)));
         let mut blocks = Vec::new();
-        for layer in &self.layers[..=self.depth] {
+        for layer in &self.layers[..=self.depth + usize::from(self.has_pools())] {
             let stride = layer.sum_strips * QUARTERS;
             for (row, rows) in spans(layer.input_strips) {
                 for (column, columns) in spans(layer.sum_strips) {

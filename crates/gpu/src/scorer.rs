@@ -2,15 +2,16 @@
 
 use mixtrain_runtime::spec::Shape;
 use mixtrain_support::Result;
-use mixtrain_train::prepared::Prepared;
+use mixtrain_train::checks;
+use mixtrain_train::prepared::{Prepared, Source};
 use mixtrain_train::tile::TILE_ROWS;
-use mixtrain_train::{Dropout, checks};
 
-use crate::device::{Buffer, Device, Reading};
+use crate::device::{Buffer, Device};
 use crate::model::Model;
 use crate::pass::{Chunk, Pass};
 use crate::plan::DispatchPlan;
 use crate::staging::{Sent, Staging};
+use crate::transfer::Reading;
 
 struct Buffers {
     pass: Pass,
@@ -39,10 +40,14 @@ impl Scores {
     fn buffers(&self, sequences: usize) -> Result<Buffers> {
         let device = &self.device;
         let made = Pass::new(device, self.plan, device.prefers_fused(&self.plan), sequences).and_then(|pass| {
-            let words = pass.chunk * self.plan.shape.tile.sequence_words();
-            let staging =
-                Staging::new(device, words).ok_or_else(|| device.open().failure("it has no memory to map"))?;
-            Ok(Buffers { pass, window: device.empty(words)?, staging })
+            let tile = self.plan.shape.tile;
+            let window = device.empty(pass.chunk * tile.appended_sequence_words())?;
+            let staging = Staging::new(device, tile, pass.chunk);
+            Ok(Buffers {
+                pass,
+                window,
+                staging: staging.ok_or_else(|| device.open().failure("it has no memory to map"))?,
+            })
         });
         match made {
             Err(_) if sequences > 1 => device.release().and_then(|()| self.buffers(sequences / 2)),
@@ -56,14 +61,13 @@ impl Scores {
         let buffers = self.buffers.take().map_or_else(|| self.buffers(block.sequences()), Ok)?;
         let Buffers { pass, window, staging } = self.buffers.insert(buffers);
         let mut logits = Vec::with_capacity(block.sequences() * tile.tiles * TILE_ROWS);
-        let mut finish = |reading: Reading| self.device.finish(reading).map(|floats| logits.extend(floats));
+        let mut finish = |reading: Reading| reading.finish().map(|floats| logits.extend(floats));
         // The device works on one chunk while the host's threads copy the next, and the last one's logits come back.
         let mut pending = None;
-        for words in block.words().chunks(pass.chunk * tile.sequence_words()) {
-            let count = words.len() / tile.sequence_words();
-            staging.send(window, 0, &[words], &mut Sent::default())?;
-            pass.run(&self.model, Chunk { window, first: 0, count, slot: 0, dropout: Dropout::default() });
-            let reading = self.device.start_read(&pass.results, count * tile.tiles * TILE_ROWS);
+        for sources in block.sources().collect::<Vec<Source>>().chunks(pass.chunk) {
+            staging.send(window, 0, sources, &mut Sent::default())?;
+            pass.run(&self.model, window, Chunk { count: sources.len(), accumulates: false });
+            let reading = self.device.start_read(&pass.results, sources.len() * tile.tiles * TILE_ROWS)?;
             pending.replace(reading).map_or(Ok(()), &mut finish)?;
         }
         pending.map_or(Ok(()), &mut finish)?;

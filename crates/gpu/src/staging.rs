@@ -1,30 +1,26 @@
 //! Sending sequences to the device.
 //!
-//! All the host's threads copy them from the feature cache into one of a few mapped buffers, and the device takes them
-//! from there. So the host copies a row once, allocates nothing, and fills one buffer while the device still works
-//! through the steps that were queued behind the last.
+//! All the host's threads copy them from the feature cache into one of a few mapped buffers, and append the pooled columns
+//! from their blocks. The device takes them from there. So the host copies a row once, and fills one buffer while the
+//! device still works through the steps that were queued behind the last.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use mixtrain_support::Result;
+use mixtrain_train::prepared::Source;
+use mixtrain_train::tile::{TILE_ROWS, TileShape};
 use rayon::prelude::*;
-use wgpu::{BufferAsyncError, BufferDescriptor, BufferUsages, MapMode, PollType, SubmissionIndex, WriteOnly};
+use wgpu::{BufferDescriptor, BufferUsages, MapMode, PollType, WriteOnly};
 
-use crate::connection::FAULT_CHECK_INTERVAL;
+use crate::adapter::vulkan;
 use crate::device::{Buffer, Device};
+use crate::transfer::InFlight;
 
 /// One buffer is being filled, one waits for the device, and a third serves a window that is sent in two pieces.
 const BUFFERS: usize = 3;
-/// What a thread copies at a time.
-const PAGE_BYTES: usize = 64 << 10;
-
-struct Mapped {
-    buffer: wgpu::Buffer,
-    /// The submitted copy out of the buffer, and the channel that reports when it is mapped again.
-    in_flight: Option<(SubmissionIndex, Receiver<Result<(), BufferAsyncError>>)>,
-}
+/// A thread copies about this much at a time.
+const SHARE_BYTES: usize = 256 << 10;
 
 /// What an upload cost.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,87 +32,91 @@ pub struct Sent {
     pub found_idle: bool,
 }
 
-pub struct Staging {
-    device: Device,
-    /// The size of a buffer.
-    bytes: usize,
-    /// The buffer that has been in flight the longest comes first.
-    buffers: VecDeque<Mapped>,
-}
+/// One thread's part of a mapped buffer.
+struct Share<'a>(WriteOnly<'a, [u8]>);
 
-/// Fills a page with the bytes of equally long `sequences`, from byte `first` of their concatenation on.
-fn fill(mut page: WriteOnly<[u8]>, sequences: &[&[u32]], first: usize) {
-    let length = size_of_val(sequences[0]);
-    let mut skipped = first % length;
-    let mut filled = 0;
-    for sequence in sequences.iter().skip(first / length) {
-        let count = (length - skipped).min(page.len() - filled);
-        page.slice(filled..filled + count).copy_from_slice(&bytemuck::cast_slice(sequence)[skipped..][..count]);
-        filled += count;
-        skipped = 0;
-        if filled == page.len() {
-            break;
+// SAFETY: it is a unique reference to bytes, as `&mut [u8]` is.
+unsafe impl Send for Share<'_> {}
+
+impl Share<'_> {
+    fn push<T: bytemuck::Pod>(&mut self, values: &[T]) {
+        let mut start = self.0.split_off(..size_of_val(values)).expect("a share has room for its sequences");
+        start.copy_from_slice(bytemuck::cast_slice(values));
+    }
+
+    /// Writes a sequence, with the pooled columns after each tile.
+    fn push_sequence(&mut self, shape: TileShape, source: Source) {
+        if shape.appended_words == shape.words {
+            return self.push(source.words);
+        }
+        for tile in source.words.chunks_exact(shape.words) {
+            let end = self.0.len() - 4 * shape.appended_words;
+            self.push(tile);
+            for &number in &tile[shape.numbers..][..TILE_ROWS.min(tile[0] as usize)] {
+                source.front_columns.runs(number).for_each(|run| self.push(run));
+            }
+            self.0.split_off(..self.0.len() - end).expect("the rest is the tile's").fill(0);
         }
     }
+}
+
+pub struct Staging {
+    device: Device,
+    shape: TileShape,
+    /// The sequences that a buffer holds.
+    capacity: usize,
+    /// The buffer that has been in flight the longest comes first.
+    buffers: VecDeque<InFlight>,
 }
 
 impl Staging {
-    /// For pieces of `words`, unless the driver refuses the memory.
-    pub fn new(device: &Device, words: usize) -> Option<Self> {
-        let bytes = (4 * words.max(1)).next_multiple_of(PAGE_BYTES);
+    /// For pieces of `capacity` sequences, unless the driver refuses the memory.
+    pub fn new(device: &Device, shape: TileShape, capacity: usize) -> Option<Self> {
+        let size = 4 * (capacity * shape.appended_sequence_words()) as u64;
         let usage = BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC;
-        let descriptor =
-            BufferDescriptor { label: Some("staging"), size: bytes as u64, usage, mapped_at_creation: true };
+        let descriptor = BufferDescriptor { label: Some("staging"), size, usage, mapped_at_creation: false };
         let open = device.open();
-        let mapped =
-            |_| open.try_allocate(|| Some(Mapped { buffer: open.wgpu.create_buffer(&descriptor), in_flight: None }));
-        Some(Self { device: device.clone(), bytes, buffers: (0..BUFFERS).map(mapped).collect::<Option<_>>()? })
+        let allocate =
+            || vulkan::host_buffer(&open.wgpu, &descriptor).or_else(|| Some(open.wgpu.create_buffer(&descriptor)));
+        let mapped = |_| Some(InFlight::after(open, &open.try_allocate(allocate)?, MapMode::Write, |_| ()));
+        Some(Self {
+            device: device.clone(),
+            shape,
+            capacity,
+            buffers: (0..BUFFERS).map(mapped).collect::<Option<_>>()?,
+        })
     }
 
-    /// The next buffer, once the device has done with it.
-    fn take(&mut self) -> Result<wgpu::Buffer> {
+    /// Overwrites the sequences of `target` from the `first` on, after the work that has been queued.
+    pub fn send(&mut self, target: &Buffer, first: usize, sources: &[Source], sent: &mut Sent) -> Result<()> {
         let open = self.device.open();
-        let Mapped { buffer, in_flight } = self.buffers.pop_front().ok_or_else(|| open.failure("a transfer failed"))?;
-        let Some((copy, mapped)) = in_flight else { return Ok(buffer) };
-        let wait = PollType::Wait { submission_index: Some(copy), timeout: None };
-        open.wgpu.poll(wait).map_err(|error| open.failure(error))?;
-        // CubeCL polls too, so its thread may be the one that runs the mapping's callback.
-        loop {
-            match mapped.recv_timeout(FAULT_CHECK_INTERVAL) {
-                Ok(outcome) => return outcome.map(|()| buffer).map_err(|error| open.failure(error)),
-                Err(RecvTimeoutError::Timeout) => open.check()?,
-                Err(error) => return Err(open.failure(error)),
-            }
-        }
-    }
-
-    /// Overwrites `target` from the word `start` on with equally long `sequences`, after the work that has been queued.
-    pub fn send(&mut self, target: &Buffer, start: usize, sequences: &[&[u32]], sent: &mut Sent) -> Result<()> {
-        let open = self.device.open();
-        let (target, offset) = self.device.raw(target)?;
+        let shape = self.shape;
+        let sequence_bytes = 4 * shape.appended_sequence_words();
+        let (target, start) = self.device.raw(target)?;
         // The flush keeps the order of the work, and keeps the device busy while the host copies.
-        open.client.flush().map_err(|error| open.failure(error))?;
-        let all_bytes = sequences.len() * sequences.first().map_or(0, |sequence| size_of_val(*sequence));
-        for first in (0..all_bytes).step_by(self.bytes) {
-            let bytes = self.bytes.min(all_bytes - first);
-            let buffer = self.take()?;
+        self.device.flush()?;
+        for (first, piece) in (first..).step_by(self.capacity).zip(sources.chunks(self.capacity)) {
+            let buffer = self.buffers.pop_front().ok_or_else(|| open.failure("a transfer failed"))?.wait()?;
             let began = Instant::now();
             let mut view = buffer.get_mapped_range_mut(..).map_err(|error| open.failure(error))?;
-            let pages = view.slice(..bytes.next_multiple_of(PAGE_BYTES)).into_chunks::<PAGE_BYTES>().0;
-            let pages = Vec::from_iter(pages).into_par_iter().enumerate();
-            pages.for_each(|(index, page)| fill(page.into(), sequences, first + index * PAGE_BYTES));
+            let mut rest = view.slice(..);
+            let with_share = |sources: &[Source]| rest.split_off(..sources.len() * sequence_bytes).map(Share);
+            let share_len = SHARE_BYTES.div_ceil(sequence_bytes);
+            let shares: Vec<Share> = piece.chunks(share_len).filter_map(with_share).collect();
+            shares.into_par_iter().zip(piece.par_chunks(share_len)).for_each(|(mut share, sources)| {
+                sources.iter().for_each(|&source| share.push_sequence(shape, source));
+            });
             drop(view);
             buffer.unmap();
+            let bytes = piece.len() * sequence_bytes;
             sent.bytes += bytes;
             sent.copying += began.elapsed();
             sent.found_idle |= open.wgpu.poll(PollType::Poll).is_ok_and(|status| status.is_queue_empty());
 
-            let mut encoder = open.wgpu.create_command_encoder(&wgpu::CommandEncoderDescriptor::default());
-            encoder.copy_buffer_to_buffer(&buffer, 0, &target, offset + (4 * start + first) as u64, bytes as u64);
-            let copy = open.queue.submit([encoder.finish()]);
-            let (sender, mapped) = channel();
-            buffer.map_async(MapMode::Write, .., move |outcome| drop(sender.send(outcome)));
-            self.buffers.push_back(Mapped { buffer, in_flight: Some((copy, mapped)) });
+            let offset = start + (first * sequence_bytes) as u64;
+            self.buffers.push_back(InFlight::after(open, &buffer, MapMode::Write, |encoder| {
+                encoder.copy_buffer_to_buffer(&buffer, 0, &target, offset, bytes as u64);
+            }));
             self.device.count_upload(bytes as u64);
         }
         Ok(())

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use mixtrain_support::Result;
-use mixtrain_train::prepared::Corpus;
+use mixtrain_train::prepared::{Corpus, Source};
 use rayon::prelude::*;
 
 use crate::device::{Buffer, Device, MAX_GROUPS, groups, launch};
@@ -34,7 +34,7 @@ pub struct Store<'a> {
     /// Every shard but the last has `shard_len` slots.
     shards: Vec<Buffer>,
     shard_len: usize,
-    window: Buffer,
+    pub window: Buffer,
     pub window_len: usize,
     moves: Buffer,
     /// The staging buffers are dropped after the first upload if the shards hold the whole corpus.
@@ -50,7 +50,7 @@ pub struct Store<'a> {
 impl<'a> Store<'a> {
     /// Halves the budget of `memory` bytes for as long as `allocate` refuses it. A window holds at least a `chunk`.
     pub fn new(device: &Device, corpus: &'a Corpus, chunk: usize, memory: u64, allocate: Allocator) -> Result<Self> {
-        let bytes = size_of_val(corpus.sequence(0)) as u64;
+        let bytes = 4 * corpus.tile_shape().appended_sequence_words() as u64;
         let mut budget = (memory / bytes).min(2 * corpus.sequences() as u64) as usize;
         loop {
             if let Some(mut store) = Self::try_new(device, corpus, chunk, budget, allocate) {
@@ -70,7 +70,7 @@ impl<'a> Store<'a> {
 
     /// The buffers for a budget of sequences.
     fn try_new(device: &Device, corpus: &'a Corpus, chunk: usize, budget: usize, allocate: Allocator) -> Option<Self> {
-        let words = corpus.sequence(0).len();
+        let words = corpus.tile_shape().appended_sequence_words();
         let fitting = |bytes: usize| (bytes.min(device.buffer_bytes) / (4 * words)).max(1);
         let fits = budget >= corpus.sequences();
         let window_bytes = if fits { RESIDENT_WINDOW_BYTES } else { STREAMED_WINDOW_BYTES };
@@ -91,7 +91,7 @@ impl<'a> Store<'a> {
             window: allocate(window_len * words)?,
             window_len,
             moves: allocate(2 * window_len)?,
-            staging: Some(Staging::new(device, piece * words)?),
+            staging: Some(Staging::new(device, corpus.tile_shape(), piece)?),
             order: Vec::new(),
             unused: 0..0,
             window_start: 0,
@@ -107,11 +107,10 @@ impl<'a> Store<'a> {
         let are_neighbours =
             |one: &[u32; 2], next: &[u32; 2]| one[0] + 1 == next[0] && !(next[0] as usize).is_multiple_of(shard_len);
         for run in uploads.chunk_by(are_neighbours) {
-            let sequences: Vec<&[u32]> =
-                run.par_iter().with_min_len(1024).map(|&[_, id]| corpus.sequence(id)).collect();
+            let sources: Vec<Source> = run.par_iter().with_min_len(1024).map(|&[_, id]| corpus.source(id)).collect();
             let slot = run[0][0] as usize;
             let staging = self.staging.as_mut().expect("a store that lacks a sequence keeps its staging");
-            staging.send(&self.shards[slot / shard_len], slot % shard_len * self.words, &sequences, &mut sent)?;
+            staging.send(&self.shards[slot / shard_len], slot % shard_len, &sources, &mut sent)?;
         }
         Ok(sent)
     }
@@ -123,8 +122,13 @@ impl<'a> Store<'a> {
         self.slots.prepare_for(&self.order, self.window_len);
     }
 
-    /// A window that holds `ids`, and the place of the first in it. If they are not the plan's next, they replace it.
-    pub fn next(&mut self, ids: &[u32]) -> Result<(&Buffer, usize)> {
+    /// Whether [`Self::next`] would leave the window as it is.
+    pub fn has_next(&self, ids: &[u32]) -> bool {
+        self.order[self.unused.clone()].starts_with(ids)
+    }
+
+    /// Brings `ids` into the window, and returns the place of the first. If they are not the plan's next, they replace it.
+    pub fn next(&mut self, ids: &[u32]) -> Result<usize> {
         let count = ids.len();
         if !self.order[self.unused.start..].starts_with(ids) {
             self.plan(ids);
@@ -135,7 +139,7 @@ impl<'a> Store<'a> {
             self.fill_window()?;
         }
         self.unused.start += count;
-        Ok((&self.window, self.unused.start - count - self.window_start))
+        Ok(self.unused.start - count - self.window_start)
     }
 
     fn fill_window(&mut self) -> Result<()> {

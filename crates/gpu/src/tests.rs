@@ -5,6 +5,7 @@ mod costs;
 mod faults;
 mod half;
 mod numbers;
+mod rounding;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -35,20 +36,19 @@ fn adapter() -> (Adapter, MutexGuard<'static, ()>) {
     (adapters().into_iter().next().expect("a Vulkan driver is installed"), turn)
 }
 
-/// The model of `configs/replace.toml`, on `rows` rows of cmix's columns.
-fn shipped(rows: usize) -> Fixture {
-    let config = include_str!("../../mixtrain/configs/replace.toml");
-    let Config { model, features, .. } = toml::from_str(config).unwrap();
-    let layers: Vec<String> = model.layers().unwrap().iter().map(ToString::to_string).collect();
-    let layers: Vec<&str> = layers.iter().map(String::as_str).collect();
-    Fixture::of_records(&synthetic::records(1, 64 + rows / 8, 24), 24, model.mode, &layers, features)
+/// The model of `configs/replace.toml`, on `rows` rows of cmix's columns, and if given with other `sequence_rows`.
+fn shipped(rows: usize, sequence_rows: Option<usize>) -> Fixture {
+    let mut config: Config = toml::from_str(include_str!("../../mixtrain/configs/replace.toml")).unwrap();
+    config.model.sequence_rows = sequence_rows.unwrap_or(config.model.sequence_rows);
+    config.model.sure_logit = None;
+    Fixture::of_config(&synthetic::records(1, 64 + rows / 8, 24), 24, config)
 }
 
 /// Fused steps in f32, with no trial to hide a fault. They are SPIR-V where the adapter has cooperative matrices, and
 /// WGSL elsewhere.
 fn open(adapter: &Adapter) -> Gpu {
     let gpu = Gpu::open(adapter, 1 << 30, KernelChoice::Fused, false).unwrap();
-    Gpu { device: Device { fragment: None, ..gpu.device.clone() }, verifies_kernels: false, ..gpu }
+    Gpu { device: Device { fragment: None, ..gpu.preferred().clone() }, half: None, verifies_kernels: false, ..gpu }
 }
 
 /// The same with a dispatch for each stage, and fused.
@@ -73,7 +73,7 @@ fn trained(mut steps: Steps, fixture: &Fixture, batch: usize, count: usize) -> S
 }
 
 fn sequence_bytes(fixture: &Fixture) -> u64 {
-    4 * fixture.corpus.sequence(0).len() as u64
+    4 * fixture.corpus.tile_shape().appended_sequence_words() as u64
 }
 
 /// One of the kernel's figures for this process.

@@ -31,7 +31,7 @@ const LARGE_BATCH_ROWS: usize = 1 << 18;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct BenchOptions {
-    /// The models to measure, each with a name. With none, the shipped shapes.
+    /// The models to measure, each with a name. With none, the shipped configs.
     pub configs: Vec<(String, Config)>,
     /// The experts that those models read, if not cmix's 24.
     pub experts: Option<usize>,
@@ -132,20 +132,20 @@ fn cases(options: &BenchOptions) -> Result<Vec<Case>> {
     if options.quick {
         return ["replace", "cmix-lex"].iter().map(shipped).collect();
     }
-    let wide = Config::shipped("replace")?.set("model.width", "128")?.set("model.sequence_rows", "1024")?;
     let names = ["replace", "cmix-lex", "enwik9", "residual", "dense", "linear"];
-    names.iter().map(shipped).chain([Case::new("wide", wide, WIDE_EXPERTS)]).collect()
+    names.iter().map(shipped).chain([Case::new("wide", Config::shipped("wide")?, WIDE_EXPERTS)]).collect()
 }
 
 /// Compares an engine's results in a trial with the CPU's.
 fn check(config: &str, engine: &dyn Engine, trial: &Trial, expected: &TrialResults) -> Check {
     let name = engine.describe().engine.name();
     let mut setup = Setup { config: config.into(), engine: name, kernel: None, products: "f32" };
-    let found = engine.trainer(trial.shape, trial.corpus, trial.batch.len(), &trial.start).and_then(|mut trainer| {
-        setup.kernel = trainer.kernel().map(|kernel| kernel.name);
-        setup.products = trainer.products();
-        trial.run(&mut *trainer)
-    });
+    let found =
+        engine.trainer(trial.shape, trial.corpus, trial.whole_batch.len(), &trial.start).and_then(|mut trainer| {
+            setup.kernel = trainer.kernel().map(|kernel| kernel.name);
+            setup.products = trainer.products();
+            trial.run(&mut *trainer)
+        });
     let errors = found.as_ref().ok().map(|found| trial.errors(found, expected));
     let agrees = errors.is_some_and(|errors| errors.are_rounding(setup.products));
     Check { setup, agrees, errors, failure: found.err().map(|error| error.to_string()) }
@@ -200,19 +200,26 @@ pub fn bench(options: &BenchOptions, context: &Context) -> Result<Benchmark> {
         // A report is the callback's only chance to ask for a stop.
         progress.advance(0);
         ensure!(!progress.interrupted(), "the benchmark was interrupted");
-        let (_folder, shape, corpus) = case.prepare(context, rows)?;
+        let (_folder, spec, corpus) = case.prepare(context, rows)?;
+        let shape = spec.shape();
         if index == 0 {
             feed = workload::feed(&corpus, least_time, |order, window| usual[0].feed_rate(&corpus, order, window))?;
         }
-        let trial = Trial::new(&shape, &corpus, case.settings.train.precondition_every > 0);
-        let expected = trial.run_on(&reference)?;
         let own_batch = case.settings.train.batch_rows.min(most_batch_rows);
+        let sequences = own_batch.div_ceil(shape.sequence_rows).min(corpus.sequences());
+        let trial = Trial::new(&shape, &corpus, sequences, case.settings.train.precondition_every > 0);
+        let expected = trial.run_on(&reference)?;
         for subject in usual.iter().chain(others.iter().filter(|_| index == 0)) {
             let check = check(&case.name, &**subject, &trial, &expected);
             let has_large_batch = subject.is_card() && !options.quick && own_batch < LARGE_BATCH_ROWS;
             let batches = [own_batch].into_iter().chain(has_large_batch.then_some(LARGE_BATCH_ROWS));
             for batch_rows in batches.filter(|_| check.agrees) {
-                let workload = Workload::new(&shape, &corpus, &Train { batch_rows, ..case.settings.train.clone() });
+                let workload = Workload::new(
+                    &shape,
+                    spec.weight_bits,
+                    &corpus,
+                    &Train { batch_rows, ..case.settings.train.clone() },
+                );
                 runs.extend(time(&check.setup, &**subject, &workload, least_time)?);
             }
             checks.push(check);
@@ -265,8 +272,9 @@ mod tests {
     #[test]
     fn an_engine_that_is_wrong_or_does_not_run_fails_its_check() {
         let case = Case::new("dense", Config::shipped("dense").unwrap(), 3).unwrap();
-        let (_folder, shape, corpus) = case.prepare(&Context::default(), 4096).unwrap();
-        let trial = Trial::new(&shape, &corpus, true);
+        let (_folder, spec, corpus) = case.prepare(&Context::default(), 4096).unwrap();
+        let shape = spec.shape();
+        let trial = Trial::new(&shape, &corpus, 8, true);
         let expected = trial.run_on(&Cpu::exact(Isa::best())).unwrap();
         let [sound, wrong, refused] = [1.0, 1.01, 0.0].map(|factor| check("dense", &Flawed(factor), &trial, &expected));
         assert!(sound.agrees && !wrong.agrees && !refused.agrees);

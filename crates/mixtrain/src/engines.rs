@@ -112,16 +112,10 @@ pub(crate) fn open(context: &Context, device: Device) -> Result<Box<dyn Engine>>
     Ok(engine)
 }
 
-/// An engine, and what it was opened on.
-pub(crate) struct Opened {
-    pub engine: Box<dyn Engine>,
-    pub device: Device,
-}
-
 /// Opens the context's engine on each of `devices`, or on the context's own if there are none.
-pub(crate) fn open_each(context: &Context, devices: &[Device]) -> Result<Vec<Opened>> {
+pub(crate) fn open_each(context: &Context, devices: &[Device]) -> Result<Vec<Box<dyn Engine>>> {
     let devices = if devices.is_empty() { &[context.device] } else { devices };
-    devices.iter().map(|&device| Ok(Opened { engine: open(context, device)?, device })).collect()
+    devices.iter().map(|&device| open(context, device)).collect()
 }
 
 /// Runs `tasks` on `engines` threads, one task at a time on each. `work` gets an engine's index and a task's, and its
@@ -150,22 +144,6 @@ pub(crate) fn share_out<Found: Send>(
         serve(0);
     });
     found.into_inner().expect("no holder panics").into_values().collect()
-}
-
-/// Opens the engine that trains a model for which the fused engine has no GPU kernels: the CPU's, unless the user
-/// asked for the adapter.
-pub(crate) fn substitute_engine(context: &Context, device: Device) -> Result<Box<dyn Engine>> {
-    const UNSUPPORTED: &str =
-        "the fused engine's GPU kernels have neither model.pools nor the rounded steps of model.weight_bits";
-    ensure!(context.kernel == Kernel::Auto, "{UNSUPPORTED}; leave out `kernel`");
-    if device == Device::Auto {
-        tracing::warn!("{UNSUPPORTED}, so this model is trained on the CPU; `engine` burn trains it on the GPU");
-        return open(context, Device::Cpu);
-    }
-    tracing::warn!("{UNSUPPORTED}, so the burn engine trains this model");
-    let mut own = context.clone();
-    own.engine = EngineKind::Burn;
-    open(&own, device)
 }
 
 /// What this machine offers. Fields have the names of the JSON keys.

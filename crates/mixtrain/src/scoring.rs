@@ -1,6 +1,5 @@
 //! A model's scores on a selection, from whatever must run it.
 
-use mixtrain_cpu::Cpu;
 use mixtrain_data::seen::TrainingText;
 use mixtrain_data::{Block, Reading};
 use mixtrain_runtime::spec::Spec;
@@ -43,12 +42,7 @@ impl Runner {
         if selection.blocks().is_none() || !models.iter().any(|trained| suits_engines(&trained.model)) {
             return Ok(Self::Runtime);
         }
-        let mut engine = engines::open(context, context.device)?;
-        if !models.iter().all(|trained| engine.supports(trained.model.spec().shape().front.kind, false)) {
-            tracing::info!("the fused engine's GPU kernels have no pools, so the CPU scores");
-            engine = Box::new(Cpu::exact(context.isa));
-        }
-        Ok(Self::Engine(engine, context.cache()?))
+        Ok(Self::Engine(engines::open(context, context.device)?, context.cache()?))
     }
 
     pub fn name(&self) -> &'static str {

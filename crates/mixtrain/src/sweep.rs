@@ -154,7 +154,7 @@ fn plan(config: &Config, options: &SweepOptions) -> Result<(Vec<Vec<Assignment>>
 /// Trains a task's model, and gives its weight count, whether it is in-sample, and its run for each of its uses.
 fn train_task(task: &Task, training: &TrainingContext) -> Result<(usize, bool, Vec<SweepRun>)> {
     let Task { settings, out, uses } = task;
-    let engine = &training.engines[0].engine;
+    let engine = &training.engines[0];
     if training.progress.interrupted() {
         return Err(Error::Interrupted("interrupted; the same sweep goes on from here".into()));
     }

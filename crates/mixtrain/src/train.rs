@@ -13,6 +13,7 @@ use mixtrain_support::replace::replace;
 use mixtrain_support::stores::run::MODEL;
 use mixtrain_support::{At, Result, ensure};
 use mixtrain_train::config::{Config as Settings, Regions};
+use mixtrain_train::engine::Engine;
 use mixtrain_train::plan::FeaturePlan;
 use mixtrain_train::regions::region_values;
 use mixtrain_train::sets::Set;
@@ -70,7 +71,7 @@ pub struct Training {
 pub(crate) struct TrainingContext<'a> {
     pub context: &'a Context,
     /// The common weights train on the first engine, and the regions on all of them.
-    pub engines: &'a [engines::Opened],
+    pub engines: &'a [Box<dyn Engine>],
     pub progress: &'a dyn Progress,
     /// When the call began, if its whole time counts as the run's. Otherwise each run times itself.
     pub started: Option<Instant>,
@@ -150,8 +151,7 @@ impl TrainingContext<'_> {
             init: options.init.as_deref(),
             is_region,
             open: Trained::open_model,
-            engine: &*self.engines[0].engine,
-            substitute_engine: &|| engines::substitute_engine(self.context, self.engines[0].device),
+            engine: &*self.engines[0],
             choices: &self.context.choices(),
             cache: &self.context.cache()?,
             progress: self.progress,

@@ -15,7 +15,7 @@ pub mod shape;
 mod sides;
 mod stream_kind;
 mod sure;
-mod weight_bits;
+pub mod weight_bits;
 
 use std::fmt;
 

@@ -57,12 +57,18 @@ impl Fixture {
 
     /// On `res_v3` records whose first `experts` slots are in use.
     pub fn of_records(records: &[TraceRecord], experts: u8, mode: Mode, layers: &[&str], groups: Groups) -> Self {
+        let mut config = Config { features: groups, ..Config::default() };
+        config.model.mode = mode;
+        config.model.layers = Some(layers.iter().map(|&layer| layer.into()).collect());
+        Self::of_config(records, experts, config)
+    }
+
+    /// The same for any config, but with small tables.
+    pub fn of_config(records: &[TraceRecord], experts: u8, mut config: Config) -> Self {
         let folder = TempDir::new().unwrap();
         let slots = Vec::from_iter((0..experts).chain([25]));
         let data = synthetic::data_set(folder.path(), records, &slots, "tt").unwrap();
-        let mut config = Config { features: Groups { table_bits: 12, ..groups }, ..Config::default() };
-        config.model.mode = mode;
-        config.model.layers = Some(layers.iter().map(|&layer| layer.into()).collect());
+        config.features.table_bits = 12;
         Self::prepare(folder, &data, &config, None)
     }
 
@@ -71,7 +77,7 @@ impl Fixture {
         Self::of_records(&synthetic::records(1, 64 + 2 * BLOCK_BYTES, experts.into()), experts, mode, layers, groups)
     }
 
-    /// The shape of `configs/replace.toml` on cmix's columns.
+    /// The layers of `configs/replace.toml` on cmix's columns, in sequences of one tile.
     pub fn usual() -> Self {
         Self::new(24, Mode::Replace, &["dense:48", "recurrent:48"], Groups::default())
     }

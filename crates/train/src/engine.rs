@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use mixtrain_runtime::spec::{FrontKind, Shape, WeightBits};
-use mixtrain_support::{Result, bail};
+use mixtrain_runtime::spec::{Shape, WeightBits};
+use mixtrain_support::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::dropout::Dropout;
@@ -109,11 +109,6 @@ pub trait Engine: Send + Sync {
         None
     }
 
-    /// Whether it has this kind of front, and if `is_rounded` also [`Trainer::round_weights`].
-    fn supports(&self, _front: FrontKind, _is_rounded: bool) -> bool {
-        true
-    }
-
     /// Starts to train from `state`, on batches of at most `batch` sequences.
     fn trainer<'a>(&self, shape: &Shape, corpus: &'a Corpus, batch: usize, state: &State) -> Result<BoxedTrainer<'a>>;
 
@@ -126,11 +121,9 @@ pub trait Trainer {
     /// Announces the sequences of the coming steps, so that they can be fetched ahead.
     fn plan(&mut self, _order: &[u32]) {}
 
-    /// In all later steps, finds each gradient at the weights as they round to `bits`. The steps still move the
-    /// unrounded ones, which is the straight-through estimator.
-    fn round_weights(&mut self, _bits: WeightBits) -> Result<()> {
-        bail!("this engine cannot train on rounded weights; use `device` cpu or `engine` burn")
-    }
+    /// From now on, finds each gradient at the weights as they round to `bits`, or with `None` as they are. The steps
+    /// still move the unrounded weights, which is the straight-through estimator.
+    fn round_weights(&mut self, bits: Option<WeightBits>) -> Result<()>;
 
     /// Finds the gradient of the summed loss of `batch`, which is the next sequences of the plan.
     fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()>;

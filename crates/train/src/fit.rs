@@ -246,9 +246,8 @@ impl<'a> Fit<'a> {
         while let Some(batch) = batches.next() {
             let rows = self.train.rows(batch);
             let position = &mut self.checkpoint.position;
-            if let Some(bits) = self.checkpoint.spec.weight_bits.filter(|_| self.schedule.is_rounded(position.step)) {
-                trainer.round_weights(bits)?;
-            }
+            trainer
+                .round_weights(self.checkpoint.spec.weight_bits.filter(|_| self.schedule.is_rounded(position.step)))?;
             trainer.backward(batch, self.schedule.dropout(position.step))?;
             trainer.descend(&self.schedule.update(position.step, rows))?;
             timed_rows += rows;

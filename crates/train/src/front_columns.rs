@@ -20,14 +20,20 @@ impl FrontColumns {
         Self { block: block.clone(), runs }
     }
 
-    /// Copies the quantised values of the row with this number to the start of `quantised`.
+    /// The quantised values of the row with this number, in a few runs.
+    #[inline(always)]
+    pub fn runs(&self, number: u32) -> impl Iterator<Item = &[i8]> {
+        let stored = self.block.stored(number as usize..number as usize + 1);
+        self.runs.iter().map(|&(start, length)| &stored[start..start + length])
+    }
+
+    /// Copies those values to the start of `quantised`.
     #[inline(always)]
     pub fn read(&self, number: u32, quantised: &mut [i8]) {
-        let stored = self.block.stored(number as usize..number as usize + 1);
         let mut done = 0;
-        for &(start, length) in &self.runs {
-            quantised[done..done + length].copy_from_slice(&stored[start..start + length]);
-            done += length;
+        for run in self.runs(number) {
+            quantised[done..done + run.len()].copy_from_slice(run);
+            done += run.len();
         }
     }
 

@@ -28,8 +28,6 @@ pub struct Job<'a> {
     /// Opens the model that `init` names.
     pub open: fn(&Path) -> Result<Model>,
     pub engine: &'a dyn Engine,
-    /// Opens another engine, for a model that `engine` does not support.
-    pub substitute_engine: &'a (dyn Fn() -> Result<Box<dyn Engine>> + Sync),
     /// The user's choice of engine, kernel and products, which a resumed run must keep.
     pub choices: &'a Choices,
     pub cache: &'a Cache,

@@ -13,6 +13,14 @@ use crate::front_columns::FrontColumns;
 use crate::plan::{FeaturePlan, estimate_rows};
 use crate::tile::{TILE_ROWS, TileShape};
 
+/// The tiles of one or more sequences, and the front's columns in their block.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Source<'a> {
+    pub words: &'a [u32],
+    pub front_columns: &'a FrontColumns,
+}
+
 /// A block that is ready for an engine.
 pub struct Prepared {
     /// The block.
@@ -49,6 +57,12 @@ impl Prepared {
     /// The tiles of all its sequences.
     pub fn words(&self) -> &[u32] {
         &bytemuck::cast_slice(&self.tiles)[..self.sequences() * self.shape.sequence_words()]
+    }
+
+    /// Each of its sequences.
+    pub fn sources(&self) -> impl Iterator<Item = Source<'_>> {
+        let sequences = self.words().chunks(self.shape.sequence_words());
+        sequences.map(|words| Source { words, front_columns: &self.front_columns })
     }
 
     /// What the coder gets on each row of the block, from a logit for each row of its tiles. A row that is skipped,
@@ -134,15 +148,16 @@ impl Corpus {
         (&self.blocks[block], id as usize - self.starts[block])
     }
 
-    /// The tiles of a sequence.
-    pub fn sequence(&self, id: u32) -> &[u32] {
+    /// One sequence.
+    pub fn source(&self, id: u32) -> Source<'_> {
         let (block, index) = self.locate(id);
-        &block.words()[index * block.shape.sequence_words()..][..block.shape.sequence_words()]
+        let words = &block.words()[index * block.shape.sequence_words()..][..block.shape.sequence_words()];
+        Source { words, front_columns: &block.front_columns }
     }
 
-    /// The front's columns in the block that a sequence is from.
-    pub fn front_columns(&self, id: u32) -> &FrontColumns {
-        &self.locate(id).0.front_columns
+    /// The shape of the tiles. The corpus must have a block.
+    pub fn tile_shape(&self) -> TileShape {
+        self.blocks[0].shape
     }
 
     /// The total number of rows in some sequences.

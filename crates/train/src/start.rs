@@ -288,11 +288,6 @@ pub fn train(job: Job) -> Result<Outcome> {
     if saved.is_none() {
         calibrate(&mut spec, init.as_ref(), &train)?;
     }
-    let is_rounded = spec.weight_bits.is_some() && config.train.rounded_share > 0.0;
-    let needs_substitute = !engine.supports(spec.shape().front.kind, is_rounded);
-    let substitute_engine = needs_substitute.then(job.substitute_engine).transpose()?;
-    let engine = substitute_engine.as_deref().unwrap_or(engine);
-    let job = Job { engine, ..job };
     let plans = FeaturePlan::all(train.clone(), &spec)?;
     let (schedule, mut checkpoint) = schedule_and_initial_state(&job, &spec, record, &train, &plans)?;
     if spec.key_column().is_some() && config.regions.are_wanted() {

@@ -13,6 +13,12 @@
 //! numbers     u32 [64]             if the front reads columns, each row's number in its block, which has them
 //! ```
 //!
+//! A device cannot read the block, so the tile that it gets is **appended** with the front's columns:
+//!
+//! ```text
+//! columns     i8  [64, columns]    and one more word, so that a kernel may read two words at any of them
+//! ```
+//!
 //! Every sequence takes the same number of tiles, and fills them from the first. Recurrent layers
 //! start at zero in a sequence's first tile, and carry their cells through its others.
 
@@ -34,8 +40,9 @@ pub struct TileShape {
     pub signs: usize,
     pub reference: usize,
     pub numbers: usize,
-    /// The length of a tile.
+    /// The length of a tile, without the front's columns and with them.
     pub words: usize,
+    pub appended_words: usize,
     /// Tiles in a sequence.
     pub tiles: usize,
 }
@@ -81,12 +88,32 @@ impl TileShape {
                 end - row_bytes * TILE_ROWS / 4
             });
         let tiles = shape.sequence_rows.div_ceil(TILE_ROWS);
-        Self { means: 1, quantised, context, partial, last, labels, signs, reference, numbers, words: end, tiles }
+        let words = end;
+        let appended_words = words + shape.front.inputs * TILE_ROWS / 4 + usize::from(shape.front.inputs > 0);
+        Self {
+            means: 1,
+            quantised,
+            context,
+            partial,
+            last,
+            labels,
+            signs,
+            reference,
+            numbers,
+            words,
+            appended_words,
+            tiles,
+        }
     }
 
     /// The length of a sequence.
     pub fn sequence_words(&self) -> usize {
         self.tiles * self.words
+    }
+
+    /// The same with the front's columns appended to each tile.
+    pub fn appended_sequence_words(&self) -> usize {
+        self.tiles * self.appended_words
     }
 
     /// Starts a tile of `rows` rows in `words`, which are zeros.

@@ -1,8 +1,9 @@
-//! A parity check of two engines on a few sequences: the loss, the gradient, and two steps of the optimiser.
+//! A parity check of two engines: the loss, the gradient and two steps of the optimiser on a few sequences, and twice
+//! the gradient of a whole batch, in which a race between a device's threads can show.
 
 use std::fmt;
 
-use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::spec::{Shape, WeightBits};
 use mixtrain_support::Result;
 use serde::Serialize;
 
@@ -25,7 +26,9 @@ const LEAST_NATS: f64 = 1e-2;
 pub struct Trial<'a> {
     pub shape: &'a Shape,
     pub corpus: &'a Corpus,
+    /// The few sequences, and the whole batch.
     pub batch: Vec<u32>,
+    pub whole_batch: Vec<u32>,
     pub start: State,
 }
 
@@ -33,6 +36,7 @@ pub struct Trial<'a> {
 pub struct TrialResults {
     loss: f64,
     gradient: Vec<f32>,
+    whole_gradients: [Vec<f32>; 2],
     movement: Vec<f32>,
 }
 
@@ -45,22 +49,25 @@ pub struct TrialErrors {
     pub gradient_error: f64,
     /// The same for how far two steps move the weights.
     pub step_error: f64,
+    /// Whether the whole batch gave the very same gradient both times.
+    pub repeats: bool,
 }
 
 impl TrialErrors {
     /// Whether rounding explains the errors, in an engine whose products have this precision, such as `f16`.
     pub fn are_rounding(&self, products: &str) -> bool {
         let tolerance = if products == "f32" { 2e-3 } else { 2e-2 };
-        [self.loss_error, self.gradient_error, self.step_error].iter().all(|&error| error <= tolerance)
+        self.repeats && [self.loss_error, self.gradient_error, self.step_error].iter().all(|&error| error <= tolerance)
     }
 }
 
 impl fmt::Display for TrialErrors {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { loss_error, gradient_error, step_error } = self;
+        let Self { loss_error, gradient_error, step_error, repeats } = self;
+        let race = if *repeats { "" } else { ", and gives one batch two gradients" };
         write!(
             f,
-            "by {loss_error:.1e} in the loss, {gradient_error:.1e} in the gradient and {step_error:.1e} in a step"
+            "by {loss_error:.1e} in the loss, {gradient_error:.1e} in the gradient and {step_error:.1e} in a step{race}"
         )
     }
 }
@@ -84,8 +91,8 @@ fn covariances(shape: &Shape) -> Vec<f32> {
 }
 
 impl<'a> Trial<'a> {
-    /// With SOAP if `rotated`, and otherwise AdamW.
-    pub fn new(shape: &'a Shape, corpus: &'a Corpus, rotated: bool) -> Self {
+    /// For batches of `sequences`, with SOAP if `rotated`, and otherwise AdamW.
+    pub fn new(shape: &'a Shape, corpus: &'a Corpus, sequences: usize, rotated: bool) -> Self {
         let mut random = Random::new(0, 0);
         // A run's output layer starts at zero, which would leave the hidden layers without a gradient to compare.
         let weights = random.weights(shape, |tensor| {
@@ -98,9 +105,9 @@ impl<'a> Trial<'a> {
         if rotated {
             optimizer.covariances = covariances(shape);
         }
-        let count = (ROWS / shape.sequence_rows).max(2);
-        let batch = (0..count).map(|at| (at * corpus.sequences() / count) as u32).collect();
-        Self { shape, corpus, batch, start: State { weights, optimizer } }
+        let spread = |count: usize| (0..count).map(|at| (at * corpus.sequences() / count) as u32).collect();
+        let few = (ROWS / shape.sequence_rows).max(2);
+        Self { shape, corpus, batch: spread(few), whole_batch: spread(sequences), start: State { weights, optimizer } }
     }
 
     /// Takes the steps with a trainer that has been given `start`.
@@ -114,6 +121,15 @@ impl<'a> Trial<'a> {
             corrections: [0.1, 0.01],
             refresh: !self.start.optimizer.bases.is_empty(),
         };
+        // At eight bits every engine finds the same scales. Fewer bits take square roots, which a device may round otherwise.
+        trainer.round_weights(Some(WeightBits::EIGHT))?;
+        let mut whole_gradient = || {
+            trainer.backward(&self.whole_batch, Dropout { key: 2, rate: 0.1 })?;
+            trainer.gradient()
+        };
+        let whole_gradients = [whole_gradient()?, whole_gradient()?];
+        trainer.round_weights(None)?;
+        trainer.loss(true)?;
         trainer.backward(&self.batch, Dropout { key: 1, rate: 0.1 })?;
         let loss = trainer.loss(true)?;
         let gradient = trainer.gradient()?;
@@ -121,12 +137,12 @@ impl<'a> Trial<'a> {
         trainer.backward(&self.batch, Dropout::default())?;
         trainer.descend(&Update { corrections: [0.19, 0.0199], refresh: false, ..update })?;
         let movement = trainer.state()?.weights.iter().zip(&self.start.weights).map(|(now, was)| now - was).collect();
-        Ok(TrialResults { loss, gradient, movement })
+        Ok(TrialResults { loss, gradient, whole_gradients, movement })
     }
 
     /// Runs the trial with a new trainer of `engine`.
     pub fn run_on(&self, engine: &dyn Engine) -> Result<TrialResults> {
-        self.run(&mut *engine.trainer(self.shape, self.corpus, self.batch.len(), &self.start)?)
+        self.run(&mut *engine.trainer(self.shape, self.corpus, self.whole_batch.len(), &self.start)?)
     }
 
     /// How far `found` is from `expected`. A NaN counts as an infinite error.
@@ -142,10 +158,12 @@ impl<'a> Trial<'a> {
             f64::from(tensors.iter().map(|tensor| error(&tensor.indices)).fold(0.0, f32::max))
         };
         let nats = expected.loss.max(LEAST_NATS * self.corpus.rows(&self.batch) as f64);
+        let [whole, again] = &found.whole_gradients;
         TrialErrors {
             loss_error: f64::from(distance((found.loss - expected.loss) as f32)) / nats,
-            gradient_error: worst(&found.gradient, &expected.gradient),
+            gradient_error: worst(&found.gradient, &expected.gradient).max(worst(whole, &expected.whole_gradients[0])),
             step_error: worst(&found.movement, &expected.movement),
+            repeats: whole == again,
         }
     }
 }

@@ -97,7 +97,7 @@ impl Sequences {
             sequence.rows += 1;
         }
         if let Some((corpus, shape)) = &self.prepared {
-            fill_prepared(shape, corpus.sequence(index as u32), &mut sequence);
+            fill_prepared(shape, corpus.source(index as u32).words, &mut sequence);
         }
         sequence
     }

@@ -1,7 +1,9 @@
-//! What Vulkan knows of an adapter, and wgpu does not pass on.
+//! What Vulkan knows and can do, and wgpu does not pass on.
 
 use ash::vk;
+use wgpu::BufferUses;
 use wgpu::hal::api::Vulkan;
+use wgpu::hal::{Device, MemoryFlags};
 
 /// Its UUID in hexadecimal, which for an NVIDIA card is the one that CUDA knows it by.
 pub fn uuid(adapter: &wgpu::Adapter) -> Option<String> {
@@ -36,6 +38,22 @@ pub fn free_bytes(adapter: &wgpu::Adapter) -> Option<u64> {
     let local = heaps.filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
     let (index, heap) = local.max_by_key(|(_, heap)| heap.size)?;
     Some(if counts { budget.heap_budget[index].saturating_sub(budget.heap_usage[index]) } else { heap.size })
+}
+
+/// A buffer for uploads in the host's own memory, if this is a Vulkan device that grants it.
+///
+/// wgpu would put it in the card's host-visible memory, which the host writes slowly and of which there may be only
+/// 256 MiB. Only a buffer that is mapped for reading gets the host's, so the allocator is told that this is one.
+pub fn host_buffer(device: &wgpu::Device, descriptor: &wgpu::BufferDescriptor) -> Option<wgpu::Buffer> {
+    let &wgpu::BufferDescriptor { label, size, .. } = descriptor;
+    let usage = BufferUses::MAP_READ | BufferUses::COPY_SRC;
+    let for_allocator = wgpu::hal::BufferDescriptor { label, size, usage, memory_flags: MemoryFlags::empty() };
+    // SAFETY: the buffer is this device's, and to Vulkan it is what `descriptor` says: mappable, and a source of copies.
+    // Only bytes that the host has written are copied from it.
+    unsafe {
+        let buffer = device.as_hal::<Vulkan>()?.create_buffer(&for_allocator).ok()?;
+        Some(device.create_buffer_from_hal::<Vulkan>(buffer, descriptor))
+    }
 }
 
 fn has_queries(hal: &wgpu::hal::vulkan::Adapter) -> bool {

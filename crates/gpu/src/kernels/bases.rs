@@ -1,7 +1,8 @@
 //! The refresh of the optimiser's bases: a round of orthogonal iteration.
 //!
 //! ```text
-//! device      covariances, bases, table   as in `optimizer`; a basis has its vectors as rows
+//! device      covariances, bases, bands   as in `optimizer`; a basis has its vectors as rows
+//!             sides    u32 [sides, 2]  where each side starts, and the Fours in one of its vectors
 //!             iterated [square]       each basis times its covariance, until it is orthogonal
 //! workgroup   pivot    [side]         the vector that is being projected out of the others
 //!             dots     f32 [16, 16]   each thread's share of its vector's dot product with the pivot
@@ -16,9 +17,8 @@ use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_train::optimizer::Update;
 
+use super::bands::{Factors, SPAN, SUMS, band, has_result, multiply, result_at};
 use super::math::{Four, lane_sum};
-use super::optimizer::{ENTRY, Step, block_of};
-use super::products;
 use crate::geometry::THREADS;
 
 const DAMPING: f32 = Update::DAMPING;
@@ -38,24 +38,29 @@ pub fn workgroup_bytes(side: usize) -> usize {
     16 * GROUP * thread_fours(side) + 4 * THREADS
 }
 
-/// Multiplies each basis by its covariance.
-#[cube(launch)]
-pub fn iterate(covariances: &[Four], bases: &[Four], table: &[u32], iterated: &mut [Four], step: Step) {
-    if ABSOLUTE_POS < step.square / 4 {
-        let own = block_of(table, step.matrices, ABSOLUTE_POS, true);
-        let size = own.size;
-        let mut trace = 0.0f32;
+/// Multiplies each basis by its covariance. The first `matrix_bands` workgroups have the left sides.
+#[cube(launch_unchecked)]
+pub fn iterate(covariances: &[Four], bases: &[Four], bands: &[u32], iterated: &mut [Four], matrix_bands: usize) {
+    let mut sums = Shared::<[Four]>::new_slice(SUMS);
+    let own = band(bands, CUBE_POS);
+    let start = select(CUBE_POS < matrix_bands, own.left, own.right);
+    let size = select(CUBE_POS < matrix_bands, own.rows, own.cols);
+    let mut trace = 0.0f32;
+    if has_result(0, SPAN) {
         for corner in 0..size {
             #[unroll]
             for lane in 0..4usize {
-                trace += covariances[own.start + (4 * corner + lane) * size + corner].extract(lane);
+                trace += covariances[start + (4 * corner + lane) * size + corner].extract(lane);
             }
         }
-        let block = products::plain(bases, own.at - own.col, covariances, own.start + own.col, size, size);
-        #[unroll]
-        for row in 0..4usize {
-            let at = own.at + row * size;
-            iterated[at] = block[row] / Four::new(max(trace, 1e-30)) + bases[at] * Four::new(DAMPING);
+    }
+    let a_at = start + 4 * own.number * size;
+    let factors = Factors { a_at, a_stride: size, b_at: start, inner: size, outer: size };
+    for span in range_stepped(0, size, SPAN) {
+        let product = multiply(&mut sums, bases, covariances, &factors, span, false, false);
+        if has_result(span, size) {
+            let at = a_at + result_at(span, size);
+            iterated[at] = product / Four::new(max(trace, 1e-30)) + bases[at] * Four::new(DAMPING);
         }
     }
 }
@@ -63,9 +68,9 @@ pub fn iterate(covariances: &[Four], bases: &[Four], table: &[u32], iterated: &m
 /// Projects the previous group out of `group` and all later groups, and then moves `group` into the bases. A
 /// workgroup's `x` counts the groups from `group` on, and its `y` is a side. The longest side has `length` Fours for
 /// each thread.
-#[cube(launch)]
+#[cube(launch_unchecked)]
 pub fn orthonormalise(
-    table: &[u32],
+    sides: &[u32],
     iterated: &mut [Four],
     bases: &mut [Four],
     group: usize,
@@ -73,9 +78,8 @@ pub fn orthonormalise(
 ) {
     let mut pivot = Shared::<[Four]>::new_slice(comptime!(GROUP * length));
     let mut dots = Shared::<[f32]>::new_slice(THREADS);
-    let entry = CUBE_POS_Y as usize / 2 * ENTRY + CUBE_POS_Y as usize % 2;
-    let start = table[entry + 3] as usize;
-    let fours = table[entry + 1] as usize;
+    let start = sides[2 * CUBE_POS_Y as usize] as usize;
+    let fours = sides[2 * CUBE_POS_Y as usize + 1] as usize;
     let first = (group + CUBE_POS_X as usize) * GROUP;
     let vector = UNIT_POS as usize / GROUP;
     let lane = UNIT_POS as usize % GROUP;

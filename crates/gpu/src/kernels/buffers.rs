@@ -1,8 +1,8 @@
-//! Kernels that clear, gather, round and add up whole buffers.
+//! Kernels that clear, gather, convert and add up whole buffers.
 //!
 //! ```text
 //! moves      u32 [sequences, 2]   a sequence's place in its source, and in the window
-//! halves     f16 [flat]           the weights, rounded
+//! operands   [flat]               the weights in the precision of the products
 //! partials   f32 [parts, flat]    laid out as the weights
 //! squares    f32 [THREADS]        the gradient's sum of squares, in parts
 //! losses     f32 [sums, 64]       each row's loss since the last `collect`
@@ -10,16 +10,13 @@
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
-use burn::tensor::f16;
 use mixtrain_train::tile::TILE_ROWS;
 
-use super::math::{Four, narrow};
+use super::math::{Four, Stored, narrow};
+use super::schedule::advance;
 use crate::geometry::THREADS;
 
-/// Four f16 as words, so that a kernel which leaves them alone compiles for an adapter that has no f16.
-pub type Halves = Vector<u32, Const<2>>;
-
-#[cube(launch)]
+#[cube(launch_unchecked)]
 pub fn clear(buffer: &mut [Four], fours: usize) {
     for at in range_stepped(ABSOLUTE_POS, fours, CUBE_COUNT * THREADS) {
         buffer[at] = Four::new(0.0);
@@ -27,7 +24,7 @@ pub fn clear(buffer: &mut [Four], fours: usize) {
 }
 
 /// A workgroup copies one sequence.
-#[cube(launch)]
+#[cube(launch_unchecked)]
 pub fn gather(source: &[u32], moves: &[u32], window: &mut [u32], first: usize, words: usize) {
     let from = moves[2 * (first + CUBE_POS)] as usize * words;
     let to = moves[2 * (first + CUBE_POS) + 1] as usize * words;
@@ -36,24 +33,21 @@ pub fn gather(source: &[u32], moves: &[u32], window: &mut [u32], first: usize, w
     }
 }
 
-#[cube]
-pub fn to_halves(weights: Four) -> Halves {
-    Halves::reinterpret(narrow::<f16>(weights))
-}
-
-#[cube(launch)]
-pub fn round(weights: &[Four], halves: &mut [Halves], fours: usize) {
+#[cube(launch_unchecked)]
+pub fn convert<E: Float>(weights: &[Four], operands: &mut [Stored<E>], fours: usize) {
     if ABSOLUTE_POS < fours {
-        halves[ABSOLUTE_POS] = to_halves(weights[ABSOLUTE_POS]);
+        operands[ABSOLUTE_POS] = narrow::<E>(weights[ABSOLUTE_POS]);
     }
 }
 
 /// Adds the parts up in a fixed order, each times `scale`, and leaves each workgroup's sum of squares for the clipping.
-#[cube(launch)]
+/// It ends a pass, and so advances the schedule.
+#[cube(launch_unchecked)]
 pub fn reduce(
     partials: &[f32],
     gradient: &mut [f32],
     squares: &mut [f32],
+    schedule: &mut [u32],
     parts: usize,
     accumulate: u32,
     flat: usize,
@@ -81,10 +75,13 @@ pub fn reduce(
         }
         squares[CUBE_POS] = total;
     }
+    if ABSOLUTE_POS == 0 {
+        advance(schedule);
+    }
 }
 
 /// Moves each 64 losses into a sum.
-#[cube(launch)]
+#[cube(launch_unchecked)]
 pub fn collect(sums: &mut [f32], losses: &mut [f32], count: usize) {
     if ABSOLUTE_POS < count {
         let mut sum = 0.0f32;

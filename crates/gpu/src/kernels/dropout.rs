@@ -18,7 +18,7 @@ const MIX_FIRST: u32 = Dropout::MIX[0];
 const MIX_SECOND: u32 = Dropout::MIX[1];
 
 /// A step's dropout. The number of the batch's units before this chunk has been added to `key`.
-#[derive(CubeType, CubeLaunch)]
+#[derive(CubeType)]
 pub struct Mask {
     pub key: u32,
     pub threshold: u32,

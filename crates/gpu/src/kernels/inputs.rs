@@ -1,7 +1,7 @@
 //! From a tile's integers to what the first matrix reads.
 //!
 //! ```text
-//! activations   the first layer's `inputs`: leads | means | confidence | byte bits | context | 1 | zeros
+//! activations   the first layer's `inputs`: leads | means | confidence | byte bits | context | room for pools | 1 | zeros
 //! panel         its first strip has each row's running means, as inputs
 //! ```
 
@@ -10,7 +10,7 @@ use burn::cubecl::prelude::*;
 use mixtrain_runtime::spec::shape::{CONTEXT_SCALE, LEAD_GAIN};
 
 use super::math::{Four, Stored, exp, squash, squash_four};
-use super::rows::{self, GAINS, RATES, Row, SOURCES, mask_before};
+use super::rows::{self, GAINS, RATES, Row, SOURCES, mask_before, one_at};
 use super::scan::{self, Affine};
 use super::strips::{own_quarter, own_row, write};
 use crate::geometry::{InputShape, QUARTERS, STRIP_COLUMNS};
@@ -97,15 +97,13 @@ fn derived_inputs(
     values
 }
 
-/// Of the four inputs from `first` on, the context columns and the constant 1 after them.
+/// Of the four inputs from `first` on, the context columns.
 #[cube]
 fn context(window: &[u32], tile: usize, first: usize, #[comptime] shape: InputShape) -> Four {
-    let end = comptime!(shape.context_at + shape.context);
     // A Four may start up to three inputs before the columns, so its bytes are counted from the word before them.
     let index = own_row() * shape.context + first + 4 - shape.context_at;
     let values = rows::stored(window, tile + comptime!(shape.tile.context - 1), index) * Four::new(CONTEXT_SCALE);
-    let before_end = mask_before(first, end);
-    values * (before_end - mask_before(first, shape.context_at)) + (mask_before(first, end + 1) - before_end)
+    values * (mask_before(first, comptime!(shape.pools_at())) - mask_before(first, shape.context_at))
 }
 
 /// The whole workgroup writes a tile's inputs.
@@ -142,9 +140,10 @@ pub fn unpack<E: Float>(
         if first + 4 > shape.experts && first < shape.context_at {
             values += derived_inputs(window, &*panel, tile, first, confidence, shape);
         }
-        if first + 4 > shape.context_at && first <= comptime!(shape.context_at + shape.context) {
+        if first + 4 > shape.context_at && first < comptime!(shape.pools_at()) {
             values += context(window, tile, first, shape);
         }
+        values += one_at(first, comptime!(shape.pools_at() + shape.pools));
         write::<E>(activations, own, layer.inputs + strip, values);
     }
 }

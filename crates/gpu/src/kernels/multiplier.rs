@@ -128,7 +128,7 @@ pub fn multiply<M: Multiplier>(
 }
 
 /// The weight gradient of all matrices: a workgroup takes the block `x` over the part `y` of the tiles.
-#[cube(launch)]
+#[cube(launch_unchecked)]
 pub fn weight_gradient<M: Multiplier>(
     activations: &[Stored<M::Element>],
     blocks: &[u32],
@@ -153,7 +153,7 @@ pub fn weight_gradient<M: Multiplier>(
 }
 
 /// Multiplies as fast as the device can, which gives the peak that a step is measured against.
-#[cube(launch)]
+#[cube(launch_unchecked)]
 pub fn spin<M: Multiplier>(results: &mut [Four], turns: usize, #[comptime] fragment: Option<Fragment>) {
     let mut panel = Shared::<[Four]>::new_slice(comptime!(PANEL_STRIPS * STRIP));
     M::spin(&mut panel, turns, fragment);

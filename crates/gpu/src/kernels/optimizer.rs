@@ -1,242 +1,207 @@
 //! The update of [`mixtrain_train::optimizer`], for all matrices at once.
 //!
 //! ```text
-//! summed, squares  [flat], [parts] the batch's gradient, and partial sums of its squared norm
-//! first, second    [flat]          the moments, laid out as the weights
-//! halves           f16 [flat]      a copy of the weights, kept if the flag `rounds` is set
-//! work, rotated    [2, flat]       the clipped gradient and the direction, on their way through the bases
-//! covariances      [square]        for each matrix `G`, its two sides: `G Gᵀ` and then `Gᵀ G`
-//! bases            [square]        laid out as the covariances
-//! table            u32 [matrices]  offset, rows and columns (these in Fours), and where its two sides start
+//! device      summed, squares  [flat], [parts]   the batch's gradient `G`, and partial sums of its squared norm
+//!             first, second    [flat]            the moments, laid out as the weights
+//!             operands         [flat]            a copy of the weights in the precision of the products
+//!             work             [flat]            the direction, on its way through the bases
+//!             covariances      [square]          for each matrix its two sides: `G Gᵀ` and then `Gᵀ G`
+//!             bases            [square]          `L` and `R`, laid out as the covariances
+//!             bands, schedule                    as in those modules
+//! workgroup   rows             [4, cols]         a band between two of its products
 //! ```
 //!
-//! A thread takes a block of four rows of one Four. Dimensions are multiples of 16, so no block is partial.
+//! SOAP's direction is `Lᵀ normalised(L M Rᵀ) R`. All of that but the product with `Lᵀ` needs no other band's results, so
+//! a step takes two dispatches.
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
 use mixtrain_train::optimizer::Update;
 
-use super::buffers::{Halves, to_halves};
-use super::math::{Four, lane_sum};
-use super::products;
-use crate::geometry::THREADS;
+use super::bands::{Band, Factors, SPAN, SUMS, band, has_result, multiply, result_at};
+use super::math::{Four, Stored, narrow};
+use super::schedule::{self, Step};
 
 const EPSILON: f32 = Update::EPSILON;
 const COVARIANCE_DECAY: f32 = Update::COVARIANCE_DECAY;
 
-/// Words of `table` for each matrix.
-pub const ENTRY: usize = 5;
-
-/// The sizes of the buffers, and the values of an [`Update`]. Every kernel of a step gets all of them.
-#[derive(CubeType, CubeLaunch)]
-pub struct Step {
-    pub matrices: usize,
-    pub flat: usize,
-    pub square: usize,
-    /// The factor that turns the summed gradient into a mean over rows.
-    pub mean: f32,
-    pub clip: f32,
-    pub rate: f32,
-    pub decay: f32,
-    pub beta1: f32,
-    pub beta2: f32,
-    pub correction1: f32,
-    pub correction2: f32,
+/// The workgroup memory that [`rotate`] needs for matrices of up to `cols` columns.
+pub fn workgroup_bytes(cols: usize) -> usize {
+    16 * (SUMS + cols)
 }
 
-/// A block of one matrix. `rows`, `cols`, `row` and `col` count in fours.
-#[derive(CubeType)]
-pub struct Block {
-    pub offset: usize,
-    pub rows: usize,
-    pub cols: usize,
-    pub left: usize,
-    pub right: usize,
-    pub row: usize,
-    pub col: usize,
-    /// The offset of the matrix that holds the block.
-    pub start: usize,
-    /// That matrix's row stride, in Fours.
-    pub size: usize,
-    /// The offset of the block.
-    pub at: usize,
-}
-
-/// The `index`th block of the weights, or with `of_sides` of the covariances and the bases.
+/// The first moment after this step's clipped gradient.
 #[cube]
-pub fn block_of(table: &[u32], matrices: usize, index: usize, #[comptime] of_sides: bool) -> Block {
-    let field = comptime!(if of_sides { 3usize } else { 0usize });
-    let mut entry = 0usize;
-    for matrix in 1..matrices {
-        entry = select(table[matrix * ENTRY + field] as usize <= 4 * index, matrix * ENTRY, entry);
-    }
-    let offset = table[entry] as usize;
-    let rows = table[entry + 1] as usize;
-    let cols = table[entry + 2] as usize;
-    let left = table[entry + 3] as usize;
-    let right = table[entry + 4] as usize;
-    let start = if comptime!(of_sides) { select(4 * index < right, left, right) } else { offset };
-    let size = if comptime!(of_sides) { select(4 * index < right, rows, cols) } else { cols };
-    let row = (index - start / 4) / size;
-    let col = (index - start / 4) % size;
-    Block { offset, rows, cols, left, right, row, col, start, size, at: start + 4 * row * size + col }
+fn first_moment(old: Four, gradient: Four, step: &Step) -> Four {
+    Four::new(step.beta1) * old + Four::new(1.0 - step.beta1) * gradient
 }
 
-/// Clips the gradient `G`. The first `flat / 4` threads update the first moment, and the others add `G Gᵀ` and `Gᵀ G`
-/// to the covariances.
-#[cube(launch)]
-pub fn observe(
+/// Updates the second moment, and gives Adam's direction for the new first `moment`.
+#[cube]
+fn normalised(second: &mut [Four], at: usize, gradient: Four, moment: Four, step: &Step) -> Four {
+    let squared = Four::new(step.beta2) * second[at] + Four::new(1.0 - step.beta2) * gradient * gradient;
+    second[at] = squared;
+    moment / Four::new(step.correction1) / (Four::sqrt(squared / Four::new(step.correction2)) + Four::new(EPSILON))
+}
+
+#[cube]
+fn move_weights<E: Float>(weights: &mut [Four], operands: &mut [Stored<E>], at: usize, direction: Four, step: &Step) {
+    let weight = weights[at];
+    let moved = weight - Four::new(step.rate) * (direction + Four::new(step.decay) * weight);
+    weights[at] = moved;
+    operands[at] = narrow::<E>(moved);
+}
+
+/// The whole of AdamW's update, with a thread for each Four.
+#[cube(launch_unchecked)]
+pub fn adam<E: Float>(
     summed: &[Four],
     squares: &[Four],
-    table: &[u32],
-    work: &mut [Four],
+    schedule: &[u32],
+    operands: &mut [Stored<E>],
     first: &mut [Four],
-    covariances: &mut [Four],
-    step: Step,
-) {
-    let flat = step.flat;
-    let mut squared = Four::new(0.0);
-    for group in 0..comptime!(THREADS / 4) {
-        squared += squares[group];
-    }
-    let scale = Four::new(step.mean * min(step.clip / max(f32::sqrt(lane_sum(squared)) * step.mean, 1e-30), 1.0));
-    if ABSOLUTE_POS < flat / 4 {
-        for at in range_stepped(ABSOLUTE_POS, flat, flat / 4) {
-            let gradient = summed[at] * scale;
-            let moment = Four::new(step.beta1) * first[at] + Four::new(1.0 - step.beta1) * gradient;
-            first[at] = moment;
-            work[at] = gradient;
-            work[flat + at] = moment / Four::new(step.correction1);
-        }
-    } else if ABSOLUTE_POS < (flat + step.square) / 4 {
-        let own = block_of(table, step.matrices, ABSOLUTE_POS - flat / 4, true);
-        if own.at < own.right {
-            let a = own.offset + 4 * own.row * own.cols;
-            let b = own.offset + 4 * own.col * own.cols;
-            let block = products::by_transposed(summed, a, summed, b, own.cols);
-            add_to_covariance(covariances, own.at, own.rows, &block, scale);
-        } else {
-            let mut block = products::zeros();
-            let a = own.offset + own.row;
-            let b = own.offset + own.col;
-            products::add_transposed(&mut block, summed, a, own.cols, summed, b, own.cols, 4 * own.rows);
-            add_to_covariance(covariances, own.at, own.cols, &block, scale);
-        }
-    }
-}
-
-#[cube]
-fn add_to_covariance(covariances: &mut [Four], at: usize, stride: usize, block: &Array<Four>, scale: Four) {
-    #[unroll]
-    for row in 0..4usize {
-        covariances[at + row * stride] =
-            covariances[at + row * stride] * Four::new(COVARIANCE_DECAY) + block[row] * scale * scale;
-    }
-}
-
-/// Updates the second moment, and divides the direction by its square root.
-#[cube]
-fn normalised(second: &mut [Four], at: usize, gradient: Four, direction: Four, step: &Step) -> Four {
-    let moment = Four::new(step.beta2) * second[at] + Four::new(1.0 - step.beta2) * gradient * gradient;
-    second[at] = moment;
-    direction / (Four::sqrt(moment / Four::new(step.correction2)) + Four::new(EPSILON))
-}
-
-#[cube]
-fn apply(weights: &mut [Four], halves: &mut [Halves], at: usize, delta: Four, step: &Step, #[comptime] rounds: bool) {
-    let weight = weights[at];
-    let moved = weight - Four::new(step.rate) * (delta + Four::new(step.decay) * weight);
-    weights[at] = moved;
-    if rounds {
-        halves[at] = to_halves(moved);
-    }
-}
-
-/// The rest of AdamW's update.
-#[cube(launch)]
-pub fn descend(
-    work: &[Four],
-    halves: &mut [Halves],
     second: &mut [Four],
     weights: &mut [Four],
-    step: Step,
-    #[comptime] rounds: bool,
+    flat: usize,
 ) {
-    if ABSOLUTE_POS < step.flat {
-        let direction = normalised(second, ABSOLUTE_POS, work[ABSOLUTE_POS], work[step.flat + ABSOLUTE_POS], &step);
-        apply(weights, halves, ABSOLUTE_POS, direction, &step, rounds);
+    if ABSOLUTE_POS < flat {
+        let step = schedule::step(schedule, squares);
+        let gradient = summed[ABSOLUTE_POS] * step.scale;
+        let moment = first_moment(first[ABSOLUTE_POS], gradient, &step);
+        first[ABSOLUTE_POS] = moment;
+        let direction = normalised(second, ABSOLUTE_POS, gradient, moment, &step);
+        move_weights::<E>(weights, operands, ABSOLUTE_POS, direction, &step);
     }
 }
 
-/// Rotates the rows of the gradient and of the direction into their basis.
-#[cube(launch)]
-pub fn rotate_rows(work: &[Four], bases: &[Four], table: &[u32], rotated: &mut [Four], matrices: usize, flat: usize) {
-    if ABSOLUTE_POS < flat / 2 {
-        let own = block_of(table, matrices, ABSOLUTE_POS % (flat / 4), false);
-        let copy = ABSOLUTE_POS / (flat / 4) * flat;
-        let a = own.left + 4 * own.row * own.rows;
-        let b = copy + own.offset + own.col;
-        let block = products::plain(bases, a, work, b, own.cols, own.rows);
-        products::store(&block, rotated, copy + own.at, own.cols);
+/// Adds a band of `G Gᵀ`, or of `Gᵀ G`, to its decayed covariance.
+#[cube]
+fn observe(
+    sums: &mut [Four],
+    summed: &[Four],
+    covariances: &mut [Four],
+    own: &Band,
+    step: &Step,
+    #[comptime] is_left: bool,
+) {
+    let a_at = own.offset + if comptime!(is_left) { 4 * own.number * own.cols } else { own.number };
+    let inner = if comptime!(is_left) { own.cols } else { own.rows };
+    let outer = if comptime!(is_left) { own.rows } else { own.cols };
+    let start = 4 * own.number * outer + if comptime!(is_left) { own.left } else { own.right };
+    let factors = Factors { a_at, a_stride: own.cols, b_at: own.offset, inner, outer };
+    for span in range_stepped(0, outer, SPAN) {
+        let product = multiply(sums, summed, summed, &factors, span, comptime!(!is_left), is_left);
+        if has_result(span, outer) {
+            let at = start + result_at(span, outer);
+            covariances[at] = covariances[at] * Four::new(COVARIANCE_DECAY) + product * step.scale * step.scale;
+        }
     }
 }
 
-/// Rotates their columns too, and leaves Adam's direction in the first half of `work`.
-#[cube(launch)]
-pub fn rotate_cols(
-    rotated: &[Four],
+/// Leaves a band of `L values` in `rows`.
+#[cube]
+fn rotate_rows(sums: &mut [Four], rows: &mut [Four], bases: &[Four], values: &[Four], own: &Band) {
+    let a_at = own.left + 4 * own.number * own.rows;
+    let factors = Factors { a_at, a_stride: own.rows, b_at: own.offset, inner: own.rows, outer: own.cols };
+    for span in range_stepped(0, own.cols, SPAN) {
+        let product = multiply(sums, bases, values, &factors, span, false, false);
+        if has_result(span, own.cols) {
+            rows[result_at(span, own.cols)] = product;
+        }
+    }
+    sync_cube();
+}
+
+/// The first dispatch of SOAP. Its workgroups count from `first_group`: `matrix_bands` of them leave their band of
+/// `normalised(L M Rᵀ) R` in `work`, as many add to the left covariances, and the rest to the right ones.
+///
+/// A thread reads no Four of `work` but those that it wrote.
+#[cube(launch_unchecked)]
+pub fn rotate(
+    summed: &[Four],
+    squares: &[Four],
+    schedule: &[u32],
+    bands: &[u32],
     bases: &[Four],
-    table: &[u32],
+    first: &[Four],
     work: &mut [Four],
     second: &mut [Four],
-    step: Step,
+    covariances: &mut [Four],
+    first_group: usize,
+    matrix_bands: usize,
+    #[comptime] most_cols: usize,
 ) {
-    if ABSOLUTE_POS < step.flat / 4 {
-        let own = block_of(table, step.matrices, ABSOLUTE_POS, false);
-        let a = own.at - own.col;
-        let b = own.right + 4 * own.col * own.cols;
-        let gradient = products::by_transposed(rotated, a, bases, b, own.cols);
-        let direction = products::by_transposed(rotated, step.flat + a, bases, b, own.cols);
-        #[unroll]
-        for row in 0..4usize {
-            let at = own.at + row * own.cols;
-            work[at] = normalised(second, at, gradient[row], direction[row], &step);
+    let mut sums = Shared::<[Four]>::new_slice(SUMS);
+    let mut rows = Shared::<[Four]>::new_slice(most_cols);
+    let step = schedule::step(schedule, squares);
+    let group = first_group + CUBE_POS_X as usize;
+    let own = band(bands, group - select(group < matrix_bands, 0, matrix_bands));
+    if group >= 2 * matrix_bands {
+        observe(&mut sums, summed, covariances, &own, &step, false);
+    } else if group >= matrix_bands {
+        observe(&mut sums, summed, covariances, &own, &step, true);
+    } else {
+        let cols = own.cols;
+        let start = own.offset + 4 * own.number * cols;
+        let by_right = Factors { a_at: 0, a_stride: cols, b_at: own.right, inner: cols, outer: cols };
+        rotate_rows(&mut sums, &mut rows, bases, summed, &own);
+        for span in range_stepped(0, cols, SPAN) {
+            let gradient = multiply(&mut sums, &rows, bases, &by_right, span, false, true);
+            if has_result(span, cols) {
+                work[start + result_at(span, cols)] = gradient * step.scale;
+            }
+        }
+        // A rotation is linear, so the old moment can be rotated before it takes in the gradient.
+        rotate_rows(&mut sums, &mut rows, bases, first, &own);
+        for span in range_stepped(0, cols, SPAN) {
+            let old = multiply(&mut sums, &rows, bases, &by_right, span, false, true);
+            if has_result(span, cols) {
+                let at = start + result_at(span, cols);
+                let gradient = work[at];
+                work[at] = normalised(second, at, gradient, first_moment(old, gradient, &step), &step);
+            }
+        }
+        for span in range_stepped(0, cols, SPAN) {
+            if has_result(span, cols) {
+                rows[result_at(span, cols)] = work[start + result_at(span, cols)];
+            }
+        }
+        sync_cube();
+        for span in range_stepped(0, cols, SPAN) {
+            let direction = multiply(&mut sums, &rows, bases, &by_right, span, false, false);
+            if has_result(span, cols) {
+                work[start + result_at(span, cols)] = direction;
+            }
         }
     }
 }
 
-/// Rotates that direction's rows back.
-#[cube(launch)]
-pub fn unrotate_rows(work: &[Four], bases: &[Four], table: &[u32], rotated: &mut [Four], matrices: usize, flat: usize) {
-    if ABSOLUTE_POS < flat / 4 {
-        let own = block_of(table, matrices, ABSOLUTE_POS, false);
-        let mut block = products::zeros();
-        let a = own.left + own.row;
-        let b = own.offset + own.col;
-        products::add_transposed(&mut block, bases, a, own.rows, work, b, own.cols, 4 * own.rows);
-        products::store(&block, rotated, own.at, own.cols);
-    }
-}
-
-/// Rotates its columns back, and moves the weights along it.
-#[cube(launch)]
-pub fn unrotate_cols(
-    rotated: &[Four],
+/// The second dispatch: it moves the weights along `Lᵀ work`, and updates the first moment. A workgroup's `x` is its
+/// band, and its `y` is its span.
+#[cube(launch_unchecked)]
+pub fn descend<E: Float>(
+    summed: &[Four],
+    squares: &[Four],
+    schedule: &[u32],
+    bands: &[u32],
     bases: &[Four],
-    table: &[u32],
-    halves: &mut [Halves],
+    work: &[Four],
+    operands: &mut [Stored<E>],
+    first: &mut [Four],
     weights: &mut [Four],
-    step: Step,
-    #[comptime] rounds: bool,
 ) {
-    if ABSOLUTE_POS < step.flat / 4 {
-        let own = block_of(table, step.matrices, ABSOLUTE_POS, false);
-        let a = own.at - own.col;
-        let b = own.right + own.col;
-        let direction = products::plain(rotated, a, bases, b, own.cols, own.cols);
-        #[unroll]
-        for row in 0..4usize {
-            apply(weights, halves, own.at + row * own.cols, direction[row], &step, rounds);
+    let mut sums = Shared::<[Four]>::new_slice(SUMS);
+    let own = band(bands, CUBE_POS_X as usize);
+    let span = CUBE_POS_Y as usize * SPAN;
+    if span < own.cols {
+        let a_at = own.left + own.number;
+        let factors = Factors { a_at, a_stride: own.rows, b_at: own.offset, inner: own.rows, outer: own.cols };
+        let direction = multiply(&mut sums, bases, work, &factors, span, true, false);
+        if has_result(span, own.cols) {
+            let step = schedule::step(schedule, squares);
+            let at = own.offset + 4 * own.number * own.cols + result_at(span, own.cols);
+            first[at] = first_moment(first[at], summed[at] * step.scale, &step);
+            move_weights::<E>(weights, operands, at, direction, &step);
         }
     }
 }

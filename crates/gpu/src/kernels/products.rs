@@ -22,7 +22,7 @@ pub fn zeros() -> Array<Four> {
     block
 }
 
-/// Four by four values of the right operand.
+/// Four by four values of an operand.
 #[derive(CubeType)]
 pub struct Square {
     row0: Four,
@@ -58,32 +58,13 @@ pub fn mul_add(x: Four, b: &Square, sum: Four) -> Four {
     fma(Four::new(x.extract(3usize)), b.row3, fma(Four::new(x.extract(2usize)), b.row2, pair))
 }
 
-/// `a b`, where the rows of `a` have `inner` Fours.
+/// Adds `a b` to a block.
 #[cube]
-pub fn plain(a: &[Four], a_at: usize, b: &[Four], b_at: usize, b_stride: usize, inner: usize) -> Array<Four> {
-    let mut block = zeros();
-    for step in 0..inner {
-        let right = square(b, b_at + 4 * step * b_stride, b_stride, false);
-        #[unroll]
-        for row in 0..4usize {
-            block[row] = mul_add(a[a_at + row * inner + step], &right, block[row]);
-        }
-    }
-    block
-}
-
-/// `a bᵀ`, where the rows of both have `inner` Fours.
-#[cube]
-pub fn by_transposed(a: &[Four], a_at: usize, b: &[Four], b_at: usize, inner: usize) -> Array<Four> {
-    let mut block = zeros();
-    for step in 0..inner {
-        let right = square(b, b_at + step, inner, true);
-        #[unroll]
-        for row in 0..4usize {
-            block[row] = mul_add(a[a_at + row * inner + step], &right, block[row]);
-        }
-    }
-    block
+pub fn add_product(block: &mut Array<Four>, a: &Square, b: &Square) {
+    block[0] = mul_add(a.row0, b, block[0]);
+    block[1] = mul_add(a.row1, b, block[1]);
+    block[2] = mul_add(a.row2, b, block[2]);
+    block[3] = mul_add(a.row3, b, block[3]);
 }
 
 /// Adds `aᵀ b`, over `rows` rows of both, to a block of four rows. `rows` is a multiple of four.

@@ -73,6 +73,12 @@ pub fn mask_before(first: usize, end: usize) -> Four {
     flags
 }
 
+/// Of the four columns from `first` on, 1 for `column` and 0 for the others.
+#[cube]
+pub fn one_at(first: usize, column: usize) -> Four {
+    mask_before(first, column + 1) - mask_before(first, column)
+}
+
 #[cube]
 pub fn read_row(window: &[u32], tile: usize, #[comptime] shape: InputShape) -> Row {
     let logit = f32::reinterpret(window[tile + shape.tile.reference + own_row()]);

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use burn::cubecl::logging::{LaunchObservation, LaunchObserver};
 
 use super::*;
+use crate::kernels::schedule::Entry;
 
 #[derive(Default)]
 struct Launches(AtomicUsize);
@@ -18,37 +19,37 @@ impl LaunchObserver for Launches {
 
 #[test]
 #[ignore = "needs Vulkan"]
-fn a_step_has_few_dispatches_no_read_back_and_uploads_indices_alone() {
+fn a_step_has_few_dispatches_is_launched_once_and_reads_nothing_back() {
     let ([general, fused], _turn) = gpus();
-    assert_dispatches(&general, "general", 18);
-    assert_dispatches(&fused, "fused", 8);
+    assert_dispatches(&general, "general", 17);
+    assert_dispatches(&fused, "fused", 7);
 }
 
 pub fn assert_dispatches(gpu: &Gpu, name: &str, expected: usize) {
-    let fixture = Fixture::usual();
-    let mut steps = steps(gpu, &fixture, 9);
-    let schedule = fixture.schedule(9, 3);
+    let fixture = shipped(8192, None);
+    let mut steps = steps(gpu, &fixture, 2);
+    let schedule = fixture.schedule(2, 4);
     let order = schedule.order(0);
-    let traffic = &gpu.device.traffic;
+    let device = steps.pass.device.clone();
     let launches = Arc::new(Launches::default());
     let kernel = steps.kernel().unwrap();
     assert_eq!((kernel.name, kernel.dispatches_per_step), (name, expected));
-    gpu.device.sync().unwrap();
+    device.sync().unwrap();
     let _watch = LaunchObservation::new(launches.clone());
-    traffic.uploaded_bytes.store(0, Relaxed);
-    traffic.read_backs.store(0, Relaxed);
+    device.traffic.uploaded_bytes.store(0, Relaxed);
+    device.traffic.read_backs.store(0, Relaxed);
     steps.plan(&order);
-    for (step, batch) in order.chunks(9).enumerate() {
-        // Each of these steps gathers a window too, which one in many does on a large corpus.
-        let refresh = step != 1;
+    // The first step also gathers the window. A refresh takes two more dispatches, and one for each 16 of the longest
+    // side's 144 vectors. The last two steps are replayed.
+    for (step, (batch, launched)) in order.chunks(2).zip([1 + expected, expected + 11, 0, 0]).enumerate() {
         steps.backward(batch, DROPOUT).unwrap();
-        steps.descend(&Update { refresh, ..schedule.update(step, 64 * batch.len()) }).unwrap();
-        gpu.device.sync().unwrap();
-        // A refresh takes one dispatch, and one for each 16 of the longest side's 144 vectors.
-        assert_eq!(launches.0.swap(0, Relaxed), 1 + expected + 10 * usize::from(refresh), "{name}");
+        steps.descend(&Update { refresh: step % 2 == 1, ..schedule.update(step, 256) }).unwrap();
+        steps.submit().and_then(|()| device.sync()).unwrap();
+        assert_eq!(launches.0.swap(0, Relaxed), launched, "{name}, step {step}");
     }
-    assert_eq!(traffic.read_backs.load(Relaxed), 0);
-    assert_eq!(traffic.uploaded_bytes.load(Relaxed), 8 * order.len() as u64);
+    assert_eq!(device.traffic.read_backs.load(Relaxed), 0);
+    let schedule_bytes = 4 + 2 * size_of::<Entry>();
+    assert_eq!(device.traffic.uploaded_bytes.load(Relaxed) as usize, 8 * order.len() + 4 * schedule_bytes);
 }
 
 #[test]
@@ -58,18 +59,19 @@ fn a_fused_step_in_f32_moves_at_most_8500_bytes_a_row() {
     assert_traffic(&fused, 8500);
 }
 
-/// The corpus is one batch, so that every buffer that a kernel is given is one that it uses whole. Weights count
+/// The corpus is one batch, and a sequence one tile, so that every buffer that a kernel is given is one that it uses whole. Weights count
 /// once for each dispatch that reads them, as they do if the device's cache holds them.
 pub fn assert_traffic(fused: &Gpu, most: u64) {
     let rows = 8192;
-    let fixture = shipped(rows);
+    let fixture = shipped(rows, Some(64));
     assert_eq!((fixture.shape.experts(), 64 * fixture.corpus.sequences()), (24, rows));
     let mut steps = steps(fused, &fixture, rows / 64);
     let schedule = fixture.schedule(rows / 64, 1);
-    fused.device.traffic.bound_bytes.store(0, Relaxed);
+    fused.preferred().traffic.bound_bytes.store(0, Relaxed);
     steps.backward(&schedule.order(0), DROPOUT).unwrap();
     steps.descend(&Update { refresh: false, ..schedule.update(0, rows) }).unwrap();
-    let bytes = fused.device.traffic.bound_bytes.load(Relaxed) / rows as u64;
+    steps.submit().unwrap();
+    let bytes = fused.preferred().traffic.bound_bytes.load(Relaxed) / rows as u64;
     println!("{}: {bytes} bytes a row", steps.products());
     assert!((sequence_bytes(&fixture) / 64..=most).contains(&bytes), "{bytes}");
     // No other test has a batch long enough for the weight gradient to come in many parts.

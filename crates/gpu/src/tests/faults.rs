@@ -47,7 +47,7 @@ fn a_failed_allocation_shrinks_the_window() {
 /// Training goes on as before when each buffer of more than ten sequences is left to `oversized`.
 fn assert_shrinks(gpu: &Gpu, fixture: &Fixture, oversized: impl Fn(usize) -> Option<Buffer>) {
     let store = |most: usize| {
-        let limit = most * fixture.corpus.sequence(0).len();
+        let limit = most * fixture.corpus.tile_shape().appended_sequence_words();
         Store::new(&gpu.device, &fixture.corpus, 3, gpu.memory, &|words| {
             if words <= limit { gpu.device.try_empty(words) } else { oversized(words) }
         })

@@ -8,7 +8,7 @@ use mixtrain_train::random::Random;
 
 use super::costs::{assert_dispatches, assert_traffic};
 use super::*;
-use crate::descent::PlacedOptimizer;
+use crate::steps::PlacedOptimizer;
 
 /// Of the loss, and of a tensor's largest gradient. An f16 is rounded by up to 4.9e-4 of itself.
 const TOLERANCES: (f64, f32) = (5e-4, 5e-3);
@@ -16,7 +16,7 @@ const TOLERANCES: (f64, f32) = (5e-4, 5e-3);
 fn half() -> (Gpu, MutexGuard<'static, ()>) {
     let (adapter, turn) = adapter();
     let gpu = Gpu::open(&adapter, 1 << 30, KernelChoice::Fused, false).unwrap();
-    assert!(gpu.device.fragment.is_some(), "{} has no cooperative matrices", adapter.name);
+    assert!(gpu.half.is_some(), "{} has no cooperative matrices", adapter.name);
     (Gpu { verifies_kernels: false, ..gpu }, turn)
 }
 
@@ -41,6 +41,8 @@ fn drawn_shapes_and_a_wide_one_are_near_the_cpu() {
     for fixture in Fixture::variety().filter(|fixture| (1..=2).contains(&fixture.shape.layers.len())).take(5) {
         assert_gradients(&fixture, steps(&gpu, &fixture, 9));
     }
+    let pooled = Fixture::wide().min_by_key(|fixture| fixture.shape.layers.len()).unwrap();
+    assert_gradients(&pooled, steps(&gpu, &pooled, 9));
     let wide = shaped(1024, &["dense:80", "recurrent:64", "recurrent:48"], 136, &cpu());
     assert_gradients(&wide, steps(&gpu, &wide, 9));
 }
@@ -108,7 +110,7 @@ fn every_optimiser_keeps_the_rounded_weights_up() {
 #[ignore = "needs cooperative matrices"]
 fn a_step_keeps_to_its_dispatches_and_its_traffic() {
     let (gpu, _turn) = half();
-    assert_dispatches(&gpu, "fused", 8);
+    assert_dispatches(&gpu, "fused", 7);
     assert_traffic(&gpu, 5000);
 }
 
@@ -123,6 +125,7 @@ fn only_a_run_that_may_use_it_leaves_wgsl_and_it_passes_its_trial() {
         (KernelChoice::Fused, true, ("wgpu<wgsl>", "f32")),
     ] {
         let gpu = Gpu::open(&gpu.device.open().adapter, 1 << 30, kernels, exact).unwrap();
-        assert_eq!((gpu.device.open().client.name(), steps(&gpu, &fixture, 3).products()), expected);
+        let steps = steps(&gpu, &fixture, 3);
+        assert_eq!((steps.pass.device.open().client.name(), steps.products()), expected);
     }
 }

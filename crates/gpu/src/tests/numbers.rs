@@ -1,17 +1,18 @@
 //! Losses, gradients and updates.
 
+use mixtrain_runtime::spec::WeightBits;
 use mixtrain_testkit::engines::{assert_refuses_bad_values, movement};
 use mixtrain_train::trial::Trial;
 
 use super::*;
-use crate::descent::PlacedOptimizer;
+use crate::steps::PlacedOptimizer;
 use crate::store::Store;
 
 #[test]
 #[ignore = "needs Vulkan"]
 fn loss_gradients_and_probabilities_are_the_cpus() {
     let ([_, fused], _turn) = gpus();
-    for fixture in Fixture::variety() {
+    for fixture in Fixture::variety().chain(Fixture::wide()) {
         assert_gradients(&fixture, &[&fused]);
         fixture.assert_probabilities(&fused);
     }
@@ -36,8 +37,6 @@ fn the_limits_of_a_shape_are_within_reach() {
         assert_gradients(&fixture, &[&fused]);
         fixture.assert_probabilities(&fused);
     }
-    let pooled = Fixture::wide().find(|fixture| fixture.shape.front.outputs > 0).unwrap();
-    assert!(fused.scorer(&pooled.shape, &pooled.weights).is_err());
 }
 
 #[test]
@@ -67,7 +66,7 @@ fn clipping_and_adamw_are_the_cpus() {
 #[ignore = "needs Vulkan"]
 fn the_preconditioner_is_the_cpus() {
     let ([_, fused], _turn) = gpus();
-    for fixture in Fixture::variety().skip(1).step_by(2).chain([Fixture::usual()]) {
+    for fixture in Fixture::variety().skip(1).step_by(2).chain([Fixture::usual()]).chain(Fixture::wide().take(1)) {
         // Both go on from one state, past the first steps, where few gradients leave the bases to rounding.
         let schedule = fixture.schedule(9, 44);
         let start = fixture.trained(&cpu(), true, 9, 37);
@@ -87,7 +86,7 @@ fn a_wide_side_gets_the_cpus_basis() {
     let ([_, fused], _turn) = gpus();
     let fixture = shaped(2, &["recurrent:176"], 8, &fused);
     let Fixture { shape, corpus, .. } = &fixture;
-    let start = Trial::new(shape, corpus, true).start;
+    let start = Trial::new(shape, corpus, 3, true).start;
     let stepped = |trainer: &mut dyn Trainer| {
         fixture.steps(trainer, &fixture.schedule(3, 1), 0);
         let state = trainer.state().unwrap();
@@ -120,6 +119,9 @@ fn rows_that_defy_every_expert_give_finite_numbers() {
 #[ignore = "needs Vulkan"]
 fn streaming_gives_the_resident_weights() {
     let ([_, fused], _turn) = gpus();
+    let pooled = Fixture::wide().next().unwrap();
+    let [resident, streamed] = [1 << 30, 0].map(|memory| pooled.trained(&Gpu { memory, ..fused.clone() }, true, 1, 8));
+    assert!(resident == streamed && pooled.corpus.sequences() > 2);
     let fixture = Fixture::small();
     let runs = [(26, 26), (20, 4), (9, 26), (0, 26)].map(|(budget, shard)| {
         let mut steps = steps(&fused, &fixture, 3);
@@ -130,6 +132,30 @@ fn streaming_gives_the_resident_weights() {
     });
     assert_eq!(runs.each_ref().map(|run| run.0), [26, 17, 6, 3]);
     assert!(runs.iter().all(|run| run.1 == runs[0].1));
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn steps_that_wait_together_give_the_weights_of_steps_taken_one_by_one() {
+    let ([_, fused], _turn) = gpus();
+    let fixture = Fixture::small();
+    // More steps than a schedule holds, in one window.
+    let order: Vec<u32> = (0..26).cycle().take(150).collect();
+    let schedule = fixture.schedule(1, order.len());
+    let [together, one_by_one] = [false, true].map(|submits| {
+        let mut steps = steps(&fused, &fixture, 100);
+        steps.plan(&order);
+        for (step, batch) in order.chunks(1).enumerate() {
+            steps.round_weights((step > 120).then_some(WeightBits::EIGHT)).unwrap();
+            steps.backward(batch, schedule.dropout(step)).unwrap();
+            if submits {
+                steps.submit().unwrap();
+            }
+            steps.descend(&schedule.update(step, 64)).unwrap();
+        }
+        (steps.loss(true).unwrap(), steps.state().unwrap())
+    });
+    assert!(together == one_by_one && together.1.weights != fixture.weights);
 }
 
 #[test]

@@ -6,11 +6,12 @@ use std::path::Path;
 use mixtrain_data::DataSet;
 use mixtrain_data::pack::{Options, pack};
 use mixtrain_data::trace::Trace;
-use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::spec::Spec;
 use mixtrain_runtime::vector::math::sigmoid;
 use mixtrain_support::progress::Silent;
 use mixtrain_support::{At, Result};
 use mixtrain_train::cache::Cache;
+use mixtrain_train::calibrate::{fit_front, fit_sure_rows};
 use mixtrain_train::config::Config as Settings;
 use mixtrain_train::prepared::Corpus;
 use mixtrain_train::random::Random;
@@ -49,30 +50,29 @@ impl Case {
         let mut settings = config.data([name]).resolve()?;
         settings.features.table_bits = settings.features.table_bits.min(TABLE_BITS);
         settings.regions = Default::default();
-        // Every engine is timed on the same work: all rows, and a gate for each expert.
-        settings.model.sure_logit = None;
-        settings.model.pools = Some(0);
-        settings.model.gates = None;
         Ok(Self { name: name.into(), settings, experts })
     }
 
     /// Makes `rows` rows for [`USUAL_EXPERTS`], or about as many bytes for other counts. The corpus maps the folder.
-    pub fn prepare(&self, context: &Context, rows: usize) -> Result<(TempDir, Shape, Corpus)> {
+    pub fn prepare(&self, context: &Context, rows: usize) -> Result<(TempDir, Spec, Corpus)> {
         let parent = context.cache_dir.clone().unwrap_or_else(std::env::temp_dir);
         fs::create_dir_all(&parent).at(&parent)?;
         let folder = TempDir::with_prefix_in("mixtrain-bench-", &parent).at(&parent)?;
         let rows = rows * (OTHER_ROW_BYTES + USUAL_EXPERTS) / (OTHER_ROW_BYTES + self.experts);
         let data = make_data_set(folder.path(), self.experts, rows)?;
-        let spec = self.settings.spec(&[data.manifest()], |_, _, _| None).at(Path::new(&self.name))?;
+        let mut spec = self.settings.spec(&[data.manifest()], |_, _, _| None).at(Path::new(&self.name))?;
         let cache = Cache { folder: folder.path().join("features"), limit: u64::MAX };
         let blocks = cache.add_online_logits(&data, data.open_blocks(&Vec::from_iter(0..BLOCKS))?, &spec, &Silent)?;
-        Ok((folder, spec.shape(), Corpus::new(cache.prepare(blocks, &spec, &Silent)?)))
+        fit_front(&mut spec, &blocks);
+        fit_sure_rows(&mut spec, &blocks)?;
+        let corpus = Corpus::new(cache.prepare(blocks, &spec, &Silent)?);
+        Ok((folder, spec, corpus))
     }
 }
 
-/// Every expert sees the bit's true logit through noise.
+/// Every expert sees the bit's true logit through noise. About a third of the rows are beyond the usual `sure_logit`.
 fn fill_record(record: &mut [u8], random: &mut Random) {
-    let logit = 5.0 * random.signed();
+    let logit = 10.4 * random.signed();
     let stored = (logit / SCALE) as i8;
     record[..2].copy_from_slice(&((65535.0 * sigmoid(logit)) as u16).to_le_bytes());
     record[2] = u8::from(0.5 + 0.5 * random.signed() < sigmoid(logit));

@@ -38,11 +38,14 @@ pub trait Subject: Engine {
 
     /// The bytes a second at which the host hands over the sequences of `order`, `window` of them at a time.
     fn feed_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {
-        let words = corpus.sequence(0).len();
+        let words = corpus.tile_shape().sequence_words();
         let mut target = vec![1; window * words];
         let began = Instant::now();
         for ids in order.chunks(window) {
-            target.par_chunks_mut(words).zip(ids).for_each(|(target, &id)| target.copy_from_slice(corpus.sequence(id)));
+            target
+                .par_chunks_mut(words)
+                .zip(ids)
+                .for_each(|(target, &id)| target.copy_from_slice(corpus.source(id).words));
             black_box(&target);
         }
         Ok((4 * words * order.len()) as f64 / began.elapsed().as_secs_f64())
@@ -74,9 +77,12 @@ impl Subject for mixtrain_gpu::Gpu {
         (products == self.products()).then(|| self.peak_flops()).transpose()
     }
 
-    fn stages(&self, Workload { shape, corpus, schedule, start }: &Workload) -> Result<Option<Vec<(String, f64)>>> {
+    fn stages(
+        &self,
+        Workload { shape, corpus, schedule, start, bits }: &Workload,
+    ) -> Result<Option<Vec<(String, f64)>>> {
         let update = schedule.update(0, schedule.batch * shape.sequence_rows);
-        self.stage_seconds(shape, corpus, schedule.batch, start, update).map(Some)
+        self.stage_seconds(shape, corpus, schedule.batch, start, update, *bits).map(Some)
     }
 
     fn feed_rate(&self, corpus: &Corpus, order: &[u32], window: usize) -> Result<f64> {

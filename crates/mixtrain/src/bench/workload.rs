@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use mixtrain_runtime::spec::Shape;
+use mixtrain_runtime::spec::{Shape, WeightBits};
 use mixtrain_support::Result;
 use mixtrain_train::config::Train;
 use mixtrain_train::engine::{Engine, State};
@@ -18,9 +18,9 @@ const WINDOW_BYTES: usize = 64 << 20;
 /// The feed and `memcpy` alternate at least this many times, so that a slow spell of the machine affects both.
 const FEED_ROUNDS: usize = 5;
 
-/// The size of all of a corpus's tiles.
+/// The size of a corpus on a device.
 pub fn bytes(corpus: &Corpus) -> usize {
-    corpus.sequences() * size_of_val(corpus.sequence(0))
+    4 * corpus.sequences() * corpus.tile_shape().appended_sequence_words()
 }
 
 /// A training run that never ends.
@@ -29,21 +29,25 @@ pub struct Workload<'a> {
     pub corpus: &'a Corpus,
     pub schedule: Schedule,
     pub start: State,
+    /// If a run would take any step on rounded weights, this one takes all.
+    pub bits: Option<WeightBits>,
 }
 
 impl<'a> Workload<'a> {
-    pub fn new(shape: &'a Shape, corpus: &'a Corpus, train: &Train) -> Self {
+    pub fn new(shape: &'a Shape, bits: Option<WeightBits>, corpus: &'a Corpus, train: &Train) -> Self {
         let train = Train { epochs: 1_000_000, max_steps: None, ..train.clone() };
         let schedule = Schedule::new(&train, corpus.sequences(), shape.sequence_rows);
         let optimizer = OptimizerState::new(shape, train.precondition_every > 0);
-        Self { shape, corpus, start: State { weights: schedule.initial_weights(shape), optimizer }, schedule }
+        let start = State { weights: schedule.initial_weights(shape), optimizer };
+        Self { shape, corpus, start, schedule, bits: bits.filter(|_| train.rounded_share > 0.0) }
     }
 
     /// Trains for at least `least_time`. Returns the rows a second, and the host's seconds in each call of a step,
     /// which say little if the device works asynchronously.
     pub fn time(&self, engine: &dyn Engine, least_time: Duration) -> Result<(f64, Vec<(String, f64)>)> {
-        let Self { shape, corpus, schedule, start } = self;
+        let Self { shape, corpus, schedule, start, bits } = self;
         let mut trainer = engine.trainer(shape, corpus, schedule.batch, start)?;
+        trainer.round_weights(*bits)?;
         // The first step compiles a device's kernels.
         let first = &schedule.order(0)[..schedule.batch];
         trainer.backward(first, schedule.dropout(0))?;
@@ -91,14 +95,14 @@ fn memcpy_rate(corpus: &Corpus, target: &mut [u32]) -> f64 {
         pieces.for_each(|(target, source)| target.copy_from_slice(source));
         black_box(&target);
     }
-    bytes(corpus) as f64 / began.elapsed().as_secs_f64()
+    (4 * corpus.sequences() * corpus.tile_shape().sequence_words()) as f64 / began.elapsed().as_secs_f64()
 }
 
 /// The median rows a second of a feed and of `memcpy`. The feed gets an order and a window, and returns bytes a second.
 pub fn feed(corpus: &Corpus, least_time: Duration, rate: impl Fn(&[u32], usize) -> Result<f64>) -> Result<[f64; 2]> {
     let mut order = Vec::from_iter(0..corpus.sequences() as u32);
     let rows_per_byte = corpus.rows(&order) as f64 / bytes(corpus) as f64;
-    let words = corpus.sequence(0).len();
+    let words = corpus.tile_shape().appended_sequence_words();
     let window = (WINDOW_BYTES / (4 * words)).min(order.len() / 4).max(1);
     let mut target = vec![1; window * words];
     let mut random = Random::new(0, 0);

@@ -9,7 +9,7 @@ use super::shape::Shape;
 use crate::vector::math::{ROUNDER, clamp};
 
 /// The least scale, which f16 still tells from zero.
-const LEAST_SCALE: f32 = 1e-7;
+pub const LEAST_SCALE: f32 = 1e-7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "u32")]
@@ -23,6 +23,9 @@ impl TryFrom<u32> for WeightBits {
         Ok(Self(bits))
     }
 }
+
+/// A weight within this share of a level counts as already rounded.
+pub const ROUNDED_WITHIN: f32 = 1e-3;
 
 /// `value` in levels of `scale`, within `±most`.
 #[inline(always)]
@@ -43,13 +46,13 @@ impl WeightBits {
     }
 
     /// The highest level. The lowest is its negative.
-    fn highest_level(self) -> i8 {
+    pub fn highest_level(self) -> i8 {
         ((1 << (self.0 - 1)) - 1) as i8
     }
 
     /// The scale that would round normally distributed weights best, in standard deviations. With more than five bits,
     /// a finer scale does not make up for clipping the largest weights.
-    fn best_normal_scale(self) -> Option<f32> {
+    pub fn best_normal_scale(self) -> Option<f32> {
         [0.65, 0.35, 0.19].get(self.0 as usize - 3).copied()
     }
 
@@ -67,7 +70,7 @@ impl WeightBits {
         let scale = |output: usize| {
             let widest = nearest_f16((largest[output] / most).max(LEAST_SCALE));
             let mut own = weights.iter().skip(output).step_by(outputs);
-            let is_rounded = own.all(|&weight| (weight / widest - level(weight, widest, most)).abs() < 1e-3);
+            let is_rounded = own.all(|&weight| (weight / widest - level(weight, widest, most)).abs() < ROUNDED_WITHIN);
             let Some(normal) = self.best_normal_scale().filter(|_| !is_rounded) else { return widest };
             let deviation = (squares[output] / (weights.len() / outputs) as f32).sqrt();
             // Real weights have longer tails, so take the geometric mean of the unclipped scale and the normal optimum.

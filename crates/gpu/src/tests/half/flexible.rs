@@ -88,7 +88,7 @@ fn the_cards_fragments_give_the_same_gradient() {
     for [m, n, k, lanes] in sizes.into_iter().filter(|_| gpu.device.is_software) {
         let plan = DispatchPlan::training(shape, Some(Fragment { m, n, k, lanes })).unwrap();
         // Fused, each size takes lavapipe minutes to compile.
-        let pass = Pass::with::<Unlisted>(&gpu.device, plan, false, 9).unwrap();
+        let pass = Pass::with::<Unlisted>(gpu.preferred(), plan, false, 9).unwrap();
         assert_gradients(&fixture, Steps::new(pass, shape, corpus, &fixture.state(false), 0).unwrap());
     }
 }
