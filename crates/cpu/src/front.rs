@@ -1,4 +1,4 @@
-//! The front over one tile, with a file for each kind that computes anything.
+//! The front over one tile at a time, with a file for each kind that computes anything.
 
 mod pools;
 
@@ -43,10 +43,10 @@ impl Front {
 
     /// Finds its weights' gradient, once the first layer has left the gradient of the front's outputs in `to.inputs`.
     #[inline(always)]
-    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, to: &mut Gradients) {
+    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, extent: Extent, tile: &Tile, to: &mut Gradients) {
         match self {
             Self::Gates => {}
-            Self::Pools(pools) => pools.backward(pass, to),
+            Self::Pools(pools) => pools.backward(pass, extent, tile, to),
         }
     }
 }

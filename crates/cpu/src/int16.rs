@@ -14,7 +14,7 @@ use mixtrain_train::tile::TILE_ROWS;
 use pulp::Simd;
 
 pub use self::pairs::Int16Isa;
-pub use self::rows::IntegerRows;
+pub use self::rows::{IntegerRows, Pairing};
 pub use self::weights::Weights;
 use crate::wide::{Wide, vectors};
 

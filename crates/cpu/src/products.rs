@@ -21,8 +21,7 @@ pub struct Operands {
     matrix: Matrix,
     /// The padded number of its inputs that need a gradient.
     gradient_width: usize,
-    pub extent: Extent,
-    inputs: IntegerRows,
+    pub inputs: IntegerRows,
     sums: IntegerRows,
 }
 
@@ -30,7 +29,7 @@ impl Operands {
     pub fn new(shape: &Shape, matrix: Matrix) -> Self {
         let gradient_width = padded(learnt_inputs(shape, &matrix).len());
         let inputs = IntegerRows::new(matrix.bias_row + 1);
-        Self { matrix, gradient_width, extent: Extent::default(), inputs, sums: IntegerRows::new(matrix.cols) }
+        Self { matrix, gradient_width, inputs, sums: IntegerRows::new(matrix.cols) }
     }
 }
 
@@ -101,11 +100,18 @@ impl<S: Simd> Pass<'_, S> {
     /// From a matrix's inputs to its sums.
     #[inline(always)]
     pub fn forward(&self, extent: Extent, inputs: Strided, operands: &mut Operands, sums: &mut [f32]) {
-        operands.extent = extent;
-        let Operands { matrix, extent: Extent { rows, phase }, .. } = *operands;
+        if self.matrices.int16.is_some() {
+            operands.inputs.fill(self.simd, inputs, extent.rows, extent.phase);
+        }
+        self.multiply(extent, inputs, operands, sums);
+    }
+
+    /// The same once `operands` has the inputs as integers, if the products need them.
+    #[inline(always)]
+    pub fn multiply(&self, Extent { rows, .. }: Extent, inputs: Strided, operands: &Operands, sums: &mut [f32]) {
+        let matrix = operands.matrix;
         let cols = matrix.cols;
         if let Some(int16) = self.matrices.int16 {
-            operands.inputs.fill(self.simd, inputs, rows, phase);
             return operands.inputs.times(int16, &self.matrices.rounded[matrix.layer][0], sums);
         }
         let a = Left::plain(inputs.0, inputs.1);
@@ -116,8 +122,9 @@ impl<S: Simd> Pass<'_, S> {
 
     /// From the gradient of those sums to that of the weights, and of the inputs that need one.
     #[inline(always)]
-    pub fn backward(&self, inputs: Strided, sums: &[f32], operands: &mut Operands, to: &mut Gradients) {
-        let Operands { matrix, gradient_width: width, extent: Extent { rows, phase }, .. } = *operands;
+    pub fn backward(&self, extent: Extent, inputs: Strided, sums: &[f32], operands: &mut Operands, to: &mut Gradients) {
+        let Operands { matrix, gradient_width: width, .. } = *operands;
+        let Extent { rows, phase } = extent;
         let Matrix { bias_row: hidden, cols, layer, .. } = matrix;
         let gradient = &mut to.weights[matrix.span()];
         let accumulate = to.accumulate;

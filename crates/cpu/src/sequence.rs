@@ -19,7 +19,6 @@ struct TileActivations {
     inputs: Inputs,
     layers: Vec<Activations>,
     gates: Buffer,
-    front: Front,
     /// For each layer, the output layer last.
     operands: Vec<Operands>,
     /// Each row's logit times its sign.
@@ -49,7 +48,6 @@ impl TileActivations {
             inputs: Inputs::new(shape),
             layers: shape.layers.iter().zip(&shape.matrices).map(Activations::new).collect(),
             gates: Buffer::zeros(TILE_ROWS * shape.output().cols),
-            front: Front::new(shape),
             operands: shape.matrices[..=shape.layers.len()].iter().map(|&own| Operands::new(shape, own)).collect(),
             margin: [0.0; TILE_ROWS],
         }
@@ -57,13 +55,20 @@ impl TileActivations {
 
     /// `slot` is the tile's place in the batch, for dropout and rounding.
     #[inline(always)]
-    fn forward<S: Simd, const TRAIN: bool>(&mut self, pass: &Pass<S>, tile: &Tile, slot: usize, cells: &mut [Buffer]) {
+    fn forward<S: Simd, const TRAIN: bool>(
+        &mut self,
+        pass: &Pass<S>,
+        tile: &Tile,
+        slot: usize,
+        front: &mut Front,
+        cells: &mut [Buffer],
+    ) {
         let rows = tile.rows;
         let shape = pass.shape;
         let output = pass.shape.output();
         self.extent = Extent { rows, phase: slot.wrapping_add(pass.dropout.key as usize) };
         self.inputs.fill(shape, tile);
-        self.front.forward(pass, self.extent, tile, &mut self.inputs);
+        front.forward(pass, self.extent, tile, &mut self.inputs);
         for (at, carry) in cells.iter_mut().enumerate() {
             let (below, [own, ..]) = self.layers.split_at_mut(at) else { unreachable!("each layer has activations") };
             pass.forward(self.extent, layer_inputs(&self.inputs, below), &mut self.operands[at], &mut own.sums);
@@ -80,7 +85,7 @@ impl TileActivations {
 
     /// Turns the gates into their gradient, and returns the tile's loss in nats.
     #[inline(always)]
-    fn loss_and_gradient(&mut self, shape: &Shape) -> f32 {
+    fn loss_and_gradient(&mut self, shape: &Shape, front: &mut Front) -> f32 {
         let cols = shape.output().cols;
         let [mut loss, mut slope] = [[0.0; TILE_ROWS]; 2];
         for row in 0..TILE_ROWS {
@@ -91,7 +96,7 @@ impl TileActivations {
             slope[row] = miss - sigmoid(-margin);
         }
         for (row, gates) in self.gates.chunks_exact_mut(cols).take(self.extent.rows).enumerate() {
-            self.front.backward_row(row, &gates[shape.experts()..], slope[row]);
+            front.backward_row(row, &gates[shape.experts()..], slope[row]);
             for at in (0..cols).step_by(LANES) {
                 let leads = load(&self.inputs.leads, row * self.inputs.lead_stride + at);
                 store(gates, at, lanes!(|i| slope[row] * leads[i]));
@@ -104,13 +109,12 @@ impl TileActivations {
     fn backward<S: Simd>(&mut self, pass: &Pass<S>, carries: &mut [Buffer], to: &mut Gradients) {
         let shape = pass.shape;
         let inputs = output_inputs(shape, &self.inputs, &self.layers);
-        pass.backward(inputs, &self.gates, &mut self.operands[shape.layers.len()], to);
+        pass.backward(self.extent, inputs, &self.gates, &mut self.operands[shape.layers.len()], to);
         for (at, carry) in carries.iter_mut().enumerate().rev() {
             self.layers[at].backward(pass.simd, self.extent.rows, to.inputs, carry);
             let inputs = layer_inputs(&self.inputs, &self.layers[..at]);
-            pass.backward(inputs, &self.layers[at].sums, &mut self.operands[at], to);
+            pass.backward(self.extent, inputs, &self.layers[at].sums, &mut self.operands[at], to);
         }
-        self.front.backward(pass, to);
     }
 }
 
@@ -118,6 +122,7 @@ impl TileActivations {
 pub struct Sequence {
     /// One for each tile, made when it is first needed. Scoring needs only the first.
     tiles: Vec<TileActivations>,
+    front: Front,
     /// Each layer's memory, or on the way back its gradient.
     carries: Vec<Buffer>,
     /// The gradient of a hidden layer's output, or of the front's.
@@ -128,7 +133,12 @@ impl Sequence {
     pub fn new(shape: &Shape) -> Self {
         let carries: Vec<Buffer> = shape.layers.iter().map(|layer| Buffer::zeros(layer.width)).collect();
         let widest = carries.iter().map(|carry| carry.len()).fold(padded(shape.front.outputs), usize::max);
-        Self { tiles: vec![TileActivations::new(shape)], carries, back: Buffer::zeros(TILE_ROWS * widest) }
+        Self {
+            tiles: vec![TileActivations::new(shape)],
+            front: Front::new(shape),
+            carries,
+            back: Buffer::zeros(TILE_ROWS * widest),
+        }
     }
 
     fn reset_memory(&mut self) {
@@ -141,7 +151,7 @@ impl Sequence {
         self.reset_memory();
         let activations = &mut self.tiles[0];
         for (tile, out) in pass.tiles.read(pass.source.words).zip(out.chunks_mut(TILE_ROWS)) {
-            activations.forward::<S, false>(pass, &tile, 0, &mut self.carries);
+            activations.forward::<S, false>(pass, &tile, 0, &mut self.front, &mut self.carries);
             for ((out, margin), sign) in out.iter_mut().zip(&activations.margin).zip(&activations.inputs.sign) {
                 *out = margin * sign;
             }
@@ -157,7 +167,13 @@ impl Sequence {
             if self.tiles.len() == tiles {
                 self.tiles.push(TileActivations::new(pass.shape));
             }
-            self.tiles[tiles].forward::<S, true>(pass, &tile, slot * pass.tiles.tiles + tiles, &mut self.carries);
+            self.tiles[tiles].forward::<S, true>(
+                pass,
+                &tile,
+                slot * pass.tiles.tiles + tiles,
+                &mut self.front,
+                &mut self.carries,
+            );
             tiles += 1;
         }
         tiles
@@ -169,9 +185,11 @@ impl Sequence {
         self.reset_memory();
         let mut loss = 0.0;
         for (done, activations) in self.tiles[..tiles].iter_mut().rev().enumerate() {
-            loss += f64::from(activations.loss_and_gradient(pass.shape));
+            loss += f64::from(activations.loss_and_gradient(pass.shape, &mut self.front));
             let mut to = Gradients { weights: gradient, accumulate: accumulate || done > 0, inputs: &mut self.back };
             activations.backward(pass, &mut self.carries, &mut to);
+            let tile = pass.tiles.read(pass.source.words).nth(tiles - 1 - done).expect("the forward pass has read it");
+            self.front.backward(pass, activations.extent, &tile, &mut to);
         }
         loss
     }

@@ -1,4 +1,7 @@
-//! The pools. Each buffer has a row for each row of the tile.
+//! The pools. Each buffer has a row for each row of a tile.
+//!
+//! A tile's experts are many times the size of its other activations, and a sequence's would not stay in cache. So all
+//! tiles share these buffers, and the backward pass reads the experts from their block again.
 
 use mixtrain_runtime::lanes;
 use mixtrain_runtime::spec::shape::{LEAD_SCALE, Matrix};
@@ -9,17 +12,21 @@ use mixtrain_train::tile::{TILE_ROWS, Tile};
 use pulp::Simd;
 
 use crate::inputs::{Inputs, floats};
+use crate::int16::Pairing;
 use crate::products::{Extent, Gradients, Operands, Pass};
 use crate::wide::vectors_mut;
 
 /// How far ahead a row is fetched from its block.
 const PREFETCH_ROWS: usize = 4;
+/// The quantised value that stands for the constant 1.
+const ONE: i8 = (1.0 / spec::Pools::INPUT_SCALE) as i8;
 
 pub struct Pools {
     matrix: Matrix,
     operands: Operands,
+    /// The experts as they are stored, and then [`ONE`] times the reference's sign.
     quantised: Vec<i8>,
-    /// The experts times the reference's sign, then the constant 1.
+    /// For products in f32, those times the reference's sign.
     experts: Buffer,
     /// The pools, and on the way back their gradient.
     sums: Buffer,
@@ -31,31 +38,51 @@ impl Pools {
         Self {
             matrix,
             operands: Operands::new(shape, matrix),
-            quantised: vec![0; matrix.rows],
+            quantised: vec![0; TILE_ROWS * matrix.rows],
             experts: Buffer::zeros(TILE_ROWS * matrix.rows),
             sums: Buffer::zeros(TILE_ROWS * matrix.cols),
         }
     }
 
+    /// Makes the matrix's inputs, for a product that needs this `pairing` if it is in integers.
     #[inline(always)]
-    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, extent: Extent, tile: &Tile, to: &mut Inputs) {
-        let Matrix { inputs, units, rows: stride, cols, .. } = self.matrix;
+    fn read_experts<S: Simd>(&mut self, pass: &Pass<S>, tile: &Tile, pairing: Pairing) {
+        let Matrix { inputs, rows: stride, .. } = self.matrix;
         let columns = pass.source.front_columns;
         let numbers = &tile.numbers[..tile.rows];
-        for (row, (&number, experts)) in numbers.iter().zip(self.experts.chunks_exact_mut(stride)).enumerate() {
+        let signs = &tile.signs[..tile.rows];
+        for (row, (&number, quantised)) in numbers.iter().zip(self.quantised.chunks_exact_mut(stride)).enumerate() {
             if let Some(&later) = numbers.get(row + PREFETCH_ROWS) {
                 columns.prefetch(later);
             }
-            columns.read(number, &mut self.quantised);
-            let factor = to.sign[row] * spec::Pools::INPUT_SCALE;
-            for (own, quantised) in vectors_mut(experts).iter_mut().zip(self.quantised.as_chunks::<LANES>().0) {
+            columns.read(number, quantised);
+            quantised[inputs] = ONE * signs[row];
+        }
+        if pass.matrices.int16.is_some() {
+            return self.operands.inputs.fill_exactly(
+                pass.simd,
+                &self.quantised,
+                signs,
+                spec::Pools::INPUT_SCALE,
+                pairing,
+            );
+        }
+        let rows = self.experts.chunks_exact_mut(stride).zip(self.quantised.chunks_exact(stride));
+        for ((experts, quantised), &sign) in rows.zip(signs) {
+            let factor = f32::from(sign) * spec::Pools::INPUT_SCALE;
+            for (own, quantised) in vectors_mut(experts).iter_mut().zip(quantised.as_chunks::<LANES>().0) {
                 let quantised = floats(quantised);
                 *own = lanes!(|i| quantised[i] * factor);
                 stop_loop_vectoriser();
             }
-            experts[inputs] = 1.0;
         }
-        pass.forward(extent, (&self.experts, stride), &mut self.operands, &mut self.sums);
+    }
+
+    #[inline(always)]
+    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, extent: Extent, tile: &Tile, to: &mut Inputs) {
+        let Matrix { units, rows: stride, cols, .. } = self.matrix;
+        self.read_experts(pass, tile, Pairing::Across);
+        pass.multiply(extent, (&self.experts, stride), &self.operands, &mut self.sums);
         for (row, pools) in self.sums.chunks_exact(cols).take(tile.rows).enumerate() {
             to.inputs[row * to.input_stride + pass.shape.front_at()..][..units].copy_from_slice(&pools[..units]);
             let leads = &mut to.leads[row * to.lead_stride + pass.shape.experts()..][..units];
@@ -70,9 +97,10 @@ impl Pools {
     }
 
     #[inline(always)]
-    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, to: &mut Gradients) {
-        let pools = &mut self.sums[..self.operands.extent.rows * self.matrix.cols];
+    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, extent: Extent, tile: &Tile, to: &mut Gradients) {
+        let pools = &mut self.sums[..tile.rows * self.matrix.cols];
         pools.iter_mut().zip(to.inputs.iter()).for_each(|(pool, through_layers)| *pool += through_layers);
-        pass.backward((&self.experts, self.matrix.rows), &self.sums, &mut self.operands, to);
+        self.read_experts(pass, tile, Pairing::Down);
+        pass.backward(extent, (&self.experts, self.matrix.rows), &self.sums, &mut self.operands, to);
     }
 }

@@ -16,6 +16,7 @@ use mixtrain_train::tile::TILE_ROWS;
 use pulp::Simd;
 
 use super::{FRACTION_BITS, HALF, Int16Isa, MAX_INTEGER, ROUNDER, Weights, largest, pair, words};
+use crate::inputs::floats;
 use crate::matmul::{Left, Product};
 use crate::wide::{Wide, vectors, vectors_mut};
 
@@ -35,6 +36,20 @@ static DITHER: [Lanes; FRACTIONS] = {
     table
 };
 
+/// The words of `across` for a vector of each of two rows, which have had `ROUNDER` added.
+#[inline(always)]
+fn pairs_across<S: Simd>(simd: S, upper: Wide<S>, lower: Wide<S>) -> [[f32; HALF]; 2] {
+    let [[upper_low, upper_high], [lower_low, lower_high]]: [[[f32; HALF]; 2]; 2] = cast([upper.lanes, lower.lanes]);
+    cast(pair(Wide::new(simd, cast([upper_low, lower_low])), Wide::new(simd, cast([upper_high, lower_high]))))
+}
+
+/// One of the two layouts.
+#[derive(Clone, Copy)]
+pub enum Pairing {
+    Across,
+    Down,
+}
+
 /// Up to a tile's rows, under one scale.
 pub struct IntegerRows {
     rows: usize,
@@ -53,14 +68,46 @@ impl IntegerRows {
         Self { rows: 0, used, cols: padded(used), across: Buffer::zeros(0), down: Buffer::zeros(0), unit: 0.0 }
     }
 
-    /// Takes `rows` rows that lie `stride` apart. `phase` is an offset into the dither table, and over any 64
-    /// consecutive phases the rounding has no bias.
     #[inline(always)]
-    pub fn fill<S: Simd>(&mut self, simd: S, (values, stride): (&[f32], usize), rows: usize, phase: usize) {
+    fn allocate(&mut self) {
         if self.across.len() < TILE_ROWS / 2 * self.cols {
             self.across = Buffer::zeros(TILE_ROWS / 2 * self.cols);
             self.down = self.across.clone();
         }
+    }
+
+    /// Takes a padded row of integers for each of `signs`, and multiplies it by that. It fills only one layout.
+    #[inline(always)]
+    pub fn fill_exactly<S: Simd>(&mut self, simd: S, values: &[i8], signs: &[i8], unit: f32, pairing: Pairing) {
+        self.allocate();
+        self.rows = signs.len();
+        self.unit = unit;
+        let width = self.cols / LANES;
+        let rounder = Wide::new(simd, [ROUNDER; LANES]);
+        let across = self.across.as_chunks_mut::<HALF>().0.chunks_exact_mut(2 * width);
+        let words = across.zip(vectors_mut(&mut self.down).chunks_exact_mut(width));
+        let rows = values.as_chunks::<LANES>().0.chunks_exact(2 * width).zip(signs.chunks(2));
+        for ((across, down), (values, signs)) in words.zip(rows) {
+            let upper_sign = rounder.splat(signs[0].into());
+            // An odd last row is paired with zeros.
+            let lower_sign = rounder.splat(signs.get(1).copied().unwrap_or(0).into());
+            let (upper_words, lower_words) = across.split_at_mut(width);
+            for at in 0..width {
+                let upper = Wide::new(simd, floats(&values[at])).mul_add(upper_sign, rounder);
+                let lower = Wide::new(simd, floats(&values[width + at])).mul_add(lower_sign, rounder);
+                match pairing {
+                    Pairing::Across => [upper_words[at], lower_words[at]] = pairs_across(simd, upper, lower),
+                    Pairing::Down => down[at] = pair(upper, lower),
+                }
+            }
+        }
+    }
+
+    /// Takes `rows` rows that lie `stride` apart. `phase` is an offset into the dither table, and over any 64
+    /// consecutive phases the rounding has no bias.
+    #[inline(always)]
+    pub fn fill<S: Simd>(&mut self, simd: S, (values, stride): (&[f32], usize), rows: usize, phase: usize) {
+        self.allocate();
         let cols = self.cols;
         let row_at = |row: usize| &values[row * stride..][..self.cols];
         let size = largest(simd, (0..rows).map(row_at));
@@ -84,10 +131,7 @@ impl IntegerRows {
                 let upper = wide(uppers[at]).mul_add(upper_dither.splat(scale), upper_dither);
                 let lower = wide(lowers[at]).mul_add(lower_dither.splat(below_scale), lower_dither);
                 down[at] = pair(upper, lower);
-                let [[upper_low, upper_high], [lower_low, lower_high]]: [[[f32; HALF]; 2]; 2] =
-                    cast([upper.lanes, lower.lanes]);
-                let words = pair(wide(cast([upper_low, lower_low])), wide(cast([upper_high, lower_high])));
-                [upper_words[at], lower_words[at]] = cast(words);
+                [upper_words[at], lower_words[at]] = pairs_across(simd, upper, lower);
             }
         }
     }
