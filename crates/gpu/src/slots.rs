@@ -83,7 +83,7 @@ mod tests {
 
     /// The uploads of four epochs over 1,000 sequences with 300 slots. Every window must come out as it was asked for.
     fn uploads(window_passes: usize) -> usize {
-        let train = Train { epochs: 4, batch_rows: 10, window_rows: 250, window_passes, ..Train::default() };
+        let train = Train { epochs: 4, batch_rows: Some(10), window_rows: 250, window_passes, ..Train::default() };
         let schedule = Schedule::new(&train, 1000, 1);
         let mut slots = Slots::new(300, 1000);
         let mut device: Vec<u32> = (0..300).collect();

@@ -24,8 +24,8 @@ use crate::context::Context;
 
 /// The inputs of a mixer in cmix's first layer.
 const WIDE_EXPERTS: usize = 590;
-/// A card is also timed at this batch, in which the cost of a dispatch is small.
-const LARGE_BATCH_ROWS: usize = 1 << 18;
+/// A card is also timed at the batch that a large data set gets, and at one in which the cost of a dispatch is small.
+const LARGE_BATCH_ROWS: [usize; 2] = [1 << 16, 1 << 18];
 
 /// The options of [`bench()`].
 #[derive(Clone, Debug, Default)]
@@ -205,20 +205,20 @@ pub fn bench(options: &BenchOptions, context: &Context) -> Result<Benchmark> {
         if index == 0 {
             feed = workload::feed(&corpus, least_time, |order, window| usual[0].feed_rate(&corpus, order, window))?;
         }
-        let own_batch = case.settings.train.batch_rows.min(most_batch_rows);
+        let own_batch = case.settings.train.batch().min(most_batch_rows);
         let sequences = own_batch.div_ceil(shape.sequence_rows).min(corpus.sequences());
         let trial = Trial::new(&shape, &corpus, sequences, case.settings.train.precondition_every > 0);
         let expected = trial.run_on(&reference)?;
         for subject in usual.iter().chain(others.iter().filter(|_| index == 0)) {
             let check = check(&case.name, &**subject, &trial, &expected);
-            let has_large_batch = subject.is_card() && !options.quick && own_batch < LARGE_BATCH_ROWS;
-            let batches = [own_batch].into_iter().chain(has_large_batch.then_some(LARGE_BATCH_ROWS));
+            let is_timed = |&rows: &usize| subject.is_card() && !options.quick && own_batch < rows;
+            let batches = [own_batch].into_iter().chain(LARGE_BATCH_ROWS.into_iter().filter(is_timed));
             for batch_rows in batches.filter(|_| check.agrees) {
                 let workload = Workload::new(
                     &shape,
                     spec.weight_bits,
                     &corpus,
-                    &Train { batch_rows, ..case.settings.train.clone() },
+                    &Train { batch_rows: Some(batch_rows), ..case.settings.train.clone() },
                 );
                 runs.extend(time(&check.setup, &**subject, &workload, least_time)?);
             }

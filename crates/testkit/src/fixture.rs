@@ -153,7 +153,8 @@ impl Fixture {
     pub fn schedule(&self, batch: usize, steps: usize) -> Schedule {
         let epochs = steps.div_ceil(self.corpus.sequences().div_ceil(batch));
         let rows = self.shape.sequence_rows;
-        let config = Train { batch_rows: rows * batch, epochs, max_steps: Some(steps), clip: 0.3, ..Train::default() };
+        let config =
+            Train { batch_rows: Some(rows * batch), epochs, max_steps: Some(steps), clip: 0.3, ..Train::default() };
         Schedule::new(&config, self.corpus.sequences(), rows)
     }
 

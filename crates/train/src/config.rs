@@ -24,6 +24,10 @@ pub(crate) use self::spec::{MAX_WEIGHT_BYTES, check_size};
 /// The keys that may change when a run is resumed, because they affect none of its steps.
 const FREE_KEYS: [&str; 5] = ["path", "more", "val_only", "checkpoint_seconds", "max_steps"];
 
+/// A batch grows to at most this many rows, which keep a card busy, and only while the run has this many steps.
+const MAX_GROWN_BATCH_ROWS: usize = 1 << 16;
+const LEAST_STEPS: usize = 2048;
+
 /// A whole config.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -71,7 +75,9 @@ impl Default for Data {
 #[serde(default, deny_unknown_fields)]
 pub struct Train {
     pub epochs: usize,
-    pub batch_rows: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_rows: Option<usize>,
+    pub min_batch_rows: usize,
     pub seed: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_steps: Option<usize>,
@@ -92,7 +98,8 @@ impl Default for Train {
     fn default() -> Self {
         Self {
             epochs: 6,
-            batch_rows: 8192,
+            batch_rows: None,
+            min_batch_rows: 8192,
             seed: 0,
             max_steps: None,
             learning_rate: 6e-3,
@@ -113,6 +120,39 @@ impl Default for Train {
 impl Train {
     /// The defaults of an in-sample fit. It is scored on its training rows, so regularisation would only hurt it.
     pub const IN_SAMPLE_DEFAULTS: [(&str, f64); 2] = [("dropout", 0.0), ("weight_decay", 0.01)];
+
+    /// The settings of a run with `rows` rows in an epoch. Without `batch_rows`, the batch doubles from `min_batch_rows` for
+    /// as long as the run keeps enough steps, and the settings that count in steps follow it.
+    pub fn for_rows(&self, rows: usize) -> Self {
+        let leaves_enough = |batch: &usize| *batch <= MAX_GROWN_BATCH_ROWS && self.epochs * rows / batch >= LEAST_STEPS;
+        let doubled = std::iter::successors(Some(2 * self.min_batch_rows), |batch| Some(2 * batch));
+        let grown = doubled.take_while(leaves_enough).last().filter(|_| self.batch_rows.is_none());
+        let Some(batch) = grown else { return self.clone() };
+        // This is the cube root of the growth, written out so that every machine has the same. The rate times the weight
+        // decay grows as the batch does, so that a weight decays as much in an epoch.
+        let factor = [1.0, 1.26, 1.587, 2.0][(batch / self.min_batch_rows).ilog2().min(3) as usize];
+        Self {
+            batch_rows: Some(batch),
+            learning_rate: self.learning_rate * factor,
+            weight_decay: self.weight_decay * (batch / self.min_batch_rows) as f64 / factor,
+            warmup: (self.warmup * factor).min(self.warmup.max(0.5)),
+            precondition_every: (self.precondition_every as f64 / factor).ceil() as usize,
+            ..self.clone()
+        }
+    }
+
+    /// The rows of a step.
+    pub fn batch(&self) -> usize {
+        self.batch_rows.unwrap_or(self.min_batch_rows)
+    }
+
+    /// Takes over the fixed batch of the run that is being resumed, unless these settings have their own.
+    pub(crate) fn inherit_batch(&mut self, old: &Self) {
+        if self.batch_rows.is_none() && old.batch_rows.is_some() {
+            self.batch_rows = old.batch_rows;
+            self.min_batch_rows = old.min_batch_rows;
+        }
+    }
 }
 
 fn within<T: PartialOrd + Display>(key: &str, value: T, limits: RangeInclusive<T>) -> Result<()> {
@@ -139,7 +179,8 @@ impl Config {
         online_after.iter().try_for_each(Mixers::check_numbers).map_err(in_table("online_after"))?;
         regions.check()?;
         within("train.epochs", train.epochs, 1..=1_000_000)?;
-        within("train.batch_rows", train.batch_rows, 1..=1 << 24)?;
+        within("train.batch_rows", train.batch_rows.unwrap_or(1), 1..=1 << 24)?;
+        within("train.min_batch_rows", train.min_batch_rows, 1..=1 << 24)?;
         within("train.max_steps", train.max_steps.unwrap_or(0), 0..=1 << 50)?;
         within("train.learning_rate", train.learning_rate, 0.0..=1e30)?;
         within("train.warmup", train.warmup, 0.0..=0.9)?;

@@ -116,9 +116,11 @@ impl RunRecord {
 
     /// Whether this run trains `config` on `sets`, starting from random weights.
     pub fn is_of(&self, config: &Config, sets: &[Set]) -> bool {
+        let mut config = config.clone();
+        config.train.inherit_batch(&self.config.train);
         self.config.train == config.train
             && self.config.model == config.model
-            && Self::new(config, sets, None).is_ok_and(|new| new.changes_from(self).is_empty())
+            && Self::new(&config, sets, None).is_ok_and(|new| new.changes_from(self).is_empty())
     }
 
     /// The record without the files' sizes and times, since copying the data changes the times but not the run.

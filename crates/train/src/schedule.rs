@@ -38,12 +38,13 @@ pub struct Schedule {
 impl Schedule {
     /// For a corpus of `sequences` that have up to `sequence_rows` rows.
     pub fn new(config: &Train, sequences: usize, sequence_rows: usize) -> Self {
-        let batch = config.batch_rows.div_ceil(sequence_rows).min(sequences);
+        let config = config.for_rows(sequences * sequence_rows);
+        let batch = config.batch().div_ceil(sequence_rows).min(sequences);
         let epoch_steps = sequences.div_ceil(batch);
         let last_step = (config.epochs * epoch_steps).min(config.max_steps.unwrap_or(usize::MAX));
         let window = config.window_rows.div_ceil(sequence_rows);
         let loss_steps = (LOSS_ROWS / (batch * sequence_rows)).clamp(1, LOSS_STEPS);
-        Self { config: config.clone(), sequences, window, batch, epoch_steps, last_step, loss_steps }
+        Self { config, sequences, window, batch, epoch_steps, last_step, loss_steps }
     }
 
     /// Hidden layers start with about unit variance; the gates start at zero, on the reference.
@@ -131,8 +132,22 @@ mod tests {
     }
 
     #[test]
+    fn the_batch_grows_with_the_data_unless_it_is_given() {
+        let schedule =
+            |batch_rows, rows: usize| Schedule::new(&Train { batch_rows, ..Train::default() }, rows / 64, 64);
+        let batches = [5_000_000, 6_000_000, 23_000_000, 400_000_000].map(|rows| 64 * schedule(None, rows).batch);
+        assert_eq!(batches, [8192, 16384, 65536, 65536]);
+        let [grown, given] = [None, Some(8192)].map(|batch_rows| schedule(batch_rows, 1 << 25));
+        assert_eq!(64 * given.batch, 8192);
+        let decay = |own: &Schedule| -> f32 {
+            (0..own.last_step).map(|step| own.update(step, 1)).map(|update| update.rate * update.weight_decay).sum()
+        };
+        assert!((decay(&grown) / decay(&given) - 1.0).abs() < 1e-3);
+    }
+
+    #[test]
     fn a_round_passes_over_each_window_in_turn() {
-        let plain = Train { epochs: 5, batch_rows: 7, window_rows: 30, ..Train::default() };
+        let plain = Train { epochs: 5, batch_rows: Some(7), window_rows: 30, ..Train::default() };
         let schedule = Schedule::new(&Train { window_passes: 3, ..plain.clone() }, 100, 1);
         for (first_epoch, passes) in [(0, 3), (3, 2)] {
             let epochs = first_epoch..first_epoch + passes;

@@ -116,7 +116,8 @@ struct EarlierRun {
     checkpoint: Option<CheckpointFile>,
 }
 
-/// Checks that the job may write to its folder. A run there is locked and read, and `record` inherits its `init`.
+/// Checks that the job may write to its folder. A run there is locked and read, and `record` inherits its `init` and
+/// its batch.
 fn check_folder(job: &Job, record: &mut RunRecord) -> Result<Option<EarlierRun>> {
     let out = job.out;
     if !job.is_region {
@@ -130,6 +131,7 @@ fn check_folder(job: &Job, record: &mut RunRecord) -> Result<Option<EarlierRun>>
     let _lock = lock_folder(out)?;
     let old = RunRecord::read(out)?;
     record.init = record.init.take().or(old.init.clone());
+    record.config.train.inherit_batch(&old.config.train);
     record.check_resumable(&old, out, job.sets)?;
     let checkpoint = Some(out.join(CHECKPOINT)).filter(|path| path.exists()).map(CheckpointFile::read).transpose()?;
     Ok(Some(EarlierRun { _lock, record: old, checkpoint }))
@@ -182,7 +184,7 @@ fn schedule_and_initial_state(
         "a model file could not list so many streams; train on fewer data sets, or set data.train_fraction"
     );
     let shape = spec.shape();
-    let mut settings = job.config.train.clone();
+    let mut settings = record.config.train.clone();
     if shape.inputs().max(shape.front.inputs) > MOST_PRECONDITIONED_INPUTS {
         settings.precondition_every = 0;
     }
