@@ -20,14 +20,14 @@ use mixtrain_train::optimizer::Update;
 
 use super::bands::{Band, Factors, SPAN, SUMS, band, has_result, multiply, result_at};
 use super::math::{Four, Stored, narrow};
-use super::schedule::{self, Step};
+use super::schedule::{self, SHARES, Step};
 
 const EPSILON: f32 = Update::EPSILON;
 const COVARIANCE_DECAY: f32 = Update::COVARIANCE_DECAY;
 
 /// The workgroup memory that [`rotate`] needs for matrices of up to `cols` columns.
 pub fn workgroup_bytes(cols: usize) -> usize {
-    16 * (SUMS + cols)
+    16 * (SUMS + SHARES + cols)
 }
 
 /// The first moment after this step's clipped gradient.
@@ -64,8 +64,8 @@ pub fn adam<E: Float>(
     weights: &mut [Four],
     flat: usize,
 ) {
+    let step = schedule::step(schedule, squares);
     if ABSOLUTE_POS < flat {
-        let step = schedule::step(schedule, squares);
         let gradient = summed[ABSOLUTE_POS] * step.scale;
         let moment = first_moment(first[ABSOLUTE_POS], gradient, &step);
         first[ABSOLUTE_POS] = moment;
@@ -194,11 +194,11 @@ pub fn descend<E: Float>(
     let own = band(bands, CUBE_POS_X as usize);
     let span = CUBE_POS_Y as usize * SPAN;
     if span < own.cols {
+        let step = schedule::step(schedule, squares);
         let a_at = own.left + own.number;
         let factors = Factors { a_at, a_stride: own.rows, b_at: own.offset, inner: own.rows, outer: own.cols };
         let direction = multiply(&mut sums, bases, work, &factors, span, true, false);
         if has_result(span, own.cols) {
-            let step = schedule::step(schedule, squares);
             let at = own.offset + 4 * own.number * own.cols + result_at(span, own.cols);
             first[at] = first_moment(first[at], summed[at] * step.scale, &step);
             move_weights::<E>(weights, operands, at, direction, &step);

@@ -36,6 +36,8 @@ pub struct Entry {
     pub update: [f32; 8],
 }
 
+/// The threads that read the gradient's squared norm.
+pub const SHARES: usize = 8;
 const ENTRY_WORDS: usize = size_of::<Entry>() / 4;
 const KEY: usize = offset_of!(Entry, key) / 4;
 const THRESHOLD: usize = offset_of!(Entry, threshold) / 4;
@@ -82,12 +84,24 @@ fn update_value(schedule: &[u32], #[comptime] index: usize) -> f32 {
     f32::reinterpret(schedule[schedule[0] as usize * ENTRY_WORDS + comptime!(1 + UPDATE + index)])
 }
 
-/// The update after the last pass. `squares` has the parts of the summed gradient's squared norm.
+/// The update after the last pass. `squares` has the parts of the summed gradient's squared norm, which the whole workgroup
+/// adds up.
 #[cube]
 pub fn step(schedule: &[u32], squares: &[Four]) -> Step {
+    let mut shares = Shared::<[Four]>::new_slice(SHARES);
+    if (UNIT_POS as usize) < SHARES {
+        let mut share = Four::new(0.0);
+        #[unroll]
+        for turn in 0..comptime!(THREADS / 4 / SHARES) {
+            share += squares[comptime!(turn * SHARES) + UNIT_POS as usize];
+        }
+        shares[UNIT_POS as usize] = share;
+    }
+    sync_cube();
     let mut squared = Four::new(0.0);
-    for group in 0..comptime!(THREADS / 4) {
-        squared += squares[group];
+    #[unroll]
+    for share in 0..SHARES {
+        squared += shares[share];
     }
     let mean = update_value(schedule, 0usize);
     let norm = max(f32::sqrt(lane_sum(squared)) * mean, 1e-30);

@@ -43,9 +43,14 @@ struct Corner {
 /// The `slot`th fragment of this subgroup. Its column is past the block's end if there is none.
 #[cube]
 fn corner_of(#[comptime] slot: usize, #[comptime] fragment: Fragment) -> Corner {
-    // CubeCL's own `PLANE_POS` gives SPIR-V that the validator rejects. The broadcast shows the compiler that a
-    // subgroup's threads stay together, as cooperative matrices demand.
-    let lanes = PLANE_DIM as usize;
+    // CubeCL's `PLANE_DIM` and `PLANE_POS` give SPIR-V that the validator rejects, and so does a ballot on a constant.
+    let active = plane_ballot((UNIT_POS as usize) < THREADS);
+    let mut lanes = 0usize;
+    #[unroll]
+    for word in 0..4usize {
+        lanes += u32::count_ones(active.extract(word)) as usize;
+    }
+    // The broadcast shows the compiler that a subgroup's threads stay together, as cooperative matrices demand.
     let index = plane_broadcast(UNIT_POS, 0u32) as usize / lanes + slot * (THREADS / lanes);
     let down = comptime!(SIDE / fragment.m);
     Corner { row: index % down * fragment.m, column: index / down * fragment.n }
@@ -121,12 +126,15 @@ impl Multiplier for Fragments {
         #[comptime] fragment: Option<Fragment>,
     ) {
         let fragment = comptime!(Fragment::of(fragment));
+        // The grid has one layer, which the driver cannot know. If it knew the step, it would unroll the loop below and
+        // load all fragments first, into three times as many registers as the rest of a pass needs.
+        let step = fragment.k * CUBE_COUNT_Z as usize;
         #[unroll]
         for slot in 0..comptime!(fragment.held()) {
             let corner = corner_of(slot, fragment);
             if corner.column < outer.count * STRIP_COLUMNS {
                 let sum = sums.index(slot);
-                for column in range_stepped(0, inner.count * STRIP_COLUMNS, fragment.k) {
+                for column in range_stepped(0, inner.count * STRIP_COLUMNS, step) {
                     let at = weight_at(
                         inner.first * STRIP_COLUMNS + column,
                         outer.first * STRIP_COLUMNS + corner.column,
