@@ -22,6 +22,9 @@ use crate::adapter::{Adapter, Language};
 /// How often a waiting thread checks whether the device has been lost.
 pub(crate) const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
+/// A submission costs the host as much as a few dispatches. A longer one could outlast a slow card's watchdog.
+const SUBMITTED_DISPATCHES: usize = 64;
+
 /// CubeCL never closes a device, so one that is no longer in use is kept for the next caller.
 static IDLE: Mutex<Vec<&'static Open>> = Mutex::new(Vec::new());
 
@@ -80,7 +83,8 @@ impl Open {
         let wgpu = setup.device.clone();
         let faults = Arc::new(Faults::default());
         let queue = setup.queue.clone();
-        let device = Device::wgpu_options().setup(setup).init().map_err(Error::invalid)?;
+        let device =
+            Device::wgpu_options().tasks_max(SUBMITTED_DISPATCHES).setup(setup).init().map_err(Error::invalid)?;
         // A device has one callback of each kind, and CubeCL sets its own in `init`, so ours must be set afterwards.
         let lost = Arc::clone(&faults);
         let failed = Arc::clone(&faults);

@@ -39,7 +39,8 @@ pub fn write_schedule(device: &Device, schedule: &Buffer, entries: &[Entry]) {
 pub struct Queue {
     /// The first has no pass. It may have the update that follows the last schedule's last pass.
     waiting: Vec<(Work, Entry)>,
-    records: HashMap<Work, Graph>,
+    /// Each is of one work, repeated a power of two times, since a replay also wakes CubeCL's thread.
+    records: HashMap<(Work, usize), Graph>,
 }
 
 impl Queue {
@@ -76,12 +77,15 @@ impl Queue {
         write_schedule(device, schedule, &entries);
         let client = &device.open().client;
         let failure = |error| device.open().failure(error);
-        for work in all_work {
-            let record = match self.records.entry(work) {
+        let mut rest = &all_work[..];
+        while let Some(&work) = rest.first() {
+            let repeats = 1 << rest.iter().take_while(|&&other| other == work).count().ilog2();
+            rest = &rest[repeats..];
+            let record = match self.records.entry((work, repeats)) {
                 Occupied(known) => known.into_mut(),
                 Vacant(new) => {
                     client.graph_prepare().and_then(|()| client.start_capture()).map_err(failure)?;
-                    launch(work);
+                    (0..repeats).for_each(|_| launch(work));
                     new.insert(client.stop_capture().map_err(failure)?)
                 }
             };
