@@ -8,6 +8,8 @@ mod bench;
 mod captures;
 mod coded_rows;
 mod columns;
+#[cfg(unix)]
+mod compressors;
 mod devices;
 mod export;
 mod exported_files;

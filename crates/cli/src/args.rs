@@ -112,7 +112,8 @@ pub struct TuningArg {
 /// The rows that a command scores.
 #[derive(Args)]
 pub struct ScopeArgs {
-    /// The data set's folder or manifest; eval and compare also take traces, each with its own --data [default: the run's own]
+    /// The data set's folder or manifest; eval and compare also take traces, and --compressor takes files, each with its
+    /// own --data [default: the run's own]
     #[arg(long)]
     data: Vec<PathBuf>,
     #[command(flatten)]

@@ -14,6 +14,12 @@ pub fn trained_on_note(ids: &[impl Borrow<str>]) -> Option<String> {
     (!ids.is_empty()).then(|| format!("Not a held-out score: the model was trained on {}.", first_few(ids, IDS_SHOWN)))
 }
 
+/// The line for data of a user's own layout that no twins have cleared.
+pub fn unproved_note(needs_proof: bool) -> Option<String> {
+    let note = "Unproved: a value in this layout's trace may know its own bit, and fake a saving. --compressor proves a trace.";
+    needs_proof.then(|| note.into())
+}
+
 /// Says how many of the manifest's costs cover the whole block, and how many only the rows after the warm-up.
 pub fn readings_note(readings: impl Iterator<Item = Reading> + Clone) -> String {
     let kinds = [

@@ -8,7 +8,9 @@ use mixtrain::support::{Kind, mentions};
 use mixtrain::{BlockScore, CONFIDENCE, Comparison, Entry, EntryKind, LogEntry, Pruned, saved_percent};
 
 use self::chart::Series;
-use crate::notes::{comparison_cells, comparison_header, entry_notes, headline, labelled, net_bytes, pair_note};
+use crate::notes::{
+    comparison_cells, comparison_header, entry_notes, headline, labelled, net_bytes, pair_note, unproved_note,
+};
 
 /// What an earlier report looks like.
 pub const PAGE: Kind = Kind {
@@ -181,6 +183,7 @@ pub fn page(comparison: &Comparison) -> Result<String> {
             body {
                 h1 { (title) }
                 p { (headline(comparison)) }
+                @if let Some(note) = unproved_note(comparison.needs_proof) { p { (note) } }
                 div.scroll {
                     table {
                         tr { @for name in comparison_header(comparison) { th { (name) } } }

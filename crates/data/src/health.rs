@@ -12,7 +12,7 @@ use std::path::Path;
 
 use mixtrain_support::{Error, Result, first_few};
 
-pub use self::sample::{Sample, gather};
+pub use self::sample::{STRETCHES, Sample, gather, wanted_rows};
 
 /// A smaller sample is not checked at all.
 const MIN_ROWS: usize = 128;
@@ -53,7 +53,9 @@ impl Report {
         if findings.iter().any(|finding| finding.0 > Severity::Doubt) {
             return Self(findings);
         }
-        findings.extend(leaks::diagnose(sample));
+        if !sample.proved {
+            findings.extend(leaks::diagnose(sample));
+        }
         if sample.labels.len() >= MIN_COLUMN_ROWS {
             findings.extend(final_p::diagnose_against_final_column(sample).map(unless_vouched));
             findings.extend(columns::diagnose(sample));

@@ -153,6 +153,8 @@ pub struct Layout {
     pub locations: Vec<Location>,
     /// The columns that the user has shown not to leak their bit, and [`FINAL_P`] if the user has confirmed it.
     pub vouched: BTreeSet<String>,
+    /// Whether twins that mixtrain made have shown that no value of this compressor's traces leaks its bit.
+    pub proved: bool,
 }
 
 /// Whether a compressor's weights and code count twice, as in the Hutter Prize. By default only cmix's family's do.
@@ -184,6 +186,7 @@ impl Layout {
             columns: Columns(slots.iter().map(|&slot| Column::of_slot(slot)).collect()),
             locations: slots.iter().map(locate).collect(),
             vouched: BTreeSet::new(),
+            proved: false,
         }
     }
 

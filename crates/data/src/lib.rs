@@ -21,6 +21,8 @@ mod health;
 mod misreading;
 
 #[doc(hidden)]
+pub mod compressor;
+#[doc(hidden)]
 pub mod cost;
 #[doc(hidden)]
 pub mod layout;

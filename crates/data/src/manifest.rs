@@ -199,6 +199,9 @@ pub struct Manifest {
     pub probability_bits: ProbabilityBits,
     #[serde(default)]
     pub vouched_columns: BTreeSet<String>,
+    /// Whether twins have shown that no recorded value leaks its bit.
+    #[serde(default)]
+    pub proved: bool,
     pub bit_order: String,
     pub warmup_bytes: usize,
     pub n_blocks: Option<usize>,
@@ -258,6 +261,11 @@ impl Manifest {
 
     pub fn columns(&self) -> &Columns {
         self.named_columns.as_ref().expect("a manifest that was read has columns")
+    }
+
+    /// Whether the blocks come from a user's own layout, and nothing has shown that they do not leak.
+    pub fn needs_proof(&self) -> bool {
+        !self.proved && self.columns().slots().is_empty()
     }
 
     /// The expert that differs most from the others.

@@ -6,6 +6,9 @@ mod files;
 mod online;
 mod pipe;
 mod plan;
+mod recorded;
+mod sides;
+mod slicer;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -24,10 +27,14 @@ use self::cut::Cut;
 use self::files::Receipt;
 pub use self::pipe::pack_pipe;
 pub use self::plan::{Options, PackPlan};
+pub use self::recorded::pack_recorded;
 use crate::dataset::DataSet;
 use crate::layout::DEAD_SLOT;
 use crate::manifest::{Manifest, Split, StreamEntry};
 use crate::trace::{Trace, TraceStream};
+
+/// The manifest's name when every block is suspect. No command opens it until the user renames it.
+const REFUSED_MANIFEST: &str = "refused-manifest.json";
 
 /// What `pack` did.
 #[derive(Debug, Serialize)]
@@ -47,6 +54,8 @@ pub struct Packed {
     /// Whether the rows spell their text.
     #[serde(flatten)]
     pub kind: StreamKind,
+    /// Whether twins have shown that no recorded value knows its own bit.
+    pub proved: bool,
     /// What looks miswritten in the trace.
     pub warnings: Vec<String>,
 }
@@ -55,6 +64,14 @@ pub struct Packed {
 #[derive(Serialize, Deserialize)]
 struct Job {
     plan: PackPlan,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    recording: Option<recorded::Finished>,
+}
+
+impl Job {
+    fn new(plan: &PackPlan) -> Self {
+        Self { plan: plan.clone(), recording: None }
+    }
 }
 
 /// The `val` and `test` blocks of a data set of one stream, with `margin` bytes on each side.
@@ -155,7 +172,17 @@ fn write_manifest(mut contents: Contents, options: &Options, out: &Path, name: &
     let usable_blocks = usable_blocks.into();
     let stream_count = streams.len();
     let plan = contents.plan;
-    Ok(Packed { plan, blocks: receipts.len(), skipped: 0, usable_blocks, stream_count, kind: trace.kind, warnings })
+    let proved = trace.layout.proved;
+    Ok(Packed {
+        plan,
+        blocks: receipts.len(),
+        skipped: 0,
+        usable_blocks,
+        stream_count,
+        kind: trace.kind,
+        proved,
+        warnings,
+    })
 }
 
 impl Packed {
@@ -179,7 +206,7 @@ pub fn pack(trace: &Trace, out: &Path, options: &Options, progress: &dyn Progres
     let skip_anchor = options.skip_anchor && trace.streams.iter().any(|stream| stream.byte_costs.is_none());
     let bits = if skip_anchor { None } else { Some(trace.total_bits(progress)?) };
     let _lock = lock_folder(out)?;
-    replace_json(&out.join(PACK_JOB), &Job { plan: plan.clone() })?;
+    replace_json(&out.join(PACK_JOB), &Job::new(&plan))?;
 
     let lengths = cuts.iter().map(|cut| plan.bytes(cut.index)).map(|bytes| bytes.end - bytes.start);
     progress.start("packing", lengths.sum(), "bytes");

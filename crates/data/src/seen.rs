@@ -110,7 +110,7 @@ impl<'a> TrainingText<'a> {
         text
     }
 
-    pub fn search<'s>(&'s self, stream: &'s Stream, kind: StreamKind) -> Search<'s> {
+    pub fn search(&self, kind: StreamKind) -> Search<'_> {
         let shifts = if kind.is_text() { 0..1 } else { 0..8 };
         let scan = |shift| Scan {
             text: self,
@@ -123,7 +123,7 @@ impl<'a> TrainingText<'a> {
             hits: HashMap::new(),
             spans: BTreeMap::new(),
         };
-        Search { text: self, stream, scans: shifts.map(scan).collect() }
+        Search { text: self, scans: shifts.map(scan).collect() }
     }
 
     /// Whether a stream of so many bytes, in which nothing was found, is surely not a piece of the training text. A
@@ -147,13 +147,13 @@ impl<'a> TrainingText<'a> {
     pub fn among(&self, blocks: &[Block]) -> Vec<bool> {
         let of_stream = |blocks: &[Block]| -> Vec<bool> {
             let manifest = blocks[0].manifest();
-            let mut search = self.search(&manifest.stream_of(blocks[0].index()).identity, blocks[0].kind());
+            let mut search = self.search(blocks[0].kind());
             for block in blocks {
                 let start = block.entry().byte_start;
                 search.read(start.saturating_sub(block.context().len() as u64), block.context());
                 search.read(start, &own_text(block));
             }
-            let seen = search.finish();
+            let seen = search.finish(&manifest.stream_of(blocks[0].index()).identity);
             let is_seen = |block: &Block| {
                 self.provenance.has_block(&block.entry().fingerprint())
                     || seen.bytes_in(manifest.bytes(block.index())) > 0
@@ -167,7 +167,6 @@ impl<'a> TrainingText<'a> {
 /// The search of one stream, in constant memory.
 pub struct Search<'a> {
     text: &'a TrainingText<'a>,
-    stream: &'a Stream,
     scans: Vec<Scan<'a>>,
 }
 
@@ -180,10 +179,9 @@ impl Search<'_> {
     }
 
     /// The parts of the stream that the model was fitted on.
-    pub fn finish(self) -> Seen {
+    pub fn finish(self, stream: &Stream) -> Seen {
         let has_searched = !self.text.passages.is_empty();
-        let is_this_stream =
-            |own: &Stream| own.starts_alike(self.stream) || (!has_searched && own.is_same(self.stream));
+        let is_this_stream = |own: &Stream| own.starts_alike(stream) || (!has_searched && own.is_same(stream));
         let mut ranges = self.text.provenance.ranges_in(is_this_stream);
         ranges.extend(self.scans.into_iter().flat_map(Scan::finish));
         ranges.sort_by_key(|range| range.start);

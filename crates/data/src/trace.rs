@@ -1,6 +1,7 @@
 //! Traces: the records that a compressor wrote while it coded one stream, or many.
 
 mod alignment;
+mod in_order;
 mod reader;
 mod record;
 mod rows;
@@ -15,13 +16,15 @@ use mixtrain_support::progress::Progress;
 use mixtrain_support::{At, Error, Result, bail_at, ensure, ensure_at};
 use rayon::prelude::*;
 
+pub use self::in_order::{InOrder, StreamSoFar};
 use self::reader::CODED_ROWS_HINT;
 pub(crate) use self::reader::{Input, Reader};
 pub use self::record::{RECORD_BYTES, TraceRecord};
 pub use self::rows::{TraceRows, spell};
 use self::sidecar::{ByteCosts, Meta};
+pub use self::stream::name as stream_name;
 pub use self::stream::{Origin, TraceStream};
-pub(crate) use self::stream::{identity, name as stream_name};
+pub use self::survey::Survey;
 pub(crate) use self::survey::{SEARCHED_ROWS, fit_sides};
 use crate::health::{Report, Sample};
 use crate::layout::{Coverage, Layout};
@@ -40,6 +43,13 @@ pub struct TraceFiles {
 }
 
 impl TraceFiles {
+    /// The files of the trace with this number.
+    pub(crate) fn only(&self, number: usize) -> Self {
+        let [traces, seconds, texts] =
+            [&self.traces, &self.seconds, &self.texts].map(|paths| Vec::from_iter(paths.get(number).cloned()));
+        Self { traces, layout: self.layout.clone(), seconds, texts }
+    }
+
     /// Reads the layout, checks it against these files, and adds the place column if they need it.
     pub(crate) fn read_layout(&self) -> Result<Layout> {
         let mut layout = Layout::read(self.layout.as_deref())?;
@@ -87,9 +97,12 @@ impl TraceFiles {
 /// Open traces of one layout.
 #[derive(Debug)]
 pub struct Trace {
+    paths: Vec<PathBuf>,
     /// The layout, with its side columns' ranges fitted to these traces.
     pub layout: Layout,
+    /// Traces that a running compressor wrote cannot be read again. They have no streams, and keep a sample of their rows.
     pub streams: Vec<TraceStream>,
+    pub surveyed_rows: TraceRows,
     pub kind: StreamKind,
     pub meta: Meta,
     /// The expert that differs most from the others.
@@ -110,12 +123,24 @@ impl Trace {
         Self::open_unexamined(files, None)?.examined()
     }
 
+    /// What the layout alone says of some traces.
+    pub(crate) fn without_streams(files: &TraceFiles) -> Result<Self> {
+        let layout = files.read_layout()?;
+        Ok(Self {
+            paths: files.traces.clone(),
+            kind: files.kind(&layout),
+            layout,
+            streams: Vec::new(),
+            surveyed_rows: TraceRows::default(),
+            meta: Meta::default(),
+            specialist: None,
+            warnings: Vec::new(),
+        })
+    }
+
     /// Opens traces without the health checks. `piped` takes the place of the first file.
     pub(crate) fn open_unexamined(files: &TraceFiles, piped: Option<Origin>) -> Result<Self> {
-        let layout = files.read_layout()?;
-        let kind = files.kind(&layout);
-        let mut trace =
-            Self { layout, streams: Vec::new(), kind, meta: Meta::default(), specialist: None, warnings: Vec::new() };
+        let mut trace = Self::without_streams(files)?;
         let is_unfinished = piped.as_ref().is_some_and(|origin| origin.is_unfinished);
         for (at, path) in files.traces.iter().enumerate() {
             let second = files.seconds.get(at).cloned();
@@ -163,13 +188,21 @@ impl Trace {
 
     /// Fits the side columns' ranges to a sample of the rows, and runs the health checks on that sample.
     pub(crate) fn examine(&mut self) -> Report {
-        let survey = survey::sample(self);
+        self.examine_survey(&survey::sample(self))
+    }
+
+    pub(crate) fn examine_survey(&mut self, survey: &Survey) -> Report {
         survey::fit_sides(&mut self.layout.columns, &survey.rows.values);
         let sample = Sample::of_rows(&self.layout, &survey.rows.values, &survey.rows.final_p, &survey.rows.labels);
-        self.specialist = if self.layout.is_res_v3() { self.columns().last_expert() } else { sample.specialist() };
-        let mut report = Report::new(&sample);
-        report.0.extend(alignment::diagnose(&self.layout, &survey));
+        let mut report = self.examine_sample(&sample);
+        report.0.extend(alignment::diagnose(&self.layout, survey));
         report
+    }
+
+    /// Chooses the specialist, and runs the health checks.
+    pub(crate) fn examine_sample(&mut self, sample: &Sample) -> Report {
+        self.specialist = if self.layout.is_res_v3() { self.columns().last_expert() } else { sample.specialist() };
+        Report::new(sample)
     }
 
     pub(crate) fn examined(mut self) -> Result<Self> {
@@ -178,12 +211,12 @@ impl Trace {
     }
 
     pub fn path(&self) -> &Path {
-        &self.streams[0].origin.path
+        &self.paths[0]
     }
 
     /// The name of all the traces together, for messages.
     pub fn name(&self) -> PathBuf {
-        let others = self.streams.chunk_by(|a, b| a.origin.path == b.origin.path).count() - 1;
+        let others = self.paths.len() - 1;
         if others == 0 { self.path().into() } else { format!("{} and {others} more", self.path().display()).into() }
     }
 

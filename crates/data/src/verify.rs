@@ -7,6 +7,7 @@ use mixtrain_support::{Error, Result};
 use rayon::prelude::*;
 
 use crate::block::{Block, Reading, check_file};
+use crate::compressor::{CompressorOptions, Recorder};
 use crate::dataset::DataSet;
 use crate::health::{Report, Sample, Severity};
 use crate::manifest::{Anchors, FINAL_P};
@@ -22,6 +23,8 @@ const ANCHOR_TOLERANCE: f64 = 2e-6;
 pub struct Verdict {
     /// Whether there is no fault.
     pub ok: bool,
+    /// Whether twins have shown that no recorded value knows its own bit.
+    pub proved: bool,
     /// The blocks of a data set. A trace has none.
     pub blocks: Option<usize>,
     /// Every fault, in the manifest's order.
@@ -47,6 +50,19 @@ pub fn verify_trace(files: &TraceFiles, progress: &dyn Progress) -> Result<Verdi
     let mut verdict = Verdict { faults: Vec::from_iter(trace.total_bits(progress).err()), ..Verdict::default() };
     verdict.add(trace.examine(), &trace.name());
     Ok(Verdict { ok: verdict.faults.is_empty(), ..verdict })
+}
+
+/// Proves a compressor's trace, and then checks the whole of it on the `traces` of `inputs`, which are files to compress.
+pub fn verify_compressor(inputs: &TraceFiles, options: &CompressorOptions, progress: &dyn Progress) -> Result<Verdict> {
+    let mut recorder = Recorder::new(inputs, options, progress)?;
+    recorder.find_slots()?;
+    let mut verdict = Verdict::default();
+    match recorder.prove().and_then(|()| recorder.record_all(|_, _| Ok(()))) {
+        Ok((_, totals, survey)) => verdict.add(recorder.examine(&totals, survey), &recorder.trace.name()),
+        Err(fault @ Error::File(_)) => verdict.faults.push(fault),
+        Err(other) => return Err(other),
+    }
+    Ok(Verdict { ok: verdict.faults.is_empty(), proved: recorder.trace.layout.proved, ..verdict })
 }
 
 fn check_block(data: &DataSet, index: usize, progress: &dyn Progress) -> (Vec<Error>, Option<(Block, Reading)>) {
@@ -113,5 +129,5 @@ pub fn verify(data: &DataSet, progress: &dyn Progress) -> Verdict {
     if !blocks.is_empty() {
         verdict.add(Report::new(&Sample::of_blocks(&blocks)), data.root());
     }
-    Verdict { ok: verdict.faults.is_empty(), blocks: Some(manifest.blocks.len()), ..verdict }
+    Verdict { ok: verdict.faults.is_empty(), proved: manifest.proved, blocks: Some(manifest.blocks.len()), ..verdict }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use mixtrain_data::compressor::{CompressorOptions, Recorder};
 use mixtrain_data::manifest::Half;
 use mixtrain_runtime::Model;
 use mixtrain_runtime::header::packed_weight_bytes;
@@ -10,12 +11,12 @@ use mixtrain_runtime::spec::{Mode, Spec};
 use mixtrain_score::projection::{Archive, Price, Projection};
 use mixtrain_score::stream::{Scores, StreamScore};
 use mixtrain_score::{BlockScore, Summary};
-use mixtrain_support::{Error, Result};
+use mixtrain_support::{At, Error, Result, ensure};
 use serde::Serialize;
 
 use crate::context::Context;
 use crate::scope::{Pricing, Scope};
-use crate::scoring::{Runner, check_recorded, network_share, score};
+use crate::scoring::{Runner, check_recorded, network_share, score, score_recorded, without_resets};
 use crate::selection::{Recording, Selection};
 use crate::trained::Trained;
 
@@ -36,6 +37,9 @@ pub struct EvalOptions {
     /// Run the runtime through all the blocks, or the trace, without a reset.
     #[cfg_attr(feature = "clap", arg(long))]
     pub carry_state: bool,
+    /// The compressor to run, if the scope's data are files for it and not traces.
+    #[cfg_attr(feature = "clap", command(flatten))]
+    pub compressor: CompressorOptions,
 }
 
 /// What only whole traces can tell. Sizes are the sums over their streams.
@@ -96,6 +100,11 @@ pub struct Evaluation {
     pub has_text: bool,
     /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
     pub has_every_bit: bool,
+    /// Whether twins have shown that no recorded value knows its own bit.
+    pub proved: bool,
+    /// Whether they have not, and the data has a layout of the user's own.
+    #[serde(skip)]
+    pub needs_proof: bool,
     /// The number of the model's weights.
     pub parameters: usize,
     /// Bytes left unscored at the start of each block, or of the trace.
@@ -153,7 +162,8 @@ impl Evaluation {
             trained_on_bytes: scores.streams.iter().map(|stream| stream.trained_on_bytes).sum(),
             streams: scores.streams,
         });
-        let Recording { split, baseline, prize, has_text, has_every_bit, warnings } = selection.recording();
+        let Recording { split, baseline, prize, has_text, has_every_bit, proved, needs_proof, warnings } =
+            selection.recording();
         Self {
             mode,
             data: selection.path().display().to_string(),
@@ -162,6 +172,8 @@ impl Evaluation {
             prize,
             has_text,
             has_every_bit,
+            proved,
+            needs_proof,
             warnings,
             device: "cpu",
             adapter: None,
@@ -191,26 +203,53 @@ fn region_gain(model: &Model, archive: Option<Archive>, scores: &[BlockScore]) -
     Some(RegionGain { starts: model.spec().selector.regions().to_vec(), points, added_bytes, net_bytes })
 }
 
-/// Scores a model against the recorded compressor, on blocks or along a whole trace.
+/// Scores a model on stored blocks or traces.
+fn on_stored(trained: &Trained, options: &EvalOptions, context: &Context) -> Result<(Selection, Runner, Scores)> {
+    let selection = Selection::open(&options.scope, &[trained])?;
+    let runner = match (options.carry_state, options.runtime) {
+        (true, _) => Runner::Chained,
+        (_, true) => Runner::Runtime,
+        _ => Runner::open(context, &selection, &[trained])?,
+    };
+    let model = &trained.model;
+    let open_capture = |folder: &Path| {
+        let blocks =
+            selection.blocks().ok_or(Error::invalid("`capture` stores blocks; `mixtrain pack` the trace first"))?;
+        blocks.capture(folder, model.digest(), model.spec().mode, runner.name(), model.probability_bits())
+    };
+    let mut capture = options.capture.as_deref().map(open_capture).transpose()?;
+    let scores = score(model, &selection, &runner, capture.as_mut(), context)?;
+    Ok((selection, runner, scores))
+}
+
+/// Scores a model along what the user's compressor records.
+fn on_compressor(trained: &Trained, options: &EvalOptions, context: &Context) -> Result<(Selection, Runner, Scores)> {
+    ensure!(options.capture.is_none(), "`capture` stores blocks; `mixtrain pack` the files first");
+    let EvalOptions { scope, compressor, .. } = options;
+    let progress = context.reporter();
+    let mut recorder = Recorder::new(&scope.files(), compressor, &progress)?;
+    recorder.find_slots()?;
+    // A model that cannot read the rows is refused before the proof takes its time.
+    recorder.trace.bind(trained.model.spec())?;
+    trained.model.spec().check_native().at(&trained.path)?;
+    recorder.prove()?;
+    let endless = options.carry_state.then(|| without_resets(&trained.model)).transpose()?;
+    let warmup_bytes = scope.warmup_bytes.unwrap_or(0) as u64;
+    let (scores, totals, survey) =
+        score_recorded(endless.as_ref().unwrap_or(&trained.model), &recorder, warmup_bytes, &progress)?;
+    let selection = Selection::of_trace(recorder.into_examined(&totals, survey)?, scope, &[trained]);
+    Ok((selection, Runner::Runtime, scores))
+}
+
+/// Scores a model against the recorded compressor: on blocks, along whole traces, or along what a compressor writes.
 ///
 /// `model` is a run folder, a model file, or `cmix-lex` for the built-in one.
 pub fn evaluate(model: impl AsRef<Path>, options: &EvalOptions, context: &Context) -> Result<Evaluation> {
     let trained = Trained::open(model.as_ref(), &options.scope.set)?;
-    let selection = Selection::open(&options.scope, &[&trained])?;
-    let runner = match (options.carry_state, options.runtime) {
-        (true, _) => Runner::Chained,
-        (_, true) => Runner::Runtime,
-        _ => Runner::open(context, &selection, &[&trained])?,
-    };
+    let on_rows = if options.compressor.compressor.is_some() { on_compressor } else { on_stored };
+    let (selection, runner, scores) = on_rows(&trained, options, context)?;
     let model = &trained.model;
     let spec = model.spec();
-    let open_capture = |folder: &Path| {
-        let blocks =
-            selection.blocks().ok_or(Error::invalid("`capture` stores blocks; `mixtrain pack` the trace first"))?;
-        blocks.capture(folder, model.digest(), spec.mode, runner.name(), model.probability_bits())
-    };
-    let mut capture = options.capture.as_deref().map(open_capture).transpose()?;
-    let scores = score(model, &selection, &runner, capture.as_mut(), context)?;
     check_recorded(&selection, &scores.blocks);
     let pricing = &options.scope.pricing;
     let described = if let Runner::Engine(engine, _) = &runner { Some(engine.describe()) } else { None };

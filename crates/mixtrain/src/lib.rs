@@ -43,6 +43,7 @@ mod selection;
 mod sweep;
 mod train;
 mod trained;
+mod wiring;
 
 pub use bench::{BenchOptions, BenchRun, Benchmark, Check, Setup, StageTime, bench};
 pub use compare::{Comparison, Entry, EntryKind, Pair, compare};
@@ -57,6 +58,7 @@ pub use inspect::{ColumnInfo, DataInfo, Inspection, ModelInfo, SplitInfo, TraceI
 pub use mixtrain_burn::data::{Batch, PreparedInputs, Sequence, SequenceBatcher, Sequences, Widths};
 #[cfg(feature = "gpu")]
 pub use mixtrain_burn::{LayerKind, burn};
+pub use mixtrain_data::compressor::CompressorOptions;
 pub use mixtrain_data::cost::BitRate;
 pub use mixtrain_data::layout::Rival;
 pub use mixtrain_data::pack::{Options as BlockOptions, PackPlan, Packed};
@@ -78,7 +80,9 @@ pub use mixtrain_train::{LogEntry, Outcome, SetScore};
 #[cfg(feature = "gpu")]
 pub use modules::{BatchOptions, burn_device, evaluate_module, sequences};
 pub use prune::{PruneOptions, PruneStep, Pruned, prune};
-pub use recordings::{PackOptions, TraceOptions, Writer, pack, record, verify, verify_twins, writer};
+pub use recordings::{
+    PackOptions, TraceOptions, Writer, pack, record, verify, verify_compressor, verify_twins, writer,
+};
 pub use roundtrip::{RoundTrips, roundtrip};
 pub use scope::{Pricing, Scope};
 pub use sweep::{
@@ -86,6 +90,7 @@ pub use sweep::{
 };
 pub use train::{TrainOptions, Training, train};
 pub use trained::{Trained, is_model, is_trace};
+pub use wiring::{WiredFile, Wiring, WiringOptions, roundtrip_compressor};
 
 /// What the program needs in order to write its reports as the library writes files. It may change in any release.
 #[doc(hidden)]

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use mixtrain_data::compressor::CompressorOptions;
 use mixtrain_data::layout::Layout;
-use mixtrain_data::pack::{self, Packed, held_out_ranges, pack_pipe};
+use mixtrain_data::pack::{self, Packed, held_out_ranges, pack_pipe, pack_recorded};
 use mixtrain_data::trace::{Trace, TraceFiles};
 use mixtrain_data::twin::{self, Twins};
 use mixtrain_data::verify::{self, Verdict};
@@ -54,6 +55,9 @@ pub struct PackOptions {
     /// The files that go with the traces.
     #[cfg_attr(feature = "clap", command(flatten))]
     pub trace: TraceOptions,
+    /// The compressor to run, if the inputs are files for it and not traces.
+    #[cfg_attr(feature = "clap", command(flatten))]
+    pub compressor: CompressorOptions,
     /// Take no block from the val and test blocks of this data set of the same text, or near them.
     #[cfg_attr(feature = "clap", arg(long, value_name = "DATA"))]
     pub keep_out: Vec<PathBuf>,
@@ -85,7 +89,8 @@ fn online_mixers_of(path: &Path) -> Result<Mixers> {
 
 /// Cuts traces into a block data set in the folder `out`, keeping the blocks there that verify.
 ///
-/// A single trace may be a pipe, or `-` for standard input.
+/// A single trace may be a pipe, or `-` for standard input. With a compressor, they are the files that it is to
+/// compress.
 pub fn pack(
     traces: &[impl AsRef<Path>],
     out: impl AsRef<Path>,
@@ -100,6 +105,9 @@ pub fn pack(
         let data = DataSet::open(path)?;
         plan.keep_out.extend(held_out_ranges(&data, options.margin_bytes)?);
         plan.kept_out_streams.push(data.manifest().streams[0].identity.clone());
+    }
+    if options.compressor.compressor.is_some() {
+        return pack_recorded(&files, &options.compressor, out.as_ref(), &plan, &context.reporter());
     }
     match files.traces.iter().find(|path| is_pipe(path)) {
         None => pack::pack(&Trace::open_all(&files)?, out.as_ref(), &plan, &context.reporter()),
@@ -117,6 +125,19 @@ pub fn verify(path: impl AsRef<Path>, options: &TraceOptions, context: &Context)
         ensure!(options.is_empty(), "`layout`, `second` and `text` go with a trace; leave them out");
         verify::verify(&data, &context.reporter())
     };
+    verdict.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    Ok(verdict)
+}
+
+/// Runs a compressor on twins that are cut from a file, to prove that no value of its trace knows its own bit. Then it
+/// checks the trace of the whole file, and that against the archive's size.
+pub fn verify_compressor(
+    file: impl AsRef<Path>,
+    options: &TraceOptions,
+    compressor: &CompressorOptions,
+    context: &Context,
+) -> Result<Verdict> {
+    let verdict = verify::verify_compressor(&options.files([file]), compressor, &context.reporter())?;
     verdict.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(verdict)
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use mixtrain_data::Split;
+use mixtrain_data::trace::TraceFiles;
 
 /// What to score models on, and how to run them.
 #[derive(Clone, Debug)]
@@ -42,6 +43,14 @@ impl Default for Scope {
             set: Vec::new(),
             pricing: Pricing::default(),
         }
+    }
+}
+
+impl Scope {
+    /// Its data as traces, or as a compressor's inputs.
+    pub(crate) fn files(&self) -> TraceFiles {
+        let Self { data, more, layout, seconds, texts, .. } = self.clone();
+        TraceFiles { traces: data.into_iter().chain(more).collect(), layout, seconds, texts }
     }
 }
 

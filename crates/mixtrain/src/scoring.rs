@@ -1,13 +1,15 @@
 //! A model's scores on a selection, from whatever must run it.
 
+use mixtrain_data::compressor::{Recorder, Total};
 use mixtrain_data::seen::TrainingText;
+use mixtrain_data::trace::Survey;
 use mixtrain_data::{Block, Reading};
 use mixtrain_runtime::spec::Spec;
 use mixtrain_runtime::{Model, Probability};
 use mixtrain_score::breakdown::Breakdown;
 use mixtrain_score::capture::CaptureWriter;
 use mixtrain_score::replay::{self, Replay};
-use mixtrain_score::stream::{Scores, stream};
+use mixtrain_score::stream::{Scores, recorded, stream};
 use mixtrain_score::{BlockScore, Summary};
 use mixtrain_support::progress::Progress;
 use mixtrain_support::{At, Error, Result};
@@ -128,6 +130,10 @@ fn on_blocks(
     Ok(Scores { blocks: scores.into_iter().flatten().collect(), breakdown, ..Scores::default() })
 }
 
+pub(crate) fn without_resets(model: &Model) -> Result<Model> {
+    model.with_spec(|spec| spec.reset_bytes = Spec::MAX_PERIOD)
+}
+
 /// The model's scores, without those of its frozen and common variants.
 pub(crate) fn score_alone(
     model: &Model,
@@ -137,8 +143,7 @@ pub(crate) fn score_alone(
     context: &Context,
 ) -> Result<Scores> {
     let progress = &context.reporter();
-    let without_resets = || model.with_spec(|spec| spec.reset_bytes = Spec::MAX_PERIOD).at(&selection.path());
-    let endless = matches!(runner, Runner::Chained).then(without_resets).transpose()?;
+    let endless = matches!(runner, Runner::Chained).then(|| without_resets(model)).transpose().at(&selection.path())?;
     let model = endless.as_ref().unwrap_or(model);
     match selection {
         Selection::Blocks(blocks) => {
@@ -170,15 +175,33 @@ pub(crate) fn score(
         Selection::Trace(..) => rayon::join(own, || others(&context.silent())),
         Selection::Blocks(_) => (Ok(own()?), others(context)),
     };
-    let mut own = own?;
-    let (frozen, common) = others?;
+    let own = own?;
+    others.map(|(frozen, common)| with_variants(own, frozen, common))
+}
+
+/// The same along what a compressor records, with what its recorder needs in order to examine the traces.
+pub(crate) fn score_recorded(
+    model: &Model,
+    recorder: &Recorder,
+    warmup_bytes: u64,
+    progress: &dyn Progress,
+) -> Result<(Scores, Vec<Total>, Survey)> {
+    let variants = [model.frozen(), model.common()];
+    let models: Vec<&Model> = variants.iter().flatten().chain([model]).collect();
+    let (scores, totals, survey) = recorded(&models, recorder, warmup_bytes, progress)?;
+    let mut scores = scores.into_iter();
+    let [frozen, common] = variants.map(|variant| variant.and_then(|_| scores.next()));
+    Ok((with_variants(scores.next().expect("the model itself comes last"), frozen, common), totals, survey))
+}
+
+fn with_variants(mut own: Scores, frozen: Option<Scores>, common: Option<Scores>) -> Scores {
     for (at, block) in own.blocks.iter_mut().enumerate() {
         [block.frozen_bpb, block.common_bpb] = [&frozen, &common].map(|other| Some(other.as_ref()?.blocks[at].bpb));
     }
     for (stream, frozen) in own.streams.iter_mut().zip(frozen.iter().flat_map(|frozen| &frozen.streams)) {
         stream.frozen_coded_bytes = Some(frozen.coded_bytes);
     }
-    Ok(own)
+    own
 }
 
 /// Warns of blocks whose cost in the manifest differs from the recomputed one, and of a rival that any model would beat.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use mixtrain_data::layout::{Coverage, is_in_prize};
-use mixtrain_data::trace::{Trace, TraceFiles};
+use mixtrain_data::trace::Trace;
 use mixtrain_data::{Block, DataSet, Split};
 use mixtrain_runtime::spec::Mode;
 use mixtrain_runtime::{Model, ProbabilityBits};
@@ -25,6 +25,8 @@ pub(crate) struct Recording {
     pub prize: bool,
     pub has_text: bool,
     pub has_every_bit: bool,
+    pub proved: bool,
+    pub needs_proof: bool,
     pub warnings: Vec<String>,
 }
 
@@ -141,17 +143,18 @@ pub(crate) enum Selection {
 
 impl Selection {
     pub fn open(scope: &Scope, models: &[&Trained]) -> Result<Self> {
-        let Some(path) = scope.data.as_ref().filter(|path| DataSet::is_trace(path)) else {
+        if !scope.data.as_deref().is_some_and(DataSet::is_trace) {
             return Blocks::open(scope, models).map(Self::Blocks);
-        };
+        }
         if let Some(other) = scope.more.iter().find(|other| other.exists() && !DataSet::is_trace(other)) {
             bail!("{}: is no trace, as the first `data` is; score it alone", other.display());
         }
-        let traces = std::iter::once(path).chain(&scope.more).cloned().collect();
-        let Scope { layout, seconds, texts, .. } = scope.clone();
-        let mut trace = Trace::open_all(&TraceFiles { traces, layout, seconds, texts })?;
+        Ok(Self::of_trace(Trace::open_all(&scope.files())?, scope, models))
+    }
+
+    pub fn of_trace(mut trace: Trace, scope: &Scope, models: &[&Trained]) -> Self {
         trace.warnings.extend(models.iter().find_map(|trained| rounding_warning(trained, &trace)));
-        Ok(Self::Trace(trace.into(), scope.warmup_bytes.unwrap_or(0) as u64))
+        Self::Trace(trace.into(), scope.warmup_bytes.unwrap_or(0) as u64)
     }
 
     pub fn blocks(&self) -> Option<&Blocks> {
@@ -178,6 +181,8 @@ impl Selection {
                     prize: manifest.is_in_prize(),
                     has_text: manifest.kind().is_text(),
                     has_every_bit: manifest.kind().is_text() && !manifest.coded_rows_only,
+                    proved: manifest.proved,
+                    needs_proof: manifest.needs_proof(),
                     warnings: blocks.warnings.clone(),
                 }
             }
@@ -187,6 +192,8 @@ impl Selection {
                 prize: is_in_prize(trace.layout.prize, trace.baseline()),
                 has_text: trace.kind.is_text(),
                 has_every_bit: trace.layout.rows == Coverage::All,
+                proved: trace.layout.proved,
+                needs_proof: !trace.layout.proved && !trace.layout.is_res_v3(),
                 warnings: trace.warnings.clone(),
             },
         }

@@ -62,6 +62,11 @@ pub struct Training {
     pub baseline: String,
     /// Whether the streams have text. If not, each `bpb` is the cost of eight rows.
     pub has_text: bool,
+    /// Whether twins have shown that no recorded value knows its own bit.
+    pub proved: bool,
+    /// Whether they have not, and the data has a layout of the user's own.
+    #[serde(skip)]
+    pub needs_proof: bool,
     /// The run's figures.
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -229,5 +234,7 @@ pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Resu
     let outcome = training.run(&settings, &sets, options)?;
     let baseline = sets[0].data.manifest().baseline().into();
     let has_text = sets[0].data.manifest().kind().is_text();
-    Ok(Training { run: options.out.to_string_lossy().into(), baseline, has_text, outcome })
+    let proved = sets.iter().all(|set| set.data.manifest().proved);
+    let needs_proof = sets.iter().any(|set| set.data.manifest().needs_proof());
+    Ok(Training { run: options.out.to_string_lossy().into(), baseline, has_text, proved, needs_proof, outcome })
 }

@@ -41,6 +41,13 @@ pub struct Recorded {
     pub bpb: f64,
 }
 
+fn is_named_pipe(_path: &Path) -> bool {
+    #[cfg(unix)]
+    return _path.symlink_metadata().is_ok_and(|file| std::os::unix::fs::FileTypeExt::is_fifo(&file.file_type()));
+    #[cfg(not(unix))]
+    false
+}
+
 /// Writes the trace of the bytes that `input` has within `span`, and its `.meta` file.
 pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progress) -> Result<Recorded> {
     let file = File::open(input).at(input)?;
@@ -48,9 +55,9 @@ pub fn record(input: &Path, span: Range<u64>, trace: &Path, progress: &dyn Progr
     if file.metadata().at(input)?.len().min(limit) > MAX_INPUT_BYTES {
         bail_at!(input, "is over the limit of 1 GiB, and a trace is 448 times its input; record a part of it");
     }
-    // A pipe or a device has no place beside it for a `.meta` file.
+    // A device, or a link such as /dev/stdout, has no place beside it for a `.meta` file. A named pipe has.
     let meta = Meta::path(trace);
-    let has_meta = !trace.exists() || trace.is_file();
+    let has_meta = !trace.exists() || trace.is_file() || is_named_pipe(trace);
     let is_ours = |meta: &[u8]| mentions(meta, &format!("source={SOURCE}"));
     let is_our_trace =
         |start: &[u8]| TraceRecord::starts(start) && std::fs::read(&meta).is_ok_and(|meta| is_ours(&meta));

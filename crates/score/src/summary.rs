@@ -28,6 +28,19 @@ pub(crate) struct Costs {
     pub all_rows: Cost,
 }
 
+impl Costs {
+    /// Those of these rows and of `other`'s together.
+    pub fn plus(mut self, other: &Self) -> Self {
+        self.model += other.model;
+        self.baseline += other.baseline;
+        self.all_rows += other.all_rows;
+        if let Some(rival) = other.rival {
+            *self.rival.get_or_insert_default() += rival;
+        }
+        self
+    }
+}
+
 /// One block's score.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]

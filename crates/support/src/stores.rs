@@ -25,6 +25,9 @@ pub const MANIFEST: &str = "manifest.json";
 /// Says how a data set was packed. It is written before the blocks.
 pub const PACK_JOB: &str = "pack.json";
 
+/// Holds the blocks of each file that a compressor has been run on, until the data set is whole.
+pub const RECORDING: &str = "recording";
+
 /// A kind of folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -66,7 +69,7 @@ impl Store {
         }
         let ids = listing.blocks.into_iter().map(|item| item.id).collect();
         (listing.bit_order.is_some() || folder.join(PACK_JOB).is_file())
-            .then(|| (Self::DataSet, names(&[LOCK, MANIFEST, PACK_JOB, "blocks"], ids)))
+            .then(|| (Self::DataSet, names(&[LOCK, MANIFEST, PACK_JOB, RECORDING, "blocks"], ids)))
     }
 
     /// The kind of `folder`, if mixtrain wrote it.

@@ -7,7 +7,9 @@ use mixtrain::support::{Guard, replace};
 use mixtrain::{Comparison, Entry, Error, Pricing};
 
 use crate::args::{Common, DeviceArgs, ScopeArgs};
-use crate::notes::{comparison_cells, comparison_header, entry_notes, headline, pair_note, readings_note};
+use crate::notes::{
+    comparison_cells, comparison_header, entry_notes, headline, pair_note, readings_note, unproved_note,
+};
 use crate::output::{Output, count, table};
 use crate::{report, terminal};
 
@@ -37,7 +39,8 @@ fn paragraphs(comparison: &Comparison) -> Vec<String> {
     };
     let differences = comparison.differences.iter().map(pair_note).collect::<Vec<_>>().join("\n");
     let rows = comparison.entries.iter().map(|entry| comparison_cells(comparison, entry));
-    let start = [headline(comparison), table(comparison_header(comparison), rows), differences];
+    let unproved = unproved_note(comparison.needs_proof).unwrap_or_default();
+    let start = [headline(comparison), unproved, table(comparison_header(comparison), rows), differences];
     start.into_iter().chain(comparison.contenders().map(notes)).collect()
 }
 

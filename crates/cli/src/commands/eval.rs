@@ -8,13 +8,14 @@ use mixtrain::{
 };
 
 use crate::args::{Common, DeviceArgs, ScopeArgs};
-use crate::notes::{Recording, caveats, price_notes, readings_note};
+use crate::notes::{Recording, caveats, price_notes, readings_note, unproved_note};
 use crate::output::{Output, count, interval, kind, length, percent, rate, signed_count, table};
+use crate::terminal;
 
 /// Score a model against the recorded compressor, on blocks or on whole traces
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  mixtrain eval runs/first\n  mixtrain eval mixer.safetensors --data a.res --data b.res"
+    after_help = "Examples:\n  mixtrain eval runs/first\n  mixtrain eval mixer.safetensors --data a.res --data b.res\n  mixtrain eval runs/first --data unseen.txt --layout mine.toml --compressor './mine {input} {output} {trace}'"
 )]
 pub struct Args {
     /// A run folder, a model file, or the built-in cmix-lex or cmix-lex-wide
@@ -144,10 +145,14 @@ impl Args {
         options.scope = self.scope.scope();
         options.scope.warmup_bytes = self.warmup_bytes;
         options.scope.pricing = self.pricing.clone();
+        if options.compressor.compressor.is_some() {
+            terminal::catch_interrupts()?;
+        }
         let found = mixtrain::evaluate(&self.model, &options, &self.device.context(common))?;
         let [rows, table, note] =
             found.trace.as_ref().map_or_else(|| on_blocks(&found), |trace| on_trace(&found, trace));
         let mut notes = vec![note];
+        notes.extend(unproved_note(found.needs_proof));
         let recording =
             Recording { is_trace: found.trace.is_some(), has_text: found.has_text, has_every_bit: found.has_every_bit };
         notes.extend(caveats(&found.summary, found.projection.as_ref(), recording));

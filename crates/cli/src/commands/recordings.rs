@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mixtrain::support::is_pipe;
-use mixtrain::{PackOptions, Recorded, Split, TraceOptions};
+use mixtrain::{CompressorOptions, PackOptions, Recorded, Split, TraceOptions};
 
 use crate::args::Common;
 use crate::notes::readings_note;
@@ -51,10 +51,11 @@ impl Writer {
 /// Cut traces into a block data set; every size defaults to one that fits them
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  mixtrain pack enc.res --out blocks\n  mixtrain pack trace.bin --layout mine.toml --all --out blocks\n  mixtrain pack *.trace --layout paq8px.toml --out blocks\n  xz -dc enc.res.xz | mixtrain pack - --out blocks"
+    after_help = "Examples:\n  mixtrain pack enc.res --out blocks\n  mixtrain pack trace.bin --layout mine.toml --all --out blocks\n  mixtrain pack *.trace --layout paq8px.toml --out blocks\n  xz -dc enc.res.xz | mixtrain pack - --out blocks\n  mixtrain pack texts/* --layout mine.toml --compressor './mine {input} {output} {trace}' --out blocks"
 )]
 pub struct Pack {
-    /// Traces, each of a stream from a cold start; or one pipe, which may be - for standard input
+    /// Traces, each of a stream from a cold start; or one pipe, which may be - for standard input; or with
+    /// --compressor, the files to compress
     #[arg(value_name = "TRACE", required = true)]
     traces: Vec<PathBuf>,
     /// The data set's folder; blocks there that verify are kept
@@ -67,7 +68,7 @@ pub struct Pack {
 impl Pack {
     pub fn run(&self, common: &Common) -> Result<Output> {
         // A pipe cannot be read again, so an interrupt has to leave what has come as a data set.
-        if self.traces.iter().any(|path| is_pipe(path)) {
+        if self.options.compressor.compressor.is_some() || self.traces.iter().any(|path| is_pipe(path)) {
             terminal::catch_interrupts()?;
         }
         let packed = mixtrain::pack(&self.traces, &self.out, &self.options, &common.context())?;
@@ -95,17 +96,19 @@ impl Pack {
 /// Check a data set or a trace and list every fault, or check on twins that no column knows its own bit
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  mixtrain verify blocks\n  mixtrain verify a.trace --twin b.trace --layout mine.toml"
+    after_help = "Examples:\n  mixtrain verify blocks\n  mixtrain verify a.trace --twin b.trace --layout mine.toml\n  mixtrain verify sample.txt --layout mine.toml --compressor './mine {input} {output} {trace}'"
 )]
 pub struct Verify {
-    /// A data set's folder or manifest, or a trace
+    /// A data set's folder or manifest, or a trace; or with --compressor, a file to compress
     data: PathBuf,
     /// The trace of a file that begins like the first; all values must be equal up to the first bit that differs.
     /// Give it eight times, with twins that part at each bit of a byte
-    #[arg(long, value_name = "TRACE")]
+    #[arg(long, value_name = "TRACE", conflicts_with = "compressor")]
     twin: Vec<PathBuf>,
     #[command(flatten)]
     trace: TraceOptions,
+    #[command(flatten)]
+    compressor: CompressorOptions,
 }
 
 impl Verify {
@@ -113,12 +116,22 @@ impl Verify {
         if !self.twin.is_empty() {
             return self.compare_twins();
         }
-        let verdict = mixtrain::verify(&self.data, &self.trace, &common.context())?;
+        let verdict = match self.compressor.compressor {
+            Some(_) => {
+                terminal::catch_interrupts()?;
+                mixtrain::verify_compressor(&self.data, &self.trace, &self.compressor, &common.context())?
+            }
+            None => mixtrain::verify(&self.data, &self.trace, &common.context())?,
+        };
         let faults: String = verdict.faults.iter().map(|fault| format!("\n  {fault}")).collect();
-        let checked =
-            verdict.blocks.map_or("Every record was read".into(), |blocks| format!("Blocks checked: {blocks}"));
+        let checked = match verdict.blocks {
+            Some(blocks) => format!("Blocks checked: {blocks}"),
+            None if self.compressor.compressor.is_some() => "The compressor was run".into(),
+            None => "Every record was read".into(),
+        };
+        let proof = if verdict.proved { "Twins have proved that no recorded value knows its own bit. " } else { "" };
         let readings = readings_note(verdict.recorded_covers.iter().copied());
-        let text = format!("{checked}. Faults: {}. {readings}", verdict.faults.len());
+        let text = format!("{checked}. Faults: {}. {proof}{readings}", verdict.faults.len());
         let failure = (!verdict.ok).then(|| format!("{} does not verify:{faults}", self.data.display()));
         Ok(Output::new(&verdict, [text]).failing(failure))
     }

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mixtrain::{DifferingRow, Distance, ExportOptions, Precision, Rounding, saved_percent};
+use mixtrain::{DifferingRow, Distance, ExportOptions, Precision, Rounding, WiredFile, WiringOptions, saved_percent};
 
 use crate::args::{Common, ScopeArgs, TuningArg, named};
 use crate::notes::trained_on_note;
-use crate::output::{Output, count, families, percent, table, weight_type};
+use crate::output::{Output, count, families, percent, signed_count, table, weight_type};
+use crate::terminal;
 
 /// Write one model file, and a C header for a compressor
 #[derive(clap::Args)]
@@ -48,18 +49,50 @@ impl Export {
     }
 }
 
-/// Arithmetic-code the blocks with a model, decode them, and count real bytes
+/// Arithmetic-code the blocks with a model and decode them, or check a compressor that has the model in it
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  mixtrain roundtrip mixer.safetensors --data blocks")]
+#[command(
+    after_help = "Examples:\n  mixtrain roundtrip mixer.safetensors --data blocks\n  mixtrain roundtrip mixer.safetensors --data unseen.txt --layout mine.toml \\\n    --compressor './wired {input} {output} {trace}' --decompressor './wired -d {input} {output}'"
+)]
 pub struct Roundtrip {
     /// A run folder, a model file, or the built-in cmix-lex or cmix-lex-wide
     model: PathBuf,
     #[command(flatten)]
     scope: ScopeArgs,
+    #[command(flatten)]
+    wiring: WiringOptions,
 }
 
 impl Roundtrip {
+    fn check_wiring(&self, common: &Common) -> Result<Output> {
+        terminal::catch_interrupts()?;
+        let found = mixtrain::roundtrip_compressor(&self.model, &self.scope.scope(), &self.wiring, &common.context())?;
+        let row = |file: &WiredFile| {
+            let rest = signed_count(file.archive_bytes as f64 - file.coded_bytes as f64);
+            let restored = if file.identical { "yes" } else { "no" }.into();
+            [
+                file.name.clone(),
+                count(file.archive_bytes),
+                count(file.coded_bytes),
+                rest,
+                count(file.cmix_coded_bytes),
+                restored,
+            ]
+        };
+        let sizes =
+            table(["file", "archive", "eval", "difference", "eval of stock", "came back"], found.files.iter().map(row));
+        let problems =
+            found.files.iter().flat_map(|file| file.problems.iter().map(|problem| format!("{}: {problem}", file.name)));
+        let failure = problems.reduce(|all, next| all + "\n" + &next);
+        let verdict =
+            if failure.is_none() { "Each archive has eval's size plus a header, and each file came back." } else { "" };
+        Ok(Output::new(&found, [sizes, verdict.into()]).failing(failure))
+    }
+
     pub fn run(&self, common: &Common) -> Result<Output> {
+        if self.wiring.compressor.is_some() {
+            return self.check_wiring(common);
+        }
         let found = mixtrain::roundtrip(&self.model, &self.scope.scope(), &common.context())?;
         let failure = found.blocks.iter().find_map(|trip| {
             let id = &trip.id;

@@ -8,6 +8,7 @@ use mixtrain::{Device, Outcome, PruneOptions, PruneStep, SetScore, TrainOptions,
 use serde_json::json;
 
 use crate::args::{Common, ConfigArgs, DeviceArgs, EngineArgs};
+use crate::notes::unproved_note;
 use crate::output::{Output, cost_heading, count, percent, rate, table};
 use crate::{report, terminal};
 
@@ -68,7 +69,7 @@ impl Train {
         };
         let header = [if outcome.in_sample { "in-sample" } else { "val of" }, "model", baseline, "saved"];
         let sets = (outcome.sets.len() > 1).then(|| table(header, outcome.sets.iter().map(row)));
-        Ok(Output::new(&found, [text, sets.unwrap_or_default()]))
+        Ok(Output::new(&found, [text, sets.unwrap_or_default(), unproved_note(found.needs_proof).unwrap_or_default()]))
     }
 }
 

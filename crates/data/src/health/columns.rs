@@ -58,7 +58,7 @@ pub fn diagnose(sample: &Sample) -> Vec<Finding> {
     let mut kinds = BTreeMap::<_, Vec<&str>>::new();
     for (&column, fault) in predictions.iter().zip(faults) {
         let name = sample.columns[column].name.as_str();
-        if let Some(kind) = fault.filter(|kind| kind.0 != Fatal || !sample.vouched.contains(name)) {
+        if let Some(kind) = fault.filter(|kind| kind.0 != Fatal || !(sample.proved || sample.vouched.contains(name))) {
             kinds.entry(kind).or_default().push(name);
         }
     }

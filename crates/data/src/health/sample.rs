@@ -13,9 +13,14 @@ use crate::layout::Layout;
 
 /// A sample's rows, which fall to a quarter with many columns, and the number of stretches that they are taken from.
 const ROWS: usize = 1 << 16;
-const STRETCHES: u64 = 256;
+pub const STRETCHES: u64 = 256;
 /// The quantisation step of tallied logits that belong to no column.
 const LOGIT_STEP: f32 = 0.1;
+
+/// The rows that a sample of so many columns is to have.
+pub fn wanted_rows(columns: usize) -> usize {
+    (128 * ROWS / columns).clamp(ROWS / 4, ROWS)
+}
 
 /// Fills a sample from streams or blocks with `lengths` rows. `take` adds up to a given number of coded rows from the
 /// start of a stretch, and returns how many it found. If few stretches have coded rows, each is asked for more.
@@ -25,7 +30,7 @@ pub fn gather<T>(
     empty: impl Fn() -> T,
     take: impl Fn(&mut T, usize, Range<u64>, usize) -> usize,
 ) -> T {
-    let wanted = (128 * ROWS / columns).clamp(ROWS / 4, ROWS);
+    let wanted = wanted_rows(columns);
     let parts: Vec<usize> = (0..lengths.len()).step_by(lengths.len().div_ceil(STRETCHES as usize)).collect();
     let stride = parts.iter().map(|&part| lengths[part]).sum::<u64>().div_ceil(STRETCHES).max(256).next_multiple_of(8);
     let of_part = |&part: &usize| {
@@ -48,6 +53,7 @@ pub fn gather<T>(
 pub struct Sample {
     pub columns: Columns,
     pub vouched: BTreeSet<String>,
+    pub proved: bool,
     pub bits: ProbabilityBits,
     stored: Vec<i8>,
     pub final_p: Vec<Probability>,
@@ -113,7 +119,15 @@ impl Sample {
         let quantiser = Quantiser::new(&columns);
         rows.for_each(|(values, stored)| quantiser.store(values, stored));
         let vouched = layout.vouched.clone();
-        Self { columns, vouched, bits: layout.final_p.bits, stored, final_p: final_p.to_vec(), labels: labels.to_vec() }
+        Self {
+            columns,
+            vouched,
+            proved: layout.proved,
+            bits: layout.final_p.bits,
+            stored,
+            final_p: final_p.to_vec(),
+            labels: labels.to_vec(),
+        }
     }
 
     /// A sample of one or more blocks.
@@ -123,6 +137,7 @@ impl Sample {
         let empty = || Self {
             columns: manifest.columns().clone(),
             vouched: manifest.vouched_columns.clone(),
+            proved: manifest.proved,
             bits: manifest.probability_bits,
             stored: Vec::new(),
             final_p: Vec::new(),

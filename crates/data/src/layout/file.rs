@@ -203,6 +203,7 @@ impl File {
             columns: Columns(Vec::new()),
             locations: Vec::new(),
             vouched: BTreeSet::from_iter(self.final_p.vouched.then(|| FINAL_P.into())),
+            proved: false,
         };
         for group in self.columns {
             group.check(self.second.is_some(), layout.columns.len())?;

@@ -53,11 +53,8 @@ impl Cut<'_> {
     pub fn write(&self, progress: &dyn Progress) -> Result<(Receipt, bool)> {
         let bytes = self.plan.bytes(self.index);
         let trace_stamp = self.trace_stamp()?;
-        let is_intact = |(name, file): (&String, &FileEntry)| {
-            Content::open(&self.folder.join(name)).is_ok_and(|content| sha256(&*content) == file.sha256)
-        };
         let is_current = |old: &Receipt| Some(&old.trace_stamp) == trace_stamp.as_ref();
-        let old = self.old_receipt().filter(|old| is_current(old) && old.files.iter().all(is_intact));
+        let old = self.old_receipt().filter(|old| is_current(old) && old.describes(&self.folder));
         let kept = old.is_some();
         let receipt = match old {
             Some(receipt) => {

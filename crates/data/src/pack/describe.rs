@@ -143,6 +143,7 @@ pub fn manifest(&Contents { trace, streams, ref plan, receipts, online, bits, is
         ("online_before", online.map(|mixers| json!(mixers))),
         ("prize", layout.prize.map(Value::from)),
         ("vouched_columns", (!layout.vouched.is_empty()).then(|| json!(layout.vouched))),
+        ("proved", layout.proved.then_some(json!(true))),
         ("slots", trace.meta.slots.as_ref().map(|slots| json!(slots))),
     ];
     for (key, value) in optional.into_iter().filter_map(|(key, value)| Some((key, value?))) {

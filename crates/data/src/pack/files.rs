@@ -6,6 +6,7 @@ use std::path::Path;
 use mixtrain_runtime::spec::{Quantiser, Role, StreamKind};
 use mixtrain_runtime::vector::isa::Isa;
 use mixtrain_runtime::{Probability, ProbabilityBits};
+use mixtrain_support::files::sha256;
 use mixtrain_support::replace::Replacement;
 use mixtrain_support::{Content, Result};
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,14 @@ pub struct Receipt {
 impl Receipt {
     pub fn rows(&self) -> u64 {
         self.files[LABELS].bytes
+    }
+
+    /// Whether `folder` has all its files, intact.
+    pub fn describes(&self, folder: &Path) -> bool {
+        let is_intact = |(name, file): (&String, &FileEntry)| {
+            Content::open(&folder.join(name)).is_ok_and(|content| sha256(&*content) == file.sha256)
+        };
+        self.files.iter().all(is_intact)
     }
 }
 

@@ -8,7 +8,6 @@
 
 mod cutter;
 mod feed;
-mod sides;
 
 use std::io::{BufReader, Read};
 use std::path::Path;
@@ -24,7 +23,7 @@ use self::feed::Feed;
 use super::plan::PackPlan;
 use super::{Job, Options, Packed, check_output_folder, pack, refusal};
 use crate::layout::Layout;
-use crate::trace::{Input, Origin, Reader, Trace, TraceFiles};
+use crate::trace::{InOrder, Input, Origin, Reader, Trace, TraceFiles};
 
 /// How much of the pipe's start is held in memory.
 const BUFFERED_BYTES: u64 = 64 << 20;
@@ -160,13 +159,12 @@ impl Pipe<'_> {
         let second = self.layout.second.zip(files.seconds.first()).map(|(second, path)| -> (&Path, Input) {
             (path, Box::new(BufReader::new(self.feed.follow(path, second.header_bytes))))
         });
-        let mut reader =
-            Reader::new(&self.layout, path, Box::new(BufReader::with_capacity(1 << 20, records)), second, 0);
-        reader.checks_text_end = true;
+        let reader = Reader::new(&self.layout, path, Box::new(BufReader::with_capacity(1 << 20, records)), second, 0);
+        let streams = InOrder::new(reader, &self.layout, files);
         let is_refused = matches!(ending, Ending::Refused(_));
-        let mut cutter =
-            Cutter::new(trace, &options, out, progress, is_refused).map_err(|fault| self.drain_after(fault))?;
-        if let Err(fault) = cutter.cut_all(&mut reader, files) {
+        let mut cutter = Cutter::new(trace, streams, &options, out, progress, is_refused)
+            .map_err(|fault| self.drain_after(fault))?;
+        if let Err(fault) = cutter.cut_all() {
             // The blocks are listed first, since the rest of the pipe may take days, or be killed.
             cutter.write_interim_manifest().ok();
             ending = ending.or(Ending::CutShort(self.drain_after(fault)));

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::manifest::{MAX_BLOCK_BYTES, MAX_BLOCKS, Split};
 
 /// The largest default block size, and the largest default number of blocks. A stream that is longer still is sampled.
-const USUAL_BLOCK_BYTES: u64 = 1 << 20;
+pub(super) const USUAL_BLOCK_BYTES: u64 = 1 << 20;
 const USUAL_BLOCKS: u64 = 48;
 /// A shorter stream is covered by blocks of about this size, or by smaller ones to make `MIN_BLOCKS`.
 const SMALL_BLOCK_BYTES: u64 = 1 << 15;
@@ -66,6 +66,17 @@ impl Options {
     /// Those mixers, as a model of these columns has them.
     pub(super) fn online_mixers(&self, columns: &Columns, kind: StreamKind) -> Result<Option<Mixers>> {
         Mixers::before(self.online_before.clone(), columns, kind)
+    }
+
+    /// Whether any option says where the blocks of one stream lie.
+    fn is_placed(&self) -> bool {
+        let is_sized = self.one_in.is_some() || self.blocks.is_some() || self.block_bytes.is_some();
+        is_sized || self.splits.is_some() || self.first_byte.is_some()
+    }
+
+    /// Whether one stream of this length is cut end to end. Otherwise its blocks are spread along it.
+    pub(super) fn cuts_end_to_end(&self, bytes: u64) -> bool {
+        self.all || self.one_in.is_some() || (!self.is_placed() && bytes <= USUAL_BLOCKS * USUAL_BLOCK_BYTES)
     }
 
     /// The start and end of each block that is kept, when `bytes` of a stream are cut end to end.
@@ -139,19 +150,11 @@ impl PackPlan {
     pub fn new(lengths: &[u64], options: &Options, kind: StreamKind) -> Result<Self> {
         let options =
             &Options { ctx_bytes: if kind.is_text() { options.ctx_bytes } else { Some(0) }, ..options.clone() };
-        let is_sized = options.one_in.is_some() || options.blocks.is_some() || options.block_bytes.is_some();
-        let is_placed = is_sized || options.splits.is_some() || options.first_byte.is_some();
         match *lengths {
-            [bytes] if !is_placed && options.keep_out.is_empty() && SHORT_STREAM_BYTES.contains(&bytes) => {
+            [bytes] if !options.is_placed() && options.keep_out.is_empty() && SHORT_STREAM_BYTES.contains(&bytes) => {
                 Self::of_short_stream(bytes, options)
             }
-            [bytes]
-                if options.all
-                    || options.one_in.is_some()
-                    || (!is_placed && bytes <= USUAL_BLOCKS * USUAL_BLOCK_BYTES) =>
-            {
-                Self::whole(bytes, options)
-            }
+            [bytes] if options.cuts_end_to_end(bytes) => Self::whole(bytes, options),
             [bytes] => Self::sampled(bytes, options),
             _ => Self::of_files(lengths, options),
         }

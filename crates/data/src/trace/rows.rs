@@ -11,7 +11,7 @@ use crate::cost::total_bits;
 use crate::layout::{DEAD_SLOT, FINAL_P, FinalP, Layout};
 
 /// Consecutive rows of one stream.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct TraceRows {
     /// The compressor's probabilities. A skipped row without one costs next to nothing.
     pub final_p: Vec<Probability>,
@@ -123,6 +123,14 @@ impl TraceRows {
     pub fn values_of(&self, row: usize) -> &[f32] {
         let columns = self.values.len() / self.labels.len();
         &self.values[row * columns..][..columns]
+    }
+
+    pub(crate) fn append(&mut self, later: &Self) {
+        self.final_p.extend(&later.final_p);
+        self.rival_p.extend(&later.rival_p);
+        self.labels.extend(&later.labels);
+        self.skipped.extend(&later.skipped);
+        self.values.extend(&later.values);
     }
 
     /// Keeps the first `rows` rows, of `columns` values each.

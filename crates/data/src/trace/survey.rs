@@ -18,6 +18,23 @@ pub struct Survey {
     pub has_skipped_rows: bool,
 }
 
+impl Survey {
+    /// Adds a coded row of `rows`, which has this number in its stream.
+    pub(super) fn push(&mut self, rows: &TraceRows, row: usize, number: u64) {
+        self.rows.final_p.push(rows.final_p[row]);
+        self.rows.labels.push(rows.labels[row]);
+        self.rows.skipped.push(0);
+        self.rows.values.extend(rows.values_of(row));
+        self.numbers.push(number);
+    }
+
+    pub(crate) fn append(&mut self, other: &Self) {
+        self.rows.append(&other.rows);
+        self.numbers.extend(&other.numbers);
+        self.has_skipped_rows |= other.has_skipped_rows;
+    }
+}
+
 pub fn sample(trace: &Trace) -> Survey {
     let lengths: Vec<u64> = trace.streams.iter().map(|stream| stream.rows).collect();
     gather(&lengths, trace.columns().len(), Survey::default, |survey, stream, stretch, wanted| {
@@ -28,10 +45,7 @@ pub fn sample(trace: &Trace) -> Survey {
         while next < end && taken < wanted {
             let read = trace.streams[stream].read(&trace.layout, next..end.min(next + step), true, |rows| {
                 for row in rows.coded().take(wanted - taken) {
-                    survey.rows.final_p.push(rows.final_p[row]);
-                    survey.rows.labels.push(rows.labels[row]);
-                    survey.rows.values.extend(rows.values_of(row));
-                    survey.numbers.push(next + row as u64);
+                    survey.push(rows, row, next + row as u64);
                     taken += 1;
                 }
                 survey.has_skipped_rows |= rows.skipped.contains(&1);

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use mixtrain_data::trace::spell;
+use mixtrain_data::trace::{TraceRows, spell};
 use mixtrain_runtime::spec::Spec;
 use mixtrain_runtime::{Model, Predictor, Probability};
 use mixtrain_support::{At, Result};
@@ -43,18 +43,19 @@ pub fn rows(model: &Model, selection: &Selection) -> Result<Vec<Row>> {
         }
         Selection::Trace(trace, _) => {
             let mut binding = trace.bind(model.spec())?;
-            for place in 0..PLACES {
+            let mut take = |read: &TraceRows| {
+                rows.extend((0..read.labels.len()).take(PLACES * PLACE_ROWS).map(|row| Row {
+                    quantised: (read.skipped[row] == 0).then(|| binding.quantise_values(read.values_of(row)).to_vec()),
+                    final_p: read.final_p[row],
+                    bit: read.labels[row] == 1,
+                }));
+                Ok(())
+            };
+            take(&trace.surveyed_rows)?;
+            for place in (0..PLACES).filter(|_| !trace.streams.is_empty()) {
                 let stream = &trace.streams[place * trace.streams.len() / PLACES];
                 let start = (place * trace.streams.len() % PLACES) as u64 * stream.bytes() / PLACES as u64 * 8;
-                stream.read(&trace.layout, start..start + PLACE_ROWS as u64, true, |read| {
-                    rows.extend((0..read.labels.len()).map(|row| Row {
-                        quantised:
-                            (read.skipped[row] == 0).then(|| binding.quantise_values(read.values_of(row)).to_vec()),
-                        final_p: read.final_p[row],
-                        bit: read.labels[row] == 1,
-                    }));
-                    Ok(())
-                })?;
+                stream.read(&trace.layout, start..start + PLACE_ROWS as u64, true, &mut take)?;
             }
         }
     }

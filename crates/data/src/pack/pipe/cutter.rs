@@ -4,24 +4,20 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use mixtrain_runtime::file::Stream;
-use mixtrain_runtime::spec::Mixers;
 use mixtrain_support::files::lock_folder;
 use mixtrain_support::progress::Progress;
 use mixtrain_support::replace::{replace_json, sync_file_system};
 use mixtrain_support::stores::{MANIFEST, PACK_JOB};
 use mixtrain_support::{At, Error, Result, ensure_at};
 
-use super::sides::SideValues;
-use crate::manifest::{EXPERTS, MAX_BLOCKS, MAX_CORPUS_BYTES, Split, StreamEntry, check_stream_count};
-use crate::pack::files::{BlockFiles, Receipt};
-use crate::pack::online::OnlinePass;
+use crate::manifest::{EXPERTS, MAX_BLOCKS, MAX_CORPUS_BYTES, Split, StreamEntry};
+use crate::pack::files::Receipt;
 use crate::pack::plan::PackPlan;
-use crate::pack::{Contents, Job, Options, Packed, block_folder, write_manifest};
-use crate::trace::{Reader, Trace, TraceFiles, TraceRows, identity, stream_name};
+use crate::pack::sides::SideValues;
+use crate::pack::slicer::{Sliced, Slicer};
+use crate::pack::{Contents, Job, Options, Packed, REFUSED_MANIFEST, block_folder, write_manifest};
+use crate::trace::{InOrder, StreamSoFar, Trace, stream_name};
 
-/// The manifest's name when every block is suspect. No command opens it until the user renames it.
-const REFUSED_MANIFEST: &str = "refused-manifest.json";
 /// The manifest is rewritten whenever the blocks have grown by a sixteenth, or after a block once it is this old.
 const MAX_MANIFEST_AGE: Duration = Duration::from_secs(10);
 /// Ranges fitted to a whole trace clip up to 1% of a side column. Above this share, the ranges are fitted again.
@@ -47,32 +43,16 @@ impl Ending {
     }
 }
 
-#[derive(Default)]
-struct StreamSoFar {
-    rows: u64,
-    /// The stream's first bytes, whose hashes identify it. They are dropped once it has ended.
-    first_bytes: Vec<u8>,
-    identity: Stream,
-}
-
 pub struct Cutter<'a> {
     /// The part of the trace that is held in memory. Its layout has the side columns' current quantisation ranges.
     trace: Trace,
     options: &'a Options,
     out: &'a Path,
-    progress: &'a dyn Progress,
     manifest_name: &'static str,
     plan: PackPlan,
     receipts: Vec<Receipt>,
-    streams: Vec<StreamSoFar>,
-    /// The cost in bits of all rows so far.
-    bits: f64,
-    /// The latest bytes of the current stream, which are the next block's context.
-    last_bytes: Vec<u8>,
-    side_values: Option<SideValues>,
-    /// The online mixers to run over every row, and their pass along the current stream.
-    online: Option<Mixers>,
-    online_pass: Option<OnlinePass>,
+    streams: InOrder<'a>,
+    slicer: Slicer<'a>,
     /// How many blocks there were when the side columns were last fitted, and when the manifest was last written.
     fitted_blocks: usize,
     listed_blocks: usize,
@@ -84,6 +64,7 @@ impl<'a> Cutter<'a> {
     /// Locks the folder `out` for a pipe whose start is `trace`.
     pub fn new(
         trace: Trace,
+        streams: InOrder<'a>,
         options: &'a Options,
         out: &'a Path,
         progress: &'a dyn Progress,
@@ -91,21 +72,17 @@ impl<'a> Cutter<'a> {
     ) -> Result<Self> {
         let plan = PackPlan::of_unknown_length(options, trace.kind).at(trace.path())?;
         let lock = lock_folder(out)?;
-        replace_json(&out.join(PACK_JOB), &Job { plan: plan.clone() })?;
+        replace_json(&out.join(PACK_JOB), &Job::new(&plan))?;
+        let online = options.online_mixers(trace.columns(), trace.kind)?;
         Ok(Self {
-            side_values: SideValues::new(trace.columns(), out)?,
-            online: options.online_mixers(trace.columns(), trace.kind)?,
-            online_pass: None,
+            slicer: Slicer::new(&trace, plan.ctx_bytes, online, out, progress)?,
             trace,
             options,
             out,
-            progress,
             manifest_name: if is_refused { REFUSED_MANIFEST } else { MANIFEST },
             plan,
             receipts: Vec::new(),
-            streams: Vec::new(),
-            bits: 0.0,
-            last_bytes: Vec::new(),
+            streams,
             fitted_blocks: 0,
             listed_blocks: 0,
             listed_at: Instant::now(),
@@ -113,104 +90,44 @@ impl<'a> Cutter<'a> {
         })
     }
 
-    /// Takes in the next rows of the current stream.
-    fn take(&mut self, rows: &TraceRows, block: Option<&mut BlockFiles>) -> Result<()> {
-        let number = self.streams.len() - 1;
-        let stream = &mut self.streams[number];
-        self.side_values.iter_mut().try_for_each(|values| values.append(number, stream.rows, rows))?;
-        block.map_or(Ok(()), |block| block.append(rows))?;
-        self.online_pass.iter_mut().try_for_each(|pass| pass.take(rows))?;
-        let text = rows.text();
-        let room = Stream::PREFIXES[Stream::PREFIXES.len() - 1] - stream.first_bytes.len();
-        stream.first_bytes.extend(text.iter().take(room.min(rows.labels.len() / 8)));
-        stream.rows += rows.labels.len() as u64;
-        stream.identity.bytes = stream.rows.div_ceil(8);
-        if room > 0 {
-            stream.identity = identity(&stream.first_bytes, stream.identity.bytes);
-        }
-        self.last_bytes.extend(&text);
-        if self.last_bytes.len() > 2 * self.plan.ctx_bytes as usize {
-            self.last_bytes.drain(..self.last_bytes.len() - self.plan.ctx_bytes as usize);
-        }
-        self.bits += rows.bits();
-        self.progress.advance(text.len() as u64);
-        Ok(())
-    }
-
-    /// Reads the stream up to byte `end`, into a block if there is one. The outer error is a failure to write. The inner
-    /// one is a fault of the trace, and the rows before it have been taken in.
-    fn advance(&mut self, reader: &mut Reader, end: u64, mut block: Option<&mut BlockFiles>) -> Result<Result<()>> {
-        let mut rows = TraceRows::default();
-        loop {
-            let read = reader.read(8 * end, true, &mut rows);
-            if self.trace.kind.is_text() {
-                // Only a fault or the end of a stream can leave a byte unfinished.
-                rows.truncate(rows.labels.len() / 8 * 8, self.trace.columns().len());
-            }
-            if !rows.labels.is_empty() {
-                self.take(&rows, block.as_deref_mut())?;
-            }
-            if !matches!(read, Ok(true)) {
-                return Ok(read.map(drop));
-            }
-        }
-    }
-
-    /// Cuts the stream that the reader has entered.
-    fn cut_stream(&mut self, reader: &mut Reader) -> Result<()> {
-        let stream = self.streams.len();
-        self.streams.push(StreamSoFar::default());
-        self.last_bytes.clear();
-        self.online_pass = self.online.as_ref().map(|mixers| OnlinePass::new(mixers, self.trace.columns()));
+    /// Cuts the stream that has been entered.
+    fn cut_stream(&mut self) -> Result<()> {
         for [start, end] in self.options.kept_blocks(self.plan.first_byte..MAX_CORPUS_BYTES, self.plan.block_bytes) {
-            self.advance(reader, start, None)??;
-            if !reader.has_row()? {
+            if !self.slicer.skip_to(&mut self.streams, start)? {
                 break;
             }
             let has_room = self.receipts.len() != MAX_BLOCKS;
             ensure_at!(has_room, self.trace.path(), "passes the limit of {MAX_BLOCKS} blocks; raise `block_bytes`");
-            let layout = self.trace.layout.clone();
             let folder = block_folder(self.out, self.receipts.len());
-            let context = &self.last_bytes[self.last_bytes.len().saturating_sub(self.plan.ctx_bytes as usize)..];
-            let mut block = BlockFiles::new(&layout, Some(&folder), self.trace.kind.is_text().then_some(context))?;
-            self.online_pass.iter_mut().try_for_each(|pass| pass.start_block(&folder))?;
-            let read = self.advance(reader, end, Some(&mut block))?;
-            let reached = self.streams[stream].identity.bytes;
-            if reached > start {
-                let mut receipt = block.finish()?;
-                receipt.files.extend(self.online_pass.as_mut().map(OnlinePass::finish_block).transpose()?);
+            let Sliced { block, outcome } = self.slicer.slice(&self.trace, &mut self.streams, end, &folder)?;
+            if let Some((receipt, range)) = block {
                 self.receipts.push(receipt);
-                self.plan.ranges.push([start, reached]);
-                self.plan.streams.push(stream);
+                self.plan.ranges.push(range);
+                self.plan.streams.push(self.streams.streams.len() - 1);
             }
-            read?;
+            outcome?;
             if self.receipts.len() > self.listed_blocks * 17 / 16 || self.listed_at.elapsed() > MAX_MANIFEST_AGE {
                 self.write_interim_manifest()?;
             }
         }
-        self.streams[stream].first_bytes = Vec::new();
         Ok(())
     }
 
     /// Cuts every stream, up to the end of the pipe or its first fault.
-    pub fn cut_all(&mut self, reader: &mut Reader, files: &TraceFiles) -> Result<()> {
-        let path = &files.traces[0];
-        while reader.has_record()? {
-            let first = reader.next_record;
-            let text = files.start_stream(&self.trace.layout, self.streams.len(), first).at(path)?;
-            check_stream_count(self.streams.len() + 1).at(path)?;
-            reader.enter_stream(first, 0, text)?;
-            self.cut_stream(reader)?;
+    pub fn cut_all(&mut self) -> Result<()> {
+        while self.slicer.next_stream(&self.trace, &mut self.streams)? {
+            self.cut_stream()?;
         }
-        if files.texts.len() > self.streams.len() { Err(files.wrong_text_count()) } else { Ok(()) }
+        Ok(())
     }
 
     /// Gives the side columns the ranges of all rows so far. The new files are written beside the old ones, so that a
     /// kill or a full disk leaves the data set as its manifest describes it.
     fn refit_sides(&mut self) -> Result<()> {
-        let Some(values) = &self.side_values else { return Ok(()) };
+        let Some(values) = &self.slicer.side_values else { return Ok(()) };
         self.fitted_blocks = self.receipts.len();
-        let columns = values.fit(self.trace.columns(), &Vec::from_iter(self.streams.iter().map(|stream| stream.rows)));
+        let columns =
+            values.fit(self.trace.columns(), &Vec::from_iter(self.streams.streams.iter().map(|stream| stream.rows)));
         let paths = |block: usize| [EXPERTS, "experts_i8.next"].map(|name| block_folder(self.out, block).join(name));
         let requantise = |(block, receipt): (usize, &Receipt)| {
             let start = (self.plan.stream(block), 8 * self.plan.bytes(block).start);
@@ -255,18 +172,18 @@ impl<'a> Cutter<'a> {
 
     /// Writes the manifest, and returns the error that the user's `splits` gave, if any.
     fn write_manifest(&mut self, is_cut_short: bool) -> Result<(Packed, Option<Error>)> {
-        let streams = &self.streams[..self.plan.streams.last().map_or(1, |last| last + 1)];
+        let streams = &self.streams.streams[..self.plan.streams.last().map_or(1, |last| last + 1)];
         let entry = |(number, stream): (usize, &StreamSoFar)| StreamEntry {
             name: stream_name(self.trace.path(), (streams.len() > 1).then_some(number)),
             identity: stream.identity.clone(),
         };
         let streams: Vec<StreamEntry> = streams.iter().enumerate().map(entry).collect();
         let (plan, options, refusal) = self.assign_splits(&streams)?;
-        replace_json(&self.out.join(PACK_JOB), &Job { plan: plan.clone() })?;
+        replace_json(&self.out.join(PACK_JOB), &Job::new(&plan))?;
         let Self { trace, receipts, .. } = &*self;
-        let online = self.online.as_ref();
+        let online = self.slicer.online.as_ref();
         let contents =
-            Contents { trace, streams: &streams, plan, receipts, online, bits: Some(self.bits), is_cut_short };
+            Contents { trace, streams: &streams, plan, receipts, online, bits: Some(self.streams.bits), is_cut_short };
         let mut packed = write_manifest(contents, &options, self.out, self.manifest_name)?;
         if options.splits != self.options.splits {
             let warning = "the pipe has too little for the letters of `splits`, so it gets the default ones";
@@ -284,7 +201,7 @@ impl<'a> Cutter<'a> {
         }
         // Refitting only after the blocks have doubled keeps the total rewriting linear in their number.
         let has_outgrown = |values: &SideValues| values.clipped_share(&self.receipts) > MAX_CLIPPED_SHARE;
-        if self.receipts.len() >= 2 * self.fitted_blocks && self.side_values.as_ref().is_some_and(has_outgrown) {
+        if self.receipts.len() >= 2 * self.fitted_blocks && self.slicer.side_values.as_ref().is_some_and(has_outgrown) {
             self.refit_sides()?;
         }
         self.write_manifest(true).map(drop)

@@ -1,4 +1,4 @@
-//! The side columns of a pipe, kept as they were recorded until their ranges are known.
+//! The side columns of a pipe or of a running compressor, kept as they were recorded until their ranges are known.
 //!
 //! A side column is quantised around a sample of the whole trace, which a pipe shows only at its end. Until then the
 //! blocks have the ranges of its start, and a temporary file has the values, so that they can be quantised again.
@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use mixtrain_runtime::spec::{Columns, Role};
 use mixtrain_support::replace::Replacement;
 use mixtrain_support::{At, Content, Result};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::health::gather;
@@ -19,7 +20,8 @@ use crate::pack::files::Receipt;
 use crate::trace::{SEARCHED_ROWS, TraceRows, fit_sides};
 
 /// Consecutive rows of one stream, compressed together. No chunk crosses the edge of a block.
-struct Chunk {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Chunk {
     stream: usize,
     rows: Range<u64>,
     file_bytes: Range<u64>,
@@ -55,6 +57,24 @@ impl SideValues {
         self.file.write_all(&packed).at(&self.folder)?;
         let rows = first_row..first_row + rows.labels.len() as u64;
         self.chunks.push(Chunk { stream, rows, file_bytes: start..start + packed.len() as u64 });
+        Ok(())
+    }
+
+    /// Copies the values to a file that outlasts the process, and returns where each chunk is in it.
+    pub fn save(mut self, path: &Path) -> Result<Vec<Chunk>> {
+        self.file.rewind().and_then(|()| std::io::copy(&mut self.file, &mut File::create(path)?)).at(path)?;
+        Ok(self.chunks)
+    }
+
+    /// Adds values that were saved, whose streams are numbered from `first_stream` on.
+    pub fn load(&mut self, path: &Path, chunks: &[Chunk], first_stream: usize) -> Result<()> {
+        let start = self.file.seek(SeekFrom::End(0)).at(&self.folder)?;
+        std::io::copy(&mut File::open(path).at(path)?, &mut self.file).at(&self.folder)?;
+        self.chunks.extend(chunks.iter().map(|Chunk { stream, rows, file_bytes }| Chunk {
+            stream: first_stream + stream,
+            rows: rows.clone(),
+            file_bytes: start + file_bytes.start..start + file_bytes.end,
+        }));
         Ok(())
     }
 
