@@ -1,4 +1,4 @@
-//! Columns that leak the bit which they predict.
+//! Columns that plainly leak the bit which they predict, in data that no [proof](crate::compressor) has cleared.
 //!
 //! Each column in turn is fitted as a correction to `final_p`, and its gain is the share of `final_p`'s cost that this
 //! saves. The compressor has already mixed all that it knew, so an honest column gains a percent or two at most. A
@@ -142,35 +142,19 @@ impl Baseline {
         let mut mean: Vec<f32> = self.trusted_sums.iter().zip(&logits).map(mean_of_others).collect();
         self.project_out(&mut mean, &self.logits);
         self.project_out(&mut logits, &self.logits);
-        let alone = logits.clone();
         self.project_out(&mut logits, &mean);
-        let deviation = self.clip(&mut logits) + 1e-9;
+        let deviation = self.clip(&mut logits);
         let (weight, saved) = self.fit_weight(&logits);
-        let by_bins = self.fit_offsets(logits.iter().map(|value| (2.0 * value / deviation).round() as i32));
         let high_weight = if deviation < SMALL_RESIDUAL { HIGH_WEIGHT_FOR_SMALL_RESIDUAL } else { HIGH_WEIGHT };
-        let limit = if weight > high_weight && saved > MAX_GAIN_AT_HIGH_WEIGHT * self.cost {
-            MAX_GAIN_AT_HIGH_WEIGHT
-        } else if weight > 1.0 && self.trusted_experts.len() >= MANY_EXPERTS {
-            MAX_GAIN_AMONG_MANY
-        } else {
-            MAX_PREDICTION_GAIN
-        };
-        (saved.max(by_bins).max(self.fit_weight(&alone).1), limit)
+        let is_among_many = weight > 1.0 && self.trusted_experts.len() >= MANY_EXPERTS;
+        let limit = if is_among_many { MAX_GAIN_AMONG_MANY } else { MAX_PREDICTION_GAIN };
+        (saved, if weight > high_weight { MAX_GAIN_AT_HIGH_WEIGHT } else { limit })
     }
 
-    /// The nats that a side or context column saves, by its value, its size, or its change since the row before.
+    /// The nats that a side or context column saves, by its value or by its change since the row before.
     fn saved_by_side(&self, keys: &[i32]) -> f64 {
-        let values: Vec<f32> = keys.iter().map(|&key| key as f32).collect();
-        let signs: Vec<f32> = self.logits.iter().map(|logit| logit.signum()).collect();
-        let signed: Vec<f32> = values.iter().zip(&signs).map(|(value, sign)| value * sign).collect();
-        let by_weight = [values, signed].map(|mut values| {
-            self.clip(&mut values);
-            self.fit_weight(&values).1
-        });
         let changes = std::iter::once(0).chain(keys.windows(2).map(|pair| (pair[1] - pair[0]).clamp(-2, 2)));
-        let views: [fn(i32) -> i32; 3] = [|key| key, |key| key >> 3, |key| key & 1];
-        let by_value = views.map(|view| self.fit_offsets(keys.iter().map(|&key| view(key))));
-        by_weight.into_iter().chain(by_value).fold(self.fit_offsets(changes), f64::max)
+        self.fit_offsets(keys.iter().copied()).max(self.fit_offsets(changes))
     }
 
     /// A column's gain, if that is over its limit.
@@ -204,8 +188,8 @@ pub fn diagnose(sample: &Sample) -> Option<Finding> {
     let problem = format!(
         "the column {} tells far more about the bit than final_p knew: {first} alone would save {:.0}%. It was probably \
          read after the update, so that it knows its own bit and no decoder will have it; record it before. If it is \
-         only a strong new column, first prove that with `mixtrain verify` and `twin`, on the traces of files that \
-         begin alike and part at each of a byte's eight bits, and then {}",
+         only a strong new column, record with `compressor`, which proves that; or check it with `mixtrain verify` and \
+         `twin`, and then {}",
         listed(&names),
         100.0 * share,
         sample.how_to_vouch(first)
