@@ -252,6 +252,33 @@ fn a_failure_names_its_file_and_keeps_the_others() {
 
 #[test]
 #[ignore = "needs gcc"]
+fn the_start_of_a_lone_file_outlives_its_crash_and_any_worse_attempt() {
+    let site = toy_site();
+    let pack = |input: &str| {
+        let line = format!("pack {input} --layout toy.toml --all --block-bytes 500 --out data");
+        command(&site, &line, &toy("tires"))
+    };
+    assert_refused(pack("a.txt"), &["a.txt", "blocks are kept"]);
+    let kept = site.read_json("data/manifest.json");
+    assert!(list(&kept["blocks"]).len() >= 9 && !kept["vouched_columns"].to_string().contains("final_p"));
+    assert_refused(pack("c.txt"), &["a recording of a.txt"]);
+    site.write("sooner", "");
+    assert_refused(pack("a.txt --no-proof"), &["a.txt", "failed"]);
+    assert!(site.read_json("data/manifest.json") == kept && site.json("verify data")["ok"] == true);
+}
+
+#[test]
+#[ignore = "needs gcc"]
+fn a_compressor_that_was_built_again_is_not_taken_for_the_old_one() {
+    let site = toy_site();
+    let pack = || command(&site, "pack a.txt --layout toy.toml --out data", &format!("env A=b {}", toy("honest")));
+    assert!(result(&mut pack())["skipped"] == 0 && result(&mut pack())["skipped"] != 0);
+    build_toy(&site, &["-O0", "-o", "toy"]);
+    assert_refused(pack(), &["another compressor"]);
+}
+
+#[test]
+#[ignore = "needs gcc"]
 fn a_signal_ends_the_compressor_and_the_same_command_goes_on() {
     for signal in ["-INT", "-KILL"] {
         let site = toy_site();

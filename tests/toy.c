@@ -88,6 +88,7 @@ static void code_text(long length, int decodes) {
             weights[order] += 0.002f * (bit - squash(sum)) * columns[order];
             *own[order] += 0.4f * (bit - squash(columns[order]));
         }
+        if (trace && has("tires") && at == (access("sooner", F_OK) ? 5000 : 2000)) exit(4);
         if (trace && !(has("half-trace") && at >= length / 2)) record(row, bit, skipped, final_p, columns, bit - squash(sum));
     }
 }

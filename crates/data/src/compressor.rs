@@ -163,7 +163,6 @@ impl<'a> Recorder<'a> {
     /// Waits for the end of a run, and checks that it has left whole records.
     fn finish(&self, child: &Child, input: &Path) -> Result<()> {
         child.finish()?;
-        self.peak_bytes.fetch_max(child.peak_bytes(), Ordering::Relaxed);
         let Layout { header_bytes, record_bytes, second, .. } = self.trace.layout;
         let bytes = child.received(Placeholder::Trace).saturating_sub(header_bytes);
         let records = bytes / record_bytes as u64;
@@ -196,10 +195,11 @@ impl<'a> Recorder<'a> {
             streams.skip_rest().map(|()| (found, streams.bits))
         })?;
         self.finish(&child, input)?;
+        self.peak_bytes.fetch_max(child.peak_bytes(), Ordering::Relaxed);
         Ok((found, Total::new(input, child.archive_bytes(), bits, &self.trace.layout)))
     }
 
-    /// How many runs may go on at once. By default that is one, until a finished run has shown its memory.
+    /// How many runs may go on at once. By default that is one, until a whole input has shown a run's memory.
     fn jobs(&self) -> usize {
         let fitting = || match self.peak_bytes.load(Ordering::Relaxed) {
             0 => 1,
@@ -213,6 +213,9 @@ impl<'a> Recorder<'a> {
         self.progress.start("recording", numbers.iter().map(|&number| self.sizes[number]).sum(), "bytes");
         let stopped = |&number: &usize| Err(Error::interruption(&self.files.traces[number], "recording"));
         let found = Mutex::new(numbers.iter().map(stopped).collect::<Vec<_>>());
+        // The largest input goes first, since it may take the most memory.
+        let mut order = Vec::from_iter(numbers.iter().copied().enumerate());
+        order.sort_by_key(|&(_, number)| std::cmp::Reverse(self.sizes[number]));
         let next = AtomicUsize::new(0);
         let serve = |job: usize| {
             while next.load(Ordering::Relaxed) < numbers.len() && !self.progress.interrupted() {
@@ -220,11 +223,11 @@ impl<'a> Recorder<'a> {
                     std::thread::sleep(Duration::from_millis(10));
                     continue;
                 }
-                let at = next.fetch_add(1, Ordering::Relaxed);
-                let Some(&number) = numbers.get(at) else { break };
+                let turn = next.fetch_add(1, Ordering::Relaxed);
+                let Some(&(at, number)) = order.get(turn) else { break };
                 let outcome = work(number);
                 let verb = if outcome.is_ok() { "recorded" } else { "could not record" };
-                tracing::info!("{verb} {} ({} of {})", self.files.traces[number].display(), at + 1, numbers.len());
+                tracing::info!("{verb} {} ({} of {})", self.files.traces[number].display(), turn + 1, numbers.len());
                 found.lock().expect("no holder panics")[at] = outcome;
             }
         };
@@ -258,7 +261,7 @@ impl<'a> Recorder<'a> {
 
     /// Takes in the archives' sizes. If all are the traces' costs they vouch for `final_p`, and otherwise it reports that.
     pub(crate) fn check_totals(&mut self, totals: &[Total]) -> Report {
-        if totals.iter().all(|total| total.confirms_final_p) {
+        if !totals.is_empty() && totals.iter().all(|total| total.confirms_final_p) {
             self.trace.layout.vouched.insert(FINAL_P.into());
         }
         let problems: Vec<&str> = totals.iter().filter_map(|total| total.problem.as_deref()).collect();

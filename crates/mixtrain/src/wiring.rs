@@ -78,10 +78,13 @@ struct Expected {
 }
 
 impl Expected {
+    /// A stream has its input's name, and where that has several, `#` and a number.
     fn of(input: &Path, streams: &[StreamScore]) -> Self {
         let name = input.display().to_string();
-        let is_own = |stream: &&StreamScore| {
-            stream.name == name || stream.name.rsplit_once('#').is_some_and(|(own, _)| own == name)
+        let has_one = streams.iter().any(|stream| stream.name == name);
+        let is_own = |stream: &&StreamScore| match has_one {
+            true => stream.name == name,
+            false => stream.name.rsplit_once('#').is_some_and(|(own, _)| own == name),
         };
         let own = streams.iter().filter(is_own);
         Self {
@@ -146,6 +149,7 @@ pub fn roundtrip_compressor(
     recording.compressor = options.stock.clone().or(options.compressor.clone());
     recording.timeout = options.timeout;
     let mut recorder = Recorder::new(&scope.files(), &recording, &progress)?;
+    recorder.command = traced;
     recorder.archives = Some(folder.path());
     recorder.find_slots()?;
     recorder.trace.bind(trained.model.spec())?;

@@ -238,9 +238,10 @@ fn outlet_index(outlet: Placeholder) -> usize {
 impl Drop for Child<'_> {
     fn drop(&mut self) {
         let State { process, status, .. } = self.state.get_mut();
-        if status.is_none() {
+        // A script that has failed may have left its own children running.
+        if !status.is_some_and(|status| status.success()) {
             #[cfg(unix)]
-            // SAFETY: the program has not been waited for, so its number is still that of its group.
+            // SAFETY: the call touches no memory. A group's number is not given out again while it has a member.
             unsafe {
                 libc::killpg(process.id() as libc::pid_t, libc::SIGKILL);
             }

@@ -55,11 +55,12 @@ impl CommandLine {
         &self.words
     }
 
-    /// Changes when the program is built again.
-    pub fn program_stamp(&self) -> Option<String> {
-        let program = &self.words[0];
-        let search_path = std::env::var_os("PATH").filter(|_| !program.contains('/')).unwrap_or_default();
-        std::env::split_paths(&search_path).find_map(|folder| stamp(&folder.join(program)).ok())
+    /// Changes with the program, and with any file among its arguments, such as a dictionary or the program that `env` runs.
+    pub fn file_stamps(&self) -> Vec<String> {
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        let folders: Vec<PathBuf> = [".".into()].into_iter().chain(std::env::split_paths(&search_path)).collect();
+        let find = |word: &String| folders.iter().map(|folder| folder.join(word)).find(|path| path.is_file());
+        self.words.iter().filter_map(|word| stamp(&find(word)?).ok()).collect()
     }
 
     /// The command, with each placeholder replaced by its path. A path that spells a placeholder stays as it is.

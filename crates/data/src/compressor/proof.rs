@@ -1,6 +1,6 @@
 //! The proof that no recorded value knows its own bit, from [twins](crate::twin) that mixtrain makes and records itself.
 //!
-//! A twin is a few KB of an input with one bit flipped. That bit is well predicted, so that the twin's update there is
+//! A twin is a few KB of an input with one bit flipped, or one letter made an accented one. That bit is well predicted, so that the twin's update there is
 //! large, and a value that is read after the update moves. Every run has the same path, length and time.
 
 mod targets;
@@ -99,7 +99,7 @@ impl<'a> Original<'a> {
         Recorder::read_from(&child, &trace, &files, |streams| {
             first_stream(streams, |rows| {
                 all.append(rows);
-                // A compressor that expands its input may not fill the memory.
+                // A compressor that expands its input must not fill the memory.
                 size_of_val(&all.values[..]) < ROW_MEMORY
             })
         })?;
@@ -112,12 +112,17 @@ impl<'a> Original<'a> {
         self.file.write(bytes)?;
         let mut comparison = Comparison::new(&self.trace);
         let mut parting = None;
-        Recorder::read_from(&self.recorder.start(&self.file.path, None)?, &self.trace, &self.files, |streams| {
+        let child = self.recorder.start(&self.file.path, None)?;
+        Recorder::read_from(&child, &self.trace, &self.files, |streams| {
             first_stream(streams, |rows| {
                 parting = comparison.go_on(&self.rows, comparison.rows as usize, rows);
                 parting.is_none() && (comparison.rows as usize) < self.rows.labels.len()
             })
         })?;
+        // A trace that ends before it has parted may be a crash's.
+        if parting.is_none() && (comparison.rows as usize) < self.rows.labels.len() {
+            child.finish()?;
+        }
         Ok((parting, comparison.differences()))
     }
 
@@ -184,8 +189,9 @@ impl<'a> Original<'a> {
                 }
                 Err(error) => return Err(self.file.blamed(error)),
             };
-            // Without the text, the flipped bit may have no record. All values then differ by rights, final_p among them.
-            // That could agree by chance, so there a leak must show twice.
+            // Without the text, the flipped bit may have no record, and honest values then differ before the recorded bits
+            // do. Such a twin is known by its final_p, and passed over. In case final_p is equal by chance, it takes two
+            // twins to show a leak there.
             let is_text = self.trace.kind.is_text();
             if !is_text && (parting.is_none() || differences.iter().any(|own| own.name == FINAL_P)) {
                 continue;

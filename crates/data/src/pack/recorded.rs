@@ -61,10 +61,7 @@ fn final_plan(cut: PackPlan, lengths: &[u64], options: &Options, recorder: &Reco
     if let Some(plan) = as_files.filter(|plan| places(plan, plan.splits.len()) == places(&cut, cut.ranges.len())) {
         return Ok(plan);
     }
-    // The files that did not fail may be fewer than the letters.
-    cut.clone()
-        .with_lengths(lengths, options)
-        .or_else(|_| cut.with_lengths(lengths, &Options { splits: None, ..options.clone() }))
+    cut.with_lengths(lengths, options)
 }
 
 /// Makes the data set's blocks from those of the recorded files, which stay as they are. Returns their receipts.
@@ -104,7 +101,7 @@ fn link_blocks(recorder: &mut Recorder, files: &[RecordedFile], plan: &PackPlan,
 fn assemble(recorder: &mut Recorder, cutting: &Cutting, files: &[RecordedFile], is_cut_short: bool) -> Result<Packed> {
     let Cutting { options, out, .. } = *cutting;
     let mut streams = Vec::new();
-    let mut cut = PackPlan { ranges: Vec::new(), ..cutting.sizes.clone() };
+    let mut cut = PackPlan { ranges: Vec::new(), ..cutting.plan.clone() };
     for file in files {
         cut.ranges.extend(file.blocks.iter().map(|block| block.range));
         cut.streams.extend(file.blocks.iter().map(|block| streams.len() + block.stream));
@@ -114,6 +111,9 @@ fn assemble(recorder: &mut Recorder, cutting: &Cutting, files: &[RecordedFile], 
         }));
     }
     let lengths: Vec<u64> = streams.iter().map(|stream| stream.identity.bytes).collect();
+    // What was recorded before a failure may be too little for the letters of `splits`.
+    let has_too_little = is_cut_short && cut.clone().with_lengths(&lengths, options).is_err();
+    let options = &Options { splits: options.splits.clone().filter(|_| !has_too_little), ..options.clone() };
     let plan = final_plan(cut, &lengths, options, recorder).at(&recorder.trace.name())?;
     replace_json(&out.join(PACK_JOB), &Job::new(&plan))?;
     let receipts = &link_blocks(recorder, files, &plan, out)?;
@@ -134,6 +134,7 @@ fn assemble(recorder: &mut Recorder, cutting: &Cutting, files: &[RecordedFile], 
         };
         write_manifest(contents, options, out, name)
     };
+    // The blocks stay under that name until they have passed the checks.
     write(recorder, REFUSED_MANIFEST)?;
     let data = DataSet::open(&out.join(REFUSED_MANIFEST))?;
     let blocks = (0..receipts.len()).map(|index| data.map_block(index)).collect::<Result<Vec<_>>>()?;
@@ -158,14 +159,17 @@ pub fn pack_recorded(
     let mut cutting = Cutting::new(recorder, options, out, progress)?;
     let key = sha256(format!("{:?} {options:?}", cutting.keys));
     check_output_folder(out)?;
+    // A new folder is made only after the proof.
+    let early_lock = out.is_dir().then(|| lock_folder(out)).transpose()?;
     if let Some(packed) = finished_earlier(out, &key) {
+        fs::remove_dir_all(out.join(RECORDING)).ok();
         return Ok(packed);
     }
     let has_blocks = out.join(MANIFEST).exists() || holds_files(&out.join("blocks"));
     if has_blocks && !out.join(RECORDING).is_dir() {
         return Err(refusal(
             out,
-            "a data set from other files, or from another compressor, layout or choice of blocks",
+            "a data set that is damaged, or from other files, or from another compressor, layout or choice of blocks",
         ));
     }
     let mut files = cutting.recorded_earlier(recorder)?;
@@ -178,7 +182,7 @@ pub fn pack_recorded(
         false => recorder.trace.layout.proved = !compressor.no_proof,
     }
 
-    let _lock = lock_folder(out)?;
+    let _lock = early_lock.map_or_else(|| lock_folder(out), Ok)?;
     fs::create_dir_all(out.join(RECORDING)).at(out)?;
     let missing: Vec<usize> = (0..files.len()).filter(|&number| files[number].is_none()).collect();
     let outcomes = recorder.share_out(&missing, |number| cutting.record(recorder, number));
@@ -195,7 +199,9 @@ pub fn pack_recorded(
 
     let finished = files.len();
     // One long file may be days of work, so its start is kept even though it must be recorded again.
-    files.extend(cutting.cut_short().filter(|_| inputs.traces.len() == 1));
+    if inputs.traces.len() == 1 {
+        files.extend(cutting.cut_short()?);
+    }
     if files.is_empty() {
         return Err(failure);
     }

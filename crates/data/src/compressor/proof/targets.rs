@@ -23,7 +23,7 @@ const DRAWS: usize = 200;
 enum Target {
     /// A coded row with this place in its byte. Much of a compressor is updated only on a byte's last bit.
     Place(u8),
-    /// A coded row that is so far into those that one record of the second file serves.
+    /// A coded row that is so far into those that one record of the second file serves, counted in groups where there are many.
     Phase(u64),
     /// A skipped row, whose twin must be skipped too.
     Skipped,
@@ -123,7 +123,7 @@ impl<'a> Targets<'a> {
         let drawn: Vec<usize> = (0..DRAWS).map(|_| useful[self.random.usize(..useful.len().div_ceil(3))]).collect();
         let found = drawn.iter().find_map(|&row| Some((row, self.find(row, input)?)));
         let (row, byte) = found.unwrap_or_else(|| {
-            // The row may lie anywhere near, so its neighbourhood is searched over the twins.
+            // The row's byte is not known, so each twin tries another in the eighth of the input before its likely place.
             let near = self.proportional(drawn[0], input).saturating_sub(self.random.usize(..input.len().div_ceil(8)));
             (drawn[0], near)
         });

@@ -4,6 +4,7 @@
 //! recording/KEY/0/ ...       each block's files, with the side columns not yet in their ranges
 //! recording/KEY/sides        the side columns' values
 //! recording/KEY/file.json    a `RecordedFile`, written last
+//! recording/cut-short/       the `file.json` of a lone input whose start is the data set
 //! ```
 
 use std::fs;
@@ -13,7 +14,7 @@ use std::sync::Mutex;
 use mixtrain_runtime::spec::Mixers;
 use mixtrain_support::files::{read_json, resolved, sha256, stamp};
 use mixtrain_support::progress::Progress;
-use mixtrain_support::replace::Replacement;
+use mixtrain_support::replace::{Replacement, replace_json};
 use mixtrain_support::stores::RECORDING;
 use mixtrain_support::{At, Result, ensure};
 use rayon::prelude::*;
@@ -30,6 +31,7 @@ use crate::pack::{Options, refusal};
 use crate::trace::{InOrder, StreamSoFar};
 
 const DESCRIPTION: &str = "file.json";
+const CUT_SHORT: &str = "cut-short";
 
 #[derive(Serialize, Deserialize)]
 pub struct RecordedBlock {
@@ -78,7 +80,7 @@ pub struct Cutting<'a> {
     pub out: &'a Path,
     progress: &'a dyn Progress,
     /// The blocks' sizes. A stream's length is known only at its end, so one input is planned by its own length.
-    pub sizes: PackPlan,
+    pub plan: PackPlan,
     is_end_to_end: bool,
     pub online: Option<Mixers>,
     pub keys: Vec<String>,
@@ -91,9 +93,9 @@ impl<'a> Cutting<'a> {
         let Recorder { trace, files, command, .. } = recorder;
         let is_one_stream = recorder.sizes.len() == 1 && trace.layout.new_stream.is_none();
         let by_inputs = trace.layout.new_stream.is_none().then(|| PackPlan::new(&recorder.sizes, options, trace.kind));
-        let sizes = match by_inputs.transpose().at(&trace.name())? {
+        let plan = match by_inputs.transpose().at(&trace.name())? {
             Some(plan) if is_one_stream => plan,
-            // Several streams get smaller blocks only if each fits in one, so they are cut alike either way.
+            // Several streams are each cut end to end, which needs none of their lengths.
             _ => {
                 options.check_for_several_streams()?;
                 let block_bytes = options.block_bytes.or(Some(USUAL_BLOCK_BYTES));
@@ -103,15 +105,9 @@ impl<'a> Cutting<'a> {
         // The splits and `vouched` change no block.
         let layout = Layout { vouched: Default::default(), ..trace.layout.clone() };
         let places =
-            (PackPlan { splits: Vec::new(), warmup_bytes: 0, ..sizes.clone() }, options.one_in, &options.keep_out);
-        let how = (
-            command.words(),
-            command.program_stamp(),
-            recorder.options.no_proof,
-            layout,
-            places,
-            &options.online_before,
-        );
+            (PackPlan { splits: Vec::new(), warmup_bytes: 0, ..plan.clone() }, options.one_in, &options.keep_out);
+        let how =
+            (command.words(), command.file_stamps(), recorder.options.no_proof, layout, places, &options.online_before);
         let how = sha256(format!("{how:?}"));
         let key = |number: usize| {
             let paths = [&files.traces[number]].into_iter().chain(files.texts.get(number));
@@ -126,7 +122,7 @@ impl<'a> Cutting<'a> {
             options,
             out,
             progress,
-            sizes,
+            plan,
         })
     }
 
@@ -145,7 +141,7 @@ impl<'a> Cutting<'a> {
                     &format!("a recording of {}, which this command does not name", file.name),
                 ));
             };
-            if file.key == self.keys[number] {
+            if file.key == self.keys[number] && file.total.is_some() {
                 files[number] = Some(file);
             }
         }
@@ -157,10 +153,10 @@ impl<'a> Cutting<'a> {
 
     /// The start and end of each block that a stream is to have, if it is long enough.
     fn ranges(&self) -> Box<dyn Iterator<Item = [u64; 2]> + '_> {
-        let sizes = &self.sizes;
+        let plan = &self.plan;
         match self.is_end_to_end {
-            true => Box::new(self.options.kept_blocks(sizes.first_byte..MAX_CORPUS_BYTES, sizes.block_bytes)),
-            false => Box::new((0..sizes.splits.len()).map(|at| [sizes.bytes(at).start, sizes.bytes(at).end])),
+            true => Box::new(self.options.kept_blocks(plan.first_byte..MAX_CORPUS_BYTES, plan.block_bytes)),
+            false => Box::new((0..plan.splits.len()).map(|at| [plan.bytes(at).start, plan.bytes(at).end])),
         }
     }
 
@@ -202,7 +198,7 @@ impl<'a> Cutting<'a> {
         fs::remove_dir_all(&folder).ok();
         fs::create_dir_all(&folder).at(&folder)?;
         let mut slicer =
-            Slicer::new(&recorder.trace, self.sizes.ctx_bytes, self.online.clone(), &folder, self.progress)?;
+            Slicer::new(&recorder.trace, self.plan.ctx_bytes, self.online.clone(), &folder, self.progress)?;
         let outcome = recorder.record(number, |streams| {
             let outcome = self.cut(recorder, streams, &mut slicer, &mut file).at(input);
             file.streams.clone_from(&streams.streams);
@@ -225,8 +221,14 @@ impl<'a> Cutting<'a> {
         description.finish_unsynced().map(|()| file)
     }
 
-    /// The start of the last input that failed, if it has a block.
-    pub fn cut_short(&self) -> Option<RecordedFile> {
-        self.cut_short.lock().expect("no holder panics").take().filter(|file| !file.blocks.is_empty())
+    /// The start of the input that failed, if it has more blocks than any earlier attempt left. It is noted, so that no
+    /// other input's recording takes its place.
+    pub fn cut_short(&self) -> Result<Option<RecordedFile>> {
+        let folder = self.out.join(RECORDING).join(CUT_SHORT);
+        let earlier = read_json::<RecordedFile>(&folder.join(DESCRIPTION), "record").unwrap_or_default();
+        let file = self.cut_short.lock().expect("no holder panics").take();
+        let Some(file) = file.filter(|file| file.blocks.len() > earlier.blocks.len()) else { return Ok(None) };
+        fs::create_dir_all(&folder).at(&folder)?;
+        replace_json(&folder.join(DESCRIPTION), &file).map(|()| Some(file))
     }
 }
