@@ -28,6 +28,9 @@ const DEFAULT_BUDGET_BYTES: u64 = 4 << 30;
 /// llvmpipe silently ends a thread's loops after 65,535 iterations in all. A fused pass stays well under that limit
 /// with up to this many weights.
 const SOFTWARE_FUSED_WEIGHTS: usize = 1 << 20;
+/// lavapipe runs a loop's body once more after its end, and still makes the loads that all threads share. SPIR-V kernels
+/// have no bounds, so there a buffer is followed by this much, which is more than any such loop's stride.
+const SOFTWARE_SLACK_BYTES: usize = 64 << 10;
 
 /// Launches a kernel. Buffers in the first list are read or written, and those in the second are both.
 macro_rules! launch {
@@ -180,7 +183,8 @@ impl Device {
     /// A buffer with an allocation of its own and no defined content, unless the device refuses it.
     pub fn try_empty(&self, words: usize) -> Option<Buffer> {
         let client = &self.open().client;
-        let bytes = 4 * words.max(1).next_multiple_of(4);
+        let slack = if self.is_software && self.fragment.is_some() { SOFTWARE_SLACK_BYTES } else { 0 };
+        let bytes = 4 * words.max(1).next_multiple_of(4) + slack;
         // A request over the limit would be a validation error, which cannot be retried.
         if bytes as u64 > client.properties().memory.max_page_size {
             return None;
@@ -188,7 +192,7 @@ impl Device {
         self.open().try_allocate(|| {
             let handle = client.memory_dedicated_allocation(bytes, |bytes| client.empty(bytes));
             // This waits until the device's thread has tried.
-            client.check([&handle]).ok().map(|()| Buffer(handle))
+            client.check([&handle]).ok().map(|()| Buffer(handle.offset_end(slack as u64)))
         })
     }
 

@@ -1,7 +1,7 @@
 //! Steps that wait on the host until a schedule's worth of them can be replayed.
 //!
 //! Launching a kernel costs the host more than a small step costs a card. So each distinct [`Work`] is launched once, while
-//! CubeCL records it, and from then on that record is replayed. What differs between steps is uploaded as a
+//! CubeCL records it as a graph, and from then on that is replayed. What differs between steps is uploaded as a
 //! [schedule](crate::kernels::schedule).
 
 use std::collections::HashMap;
@@ -21,7 +21,7 @@ use crate::pass::Chunk;
 pub struct Work {
     pub rounding: Option<WeightBits>,
     pub chunk: Option<Chunk>,
-    /// If the optimiser takes a step, whether it refreshes its bases.
+    /// `None` unless the optimiser takes a step, and then whether that refreshes its bases.
     pub refresh: Option<bool>,
 }
 
@@ -40,12 +40,12 @@ pub struct Queue {
     /// The first has no pass. It may have the update that follows the last schedule's last pass.
     waiting: Vec<(Work, Entry)>,
     /// Each is of one work, repeated a power of two times, since a replay also wakes CubeCL's thread.
-    records: HashMap<(Work, usize), Graph>,
+    graphs: HashMap<(Work, usize), Graph>,
 }
 
 impl Queue {
     pub fn new() -> Self {
-        Self { waiting: vec![Default::default()], records: HashMap::new() }
+        Self { waiting: vec![Default::default()], graphs: HashMap::new() }
     }
 
     pub fn has_room_for_pass(&self) -> bool {
@@ -61,6 +61,7 @@ impl Queue {
     }
 
     pub fn push_update(&mut self, update: &Update) {
+        assert!(self.has_room_for_update());
         let (work, entry) = self.waiting.last_mut().expect("the first entry is always there");
         work.refresh = Some(update.refresh);
         entry.update = update_values(update);
@@ -70,6 +71,7 @@ impl Queue {
     pub fn submit(&mut self, device: &Device, schedule: &Buffer, launch: impl Fn(Work)) -> Result<()> {
         let waiting = std::mem::replace(&mut self.waiting, vec![Default::default()]);
         let (mut all_work, entries): (Vec<Work>, Vec<Entry>) = waiting.into_iter().unzip();
+        // Only the first can be empty. Its entry stays, since a pass reads the one after the counter's.
         all_work.retain(|work| *work != Work::default());
         if all_work.is_empty() {
             return Ok(());
@@ -81,7 +83,7 @@ impl Queue {
         while let Some(&work) = rest.first() {
             let repeats = 1 << rest.iter().take_while(|&&other| other == work).count().ilog2();
             rest = &rest[repeats..];
-            let record = match self.records.entry((work, repeats)) {
+            let graph = match self.graphs.entry((work, repeats)) {
                 Occupied(known) => known.into_mut(),
                 Vacant(new) => {
                     client.graph_prepare().and_then(|()| client.start_capture()).map_err(failure)?;
@@ -90,7 +92,7 @@ impl Queue {
                 }
             };
             // SAFETY: the buffers outlive the queue, and only this thread's work uses them.
-            unsafe { record.replay() }.map_err(failure)?;
+            unsafe { graph.replay() }.map_err(failure)?;
         }
         device.flush()
     }

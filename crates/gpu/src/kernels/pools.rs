@@ -4,10 +4,11 @@
 //! window        each tile ends with the pooled columns, as in `mixtrain_train::tile`
 //! activations   the pools' `inputs`   the experts times the reference's sign | 1 | zeros
 //!               the pools' `sums`     the pools, which their gradient overwrites
-//!               `gated_pools`         the pools again, each under its gate; on the way back, their gradient from there
+//!               `gated_pools`         the pools again, each in its gate's column; on the way back, their gradient from there
 //! ```
 //!
-//! Among the first layer's inputs and among the gates, the pools start at any column. So they change threads on the way.
+//! Among the first layer's inputs and among the gates, the pools start at any column. So a value passes from one thread
+//! to another, through the workgroup's `panel`. In the plan's layers, the gates' matrix is at `depth`, and the pools' after it.
 
 use burn::cubecl;
 use burn::cubecl::prelude::*;
@@ -76,7 +77,7 @@ pub fn unpack<E: Float>(
     }
 }
 
-/// Adds the pools to the first layer's inputs, and writes them under their gates.
+/// Adds the pools to the first layer's inputs, and writes them into the columns of their gates.
 #[cube]
 pub fn forward<E: Float>(
     activations: &mut [Stored<E>],
