@@ -53,4 +53,6 @@ mod streams;
 mod sure_rows;
 mod sweeps;
 mod training;
+#[cfg(feature = "gpu")]
+mod validation;
 mod wide;
