@@ -1,11 +1,11 @@
 //! `--compressor`: mixtrain runs a compressor itself, proves its trace, and checks its wiring.
 
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::site::{CONFIG, Site, list, number, prose, repository, text};
+use crate::site::{CONFIG, Site, assert_says, list, number, prose, repository, text};
 
 const RECORDER: &str = concat!("'", env!("CARGO_BIN_EXE_mixtrain"), "' record {input} --out {trace}");
 const TOY_LAYOUT: &str = r#"
@@ -67,12 +67,6 @@ fn result(command: &mut Command) -> Value {
     let output = command.arg("--json").output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", text(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
-}
-
-#[track_caller]
-fn assert_says(output: &Output, status: i32, words: &[&str]) {
-    let said = text(&output.stderr);
-    assert!(output.status.code() == Some(status) && words.iter().all(|word| said.contains(word)), "{words:?}: {said}");
 }
 
 #[track_caller]

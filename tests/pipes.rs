@@ -9,7 +9,7 @@ use mixtrain_train::random::Random;
 use serde_json::Value;
 
 use crate::made_up::{CODED, NEW_STREAM, POSITION, Recording};
-use crate::site::{CONFIG, Site, list, number, prose, text};
+use crate::site::{CONFIG, Site, assert_says, list, number, prose, text};
 
 const PACK: &str = "pack - --layout layout.toml --out data --all --block-bytes 500";
 const SIDE: &str = "role = \"side\"";
@@ -50,8 +50,7 @@ fn piped(site: &Site, line: &str, trace: &[u8]) -> Output {
 
 #[track_caller]
 fn assert_fails(output: &Output, words: &[&str]) {
-    let said = text(&output.stderr);
-    assert!(output.status.code() == Some(1) && words.iter().all(|word| said.contains(word)), "{words:?}: {said}");
+    assert_says(output, 1, words);
 }
 
 #[track_caller]

@@ -56,6 +56,13 @@ pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
+/// A program must have exited with `status`, and said each of `words` on standard error.
+#[track_caller]
+pub fn assert_says(output: &Output, status: i32, words: &[&str]) {
+    let said = text(&output.stderr);
+    assert!(output.status.code() == Some(status) && words.iter().all(|word| said.contains(word)), "{words:?}: {said}");
+}
+
 pub struct Site {
     folder: TempDir,
     vulkan: bool,

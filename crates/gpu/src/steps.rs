@@ -26,7 +26,7 @@ pub enum PlacedOptimizer {
 }
 
 pub struct Steps<'a> {
-    /// It comes first, so that its records are dropped before the buffers that they use.
+    /// It comes first, so that its graphs are dropped before the buffers that they use.
     queue: Queue,
     corpus: &'a Corpus,
     pub model: Model,
