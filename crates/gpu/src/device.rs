@@ -134,14 +134,21 @@ impl Device {
     pub fn new(adapter: &Adapter, language: Language) -> Result<Self> {
         let connection = Arc::new(Connection::new(adapter, language)?);
         let limits = connection.0.wgpu.limits();
-        Ok(Self {
+        let mut device = Self {
             fragment: fragment(connection.0.client.properties()),
             connection,
             buffer_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 30) as usize,
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             is_software: adapter.software,
             traffic: Arc::default(),
-        })
+        };
+        device.buffer_bytes -= device.slack_bytes();
+        Ok(device)
+    }
+
+    /// The unused bytes that follow each buffer.
+    fn slack_bytes(&self) -> usize {
+        if self.is_software && self.fragment.is_some() { SOFTWARE_SLACK_BYTES } else { 0 }
     }
 
     pub fn open(&self) -> &'static Open {
@@ -183,7 +190,7 @@ impl Device {
     /// A buffer with an allocation of its own and no defined content, unless the device refuses it.
     pub fn try_empty(&self, words: usize) -> Option<Buffer> {
         let client = &self.open().client;
-        let slack = if self.is_software && self.fragment.is_some() { SOFTWARE_SLACK_BYTES } else { 0 };
+        let slack = self.slack_bytes();
         let bytes = 4 * words.max(1).next_multiple_of(4) + slack;
         // A request over the limit would be a validation error, which cannot be retried.
         if bytes as u64 > client.properties().memory.max_page_size {

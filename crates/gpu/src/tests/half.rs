@@ -35,6 +35,16 @@ fn assert_gradients(fixture: &Fixture, mut steps: Steps) {
 
 #[test]
 #[ignore = "needs cooperative matrices"]
+fn a_buffer_of_the_stated_limit_is_granted() {
+    let (gpu, _turn) = half();
+    let device = gpu.preferred();
+    let words = device.buffer_bytes / 4;
+    assert_eq!(device.try_empty(words).map(|buffer| buffer.words()), Some(words));
+    device.release().unwrap();
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
 fn drawn_shapes_and_a_wide_one_are_near_the_cpu() {
     let (gpu, _turn) = half();
     // lavapipe takes up to a minute to compile the kernel of a deeper one.
