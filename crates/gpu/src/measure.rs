@@ -75,10 +75,7 @@ impl<'a> Timing<'a> {
         let device = &pass.device;
         let ids = (0..corpus.sequences() as u32).cycle().take(pass.chunk);
         let sources: Vec<Source> = ids.map(|id| corpus.source(id)).collect();
-        let tile = pass.plan.shape.tile;
-        let window = device.empty(pass.chunk * tile.appended_sequence_words())?;
-        let mut staging =
-            Staging::new(device, tile, pass.chunk).ok_or_else(|| device.open().failure("it has no memory to map"))?;
+        let (mut staging, window) = Staging::with_window(device, pass.plan.shape.tile, pass.chunk)?;
         staging.send(&window, 0, &sources, &mut Sent::default())?;
         let model = Model::new(device, shape, weights, pass.plan.fragment.is_some())?;
         Ok(Self { shape, model, window, chunk: Chunk { count: pass.chunk, accumulates: false } })

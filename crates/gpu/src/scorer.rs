@@ -40,14 +40,8 @@ impl Scores {
     fn buffers(&self, sequences: usize) -> Result<Buffers> {
         let device = &self.device;
         let made = Pass::new(device, self.plan, device.prefers_fused(&self.plan), sequences).and_then(|pass| {
-            let tile = self.plan.shape.tile;
-            let window = device.empty(pass.chunk * tile.appended_sequence_words())?;
-            let staging = Staging::new(device, tile, pass.chunk);
-            Ok(Buffers {
-                pass,
-                window,
-                staging: staging.ok_or_else(|| device.open().failure("it has no memory to map"))?,
-            })
+            let (staging, window) = Staging::with_window(device, self.plan.shape.tile, pass.chunk)?;
+            Ok(Buffers { pass, window, staging })
         });
         match made {
             Err(_) if sequences > 1 => device.release().and_then(|()| self.buffers(sequences / 2)),

@@ -87,6 +87,13 @@ impl Staging {
         })
     }
 
+    /// The same, with a window on the device that holds one piece.
+    pub fn with_window(device: &Device, shape: TileShape, capacity: usize) -> Result<(Self, Buffer)> {
+        let window = device.empty(capacity * shape.appended_sequence_words())?;
+        let staging = Self::new(device, shape, capacity);
+        Ok((staging.ok_or_else(|| device.open().failure("it has no memory to map"))?, window))
+    }
+
     /// Overwrites the sequences of `target` from the `first` on, after the work that has been queued.
     pub fn send(&mut self, target: &Buffer, first: usize, sources: &[Source], sent: &mut Sent) -> Result<()> {
         let open = self.device.open();
