@@ -128,13 +128,14 @@ impl Train {
         let doubled = std::iter::successors(Some(2 * self.min_batch_rows), |batch| Some(2 * batch));
         let grown = doubled.take_while(leaves_enough).last().filter(|_| self.batch_rows.is_none());
         let Some(batch) = grown else { return self.clone() };
-        // This is the cube root of the growth, written out so that every machine has the same. The rate times the weight
-        // decay grows as the batch does, so that a weight decays as much in an epoch.
+        // This is the cube root of the growth, written out so that every machine has the same.
+        // Adam's steps grow with the square root of the batch. A weight decay that grew faster would shrink the weights more
+        // than the config asks, where more data needs less.
         let factor = [1.0, 1.26, 1.587, 2.0][(batch / self.min_batch_rows).ilog2().min(3) as usize];
         Self {
             batch_rows: Some(batch),
             learning_rate: self.learning_rate * factor,
-            weight_decay: self.weight_decay * (batch / self.min_batch_rows) as f64 / factor,
+            weight_decay: self.weight_decay * factor,
             warmup: (self.warmup * factor).min(self.warmup.max(0.5)),
             precondition_every: (self.precondition_every as f64 / factor).ceil() as usize,
             ..self.clone()

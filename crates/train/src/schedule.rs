@@ -139,10 +139,9 @@ mod tests {
         assert_eq!(batches, [8192, 16384, 65536, 65536]);
         let [grown, given] = [None, Some(8192)].map(|batch_rows| schedule(batch_rows, 1 << 25));
         assert_eq!(64 * given.batch, 8192);
-        let decay = |own: &Schedule| -> f32 {
-            (0..own.last_step).map(|step| own.update(step, 1)).map(|update| update.rate * update.weight_decay).sum()
-        };
-        assert!((decay(&grown) / decay(&given) - 1.0).abs() < 1e-3);
+        let peak = |own: &Schedule| (0..own.last_step).map(|step| own.update(step, 1).rate).fold(0.0, f32::max);
+        assert!((peak(&grown) / peak(&given) - 2.0).abs() < 1e-2);
+        assert_eq!([grown, given].map(|own| own.update(0, 1).weight_decay), [0.4, 0.2]);
     }
 
     #[test]
