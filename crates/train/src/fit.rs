@@ -143,13 +143,12 @@ impl<'a> Fit<'a> {
             let costs = blocks.par_iter().map(|own| own.block.recorded_cost(first_row(&own.block)));
             costs.collect::<Vec<_>>().into_iter().sum()
         };
-        let sure_costs: Vec<Cost> = train.blocks().par_iter().map(|own| own.plan.sure_cost(&checkpoint.spec)).collect();
         Self {
             earlier_seconds: checkpoint.position.seconds,
             shape: checkpoint.spec.shape(),
             train_baseline: baseline(train.blocks(), |_| 0),
             val_baselines: val.iter().map(|blocks| baseline(blocks, Block::warmup_rows)).collect(),
-            train_sure: sure_costs.into_iter().sum(),
+            train_sure: train.blocks().iter().map(|own| own.plan.sure_cost).sum(),
             kernel: None,
             products: None,
             last_saved: Instant::now(),

@@ -26,6 +26,8 @@ pub struct FeaturePlan {
     pub block: Block,
     /// A bit for each row, set if the row is so predictable that it skips the network. Empty without `sure_logit`.
     sure: Vec<u64>,
+    /// What those rows cost.
+    pub(crate) sure_cost: Cost,
     /// The sequences. One ends when it is full, at a reset, where the region's column changes, and with the block.
     pub sequences: Vec<Sequence>,
 }
@@ -63,6 +65,7 @@ impl FeaturePlan {
     /// Divides the rows of a block.
     pub fn new(block: Block, spec: &Spec) -> Result<Self> {
         let mut sure = Vec::new();
+        let mut sure_cost = Cost::default();
         if spec.sure.is_some() {
             sure.resize(block.rows().div_ceil(64), 0);
             estimate_rows(
@@ -70,10 +73,16 @@ impl FeaturePlan {
                 spec,
                 0..block.rows(),
                 #[inline(always)]
-                |row, experts, _| sure[row / 64] |= u64::from(experts.is_sure()) << (row % 64),
+                |row, experts, final_p| {
+                    if let Some(probability) = experts.sure_probability(final_p) {
+                        sure[row / 64] |= 1 << (row % 64);
+                        sure_cost.bits += row_bits(probability, block.labels()[row]);
+                        sure_cost.rows += 1;
+                    }
+                },
             )?;
         }
-        let mut plan = Self { block, sure, sequences: Vec::new() };
+        let mut plan = Self { block, sure, sure_cost, sequences: Vec::new() };
         let period = 8 * spec.reset_bytes;
         let column = spec.key_column();
         for start in (0..plan.block.rows()).step_by(period) {
@@ -135,15 +144,5 @@ impl FeaturePlan {
             |row, experts, final_p| visit(row, experts.sure_probability(final_p).unwrap_or(final_p)),
         );
         coded.expect("the block was bound when it was planned");
-    }
-
-    /// The cost of the sure rows.
-    pub(crate) fn sure_cost(&self, spec: &Spec) -> Cost {
-        let mut cost = Cost::default();
-        self.code_sure_rows(spec, |row, probability| {
-            cost.bits += row_bits(probability, self.block.labels()[row]);
-            cost.rows += 1;
-        });
-        cost
     }
 }
