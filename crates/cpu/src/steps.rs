@@ -59,6 +59,7 @@ impl<Model: Backpropagation> Trainer for HostSteps<'_, Model> {
 
     fn backward(&mut self, batch: &[u32], dropout: Dropout) -> Result<()> {
         checks::sequences(self.corpus, batch)?;
+        self.corpus.read_ahead(batch);
         let rounded = self.bits.map(|bits| bits.rounded(&self.shape, &self.weights));
         let weights = rounded.as_deref().unwrap_or(&self.weights);
         let batch: Vec<Source> = batch.iter().map(|&id| self.corpus.source(id)).collect();

@@ -313,6 +313,12 @@ impl Block {
         bytemuck::cast_slice(&self.files.experts[rows.start * columns..rows.end * columns])
     }
 
+    /// Starts to read some rows from the disk, for a later [`Self::stored`].
+    pub fn read_ahead(&self, rows: Range<usize>) {
+        let columns = self.manifest.row_bytes;
+        self.files.experts.read_ahead(rows.start * columns..rows.end * columns);
+    }
+
     pub fn mean_logit(&self, row: usize) -> f32 {
         let experts = self.expert_logits(row).into_iter().flatten();
         let (sum, count) = experts.fold((0.0, 0.0), |(sum, count), logit| (sum + logit, count + 1.0));

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -56,6 +56,15 @@ impl Content {
         file.rewind()?;
         file.read_exact(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
         Ok(Self(Storage::Read { words, bytes }))
+    }
+
+    /// Asks the system to start reading some bytes from the disk, unless they are in memory. It may decline.
+    #[cfg_attr(not(unix), allow(unused_variables))]
+    pub fn read_ahead(&self, bytes: Range<usize>) {
+        #[cfg(unix)]
+        if let Storage::Mapped(map) = &self.0 {
+            map.advise_range(memmap2::Advice::WillNeed, bytes.start, bytes.len()).ok();
+        }
     }
 }
 

@@ -155,6 +155,21 @@ impl Corpus {
         Source { words, front_columns: &block.front_columns }
     }
 
+    /// Starts to read some sequences' front columns from the disk. Wide blocks are often larger than memory, and a step
+    /// would otherwise wait for each of its sequences in turn.
+    pub fn read_ahead(&self, ids: &[u32]) {
+        let shape = self.tile_shape();
+        if shape.appended_words == shape.words {
+            return;
+        }
+        ids.par_iter().for_each(|&id| {
+            let mut numbers = shape.read(self.source(id).words).flat_map(|tile| &tile.numbers[..tile.rows]);
+            let first = numbers.next().expect("a sequence has a row");
+            let last = numbers.last().unwrap_or(first);
+            self.locate(id).0.block.read_ahead(*first as usize..*last as usize + 1);
+        });
+    }
+
     /// The shape of the tiles. The corpus must have a block.
     pub fn tile_shape(&self) -> TileShape {
         self.blocks[0].shape
