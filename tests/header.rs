@@ -4,7 +4,7 @@ use mixtrain_data::DataSet;
 use mixtrain_runtime::Predictor;
 use mixtrain_runtime::file::Precision;
 use mixtrain_runtime::header::instruction_bytes;
-use mixtrain_runtime::spec::{Adapt, Spec};
+use mixtrain_runtime::spec::{Adapt, Mixers, Spec};
 use mixtrain_testkit::draw::{self, ONLINE_SEEDS, SEEDS, WIDE_SEEDS};
 use mixtrain_testkit::fixture::Fixture;
 
@@ -154,7 +154,8 @@ fn drawn_specs_give_the_runtimes_probabilities() {
             selector: fixture.spec.selector.with_regions([vec![], vec![40, 300], vec![0]][at % 5 % 3].clone()),
             ..fixture.spec.clone()
         };
-        spec.set_online_after((seed.is_multiple_of(2) || seed == 19).then(|| draw::mixers(seed + 100))).unwrap();
+        let after = Mixers { without_experts: seed.is_multiple_of(4), ..draw::mixers(seed + 100) };
+        spec.set_online_after((seed.is_multiple_of(2) || seed == 19).then_some(after)).unwrap();
         let set = |set: usize| fixture.weights.iter().map(|weight| weight / (1 + 9 * set) as f32).collect();
         let sets: Vec<Vec<f32>> = (0..spec.selector.sets()).map(set).collect();
         let precisions = [Precision::Int8, Precision::F16, Precision::F32];

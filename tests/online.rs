@@ -173,6 +173,7 @@ fn bad_settings_are_named() {
         ("online_after.selectors=[[\"word\"]]", &["column:word", "text:word"]),
         ("online_before.rate=2", &["online_before.rate", "0.1"]),
         ("online_after.decay_rows=0", &["online_after.decay_rows"]),
+        ("online_before.without_experts=true", &["online_before.without_experts", "[online_after]"]),
         ("online_before.max_vectors=0", &["online_before.max_vectors"]),
     ] {
         site.refuses(&format!("train tiny.toml --out run --set {setting}"), words);

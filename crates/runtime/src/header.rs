@@ -70,7 +70,7 @@ pub fn instruction_bytes(spec: &Spec) -> usize {
         (spec.selector.column_name().is_some(), 600),
         (spec.fallback, 500),
         (spec.backup_mixer.is_some(), 150),
-        (spec.online != Online::default(), 1100),
+        (spec.online != Online::default(), 1400),
         (spec.online.before.is_some(), 600),
         (spec.online.after.is_some(), 300),
         (spec.weight_bits.is_some(), 900),
@@ -97,7 +97,7 @@ fn layer_code(kind: &Kind) -> &'static str {
 fn front_code(front: &Front) -> (&'static str, usize) {
     match front {
         Front::Gates => (include_str!("header/gates.h"), 0),
-        Front::Pools(_) => (include_str!("header/pools.h"), 700),
+        Front::Pools(_) => (include_str!("header/pools.h"), 1400),
     }
 }
 

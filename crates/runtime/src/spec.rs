@@ -140,15 +140,23 @@ impl Spec {
 
     /// The same for those after its network.
     pub fn set_online_after(&mut self, settings: Option<Mixers>) -> Result<()> {
-        let fit = |own: Mixers| own.fitted_to(&self.columns, self.features.stream_kind(), self.online_after_inputs());
+        let inputs = |own: &Mixers| self.online_after_runs(Some(own)).map(padded).iter().sum();
+        let fit = |own: Mixers| own.fitted_to(&self.columns, self.features.stream_kind(), inputs(&own));
         let mixers = settings.and_then(Mixers::if_active).map(fit).transpose().map_err(in_table("online_after"))?;
         self.online.after = mixers.filter(|mixers| !mixers.selectors.is_empty());
         Ok(())
     }
 
-    /// The length of a weight vector of the online mixers after the network.
+    /// The lengths of the three runs of inputs that some online mixers after the network would read.
+    pub(crate) fn online_after_runs(&self, mixers: Option<&Mixers>) -> [usize; 3] {
+        let shape = self.shape();
+        let experts = if mixers.is_some_and(|own| own.without_experts) { 0 } else { shape.front.inputs };
+        [shape.layers.last().map_or(0, |layer| layer.width), shape.gates() - 1, experts]
+    }
+
+    /// The length of a weight vector of its online mixers after the network.
     pub fn online_after_inputs(&self) -> usize {
-        self.shape().online_after_inputs().map(padded).iter().sum()
+        self.online_after_runs(self.online.after.as_ref()).map(padded).iter().sum()
     }
 
     /// The number of weights that its online mixers before and after the network learn.

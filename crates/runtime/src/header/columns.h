@@ -14,13 +14,15 @@ MIXTRAIN_HELPER mixtrain_floats mixtrain_halves(mixtrain_floats x) {
 }
 
 #if MIXTRAIN_UNIFORM
-/* Logits as their trace would record them, where it has all in one type: 0 f32, 1 f16, 2 bf16, or 3 to 6 an integer. */
+/* Logits as their trace would record them, where it has all in one type: 0 f32, 1 f16, 2 bf16, or 3 to 6 an integer.
+ * If the trace has them quantised already, this only divides them by its step, and leaves the rounding to the caller. */
 MIXTRAIN_TINY mixtrain_floats mixtrain_recorded(mixtrain_floats x) {
     mixtrain_vector v;
     v.f = x;
     if (MIXTRAIN_FIELD_TYPE == 1 && MIXTRAIN_FIELD_STEP_IS_ONE) return mixtrain_halves(x);
     v.i &= ((v.i & 0x7fffffff) - 0x7f800001) >> 31;
     if (!MIXTRAIN_FIELD_STEP_IS_ONE) v.f /= MIXTRAIN_FIELD_STEP;
+    if (MIXTRAIN_FIELD_IS_QUANTISED) return v.f;
     if (MIXTRAIN_FIELD_TYPE == 1) v.f = mixtrain_halves(v.f);
     if (MIXTRAIN_FIELD_TYPE == 2) v.u = (v.u + 0x7fffu + (v.u >> 16 & 1u)) & ~0xffffu;
     if (MIXTRAIN_FIELD_TYPE > 2) {
@@ -66,19 +68,19 @@ MIXTRAIN_HELPER unsigned mixtrain_integer(float value) {
 MIXTRAIN_ONCE void mixtrain_read_quantised(float *quantised, const float *logits, int first, int count) {
     int at;
 #if MIXTRAIN_UNIFORM
-    /* Columns that lie side by side are copied in whole vectors, as far as those go. */
+    /* Columns that lie side by side are read in whole vectors, as far as those go. The others are gathered first. */
     const int is_run = mixtrain_columns[first + count - 1] - mixtrain_columns[first] == count - 1;
-    const int copied = is_run ? count - count % MIXTRAIN_LANES : 0;
-    MIXTRAIN_EACH(at, copied) MIXTRAIN_AT(quantised + at) = MIXTRAIN_OF(logits + mixtrain_columns[first] + at);
-    for (at = copied; at < count; at++) quantised[at] = logits[mixtrain_columns[first + at]];
+    const int direct = is_run ? count - count % MIXTRAIN_LANES : 0;
+    const float *run = logits + mixtrain_columns[first];
+    for (at = direct; at < count; at++) quantised[at] = logits[mixtrain_columns[first + at]];
+    MIXTRAIN_EACH(at, count) {
+        mixtrain_floats own = mixtrain_recorded(MIXTRAIN_OF((at < direct ? run : quantised) + at));
+        if (!MIXTRAIN_FIELD_IS_QUANTISED) own /= MIXTRAIN_OF(mixtrain_scales + first + at);
+        MIXTRAIN_AT(quantised + at) = mixtrain_rounds(own);
+    }
 #else
     for (at = 0; at < count; at++) quantised[at] = mixtrain_level(logits[mixtrain_columns[first + at]], mixtrain_fields + first + at, mixtrain_scales[first + at]);
+    MIXTRAIN_EACH(at, count) MIXTRAIN_AT(quantised + at) = mixtrain_rounds(MIXTRAIN_AT(quantised + at));
 #endif
-    MIXTRAIN_EACH(at, count) {
-#if MIXTRAIN_UNIFORM
-        MIXTRAIN_AT(quantised + at) = mixtrain_recorded(MIXTRAIN_AT(quantised + at)) / MIXTRAIN_OF(mixtrain_scales + first + at);
-#endif
-        MIXTRAIN_AT(quantised + at) = mixtrain_rounds(MIXTRAIN_AT(quantised + at));
-    }
 }
 

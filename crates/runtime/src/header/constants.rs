@@ -125,11 +125,15 @@ fn columns_read(spec: &Spec) -> Vec<usize> {
     [spec.gated(), spec.columns.positions(|role| role == Role::Side), pooled(spec)].concat()
 }
 
+/// Those of them that are the compressor's predictions.
+fn predictions_read(spec: &Spec) -> impl Iterator<Item = &Column> {
+    let columns = columns_read(spec).into_iter().map(|column| &spec.columns[column]);
+    columns.filter(|column| matches!(column.role, Role::Expert | Role::Final))
+}
+
 /// The predictions' field, if the trace has them all as logits of one type, which the C can quantise in vectors.
 fn uniform_field(spec: &Spec) -> Option<Field> {
-    let predictions = columns_read(spec).into_iter().map(|column| &spec.columns[column]);
-    let mut fields =
-        predictions.filter(|column| matches!(column.role, Role::Expert | Role::Final)).map(|column| column.field);
+    let mut fields = predictions_read(spec).map(|column| column.field);
     let first = fields.next().filter(|first| first.unit == Unit::Logit && first.kind != Type::U32)?;
     fields.all(|field| field == first).then_some(first)
 }
@@ -137,13 +141,16 @@ fn uniform_field(spec: &Spec) -> Option<Field> {
 /// The macros for the predictions' common field, for the sure rows, and for a weighted reference.
 fn reference_macros(spec: &Spec) -> String {
     let field = uniform_field(spec).map(|Field { kind, scale, .. }| {
+        let is_quantised = kind == Type::I8 && predictions_read(spec).all(|column| column.scale == scale);
         let [least, most] = kind.limits().unwrap_or_default().map(|limit| limit.abs().to_bits());
         format!(
             "#define MIXTRAIN_FIELD_TYPE {}\n#define MIXTRAIN_FIELD_STEP {}\n#define MIXTRAIN_FIELD_STEP_IS_ONE {}\n\
-             #define MIXTRAIN_FIELD_LEAST {least}\n#define MIXTRAIN_FIELD_MOST {most}\n",
+             #define MIXTRAIN_FIELD_LEAST {least}\n#define MIXTRAIN_FIELD_MOST {most}\n\
+             #define MIXTRAIN_FIELD_IS_QUANTISED {}\n",
             kind as u8,
             literal(scale),
-            u8::from(scale == 1.0)
+            u8::from(scale == 1.0),
+            u8::from(is_quantised)
         )
     });
     let sure = spec.sure.map(|sure| {

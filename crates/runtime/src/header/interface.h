@@ -64,10 +64,11 @@ typedef struct {
     float zeros[MIXTRAIN_WIDEST], steps, level, size, spare[13];
 } mixtrain_learner;
 
-/* A group of online mixers on the last row: the logit that it corrected, its running totals, and the vectors that it picked. */
+/* A group of online mixers on the last row: the logit that it corrected, its running totals, and the vectors that it picked.
+ * It has up to 32 mixers, and takes them in threes. */
 typedef struct {
-    float given, totals[33];
-    unsigned picked[32];
+    float given, totals[34];
+    unsigned picked[33];
     int rows;
 } mixtrain_selected;
 
@@ -77,7 +78,7 @@ typedef struct {
     float backup[MIXTRAIN_PAD(MIXTRAIN_BACKUP_INPUTS)];
 #endif
 #if MIXTRAIN_BEFORE
-    float plain[MIXTRAIN_PAD(MIXTRAIN_POOLED)], plain_inputs[MIXTRAIN_PAD(MIXTRAIN_POOLED)];
+    float plain[MIXTRAIN_PAD(MIXTRAIN_POOLED)];
     float before_floats[2 * MIXTRAIN_PAD(MIXTRAIN_POOLED) + MIXTRAIN_BEFORE_WEIGHTS];
 #endif
 #if MIXTRAIN_AFTER
@@ -85,7 +86,7 @@ typedef struct {
 #endif
     mixtrain_selected before, after;
     mixtrain_text text;
-    unsigned spare[15];
+    unsigned spare[11];
 } mixtrain_online;
 
 /* Every array of floats is a whole number of cache lines. */
@@ -96,10 +97,7 @@ typedef struct MIXTRAIN_ANYWHERE {
     float window[MIXTRAIN_WINDOW * MIXTRAIN_ROW], cells[MIXTRAIN_CELLS];
     float leads[MIXTRAIN_GATES + 16], quantised[MIXTRAIN_GATES], present[MIXTRAIN_GATES];
 #if MIXTRAIN_POOLED
-    float pooled[MIXTRAIN_PAD(MIXTRAIN_POOLED)], reference[MIXTRAIN_PAD(MIXTRAIN_POOLED)];
-#endif
-#if MIXTRAIN_BACKUP_INPUTS
-    float backup_inputs[MIXTRAIN_PAD(MIXTRAIN_BACKUP_INPUTS)];
+    float pooled[MIXTRAIN_PAD(MIXTRAIN_POOLED)], pool_inputs[MIXTRAIN_PAD(MIXTRAIN_POOLED)], reference[MIXTRAIN_PAD(MIXTRAIN_POOLED)];
 #endif
 #if MIXTRAIN_KEEPS_SETS
     float sets[MIXTRAIN_REGIONS + 1][MIXTRAIN_WEIGHTS];

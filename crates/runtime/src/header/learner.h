@@ -51,6 +51,7 @@ static float mixtrain_descend(mixtrain_core *s, const mixtrain_layer *layer, flo
             MIXTRAIN_AT(s->weights + at) = mixtrain_clamp_finite(weight - (rate * step + 2e-4f * (weight - MIXTRAIN_AT(l->anchor + at))));
         }
     }
+    MIXTRAIN_EACH(col, 8) MIXTRAIN_AT(agreement + col) += MIXTRAIN_AT(agreement + col + 8);
     return mixtrain_sum(agreement);
 }
 

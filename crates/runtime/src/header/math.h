@@ -47,18 +47,18 @@ MIXTRAIN_TINY mixtrain_floats mixtrain_clamps(mixtrain_floats x, int limit) {
 MIXTRAIN_TINY mixtrain_floats mixtrain_clamp_finite(mixtrain_floats x) { return (mixtrain_clamps(x, 0x45800000) + 1e-9f) - 1e-9f; }
 
 /* Rounds to the nearest integers, clamped to plus or minus 127. */
-MIXTRAIN_ONCE mixtrain_floats mixtrain_rounds(mixtrain_floats x) {
+MIXTRAIN_INNER mixtrain_floats mixtrain_rounds(mixtrain_floats x) {
     return (mixtrain_clamps(x, 0x42fe0000) + 12582912.0f) - 12582912.0f;
 }
 
-MIXTRAIN_ONCE mixtrain_floats mixtrain_rough_lns(mixtrain_floats x) {
+MIXTRAIN_INNER mixtrain_floats mixtrain_rough_lns(mixtrain_floats x) {
     mixtrain_vector v;
     v.f = x;
     v.u -= 0x3f800000u;
     return MIXTRAIN_TO_FLOATS(v.i) * (0.69314718f / 8388608.0f);
 }
 
-MIXTRAIN_ONCE mixtrain_floats mixtrain_squashes(mixtrain_floats x) {
+MIXTRAIN_INNER mixtrain_floats mixtrain_squashes(mixtrain_floats x) {
     mixtrain_vector v, size;
     v.f = x;
     size.u = v.u & 0x7fffffffu;
@@ -67,7 +67,7 @@ MIXTRAIN_ONCE mixtrain_floats mixtrain_squashes(mixtrain_floats x) {
     return size.f;
 }
 
-MIXTRAIN_ONCE mixtrain_floats mixtrain_exps(mixtrain_floats x) {
+MIXTRAIN_INNER mixtrain_floats mixtrain_exps(mixtrain_floats x) {
     mixtrain_vector v, shifted;
     const mixtrain_floats power = mixtrain_clamps(x, 0x41a00000) * 1.44269504f;
     mixtrain_floats f, tail;
@@ -79,7 +79,7 @@ MIXTRAIN_ONCE mixtrain_floats mixtrain_exps(mixtrain_floats x) {
     return v.f;
 }
 
-MIXTRAIN_ONCE mixtrain_floats mixtrain_sigmoids(mixtrain_floats x) { return 1.0f / (1.0f + mixtrain_exps(-x)); }
+MIXTRAIN_INNER mixtrain_floats mixtrain_sigmoids(mixtrain_floats x) { return 1.0f / (1.0f + mixtrain_exps(-x)); }
 MIXTRAIN_ONCE float mixtrain_exp(float x) { return mixtrain_first(mixtrain_exps(mixtrain_all(x))); }
 
 MIXTRAIN_ONCE float mixtrain_ln(float x) {
@@ -89,22 +89,21 @@ MIXTRAIN_ONCE float mixtrain_ln(float x) {
     return (float)((int)(moved >> 23) - 127) * 0.69314718f + r * (2.0f + r2 * (0.6666667f + r2 * (0.4f + r2 * 0.2925f)));
 }
 
-/* The sum of 16 floats: the upper half onto the lower, until one is left. */
-MIXTRAIN_ONCE float mixtrain_sum(const float *v) {
-    float quarter[4];
-    int at;
-    for (at = 0; at < 4; at++) quarter[at] = (v[at] + v[at + 8]) + (v[at + 4] + v[at + 12]);
-    return (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
-}
+/* The sum of 8 floats: the upper half onto the lower, until one is left. */
+MIXTRAIN_INNER float mixtrain_sum(const float *v) { return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7])); }
 
 /* The sum of `count` products, in 16 lanes. One side has zeros up to a whole vector. */
 MIXTRAIN_ONCE float mixtrain_dot(const float *a, const float *b, int count) {
-    float lanes[16];
+    float lanes[8];
     int lane, at;
-    MIXTRAIN_EACH(lane, 16) {
-        mixtrain_floats sum = {0};
-        for (at = lane; at < count; at += 16) sum += MIXTRAIN_OF(a + at) * MIXTRAIN_OF(b + at);
-        MIXTRAIN_AT(lanes + lane) = sum;
+    MIXTRAIN_EACH(lane, 8) {
+        mixtrain_floats low = {0}, high = {0};
+        for (at = lane; at + 8 < count; at += 16) {
+            low += MIXTRAIN_OF(a + at) * MIXTRAIN_OF(b + at);
+            high += MIXTRAIN_OF(a + at + 8) * MIXTRAIN_OF(b + at + 8);
+        }
+        if (at < count) low += MIXTRAIN_OF(a + at) * MIXTRAIN_OF(b + at);
+        MIXTRAIN_AT(lanes + lane) = low + high;
     }
     return mixtrain_sum(lanes);
 }

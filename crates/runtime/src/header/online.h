@@ -22,16 +22,14 @@ MIXTRAIN_TINY float mixtrain_online_step(float rate, float error, const float *i
 #if MIXTRAIN_BACKUP_INPUTS
 /* The backup's probability: the reference plus a learnt sum of all experts' quantised logits. */
 static unsigned mixtrain_backup_predict(mixtrain_core *s) {
-    int at;
-    MIXTRAIN_EACH(at, MIXTRAIN_BACKUP_INPUTS) MIXTRAIN_AT(s->backup_inputs + at) = MIXTRAIN_OF(MIXTRAIN_ALL_EXPERTS(s) + at);
-    return mixtrain_probability(s->sign * s->margin + mixtrain_dot(s->online.backup, s->backup_inputs, MIXTRAIN_BACKUP_INPUTS));
+    return mixtrain_probability(s->sign * s->margin + mixtrain_dot(s->online.backup, MIXTRAIN_ALL_EXPERTS(s), MIXTRAIN_BACKUP_INPUTS));
 }
 
 static void mixtrain_backup_learn(mixtrain_core *s, int bit) {
     const float error = mixtrain_share_of(s->backup_p, !bit) / (float)(MIXTRAIN_LARGEST + 1u);
     if (!MIXTRAIN_TEACHES(error)) return;
-    mixtrain_add_scaled(s->online.backup, mixtrain_online_step(MIXTRAIN_BACKUP_RATE, bit ? error : -error, s->backup_inputs, MIXTRAIN_BACKUP_INPUTS),
-                        s->backup_inputs, MIXTRAIN_BACKUP_INPUTS);
+    mixtrain_add_scaled(s->online.backup, mixtrain_online_step(MIXTRAIN_BACKUP_RATE, bit ? error : -error, MIXTRAIN_ALL_EXPERTS(s), MIXTRAIN_BACKUP_INPUTS),
+                        MIXTRAIN_ALL_EXPERTS(s), MIXTRAIN_BACKUP_INPUTS);
 }
 #endif
 
@@ -47,20 +45,42 @@ MIXTRAIN_ONCE void mixtrain_online_push(mixtrain_core *s, int bit) {
 MIXTRAIN_TINY float mixtrain_online_rate(const float *rates, int rows) { return rates[0] + rates[1] / (1.0f + (float)rows / rates[2]); }
 MIXTRAIN_TINY float mixtrain_online_error(float logit, int bit) { return (float)bit - 1.0f / (1.0f + mixtrain_exp(-logit)); }
 
-/* Adds each selected mixer's dot product to `given`. `floats` has the row's `count` values, a slope for each, and then the
- * weights. `digits` has a radix and a source for each part of a selector, and after each selector a 0 and its number of
- * vectors. A source is one of the text's nine atoms, 9 the partial byte, 10 the place, 11 the confidence, or 12 plus a column. */
-static float mixtrain_selected_predict(mixtrain_core *s, mixtrain_selected *group, float *floats, int count, const unsigned *digits, float given, const float *logits) {
+/* Adds the products of the inputs at the start of `floats` with three picked vectors, each as `mixtrain_dot` gives it, to
+ * the running totals. Vectors are seldom in the cache, and so the three are fetched side by side. */
+MIXTRAIN_TINY void mixtrain_add_three_dots(float *totals, const float *floats, const unsigned *picked, int count) {
+    const float *a = floats + picked[0], *b = floats + picked[1], *c = floats + picked[2];
+    float lanes[3][8];
+    int lane, at;
+    MIXTRAIN_EACH(lane, 8) {
+        mixtrain_floats a_low = {0}, a_high = {0}, b_low = {0}, b_high = {0}, c_low = {0}, c_high = {0};
+        for (at = lane; at < count; at += 16) {
+            const mixtrain_floats low = MIXTRAIN_OF(floats + at), high = MIXTRAIN_OF(floats + at + 8);
+            a_low += MIXTRAIN_OF(a + at) * low, a_high += MIXTRAIN_OF(a + at + 8) * high;
+            b_low += MIXTRAIN_OF(b + at) * low, b_high += MIXTRAIN_OF(b + at + 8) * high;
+            c_low += MIXTRAIN_OF(c + at) * low, c_high += MIXTRAIN_OF(c + at + 8) * high;
+        }
+        MIXTRAIN_AT(lanes[0] + lane) = a_low + a_high;
+        MIXTRAIN_AT(lanes[1] + lane) = b_low + b_high;
+        MIXTRAIN_AT(lanes[2] + lane) = c_low + c_high;
+    }
+    for (at = 0; at < 3; at++) totals[at + 1] = totals[at] + mixtrain_sum(lanes[at]);
+}
+
+/* Adds each selected mixer's dot product with `count` values to `given`. `floats` has room for the inputs, a slope for each,
+ * and then the weights. `digits` has a radix and a source for each part of a selector, and after each selector a 0 and its
+ * number of vectors. A source is one of the text's nine atoms, 9 the partial byte, 10 the place, 11 the confidence, or 12 plus
+ * a column. */
+static float mixtrain_selected_predict(mixtrain_core *s, mixtrain_selected *group, const float *values, float *floats, int count, const unsigned *digits, float given, const float *logits) {
     const int padded = MIXTRAIN_PAD(count);
     const float bounded = group->given = mixtrain_flush_subnormal(mixtrain_within(given, -8.0f, 8.0f));
     const unsigned confidence = (unsigned)(int)mixtrain_abs(bounded);
     unsigned start = 2u * (unsigned)padded;
-    int at;
+    int at, mixers;
     (void)logits;
     /* Each input keeps only what the given logit does not explain. */
-    MIXTRAIN_EACH(at, count) MIXTRAIN_AT(floats + at) = (mixtrain_clamps(MIXTRAIN_AT(floats + at) - MIXTRAIN_AT(floats + padded + at) * bounded, 0x42fe0000) + 12582912.0f) - 12582912.0f;
+    MIXTRAIN_EACH(at, count) MIXTRAIN_AT(floats + at) = (mixtrain_clamps(MIXTRAIN_OF(values + at) - MIXTRAIN_AT(floats + padded + at) * bounded, 0x42fe0000) + 12582912.0f) - 12582912.0f;
     group->totals[0] = given;
-    for (at = 0; digits[0] | digits[1]; at++, digits += 2) {
+    for (mixers = 0; digits[0] | digits[1]; mixers++, digits += 2) {
         unsigned index = 0;
         for (; digits[0]; digits += 2) {
             const unsigned source = digits[1];
@@ -71,11 +91,11 @@ static float mixtrain_selected_predict(mixtrain_core *s, mixtrain_selected *grou
 #endif
             index = index * digits[0] + digit;
         }
-        group->picked[at] = start + index % digits[1] * (unsigned)padded;
+        group->picked[mixers] = start + index % digits[1] * (unsigned)padded;
         start += digits[1] * (unsigned)padded;
-        group->totals[at + 1] = given += mixtrain_dot(floats + group->picked[at], floats, count);
     }
-    return given;
+    for (at = 0; at < mixers; at += 3) mixtrain_add_three_dots(group->totals + at, floats, group->picked + at, count);
+    return group->totals[mixers];
 }
 
 /* Takes a step on the row that was predicted, for each of the `mixers` and for the slopes. */
@@ -95,10 +115,9 @@ static void mixtrain_selected_learn(mixtrain_selected *group, float *floats, int
 static void mixtrain_before_predict(mixtrain_core *s, const float *logits) {
     mixtrain_online *o = &s->online;
     int at, is_sure;
-    MIXTRAIN_EACH(at, MIXTRAIN_POOLED) MIXTRAIN_AT(o->plain_inputs + at) = MIXTRAIN_AT(o->before_floats + at) = MIXTRAIN_AT(s->pooled + at);
-    o->before.totals[0] = mixtrain_dot(o->plain, o->plain_inputs, MIXTRAIN_POOLED);
+    o->before.totals[0] = mixtrain_dot(o->plain, s->pooled, MIXTRAIN_POOLED);
     is_sure = mixtrain_abs(o->before.totals[0]) >= 9.0f;
-    if (!is_sure) mixtrain_selected_predict(s, &o->before, o->before_floats, MIXTRAIN_POOLED, mixtrain_before_digits, o->before.totals[0], logits);
+    if (!is_sure) mixtrain_selected_predict(s, &o->before, s->pooled, o->before_floats, MIXTRAIN_POOLED, mixtrain_before_digits, o->before.totals[0], logits);
     for (at = 0; at < MIXTRAIN_BEFORE; at++)
         s->quantised[MIXTRAIN_EXPERTS - MIXTRAIN_BEFORE + at] = mixtrain_first(mixtrain_rounds(mixtrain_all(o->before.totals[is_sure ? 0 : at] / mixtrain_scales[MIXTRAIN_EXPERTS - 1])));
 }
@@ -108,25 +127,24 @@ static void mixtrain_before_learn(mixtrain_core *s, int bit) {
     const float error = mixtrain_online_error(o->before.totals[0], bit);
     o->before.rows += o->before.rows != 0x7fffffff;
     if (MIXTRAIN_TEACHES(error))
-        mixtrain_add_scaled(o->plain, mixtrain_online_step(mixtrain_online_rate(mixtrain_plain_rates, o->before.rows), error, o->plain_inputs, MIXTRAIN_POOLED),
-                            o->plain_inputs, MIXTRAIN_POOLED);
+        mixtrain_add_scaled(o->plain, mixtrain_online_step(mixtrain_online_rate(mixtrain_plain_rates, o->before.rows), error, s->pooled, MIXTRAIN_POOLED),
+                            s->pooled, MIXTRAIN_POOLED);
     if (mixtrain_abs(o->before.totals[0]) < 9.0f) mixtrain_selected_learn(&o->before, o->before_floats, MIXTRAIN_POOLED, MIXTRAIN_BEFORE - 1, mixtrain_before_rates, bit);
 }
 #endif
 
 #if MIXTRAIN_AFTER
-/* Corrects the network's margin, from its last hidden layer, from what its gates multiply, and from the pooled experts. */
+/* Corrects the network's margin, from its last hidden layer, from what its gates multiply, and perhaps from the pooled experts. */
 static float mixtrain_after_correct(mixtrain_core *s, const float *row, const float *logits) {
     float *out = s->online.after_floats;
     int at;
     MIXTRAIN_EACH(at, MIXTRAIN_PAD(MIXTRAIN_LAST_WIDTH)) MIXTRAIN_AT(out + at) = 20.0f * MIXTRAIN_OF(row + mixtrain_layers[MIXTRAIN_LAYERS].inputs_at + at);
     out += MIXTRAIN_PAD(MIXTRAIN_LAST_WIDTH);
     MIXTRAIN_EACH(at, MIXTRAIN_GATED) MIXTRAIN_AT(out + at) = 10.0f * MIXTRAIN_AT(s->leads + at);
-#if MIXTRAIN_POOLS
-    /* The front has already multiplied these by the sign, and by 1/32. */
-    MIXTRAIN_EACH(at, MIXTRAIN_POOLED) MIXTRAIN_AT(out + MIXTRAIN_PAD(MIXTRAIN_GATED) + at) = 32.0f * MIXTRAIN_AT(s->pooled + at);
+#if MIXTRAIN_AFTER_EXPERTS
+    MIXTRAIN_EACH(at, MIXTRAIN_AFTER_EXPERTS) MIXTRAIN_AT(out + MIXTRAIN_PAD(MIXTRAIN_GATED) + at) = s->sign * MIXTRAIN_AT(s->pooled + at);
 #endif
-    return mixtrain_selected_predict(s, &s->online.after, s->online.after_floats, MIXTRAIN_AFTER_INPUTS, mixtrain_after_digits, s->own_margin, logits);
+    return mixtrain_selected_predict(s, &s->online.after, s->online.after_floats, s->online.after_floats, MIXTRAIN_AFTER_INPUTS, mixtrain_after_digits, s->own_margin, logits);
 }
 
 static void mixtrain_after_learn(mixtrain_core *s, int is_hit) {

@@ -5,7 +5,8 @@ use crate::online::Schedule;
 use crate::spec::{Atom, Columns, Mixers, Part, Spec};
 
 /// The macros of the interface. `BEFORE` counts the plain mixer too.
-pub fn sizes(spec: &Spec) -> [(&'static str, usize); 7] {
+pub fn sizes(spec: &Spec) -> [(&'static str, usize); 8] {
+    let [last_width, _, after_experts] = spec.online_after_runs(spec.online.after.as_ref());
     let [before_weights, after_weights] = spec.online_weights();
     [
         ("BACKUP_INPUTS", spec.backup_mixer.map_or(0, |_| spec.columns.experts().len())),
@@ -14,7 +15,8 @@ pub fn sizes(spec: &Spec) -> [(&'static str, usize); 7] {
         ("AFTER", spec.online.after.as_ref().map_or(0, |mixers| mixers.selectors.len())),
         ("AFTER_WEIGHTS", after_weights),
         ("AFTER_INPUTS", spec.online_after_inputs()),
-        ("LAST_WIDTH", spec.shape().online_after_inputs()[0]),
+        ("LAST_WIDTH", last_width),
+        ("AFTER_EXPERTS", after_experts),
     ]
 }
 

@@ -12,10 +12,11 @@ MIXTRAIN_TINY float mixtrain_front_reference(mixtrain_core *s, float *votes) {
 /* Sums all experts into the pools, which follow the other inputs and the leads. Their matrix is the last. */
 static void mixtrain_front_forward(mixtrain_core *s, float *row, const float *weights) {
     const mixtrain_layer *layer = mixtrain_layers + MIXTRAIN_LAYERS + 1;
+    const float unit = s->sign * 0.03125f;
     float pools[MIXTRAIN_PAD(MIXTRAIN_POOLS)];
     int at;
-    MIXTRAIN_EACH(at, MIXTRAIN_POOLED) MIXTRAIN_AT(s->pooled + at) *= s->sign * 0.03125f;
-    mixtrain_multiply(pools, s->pooled, weights + layer->weights_at, layer);
+    MIXTRAIN_EACH(at, MIXTRAIN_POOLED) MIXTRAIN_AT(s->pool_inputs + at) = MIXTRAIN_AT(s->pooled + at) * unit;
+    mixtrain_multiply(pools, s->pool_inputs, weights + layer->weights_at, layer);
     MIXTRAIN_EACH(at, MIXTRAIN_POOLS) {
         const mixtrain_floats own = mixtrain_clamp_finite(MIXTRAIN_AT(pools + at));
         MIXTRAIN_AT(row + MIXTRAIN_INPUTS - MIXTRAIN_POOLS + at) = own;

@@ -67,3 +67,10 @@
 #define MIXTRAIN_ONCE MIXTRAIN_HELPER
 #endif
 
+/* A call in an inner loop saves a few bytes, which matter little beside the weights of a model with pools. */
+#if MIXTRAIN_POOLS
+#define MIXTRAIN_INNER MIXTRAIN_TINY
+#else
+#define MIXTRAIN_INNER MIXTRAIN_ONCE
+#endif
+

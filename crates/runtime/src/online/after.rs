@@ -2,7 +2,7 @@
 //!
 //! Like the network, they see logits times the reference's sign. Their inputs are three runs of whole vectors: the last
 //! hidden layer's outputs, what the gates multiply (the gated experts' logits less the reference, and a wide model's
-//! pools), and in a wide model every expert.
+//! pools), and in a wide model every expert, unless the settings leave those out.
 
 use super::selected::SelectedMixers;
 use crate::inputs::experts::Experts;
@@ -25,7 +25,7 @@ pub(crate) struct After {
 
 impl After {
     pub fn new(settings: &Mixers, spec: &Spec) -> Self {
-        let [hidden, gated, _] = spec.shape().online_after_inputs().map(padded);
+        let [hidden, gated, _] = spec.online_after_runs(Some(settings)).map(padded);
         Self { selected: SelectedMixers::new(settings, &spec.columns, spec.online_after_inputs()), hidden, gated }
     }
 
@@ -46,7 +46,7 @@ impl After {
             }
             inputs = &mut inputs[length..];
         }
-        for (quantised, at) in experts.front.vectors() {
+        for (quantised, at) in experts.front.vectors().take(inputs.len() / LANES) {
             store(inputs, at, lanes!(|i| experts.estimate.sign * quantised[i]));
             stop_loop_vectoriser();
         }

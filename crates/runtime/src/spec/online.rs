@@ -39,6 +39,9 @@ pub struct Mixers {
     pub decay_rows: u32,
     /// The most weight vectors that a mixer has. Further values of its selector share them.
     pub max_vectors: u32,
+    /// After a wide model's network: whether to leave its experts out of the inputs, of which they would be most.
+    #[serde(skip_serializing_if = "is_default")]
+    pub without_experts: bool,
 }
 
 impl Default for Mixers {
@@ -46,7 +49,14 @@ impl Default for Mixers {
         let selectors: [&[&str]; _] =
             [&["partial"], &["byte1"], &["confidence", "place"], &["byte2"], &["word"], &["previous_word"]];
         let selectors = selectors.map(|parts| parts.iter().map(|&part| part.into()).collect()).into();
-        Self { selectors, rate: 0.008, last_rate: 0.002, decay_rows: 2_000_000, max_vectors: 4093 }
+        Self {
+            selectors,
+            rate: 0.008,
+            last_rate: 0.002,
+            decay_rows: 2_000_000,
+            max_vectors: 4093,
+            without_experts: false,
+        }
     }
 }
 
@@ -134,7 +144,10 @@ impl Mixers {
 
     /// The group before the network that a config's settings give on some columns, unless they turn it off.
     pub fn before(settings: Option<Self>, columns: &Columns, kind: StreamKind) -> Result<Option<Self>> {
-        let fit = |settings: Self| settings.fitted_to(columns, kind, columns.experts().len());
+        let fit = |settings: Self| {
+            ensure!(!settings.without_experts, "without_experts is for [online_after]: these mixers read nothing else");
+            settings.fitted_to(columns, kind, columns.experts().len())
+        };
         settings.and_then(Self::if_active).map(fit).transpose().map_err(in_table("online_before"))
     }
 

@@ -164,11 +164,6 @@ impl Shape {
         self.experts() + self.front.outputs + 1
     }
 
-    /// The lengths of the three runs of inputs that the online mixers after the network read.
-    pub fn online_after_inputs(&self) -> [usize; 3] {
-        [self.layers.last().map_or(0, |layer| layer.width), self.gates() - 1, self.front.inputs]
-    }
-
     pub fn output(&self) -> Matrix {
         *self.matrices.iter().rfind(|matrix| matrix.layer == self.layers.len()).expect("every model has gates")
     }
