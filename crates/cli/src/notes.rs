@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 
 use mixtrain::support::first_few;
-use mixtrain::{Comparison, Entry, Pair, Price, Projection, Reading, Rival, Summary, saved_percent};
+use mixtrain::{Comparison, Entry, Pair, Price, Projection, Proof, Reading, Rival, Summary, saved_percent};
 
 use crate::output::{cost_heading, count, interval, percent, rate, signed_count};
 
@@ -15,9 +15,9 @@ pub fn trained_on_note(ids: &[impl Borrow<str>]) -> Option<String> {
 }
 
 /// The line for data of a user's own layout that no twins have cleared.
-pub fn unproved_note(needs_proof: bool) -> Option<String> {
+pub fn unproved_note(proof: Proof) -> Option<String> {
     let note = "Unproved: a value in this layout's trace may know its own bit, and fake a saving. --compressor proves a trace.";
-    needs_proof.then(|| note.into())
+    (proof == Proof::Missing).then(|| note.into())
 }
 
 /// Says how many of the manifest's costs cover the whole block, and how many only the rows after the warm-up.

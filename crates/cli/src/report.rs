@@ -183,7 +183,7 @@ pub fn page(comparison: &Comparison) -> Result<String> {
             body {
                 h1 { (title) }
                 p { (headline(comparison)) }
-                @if let Some(note) = unproved_note(comparison.needs_proof) { p { (note) } }
+                @if let Some(note) = unproved_note(comparison.proof) { p { (note) } }
                 div.scroll {
                     table {
                         tr { @for name in comparison_header(comparison) { th { (name) } } }

@@ -263,11 +263,6 @@ impl Manifest {
         self.named_columns.as_ref().expect("a manifest that was read has columns")
     }
 
-    /// Whether the blocks come from a user's own layout, and nothing has shown that they do not leak.
-    pub fn needs_proof(&self) -> bool {
-        !self.proved && self.columns().slots().is_empty()
-    }
-
     /// The expert that differs most from the others.
     pub fn specialist(&self) -> Option<String> {
         self.specialist_column.clone()

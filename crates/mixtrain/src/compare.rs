@@ -16,6 +16,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::context::Context;
+use crate::proof::Proof;
 use crate::scope::{Pricing, Scope};
 use crate::scoring::{Runner, check_recorded, network_share, score};
 use crate::selection::{Blocks, Recording, Selection};
@@ -178,11 +179,9 @@ pub struct Comparison {
     pub has_text: bool,
     /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
     pub has_every_bit: bool,
-    /// Whether twins have shown that no recorded value knows its own bit.
-    pub proved: bool,
-    /// Whether they have not, and the data has a layout of the user's own.
-    #[serde(skip)]
-    pub needs_proof: bool,
+    /// What shows that no recorded value knows its own bit.
+    #[serde(rename = "proved")]
+    pub proof: Proof,
     /// The name of the data set or the trace.
     pub dataset: String,
     /// The path of the data set or the trace.
@@ -240,8 +239,7 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
         Pair { name: entry.name.clone(), against: contenders[0].name.clone(), points, ci95 }
     };
     let differences = contenders.iter().skip(1).map(pair).collect();
-    let Recording { split, baseline, prize, has_text, has_every_bit, proved, needs_proof, warnings } =
-        selection.recording();
+    let Recording { split, baseline, prize, has_text, has_every_bit, proof, warnings } = selection.recording();
     let (dataset, mut entries) = match &selection {
         Selection::Blocks(blocks) => (blocks.data.manifest().dataset.clone(), baselines(blocks)),
         Selection::Trace(trace, _) => {
@@ -258,8 +256,7 @@ pub fn compare(models: &[impl AsRef<Path>], scope: &Scope, context: &Context) ->
         prize,
         has_text,
         has_every_bit,
-        proved,
-        needs_proof,
+        proof,
         dataset,
         data: selection.path().display().to_string(),
         rows: entries[0].summary.rows,

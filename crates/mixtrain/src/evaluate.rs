@@ -15,6 +15,7 @@ use mixtrain_support::{At, Error, Result, ensure};
 use serde::Serialize;
 
 use crate::context::Context;
+use crate::proof::Proof;
 use crate::scope::{Pricing, Scope};
 use crate::scoring::{Runner, check_recorded, network_share, score, score_recorded, without_resets};
 use crate::selection::{Recording, Selection};
@@ -100,11 +101,9 @@ pub struct Evaluation {
     pub has_text: bool,
     /// Whether every bit has a record. If not, sizes and `stream_saved_percent` cover the recorded bits alone.
     pub has_every_bit: bool,
-    /// Whether twins have shown that no recorded value knows its own bit.
-    pub proved: bool,
-    /// Whether they have not, and the data has a layout of the user's own.
-    #[serde(skip)]
-    pub needs_proof: bool,
+    /// What shows that no recorded value knows its own bit.
+    #[serde(rename = "proved")]
+    pub proof: Proof,
     /// The number of the model's weights.
     pub parameters: usize,
     /// Bytes left unscored at the start of each block, or of the trace.
@@ -162,8 +161,7 @@ impl Evaluation {
             trained_on_bytes: scores.streams.iter().map(|stream| stream.trained_on_bytes).sum(),
             streams: scores.streams,
         });
-        let Recording { split, baseline, prize, has_text, has_every_bit, proved, needs_proof, warnings } =
-            selection.recording();
+        let Recording { split, baseline, prize, has_text, has_every_bit, proof, warnings } = selection.recording();
         Self {
             mode,
             data: selection.path().display().to_string(),
@@ -172,8 +170,7 @@ impl Evaluation {
             prize,
             has_text,
             has_every_bit,
-            proved,
-            needs_proof,
+            proof,
             warnings,
             device: "cpu",
             adapter: None,

@@ -34,6 +34,7 @@ mod keys;
 #[cfg(feature = "gpu")]
 mod modules;
 mod price;
+mod proof;
 mod prune;
 mod recordings;
 mod roundtrip;
@@ -79,6 +80,7 @@ pub use mixtrain_train::trial::TrialErrors;
 pub use mixtrain_train::{LogEntry, Outcome, SetScore};
 #[cfg(feature = "gpu")]
 pub use modules::{BatchOptions, burn_device, evaluate_module, sequences};
+pub use proof::Proof;
 pub use prune::{PruneOptions, PruneStep, Pruned, prune};
 pub use recordings::{
     PackOptions, TraceOptions, Writer, pack, record, verify, verify_compressor, verify_twins, writer,

@@ -14,6 +14,7 @@ use mixtrain_train::sets::apply_moves;
 use rayon::prelude::*;
 
 use crate::context::Context;
+use crate::proof::Proof;
 use crate::scope::Scope;
 use crate::trained::Trained;
 
@@ -25,8 +26,7 @@ pub(crate) struct Recording {
     pub prize: bool,
     pub has_text: bool,
     pub has_every_bit: bool,
-    pub proved: bool,
-    pub needs_proof: bool,
+    pub proof: Proof,
     pub warnings: Vec<String>,
 }
 
@@ -181,8 +181,7 @@ impl Selection {
                     prize: manifest.is_in_prize(),
                     has_text: manifest.kind().is_text(),
                     has_every_bit: manifest.kind().is_text() && !manifest.coded_rows_only,
-                    proved: manifest.proved,
-                    needs_proof: manifest.needs_proof(),
+                    proof: Proof::of_blocks(manifest),
                     warnings: blocks.warnings.clone(),
                 }
             }
@@ -192,8 +191,7 @@ impl Selection {
                 prize: is_in_prize(trace.layout.prize, trace.baseline()),
                 has_text: trace.kind.is_text(),
                 has_every_bit: trace.layout.rows == Coverage::All,
-                proved: trace.layout.proved,
-                needs_proof: !trace.layout.proved && !trace.layout.is_res_v3(),
+                proof: Proof::of_trace(&trace.layout),
                 warnings: trace.warnings.clone(),
             },
         }

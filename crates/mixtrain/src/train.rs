@@ -23,6 +23,7 @@ use serde::Serialize;
 use crate::config::Config;
 use crate::context::{Context, Device};
 use crate::engines;
+use crate::proof::Proof;
 use crate::scoring::{Runner, score};
 use crate::selection::{Blocks, Selection};
 use crate::trained::Trained;
@@ -62,11 +63,9 @@ pub struct Training {
     pub baseline: String,
     /// Whether the streams have text. If not, each `bpb` is the cost of eight rows.
     pub has_text: bool,
-    /// Whether twins have shown that no recorded value knows its own bit.
-    pub proved: bool,
-    /// Whether they have not, and the data has a layout of the user's own.
-    #[serde(skip)]
-    pub needs_proof: bool,
+    /// What shows that no recorded value knows its own bit.
+    #[serde(rename = "proved")]
+    pub proof: Proof,
     /// The run's figures.
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -234,7 +233,6 @@ pub fn train(config: &Config, options: &TrainOptions, context: &Context) -> Resu
     let outcome = training.run(&settings, &sets, options)?;
     let baseline = sets[0].data.manifest().baseline().into();
     let has_text = sets[0].data.manifest().kind().is_text();
-    let proved = sets.iter().all(|set| set.data.manifest().proved);
-    let needs_proof = sets.iter().any(|set| set.data.manifest().needs_proof());
-    Ok(Training { run: options.out.to_string_lossy().into(), baseline, has_text, proved, needs_proof, outcome })
+    let proof = sets.iter().map(|set| Proof::of_blocks(set.data.manifest())).fold(Proof::Twins, Proof::min);
+    Ok(Training { run: options.out.to_string_lossy().into(), baseline, has_text, proof, outcome })
 }

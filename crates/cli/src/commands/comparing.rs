@@ -39,7 +39,7 @@ fn paragraphs(comparison: &Comparison) -> Vec<String> {
     };
     let differences = comparison.differences.iter().map(pair_note).collect::<Vec<_>>().join("\n");
     let rows = comparison.entries.iter().map(|entry| comparison_cells(comparison, entry));
-    let unproved = unproved_note(comparison.needs_proof).unwrap_or_default();
+    let unproved = unproved_note(comparison.proof).unwrap_or_default();
     let start = [headline(comparison), unproved, table(comparison_header(comparison), rows), differences];
     start.into_iter().chain(comparison.contenders().map(notes)).collect()
 }

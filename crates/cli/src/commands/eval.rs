@@ -152,7 +152,7 @@ impl Args {
         let [rows, table, note] =
             found.trace.as_ref().map_or_else(|| on_blocks(&found), |trace| on_trace(&found, trace));
         let mut notes = vec![note];
-        notes.extend(unproved_note(found.needs_proof));
+        notes.extend(unproved_note(found.proof));
         let recording =
             Recording { is_trace: found.trace.is_some(), has_text: found.has_text, has_every_bit: found.has_every_bit };
         notes.extend(caveats(&found.summary, found.projection.as_ref(), recording));

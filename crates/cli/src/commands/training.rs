@@ -69,7 +69,7 @@ impl Train {
         };
         let header = [if outcome.in_sample { "in-sample" } else { "val of" }, "model", baseline, "saved"];
         let sets = (outcome.sets.len() > 1).then(|| table(header, outcome.sets.iter().map(row)));
-        Ok(Output::new(&found, [text, sets.unwrap_or_default(), unproved_note(found.needs_proof).unwrap_or_default()]))
+        Ok(Output::new(&found, [text, sets.unwrap_or_default(), unproved_note(found.proof).unwrap_or_default()]))
     }
 }
 
