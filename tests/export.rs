@@ -75,5 +75,7 @@ fn the_built_in_model_is_the_shipped_file() {
     assert!(
         site.read("copy") == file && file.len() <= 48_000 && found["mode"] == "replace" && found["precision"] == "int8"
     );
-    assert!(found["credit"].as_str().unwrap().contains("Wikipedia"));
+    for name in ["cmix-lex", "cmix-lex-wide"] {
+        assert!(site.json(&format!("inspect {name}"))["credit"].as_str().unwrap().contains("Wikipedia"));
+    }
 }

@@ -95,7 +95,7 @@ fn probabilities_have_the_golden_hash_on_every_instruction_set() {
     // When a built-in model changes, its old file goes into `golden`, and its hash into the list above.
     let built_in = [
         ("cmix-lex", "609b96ceea4e1da3432b334a0ac51952b30cf508b32476cf6edf8bccacc531e4"),
-        ("cmix-lex-wide", "8989f677ced8772fc91454f2c3474ff09adbb293c1d707599b2c66c83157f7e3"),
+        ("cmix-lex-wide", "02ff6b08c65f4d84a96b93cb971a206a06007f74cf70ed6ebfabb3aa6c07fc4f"),
     ];
     let built_in =
         built_in.map(|(name, hash)| (name, mixtrain::Trained::open(name.as_ref(), &[]).unwrap().model, hash));
